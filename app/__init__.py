@@ -1,0 +1,1 @@
+"""Tapewright: a training engine for image models on TensorFlow."""

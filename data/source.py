@@ -1,0 +1,86 @@
+"""The one kind of data set that every format is read into."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from .errors import Problem
+
+
+class Images(Protocol):
+    """Pictures by number, in any order."""
+
+    @property
+    def encoded(self) -> bool:
+        """Whether a picture is an image file's bytes, rather than uint8 pixels [height, width, 1 or 3]."""
+
+    def __len__(self) -> int: ...
+
+    def where(self, index: int) -> str:
+        """The picture's place for a person: its path, or its shard and record."""
+
+    def read(self, index: int) -> bytes | np.ndarray:
+        """Eager and thread-safe. Raises `DataError` with the cause; the caller adds the place."""
+
+    def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        """Called eagerly; gives the traced twin of `read`, for an int64 scalar. It may fail with any `OpError`."""
+
+    def identity(self) -> str:
+        """A quick digest of the content. Moving or copying the data does not change it."""
+
+    def stamp(self) -> str:
+        """A digest that changes whenever any picture is rewritten, for caches. A copy may change it too."""
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """The boxes of all examples, end to end: example i owns rows `offsets[i]:offsets[i + 1]`."""
+
+    offsets: np.ndarray  # int64 [examples + 1]
+    corners: np.ndarray  # float32 [boxes, 4]: ymin, xmin, ymax, xmax, as fractions of the upright picture
+    labels: np.ndarray  # int32 [boxes], into `Source.label_names`
+    ignored: np.ndarray  # bool [boxes]: invalid, crowd or difficult; not trained on, and not scored
+
+    def rows(self, example: int) -> slice:
+        return slice(int(self.offsets[example]), int(self.offsets[example + 1]))
+
+    def take(self, examples: np.ndarray) -> "Boxes":
+        counts = np.diff(self.offsets)[examples]
+        offsets = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+        rows = np.repeat(self.offsets[examples] - offsets[:-1], counts) + np.arange(offsets[-1])
+        return Boxes(offsets, self.corners[rows], self.labels[rows], self.ignored[rows])
+
+
+@dataclass(frozen=True)
+class Source:
+    """Examples, each a picture with a label, with boxes, or with neither."""
+
+    format: str
+    images: Images
+    image_ids: np.ndarray  # int64 [examples], into `images`
+    label_names: tuple[str, ...] = ()
+    labels: np.ndarray | None = None  # int32 [examples], into `label_names`
+    boxes: Boxes | None = None
+    sizes: np.ndarray | None = None  # int32 [examples, 2]: upright height and width; given wherever boxes are
+    ordered: bool = False  # The data states the order of `label_names`, so they are not sorted again.
+    notes: tuple[str, ...] = ()  # For the log: what was found, ignored or dropped.
+    problems: tuple[Problem, ...] = ()  # Entries that were left out: missing files, bad labels.
+
+    def __len__(self) -> int:
+        return len(self.image_ids)
+
+    def where(self, example: int) -> str:
+        return self.images.where(int(self.image_ids[example]))
+
+    def take(self, examples: np.ndarray) -> "Source":
+        """The examples at these positions, which may repeat."""
+        return replace(
+            self,
+            image_ids=self.image_ids[examples],
+            labels=None if self.labels is None else self.labels[examples],
+            boxes=None if self.boxes is None else self.boxes.take(examples),
+            sizes=None if self.sizes is None else self.sizes[examples],
+        )

@@ -1,0 +1,1 @@
+"""Networks, pretrained weights, and the losses and scorers that go with them."""
