@@ -1,0 +1,105 @@
+"""The table of models, and the one way from a `--model` name to a Keras model.
+
+Importing this file does not import TensorFlow, so models can be listed and names checked at once.
+"""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from . import applications, user_code
+from .errors import ModelError
+
+if TYPE_CHECKING:
+    import keras
+
+InputShape = tuple[int | None, int | None, int]
+Builder = Callable[[InputShape, int], "keras.Model"]
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """`build(input_shape, num_outputs)` uses stock Keras layers. The image size and normalisation are defaults."""
+
+    build: Builder
+    description: str
+    image_size: int
+    normalize: str
+
+
+def _builder(module: str, function: str) -> Builder:
+    """Imports the network's file, and so TensorFlow, only when the network is built."""
+
+    def build(input_shape: InputShape, num_outputs: int) -> keras.Model:
+        return getattr(importlib.import_module(f".{module}", __package__), function)(input_shape, num_outputs)
+
+    return build
+
+
+MODELS: dict[str, ModelSpec] = {
+    "small_cnn": ModelSpec(_builder("small_cnn", "small_cnn"), "A few conv and batch-norm blocks", 32, "symmetric"),
+    "resnet18": ModelSpec(_builder("resnet", "resnet18"), "ResNet-18, as in timm", 224, "imagenet"),
+    "resnet50": ModelSpec(_builder("resnet", "resnet50"), "ResNet-50 v1.5, as in timm", 224, "imagenet"),
+    "resnet50_v2": ModelSpec(_builder("resnet", "resnet50_v2"), "Pre-activation ResNet-50", 224, "symmetric"),
+    "densenet161": ModelSpec(_builder("densenet", "densenet161"), "DenseNet-161, as in timm", 224, "imagenet"),
+    "vgg_bn": ModelSpec(_builder("vgg", "vgg_bn"), "VGG-A with batch norm", 224, "vgg"),
+    "mobilenet_v1": ModelSpec(_builder("mobilenet", "mobilenet_v1"), "MobileNet v1, width 1", 227, "symmetric"),
+    "calibration48": ModelSpec(
+        _builder("calibration_net", "calibration48"), "Box corrector of a cascade face detector", 48, "per_image"
+    ),
+    "faceboxes": ModelSpec(_builder("faceboxes", "faceboxes"), "Single-shot detector for a CPU", 1024, "symmetric"),
+}
+
+
+def is_user_code(name: str) -> bool:
+    """Whether building this model runs the user's own Python."""
+    return ":" in name and not applications.is_application(name)
+
+
+def describe(name: str) -> ModelSpec:
+    """Looks up a built-in name, `keras:APPLICATION` or a reference to user code, which is not run."""
+    if name in MODELS:
+        return MODELS[name]
+    if applications.is_application(name):
+        application = applications.find(name)
+        image_size, normalize = applications.APPLICATIONS[application]
+        return ModelSpec(partial(applications.build, application), f"Keras's {application}", image_size, normalize)
+    if is_user_code(name):
+        user_code.split_reference(name)
+        return ModelSpec(partial(_build_user_model, name), f"The function {name}", 224, "unit")
+    known = {model: model for model in MODELS} | {a.lower(): f"keras:{a}" for a in applications.APPLICATIONS}
+    near = [known[match] for match in difflib.get_close_matches(name.lower(), known)]
+    hint = f" Did you mean {' or '.join(near)}?" if near else ""
+    raise ModelError(
+        f"There is no model named '{name}'.{hint} Choose one of {', '.join(MODELS)}, "
+        "or give keras:APPLICATION, FILE.py:FUNCTION or module:FUNCTION."
+    )
+
+
+def build_model(
+    name: str, input_shape: InputShape, num_outputs: int, *, portable: bool = False, for_gpu: bool = False
+) -> keras.Model:
+    """Builds a model from normalised images to raw float32 outputs, under the global dtype policy.
+
+    A `portable` model holds none of our faster layers, so it loads without Tapewright and converts to other formats.
+    `for_gpu` picks the layers that suit XLA on a GPU. Neither changes the function or the weights.
+    """
+    spec = describe(name)
+
+    from keras.src.utils.naming import reset_uids
+
+    reset_uids()  # Automatic layer names must not depend on what the process built before.
+    height, width, channels = input_shape
+    model = spec.build((height, width, channels), num_outputs)
+    return model
+
+
+def _build_user_model(reference: str, input_shape: InputShape, num_outputs: int) -> keras.Model:
+    from .user_model import build_user_model
+
+    return build_user_model(reference, input_shape, num_outputs)

@@ -1,0 +1,86 @@
+"""Reads the structure of any Keras model. Keras has no public way to do so, so its private names stay in this file.
+
+A Sequential or subclassed model is taken to run its layers in the order it lists them.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import keras
+
+
+def all_layers(model: keras.Layer) -> list[keras.Layer]:
+    """Every layer at any depth, once each, containers included."""
+    return list(model._flatten_layers(include_self=False))
+
+
+def own_weights(layer: keras.Layer) -> list[keras.Variable]:
+    """The layer's weights without those of the layers inside it."""
+    inner = {id(weight) for child in _children(layer) for weight in child.weights}
+    return [weight for weight in layer.weights if id(weight) not in inner]
+
+
+def is_kernel(variable: keras.Variable) -> bool:
+    return variable.name.endswith("kernel")
+
+
+def has_kernel(layer: keras.Operation) -> bool:
+    return any(is_kernel(weight) for weight in getattr(layer, "weights", ()))
+
+
+def final_operations(model: keras.Model) -> list[keras.Operation]:
+    """The operations that make the model's outputs."""
+    return operations_from_end(model, stop_at=lambda operation: True)
+
+
+def operations_from_end(model: keras.Layer, stop_at: Callable[[keras.Operation], bool]) -> list[keras.Operation]:
+    """Walks back from the outputs. Each path ends with the first operation that satisfies `stop_at`."""
+    found: list[keras.Operation] = []
+
+    def visit(operation: keras.Operation) -> bool:
+        """Returns whether the path ended in this operation."""
+        if isinstance(operation, keras.Function):
+            return all([follow(tensor) for tensor in operation.outputs])  # noqa: C419 (every path must be walked)
+        if children := _children(operation):
+            return any(visit(child) for child in reversed(children))
+        found.append(operation)
+        return stop_at(operation)
+
+    ended: dict[int, bool] = {}
+
+    def follow(tensor: keras.KerasTensor) -> bool:
+        operation, node_index, _ = tensor._keras_history
+        node = operation._inbound_nodes[node_index]
+        if node.is_input:
+            return False
+        if id(node) not in ended:
+            ended[id(node)] = visit(operation) or all([follow(t) for t in node.input_tensors])  # noqa: C419
+        return ended[id(node)]
+
+    visit(model)
+    return list({id(operation): operation for operation in found}.values())
+
+
+def operations_in_order(model: keras.Operation, at_waist: bool = True) -> Iterator[tuple[keras.Operation, bool]]:
+    """Yields each operation, and whether it starts at a waist: a tensor that no connection goes around."""
+    if isinstance(model, keras.Function):
+        nodes = [node for _, level in sorted(model._nodes_by_depth.items(), reverse=True) for node in level]
+        uses_left = Counter(id(tensor) for node in nodes for tensor in node.input_tensors)
+        live: set[int] = set()
+        for node in nodes:
+            if not node.is_input:
+                yield from operations_in_order(node.operation, at_waist and len(live) == 1)
+            uses_left.subtract(id(tensor) for tensor in node.input_tensors)
+            live = {tensor for tensor in live | {id(output) for output in node.outputs} if uses_left[tensor] > 0}
+        return
+    yield model, at_waist
+    for index, child in enumerate(_children(model)):
+        yield from operations_in_order(child, at_waist and (index == 0 or isinstance(model, keras.Model)))
+
+
+def _children(operation: keras.Operation) -> list[keras.Layer]:
+    if isinstance(operation, keras.Model):
+        return operation.layers
+    if isinstance(operation, keras.Layer):
+        return list(operation._flatten_layers(include_self=False, recursive=False))
+    return []

@@ -1,0 +1,37 @@
+"""MobileNet v1 at width 1, with plain ReLU and no dropout."""
+
+import math
+
+import keras
+from keras import KerasTensor, layers
+
+from .blocks import classifier
+from .catalog import InputShape
+
+# (filters, stride)
+BLOCKS = ((64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1))
+
+
+def mobilenet_v1(input_shape: InputShape, num_outputs: int) -> keras.Model:
+    images = keras.Input(input_shape, name="images")
+    x = _conv(images, 32, 3, 2, "stem")
+    for index, (filters, stride) in enumerate(BLOCKS, 1):
+        name = f"block{index}_depthwise"
+        x = layers.DepthwiseConv2D(3, stride, "same", use_bias=False, depthwise_initializer=_normal(x), name=name)(x)
+        x = _conv(_norm_relu(x, name), filters, 1, 1, f"block{index}_pointwise")
+    x = layers.GlobalAveragePooling2D(name="global_pool")(x)
+    return classifier(images, x, num_outputs, "mobilenet_v1", kernel_initializer=_normal(x))
+
+
+def _conv(x: KerasTensor, filters: int, size: int, stride: int, name: str) -> KerasTensor:
+    x = layers.Conv2D(filters, size, stride, "same", use_bias=False, kernel_initializer=_normal(x), name=name)(x)
+    return _norm_relu(x, name)
+
+
+def _norm_relu(x: KerasTensor, name: str) -> KerasTensor:
+    x = layers.BatchNormalization(momentum=0.99, epsilon=1e-3, name=f"{name}_bn")(x)
+    return layers.ReLU(name=f"{name}_relu")(x)
+
+
+def _normal(inputs: KerasTensor) -> keras.Initializer:
+    return keras.initializers.TruncatedNormal(stddev=math.sqrt(2 / inputs.shape[-1]))
