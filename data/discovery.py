@@ -1,0 +1,74 @@
+"""Turns what a user names on the command line into a source."""
+
+import glob
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from .errors import DataError
+from .files import is_litter
+from .formats.detect import detect_format
+from .formats.folders import parse_folders
+from .formats.idx import read_idx
+from .formats.lookup import source_of_listings
+from .formats.npz import read_npz
+from .formats.options import ReadOptions
+from .formats.parsed import Listing
+from .formats.pictures import parse_pictures
+from .source import Source
+
+__all__ = ["FORMATS", "ReadOptions", "read_pictures", "read_source"]
+
+Reader = Callable[[Sequence[Path], ReadOptions], Source]
+_DEFAULTS = ReadOptions()
+
+
+def _listed(name: str, parse: Callable[[Sequence[Path], ReadOptions], list[Listing]]) -> Reader:
+    return lambda paths, options: source_of_listings(name, parse(paths, options), options)
+
+
+FORMATS: dict[str, Reader] = {
+    "folders": _listed("folders", parse_folders),
+    "pictures": _listed("pictures", parse_pictures),
+    "idx": read_idx,
+    "npz": read_npz,
+}
+
+
+def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
+    """Reads a path, a glob or a `FILE.py:FUNCTION` loader. Entries that cannot be used are left in `problems`."""
+    if options.format is not None and options.format not in FORMATS:
+        raise DataError(f"--data_format={options.format} is not one of {', '.join(FORMATS)}")
+    try:
+        paths = _expand(spec)
+        return FORMATS[options.format or detect_format(paths, options)](paths, options)
+    except OSError as error:
+        raise DataError(f"{error.filename or spec}: cannot read it: {error.strerror or error}") from None
+
+
+def read_pictures(spec: str, root: str | None = None, options: ReadOptions = _DEFAULTS) -> Source:
+    """The pictures to predict on. Folders are searched to any depth, and a listed file stays in though missing."""
+    return read_source(spec, replace(options, root=root or options.root, split="val", pictures_only=True))
+
+
+def _expand(spec: str) -> list[Path]:
+    if not spec:
+        raise DataError("the data's path is empty")
+    spec = spec if os.path.exists(spec) else os.path.expanduser(spec)
+    if os.path.exists(spec):
+        if not (os.path.isfile(spec) or os.path.isdir(spec)):
+            raise DataError(f"{spec}: not an ordinary file or folder; data is read more than once, so save it first")
+        return [Path(os.path.abspath(spec))]
+    if spec.rpartition(":")[0].endswith(".py"):
+        return [Path(os.path.abspath(spec))]
+    # The folders that exist are taken as they are spelled, so `s[1]/*.jpg` works.
+    base = next(parent for parent in Path(os.path.abspath(spec)).parents if parent.is_dir())
+    pattern = os.path.relpath(spec, base)
+    matches = sorted(glob.glob(pattern, root_dir=base, recursive=True))
+    paths = [base / match for match in matches if not any(map(is_litter, match.split(os.sep)))]
+    if not paths:
+        raise DataError(
+            f"{spec}: " + ("nothing matches" if glob.escape(pattern) != pattern else "no such file or folder")
+        )
+    return paths

@@ -1,0 +1,143 @@
+"""Finds pictures on disk, past what operating systems and tools leave among them."""
+
+import os
+import re
+import stat
+import unicodedata
+from dataclasses import dataclass, field
+
+from .errors import DataError
+
+IMAGE_EXTENSIONS = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".avif", ".jp2", ".ppm", ".pgm", ".pbm"),
+    *(".heic", ".heif"),  # Not decoded, but reported rather than passed over.
+)
+_IMAGE_START = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|II\*\0|MM\0\*|....ftyp(avif|heic)", re.DOTALL
+)
+_LITTER = {
+    *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"),
+    *("thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
+}
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _LITTER or name.endswith("Zone.Identifier")
+
+
+def has_image_extension(name: str) -> bool:
+    return name.lower().endswith(IMAGE_EXTENSIONS)
+
+
+def has_image_content(path: str | os.PathLike[str]) -> bool:
+    if file_size(path) <= 0:
+        return False
+    try:
+        with open(path, "rb") as file:
+            return _IMAGE_START.match(file.read(16)) is not None
+    except OSError:
+        return False
+
+
+def is_picture(path: str) -> bool:
+    return has_image_extension(path) or has_image_content(path)
+
+
+def file_size(path: str | os.PathLike[str]) -> int:
+    """The size of an ordinary file, or -1."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return -1
+    return status.st_size if stat.S_ISREG(status.st_mode) else -1
+
+
+@dataclass
+class Walk:
+    """Lists folders in a stable order, and counts what it passes over."""
+
+    litter: int = 0
+    other_files: int = 0
+
+    def entries(self, folder: str | os.PathLike[str]) -> tuple[list[str], list[str]]:
+        """The folders and the files directly inside."""
+        try:
+            with os.scandir(folder) as scan:
+                found = list(scan)
+        except OSError as error:
+            raise DataError(f"{folder}: cannot list the folder: {error.strerror}") from None
+        kept = [entry for entry in found if not is_litter(entry.name)]
+        self.litter += len(found) - len(kept)
+        kept.sort(key=lambda entry: entry.name)
+        return [entry.path for entry in kept if entry.is_dir()], [entry.path for entry in kept if not entry.is_dir()]
+
+    def files(self, folder: str | os.PathLike[str], parents: tuple[str, ...] = ()) -> list[str]:
+        """Every file below. Links are followed, unless they lead back up."""
+        real = os.path.realpath(folder)
+        if real in parents:
+            return []
+        folders, files = self.entries(folder)
+        for child in folders:
+            files += self.files(child, (*parents, real))
+        return files
+
+    def pictures_among(self, files: list[str]) -> list[str]:
+        pictures = [path for path in files if is_picture(path)]
+        self.other_files += len(files) - len(pictures)
+        return pictures
+
+    def pictures(self, folder: str | os.PathLike[str]) -> list[str]:
+        return self.pictures_among(self.files(folder))
+
+    def notes(self) -> list[str]:
+        counts = {"hidden or system files and folders": self.litter, "files that are not pictures": self.other_files}
+        return [f"ignored {count:,} {what}" for what, count in counts.items() if count]
+
+
+@dataclass
+class Finder:
+    """Finds the file that a list means, though Windows or macOS spelled its name or its extension was left off."""
+
+    _folders: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+
+    def find(self, root: str, name: str) -> tuple[str, int]:
+        """The path and its size, which is -1 if no single file fits."""
+        path = os.path.normpath(name if name.startswith("/") else f"{root}/{name}")
+        if (size := file_size(path)) >= 0:
+            return path, size
+        name = name.replace("\\", "/")
+        # Caffe's lists begin with a slash and still mean a path under the root.
+        found = self._search(root, name) or (self._search("/", name) if name.startswith("/") else None)
+        return (os.path.normpath(found), file_size(found)) if found else (path, -1)
+
+    def _search(self, folder: str, name: str) -> str | None:
+        parts = [part for part in name.split("/") if part not in ("", ".")]
+        for depth, part in enumerate(parts, 1):
+            fits = [part] if part == ".." else self._names_in(folder).get(_fold(part), [])
+            if depth == len(parts) and len(fits) > 1:
+                fits = [fit for fit in fits if has_image_extension(fit)]
+            if len(fits) > 1:
+                fits = [fit for fit in fits if part in (fit, os.path.splitext(fit)[0])]
+            if len(fits) != 1:
+                return None
+            folder = os.path.join(folder, fits[0])
+        return folder
+
+    def _names_in(self, folder: str) -> dict[str, list[str]]:
+        if folder not in self._folders:
+            names: dict[str, list[str]] = {}
+            try:
+                listed = os.listdir(folder)
+            except (OSError, ValueError):
+                listed = []
+            for name in listed:
+                names.setdefault(_fold(name), []).append(name)
+                if has_image_extension(name):
+                    names.setdefault(_fold(name.rpartition(".")[0]), []).append(name)
+            self._folders[folder] = names
+        return self._folders[folder]
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

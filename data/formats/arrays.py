@@ -1,0 +1,30 @@
+"""Makes a source from arrays of pixels and labels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import DataError, Problem
+from ..images import ArrayImages
+from ..source import Source
+from .lookup import number_labels
+
+
+def source_of_arrays(format_name: str, images: ArrayImages, labels: np.ndarray | None, notes: Sequence[str]) -> Source:
+    ids = np.arange(len(images), dtype=np.int64)
+    if labels is None:
+        return Source(format_name, images, ids, notes=tuple(notes))
+    if labels.ndim == 0 or len(labels) != len(images):
+        raise DataError(f"{images.name}: {len(images):,} pictures, but labels of shape {labels.shape}")
+    labels = labels.reshape(len(labels), -1)
+    if labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.dtype.kind in "biuf" and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+        labels = labels.argmax(axis=1)
+    else:
+        raise DataError(f"{images.name}: each picture has {labels.shape[1]} labels, and they are not one-hot")
+    good = np.isfinite(labels) if labels.dtype.kind == "f" else np.ones(len(labels), bool)
+    problems = tuple(Problem(images.where(index), f"its label is {labels[index]}") for index in ids[~good].tolist())
+    texts = [label.decode(errors="replace") if isinstance(label, bytes) else str(label) for label in labels[good]]
+    names, numbers = number_labels(texts)
+    return Source(format_name, images, ids[good], names, numbers, notes=tuple(notes), problems=problems)

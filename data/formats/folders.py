@@ -1,0 +1,60 @@
+"""A folder for each class."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import DataError, Problem
+from ..files import Walk
+from ..labels import some
+from .options import ReadOptions
+from .parsed import Listing
+
+_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing", "eval", "dev"}
+
+
+def parse_folders(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
+    """From the folder that holds the class folders, or from a glob of class folders or of their pictures."""
+    walk = Walk()
+    listing = Listing(paths[0], [paths[0].parent])
+    if len(paths) == 1 and paths[0].is_dir():
+        classes = _classes_under(paths[0], walk, listing, forced=options.format is not None)
+    else:
+        classes = {str(path): walk.pictures(path) for path in paths if path.is_dir()}
+        if not classes:
+            for picture in walk.pictures_among([str(path) for path in paths]):
+                classes.setdefault(os.path.dirname(picture), []).append(picture)
+    if options.format is None:
+        _refuse_splits([folder for folder, pictures in classes.items() if pictures])
+    for folder, pictures in classes.items():
+        if not pictures:
+            listing.problems.append(Problem(folder, "the folder has no pictures, so it is not a class", fatal=False))
+        for picture in pictures:
+            listing.add(picture, os.path.basename(folder))
+    if not listing.names:
+        raise DataError(f"{paths[0]}: no class folders with pictures in them")
+    listing.notes += walk.notes()
+    return [listing]
+
+
+def _classes_under(folder: Path, walk: Walk, listing: Listing, *, forced: bool) -> dict[str, list[str]]:
+    folders, files = walk.entries(folder)
+    if loose := walk.pictures_among(files):
+        what = f"{len(loose):,} pictures are in no class folder and are left out, such as {os.path.basename(loose[0])}"
+        listing.problems.append(Problem(str(folder), what, fatal=False))
+    if len(folders) == 1 and not forced:
+        inner_folders, inner_files = Walk().entries(folders[0])
+        if len(inner_folders) > 1 and not Walk().pictures_among(inner_files):  # As an unpacked archive has.
+            listing.notes.append(f"the class folders are in {folders[0]}")
+            return _classes_under(Path(folders[0]), walk, listing, forced=forced)
+    return {child: walk.pictures(child) for child in folders}
+
+
+def _refuse_splits(folders: list[str]) -> None:
+    splits = [folder for folder in folders if os.path.basename(folder).lower().rpartition("_")[2] in _SPLIT_NAMES]
+    if len(splits) > 1 and len(splits) >= len(folders) / 2:  # One "train" among other classes is the vehicle.
+        raise DataError(
+            f"{os.path.dirname(splits[0])}: {some([os.path.basename(folder) for folder in splits])} look like splits, "
+            "not classes. Give one to --train_data and another to --val_data; if they are classes, "
+            "use --data_format=folders"
+        )

@@ -1,0 +1,110 @@
+"""Finds the pictures that a parser named, and makes the source."""
+
+import os
+from array import array
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import DataError, Problem
+from ..files import Finder
+from ..images import FileImages
+from ..labels import some, tidy_label, whole_number
+from ..source import Source
+from .options import ReadOptions
+from .parsed import Listing
+
+_PROBES = 24
+
+
+def choose_root(finder: Finder, names: Sequence[str], folders: Sequence[Path], options: ReadOptions) -> str:
+    """The user's root, else the first customary folder that holds most of a sample of the names."""
+    if options.root is not None:
+        root = os.path.abspath(os.path.expanduser(options.root))
+        if not os.path.isdir(root):
+            raise DataError(f"{options.root}: no such folder; check --data_root and --val_root")
+        return root
+    roots = list(dict.fromkeys(os.path.abspath(folder) for folder in folders))
+    sample = names[:: max(1, len(names) // _PROBES)]
+    found = {}
+    for root in roots:
+        found[root] = sum(finder.find(root, name)[1] >= 0 for name in sample)
+        if found[root] > len(sample) / 2:
+            break
+    return max(found, key=found.__getitem__)
+
+
+def missing_file(where: str, path: str) -> Problem:
+    return Problem(where, f"no such file: {path}")
+
+
+def root_advice(found: int, missing: int) -> list[str]:
+    if missing <= found:
+        return []
+    return [
+        f"{missing:,} of {found + missing:,} pictures were not found; --data_root and --val_root say where they are"
+    ]
+
+
+def number_labels(labels: Sequence[str], *, as_written: bool = False) -> tuple[tuple[str, ...], np.ndarray]:
+    """The distinct labels, and each label's place among them. Whole numbers get one spelling unless `as_written`."""
+    spelled = {label: tidy_label(label) for label in dict.fromkeys(labels)}
+    numbers = {label: whole_number(text) for label, text in spelled.items()}
+    if not as_written and None not in numbers.values():
+        spelled = {label: str(number) for label, number in numbers.items()}
+    positions = {text: position for position, text in enumerate(dict.fromkeys(spelled.values()))}
+    position_of = {label: positions[text] for label, text in spelled.items()}
+    return tuple(positions), np.fromiter(map(position_of.__getitem__, labels), np.int32, len(labels))
+
+
+def doubtful_labels(names: Iterable[str], where: str) -> list[Problem]:
+    alike: dict[str, list[str]] = {}
+    for name in names:
+        if len(name) > 1:  # Letters of an alphabet do differ by case.
+            alike.setdefault(name.casefold(), []).append(name)
+    return [
+        Problem(where, f"the labels {some(group)} differ only in case, and count as separate classes", fatal=False)
+        for group in alike.values()
+        if len(group) > 1
+    ]
+
+
+def source_of_listings(format_name: str, listings: Sequence[Listing], options: ReadOptions) -> Source:
+    if len({bool(listing.labels) for listing in listings if listing.names}) > 1:
+        unlabelled = next(listing for listing in listings if listing.names and not listing.labels)
+        raise DataError(f"{unlabelled.origin} has no labels, while the files beside it do; narrow the pattern")
+    finder = Finder()
+    id_of: dict[str, int] = {}  # A file listed twice is one picture, so a split keeps its examples together.
+    byte_sizes, image_ids = array("q"), array("q")
+    labels: list[str] = []
+    notes = [note for listing in listings for note in listing.notes]
+    problems = [problem for listing in listings for problem in listing.problems]
+    for listing in listings:
+        root = choose_root(finder, listing.names, listing.folders, options)
+        if listing.names and not os.path.isabs(listing.names[0]):
+            notes.append(f"paths in {listing.origin.name} start from {root}")
+        for position, name in enumerate(listing.names):
+            path, size = finder.find(root, name)
+            if size < 0 and not options.pictures_only:
+                problems.append(missing_file(listing.where(listing.lines[position]), path))
+                continue
+            image_ids.append(id_of.setdefault(path, len(id_of)))
+            if len(id_of) > len(byte_sizes):
+                byte_sizes.append(size)
+            if listing.labels:
+                labels.append(listing.labels[position])
+
+    notes += root_advice(len(image_ids), sum(len(listing.names) for listing in listings) - len(image_ids))
+    if repeats := len(image_ids) - len(id_of):
+        notes.append(f"{repeats:,} entries name a picture that is already listed")
+    label_names, label_ids = number_labels(labels, as_written=format_name == "folders")
+    return Source(
+        format=format_name,
+        images=FileImages(list(id_of), np.array(byte_sizes, np.int64)),
+        image_ids=np.array(image_ids, np.int64),
+        label_names=label_names,
+        labels=label_ids if any(listing.labels for listing in listings) else None,
+        notes=tuple(dict.fromkeys(notes)),
+        problems=(*problems, *doubtful_labels(label_names, str(listings[0].origin))),
+    )

@@ -1,0 +1,91 @@
+"""NumPy's .npz: an array of pictures and an array of labels, or Keras's x_train, y_train, x_test and y_test."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import DataError
+from ..images import ArrayImages
+from ..labels import some
+from ..limits import MAX_ARRAY_BYTES, check_bytes
+from ..source import Source
+from .arrays import source_of_arrays
+from .options import ReadOptions
+
+_IMAGE_WORDS = ("images", "image", "imgs", "x", "data", "arr_0")
+_LABEL_WORDS = ("labels", "label", "y", "targets", "target", "arr_1")
+_SPLIT_WORDS = {"train": ("train",), "val": ("val", "valid", "validation", "test")}
+
+
+def read_npz(paths: Sequence[Path], options: ReadOptions) -> Source:
+    path = paths[0]
+    if len(paths) > 1:
+        raise DataError(f"{path}: {len(paths)} files match, and one .npz file is read at a time")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            sizes = {entry.filename.removesuffix(".npy"): entry.file_size for entry in archive.infolist()}
+        image_key, label_key = _choose_keys(path, list(sizes), options)
+        check_bytes(sizes[image_key] + sizes.get(label_key or "", 0), MAX_ARRAY_BYTES, f"{path}: the data")
+        with np.load(path, allow_pickle=False) as arrays:
+            pixels = np.asarray(arrays[image_key])
+            labels = np.asarray(arrays[label_key]) if label_key and not options.pictures_only else None
+    except DataError:
+        raise
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(f"{path}: not a readable .npz file of plain arrays: {error}") from None
+    where = f"{path}:{image_key}"
+    notes = [f"pictures are the array {image_key!r}" + (f", and labels {label_key!r}" if label_key else "")]
+    return source_of_arrays("npz", ArrayImages(_to_bytes(_to_pictures(pixels, where), where), where), labels, notes)
+
+
+def _choose_keys(path: Path, keys: list[str], options: ReadOptions) -> tuple[str, str | None]:
+    for flag, key in (("--image_column", options.image_column), ("--label_column", options.label_column)):
+        if key is not None and key not in keys:
+            raise DataError(f"{path}: no array is named {key!r} ({flag}); it has {some(keys)}")
+    by_lower = {key.lower(): key for key in keys}
+
+    def find(words: Sequence[str], split: str) -> str | None:
+        names = [name for word in words for name in ((f"{word}_{split}", f"{split}_{word}") if split else (word,))]
+        return next((by_lower[name] for name in names if name in by_lower), None)
+
+    # A file of test pictures alone serves any purpose, but training pictures never stand in for validation.
+    for split in (*_SPLIT_WORDS[options.split], "", *_SPLIT_WORDS["val"]):
+        if (image_key := find(_IMAGE_WORDS, split)) and options.image_column in (None, image_key):
+            return image_key, options.label_column or find(_LABEL_WORDS, split)
+    if options.image_column or (len(keys) == 1 and options.split == "train"):
+        return options.image_column or keys[0], options.label_column or find(_LABEL_WORDS, "")
+    raise DataError(
+        f"{path}: cannot tell which of {some(keys)} holds the {options.split} pictures; name the arrays with "
+        "--image_column and --label_column. If this is an archive or a workbook, unpack it or save it as CSV"
+    )
+
+
+def _to_pictures(pixels: np.ndarray, where: str) -> np.ndarray:
+    if pixels.ndim == 2 and (side := math.isqrt(pixels.shape[1])) ** 2 == pixels.shape[1]:
+        pixels = pixels.reshape(len(pixels), side, side)
+    if pixels.ndim == 3:
+        pixels = pixels[..., None]
+    if pixels.ndim == 4 and pixels.shape[1] in (1, 3) and pixels.shape[3] > 4:
+        pixels = pixels.transpose(0, 2, 3, 1)
+    if pixels.ndim != 4 or pixels.shape[3] not in (1, 3, 4) or 0 in pixels.shape:
+        raise DataError(f"{where}: the shape {pixels.shape} is not [count, height, width] with 1, 3 or 4 channels")
+    return pixels[..., :3]
+
+
+def _to_bytes(pixels: np.ndarray, where: str) -> np.ndarray:
+    if pixels.dtype == np.uint8:
+        return pixels
+    if pixels.dtype.kind not in "biuf":
+        raise DataError(f"{where}: pictures must be numbers, not {pixels.dtype}")
+    low, high = pixels.min(), pixels.max()
+    if pixels.dtype == np.uint16 and high > 255:
+        return (pixels >> 8).astype(np.uint8)
+    if not (low >= 0 and high <= 255):
+        raise DataError(f"{where}: the values run from {low} to {high}; store pixels as 0 to 255, or as 0 to 1")
+    if pixels.dtype.kind in "bf":
+        pixels = np.rint(pixels * np.float32(255 if high <= 1.001 else 1))
+    return pixels.astype(np.uint8)

@@ -1,0 +1,72 @@
+"""What the parsers give: file names with labels or boxes, before any picture is looked for."""
+
+from array import array
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import Problem
+from ..text import place
+
+# How pandas, R, Excel and databases write a missing value. "None" and "none" are common class names.
+_NO_LABEL = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "\\N", "#N/A", "#REF!", "#VALUE!"})
+
+
+@dataclass
+class Listing:
+    """Pictures named in one place, with a label each or with none."""
+
+    origin: Path
+    folders: list[Path]  # Where the names may start from, if the user gives no root.
+    names: list[str] = field(default_factory=list)
+    lines: "array[int]" = field(default_factory=lambda: array("q"))  # 0 where the origin has no lines.
+    labels: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    _spellings: dict[str, str] = field(default_factory=dict)
+
+    def add(self, name: str, label: str | None, line: int = 0) -> None:
+        if not name:
+            self.reject(line, "no picture is named")
+        elif label == "" or (line and label in _NO_LABEL):
+            self.reject(line, f"{name} has no label" + (f": {label!r} marks a missing value" if label else ""))
+        else:
+            self.names.append(name)
+            self.lines.append(line)
+            if label is not None:
+                self.labels.append(self._spellings.setdefault(label, label))  # A million labels share a few strings.
+
+    def reject(self, line: int, what: str) -> None:
+        self.problems.append(Problem(self.where(line), what))
+
+    def where(self, line: int) -> str:
+        return place(self.origin, line) if line else str(self.origin)
+
+
+class Box(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
+    label: str
+    ignored: bool = False
+
+
+@dataclass
+class AnnotatedPicture:
+    name: str
+    where: str
+    boxes: list[Box] = field(default_factory=list)
+    stated_size: tuple[int, int] | None = None  # Height and width, where the annotation gives them.
+
+
+@dataclass
+class Annotations:
+    """Pictures with boxes, in pixels unless `fractions`."""
+
+    folders: list[Path]  # Where the format customarily keeps its pictures.
+    pictures: list[AnnotatedPicture] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)  # In order, where the data states them.
+    fractions: bool = False
+    notes: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
