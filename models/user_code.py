@@ -68,7 +68,7 @@ def _import_module(location: str) -> ModuleType:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{location}.".startswith(f"{error.name}."):
             raise ModelError(
-                f"There is no module named '{location}'. Install it, add its folder to PYTHONPATH, or write FILE.py:NAME."
+                f"There is no module named '{location}'. Install it, add it to PYTHONPATH, or write FILE.py:NAME."
             ) from error
         raise ModelError(f"Importing {location} failed. Mend this error: {explain_failure(error)}") from error
 

@@ -1,0 +1,90 @@
+"""Average precision of detections, without interpolation, and the best operating point."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+MATCH_IOU = 0.5
+
+
+class Curve(NamedTuple):
+    """Precision and recall of keeping the detections that score at least each threshold, highest first."""
+
+    precision: np.ndarray
+    recall: np.ndarray
+    threshold: np.ndarray
+
+
+@dataclass(frozen=True)
+class DetectionScore:
+    """`precision`, `recall` and `threshold` are the point of `curve`, all classes together, where P·R·(1 − |P − R|)
+    peaks. With no detections or no truths, all figures are 0."""
+
+    ap50: float  # The mean of `class_ap50`.
+    precision: float
+    recall: float
+    threshold: float
+    curve: Curve
+    class_ap50: dict[int, float]  # Only the classes that have truths.
+
+
+def score_detections(
+    detections: Sequence[Sequence[ArrayLike]], truths: Sequence[Sequence[ArrayLike]]
+) -> DetectionScore:
+    """Takes (boxes, scores, labels) and (boxes, labels, ignored) for each image, without padding.
+
+    A detection is true if the box of its class that it overlaps most has IoU ≥ 0.5 and no better detection claimed it.
+    If that box is ignored, the detection counts neither way.
+    """
+    judged = [_judge(found, truth) for found, truth in zip(detections, truths, strict=True)]
+    scores, labels, correct, wanted = (np.concatenate([[], *(image[i] for image in judged)]) for i in range(4))
+    order = np.argsort(-scores, kind="stable")
+    scores, labels, correct = scores[order], labels[order], correct[order]
+
+    class_ap = {
+        int(label): _average_precision(correct[labels == label], count)
+        for label, count in zip(*np.unique(wanted, return_counts=True), strict=True)
+    }
+    curve = _curve(scores, correct, len(wanted))
+    precision = recall = threshold = 0.0
+    if len(scores) and len(wanted):
+        best = np.argmax(curve.precision * curve.recall * (1 - np.abs(curve.precision - curve.recall)))
+        precision, recall, threshold = (float(values[best]) for values in curve)
+    mean_ap = sum(class_ap.values()) / max(1, len(class_ap))
+    return DetectionScore(mean_ap, precision, recall, threshold, curve, class_ap)
+
+
+def _judge(found: Sequence[ArrayLike], truth: Sequence[ArrayLike]) -> tuple[np.ndarray, ...]:
+    """One image's scores, labels and verdicts of the detections that count, and the labels of the truths that do."""
+    order = np.argsort(-np.asarray(found[1], float), kind="stable")
+    boxes, scores, labels = (np.asarray(field, float)[order] for field in found)
+    true_boxes, true_labels, ignored = np.asarray(truth[0], float), np.asarray(truth[1]), np.asarray(truth[2], bool)
+    correct, counts = np.zeros(len(scores)), np.ones(len(scores), bool)
+    if len(scores) and len(true_labels):
+        overlap = _iou(boxes, true_boxes) * (labels[:, None] == true_labels)
+        nearest, hits = overlap.argmax(axis=1), np.flatnonzero(overlap.max(axis=1) >= MATCH_IOU)
+        _, first_hits = np.unique(nearest[hits], return_index=True)
+        correct[hits[first_hits]] = 1
+        counts[hits] = ~ignored[nearest[hits]]
+    return scores[counts], labels[counts], correct[counts], true_labels[~ignored]
+
+
+def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    low, high = np.maximum(first[:, None, :2], second[:, :2]), np.minimum(first[:, None, 2:], second[:, 2:])
+    intersection = np.maximum(high - low, 0).prod(axis=-1)
+    areas = (first[:, 2:] - first[:, :2]).prod(axis=-1)[:, None] + (second[:, 2:] - second[:, :2]).prod(axis=-1)
+    return intersection / np.maximum(areas - intersection, 1e-20)
+
+
+def _average_precision(correct: np.ndarray, num_truths: int) -> float:
+    precision = np.cumsum(correct) / np.arange(1, len(correct) + 1)
+    return float(precision @ correct / num_truths)
+
+
+def _curve(scores: np.ndarray, correct: np.ndarray, num_truths: int) -> Curve:
+    ends = np.flatnonzero(np.diff(scores, append=-np.inf))  # No threshold can part equal scores.
+    true_positives = np.cumsum(correct)[ends]
+    return Curve(true_positives / (ends + 1), true_positives / max(1, num_truths), scores[ends])

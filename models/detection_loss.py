@@ -1,0 +1,171 @@
+"""The detector's loss: match anchors to boxes, mine the hard ones, add up their losses.
+
+Matching and suppression each have two forms with one result. XLA gets whole-batch arithmetic on fixed shapes, which it
+fuses. TensorFlow's own kernels get a loop over the images that skips padding, which is many times less work.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from .boxes import decode, encode, iou
+from .errors import ModelError
+from .tracing import under_xla
+
+MATCH_IOU = 0.35
+BACKGROUND = -1
+CANDIDATES_PER_HARD_EXAMPLE = 2  # Suppression sees the 2 × num_hard_examples hardest anchors, not all of them.
+
+
+@dataclass(frozen=True)
+class LossOptions:
+    """The fields carry the names that FaceBoxes's `config.json` gives them."""
+
+    localization_loss_weight: float = 1.0
+    classification_loss_weight: float = 1.0
+    loss_to_use: str = "classification"  # What ranks anchors for mining; or "both".
+    loc_loss_weight: float = 0.0  # This weight and the next only rank.
+    cls_loss_weight: float = 1.0
+    num_hard_examples: int = 500
+    nms_threshold: float = 0.99
+    max_negatives_per_positive: float = 3.0
+    min_negatives_per_image: int = 30
+
+    def __post_init__(self) -> None:
+        if self.loss_to_use not in ("classification", "both"):
+            raise ModelError(f"loss_to_use is '{self.loss_to_use}'. Use 'classification' or 'both'.")
+        if self.num_hard_examples < 1:
+            raise ModelError(f"num_hard_examples is {self.num_hard_examples}. Use 1 or more.")
+        if not 0 <= self.nms_threshold <= 1:
+            raise ModelError(f"nms_threshold is {self.nms_threshold}. Use an IoU from 0 to 1.")
+
+
+class DetectionLoss(NamedTuple):
+    """float32 sums, one an image. Divide by the whole batch's matches."""
+
+    loss: tf.Tensor  # The weighted sum of the last two.
+    matches: tf.Tensor  # Counted before mining.
+    localization: tf.Tensor
+    classification: tf.Tensor
+
+
+def match(anchors: tf.Tensor, boxes: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
+    """[B, A] int32: the index of each anchor's box among the padded [B, M, 4], or BACKGROUND."""
+    boxes, valid = _clean_padding(boxes, valid)
+    if under_xla():
+        return _match(anchors, boxes)
+
+    def match_image(arguments: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
+        image_boxes, count = arguments
+        return _match(anchors, image_boxes[:count])
+
+    positions = tf.range(1, tf.shape(valid)[1] + 1)
+    counts = tf.reduce_max(tf.where(valid, positions, 1), axis=1)
+    return tf.map_fn(match_image, (boxes, counts), fn_output_signature=tf.TensorSpec(anchors.shape[:1], tf.int32))
+
+
+def detection_loss(
+    outputs: tf.Tensor, anchors: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor, valid: tf.Tensor, options: LossOptions
+) -> DetectionLoss:
+    """Scores [B, A, 4 + 1 + classes] outputs against padded [B, M, 4] boxes. `labels` count object classes from 0."""
+    outputs = tf.cast(outputs, tf.float32)
+    matched = match(anchors, boxes, valid)
+    # Row 0 is the background's, so that `matched + 1` indexes both tables.
+    box_table = tf.pad(tf.cast(boxes, tf.float32), [[0, 0], [1, 0], [0, 0]])
+    class_table = tf.pad(tf.cast(labels, tf.int32) + 1, [[0, 0], [1, 0]])
+
+    def localization(outputs: tf.Tensor, anchors: tf.Tensor, matched: tf.Tensor) -> tf.Tensor:
+        targets = encode(tf.gather(box_table, matched + 1, batch_dims=1), anchors)
+        error = tf.abs(tf.where(matched[..., None] != BACKGROUND, outputs[..., :4] - targets, 0.0))
+        quadratic = tf.minimum(error, 1.0)
+        return tf.reduce_sum(0.5 * tf.square(quadratic) + error - quadratic, axis=-1)
+
+    def classification(outputs: tf.Tensor, matched: tf.Tensor) -> tf.Tensor:
+        classes = tf.gather(class_table, matched + 1, batch_dims=1)
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(classes, outputs[..., 4:])
+
+    # Ranking needs no gradient, so only the hardest anchors are scored on the tape.
+    fixed = tf.stop_gradient(outputs)
+    hardness = options.cls_loss_weight * classification(fixed, matched)
+    if options.loss_to_use == "both":
+        hardness += options.loc_loss_weight * localization(fixed, anchors, matched)
+    hardest = _hardest(hardness, CANDIDATES_PER_HARD_EXAMPLE * options.num_hard_examples)
+    hard_outputs, hard_matched = tf.gather(outputs, hardest, batch_dims=1), tf.gather(matched, hardest, batch_dims=1)
+    hard_anchors = tf.gather(anchors, hardest)
+    kept = _mine(decode(tf.stop_gradient(hard_outputs[..., :4]), hard_anchors), hard_matched != BACKGROUND, options)
+
+    box_loss = tf.reduce_sum(kept * localization(hard_outputs, hard_anchors, hard_matched), axis=1)
+    class_loss = tf.reduce_sum(kept * classification(hard_outputs, hard_matched), axis=1)
+    return DetectionLoss(
+        loss=options.localization_loss_weight * box_loss + options.classification_loss_weight * class_loss,
+        matches=tf.reduce_sum(tf.cast(matched != BACKGROUND, tf.float32), axis=1),
+        localization=box_loss,
+        classification=class_loss,
+    )
+
+
+def _clean_padding(boxes: tf.Tensor, valid: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Turns padding into empty boxes, which match nothing, and adds one so that M is never 0."""
+    valid = tf.cast(valid, tf.bool)
+    boxes = tf.where(valid[..., None], tf.cast(boxes, tf.float32), 0.0)
+    return tf.pad(boxes, [[0, 0], [0, 1], [0, 0]]), tf.pad(valid, [[0, 0], [0, 1]])
+
+
+def _match(anchors: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
+    """Matches [..., M, 4] boxes. An anchor takes its best box; then each box claims its best anchor, lowest first."""
+    overlap = iou(boxes, anchors)
+    num_boxes, num_anchors = tf.shape(boxes)[-2], tf.shape(anchors)[0]
+    indices = tf.range(num_boxes)[:, None]
+
+    def first_box(chosen: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_min(tf.where(chosen, indices, num_boxes), axis=-2)
+
+    best = tf.reduce_max(overlap, axis=-2)
+    taken = tf.where(best >= MATCH_IOU, first_box(overlap == best[..., None, :]), BACKGROUND)
+    wanted = tf.where(tf.reduce_max(overlap, axis=-1) > 0, tf.argmax(overlap, -1, output_type=tf.int32), -1)
+    claimant = first_box(wanted[..., None] == tf.range(num_anchors))
+    return tf.where(claimant < num_boxes, claimant, taken)
+
+
+def _hardest(hardness: tf.Tensor, count: int) -> tf.Tensor:
+    available = hardness.shape[1]
+    count = tf.minimum(count, tf.shape(hardness)[1]) if available is None else min(count, available)
+    # NaN ranks first, so that an overflow reaches the loss and the step is skipped.
+    return tf.math.top_k(tf.where(tf.math.is_nan(hardness), float("inf"), hardness), count).indices
+
+
+def _mine(boxes: tf.Tensor, positive: tf.Tensor, options: LossOptions) -> tf.Tensor:
+    """Weights of 0 or 1 for candidates sorted hardest first."""
+    suppress = _survivors_by_matrix if under_xla() else _survivors_by_kernel
+    survivors = suppress(boxes, options.nms_threshold, options.num_hard_examples)
+    positives = survivors * tf.cast(positive, tf.float32)
+    negatives = survivors - positives
+    allowed = tf.floor(options.max_negatives_per_positive * tf.reduce_sum(positives, axis=1, keepdims=True))
+    allowed = tf.maximum(allowed, float(options.min_negatives_per_image))
+    return positives + tf.where(tf.cumsum(negatives, axis=1) <= allowed, negatives, 0.0)
+
+
+def _survivors_by_kernel(boxes: tf.Tensor, threshold: float, limit: int) -> tf.Tensor:
+    count = tf.shape(boxes)[1]
+    ranks = tf.cast(tf.range(count, 0, -1), tf.float32)
+
+    def survivors(image_boxes: tf.Tensor) -> tf.Tensor:
+        chosen = tf.image.non_max_suppression(image_boxes, ranks, limit, threshold)
+        return tf.scatter_nd(chosen[:, None], tf.ones_like(chosen, tf.float32), [count])
+
+    return tf.map_fn(survivors, boxes, fn_output_signature=tf.TensorSpec(boxes.shape[1:2], tf.float32))
+
+
+def _survivors_by_matrix(boxes: tf.Tensor, threshold: float, limit: int) -> tf.Tensor:
+    """Greedy suppression as a fixed point, reached in as many rounds as the longest chain of overlaps."""
+    order = tf.range(tf.shape(boxes)[1])
+    beaten_by = (iou(boxes, boxes) > threshold) & (order[None, :] < order[:, None])
+
+    def one_round(alive: tf.Tensor, changed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        still_alive = ~tf.reduce_any(beaten_by & alive[:, None, :], axis=2)
+        return still_alive, tf.reduce_any(still_alive != alive)
+
+    start = tf.ones_like(boxes[..., 0], tf.bool), tf.constant(True)
+    survivors = tf.cast(tf.while_loop(lambda alive, changed: changed, one_round, start)[0], tf.float32)
+    return tf.where(tf.cumsum(survivors, axis=1) <= limit, survivors, 0.0)

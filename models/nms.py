@@ -1,0 +1,74 @@
+"""From a detector's outputs to its detections, in ops that TFLite and ONNX both have."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from .boxes import decode
+
+
+class Detections(NamedTuple):
+    """Best first, and padded with zeros after the first `num_boxes` of each image."""
+
+    boxes: tf.Tensor  # [B, K, 4] float32, normalised (ymin, xmin, ymax, xmax)
+    scores: tf.Tensor  # [B, K] float32
+    labels: tf.Tensor  # [B, K] int32, object classes counted from 0
+    num_boxes: tf.Tensor  # [B] int32
+
+
+def detect(
+    outputs: tf.Tensor, anchors: tf.Tensor, *, score_threshold: float, iou_threshold: float, max_boxes: int
+) -> Detections:
+    """Greedy suppression within each class of the boxes that score at least `score_threshold`.
+
+    Keep it out of XLA, whose version of the op compares every pair of anchors.
+    """
+    outputs = tf.cast(outputs, tf.float32)
+    boxes, scores = decode(outputs[..., :4], anchors), tf.nn.softmax(outputs[..., 4:])[..., 1:]
+
+    def detect_image(index: int | tf.Tensor) -> Detections:
+        found = _suppress(tf.gather(boxes, index), tf.gather(scores, index), score_threshold, iou_threshold, max_boxes)
+        return Detections(*(tf.expand_dims(field, 0) for field in found))
+
+    first = detect_image(0)
+    if outputs.shape[0] == 1:
+        return first
+
+    # The results grow by concatenation: `tf.map_fn` needs tensor lists, which TFLite has no built-in ops for.
+    def append(index: tf.Tensor, found: Detections) -> tuple[tf.Tensor, Detections]:
+        return index + 1, Detections(*(tf.concat(pair, 0) for pair in zip(found, detect_image(index), strict=True)))
+
+    batch = tf.shape(outputs)[0]
+    growing = Detections(*(tf.TensorShape([None, *field.shape[1:]]) for field in first))
+    _, found = tf.while_loop(lambda index, _: index < batch, append, (1, first), (tf.TensorShape([]), growing))
+    return Detections(*(tf.reshape(field, [outputs.shape[0] or -1, *field.shape[1:]]) for field in found))
+
+
+def _suppress(
+    boxes: tf.Tensor, scores: tf.Tensor, score_threshold: float, iou_threshold: float, max_boxes: int
+) -> Detections:
+    """One image: [A, 4] boxes and [A, classes] scores."""
+    num_classes = scores.shape[-1]
+    # Each class is moved to a place of its own, so that one pass suppresses within classes only.
+    apart = boxes[:, None, :] + 2 * np.arange(num_classes, dtype=np.float32)[:, None]
+    scores = tf.reshape(scores, [-1])
+    chosen, count = tf.raw_ops.NonMaxSuppressionV4(
+        boxes=tf.reshape(apart, [-1, 4]),
+        scores=scores,
+        max_output_size=max_boxes,
+        iou_threshold=float(iou_threshold),
+        score_threshold=np.nextafter(np.float32(score_threshold), np.float32(-1)),  # The op's test is strict.
+        pad_to_max_output_size=True,
+    )
+    count = tf.reshape(count, [])
+    real = tf.range(max_boxes) < count
+    chosen = tf.where(real, tf.reshape(chosen, [max_boxes]), 0)
+    anchor = chosen // num_classes
+    weight = tf.cast(real, tf.float32)
+    return Detections(
+        boxes=tf.gather(boxes, anchor) * weight[:, None],
+        scores=tf.gather(scores, chosen) * weight,
+        labels=chosen - anchor * num_classes,
+        num_boxes=count,
+    )
