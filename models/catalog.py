@@ -93,9 +93,13 @@ def build_model(
 
     from keras.src.utils.naming import reset_uids
 
+    from .fast_layers import speed_up
+
     reset_uids()  # Automatic layer names must not depend on what the process built before.
     height, width, channels = input_shape
     model = spec.build((height, width, channels), num_outputs)
+    if not portable:
+        speed_up(model, for_gpu=for_gpu)
     return model
 
 

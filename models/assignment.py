@@ -1,0 +1,58 @@
+"""Puts arrays into a model's weights: all of them or none, but for a head of another size."""
+
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+
+from .errors import ModelError
+from .graph import all_layers
+from .tuning import head_layers
+
+
+def load_arrays(model: keras.Model, arrays: Sequence[np.ndarray | None], origin: str) -> list[str]:
+    """Loads arrays given in the order of `model.weights`, with None for any that `origin` lacks. Returns log notes.
+
+    A head layer that does not fit keeps its initial weights. Any other misfit is an error, and nothing is assigned.
+    """
+    weights = model.weights
+    if len(arrays) != len(weights):
+        raise ModelError(
+            f"{origin} holds {len(arrays)} weights and {model.name} has {len(weights)}, so they are different "
+            "networks. Give the --model that the weights were trained with."
+        )
+    misfits = {
+        id(weight): _misfit(weight, array)
+        for weight, array in zip(weights, arrays, strict=True)
+        if array is None or np.shape(array) != tuple(weight.shape)
+    }
+    reset = [layer for layer in head_layers(model) if any(id(weight) in misfits for weight in layer.weights)]
+    left_alone = {id(weight) for layer in reset for weight in layer.weights}
+    if problems := [problem for key, problem in misfits.items() if key not in left_alone]:
+        more = f" ({len(problems) - 1} more do not fit)" if len(problems) > 1 else ""
+        raise ModelError(
+            f"The weights in {origin} do not fit {model.name}: {problems[0]}{more}. "
+            "Give the --model and --image_size that they were trained with."
+        )
+    for weight, array in zip(weights, arrays, strict=True):
+        if id(weight) not in left_alone:
+            weight.assign(array)
+    refresh_normalization(model)
+
+    notes = [f"Loaded {len(weights) - len(left_alone)} of {len(weights)} weights from {origin}."]
+    if reset:
+        reason = next(iter(misfits.values()))
+        notes.append(f"The head ({', '.join(layer.name for layer in reset)}) was reset: {reason}.")
+    return notes
+
+
+def refresh_normalization(model: keras.Model) -> None:
+    """A Normalization layer computes with copies of its weights, which assigning the weights does not update."""
+    for layer in all_layers(model):
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()
+
+
+def _misfit(weight: keras.Variable, array: np.ndarray | None) -> str:
+    source = "none that fits" if array is None else np.shape(array)
+    return f"{weight.path} has shape {tuple(weight.shape)} and the source has {source}"

@@ -1,0 +1,80 @@
+"""Finds the weights that `--init_from` names, other than another run's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import keras
+
+from . import applications, catalog
+from .assignment import load_arrays
+from .errors import ModelError
+from .keras_weights import load_application, load_keras_file
+from .timm_weights import load_timm_file, read_normalization
+
+__all__ = ["Pretrained", "load_arrays", "resolve"]
+
+HUB_PREFIX = "hf://"
+IMAGENET_REPOS = {
+    "resnet18": "timm/resnet18.a1_in1k",
+    "resnet50": "timm/resnet50.a1_in1k",
+    "densenet161": "timm/densenet161.tv_in1k",
+}
+IMAGENET_APPLICATIONS = {"resnet50_v2": "ResNet50V2"}
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """`normalize` is what the weights were trained with, if known: a name, or "R,G,B/R,G,B" mean and deviation on the
+    0–1 scale. `load_into(model)` returns notes for the log; if it raises, the model is unchanged."""
+
+    normalize: str | None
+    load_into: Callable[[keras.Model], list[str]]
+
+
+def resolve(init_from: str, model_name: str) -> Pretrained:
+    """Takes `imagenet`, `hf://REPO` or a file. Weights on the Hugging Face Hub are downloaded now."""
+    if init_from == "imagenet":
+        return _imagenet(model_name)
+    if init_from.startswith(HUB_PREFIX):
+        return _from_hub(init_from.removeprefix(HUB_PREFIX))
+    path = Path(init_from).expanduser()
+    if not path.is_file():
+        raise ModelError(
+            f"--init_from={init_from} is not a file. Give a run's folder, a weights file, hf://REPO or imagenet."
+        )
+    if path.suffix == ".safetensors":
+        return Pretrained(read_normalization(path.with_name("config.json")), partial(load_timm_file, path, str(path)))
+    if path.suffix in (".keras", ".h5"):
+        return Pretrained(None, partial(load_keras_file, path))
+    raise ModelError(f"{path} is not a kind of weights file we read. Give a .safetensors, .keras or .h5 file.")
+
+
+def _imagenet(model_name: str) -> Pretrained:
+    normalize = catalog.describe(model_name).normalize
+    if model_name in IMAGENET_REPOS:
+        return _from_hub(IMAGENET_REPOS[model_name])
+    if model_name in IMAGENET_APPLICATIONS:
+        return Pretrained(normalize, partial(load_application, IMAGENET_APPLICATIONS[model_name]))
+    if applications.is_application(model_name):
+        return Pretrained(normalize, partial(load_application, applications.find(model_name)))
+    raise ModelError(
+        f"There are no ImageNet weights for {model_name}. Leave out --init_from, or choose a --model that has them: "
+        f"{', '.join([*IMAGENET_REPOS, *IMAGENET_APPLICATIONS])} or any keras:APPLICATION."
+    )
+
+
+def _from_hub(repo: str) -> Pretrained:
+    import huggingface_hub  # Slow to import, and most runs never need it.
+
+    try:
+        config = huggingface_hub.hf_hub_download(repo, "config.json")
+        weights = huggingface_hub.hf_hub_download(repo, "model.safetensors")
+    except Exception as error:  # Its errors share no base class: they come from the Hub, HTTP and the disk.
+        reason = str(error).strip().partition("\n")[0]
+        raise ModelError(
+            f"Could not download {HUB_PREFIX}{repo} ({reason}). Check the name and the network, set HF_TOKEN for a "
+            "private repository, or fetch its model.safetensors elsewhere and give that file to --init_from."
+        ) from error
+    return Pretrained(read_normalization(Path(config)), partial(load_timm_file, Path(weights), HUB_PREFIX + repo))
