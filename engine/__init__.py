@@ -1,1 +1,42 @@
-"""The training engine."""
+"""Trains any Keras model on any `tf.data` stream. It knows nothing of images."""
+
+from .errors import DivergedError, SaveError, SetupError
+from .evaluate import Evaluation, Evaluator
+from .feed import Feed, Share, Split, from_batches
+from .hardware import Hardware, open_hardware
+from .keeper import Best, Goal, Keeper
+from .loop import Loop, Observer, Outcome
+from .objective import Objective, Terms
+from .optimizers import UpdateRule
+from .plan import Interval, Plan
+from .replicas import Replicas
+from .schedules import Schedule
+from .step import TrainStep
+
+__all__ = [
+    "Best",
+    "DivergedError",
+    "Evaluation",
+    "Evaluator",
+    "Feed",
+    "Goal",
+    "Hardware",
+    "Interval",
+    "Keeper",
+    "Loop",
+    "Objective",
+    "Observer",
+    "Outcome",
+    "Plan",
+    "Replicas",
+    "SaveError",
+    "Schedule",
+    "SetupError",
+    "Share",
+    "Split",
+    "Terms",
+    "TrainStep",
+    "UpdateRule",
+    "from_batches",
+    "open_hardware",
+]

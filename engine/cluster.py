@@ -1,0 +1,61 @@
+"""Finds the other machines of a run, through TensorFlow's resolvers."""
+
+import os
+
+import tensorflow as tf
+
+from .errors import SetupError
+
+CLUSTERS = ("none", "tf_config", "slurm")
+DEFAULT_SLURM_PORT = 8888
+
+
+def resolve_cluster(cluster: str, gpus: int) -> tf.distribute.cluster_resolver.ClusterResolver | None:
+    """None for a single process. Refuses one of several tasks that would otherwise train alone."""
+    if cluster == "none":
+        _refuse_siblings()
+        return None
+    try:
+        found = _from_slurm() if cluster == "slurm" else tf.distribute.cluster_resolver.TFConfigClusterResolver()
+        spec = found.cluster_spec()
+        task_type, task_id = found.task_type, found.task_id
+    except (KeyError, ValueError, RuntimeError, TypeError, AttributeError) as error:
+        raise SetupError(f"--cluster={cluster}: the environment does not describe a cluster ({error}).") from error
+    if (
+        task_type not in ("chief", "worker")
+        or task_type not in spec.jobs
+        or task_id not in spec.task_indices(task_type)
+    ):
+        raise SetupError(
+            f"--cluster={cluster}: this process is not a chief or worker of a cluster. TF_CONFIG looks like "
+            '{"cluster": {"worker": ["a:8888", "b:8888"]}, "task": {"type": "worker", "index": 0}}.'
+        )
+    return tf.distribute.cluster_resolver.SimpleClusterResolver(
+        spec, task_type=task_type, task_id=task_id, num_accelerators={"GPU": gpus}, rpc_layer=found.rpc_layer or "grpc"
+    )
+
+
+def _from_slurm() -> tf.distribute.cluster_resolver.ClusterResolver:
+    # Only addresses are wanted from it: SLURM itself gives each task its GPUs. The resolver lists one task for
+    # each GPU that it is told of, and would fail on a node that has none.
+    return tf.distribute.cluster_resolver.SlurmClusterResolver(
+        port_base=int(os.environ.get("TAPEWRIGHT_PORT", DEFAULT_SLURM_PORT)),
+        gpus_per_node=int(os.environ["SLURM_STEP_NUM_TASKS"]),
+        gpus_per_task=1,
+        auto_set_gpu=False,
+    )
+
+
+def _refuse_siblings() -> None:
+    try:
+        spec = tf.distribute.cluster_resolver.TFConfigClusterResolver().cluster_spec()
+        configured = sum(spec.num_tasks(job) for job in spec.jobs)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise SetupError(f"TF_CONFIG cannot be read ({error}). Correct it or unset it.") from error
+    slurm = os.environ.get("SLURM_STEP_NUM_TASKS", "")
+    for tasks, cluster in ((configured, "tf_config"), (int(slurm) if slurm.isdigit() else 1, "slurm")):
+        if tasks > 1:
+            raise SetupError(
+                f"This is one of {tasks} tasks, and each would train alone. "
+                f"Pass --cluster={cluster} to train together, or start a single task."
+            )

@@ -1,0 +1,13 @@
+"""How the engine fails."""
+
+
+class SetupError(ValueError):
+    """The engine was asked for something it cannot do. The message gives the cause and the remedy."""
+
+
+class DivergedError(RuntimeError):
+    """Training no longer produces finite numbers."""
+
+
+class SaveError(OSError):
+    """A checkpoint could not be written. The earlier ones are untouched."""

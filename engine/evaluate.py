@@ -1,0 +1,97 @@
+"""Scores every example of a validation set exactly once."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .feed import Feed, Split, distribute, local_parts
+from .hardware import Hardware
+from .network import Network
+from .objective import Objective
+
+Rows = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, Any]  # The mean loss and metrics, and what `summarise` added.
+    records: Rows  # The objective's records and each example's `loss`, in the order of the data.
+
+
+class Evaluator:
+    """`feed` gives the `examples` in order and then anything at all: what pads the last batch is masked out."""
+
+    def __init__(
+        self,
+        network: Network,
+        hardware: Hardware,
+        objective: Objective,
+        feed: Feed,
+        examples: int,
+        part_size: int,
+        *,
+        xla: bool = False,
+        summarise: Callable[[Rows], dict[str, Any]] | None = None,
+    ) -> None:
+        self.examples = examples
+        self._network, self._hardware, self._objective, self._summarise = network, hardware, objective, summarise
+        self._split = Split(part_size * hardware.replicas, hardware.replicas)
+        self._parts = local_parts(hardware, feed, self._split, 0)
+        self.part = tf.function(self._part, jit_compile=xla)
+        self.step = tf.function(self._step, autograph=False)
+
+    def run(
+        self, variables: Sequence[Sequence[tf.Variable]], interrupted: Callable[[], bool] = lambda: False
+    ) -> Evaluation | None:
+        """Eager. `variables` are each device's, in the order of `model.weights`. None if `interrupted`."""
+        iterator = distribute(self._hardware, self._parts, 1)
+        fetched: list[dict[str, Rows]] = []
+        pending: Sequence[Any] = ()
+        for _ in range(math.ceil(self.examples / self._split.batch_size)):
+            if interrupted():
+                return None
+            launched = self.step(variables, next(iterator))
+            fetched += map(_to_host, pending)  # One batch late, so that the device always has work.
+            pending = launched
+        fetched += map(_to_host, pending)
+        rows = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces)[: self.examples], *fetched)
+        sums = {name: float(values.sum(dtype=np.float64)) for name, values in rows["terms"].items()}
+        metrics = {"loss": sums.pop("loss") / max(1.0, sums.pop("weight"))}
+        metrics |= {name: total / self.examples for name, total in sums.items()}
+        records = {"loss": rows["terms"]["loss"], **rows["records"]}
+        return Evaluation(metrics | (self._summarise(records) if self._summarise else {}), records)
+
+    def _part(self, values: list[tf.Tensor], batch: Any) -> dict[str, Any]:
+        seed = tf.zeros([2], tf.int64)
+        inputs, targets = self._objective.prepare(batch, seed, False)
+        outputs, _ = self._network(*self._network.separate(values), inputs, seed, False)
+        return {
+            "terms": self._objective.score(outputs, targets).complete(),
+            "records": dict(self._objective.records(outputs, targets)),
+        }
+
+    def _step(self, variables: Sequence[Sequence[tf.Variable]], batches: Any) -> Sequence[Any]:
+        strategy = self._hardware.strategy
+        specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in variables[0]]
+        program = self.part.get_concrete_function(specs, self._parts.element_spec)
+
+        @tf.autograph.experimental.do_not_convert
+        def score(batch: Any) -> Any:
+            rows = program([tf.convert_to_tensor(v) for v in variables[self._hardware.local_index()]], batch)
+            return rows if self._hardware.workers == 1 else tf.nest.map_structure(_gather_rows, rows)
+
+        results = strategy.experimental_local_results(strategy.run(score, (batches,)))
+        return results if self._hardware.workers == 1 else results[:1]
+
+
+def _gather_rows(rows: tf.Tensor) -> tf.Tensor:
+    """Collectives carry few types, and float64 holds the others."""
+    return tf.cast(tf.distribute.get_replica_context().all_gather(tf.cast(rows, tf.float64), axis=0), rows.dtype)
+
+
+def _to_host(rows: Any) -> Any:
+    return tf.nest.map_structure(lambda tensor: tensor.numpy(), rows)

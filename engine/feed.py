@@ -1,0 +1,110 @@
+"""How a batch is cut into parts, and how each part reaches its device."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from .errors import SetupError
+from .hardware import Hardware
+
+PREFETCHED_STEPS = 2
+
+
+@dataclass(frozen=True)
+class Split:
+    """A whole batch, cut into `replicas × accum_steps` equal parts."""
+
+    batch_size: int
+    replicas: int = 1
+    accum_steps: int = 1
+
+    def __post_init__(self) -> None:
+        if self.batch_size % self.parts:
+            raise SetupError(
+                f"A batch of {self.batch_size} does not divide into {self.replicas} device(s) × {self.accum_steps} "
+                f"accumulation step(s). {_nearest_batches(self.batch_size, self.parts)}"
+            )
+
+    @classmethod
+    def of_part_size(cls, batch_size: int, replicas: int, part_size: int) -> "Split":
+        if batch_size % (replicas * part_size):
+            raise SetupError(
+                f"A batch of {batch_size} does not divide into parts of {part_size} on {replicas} device(s). "
+                f"{_nearest_batches(batch_size, replicas * part_size)}"
+            )
+        return cls(batch_size, replicas, batch_size // (replicas * part_size))
+
+    @property
+    def parts(self) -> int:
+        return self.replicas * self.accum_steps
+
+    @property
+    def part_size(self) -> int:
+        return self.batch_size // self.parts
+
+
+def _nearest_batches(batch_size: int, unit: int) -> str:
+    below = batch_size // unit * unit
+    return "Use " + " or ".join(f"--batch_size={size}" for size in (below, below + unit) if size) + "."
+
+
+@dataclass(frozen=True)
+class Share:
+    """The parts that one worker reads: `local_parts` of every step, beginning at `first_part`."""
+
+    split: Split
+    start_step: int
+    first_part: int
+    local_parts: int
+
+    def example_numbers(self) -> tf.data.Dataset:
+        """Endless: for each part, the places int64 [part_size] of its examples, counted from the start of the run."""
+
+        def numbers(count: tf.Tensor) -> tf.Tensor:
+            step, part = count // self.local_parts, self.first_part + count % self.local_parts
+            size = self.split.part_size
+            return step * self.split.batch_size + part * size + tf.range(size, dtype=tf.int64)
+
+        return tf.data.Dataset.counter(self.start_step * self.local_parts).map(numbers)
+
+
+Feed = Callable[[Share], tf.data.Dataset]
+"""Gives a worker's parts in order, without end. Each tensor of a part has `part_size` rows."""
+
+
+def from_batches(stream: Callable[[int], tf.data.Dataset]) -> Feed:
+    """A feed from any endless stream of batches, given as a function of the step to start at.
+
+    Every worker reads the whole stream and keeps its share.
+    """
+
+    def feed(share: Share) -> tf.data.Dataset:
+        def is_local(count: tf.Tensor, _: Any) -> tf.Tensor:
+            place = count % share.split.parts - share.first_part
+            return (place >= 0) & (place < share.local_parts)
+
+        parts = stream(share.start_step).rebatch(share.split.part_size, drop_remainder=True)
+        if share.local_parts == share.split.parts:
+            return parts
+        return parts.enumerate().filter(is_local).map(lambda _, part: part)
+
+    return feed
+
+
+def local_parts(hardware: Hardware, feed: Feed, split: Split, start_step: int) -> tf.data.Dataset:
+    count = len(hardware.devices) * split.accum_steps
+    return feed(Share(split, start_step, hardware.worker * count, count))
+
+
+def distribute(hardware: Hardware, parts: tf.data.Dataset, accum_steps: int) -> tf.distribute.DistributedIterator:
+    """Each `next` gives every replica its parts of one step, already on its device; stacked if there are several."""
+    if accum_steps > 1:
+        parts = parts.batch(accum_steps, drop_remainder=True)
+    # A stream that may end would add a conditional, and so a wait for the host, to every `next`.
+    parts = parts.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+    options = tf.distribute.InputOptions(
+        experimental_fetch_to_device=True, experimental_per_replica_buffer_size=PREFETCHED_STEPS
+    )
+    return iter(hardware.strategy.distribute_datasets_from_function(lambda _: parts, options))

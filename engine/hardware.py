@@ -1,0 +1,151 @@
+"""Chooses devices and makes the process's strategy."""
+
+import functools
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import tensorflow as tf
+
+from .cluster import resolve_cluster
+from .errors import SetupError
+
+# Logical devices can only be made before TensorFlow starts, and cost nothing, so a process always gets a few.
+SPARE_LOGICAL_CPUS = 4
+NVIDIA_DRIVER_GPUS = Path("/proc/driver/nvidia/gpus")
+
+_strategies: dict[tuple[str, ...], tf.distribute.Strategy] = {}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """A strategy and this process's place in it."""
+
+    strategy: tf.distribute.Strategy
+    worker: int = 0
+    workers: int = 1
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        """This process's devices."""
+        return tuple(self.strategy.extended.worker_devices)
+
+    @property
+    def replicas(self) -> int:
+        """Over all workers."""
+        return int(self.strategy.num_replicas_in_sync)
+
+    @property
+    def on_gpu(self) -> bool:
+        return "GPU" in self.devices[0]
+
+    @property
+    def is_chief(self) -> bool:
+        return self.worker == 0
+
+    def local_index(self) -> int:
+        """Inside `strategy.run`: the position in `devices`. Replica ids count over all workers."""
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        return int(tf.get_static_value(replica)) % len(self.devices)
+
+    def agree(self, values: Sequence[float]) -> list[float]:
+        """The largest of each value over the workers. Every worker must call it at the same point."""
+        if self.workers == 1:
+            return list(values)
+        return list(self._gather(tf.constant([values], tf.float64)).numpy().max(axis=0))
+
+    @functools.cached_property
+    def _gather(self) -> tf.types.experimental.PolymorphicFunction:
+        @tf.function(autograph=False)
+        def gather(row: tf.Tensor) -> tf.Tensor:
+            return self.strategy.gather(self.strategy.run(tf.identity, (row,)), axis=0)
+
+        return gather
+
+    def describe(self) -> str:
+        kind = gpu_details()[0].get("device_name", "GPU") if self.on_gpu else "CPU"
+        local = f"{len(self.devices)} × {kind}"
+        return local if self.workers == 1 else f"{self.workers} workers, each {local}"
+
+
+def open_hardware(devices: str = "auto", cluster: str = "none") -> Hardware:
+    """`devices` is `auto`, `gpu`, `gpu:0,1`, `cpu` or `cpu:N`. Call it before any other use of TensorFlow."""
+    gpus, cpus = _parse_devices(devices)
+    resolver = resolve_cluster(cluster, len(gpus))
+    if resolver is None:
+        return Hardware(_mirror(_claim(gpus, cpus, max(cpus, SPARE_LOGICAL_CPUS))))
+    if cpus > 1:
+        raise SetupError(f"--devices={devices}: a worker of a cluster has one CPU replica. Use --devices=cpu.")
+    _configure(gpus, 1)
+    implementations = tf.distribute.experimental.CommunicationImplementation
+    options = tf.distribute.experimental.CommunicationOptions(
+        implementation=implementations.NCCL if gpus else implementations.RING
+    )
+    strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    spec = resolver.cluster_spec()
+    chiefs, others = (spec.num_tasks(job) if job in spec.jobs else 0 for job in ("chief", "worker"))
+    return Hardware(strategy, resolver.task_id + (chiefs if resolver.task_type == "worker" else 0), chiefs + others)
+
+
+def gpu_details() -> list[dict]:
+    return [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")]
+
+
+def unusable_gpu_warning() -> str | None:
+    """Set when the driver has a GPU that TensorFlow cannot use."""
+    present = len(list(NVIDIA_DRIVER_GPUS.glob("*")))
+    if not present or tf.config.list_physical_devices("GPU"):
+        return None
+    return (
+        f"The NVIDIA driver reports {present} GPU(s), but TensorFlow can use none. Check CUDA_VISIBLE_DEVICES, "
+        "install the `cuda` extra, and set TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's own reason."
+    )
+
+
+def _parse_devices(devices: str) -> tuple[list[int], int]:
+    """The physical GPUs to use, else the number of logical CPUs."""
+    match = re.fullmatch(r"auto|cpu(?::([1-9]\d?))?|gpu(?::(\d+(?:,\d+)*))?", devices.lower())
+    if not match:
+        raise SetupError(f"--devices={devices} is not one of auto, gpu, gpu:0,1, cpu or cpu:2.")
+    if match[0].startswith("cpu"):
+        return [], int(match[1] or 1)
+    present = len(tf.config.list_physical_devices("GPU"))
+    wanted = [int(index) for index in match[2].split(",")] if match[2] else list(range(present))
+    if match[0] == "auto" and not present:
+        return [], 1
+    if not wanted or max(wanted) >= present:
+        remedy = unusable_gpu_warning() or "`tapewright list` shows the devices."
+        raise SetupError(f"--devices={devices}: TensorFlow finds {present} GPU(s). {remedy}")
+    if len(set(wanted)) < len(wanted):
+        raise SetupError(f"--devices={devices} names a GPU twice.")
+    return wanted, 0
+
+
+def _configure(gpus: list[int], logical_cpus: int) -> None:
+    physical = tf.config.list_physical_devices("GPU")
+    with suppress(RuntimeError):  # TensorFlow has started; `_claim` checks that what it has will do.
+        tf.config.set_visible_devices([physical[index] for index in gpus], "GPU")
+        for index in gpus:
+            tf.config.experimental.set_memory_growth(physical[index], True)
+        cpu = tf.config.list_physical_devices("CPU")[0]
+        if not tf.config.get_logical_device_configuration(cpu):
+            tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * logical_cpus)
+
+
+def _claim(gpus: list[int], cpus: int, logical_cpus: int) -> tuple[str, ...]:
+    _configure(gpus, logical_cpus)
+    physical, visible = tf.config.list_physical_devices("GPU"), tf.config.get_visible_devices("GPU")
+    if any(physical[index] not in visible for index in gpus) or cpus > len(tf.config.list_logical_devices("CPU")):
+        raise SetupError("TensorFlow has already started with other devices. Use a new process for these.")
+    return tuple([f"GPU:{visible.index(physical[index])}" for index in gpus] or [f"CPU:{i}" for i in range(cpus)])
+
+
+def _mirror(devices: tuple[str, ...]) -> tf.distribute.Strategy:
+    if devices not in _strategies:
+        # Two strategies would hand out the same collective keys.
+        if len(devices) > 1 and any(len(other) > 1 for other in _strategies):
+            raise SetupError("This process already trains on another set of devices. Use a new process for these.")
+        _strategies[devices] = tf.distribute.MirroredStrategy(devices)  # Its default on GPUs is NCCL.
+    return _strategies[devices]

@@ -1,0 +1,119 @@
+"""A run's best and latest checkpoints, and resuming from them."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .checkpoints import CheckpointFolder, Saved
+from .errors import DivergedError, SetupError
+from .replicas import Replicas
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The metric that makes a checkpoint the best."""
+
+    metric: str = "loss"
+    maximise: bool = False
+    scope: str = ""  # Names the validation data: values from another scope do not compare.
+
+    def improves(self, metrics: Mapping[str, Any], best: Mapping[str, Any] | None) -> bool:
+        """Strictly. Nothing that is not finite ever does."""
+        if self.metric not in metrics:
+            raise SetupError(f"--best_metric={self.metric} is not one of the metrics: {', '.join(metrics)}.")
+        value = metrics[self.metric]
+        if not (math.isfinite(value) and math.isfinite(metrics["loss"])):
+            return False
+        if best is None or self.metric not in best:
+            return True
+        return bool(value > best[self.metric] if self.maximise else value < best[self.metric])
+
+
+@dataclass(frozen=True)
+class Best:
+    step: int
+    metric: str
+    value: float
+
+
+class Keeper:
+    """Both folders hold whole checkpoints. Every worker reads them, and only the chief writes."""
+
+    def __init__(self, folder: Path | str, replicas: Replicas, goal: Goal | None = None, keep: int = 3) -> None:
+        self.goal = goal or Goal()
+        self._replicas = replicas
+        self._latest = CheckpointFolder(Path(folder) / "latest", keep)
+        self._best = CheckpointFolder(Path(folder) / "best")
+        self._best_step, self._best_metrics = 0, None
+
+    @property
+    def best(self) -> Best | None:
+        if self._best_metrics is None or self.goal.metric not in self._best_metrics:
+            return None
+        return Best(self._best_step, self.goal.metric, self._best_metrics[self.goal.metric])
+
+    def resume(self, expected: bool = False) -> dict[str, Any] | None:
+        """Loads the newest good checkpoint and returns its note, or None if none was ever finished.
+
+        `expected` says that the caller knows of one, so that even a vanished folder is not taken for a new run.
+        """
+        best = self._best.newest_good(log.warning)
+        if best and best.note["scope"] == self.goal.scope:
+            self._best_step, self._best_metrics = best.step, best.note["progress"]["val"]
+        saved = self._latest.newest_good(log.warning) or best
+        step = saved.step if saved else -1
+        highest, negated_lowest = self._replicas.hardware.agree([step, -step])
+        if highest != -negated_lowest:
+            raise SetupError(f"The workers see different checkpoints in {self._latest.path}. They must share it.")
+        if saved is None:
+            if expected or self._latest.listed_steps() or self._best.listed_steps():
+                raise SetupError(
+                    f"No checkpoint under {self._latest.path.parent} can be read, and nothing was deleted. "
+                    "Restore them from a backup, or start a new run in another --model_dir."
+                )
+            return None
+        self._load(saved)
+        return saved.note
+
+    def save_latest(self, note: dict[str, Any]) -> None:
+        self._save(self._latest, note)
+
+    def improves_best(self, metrics: Mapping[str, Any]) -> bool:
+        """Against what is on the disk, which after a kill may be ahead of the step that was resumed."""
+        return self.goal.improves(metrics, self._best_metrics)
+
+    def save_best(self, note: dict[str, Any]) -> None:
+        self._save(self._best, note)
+        self._best_step, self._best_metrics = self._replicas.step, note["progress"]["val"]
+
+    def _save(self, folder: CheckpointFolder, note: dict[str, Any]) -> None:
+        replicas = self._replicas
+        if not replicas.all_finite():
+            raise DivergedError(f"the weights are no longer finite at step {replicas.step}")
+        if replicas.hardware.is_chief:
+            identity = {"scope": self.goal.scope, "optimizer": replicas.rule.optimizer.lower()}
+            folder.save(replicas.step, replicas.first.groups(), note | identity)
+
+    def _load(self, saved: Saved) -> None:
+        replicas, groups = self._replicas, saved.groups
+        if not replicas.fits("model", groups["model"]):
+            raise SetupError(
+                f"The checkpoint of step {saved.step} has other weights than this model. "
+                "To reuse what fits, start a new run with --init_from."
+            )
+        replicas.assign("model", groups["model"])
+        replicas.assign("counters", groups["counters"])
+        if replicas.first.ema:
+            replicas.assign("ema", saved.evaluated_weights)
+        if replicas.first.loss_scale.dynamic and "loss_scale" in groups:
+            replicas.assign("loss_scale", groups["loss_scale"])
+        slots = groups.get("optimizer", [])
+        if saved.note["optimizer"] == replicas.rule.optimizer.lower() and replicas.fits("optimizer", slots):
+            replicas.assign("optimizer", slots)
+        else:
+            log.warning("The optimizer or the set of trained weights has changed, so the optimizer starts afresh.")

@@ -1,0 +1,209 @@
+"""The outer loop: plain Python that decides when to log, evaluate, save and stop."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from .errors import DivergedError
+from .evaluate import Evaluation, Evaluator
+from .keeper import Best, Keeper
+from .plan import Plan, Progress
+from .signals import StopRequest, stop_on_signals
+from .step import TrainStep
+from .timing import Clock
+
+DIVERGED_AFTER = 20  # Steps skipped in a row at the lowest loss scale; half of a run that is shorter than twice this.
+
+
+class Observer:
+    """Hears of a run's progress. Override what is needed."""
+
+    def on_steps(self, step: int, loss: float, images_per_second: float) -> None:
+        """After each inner loop. If it raises, the run is saved first."""
+
+    def on_row(self, row: dict[str, Any]) -> None:
+        """A line of the logs: `step`, `split`, `loss` and the metrics."""
+
+    def on_evaluation(self, step: int, evaluation: Evaluation, is_best: bool) -> None:
+        """After its row, and before anything is saved."""
+
+    def mark(self) -> Any:
+        """Before a save: makes the logs durable. What it returns is stored, to rewind them to on a resume."""
+
+    def on_saved(self, step: int) -> None:
+        """After a checkpoint is on the disk."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str  # finished, paused or stopped_early.
+    step: int
+    val: dict[str, Any] | None
+    best: Best | None
+    skipped_steps: int
+    signal: int  # What paused it, or 0.
+    seconds: dict[str, float]
+
+
+class _Decision(NamedTuple):
+    """What depends on a clock or a signal, and so has to be agreed between the workers."""
+
+    signal: int
+    pause: bool
+    log: bool
+    save: bool
+    loop_length: int
+
+
+class Loop:
+    """Pass the note from `Keeper.resume`, which must come before the `TrainStep` is made."""
+
+    def __init__(
+        self,
+        step: TrainStep,
+        plan: Plan,
+        *,
+        evaluator: Evaluator | None = None,
+        keeper: Keeper | None = None,
+        note: dict[str, Any] | None = None,
+        observer: Observer | None = None,
+        started: float | None = None,
+    ) -> None:
+        self._train_step, self._replicas, self._plan = step, step.replicas, plan
+        self._evaluator, self._keeper, self._observer = evaluator, keeper, observer or Observer()
+        self._progress = Progress(**note["progress"]) if note else Progress()
+        if note and keeper and note["scope"] != keeper.goal.scope:
+            self._progress.leader, self._progress.stale_evaluations = None, 0
+        self._clock = Clock(self._progress.seconds)
+        self._step = self._first_step = self._replicas.step
+        self._unsaved = False
+        self._logged_at = self._saved_at = time.monotonic()
+        self._started = started or self._logged_at
+        self._request = StopRequest()
+
+    def run(self) -> Outcome:
+        with stop_on_signals() as self._request:
+            status, signal = self._run_until_stop()
+            self._save()
+        best, skipped = self._keeper.best if self._keeper else None, int(self._replicas.first.skipped)
+        return Outcome(status, self._step, self._progress.val, best, skipped, signal, self._progress.seconds)
+
+    def _run_until_stop(self) -> tuple[str, int]:
+        plan, progress = self._plan, self._progress
+        while True:
+            decision = self._decide()
+            finished = self._step >= plan.train_steps
+            if decision.log or finished:
+                self._log()
+            evaluate = self._evaluator and plan.evaluates_at(self._step) and progress.evaluated_step < self._step
+            if (decision.signal or (decision.pause and not finished)) and (evaluate or not finished):
+                return "paused", decision.signal
+            if evaluate and not self._evaluate():
+                return "paused", self._decide().signal
+            if finished:
+                return "finished", 0
+            if 0 < plan.patience <= progress.stale_evaluations:
+                self._log()
+                return "stopped_early", 0
+            # While steps are being skipped, a save would push out the checkpoints from before the trouble.
+            if decision.save and not int(self._replicas.first.stuck):
+                self._save()
+            self._train(min(decision.loop_length, plan.steps_to_next_event(self._step, self._first_step)))
+
+    def _decide(self) -> _Decision:
+        plan, now, done = self._plan, time.monotonic(), self._step - self._first_step
+        signal, pause, log_now, save, negated_length = self._replicas.hardware.agree([
+            self._request.signal,
+            done > 0 and plan.stop_after.due(done, now - self._started),
+            plan.log_every.due(self._step, now - self._logged_at),
+            plan.save_every.due(self._step, now - self._saved_at),
+            -self._clock.loop_length(plan.steps_per_loop),
+        ])  # fmt: skip
+        return _Decision(int(signal), bool(pause), bool(log_now), bool(save), -int(negated_length))
+
+    def _train(self, steps: int) -> None:
+        progress, start = self._progress, time.perf_counter()
+        progress.totals, waited = self._train_step.run(steps, progress.totals)
+        self._clock.count_loop(steps, time.perf_counter() - start, waited)
+        self._step, self._unsaved = self._step + steps, True
+        stuck = int(self._replicas.first.stuck)
+        if stuck >= min(DIVERGED_AFTER, max(2, self._plan.train_steps // 2)):
+            raise DivergedError(
+                f"steps {self._step - stuck + 1} to {self._step} all gave a non-finite loss or gradient"
+            )
+        rate = self._clock.steps_per_second * self._train_step.split.batch_size
+        with self._saving_on_error():
+            self._observer.on_steps(self._step, self._means()["loss"], rate)
+
+    @contextmanager
+    def _saving_on_error(self) -> Iterator[None]:
+        """Between steps the state is whole, so a bad file need not cost the training before it."""
+        try:
+            yield
+        except Exception:
+            self._save()
+            raise
+
+    def _means(self) -> dict[str, float]:
+        totals = dict(self._progress.totals)
+        steps = totals.pop("steps", 0) or math.nan
+        means = {
+            "loss": totals.pop("loss", 0) / max(steps, totals.pop("weight", 0)),
+            "penalty": totals.pop("penalty", 0) / steps,
+        }
+        return means | {name: total / steps / self._train_step.split.batch_size for name, total in totals.items()}
+
+    def _log(self) -> None:
+        progress, first = self._progress, self._replicas.first
+        if progress.logged_step == self._step:
+            return
+        steps_per_second, input_wait = self._clock.close_window()
+        row = {"step": self._step, "split": "train", **self._means()}
+        row["learning_rate"] = float(self._train_step.schedule(self._step - 1))
+        row["images_per_second"] = steps_per_second * self._train_step.split.batch_size
+        row["input_wait"] = input_wait
+        row["skipped_steps"] = int(first.skipped)
+        if first.loss_scale.dynamic:
+            row["loss_scale"] = float(first.loss_scale.scale)
+        self._observer.on_row(row)
+        progress.totals, progress.logged_step, self._logged_at, self._unsaved = {}, self._step, time.monotonic(), True
+
+    def _evaluate(self) -> bool:
+        """False if a signal cut it short; it is then done on resuming."""
+        assert self._evaluator is not None
+        hardware, progress, keeper = self._replicas.hardware, self._progress, self._keeper
+        with self._saving_on_error(), self._clock.timing("evaluate"):
+            evaluation = self._evaluator.run(
+                self._replicas.evaluated_variables(), lambda: bool(hardware.agree([self._request.signal])[0])
+            )
+        if evaluation is None:
+            return False
+        numbers = {name: value for name, value in evaluation.metrics.items() if isinstance(value, int | float)}
+        if self._step >= self._plan.train_steps and not math.isfinite(numbers["loss"]):
+            raise DivergedError(f"the validation loss at step {self._step} is not finite")
+        progress.val, progress.evaluated_step, self._unsaved = numbers, self._step, True
+        self._observer.on_row({"step": self._step, "split": "val", **numbers})
+        if keeper and keeper.goal.improves(numbers, progress.leader):
+            progress.leader, progress.stale_evaluations = numbers, 0
+        elif keeper:
+            progress.stale_evaluations += 1
+        is_best = bool(keeper and keeper.improves_best(numbers))
+        self._observer.on_evaluation(self._step, evaluation, is_best)
+        if keeper and is_best:
+            with self._clock.timing("save"):
+                keeper.save_best(self._note())
+            self._observer.on_saved(self._step)
+        return True
+
+    def _save(self) -> None:
+        if self._keeper and self._unsaved:
+            with self._clock.timing("save"):
+                self._keeper.save_latest(self._note())
+            self._observer.on_saved(self._step)
+        self._unsaved, self._saved_at = False, time.monotonic()
+
+    def _note(self) -> dict[str, Any]:
+        return {"progress": asdict(self._progress), "logs": self._observer.mark()}

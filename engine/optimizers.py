@@ -1,0 +1,94 @@
+"""Optimizers by name, each working on one device's plain variables."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import keras
+import tensorflow as tf
+
+from .addons import ADDONS_PREFIX, AddonsOptimizer
+from .errors import SetupError
+
+OPTIMIZERS: dict[str, Callable[..., keras.optimizers.Optimizer]] = {
+    "sgd": keras.optimizers.SGD,
+    "momentum": keras.optimizers.SGD,
+    "nesterov": functools.partial(keras.optimizers.SGD, nesterov=True),
+    "adam": keras.optimizers.Adam,
+    "adamw": keras.optimizers.Adam,  # The update applies decoupled decay itself, the same for every optimizer.
+    "adamax": keras.optimizers.Adamax,
+    "nadam": keras.optimizers.Nadam,
+    "rmsprop": keras.optimizers.RMSprop,
+    "adagrad": keras.optimizers.Adagrad,
+    "adadelta": keras.optimizers.Adadelta,
+    "adafactor": keras.optimizers.Adafactor,
+    "ftrl": keras.optimizers.Ftrl,
+    "lamb": keras.optimizers.Lamb,
+    "lion": keras.optimizers.Lion,
+}
+ADAMW_WEIGHT_DECAY = 0.004  # Keras's default.
+
+
+class Optimizer(Protocol):
+    variables: list[tf.Variable]
+
+    def apply(self, gradients: Sequence[tf.Tensor]) -> None:
+        """Traced: one step on the weights that it was built for."""
+
+
+@dataclass(frozen=True)
+class UpdateRule:
+    """Everything between a whole batch's gradient and the new weights, but the rate."""
+
+    optimizer: str = "adam"
+    momentum: float = 0.9
+    options: Mapping[str, Any] = field(default_factory=dict)  # For the optimizer's constructor.
+    weight_decay: float | None = None  # Decoupled, times the rate.
+    decayed: Sequence[bool] | None = None  # By trainable variable. Default: those of rank 2 or more.
+    clip_norm: float = 0.0
+    ema_decay: float = 0.0
+    rate_scales: Sequence[float] | None = None  # By trainable variable.
+
+    def __post_init__(self) -> None:
+        if self.optimizer.lower() not in OPTIMIZERS and not self.optimizer.startswith(ADDONS_PREFIX):
+            raise SetupError(
+                f"Unknown optimizer {self.optimizer!r}. Choose from {', '.join(OPTIMIZERS)} or {ADDONS_PREFIX}NAME."
+            )
+
+    @property
+    def decay(self) -> float:
+        if self.weight_decay is None:
+            return ADAMW_WEIGHT_DECAY if self.optimizer.lower() == "adamw" else 0.0
+        return self.weight_decay
+
+    def build(self, weights: list[tf.Variable], rate: tf.Variable) -> Optimizer:
+        if self.optimizer.startswith(ADDONS_PREFIX):
+            return AddonsOptimizer(self.optimizer, self.momentum, self.options, weights, rate)
+        return KerasOptimizer(self.optimizer.lower(), self.momentum, self.options, weights, rate)
+
+
+class KerasOptimizer:
+    """Plain variables, outside any strategy, keep Keras off its distributed path."""
+
+    def __init__(
+        self, name: str, momentum: float, options: Mapping[str, Any], weights: list[tf.Variable], rate: tf.Variable
+    ) -> None:
+        make = OPTIMIZERS[name]
+        engine_owned = ("learning_rate", "gradient_accumulation_steps", "loss_scale_factor", "name", "kwargs")
+        known = [key for key in inspect.signature(make).parameters if key not in engine_owned and "ema" not in key]
+        for key in options:
+            if key not in known:
+                raise SetupError(f"The optimizer {name} has no option {key!r}. It has {', '.join(known)}.")
+        given = {"momentum": float(momentum)} if name in ("momentum", "nesterov") else {}
+        try:
+            self._optimizer = make(learning_rate=rate.read_value, **{**given, **options})
+        except (TypeError, ValueError) as error:
+            raise SetupError(f"The optimizer {name} refuses its options: {error}") from error
+        self._optimizer.build(weights)
+        self._weights = weights
+        self.variables = [variable.value for variable in self._optimizer.variables]
+
+    def apply(self, gradients: Sequence[tf.Tensor]) -> None:
+        self._optimizer.apply(list(gradients), self._weights)

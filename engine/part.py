@@ -1,0 +1,65 @@
+"""The first program of a step: the gradient of one part."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from .buffers import Buffers
+from .errors import SetupError
+from .network import Network, split_seed
+from .objective import Objective
+
+
+class Sums(NamedTuple):
+    """Float32 values that are added up over the parts of a batch."""
+
+    gradients: list[tf.Tensor]  # Of loss × scale / batch size.
+    statistics: dict[int, tf.Tensor]  # New values of the state, by position.
+    terms: dict[str, tf.Tensor]  # The loss, its weight and the metrics.
+
+
+class Part:
+    """Pure: it writes no variable and runs no collective, so XLA takes all of it. Traced once for all devices."""
+
+    buffers: Buffers
+
+    def __init__(
+        self, network: Network, objective: Objective, batch_spec: Any, batch_size: int, xla: bool, flat: bool
+    ) -> None:
+        self._network, self._objective, self._batch_size, self._flat = network, objective, batch_size, flat
+        weights, state = network.separate([tf.TensorSpec(v.shape, v.dtype) for v in network.model.weights])
+        self.specs = (weights, state, batch_spec, tf.TensorSpec([2], tf.int64), tf.TensorSpec([]))
+        self.function = tf.function(self.part, jit_compile=xla)
+        self.program = self.function.get_concrete_function(*self.specs)
+
+    def part(
+        self, weights: list[tf.Tensor], state: list[tf.Tensor], batch: Any, seed: tf.Tensor, loss_scale: tf.Tensor
+    ) -> list[tf.Tensor]:
+        prepare_seed, model_seed = tf.unstack(split_seed(seed, 2))
+        inputs, targets = self._objective.prepare(batch, prepare_seed, True)
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            outputs, statistics = self._network(weights, state, inputs, model_seed, True)
+            terms = _sum_terms(self._objective.score(outputs, targets).complete())
+            # Divided first: the summed loss of a large batch overflows float16 on the way back.
+            scaled_loss = terms["loss"] / self._batch_size * loss_scale
+        gradients = tape.gradient(scaled_loss, weights, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+        sums = Sums(
+            [_dense(gradient, weight) for gradient, weight in zip(gradients, weights, strict=True)],
+            {place: _dense(value, state[place]) for place, value in statistics.items()},
+            terms,
+        )
+        self.buffers = Buffers(sums, self._flat)
+        return self.buffers.pack(sums)
+
+
+def _sum_terms(terms: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    for name, value in terms.items():
+        if value.shape.rank != 1:
+            raise SetupError(f"`score` must give one {name} an example, as a vector; its shape is {value.shape}.")
+    return {name: tf.reduce_sum(value) for name, value in terms.items()}
+
+
+def _dense(value: tf.Tensor | tf.IndexedSlices, like: tf.Tensor) -> tf.Tensor:
+    dense = tf.cast(tf.convert_to_tensor(value), tf.float32)
+    return dense if dense.shape.is_fully_defined() else tf.ensure_shape(dense, like.shape)

@@ -1,0 +1,54 @@
+"""When the outer loop logs, evaluates, saves and stops, and what it remembers between invocations."""
+
+import math
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Interval:
+    """Steps or seconds. With neither it never comes due."""
+
+    steps: int | Fraction = 0  # An epoch is rarely a whole number of steps.
+    seconds: float = 0.0
+
+    def next_after(self, step: int) -> int:
+        """0 if it is not counted in steps."""
+        return math.floor(math.ceil(Fraction(step + 1) / self.steps) * self.steps) if self.steps else 0
+
+    def due(self, step: int, elapsed: float = 0.0) -> bool:
+        return bool(self.steps and self.next_after(step - 1) == step) or 0 < self.seconds <= elapsed
+
+
+@dataclass(frozen=True)
+class Plan:
+    train_steps: int
+    log_every: Interval = Interval(steps=50)
+    save_every: Interval = Interval(seconds=600)
+    eval_every: int | Fraction = 0  # Steps. The end of a run is always evaluated.
+    stop_after: Interval = Interval()  # Counted from the start of this invocation.
+    patience: int = 0  # Evaluations without an improvement.
+    steps_per_loop: int = 0  # At most. The default is what takes about half a second.
+    halts: tuple[int, ...] = ()  # Further steps at which the observer must be called.
+
+    def steps_to_next_event(self, step: int, first_step: int) -> int:
+        events = [every.next_after(step) for every in (self.log_every, self.save_every, Interval(self.eval_every))]
+        events += [self.train_steps, first_step + self.stop_after.next_after(0), *self.halts]
+        return min(event for event in events if event > step) - step
+
+    def evaluates_at(self, step: int) -> bool:
+        return step >= self.train_steps or Interval(self.eval_every).due(step)
+
+
+@dataclass
+class Progress:
+    """Stored in each checkpoint as JSON, so its fields are part of the run format."""
+
+    totals: dict[str, float] = field(default_factory=dict)  # Since the last log line.
+    logged_step: int = 0
+    evaluated_step: int = 0
+    val: dict[str, Any] | None = None  # The last evaluation's numbers.
+    leader: dict[str, Any] | None = None  # Those of the best evaluation up to this step, which patience counts from.
+    stale_evaluations: int = 0
+    seconds: dict[str, float] = field(default_factory=dict)  # By activity, over all invocations.

@@ -1,0 +1,108 @@
+"""The training step: accumulate the parts, all-reduce once, update; and the inner loop around it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from .errors import SetupError
+from .feed import Feed, Split, distribute, local_parts
+from .objective import Objective
+from .part import Part
+from .replicas import Replicas
+from .update import Update
+
+Totals = dict[str, float]
+"""Sums over the applied steps since the last log line: `loss`, `weight`, `penalty`, `steps` and the metrics."""
+
+
+class TrainStep:
+    """Trains `replicas` on `feed`, from the step that they are at."""
+
+    def __init__(
+        self,
+        replicas: Replicas,
+        objective: Objective,
+        feed: Feed,
+        split: Split,
+        schedule: Callable[[tf.Tensor], tf.Tensor],
+        *,
+        seed: int = 0,
+        xla: bool = False,
+    ) -> None:
+        hardware = replicas.hardware
+        if split.replicas != hardware.replicas:
+            raise SetupError(f"The batch is split for {split.replicas} replica(s), but there are {hardware.replicas}.")
+        self.replicas, self.split, self.schedule, self._seed = replicas, split, schedule, seed
+        parts = local_parts(hardware, feed, split, replicas.step)
+        # Packing costs a copy, which pays only where there are kernels to launch or a collective to run.
+        flat = hardware.on_gpu or hardware.replicas > 1
+        self.part = Part(replicas.network, objective, parts.element_spec, split.batch_size, xla, flat)
+        self.updates = [
+            Update(replicas, replica, objective, schedule, split, self.part.buffers, xla) for replica in replicas.local
+        ]
+        self.iterator = distribute(hardware, parts, split.accum_steps)
+        self.loop = tf.function(self._loop, autograph=False)
+        self._logged = sorted([*self.part.buffers.structure.terms, "penalty", "steps"])
+
+    def run(self, steps: int, totals: Totals | None = None) -> tuple[Totals, float]:
+        """Eager. Returns `totals` with these steps added, and the seconds spent waiting for input."""
+        start = tf.constant([(totals or {}).get(name, 0.0) for name in self._logged], tf.float64)
+        end, waited = self.loop(self.iterator, tf.constant(steps), start)
+        return dict(zip(self._logged, end.numpy().tolist(), strict=True)), float(waited)
+
+    def _loop(self, iterator: Any, steps: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def body(done: tf.Tensor, totals: tf.Tensor, waited: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+            with tf.control_dependencies([totals]):  # The device is idle from the end of the last step.
+                asked = tf.timestamp()
+            with tf.control_dependencies([asked]):
+                batches = next(iterator)
+            with tf.control_dependencies(tf.nest.flatten(batches, expand_composites=True)):
+                arrived = tf.timestamp()
+            logged = self._step(batches)
+            # Added one step at a time, so the length of the loop does not change the rounding.
+            with tf.device(self.replicas.first.device):
+                row = tf.stack([logged[name] for name in self._logged])
+            with tf.device("CPU:0"):
+                return done + 1, totals + tf.cast(row, tf.float64), waited + (arrived - asked)
+
+        start = (tf.constant(0), totals, tf.zeros((), tf.float64))
+        return tf.while_loop(lambda done, *_: done < steps, body, start, parallel_iterations=1)[1:]
+
+    def _step(self, batches: Any) -> dict[str, tf.Tensor]:
+        strategy = self.replicas.hardware.strategy
+        sums = strategy.run(self._whole_batch_sums, (batches,))
+        logged = []
+        for replica, update, local_sums in zip(
+            self.replicas.local, self.updates, strategy.experimental_local_results(sums), strict=True
+        ):
+            with tf.device(replica.device):
+                logged.append(update.function(local_sums))
+        return logged[0]
+
+    @tf.autograph.experimental.do_not_convert
+    def _whole_batch_sums(self, parts: Any) -> list[tf.Tensor]:
+        """In a replica's context: the sums over its own parts, then over all replicas."""
+        hardware, split = self.replicas.hardware, self.split
+        index = hardware.local_index()
+        replica = self.replicas.local[index]
+        weights, state = ([tf.convert_to_tensor(v) for v in group] for group in (replica.weights, replica.state))
+        loss_scale = tf.convert_to_tensor(replica.loss_scale.scale)
+        # Seeds follow a part's place in the run, whatever the split.
+        first = replica.step * split.parts + (hardware.worker * len(hardware.devices) + index) * split.accum_steps
+
+        def part_sums(batch: Any, place: tf.Tensor) -> list[tf.Tensor]:
+            seed = tf.stack([tf.constant(self._seed, tf.int64), place])
+            return self.part.program(weights, state, batch, seed, loss_scale)
+
+        def add_part(i: tf.Tensor, sums: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+            new = part_sums(tf.nest.map_structure(lambda stacked: stacked[i], parts), first + tf.cast(i, tf.int64))
+            return i + 1, [total + value for total, value in zip(sums, new, strict=True)]
+
+        if split.accum_steps == 1:
+            sums = part_sums(parts, first)
+        else:
+            zeros = [tf.zeros(buffer.shape) for buffer in self.part.program.structured_outputs]
+            # One part at a time: overlapping iterations would each hold their own activations.
+            _, sums = tf.while_loop(lambda i, _: i < split.accum_steps, add_part, (0, zeros), parallel_iterations=1)
+        return tf.distribute.get_replica_context().all_reduce("SUM", sums) if hardware.replicas > 1 else sums
