@@ -8,17 +8,26 @@ from pathlib import Path
 
 from .errors import DataError
 from .files import is_litter
+from .formats.box_tables import parse_aflw
+from .formats.boxes import source_of_annotations
+from .formats.coco import parse_coco
 from .formats.detect import detect_format
+from .formats.face_lists import parse_fddb, parse_wider
 from .formats.folders import parse_folders
 from .formats.idx import read_idx
+from .formats.lists import read_csv, read_lists
+from .formats.loader import is_loader, parse_loader
 from .formats.lookup import source_of_listings
 from .formats.npz import read_npz
 from .formats.options import ReadOptions
-from .formats.parsed import Listing
+from .formats.parsed import Annotations, Listing
 from .formats.pictures import parse_pictures
+from .formats.tfrecord import read_tfrecords
+from .formats.voc import parse_faceboxes, parse_voc
+from .formats.yolo import parse_yolo
 from .source import Source
 
-__all__ = ["FORMATS", "ReadOptions", "read_pictures", "read_source"]
+__all__ = ["FORMATS", "ReadOptions", "is_loader", "read_pictures", "read_source"]
 
 Reader = Callable[[Sequence[Path], ReadOptions], Source]
 _DEFAULTS = ReadOptions()
@@ -28,11 +37,26 @@ def _listed(name: str, parse: Callable[[Sequence[Path], ReadOptions], list[Listi
     return lambda paths, options: source_of_listings(name, parse(paths, options), options)
 
 
+def _annotated(name: str, parse: Callable[[Sequence[Path], ReadOptions], list[Annotations]]) -> Reader:
+    return lambda paths, options: source_of_annotations(name, parse(paths, options), options)
+
+
 FORMATS: dict[str, Reader] = {
     "folders": _listed("folders", parse_folders),
     "pictures": _listed("pictures", parse_pictures),
+    "list": read_lists,
+    "csv": read_csv,
+    "tfrecord": read_tfrecords,
     "idx": read_idx,
     "npz": read_npz,
+    "loader": _listed("loader", parse_loader),
+    "wider": _annotated("wider", parse_wider),
+    "fddb": _annotated("fddb", parse_fddb),
+    "aflw": _annotated("aflw", parse_aflw),
+    "coco": _annotated("coco", parse_coco),
+    "voc": _annotated("voc", parse_voc),
+    "yolo": _annotated("yolo", parse_yolo),
+    "faceboxes": _annotated("faceboxes", parse_faceboxes),
 }
 
 
@@ -60,7 +84,7 @@ def _expand(spec: str) -> list[Path]:
         if not (os.path.isfile(spec) or os.path.isdir(spec)):
             raise DataError(f"{spec}: not an ordinary file or folder; data is read more than once, so save it first")
         return [Path(os.path.abspath(spec))]
-    if spec.rpartition(":")[0].endswith(".py"):
+    if is_loader(spec):
         return [Path(os.path.abspath(spec))]
     # The folders that exist are taken as they are spelled, so `s[1]/*.jpg` works.
     base = next(parent for parent in Path(os.path.abspath(spec)).parents if parent.is_dir())

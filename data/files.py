@@ -5,6 +5,7 @@ import re
 import stat
 import unicodedata
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from .errors import DataError
 
@@ -30,12 +31,16 @@ def has_image_extension(name: str) -> bool:
     return name.lower().endswith(IMAGE_EXTENSIONS)
 
 
+def starts_like_picture(content: bytes) -> bool:
+    return _IMAGE_START.match(content) is not None
+
+
 def has_image_content(path: str | os.PathLike[str]) -> bool:
     if file_size(path) <= 0:
         return False
     try:
         with open(path, "rb") as file:
-            return _IMAGE_START.match(file.read(16)) is not None
+            return starts_like_picture(file.read(16))
     except OSError:
         return False
 
@@ -141,3 +146,8 @@ class Finder:
 
 def _fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def files_ending(folder: Path, end: str | tuple[str, ...]) -> list[Path]:
+    """The files directly inside, whatever the case of their names; none if there is no such folder."""
+    return [Path(file) for file in Walk().entries(folder)[1] if file.lower().endswith(end)] if folder.is_dir() else []

@@ -53,7 +53,7 @@ class FileImages:
         return read
 
     def identity(self) -> str:
-        root_length = os.path.commonprefix(list(self.paths)).rfind(os.sep) + 1
+        root_length = os.path.commonprefix(list(self.paths)).rfind(os.sep) + 1  # noqa: RUF071  Cut at a separator.
         digest = hashlib.sha256(self._sizes().astype("<i8").tobytes())
         for path in self.paths:
             digest.update(os.fsencode(path[root_length:]) + b"\0")

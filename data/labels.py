@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from .errors import DataError
-from .text import content_lines, place
+from .text import content_lines, place, unquote
 
 _WHOLE = re.compile(r"([+-]?[0-9]{1,30})(?:[.,]0{1,2}|\.0*)?")
 _SCIENTIFIC = re.compile(r"[+-]?[0-9]\.[0-9]+[eE][+-][0-9]{2}")
@@ -58,8 +58,7 @@ def read_class_names(path: str | Path, classes: Sequence[str]) -> tuple[str, ...
 
 
 def _unquote(name: str) -> str:
-    name = name.strip().rstrip(",;")
-    return name[1:-1] if len(name) > 2 and name[0] == name[-1] and name[0] in "\"'" else name
+    return unquote(name.strip().rstrip(",;"))
 
 
 def _key(label: str) -> str:

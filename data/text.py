@@ -41,8 +41,17 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
 def content_lines(path: Path) -> Iterator[tuple[int, str]]:
     """The lines that are neither blank nor comments, stripped."""
     for number, line in read_lines(path):
-        if (line := line.strip()) and line[:2] not in ("#", "# ", "##", "#\t"):
+        if (line := line.strip()) and not is_comment(line):
             yield number, line
+
+
+def is_comment(line: str) -> bool:
+    """A file's name may itself begin with `#`."""
+    return line.lstrip()[:2] in ("#", "# ", "##", "#\t")
+
+
+def unquote(text: str) -> str:
+    return text[1:-1] if len(text) >= 2 and text[0] == text[-1] and text[0] in "\"'" else text
 
 
 def read_text(path: Path, limit: int = MAX_ANNOTATION_BYTES, characters: int = -1) -> str:

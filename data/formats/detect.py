@@ -1,18 +1,122 @@
 """Tells a data set's format from its content."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..files import Walk
+from ..errors import DataError
+from ..files import Walk, has_image_content, has_image_extension
+from ..record_files import is_record_file
+from ..text import read_text
+from .coco import coco_files
+from .cub import cub_folder
+from .face_lists import face_list_format, fddb_files, wider_files
 from .idx import idx_rank
+from .lists import table_format
+from .loader import is_loader
 from .options import ReadOptions
+from .pack_manifest import MANIFEST_NAME
+from .tfrecord import shards_among
+from .voc import faceboxes_files, is_image_set, voc_files
+from .yolo import is_yolo
+
+_ANNOTATED_FOLDERS = {
+    "wider": wider_files,
+    "fddb": fddb_files,
+    "voc": voc_files,
+    "faceboxes": faceboxes_files,
+    "coco": coco_files,
+}
+_NOT_READ = {
+    b"\x1f\x8b": "a gzip archive that holds neither TFRecords nor IDX; unpack it",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
+    b"PAR1": "a Parquet file; write its pictures to files, or list them in a loader (FILE.py:FUNCTION)",
+    b"\x89HDF": "an HDF5 file; save its arrays as .npz",
+    b"\x93NUMPY": "a single array; save the pictures and their labels together with numpy.savez",
+    b"MATLAB": "a MATLAB file; read it in a loader (FILE.py:FUNCTION)",
+    b"SQLite format": "an SQLite database; export its table as CSV",
+    b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
+}
+_PROBED_FILES = 50
 
 
 def detect_format(paths: Sequence[Path], options: ReadOptions) -> str:
-    if paths[0].is_dir():
-        return (
-            "folders" if not options.pictures_only and (len(paths) > 1 or Walk().entries(paths[0])[0]) else "pictures"
-        )
-    if idx_rank(paths[0]):
+    if is_loader(str(paths[0])):
+        return "loader"
+    if len(paths) == 1 and paths[0].is_dir():
+        return _of_folder(paths[0], options)
+    probed = paths[:: max(1, len(paths) // _PROBED_FILES)]
+    files = [path for path in probed if not path.is_dir()]
+    if shards_among(files):
+        return "tfrecord"
+    if len(files) < len(probed):
+        first = next(path for path in probed if path.is_dir())
+        inner = _of_folder(first, options)
+        return "folders" if inner in ("folders", "pictures") and not options.pictures_only else inner
+    if pictures := [file for file in files if has_image_extension(file.name) or has_image_content(file)]:
+        several_folders = len({path.parent for path in paths}) > 1
+        if not options.pictures_only and len(pictures) < len(files) and is_yolo(pictures[0].parent, options):
+            return "yolo"
+        return "folders" if several_folders and not options.pictures_only else "pictures"
+    return _of_file(next((file for file in files if file.stat().st_size), files[0]), options)
+
+
+def _of_folder(folder: Path, options: ReadOptions) -> str:
+    folders, names = Walk().entries(folder)
+    others = [Path(name) for name in names if not has_image_extension(name)][:_PROBED_FILES]
+    if (folder / MANIFEST_NAME).exists():
+        return "tfrecord"
+    if not options.pictures_only and (annotated := _of_annotated_folder(folder, options)):
+        return annotated
+    # Records or arrays that lie among the pictures they were made from are read only when named.
+    if sum(map(_has_pictures, folders[:_PROBED_FILES])) < 2:
+        if shards_among(others):
+            return "tfrecord"
+        if any(idx_rank(file) >= 3 for file in others):
+            return "idx"
+    if options.pictures_only or not folders:
+        return "pictures"
+    loose = sum(map(has_image_extension, names))
+    return "pictures" if loose and not any(Walk().pictures(child) for child in folders) else "folders"
+
+
+def _of_annotated_folder(folder: Path, options: ReadOptions) -> str | None:
+    if cub_folder(folder):
+        return "list"
+    found = (name for name, files_in in _ANNOTATED_FOLDERS.items() if files_in(folder, options))
+    return next(found, None) or ("yolo" if is_yolo(folder, options) else None)
+
+
+def _has_pictures(folder: str) -> bool:
+    with os.scandir(folder) as entries:
+        return any(has_image_extension(entry.name) for entry in entries)
+
+
+def _of_file(path: Path, options: ReadOptions) -> str:
+    if is_record_file(path):
+        return "tfrecord"
+    if idx_rank(path):
         return "idx"
-    return "npz" if paths[0].suffix == ".npz" else "pictures"
+    with open(path, "rb") as file:
+        start = file.read(32)
+    if start.startswith(b"PK\x03\x04"):
+        return "npz"
+    for mark, what in _NOT_READ.items():
+        if start.startswith(mark):
+            raise DataError(f"{path}: this is {what}")
+    if path.suffix == ".py":
+        return "loader"
+    if path.name == MANIFEST_NAME:
+        raise DataError(f"{path}: name the pack's folder, not this file")
+    text = read_text(path, characters=2**14).lstrip()
+    if text.startswith(("<?xml", "<!")) or text.lower().startswith("<annotation"):
+        return "voc"
+    if text[:1] in ("{", "[") and text[1:].lstrip()[:1] in ('"', "{", "}", "]") and path.suffix != ".yaml":
+        return "faceboxes" if '"bndbox"' in text or '"object"' in text.partition('"categories"')[0][:300] else "coco"
+    if is_image_set(path):
+        return "voc"
+    if path.suffix.lower() == ".json":
+        return "coco"
+    if not cub_folder(path) and is_yolo(path, options):
+        return "yolo"
+    return face_list_format(path) or table_format(path, options)

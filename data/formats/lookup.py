@@ -18,14 +18,21 @@ from .parsed import Listing
 _PROBES = 24
 
 
-def choose_root(finder: Finder, names: Sequence[str], folders: Sequence[Path], options: ReadOptions) -> str:
-    """The user's root, else the first customary folder that holds most of a sample of the names."""
+def candidate_roots(folders: Sequence[Path], options: ReadOptions) -> list[str]:
+    """The customary folders. A user's root replaces them, and may be the folder above the pictures' own."""
     if options.root is not None:
-        root = os.path.abspath(os.path.expanduser(options.root))
-        if not os.path.isdir(root):
+        root = Path(os.path.abspath(os.path.expanduser(options.root)))
+        if not root.is_dir():
             raise DataError(f"{options.root}: no such folder; check --data_root and --val_root")
-        return root
-    roots = list(dict.fromkeys(os.path.abspath(folder) for folder in folders))
+        folders = [root, *(root.joinpath(*folder.parts[1:][-depth:]) for folder in folders for depth in (2, 1))]
+    return list(
+        dict.fromkeys(os.path.abspath(folder) for at, folder in enumerate(folders) if not at or os.path.isdir(folder))
+    )
+
+
+def choose_root(finder: Finder, names: Sequence[str], folders: Sequence[Path], options: ReadOptions) -> str:
+    """The first candidate that holds most of a sample of the names, else the one that holds the most."""
+    roots = candidate_roots(folders, options)
     sample = names[:: max(1, len(names) // _PROBES)]
     found = {}
     for root in roots:

@@ -9,7 +9,7 @@ from ..errors import Problem
 from ..text import place
 
 # How pandas, R, Excel and databases write a missing value. "None" and "none" are common class names.
-_NO_LABEL = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "\\N", "#N/A", "#REF!", "#VALUE!"})
+NO_LABEL = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "\\N", "#N/A", "#REF!", "#VALUE!"})
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Listing:
     def add(self, name: str, label: str | None, line: int = 0) -> None:
         if not name:
             self.reject(line, "no picture is named")
-        elif label == "" or (line and label in _NO_LABEL):
+        elif label == "" or (line and label in NO_LABEL):
             self.reject(line, f"{name} has no label" + (f": {label!r} marks a missing value" if label else ""))
         else:
             self.names.append(name)
@@ -58,6 +58,7 @@ class AnnotatedPicture:
     where: str
     boxes: list[Box] = field(default_factory=list)
     stated_size: tuple[int, int] | None = None  # Height and width, where the annotation gives them.
+    other_names: tuple[str, ...] = ()  # Tried in turn if `name` is not found.
 
 
 @dataclass

@@ -1,0 +1,39 @@
+"""What people call the columns of a table. Earlier words win."""
+
+import re
+
+FILE_WORDS = ("filename", "filepath", "imagepath", "imgpath", "imagefile", "imagename", "path", "file", "fname")
+IMAGE_WORDS = (*FILE_WORDS, "image", "img", "picture", "photo", "imageid", "imgid", "idcode", "id", "name")
+LABEL_WORDS = (
+    *("label", "labels", "labelname", "class", "classname", "classid", "labelid", "category", "categoryid"),
+    *("target", "breed", "species", "angle"),
+)
+SPLIT_WORDS = ("split", "set", "subset", "dataset", "partition")
+CORNER_WORDS = ("xmin", "ymin", "xmax", "ymax")
+# Never taken for the label, even when no other column is left.
+OTHER_WORDS = (
+    "",
+    "unnamed0",
+    "index",
+    "idx",
+    "id",
+    "no",
+    "row",
+    "width",
+    "height",
+    "url",
+    "isvalid",
+    *SPLIT_WORDS,
+    *CORNER_WORDS,
+)
+
+_KNOWN = {*IMAGE_WORDS, *LABEL_WORDS, *SPLIT_WORDS, *CORNER_WORDS, "x", "y", "w", "h", "width", "height"}
+
+
+def word(cell: str) -> str:
+    """One spelling for `File Name`, `file_name` and `fileName`."""
+    return re.sub(r"[\W_]", "", cell.casefold())
+
+
+def is_column_word(cell: str) -> bool:
+    return word(cell) in _KNOWN

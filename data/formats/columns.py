@@ -1,0 +1,147 @@
+"""Decides which columns of a table hold the pictures, the labels and the boxes."""
+
+from collections.abc import Sequence
+
+from ..errors import DataError
+from ..labels import some
+from .column_words import CORNER_WORDS, IMAGE_WORDS, LABEL_WORDS, OTHER_WORDS, SPLIT_WORDS, word
+from .numbers import as_number
+from .options import ReadOptions
+from .splits import split_named
+from .table import SPACES, Exists, Table, names_picture
+
+
+def image_column(table: Table, exists: Exists, options: ReadOptions) -> int:
+    if options.image_column is not None:
+        return _given(table, options.image_column, "--image_column")
+    columns = range(table.width)
+    named = [column for column in columns if _holds_pictures(table, column)]
+    if len(named) == 1 or (named and table.separator == SPACES):
+        return named[0]
+    if (column := _by_word(table, IMAGE_WORDS, named or columns)) is not None:
+        return column
+    if named:
+        raise DataError(f"{table.path}: {_titles(table, named)} all name pictures; choose one with --image_column")
+    found = [sum(map(exists, set(filter(None, _cells(table, column)[:20])))) for column in columns]
+    if not any(found):
+        raise DataError(
+            f"{table.path}: no column names a picture file, or one that is found without its extension. If this is a "
+            "list of pictures, say where they are with --data_root, or name their column with --image_column"
+        )
+    return found.index(max(found))
+
+
+def label_column(table: Table, image: int, options: ReadOptions) -> int | None:
+    if options.pictures_only:
+        return None
+    if options.label_column is not None:
+        column = _given(table, options.label_column, "--label_column")
+        if column == image:
+            raise DataError(f"{table.path}: --label_column={options.label_column} is the column of the pictures")
+        return column
+    others = [column for column in range(table.width) if column != image and any(_cells(table, column))]
+    if (worded := _by_word(table, LABEL_WORDS, [at for at in range(table.width) if at != image])) is not None:
+        others = [worded]
+    elif table.header and not _is_numbered(table.header):
+        others = [column for column in others if word(_title(table, column)) not in OTHER_WORDS]
+    elif others[:1] == [0] and _counts_rows(table, len(others) > 1):
+        others = others[1:]
+    if len(others) > 1 and not _is_label_and_extras(table, image, others, options):
+        raise DataError(f"{table.path}: any of {_titles(table, others)} could be the label; choose with --label_column")
+    if others and _holds_pictures(table, others[0]):
+        raise DataError(f"{table.path}: the labels would be pictures, such as masks; choose with --label_column")
+    return others[0] if others else None
+
+
+def corner_columns(table: Table) -> list[int] | None:
+    """Those of xmin, ymin, xmax and ymax."""
+    words = [word(cell) for cell in table.header]
+    return [words.index(side) for side in CORNER_WORDS] if set(CORNER_WORDS) <= set(words) else None
+
+
+def is_face_table(table: Table, image: int) -> bool:
+    """Whether the rows are AFLW's: a picture, then x, y, width and height."""
+    if table.header and not _is_numbered(table.header):
+        return [word(cell)[:1] for cell in table.header[image + 1 :]] == list("xywh")
+    rows = [[as_number(cell) or 0 for cell in cells[3:]] for cells in table.sample if len(cells) == 5]
+    numeric = all(_is_numeric(table, column) for column in range(1, 5))
+    return image == 0 and table.width == 5 and numeric and sum(min(row) > 1 for row in rows) > len(table.sample) / 2
+
+
+def split_column(table: Table, taken: Sequence[int | None]) -> int | None:
+    column = _by_word(table, SPLIT_WORDS, [column for column in range(table.width) if column not in taken])
+    cells = [] if column is None else _cells(table, column)
+    return column if sum(split_named(cell) is not None for cell in cells) > len(cells) / 2 else None
+
+
+def label_runs_on(table: Table, image: int, label: int) -> bool:
+    """Whether the label is the rest of the line, as in `a.jpg golden retriever`."""
+    last = label >= len(table.header) - 1
+    return table.separator == SPACES and label == image + 1 and last and not _is_numeric(table, label)
+
+
+def _given(table: Table, name: str, flag: str) -> int:
+    for spelling in (str, word):
+        if spelling(name) in (titles := [spelling(cell) for cell in table.header]):
+            if titles.count(spelling(name)) > 1:
+                raise DataError(f"{table.path}: several columns are named {name!r}; give {flag} a number, from 1")
+            return titles.index(spelling(name))
+    if name.isdecimal() and 1 <= int(name) <= table.width:
+        return int(name) - 1
+    titles_text = f"its columns are {some(table.header, 20)}" if table.header else "it has no header"
+    raise DataError(f"{table.path}: no column fits {flag}={name}; {titles_text}, or give a number, 1 to {table.width}")
+
+
+def _by_word(table: Table, words: Sequence[str], among: Sequence[int]) -> int | None:
+    for wanted in words:
+        columns = [column for column in among if word(_title(table, column)) == wanted]
+        if len({tuple(_cells(table, column)) for column in columns}) > 1:
+            flag = "--image_column" if words is IMAGE_WORDS else "--label_column"
+            raise DataError(f"{table.path}: several columns are named {wanted!r}; give {flag} a number, from 1")
+        if columns:
+            return columns[0]
+    return None
+
+
+def _is_label_and_extras(table: Table, image: int, others: list[int], options: ReadOptions) -> bool:
+    """In a plain list the label follows the picture, unless the fields could be a box or one flag a class."""
+    if others[0] != image + 1:
+        return False
+    if options.format == "list":
+        return True
+    if table.separator != SPACES or len(table.header) > image + 2:
+        return False
+    flags = all(cell in ("0", "1", "-1") for column in others for cell in _cells(table, column))
+    return not (flags and len(others) > 2) and sum(_is_numeric(table, column) for column in others) < 4
+
+
+def _counts_rows(table: Table, has_other: bool) -> bool:
+    cells = _cells(table, 0)
+    if not all(map(str.isdecimal, cells)) or len(set(cells)) < len(cells):
+        return False
+    return has_other or (len(cells) > 10 and [int(cell) - int(cells[0]) for cell in cells] == list(range(len(cells))))
+
+
+def _is_numbered(header: list[str]) -> bool:
+    """The names that pandas and R make up for columns."""
+    return all(not cell or cell.lstrip("VX").isdigit() for cell in header)
+
+
+def _cells(table: Table, column: int) -> list[str]:
+    return [cells[column] if column < len(cells) else "" for cells in table.sample]
+
+
+def _holds_pictures(table: Table, column: int) -> bool:
+    return sum(map(names_picture, _cells(table, column))) >= max(1, len(table.sample) / 2)
+
+
+def _is_numeric(table: Table, column: int) -> bool:
+    return sum(as_number(cell) is not None for cell in _cells(table, column)) > len(table.sample) / 2
+
+
+def _title(table: Table, column: int) -> str:
+    return table.header[column] if column < len(table.header) else f"column {column + 1}"
+
+
+def _titles(table: Table, columns: Sequence[int]) -> str:
+    return some([_title(table, column) for column in columns])

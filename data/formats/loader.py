@@ -1,0 +1,103 @@
+"""A user's function, named as `FILE.py:FUNCTION`, that returns paths and labels."""
+
+import importlib.util
+import inspect
+import os
+import sys
+import traceback
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, Problem
+from ..files import has_image_extension
+from ..text import place
+from .options import ReadOptions
+from .parsed import Listing
+
+_MODULE = "tapewright_user_loader"
+
+
+def is_loader(spec: str) -> bool:
+    """Whether reading this data runs the user's code."""
+    return spec.rpartition(":")[0].endswith(".py") and not os.path.exists(spec)
+
+
+def parse_loader(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
+    origin = paths[0]
+    if not is_loader(str(origin)):
+        raise DataError(f"{origin}: name a loader as FILE.py:FUNCTION")
+    file, _, function = str(origin).rpartition(":")
+    names, labels = _paths_and_labels(origin, _call(Path(file), function, options))
+    listing = Listing(origin, [origin.parent, Path.cwd()])
+    for position, name in enumerate(names):
+        try:
+            if not _is_path(name):
+                raise DataError(f"a {type(name).__name__} is not a path")
+            listing.add(os.fsdecode(name), None if labels is None or options.pictures_only else _text(labels[position]))
+        except DataError as error:
+            listing.problems.append(Problem(f"{origin}, entry {position + 1}", str(error)))
+    return [listing]
+
+
+def _call(file: Path, name: str, options: ReadOptions) -> Any:
+    spec = importlib.util.spec_from_file_location(_MODULE, file)
+    if not file.is_file() or spec is None or spec.loader is None:
+        raise DataError(f"{file}: no such file")
+    module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(file.parent))  # As when it is run as a script, it can import the files beside it.
+    try:
+        with redirect_stdout(sys.stderr):  # Standard output is kept for results.
+            spec.loader.exec_module(module)
+            if not callable(function := getattr(module, name, None)):
+                raise DataError(f"{file}: it defines no function named {name!r}")
+            result = function(**({"split": options.split} if "split" in inspect.signature(function).parameters else {}))
+            return list(result) if isinstance(result, Iterable) and not isinstance(result, Mapping | str) else result
+    except DataError:
+        raise
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
+        where = place(file, lines[-1]) if lines and lines[-1] else file
+        raise DataError(f"{where}: the loader failed with {type(error).__name__}: {error}") from None
+    finally:
+        sys.path.remove(str(file.parent))
+
+
+def _paths_and_labels(origin: Path, result: Any) -> tuple[list[Any], list[Any] | None]:
+    if isinstance(result, Mapping):
+        result = list(result.items())
+    if isinstance(result, list) and result:
+        if all(map(_is_path, result)):
+            return result, None
+        if all(isinstance(item, Iterable) and not _is_path(item) for item in result):
+            rows = [list(item) for item in result]
+            pairs = all(len(row) == 2 for row in rows)
+            # Two rows of two are pairs only if the second starts with a picture, or the first ends with a label.
+            if pairs and (len(rows) != 2 or _is_picture(rows[1][0]) or not _is_path(rows[0][1])):
+                return [row[0] for row in rows], [row[1] for row in rows]
+            if len(rows) == 2 and len(rows[0]) != len(rows[1]):
+                raise DataError(f"{origin}: it returned {len(rows[0]):,} paths, but {len(rows[1]):,} labels")
+            if len(rows) == 2 and rows[0]:
+                return rows[0], rows[1]
+    raise DataError(f"{origin}: it must return `(paths, labels)` or `(path, label)` pairs, with at least one picture")
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | bytes | os.PathLike)
+
+
+def _is_picture(value: Any) -> bool:
+    return _is_path(value) and has_image_extension(os.fsdecode(value))
+
+
+def _text(label: Any) -> str:
+    if isinstance(label, np.ndarray | np.generic) and label.size == 1:
+        label = label.item()
+    if isinstance(label, bytes):
+        return label.decode(errors="replace")
+    if not isinstance(label, str | int | float) or label != label:
+        raise DataError(f"the label {label!r:.40} is not one number or name")
+    return str(label).strip()
