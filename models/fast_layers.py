@@ -8,10 +8,12 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
+from . import winograd
 from .graph import all_layers
 from .tracing import under_xla
 
 IMAGE_AXES = (0, 1, 2)
+STEM, PLAIN_3X3 = (7, 2, "valid"), (3, 1, "same")  # Size, stride and padding.
 Normalised = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # The outputs, the batch's mean, and its biased variance.
 
 
@@ -20,7 +22,7 @@ def speed_up(model: keras.Model, *, for_gpu: bool = False) -> None:
     for layer in all_layers(model):
         if type(layer) is keras.layers.BatchNormalization and not (layer.renorm or layer.synchronized):
             layer.__class__ = BatchNormalization
-        elif for_gpu and type(layer) is keras.layers.Conv2D and _is_stem(layer):
+        elif type(layer) is keras.layers.Conv2D and _has_faster_form(layer, for_gpu):
             layer.__class__ = Conv2D
 
 
@@ -41,25 +43,43 @@ class BatchNormalization(keras.layers.BatchNormalization):
 
 
 class Conv2D(keras.layers.Conv2D):
-    """A stride-2 stem run at stride 1 on 2×2 blocks of pixels: three channels leave a GPU's matrix units idle."""
+    """A stem for a GPU, or a 3×3 convolution for a CPU. Where its own form would not be faster, it runs as stock."""
 
     @tf.autograph.experimental.do_not_convert
     def convolution_op(self, inputs: tf.Tensor, kernel: keras.Variable) -> tf.Tensor:
-        _, height, width, channels = inputs.shape
-        if height is None or width is None:
-            return super().convolution_op(inputs, kernel)
-        blocks = tf.nn.space_to_depth(tf.pad(inputs, [[0, 0], [0, height % 2], [0, width % 2], [0, 0]]), 2)
-        side = (self.kernel_size[0] + 1) // 2
-        even = tf.pad(tf.convert_to_tensor(kernel), [[0, 1], [0, 1], [0, 0], [0, 0]])
-        by_block = tf.transpose(tf.reshape(even, [side, 2, side, 2, -1]), [0, 2, 1, 3, 4])
-        return tf.nn.conv2d(blocks, tf.reshape(by_block, [side, side, 4 * channels, self.filters]), 1, "VALID")
+        if _has_geometry(self, *STEM) and inputs.shape[1:].is_fully_defined():
+            return _on_pixel_blocks(inputs, tf.convert_to_tensor(kernel))
+        if _has_geometry(self, *PLAIN_3X3) and _suits_winograd(inputs, self.filters):
+            return winograd.convolve(inputs, tf.convert_to_tensor(kernel))
+        return super().convolution_op(inputs, kernel)
 
 
-def _is_stem(layer: keras.layers.Conv2D) -> bool:
-    geometry = (layer.kernel_size, layer.strides, layer.dilation_rate, layer.padding, layer.groups, layer.data_format)
-    return (
-        geometry == ((7, 7), (2, 2), (1, 1), "valid", 1, "channels_last") and layer.built and layer.kernel.shape[2] <= 4
-    )
+def _has_faster_form(layer: keras.layers.Conv2D, for_gpu: bool) -> bool:
+    if for_gpu:
+        return _has_geometry(layer, *STEM) and layer.built and layer.kernel.shape[2] <= 4
+    return _has_geometry(layer, *PLAIN_3X3)
+
+
+def _has_geometry(layer: keras.layers.Conv2D, size: int, stride: int, padding: str) -> bool:
+    plain = (layer.dilation_rate, layer.groups, layer.data_format) == ((1, 1), 1, "channels_last")
+    return plain and (layer.kernel_size, layer.strides, layer.padding) == ((size, size), (stride, stride), padding)
+
+
+def _suits_winograd(inputs: tf.Tensor, filters: int) -> bool:
+    """It magnifies rounding errors, so it needs true float32. A GPU multiplies float32 matrices with fewer bits."""
+    if inputs.dtype != tf.float32 or tf.config.get_visible_devices("GPU") or under_xla():
+        return False
+    return inputs.shape.is_fully_defined() and winograd.saves_work(inputs.shape, filters)
+
+
+def _on_pixel_blocks(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """A stride-2 stem run at stride 1 on 2×2 blocks of pixels: three channels leave a GPU's matrix units idle."""
+    _, height, width, channels = images.shape
+    blocks = tf.nn.space_to_depth(tf.pad(images, [[0, 0], [0, height % 2], [0, width % 2], [0, 0]]), 2)
+    side = (kernel.shape[0] + 1) // 2
+    even = tf.pad(kernel, [[0, 1], [0, 1], [0, 0], [0, 0]])
+    by_block = tf.transpose(tf.reshape(even, [side, 2, side, 2, -1]), [0, 2, 1, 3, 4])
+    return tf.nn.conv2d(blocks, tf.reshape(by_block, [side, side, 4 * channels, -1]), 1, "VALID")
 
 
 def _values_per_channel(x: tf.Tensor) -> float | tf.Tensor:

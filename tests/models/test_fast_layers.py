@@ -9,10 +9,10 @@ from keras import layers
 from tapewright.models import fast_layers
 
 
-def pair(make_layer, shape):
+def pair(make_layer, shape, for_gpu=True):
     """A stock model and a sped-up one, with the same random weights."""
     stock, fast = (keras.Sequential([keras.Input(shape), make_layer()]) for _ in range(2))
-    fast_layers.speed_up(fast, for_gpu=True)
+    fast_layers.speed_up(fast, for_gpu=for_gpu)
     assert type(fast.layers[0]).__module__ == fast_layers.__name__
     rng = np.random.default_rng(0)
     for ours, theirs in zip(fast.weights, stock.weights, strict=True):
@@ -90,9 +90,43 @@ def test_space_to_depth_stem_equals_the_strided_convolution(policy, tolerance, x
     assert_same_step(stock, fast, (2, 13, 16, 3), xla, tolerance)
 
 
-@pytest.mark.parametrize("make_layer", [layers.BatchNormalization, lambda: layers.Conv2D(4, 7, 2)])
-def test_weight_files_pass_between_fast_and_stock_layers(tmp_path, make_layer):
-    stock, fast = pair(make_layer, (8, 8, 3))
+def operations(model, shape, xla=False):
+    graph = tf.function(model, jit_compile=xla, autograph=False).get_concrete_function(tf.TensorSpec(shape)).graph
+    return {operation.type for operation in graph.get_operations()}
+
+
+@pytest.mark.parametrize("shape", [(16, 8, 12, 96), (15, 11, 19, 96), (128, 4, 4, 96)])
+def test_winograd_equals_the_direct_convolution(shape):
+    stock, fast = pair(lambda: layers.Conv2D(80, 3, padding="same"), shape[1:], for_gpu=False)
+    assert "Conv2D" not in operations(fast, shape)
+    assert_same_step(stock, fast, shape, xla=False, tolerance=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "policy", "xla"),
+    [
+        ((16, 8, 12, 96), "mixed_bfloat16", False),
+        ((16, 8, 12, 96), "float32", True),
+        ((None, 8, 12, 96), "float32", False),
+        ((1, 4, 4, 96), "float32", False),
+        ((16, 8, 12, 3), "float32", False),
+    ],
+)
+def test_winograd_is_kept_from_where_it_would_be_slow_or_inexact(shape, policy, xla):
+    _, fast = pair(lambda: layers.Conv2D(80, 3, padding="same", dtype=policy), shape[1:], for_gpu=False)
+    assert "Conv2D" in operations(fast, shape, xla)
+
+
+@pytest.mark.parametrize(
+    ("make_layer", "for_gpu"),
+    [
+        (layers.BatchNormalization, False),
+        (lambda: layers.Conv2D(4, 7, 2), True),
+        (lambda: layers.Conv2D(4, 3, padding="same"), False),
+    ],
+)
+def test_weight_files_pass_between_fast_and_stock_layers(tmp_path, make_layer, for_gpu):
+    stock, fast = pair(make_layer, (8, 8, 3), for_gpu)
     expected = stock.get_weights()
     for source, target in ((stock, fast), (fast, stock)):
         source.save_weights(tmp_path / "model.weights.h5")
@@ -101,11 +135,13 @@ def test_weight_files_pass_between_fast_and_stock_layers(tmp_path, make_layer):
         np.testing.assert_equal(target.get_weights(), expected)
 
 
-def test_layers_with_other_behaviour_are_left_alone():
+@pytest.mark.parametrize("for_gpu", [False, True])
+def test_layers_with_other_behaviour_are_left_alone(for_gpu):
     class Own(layers.BatchNormalization):
         pass
 
     others = [Own(), layers.BatchNormalization(renorm=True), layers.Conv2D(4, 7, 2, "same")]
+    others += [layers.Conv2D(4, 3, padding="same", **odd) for odd in ({"groups": 2}, {"dilation_rate": 2})]
     classes = [type(layer) for layer in others]
-    fast_layers.speed_up(keras.Sequential([keras.Input((8, 8, 3)), *others]), for_gpu=True)
+    fast_layers.speed_up(keras.Sequential([keras.Input((8, 8, 3)), *others]), for_gpu=for_gpu)
     assert [type(layer) for layer in others] == classes
