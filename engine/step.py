@@ -29,6 +29,7 @@ class TrainStep:
         *,
         seed: int = 0,
         xla: bool = False,
+        flat: bool | None = None,
     ) -> None:
         hardware = replicas.hardware
         if split.replicas != hardware.replicas:
@@ -36,7 +37,7 @@ class TrainStep:
         self.replicas, self.split, self.schedule, self._seed = replicas, split, schedule, seed
         parts = local_parts(hardware, feed, split, replicas.step)
         # Packing costs a copy, which pays only where there are kernels to launch or a collective to run.
-        flat = hardware.on_gpu or hardware.replicas > 1
+        flat = (hardware.on_gpu or hardware.replicas > 1) if flat is None else flat
         self.part = Part(replicas.network, objective, parts.element_spec, split.batch_size, xla, flat)
         self.updates = [
             Update(replicas, replica, objective, schedule, split, self.part.buffers, xla) for replica in replicas.local
