@@ -1,6 +1,5 @@
 """Scores every example of a validation set exactly once."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -45,13 +44,17 @@ class Evaluator:
         self.step = tf.function(self._step, autograph=False)
 
     def run(
-        self, variables: Sequence[Sequence[tf.Variable]], interrupted: Callable[[], bool] = lambda: False
+        self,
+        variables: Sequence[Sequence[tf.Variable]],
+        interrupted: Callable[[], bool] = lambda: False,
+        tick: Callable[[int, int], None] = lambda done, total: None,
     ) -> Evaluation | None:
         """Eager. `variables` are each device's, in the order of `model.weights`. None if `interrupted`."""
         iterator = distribute(self._hardware, self._parts, 1)
         fetched: list[dict[str, Rows]] = []
         pending: Sequence[Any] = ()
-        for _ in range(math.ceil(self.examples / self._split.batch_size)):
+        for done in range(0, self.examples, self._split.batch_size):
+            tick(done, self.examples)
             if interrupted():
                 return None
             launched = self.step(variables, next(iterator))

@@ -1,1 +1,34 @@
-"""One module a command."""
+"""The table of commands. Each has a file here with a `run(options)`, which is imported only when it is called."""
+
+import importlib
+from typing import Any, NamedTuple
+
+from .. import options
+from ..config import Config
+from ..console import transcript
+from ..errors import explained
+from ..settings import Settings
+
+
+class Command(NamedTuple):
+    options: type[Settings]
+    summary: str
+
+
+COMMANDS = {
+    "train": Command(Config, "Train, or continue the run in --model_dir"),
+    "evaluate": Command(options.EvaluateOptions, "Score a run on its own or other validation data"),
+    "predict": Command(options.PredictOptions, "Run a trained model on pictures"),
+    "export": Command(options.ExportOptions, "Write a trained model as SavedModel, TFLite, ONNX or Keras"),
+    "report": Command(options.ReportOptions, "Write one HTML page for one or more runs"),
+    "bench": Command(options.BenchOptions, "Measure throughput for train's flags, and say what limits it"),
+    "check": Command(options.CheckOptions, "Read all the data and report every problem"),
+    "pack": Command(options.PackOptions, "Write --train_data as TFRecord shards"),
+    "find_lr": Command(options.FindLrOptions, "Sweep the learning rate, plot the loss and suggest a rate"),
+    "list": Command(Settings, "Show the recipes, models, tasks, optimizers and devices"),
+}
+
+
+def run_command(name: str, settings: Settings) -> Any:
+    with transcript(), explained():
+        return importlib.import_module(f".{name}", __name__).run(settings)

@@ -1,1 +1,31 @@
-"""Tasks."""
+"""The table of tasks. A task picks transforms from `data`, and heads, losses and scorers from `models`."""
+
+from ..errors import UsageError
+from ..models.user_code import load_symbol
+from ..settings import did_you_mean
+from .base import Marks, Task
+from .calibration import Calibration
+from .classification import Classification
+from .detection import Detection
+from .orientation import Orientation
+
+__all__ = ["TASKS", "Calibration", "Classification", "Detection", "Marks", "Orientation", "Task", "find_task"]
+
+TASKS: dict[str, type[Task]] = {
+    "classification": Classification,
+    "detection": Detection,
+    "calibration": Calibration,
+    "orientation": Orientation,
+}
+
+
+def find_task(name: str) -> type[Task]:
+    if name in TASKS:
+        return TASKS[name]
+    if ":" not in name:
+        hint = did_you_mean(name, list(TASKS))
+        raise UsageError(f"--task={name} is not one of {', '.join(TASKS)} or FILE.py:NAME.{hint}")
+    task = load_symbol(name)
+    if not (isinstance(task, type) and issubclass(task, Task)):
+        raise UsageError(f"--task={name} must name a subclass of tapewright.tasks.Task.")
+    return task

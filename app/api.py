@@ -1,0 +1,78 @@
+"""The commands as functions. Each takes settings as an object, a mapping or keywords, and returns its result.
+
+A `Config` serves them all: `evaluate(config)` scores the run that `train(config)` made.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from .commands import COMMANDS, run_command
+from .config import Config
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from .commands.bench import BenchResult
+    from .commands.check import CheckResult
+    from .commands.export import ExportResult
+    from .commands.find_lr import FindLrResult
+    from .commands.pack import PackResult
+    from .commands.predict import PredictResult
+    from .commands.report import ReportResult
+    from .results import EvaluateResult, ListResult, TrainResult
+
+Given = Settings | Mapping[str, Any] | None
+
+
+def train(config: Given = None, /, **settings: Any) -> TrainResult:
+    return _run("train", config, settings)
+
+
+def evaluate(config: Given = None, /, **settings: Any) -> EvaluateResult:
+    return _run("evaluate", config, settings)
+
+
+def predict(config: Given = None, /, **settings: Any) -> PredictResult:
+    return _run("predict", config, settings)
+
+
+def export(config: Given = None, /, **settings: Any) -> ExportResult:
+    return _run("export", config, settings)
+
+
+def report(*runs: str | os.PathLike[str] | Config, **settings: Any) -> ReportResult:
+    folders = [run.folder if isinstance(run, Config) else run for run in runs]
+    return _run("report", {"runs": folders}, settings)
+
+
+def bench(config: Given = None, /, **settings: Any) -> BenchResult:
+    return _run("bench", config, settings)
+
+
+def check(config: Given = None, /, **settings: Any) -> CheckResult:
+    return _run("check", config, settings)
+
+
+def pack(config: Given = None, /, **settings: Any) -> PackResult:
+    return _run("pack", config, settings)
+
+
+def find_lr(config: Given = None, /, **settings: Any) -> FindLrResult:
+    return _run("find_lr", config, settings)
+
+
+def available() -> ListResult:
+    """The `list` command."""
+    return _run("list", None, {})
+
+
+def _run(command: str, config: Given, settings: dict[str, Any]) -> Any:
+    options = COMMANDS[command].options
+    if isinstance(config, Config) and not issubclass(options, Config):
+        names_code = any(":" in str(config.given.get(name, "")) for name in ("model", "task", "train_data"))
+        config = {"model_dir": config.folder, "trust_code": config.trust_code or names_code}
+    elif isinstance(config, Settings):
+        config = {name: value for name, value in config.given.items() if name in options.declared()}
+    return run_command(command, options(**{**(config or {}), **settings}))

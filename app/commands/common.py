@@ -1,0 +1,31 @@
+"""The first steps that several commands share. They come before TensorFlow loads, so a mistake is answered at once."""
+
+from pathlib import Path
+
+from ..config import Config
+from ..errors import UsageError
+from ..options import RunOptions
+from ..run_folder import RunFolder, StoredRun
+from ..runtime import start_tensorflow
+from ..trust import require_trust
+
+
+def find_run(options: RunOptions) -> tuple[RunFolder, StoredRun]:
+    """Also starts TensorFlow. Code that names the run's data is vetted by the command that reads it."""
+    if options.model_dir is None:
+        raise UsageError("Give --model_dir, the folder of a run.")
+    folder = RunFolder(Path(options.model_dir))
+    stored = folder.require()
+    require_trust({name: stored.resolved[name] for name in ("model", "task")}, options.given, folder.config_file)
+    start_tensorflow()
+    return folder, stored
+
+
+def settings_without_a_run(config: Config) -> Config:
+    """For commands that take `train`'s flags and write no run: `--model_dir` only lends its settings."""
+    folder = RunFolder(config.folder)
+    if config.model_dir and (stored := folder.stored()):
+        config = config.over(stored.settings)
+    require_trust(config.values(), config.given, config.config or folder.config_file)
+    start_tensorflow(config.optimizer)
+    return config

@@ -1,0 +1,54 @@
+"""`tapewright evaluate`."""
+
+import logging
+from typing import Any
+
+from ..console import progress
+from ..options import EvaluateOptions
+from ..results import EvaluateResult
+from ..run_folder import StoredRun
+from ..trust import require_trust
+from .common import find_run
+
+log = logging.getLogger(__name__)
+
+DATA_SETTINGS = ("train_data", "val_data", "data_root", "val_root", "data_format", "image_column", "label_column")
+
+
+def run(options: EvaluateOptions) -> EvaluateResult:
+    folder, stored = find_run(options)
+
+    import tensorflow as tf
+
+    from ..assemble import make_evaluator
+    from ..datasets import identity, read_validation
+    from ..engine.network import Network
+    from ..engine.replicas import copy_variables
+    from ..streams import validation_stream
+    from ..trained import TrainedRun
+
+    trained = TrainedRun.open(folder, stored, options.checkpoint, **_changes(options, stored))
+    task, hardware, config = trained.task, trained.hardware, trained.task.config
+    used = "val_data" if config.val_data else "train_data"
+    require_trust({name: getattr(config, name) for name in (used, "data_format")}, options.given, folder.config_file)
+    source = read_validation(task)
+    if not options.val_data and identity(source) != stored.data.get("val"):
+        log.warning("The validation data is not the same as when the run trained.")
+    stream, model = validation_stream(task, source, passes=1), trained.model()
+    evaluator = make_evaluator(task, Network(model), hardware, stream, trained.part_size(options.batch_size))
+    variables = []
+    for device in hardware.devices:
+        with tf.device(device):
+            variables.append(copy_variables(model.get_weights()))
+    with progress("Evaluating") as tick:
+        evaluation = evaluator.run(variables, tick=tick)
+    assert evaluation is not None
+    facts = {"step": trained.checkpoint.step, "examples": evaluator.examples, "classes": list(task.class_names)}
+    return EvaluateResult.of(**facts | evaluation.metrics)
+
+
+def _changes(options: EvaluateOptions, stored: StoredRun) -> dict[str, Any]:
+    changes = {name: getattr(options, name) for name in ("devices", "precision", "xla", "data_threads")}
+    if options.val_data and options.val_data != stored.resolved["val_data"]:
+        changes |= dict.fromkeys(DATA_SETTINGS[2:])  # They described the run's own data.
+    return changes | {name: value for name in (*DATA_SETTINGS, "on_bad_example") if (value := getattr(options, name))}

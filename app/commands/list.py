@@ -1,0 +1,36 @@
+"""`tapewright list`."""
+
+import logging
+
+from ..models.applications import APPLICATIONS
+from ..models.catalog import MODELS
+from ..recipes import RECIPES
+from ..results import ListResult
+from ..runtime import start_tensorflow
+from ..settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def run(_: Settings) -> ListResult:
+    start_tensorflow()
+
+    from ..data.discovery import FORMATS
+    from ..data.scan import available_cores
+    from ..engine.addons import ADDONS_OPTIMIZERS, ADDONS_PREFIX
+    from ..engine.hardware import gpu_details, unusable_gpu_warning
+    from ..engine.optimizers import OPTIMIZERS
+    from ..tasks import TASKS
+
+    if warning := unusable_gpu_warning():
+        log.warning("%s", warning)
+    applications = f"Any of Keras's {len(APPLICATIONS)}, such as keras:MobileNetV2"
+    gpus = {f"gpu:{index}": gpu.get("device_name", "GPU") for index, gpu in enumerate(gpu_details())}
+    return ListResult(
+        recipes={name: recipe.description for name, recipe in RECIPES.items()},
+        models={name: spec.description for name, spec in MODELS.items()} | {"keras:APPLICATION": applications},
+        tasks={name: task.description for name, task in TASKS.items()},
+        optimizers=[*OPTIMIZERS, *(ADDONS_PREFIX + name for name in ADDONS_OPTIMIZERS)],
+        formats=list(FORMATS),
+        devices={**gpus, "cpu": f"{available_cores()} cores"},
+    )

@@ -1,0 +1,49 @@
+"""`tapewright train`."""
+
+import logging
+import time
+
+from ..config import Config
+from ..console import Transcript, transcript
+from ..errors import DivergedError
+from ..results import TrainResult
+from ..run_folder import RunFolder
+from ..runtime import start_tensorflow
+from ..trust import require_trust
+
+log = logging.getLogger(__name__)
+
+
+def run(config: Config) -> TrainResult:
+    started, folder = time.monotonic(), RunFolder(config.folder)
+    stored = folder.stored()
+    if stored:
+        config = config.over(stored.settings)
+    else:
+        folder.refuse_other_content()
+    require_trust(config.values(), config.given, config.config or folder.config_file)
+    start_tensorflow(config.optimizer)
+
+    from ..training import train
+
+    with transcript() as lines:
+        try:
+            result = train(config, folder, stored, lines, started)
+        except DivergedError:
+            _write_report(folder, lines)
+            raise
+        if not result.signal:
+            _write_report(folder, lines)
+    return result
+
+
+def _write_report(folder: RunFolder, lines: Transcript) -> None:
+    if lines.file is None:  # Only the chief writes to the folder.
+        return
+    try:
+        from ..reporting import write_report
+
+        write_report([folder], folder.report_file)
+        log.info("Report: %s", folder.report_file)
+    except Exception as error:  # The run is safe, and `report` can try again.
+        log.warning("Could not write the report: %r", error)

@@ -1,0 +1,130 @@
+"""From a run's settings to its training and validation examples."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .config import Config
+from .data.bad_examples import list_problems
+from .data.classes import read_class_names
+from .data.discovery import ReadOptions, read_source
+from .data.source import Source
+from .data.split import split_source
+from .data.synthetic import SYNTHETIC
+from .errors import UsageError
+from .models.catalog import describe
+from .recipes import RECIPES
+from .tasks import Task
+
+log = logging.getLogger(__name__)
+
+DEFAULT_VAL_FRACTION = 0.1
+Vet = Callable[[Source, Config], None]
+
+
+@dataclass(frozen=True)
+class Datasets:
+    train: Source
+    val: Source | None
+
+    def identities(self) -> dict[str, dict]:
+        """What says, on a resume, whether this is the same data."""
+        return {name: identity(source) for name, source in vars(self).items() if source is not None}
+
+
+def refuse_problems(source: Source, config: Config) -> None:
+    fatal = [problem for problem in source.problems if problem.fatal]
+    if harmless := [problem for problem in source.problems if not problem.fatal]:
+        log.warning("%d oddities in the data do not stop training:\n%s", len(harmless), list_problems(harmless))
+    if not fatal:
+        return
+    summary = f"{len(fatal):,} of {len(fatal) + len(source):,} entries cannot be used"
+    if config.on_bad_example == "error":
+        raise UsageError(f"{summary}:\n{list_problems(fatal)}\nMend or remove them, or pass --on_bad_example=skip.")
+    if len(fatal) > config.max_bad_fraction * (len(fatal) + len(source)):
+        raise UsageError(f"{summary}, more than --max_bad_fraction={config.max_bad_fraction}:\n{list_problems(fatal)}")
+    log.warning("%s, and are left out:\n%s", summary, list_problems(fatal))
+
+
+def read(task: Task, split: str, vet: Vet = refuse_problems) -> Source:
+    """`--train_data` or `--val_data`, as it is on the disk."""
+    config, training = task.config, split == "train"
+    spec = config.train_data if training else config.val_data
+    assert spec is not None
+    if spec == SYNTHETIC:
+        side = describe(config.model or task.default_model).image_size
+        return task.synthetic(config.image_size or (side, side), split)
+    root = config.data_root if training else config.val_root or config.data_root
+    columns = (config.image_column, config.label_column)
+    source = read_source(spec, ReadOptions(root, config.data_format, *columns, "train" if training else "val"))
+    log.info("--%s_data: %s, %s examples.", split, source.format, f"{len(source):,}")
+    for note in source.notes:
+        log.info("  %s", note)
+    vet(source, config)
+    if not len(source):
+        raise UsageError(f"{spec} holds no examples that can be used.")
+    return source
+
+
+def settle_data(config: Config, source: Source) -> Config:
+    """The settings that depend on what the training data is."""
+    if config.val_data is None and config.val_fraction is None:
+        generated = config.train_data == SYNTHETIC
+        config = config.with_values(**{"val_data": SYNTHETIC} if generated else {"val_fraction": DEFAULT_VAL_FRACTION})
+    from_recipe = config.recipe and "classes" in RECIPES[config.recipe].settings and "classes" not in config.asked
+    if from_recipe and config.classes and not set(config.classes) & set(source.label_names):
+        log.info(
+            "The data has none of the recipe's classes (%s), so all of its own are used.", ",".join(config.classes)
+        )
+        config = config.with_values(classes=())
+    return config
+
+
+def display_names(config: Config, classes: tuple[str, ...]) -> tuple[str, ...]:
+    return read_class_names(config.class_names, classes) if config.class_names else classes
+
+
+def load_datasets(task: Task, source: Source, vet: Vet = refuse_problems) -> Datasets:
+    """`source` is the training data as read, and `task` knows its classes."""
+    config, train, val = task.config, _selected(task, source), None
+    if config.val_data:
+        val = read_validation(task, vet)
+    elif config.val_fraction:
+        train, held_out = split_source(
+            train, config.val_fraction, config.split_seed, task.groups(train), task.stratified(train)
+        )
+        val = task.examples(held_out)
+    return Datasets(task.examples(train), val)
+
+
+def read_validation(task: Task, vet: Vet = refuse_problems) -> Source:
+    """A run's validation examples; the training data is read only if they were held out of it."""
+    if task.config.val_data:
+        return task.examples(_selected(task, read(task, "val", vet)))
+    if task.config.val_fraction and (val := load_datasets(task, read(task, "train", vet)).val):
+        return val
+    raise UsageError("This run has no validation data. Give --val_data.")
+
+
+def identity(source: Source) -> dict:
+    digest = hashlib.sha256(source.images.identity().encode())
+    arrays = [source.image_ids, source.labels]
+    if source.boxes:
+        arrays += [source.boxes.offsets, source.boxes.labels, source.boxes.ignored]
+        # Windows that a task worked out are left out, as another CPU may round them differently.
+        arrays += [np.round(source.boxes.corners * 1e4)] if source.labels is None else []
+    for array in arrays:
+        digest.update(b"" if array is None else np.asarray(array, "<i8").tobytes())
+    return {"examples": len(source), "digest": digest.hexdigest()[:32]}
+
+
+def _selected(task: Task, source: Source) -> Source:
+    selected = task.select(source)
+    if not len(selected):
+        raise UsageError(
+            f"None of the examples, from {source.where(0)} on, is of the classes {','.join(task.classes)}."
+        )
+    return selected

@@ -1,0 +1,36 @@
+"""Draws examples for people to look at."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from .tasks import Marks
+
+TRUE_COLOUR, FOUND_COLOUR = (40, 220, 80), (255, 50, 50)
+CELL, CAPTION_HEIGHT, GAP = 176, 18, 4
+
+
+def marked(pixels: np.ndarray, marks: Marks, side: int) -> Image.Image:
+    """The image with its boxes, scaled so that its longer side is `side`."""
+    scale = side / max(pixels.shape[:2])
+    width, height = (max(1, round(length * scale)) for length in (pixels.shape[1], pixels.shape[0]))
+    picture = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR)
+    pen = ImageDraw.Draw(picture)
+    for boxes, colour in ((marks.true_boxes, TRUE_COLOUR), (marks.found_boxes, FOUND_COLOUR)):
+        for top, left, bottom, right in np.clip(np.nan_to_num(np.reshape(boxes, (-1, 4))), 0, 1):
+            corners = (left * (width - 1), top * (height - 1), right * (width - 1), bottom * (height - 1))
+            if left <= right and top <= bottom:
+                pen.rectangle(corners, outline=colour, width=2)
+    return picture
+
+
+def sheet(examples: Sequence[tuple[np.ndarray, Marks]], columns: int = 6) -> Image.Image:
+    rows, pitch = -(-len(examples) // columns), (CELL + GAP, CELL + CAPTION_HEIGHT + GAP)
+    page = Image.new("RGB", (columns * pitch[0] + GAP, rows * pitch[1] + GAP), "white")
+    for index, (pixels, marks) in enumerate(examples):
+        cell = Image.new("RGB", (CELL, CELL + CAPTION_HEIGHT), "white")
+        cell.paste(marked(pixels, marks, CELL))
+        ImageDraw.Draw(cell).text((1, CELL + 1), " ".join(marks.caption.split()), "black", ImageFont.load_default(13))
+        page.paste(cell, (GAP + index % columns * pitch[0], GAP + index // columns * pitch[1]))
+    return page

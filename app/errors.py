@@ -1,0 +1,74 @@
+"""How a command fails. The layers below have errors of their own, which are turned into these at the edge."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .data.errors import DataError
+from .models.errors import ModelError
+
+
+class TapewrightError(Exception):
+    """The message says all that the user needs."""
+
+    exit_status = 1
+
+
+class UsageError(TapewrightError, ValueError):
+    """The input is wrong. The message gives the cause, the place and the remedy."""
+
+    exit_status = 2
+
+
+class DivergedError(TapewrightError):
+    exit_status = 3
+
+
+class PeerLostError(TapewrightError):
+    """Another worker of the cluster has gone."""
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except (TapewrightError, BrokenPipeError):
+        raise
+    except Exception as error:
+        if known := _explain(error):
+            raise known from error
+        raise
+
+
+def _explain(error: Exception) -> TapewrightError | None:
+    if isinstance(error, DataError | ModelError):
+        return UsageError(str(error))
+    if "tensorflow" in sys.modules and (known := _explain_engine(error)):
+        return known
+    if isinstance(error, MemoryError):
+        return TapewrightError("The machine ran out of memory. Pass --cache=none, or raise --accum_steps.")
+    if isinstance(error, OSError) and error.strerror:
+        return TapewrightError(f"{error.filename or 'Writing failed'}: {error.strerror}.")
+    return None
+
+
+def _explain_engine(error: Exception) -> TapewrightError | None:
+    import tensorflow as tf
+
+    from . import engine
+
+    if isinstance(error, engine.SetupError):
+        return UsageError(str(error))
+    if isinstance(error, engine.SaveError):
+        return TapewrightError(str(error))
+    if isinstance(error, engine.DivergedError):
+        return DivergedError(
+            f"Training diverged: {error}. The last good checkpoint, if there was one, is kept. Try a lower "
+            "--learning_rate, a --warmup, --clip_norm=1 or --precision=float32; add --allow_change to continue the run."
+        )
+    if isinstance(error, tf.errors.ResourceExhaustedError):
+        return TapewrightError(
+            "The device ran out of memory. Raise --accum_steps, or pass --accum_steps=auto: the batch stays the same. "
+            "A smaller --image_size or mixed --precision also helps."
+        )
+    return None

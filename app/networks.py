@@ -1,0 +1,89 @@
+"""Builds a run's model: its precision, its first weights, and what of it learns."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from .config import Config
+from .engine import UpdateRule
+from .models import pretrained, tuning
+from .models.catalog import build_model
+from .models.graph import all_layers
+from .run_folder import RunFolder
+from .saved import read_checkpoint
+from .tasks import Task
+
+log = logging.getLogger(__name__)
+
+
+def first_weights(config: Config) -> pretrained.Pretrained | None:
+    if not config.init_from:
+        return None
+    if not Path(config.init_from).is_absolute() or not Path(config.init_from).is_dir():
+        return pretrained.resolve(config.init_from, config.model or "")
+    folder = RunFolder(Path(config.init_from))
+    normalize, saved = folder.require().resolved["normalize"], read_checkpoint(folder, None)
+    origin = f"step {saved.step} of {folder.path}"
+    return pretrained.Pretrained(
+        normalize, functools.partial(pretrained.load_arrays, arrays=saved.evaluated_weights, origin=origin)
+    )
+
+
+def build_network(task: Task, *, for_gpu: bool = False, portable: bool = False) -> keras.Model:
+    """With the weights that the seed gives."""
+    config = task.config
+    assert config.model is not None
+    shape = (None, None, 3) if task.native_size else (*config.size, 3)
+    keras.utils.set_random_seed(config.seed)
+    previous = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(config.precision)
+    try:
+        with tf.device("CPU:0"):  # The engine makes its own copies on the devices.
+            return build_model(config.model, shape, task.num_outputs, portable=portable, for_gpu=for_gpu)
+    finally:
+        keras.config.set_dtype_policy(previous)
+
+
+def choose_what_learns(model: keras.Model, config: Config) -> None:
+    if config.freeze:
+        log.info("Froze %d layers.", tuning.freeze(model, config.freeze))
+    if config.freeze_bn:
+        tuning.freeze_batch_norm(model)
+    if config.l2:
+        for variable, is_kernel in zip(model.trainable_variables, tuning.kernels(model), strict=True):
+            if is_kernel:
+                variable.regularizer = _Sum([variable.regularizer, keras.regularizers.L2(config.l2)])
+
+
+def set_statistics_momentum(model: keras.Model, config: Config, parts: int) -> None:
+    if config.bn_momentum is not None:
+        tuning.set_batch_norm_momentum(model, config.bn_momentum)
+    if config.bn_momentum_per == "part":
+        for layer in all_layers(model):
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.momentum **= parts
+
+
+def update_rule(model: keras.Model, config: Config) -> UpdateRule:
+    return UpdateRule(
+        config.optimizer,
+        config.momentum,
+        config.optimizer_option,
+        config.weight_decay,
+        tuning.kernels(model),
+        config.clip_norm,
+        config.ema_decay,
+        tuning.layer_rate_scales(model, config.layer_decay) if config.layer_decay < 1 else None,
+    )
+
+
+class _Sum(keras.regularizers.Regularizer):
+    def __init__(self, terms: Sequence[keras.regularizers.Regularizer | None]) -> None:
+        self._terms = [term for term in terms if term is not None]
+
+    def __call__(self, weight: tf.Tensor) -> tf.Tensor:
+        return tf.add_n([term(weight) for term in self._terms])

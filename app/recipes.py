@@ -1,0 +1,132 @@
+"""Each recipe is the settings that differ from the defaults."""
+
+from typing import Any, NamedTuple
+
+
+class Recipe(NamedTuple):
+    description: str
+    settings: dict[str, Any]
+
+
+RECIPES: dict[str, Recipe] = {
+    "quickstart": Recipe(
+        "Generated shapes, in under a minute on a CPU",
+        {"batch_size": 32, "train_for": "2ep", "learning_rate": 2e-3, "log_every": 16},
+    ),
+    "finetune": Recipe(
+        "A pretrained ResNet-18 on a folder of a few thousand photographs",
+        {
+            "model": "resnet18",
+            "init_from": "imagenet",
+            "augment": "resized_crop",
+            "min_crop_area": 0.35,
+            "batch_size": 32,
+            "train_for": "6ep",
+            "optimizer": "adamw",
+            "weight_decay": 0.05,
+            "label_smoothing": 0.1,
+            "lr_schedule": "cosine",
+            "warmup": "0.5ep",
+            "log_every": 20,
+        },
+    ),
+    "imagenet": Recipe(
+        "ResNet-50 from scratch, the standard 90 epochs",
+        {
+            "model": "resnet50",
+            "augment": "resized_crop",
+            "batch_size": 256,
+            "train_for": "90ep",
+            "optimizer": "momentum",
+            "l2": 5e-5,
+            "lr_schedule": "piecewise",
+            "lr_boundaries": "30ep,60ep,80ep",
+            "lr_values": "0.1,0.01,0.001,0.0001",
+            "warmup": "5ep",
+            "log_every": 100,
+        },
+    ),
+    "finegrained": Recipe(
+        "Fine-tunes ResNet-50 v2 or DenseNet-161 on look-alike classes, 12 parts of 32 a step",
+        {
+            "model": "resnet50_v2",
+            "init_from": "imagenet",
+            "augment": "crop",
+            "eval_crop": 0.875,
+            "batch_size": 384,
+            "part_size": 32,
+            "bn_momentum_per": "part",
+            "train_for": 20_000,
+            "optimizer": "momentum",
+            "learning_rate": 0.1,
+            "log_every": 100,
+            "eval_every": 1000,
+        },
+    ),
+    "vgg_bn": Recipe(
+        "VGG-A with batch norm from scratch, on chosen classes of a list file",
+        {
+            "model": "vgg_bn",
+            "classes": "281,239",
+            "augment": "crop",
+            "eval_crop": 0.875,
+            "bn_momentum": 0.9,
+            "batch_size": 64,
+            "train_for": "1000ep",
+            "optimizer": "momentum",
+            "learning_rate": 0.01,
+            "end_learning_rate": 1e-6,
+            "log_every": 10,
+            "eval_every": "10ep",
+            "keep_checkpoints": 5,
+        },
+    ),
+    "faceboxes": Recipe(
+        "The FaceBoxes single-shot detector",
+        {
+            "task": "detection",
+            "batch_size": 16,
+            "train_for": 240_000,
+            "optimizer": "nesterov",
+            "l2": 5e-4,
+            "lr_schedule": "piecewise",
+            "lr_boundaries": "160000,200000",
+            "lr_values": "0.004,0.0004,0.00004",
+            "log_every": 100,
+            "eval_every": 5000,
+            "keep_checkpoints": 5,
+        },
+    ),
+    "calibration48": Recipe(
+        "The box corrector of a cascade face detector",
+        {
+            "task": "calibration",
+            "batch_size": 64,
+            "train_for": 400_000,
+            "optimizer_option": "epsilon=1e-8",
+            "lr_schedule": "exponential",
+            "decay_every": 1000,
+            "decay_rate": 0.99,
+            "staircase": True,
+            "log_every": 100,
+            "eval_every": 10_000,
+        },
+    ),
+    "orientation": Recipe(
+        "MobileNet v1 that says how far a photograph is turned",
+        {
+            "task": "orientation",
+            "bn_momentum": 0.9,
+            "batch_size": 128,
+            "train_for": 1_000_000,
+            "optimizer": "sgd",
+            "lr_schedule": "exponential",
+            "learning_rate": 0.0128,
+            "decay_every": 21_094,
+            "decay_rate": 0.96,
+            "staircase": True,
+            "log_every": 100,
+            "eval_every": 5000,
+        },
+    ),
+}

@@ -1,0 +1,67 @@
+"""Starts TensorFlow: quietly, and with the settings that can only be made before it loads."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .data.user_cache import cache_folder
+
+
+def start_tensorflow(optimizer: str = "") -> None:
+    """What the user has set in the environment wins. TF_CPP_MIN_LOG_LEVEL=0 brings all the noise back."""
+    if "tensorflow" in sys.modules:
+        return
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if optimizer.startswith("addons."):
+        os.environ["TF_USE_LEGACY_KERAS"] = "1"
+    _keep_compiled_programs()
+    with hushed():
+        import tensorflow as tf
+
+        tf.config.list_physical_devices()
+    if _wants_quiet():
+        tf.get_logger().setLevel("ERROR")
+
+
+def _keep_compiled_programs() -> None:
+    flags = os.environ.get("TF_XLA_FLAGS", "")
+    folder = cache_folder() / "xla"
+    # The variable is split at spaces, and a folder that cannot be written would fail every compilation.
+    if "tf_xla_persistent_cache" in flags or any(character.isspace() for character in str(folder)):
+        return
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return
+    if os.access(folder, os.W_OK):
+        os.environ["TF_XLA_FLAGS"] = f"{flags} --tf_xla_persistent_cache_directory={folder}".strip()
+
+
+def _wants_quiet() -> bool:
+    return os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Holds back what native code writes to standard error, and shows it only if the block fails."""
+    if not _wants_quiet():
+        yield
+        return
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as held:
+        original = os.dup(2)
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            os.dup2(original, 2)
+            os.close(original)

@@ -1,0 +1,96 @@
+"""Frozen, typed settings that declare their own flags."""
+
+import copy
+import difflib
+import shlex
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields
+from typing import Any, ClassVar, Self
+
+from . import values
+from .errors import UsageError
+
+
+def setting(default: Any, parse: values.Parser, group: str, help: str, *, role: str = "fixed") -> Any:
+    """`role` says what a setting is to a run that continues.
+
+    It is `fixed` if it shapes the result, `free` if it may change, and `once` if it is not even remembered.
+    """
+    metadata = {"parse": parse, "group": group, "help": help, "role": role, "default": default}
+    return field(default_factory=lambda: copy.copy(default), metadata=metadata)
+
+
+@dataclass(frozen=True, init=False)
+class Settings:
+    """Made from keywords, each as a flag's text or as a Python value. `given` holds those that were passed."""
+
+    GROUPS: ClassVar[tuple[str, ...]] = ()  # Those that `--help` shows, if not all.
+    given: ClassVar[dict[str, Any]]
+
+    def __init__(self, **given: Any) -> None:
+        parsed = self.parse(given)
+        self._assign(self.defaults() | parsed | {"given": parsed})
+
+    @classmethod
+    def declared(cls) -> dict[str, Field]:
+        return {entry.name: entry for entry in fields(cls)}
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {name: copy.copy(entry.metadata["default"]) for name, entry in cls.declared().items()}
+
+    @classmethod
+    def names(cls, *roles: str) -> list[str]:
+        return [name for name, entry in cls.declared().items() if entry.metadata["role"] in roles]
+
+    @classmethod
+    def parse(cls, raw: Mapping[str, Any], origin: str = "") -> dict[str, Any]:
+        """`origin` is the file that the values come from, for messages."""
+        declared, parsed, place = cls.declared(), {}, f"{origin}: " if origin else "--"
+        for name, value in raw.items():
+            if name not in declared:
+                raise UsageError(f"{place}{name} is not a setting.{did_you_mean(name, list(declared))}")
+            metadata = declared[name].metadata
+            try:
+                parsed[name] = None if value is None else metadata["parse"](value)
+            except ValueError as error:
+                raise UsageError(f"{place}{name}={as_text(value)[:200]}: {error}.") from None
+            if parsed[name] is None:
+                parsed[name] = copy.copy(metadata["default"])
+        return parsed
+
+    def values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.declared()}
+
+    def with_values(self, **changes: Any) -> Self:
+        """A copy, with these values taken as they are."""
+        changed = copy.copy(self)
+        changed._assign(changes)
+        return changed
+
+    def _assign(self, attributes: Mapping[str, Any]) -> None:
+        vars(self).update(attributes)
+
+
+def did_you_mean(word: str, known: list[str], prefix: str = "") -> str:
+    near = difflib.get_close_matches(word, known, 2)
+    return f" Did you mean {' or '.join(prefix + match for match in near)}?" if near else ""
+
+
+def as_text(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def as_flags(settings: Mapping[str, Any]) -> list[str]:
+    """The flags that give these values, quoted for a shell."""
+    flags = []
+    for name, value in settings.items():
+        if isinstance(value, bool):
+            flags.append(f"--{name}" if value else f"--no{name}")
+        elif isinstance(value, Mapping):
+            flags += [f"--{name}={key}={item}" for key, item in value.items()]
+        elif name == "image_size" and value:
+            flags.append(f"--{name}=" + "x".join(map(str, dict.fromkeys(value))))
+        elif value is not None:
+            flags.append(f"--{name}={as_text(value)}")
+    return [shlex.quote(flag) for flag in flags]

@@ -1,0 +1,169 @@
+"""What a task says about data, the model, scoring and results. The defaults suit one label a picture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ..config import AUGMENTATIONS, Config
+from ..data import synthetic
+from ..data.classes import choose_classes, with_classes
+from ..data.normalization import normalise
+from ..data.source import Source
+from ..data.transforms import Example, Fitted, ResizedCrop, Transform, geometry
+from ..engine import Objective
+from ..errors import UsageError
+from ..settings import did_you_mean
+
+Rows = dict[str, np.ndarray]
+RESIZED_CROPS = ("resized_crop", "randaugment")
+
+
+class Marks(NamedTuple):
+    """What to show with an example. Boxes are (ymin, xmin, ymax, xmax), as fractions of its image."""
+
+    caption: str
+    true_boxes: Sequence[Sequence[float]] = ()
+    found_boxes: Sequence[Sequence[float]] = ()
+
+
+class Task(Objective):
+    """Subclass it, write `score`, and override what else differs. It never touches a tape, a scale or a strategy.
+
+    A task is made twice: first to read the data, and again with the classes, once every setting is worked out.
+    """
+
+    description: ClassVar[str] = ""
+    default_model: ClassVar[str] = "small_cnn"
+    augmentations: ClassVar[tuple[str, ...]] = AUGMENTATIONS  # Those that keep the label true; the default first.
+    aids: ClassVar[tuple[str, ...]] = ()  # Which of mixup, cutmix, label_smoothing and balance it honours.
+    metrics: ClassVar[tuple[str, ...]] = ()  # The first picks the best checkpoint. Without any, the loss does.
+    native_size: ClassVar[bool] = False  # Evaluation takes each picture at its own size, one at a time.
+
+    @dataclass(frozen=True)
+    class Options:
+        """The keys of `--task_option`, with their defaults."""
+
+    def __init__(self, config: Config, classes: Sequence[str] = (), class_names: Sequence[str] = ()) -> None:
+        self.config, self.classes, self.class_names = config, tuple(classes), tuple(class_names or classes)
+        self.options: Any = _parse_options(self.Options, config)
+        if config.augment not in (None, *self.augmentations):
+            raise UsageError(
+                f"--augment={config.augment} would not keep the labels of --task={config.task} true. "
+                f"Choose from {', '.join(self.augmentations)}."
+            )
+        for aid in ("mixup", "cutmix", "label_smoothing", "balance"):
+            if getattr(config, aid) not in (0, "none") and aid not in self.aids:
+                raise UsageError(f"--{aid} does not suit the labels of --task={config.task}. Leave it out.")
+
+    # Data
+
+    def synthetic(self, size: geometry.Size, split: str) -> Source:
+        return synthetic.shapes(size, split)
+
+    def own_size(self, source: Source) -> bool:
+        """Whether pictures that are all of one small size should set the default image size."""
+        return True
+
+    def choose_classes(self, source: Source) -> tuple[str, ...]:
+        """From the training data."""
+        self.require_labels(source)
+        return choose_classes(source, self.config.classes)
+
+    def select(self, source: Source) -> Source:
+        """What of a source is used, with its labels numbered by `classes`."""
+        self.require_labels(source)
+        return with_classes(source, self.classes, drop_others=bool(self.config.classes))
+
+    def groups(self, source: Source) -> np.ndarray | None:
+        """Examples with one number stay on one side when validation data is held out."""
+        return None
+
+    def stratified(self, source: Source) -> bool:
+        return True
+
+    def examples(self, source: Source) -> Source:
+        """After the hold-out: the examples that a run goes through."""
+        return source
+
+    def observe(self, train: Source) -> None:
+        """Sees the training examples before the step is traced."""
+
+    def default_eval_crop(self, source: Source) -> float:
+        return 0.875 if self.config.augment in RESIZED_CROPS else 1.0
+
+    def transform(self, source: Source, training: bool) -> Transform:
+        config = self.config
+        augment, crop = config.augment if training else "none", config.eval_crop or 1.0
+        if augment in RESIZED_CROPS:
+            return ResizedCrop(config.size, config.min_crop_area, augment == "randaugment", shrink_to=config.shrink_to)
+        return Fitted(config.size, crop, flip=augment != "none", shift=augment == "crop", shrink_to=config.shrink_to)
+
+    def require_labels(self, source: Source) -> None:
+        if source.labels is None:
+            has = "boxes; try --task=detection" if source.boxes else "no labels; put the pictures in a folder a class"
+            raise UsageError(
+                f"--task={self.config.task} needs a label for each picture, but {source.where(0)} has {has}."
+            )
+
+    # The model and its score; see Objective
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.classes)
+
+    def normalise(self, images: tf.Tensor) -> tf.Tensor:
+        return normalise(images, self.config.normalize or "unit")
+
+    def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
+        return self.normalise(batch["image"]), {name: value for name, value in batch.items() if name != "image"}
+
+    def summarise(self, records: Rows) -> dict[str, Any]:
+        """Eager: the metrics that are not means, from the `records` of all examples."""
+        return {}
+
+    def maximises(self, metric: str) -> bool:
+        return not metric.endswith(("loss", "error"))
+
+    # After training
+
+    def preprocess(self, images: tf.Tensor) -> tf.Tensor:
+        """Traced and exported: from uint8 pictures of any one size to the uint8 images that evaluation gives."""
+        size = self.config.size
+        fitted = geometry.fit(images, geometry.with_margin(size, self.config.eval_crop or 1.0))
+        return geometry.to_bytes(geometry.centre(fitted, size))
+
+    def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Traced and exported: what a user wants of the model's outputs. `images` are those before `preprocess`."""
+        return {"outputs": outputs}
+
+    def marks(self, example: Rows, record: Rows | None = None) -> Marks:
+        """For one example as the model sees it, and its row of `records` if it has been scored."""
+        return Marks(self.class_names[int(example["label"])] if "label" in example and self.classes else "")
+
+    def badness(self, records: Rows) -> np.ndarray:
+        """Ranks the examples for the report. Those at 0 are not mistakes."""
+        return records["loss"]
+
+    def charts(self, records: Rows) -> dict[str, Any]:
+        """For the report, any of `confusion`, `precision_recall` and `spread`; docs/run-format.md has their form."""
+        return {}
+
+
+def spread(title: str, values: np.ndarray, low: float, high: float) -> dict[str, Any]:
+    counts, edges = np.histogram(values[np.isfinite(values)], 36, (low, high))
+    return {"spread": {"title": title, "edges": edges.tolist(), "counts": counts.tolist()}}
+
+
+def _parse_options(options: Any, config: Config) -> Any:
+    defaults = {entry.name: entry.default for entry in fields(options)}
+    for key, value in config.task_option.items():
+        if key not in defaults:
+            known = f"It has {', '.join(defaults)}." if defaults else "It has none."
+            raise UsageError(f"--task={config.task} has no option {key}.{did_you_mean(key, list(defaults))} {known}")
+        wanted = type(defaults[key])
+        if wanted in (bool, int, float, str) and type(value) is not wanted and (wanted, type(value)) != (float, int):
+            raise UsageError(f"--task_option={key}={value}: give a value like its default, {defaults[key]!r}.")
+    return options(**config.task_option)

@@ -1,0 +1,129 @@
+"""Says which of 45 displacements separates a window from the face in it."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..data import synthetic
+from ..data.classes import choose_classes, with_classes
+from ..data.source import Boxes, Source
+from ..data.transforms import Example, Stretched, Transform, Window, geometry
+from ..engine import Terms
+from ..errors import UsageError
+from ..models.boxes import iou
+from ..models.calibration import PATTERNS, correct, mean_pattern, window_for
+from .base import Marks, Rows, spread
+from .classification import Classification
+
+CLASSES = tuple(str(label) for label in range(len(PATTERNS)))
+WHOLE = (0.0, 0.0, 1.0, 1.0)
+
+
+class Calibration(Classification):
+    """Takes ready patches with their labels, or any box annotations, from which all 45 windows a face are cut."""
+
+    description = "Corrects a face's box, from patches or from box annotations"
+    default_model = "calibration48"
+    augmentations = ("none",)
+    aids = ("label_smoothing",)
+    metrics = ("iou_after", "iou_before", *Classification.metrics)
+
+    @dataclass(frozen=True)
+    class Options:
+        threshold: float = 0.1  # The patterns that are more probable than this are averaged.
+        min_face: int = 24  # Pixels, on the shorter side.
+
+    def synthetic(self, size: geometry.Size, split: str) -> Source:
+        source = synthetic.boxed_shapes((128, 128), split)
+        return source if split == "train" else source.take(np.arange(8))
+
+    def own_size(self, source: Source) -> bool:
+        return False
+
+    def choose_classes(self, source: Source) -> tuple[str, ...]:
+        return CLASSES
+
+    def select(self, source: Source) -> Source:
+        if source.boxes is not None:
+            return with_classes(source, choose_classes(source, self.config.classes), drop_others=True)
+        self.require_labels(source)
+        return with_classes(source, CLASSES, drop_others=False)
+
+    def groups(self, source: Source) -> np.ndarray | None:
+        """A patch's file is named after its photograph, with the face's number in front."""
+        if source.boxes is not None:
+            return None
+        names = [re.sub(r"^\d+(?=[^\d.])", "", os.path.basename(source.where(i))) for i in range(len(source))]
+        return np.unique(names, return_inverse=True)[1]
+
+    def stratified(self, source: Source) -> bool:
+        return False
+
+    def examples(self, source: Source) -> Source:
+        if source.boxes is None or source.sizes is None:
+            return source
+        owners = np.repeat(np.arange(len(source)), np.diff(source.boxes.offsets))
+        scale = np.tile(source.sizes[owners], 2)
+        top, left, bottom, right = (source.boxes.corners * scale).T
+        faces = np.stack([left, top, right - left, bottom - top], 1)
+        large = np.flatnonzero(~source.boxes.ignored & (faces[:, 2:].min(1).round(2) >= self.options.min_face))
+        if not len(large):
+            raise UsageError(f"No box, from {source.where(0)} on, has min_face={self.options.min_face} pixels a side.")
+        face, label = np.repeat(large, len(CLASSES)), np.tile(np.arange(len(CLASSES), dtype=np.int32), len(large))
+        x, y, width, height = window_for(faces[face], label).numpy().T
+        corners = (np.stack([y, x, y + height, x + width], 1) / scale[face]).astype(np.float32)
+        windows = Boxes(np.arange(len(face) + 1), corners, label, np.zeros(len(face), bool))
+        pictures = replace(source, boxes=None).take(owners[face])
+        return replace(pictures, labels=label, label_names=CLASSES, boxes=windows)
+
+    def transform(self, source: Source, training: bool) -> Transform:
+        kind = Stretched if source.boxes is None else Window
+        return kind(self.config.size, shrink_to=self.config.shrink_to)
+
+    def score(self, outputs: tf.Tensor, targets: Example) -> Terms:
+        scored = super().score(outputs, targets)
+        # IoU does not depend on where a face is or on its size, so one face stands for all.
+        window = window_for(WHOLE, targets["label"])
+        corrected = correct(window, mean_pattern(tf.nn.softmax(outputs), self.options.threshold))
+        overlaps = {
+            name: iou(_corners(boxes), tf.constant([WHOLE]))[:, 0]
+            for name, boxes in (("iou_before", window), ("iou_after", corrected))
+        }
+        return scored._replace(metrics={**(scored.metrics or {}), **overlaps})
+
+    def records(self, outputs: tf.Tensor, targets: Example) -> Example:
+        overlap = (self.score(outputs, targets).metrics or {})["iou_after"]
+        return {**super().records(outputs, targets), "box": self._box(outputs), "iou": overlap}
+
+    def preprocess(self, images: tf.Tensor) -> tf.Tensor:
+        resized = tf.raw_ops.ResizeBilinear(images=images, size=self.config.size, half_pixel_centers=True)
+        return geometry.to_bytes(resized)
+
+    def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        """`box` is the face, as fractions of the patch."""
+        return {**super().decode(outputs, images), "box": self._box(outputs)}
+
+    def marks(self, example: Rows, record: Rows | None = None) -> Marks:
+        label = int(example["label"])
+        face = [_corners(correct(WHOLE, PATTERNS[label])).numpy().tolist()]
+        if record is None:
+            return Marks(f"pattern {label}", face)
+        return Marks(f"IoU {record['iou']:.2f}: true (green), corrected (red)", face, [record["box"].tolist()])
+
+    def badness(self, records: Rows) -> np.ndarray:
+        return 1 - records["iou"]
+
+    def charts(self, records: Rows) -> dict[str, Any]:
+        return {**super().charts(records), **spread("IoU after correction", records["iou"], 0, 1)}
+
+    def _box(self, outputs: tf.Tensor) -> tf.Tensor:
+        return _corners(correct(WHOLE, mean_pattern(tf.nn.softmax(outputs), self.options.threshold)))
+
+
+def _corners(boxes: tf.Tensor) -> tf.Tensor:
+    x, y, width, height = tf.unstack(boxes, 4, axis=-1)
+    return tf.stack([y, x, y + height, x + width], -1)

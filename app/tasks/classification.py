@@ -1,0 +1,97 @@
+"""One label a picture."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from ..data.classes import class_counts
+from ..data.mixing import Mixer
+from ..data.source import Source
+from ..data.transforms import Example
+from ..engine import Terms
+from ..errors import UsageError
+from .base import Marks, Rows, Task
+
+MOST_CLASSES_IN_A_MATRIX = 2000
+
+
+class Classification(Task):
+    """Smoothing, mixing and class weights shape training only: the validation loss is the plain cross-entropy."""
+
+    description = "One label a picture"
+    aids: ClassVar[tuple[str, ...]] = ("mixup", "cutmix", "label_smoothing", "balance")
+    metrics: ClassVar[tuple[str, ...]] = ("accuracy", "top5_accuracy", "mean_class_accuracy")
+
+    _class_weights: np.ndarray | None = None
+    _mixer: Mixer | None = None
+
+    def choose_classes(self, source: Source) -> tuple[str, ...]:
+        classes = super().choose_classes(source)
+        if len(classes) < 2:
+            raise UsageError(
+                f"The training data has only the class {classes[0]!r}, as in {source.where(0)}. A classifier needs "
+                "two or more: point --train_data at the folder that holds a folder for each class."
+            )
+        return classes
+
+    def observe(self, train: Source) -> None:
+        if self.config.balance == "loss":
+            counts = class_counts(train)
+            self._class_weights = (counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
+        if self.config.mixup or self.config.cutmix:
+            self._mixer = Mixer(self.config.mixup, self.config.cutmix)
+
+    def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
+        images, targets = super().prepare(batch, seed, training)
+        shares = tf.one_hot(batch["label"], self.num_outputs)
+        if not training:
+            return images, {**targets, "shares": shares, "wanted": shares}
+        if self._mixer:
+            images, shares = self._mixer(images, shares, seed)
+        wanted = shares + self.config.label_smoothing * (1 / self.num_outputs - shares)
+        if self._class_weights is not None:
+            wanted *= tf.reduce_sum(shares * self._class_weights, -1, keepdims=True)
+        return images, {**targets, "shares": shares, "wanted": wanted}
+
+    def score(self, outputs: tf.Tensor, targets: Example) -> Terms:
+        loss = -tf.reduce_sum(targets["wanted"] * tf.nn.log_softmax(outputs), -1)
+        accuracy = tf.reduce_sum(targets["shares"] * tf.one_hot(tf.argmax(outputs, -1), self.num_outputs), -1)
+        return Terms(loss, metrics={"accuracy": accuracy})
+
+    def records(self, outputs: tf.Tensor, targets: Example) -> Example:
+        own = tf.reduce_sum(outputs * targets["shares"], -1, keepdims=True)
+        return {
+            "label": targets["label"],
+            "predicted": tf.argmax(outputs, -1, tf.int32),
+            "score": tf.reduce_max(tf.nn.softmax(outputs), -1),
+            "rank": tf.reduce_sum(tf.cast(~(outputs < own), tf.int32), -1),  # Ties and NaN count against it.
+        }
+
+    def summarise(self, records: Rows) -> dict[str, Any]:
+        labels, predicted, count = records["label"], records["predicted"], self.num_outputs
+        totals, right = (np.bincount(rows, minlength=count) for rows in (labels, labels[labels == predicted]))
+        confusion = None
+        if count <= MOST_CLASSES_IN_A_MATRIX:
+            confusion = np.bincount(labels * count + predicted, minlength=count**2).reshape(count, count).tolist()
+        return {
+            "top5_accuracy": float(np.mean((records["rank"] <= 5) | (labels == predicted))),
+            "mean_class_accuracy": float(np.mean(right[totals > 0] / totals[totals > 0])),
+            "confusion": confusion,
+        }
+
+    def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"probabilities": tf.nn.softmax(outputs)}
+
+    def marks(self, example: Rows, record: Rows | None = None) -> Marks:
+        truth = super().marks(example).caption
+        if record is None:
+            return Marks(truth)
+        return Marks(f"{truth}, taken for {self.class_names[int(record['predicted'])]} ({record['score']:.0%})")
+
+    def badness(self, records: Rows) -> np.ndarray:
+        return records["loss"] * (records["label"] != records["predicted"])
+
+    def charts(self, records: Rows) -> dict[str, Any]:
+        cells, counts = np.unique(np.stack([records["label"], records["predicted"]], 1), axis=0, return_counts=True)
+        return {"confusion": np.column_stack([cells, counts]).tolist()}

@@ -1,0 +1,160 @@
+"""Boxes around objects of one class or several."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..data import synthetic
+from ..data.classes import choose_classes, with_classes
+from ..data.source import Source
+from ..data.transforms import BoxCrop, Example, NativeSize, Transform, geometry
+from ..engine import Terms
+from ..errors import UsageError
+from ..models.anchors import anchors
+from ..models.average_precision import DetectionScore, score_detections
+from ..models.detection_loss import LossOptions, detection_loss
+from ..models.nms import Detections, detect
+from .base import Marks, Rows, Task
+
+PADDED_MULTIPLE = 128  # The coarsest stride of the anchors.
+SHOWN_SCORE = 0.5
+CURVE_POINTS = 200
+
+
+class Detection(Task):
+    description = "Boxes around objects, scored by average precision"
+    default_model = "faceboxes"
+    augmentations = ("crop", "flip", "none")
+    metrics = ("ap50", "precision", "recall")
+    native_size = True
+
+    @dataclass(frozen=True)
+    class Options(LossOptions):
+        score_threshold: float = 0.05
+        iou_threshold: float = 0.3
+        max_boxes: int = 200
+        min_crop_area: float = 0.4
+        max_crop_area: float = 0.9
+
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            if not (0 <= self.score_threshold <= 1 and 0 <= self.iou_threshold <= 1 and self.max_boxes > 0):
+                raise UsageError("score_threshold and iou_threshold must be from 0 to 1, and max_boxes at least 1.")
+            if not 0 < self.min_crop_area <= self.max_crop_area <= 1:
+                raise UsageError("min_crop_area and max_crop_area must be above 0, at most 1, and in that order.")
+
+    def synthetic(self, size: geometry.Size, split: str) -> Source:
+        return synthetic.boxed_shapes(size, split)
+
+    def own_size(self, source: Source) -> bool:
+        return False
+
+    def choose_classes(self, source: Source) -> tuple[str, ...]:
+        self._require_boxes(source)
+        if classes := choose_classes(source, self.config.classes):
+            return classes
+        raise UsageError(f"The training data, from {source.where(0)} on, has not one box.")
+
+    def select(self, source: Source) -> Source:
+        self._require_boxes(source)
+        return with_classes(source, self.classes, drop_others=bool(self.config.classes))
+
+    def transform(self, source: Source, training: bool) -> Transform:
+        assert source.boxes is not None
+        config, most = self.config, max(1, int(np.diff(source.boxes.offsets).max()))
+        if not training:
+            return NativeSize(PADDED_MULTIPLE, most, shrink_to=config.shrink_to)
+        areas = (self.options.min_crop_area, self.options.max_crop_area)
+        flip, crop = config.augment != "none", config.augment == "crop"
+        return BoxCrop(config.size, most, flip, crop, areas, shrink_to=config.shrink_to)
+
+    def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
+        images, targets = super().prepare(batch, seed, training)
+        return images, {**targets, "anchors": _anchors_of(images)}
+
+    def score(self, outputs: tf.Tensor, targets: Example) -> Terms:
+        if not outputs.shape.is_compatible_with([None, targets["anchors"].shape[0], 5 + self.num_outputs]):
+            raise UsageError(
+                f"--model={self.config.model} gives outputs of shape {outputs.shape}. A detector gives, for each of "
+                f"its {targets['anchors'].shape[0]} anchors, 4 box codes and {1 + self.num_outputs} logits."
+            )
+        valid = targets["valid"] & ~targets["ignored"]
+        sums = detection_loss(outputs, targets["anchors"], targets["boxes"], targets["box_labels"], valid, self.options)
+        return Terms(sums.loss, sums.matches, {"matches": sums.matches})
+
+    def records(self, outputs: tf.Tensor, targets: Example) -> Example:
+        found = self._detect(outputs, targets["anchors"], targets["extent"])
+        truth = {f"true_{name}": targets[name] for name in ("boxes", "box_labels", "ignored", "valid")}
+        return {**found._asdict(), **truth}
+
+    def summarise(self, records: Rows) -> dict[str, Any]:
+        score = _score(records)
+        by_class = {self.class_names[label]: value for label, value in score.class_ap50.items()}
+        point = {"precision": score.precision, "recall": score.recall, "threshold": score.threshold}
+        return {"ap50": score.ap50, **point, "class_ap50": by_class}
+
+    def preprocess(self, images: tf.Tensor) -> tf.Tensor:
+        return geometry.pad_to_multiple(images, PADDED_MULTIPLE)
+
+    def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Boxes are fractions of the picture as it was given."""
+        size = tf.shape(images)[1:3]
+        padded = (size + PADDED_MULTIPLE - 1) // PADDED_MULTIPLE * PADDED_MULTIPLE
+        extent = (tf.cast(size, tf.float32) / tf.cast(padded, tf.float32))[None]
+        found = self._detect(outputs, anchors(padded[0], padded[1]), extent)
+        return found._replace(boxes=found.boxes / tf.concat([extent, extent], 1))._asdict()
+
+    def marks(self, example: Rows, record: Rows | None = None) -> Marks:
+        valid = example["valid"] & ~example["ignored"]
+        truth = example["boxes"][valid].tolist()
+        if record is None:
+            return Marks(", ".join(self.class_names[label] for label in np.unique(example["box_labels"][valid])), truth)
+        found = record["boxes"][record["scores"] >= SHOWN_SCORE].tolist()
+        return Marks(f"{len(truth)} true (green), {len(found)} found (red)", truth, found)
+
+    def badness(self, records: Rows) -> np.ndarray:
+        """The missed boxes and the false ones."""
+
+        def mistakes(row: Rows) -> float:
+            shown = row["scores"] >= SHOWN_SCORE
+            wanted = int((row["true_valid"] & ~row["true_ignored"]).sum())
+            recall = _score({name: value[None] for name, value in row.items()}, SHOWN_SCORE).curve.recall
+            hits = round(recall[-1] * wanted) if len(recall) else 0
+            return wanted - hits + int(shown.sum()) - hits
+
+        rows = (dict(zip(records, values, strict=True)) for values in zip(*records.values(), strict=True))
+        return np.array([mistakes(row) for row in rows])
+
+    def charts(self, records: Rows) -> dict[str, Any]:
+        curve = _score(records).curve
+        _, reached = np.unique(np.round(curve.recall * CURVE_POINTS), return_index=True)
+        return {"precision_recall": np.column_stack([curve.recall, curve.precision])[reached].tolist()}
+
+    def _detect(self, outputs: tf.Tensor, all_anchors: tf.Tensor, extent: tf.Tensor) -> Detections:
+        """`extent` [batch or 1, 2] is the share of the padded image that the picture fills."""
+        limits = {name: getattr(self.options, name) for name in ("score_threshold", "iou_threshold", "max_boxes")}
+        found = detect(outputs, all_anchors, **limits)
+        return found._replace(boxes=tf.minimum(found.boxes, tf.concat([extent, extent], 1)[:, None]))
+
+    def _require_boxes(self, source: Source) -> None:
+        if source.boxes is None:
+            raise UsageError(f"--task=detection needs boxes, but {source.where(0)} ({source.format}) has none.")
+
+
+def _anchors_of(images: tf.Tensor) -> tf.Tensor:
+    height, width = images.shape[1:3]
+    return anchors(height, width) if height and width else anchors(tf.shape(images)[1], tf.shape(images)[2])
+
+
+def _score(records: Rows, lowest_score: float = 0.0) -> DetectionScore:
+    kept = (np.arange(records["scores"].shape[1]) < records["num_boxes"][:, None]) & (records["scores"] >= lowest_score)
+
+    def by_image(names: tuple[str, ...], mask: np.ndarray) -> list[list[np.ndarray]]:
+        return [[records[name][image][rows] for name in names] for image, rows in enumerate(mask)]
+
+    return score_detections(
+        by_image(("boxes", "scores", "labels"), kept),
+        by_image(("true_boxes", "true_box_labels", "true_ignored"), records["true_valid"]),
+    )

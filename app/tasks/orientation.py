@@ -1,0 +1,126 @@
+"""Says by how many degrees a picture is turned, counter-clockwise."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..data import synthetic
+from ..data.source import Source
+from ..data.transforms import Example, RandomTurn, Transform, Turn, geometry
+from ..data.transforms.rotation import cornerless_crop
+from ..engine import Terms
+from ..errors import UsageError
+from .base import Marks, Rows, Task, spread
+
+DEGREES = tuple(map(str, range(360)))
+
+
+class Orientation(Task):
+    """Takes pictures that are labelled with their angle, or upright ones, which it turns."""
+
+    description = "The angle that a picture is turned by"
+    default_model = "mobilenet_v1"
+    augmentations = ("none",)
+    metrics = ("angle_error",)
+
+    @dataclass(frozen=True)
+    class Options:
+        angles: str = "auto"  # `labels` or `generated`.
+        max_angle: float = 180.0  # This and the next limit generated angles.
+        angle_step: float = 0.0
+
+        def __post_init__(self) -> None:
+            if self.angles not in ("auto", "labels", "generated"):
+                raise UsageError(f"--task_option=angles={self.angles}: choose from auto, labels, generated.")
+            if not 0 <= self.angle_step <= self.max_angle <= 180 or not self.max_angle:
+                raise UsageError("max_angle must be above 0 and at most 180, and angle_step from 0 to max_angle.")
+
+    def synthetic(self, size: geometry.Size, split: str) -> Source:
+        return synthetic.landscapes((2 * max(size),) * 2, split)
+
+    def own_size(self, source: Source) -> bool:
+        return self._has_angles(source)
+
+    def choose_classes(self, source: Source) -> tuple[str, ...]:
+        return ()
+
+    def select(self, source: Source) -> Source:
+        if not self._has_angles(source):
+            return replace(source, labels=None, label_names=(), boxes=None, sizes=None)
+        angles = np.array([float(name) for name in source.label_names])
+        if np.any(angles != angles.round()):
+            raise UsageError(f"The angle {angles[angles != angles.round()][0]} is not in whole degrees. Round it.")
+        return replace(source, labels=(angles % 360).astype(np.int32)[source.labels], label_names=DEGREES)
+
+    def stratified(self, source: Source) -> bool:
+        return False
+
+    def default_eval_crop(self, source: Source) -> float:
+        return 1.0 if source.labels is not None else cornerless_crop(self.config.size)
+
+    def transform(self, source: Source, training: bool) -> Transform:
+        if source.labels is not None:
+            return super().transform(source, training)
+        kind, options = RandomTurn if training else Turn, self.options
+        return kind(self.config.size, options.max_angle, options.angle_step, shrink_to=self.config.shrink_to)
+
+    @property
+    def num_outputs(self) -> int:
+        return 2
+
+    def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
+        angle = batch["angle"] if "angle" in batch else tf.cast(batch["label"], tf.float32)
+        return self.normalise(batch["image"]), {"angle": angle}
+
+    def score(self, outputs: tf.Tensor, targets: Example) -> Terms:
+        radians = targets["angle"] * (math.pi / 180)
+        wanted = tf.stack([tf.sin(radians), tf.cos(radians)], -1)
+        loss = tf.reduce_sum(tf.square(tf.math.l2_normalize(outputs, -1) - wanted), -1) / 2
+        return Terms(loss, metrics={"angle_error": self.records(outputs, targets)["error"]})
+
+    def records(self, outputs: tf.Tensor, targets: Example) -> Example:
+        angle = _degrees(outputs)
+        return {"angle": angle, "error": tf.abs((angle - targets["angle"] + 180) % 360 - 180)}
+
+    def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"angle": _degrees(outputs), "sin_cos": tf.math.l2_normalize(outputs, -1)}
+
+    def marks(self, example: Rows, record: Rows | None = None) -> Marks:
+        angle = (float(example["angle"] if "angle" in example else example["label"]) + 180) % 360 - 180
+        return Marks(f"{angle:.0f}°" + (f", taken for {record['angle']:.0f}°" if record else ""))
+
+    def charts(self, records: Rows) -> dict[str, Any]:
+        return spread("Angle error in degrees", records["error"], 0, 180)
+
+    def _has_angles(self, source: Source) -> bool:
+        numeric = source.labels is not None and all(map(_is_number, source.label_names))
+        if self.options.angles == "labels" and not numeric:
+            raise UsageError(f"--task_option=angles=labels, but the label of {source.where(0)} is not a number.")
+        if self.options.angles != "auto":
+            return self.options.angles == "labels"
+        # Class numbers look like angles too, but count up from 0 or 1, and folders and arrays usually hold classes.
+        if numeric and (source.format in ("folders", "idx", "npz") or _counts_up(source.label_names)):
+            raise UsageError(
+                f"The labels, as of {source.where(0)}, could be angles or classes. Pass --task_option=angles=labels "
+                "if they are degrees, or --task_option=angles=generated if the pictures are upright."
+            )
+        return numeric
+
+
+def _is_number(label: str) -> bool:
+    try:
+        return math.isfinite(float(label))
+    except ValueError:
+        return False
+
+
+def _counts_up(labels: tuple[str, ...]) -> bool:
+    numbers = sorted(map(float, labels))
+    return numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1 and len(numbers) not in (360, 361)
+
+
+def _degrees(outputs: tf.Tensor) -> tf.Tensor:
+    return tf.atan2(outputs[:, 0], outputs[:, 1]) * (180 / math.pi)

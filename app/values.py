@@ -1,0 +1,165 @@
+"""Parsers for settings. Each takes a flag's text or the matching JSON value, and raises ValueError with a remedy."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from typing import Any
+
+Parser = Callable[[Any], Any]
+
+SECONDS = {"s": 1, "m": 60, "h": 3600}
+NORMALIZATIONS = ("unit", "symmetric", "imagenet", "caffe", "vgg", "per_image", "none")
+LARGEST_SIDE = 16384
+_SPAN = re.compile(r"([0-9]{1,15}(?:\.[0-9]{0,15})?|\.[0-9]{1,15}) *(ep|s|m|h|)")
+
+
+def text(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | os.PathLike):
+        raise ValueError("give text")
+    result = os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+    if "\0" in result:
+        raise ValueError("it holds a null character")
+    return result
+
+
+def path(value: Any) -> str | None:
+    """Absolute, so that a stored setting means the same from any folder."""
+    return os.path.abspath(os.path.expanduser(text(value))) if text(value) else None
+
+
+def path_or(*words: str) -> Parser:
+    return lambda value: value if value in words or text(value).startswith("hf://") else path(value)
+
+
+def code_or_name(value: Any) -> str:
+    file, colon, name = text(value).rpartition(":")
+    return f"{path(file)}:{name}" if colon and file.endswith(".py") else text(value)
+
+
+def boolean(value: Any) -> bool:
+    if str(value).lower() not in ("true", "false", "1", "0"):
+        raise ValueError("give true or false")
+    return str(value).lower() in ("true", "1")
+
+
+def real(low: float = 0, high: float = math.inf, *, above: bool = False, below: bool = False) -> Parser:
+    """`above` and `below` leave the bound itself out."""
+    wanted = f"{'above' if above else 'of at least'} {low:g}"
+    wanted += "" if high == math.inf else f" and {'below' if below else 'at most'} {high:g}"
+
+    def parse(value: Any) -> float:
+        try:
+            number = math.nan if isinstance(value, bool) else float(value)
+        except (TypeError, ValueError, OverflowError):
+            number = math.nan
+        excluded = (above and number == low) or (below and number == high)
+        if excluded or not (math.isfinite(number) and low <= number <= high):
+            raise ValueError(f"give a number {wanted}")
+        return number
+
+    return parse
+
+
+def integer(low: int = 0, high: int = 2**31 - 1) -> Parser:
+    def parse(value: Any) -> int:
+        digits = re.fullmatch(r"([+-]?[0-9]{1,19})(?:\.0*)?", str(value).strip())
+        if not digits or not low <= int(digits[1]) <= high:
+            raise ValueError(f"give a whole number from {low} to {high}")
+        return int(digits[1])
+
+    return parse
+
+
+def integer_or_auto(value: Any) -> int | str:
+    return "auto" if value == "auto" else integer(1)(value)
+
+
+def choice(*options: str) -> Parser:
+    def parse(value: Any) -> str:
+        if str(value).lower() not in options:
+            raise ValueError(f"choose from {', '.join(options)}")
+        return str(value).lower()
+
+    return parse
+
+
+def switch(value: Any) -> str:
+    return choice("auto", "on", "off")({"true": "on", "false": "off"}.get(str(value).lower(), value))
+
+
+def list_of(item: Parser) -> Parser:
+    def parse(value: Any) -> tuple:
+        items = value if isinstance(value, list | tuple) else [piece.strip() for piece in str(value).split(",")]
+        return tuple(item(piece) for piece in items if piece != "")
+
+    return parse
+
+
+def image_size(value: Any) -> tuple[int, int]:
+    pieces = value if isinstance(value, list | tuple) else re.split("[xX×]", str(value))
+    if len(pieces) not in (1, 2):
+        raise ValueError("give N, or HEIGHTxWIDTH")
+    return integer(1, LARGEST_SIDE)(pieces[0]), integer(1, LARGEST_SIDE)(pieces[-1])
+
+
+def step_range(value: Any) -> tuple[int, int]:
+    steps = list_of(integer(1))(value)
+    if len(steps) != 2 or steps[0] > steps[1]:
+        raise ValueError("give two steps, FIRST,LAST")
+    return steps[0], steps[1]
+
+
+def normalization(value: Any) -> str:
+    if "/" not in str(value):
+        return choice(*NORMALIZATIONS)(value)
+    means, _, deviations = str(value).partition("/")
+    if [len(list_of(real(-1, 1))(means)), len(list_of(real(above=True))(deviations))] != [3, 3]:
+        raise ValueError("give three means and three deviations on the scale of 0 to 1, as R,G,B/R,G,B")
+    return str(value)
+
+
+def options(value: Any) -> dict[str, Any]:
+    """KEY=VALUE pairs. A value that reads as JSON is taken as that."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    parsed = {}
+    for pair in value if isinstance(value, list | tuple) else [value]:
+        key, equals, raw = text(pair).partition("=")
+        if not (key and equals):
+            raise ValueError("write KEY=VALUE")
+        try:
+            parsed[key] = json.loads(raw.lower() if raw in ("True", "False") else raw)
+        except (ValueError, RecursionError):
+            parsed[key] = raw
+    return parsed
+
+
+def span(*, time: bool = False, zero: bool = False) -> Parser:
+    """Steps or epochs; with `time`, also seconds, minutes or hours. It stays text until the data's size is known."""
+
+    def parse(value: Any) -> str:
+        match = _SPAN.fullmatch(str(value).strip().lower())
+        amount, unit = (Fraction(match[1]), match[2]) if match else (Fraction(-1), "")
+        if amount < 0 or (unit in SECONDS and not time) or (not unit and amount.denominator > 1):
+            raise ValueError("give steps (500) or epochs (3ep)" + (", or a time (90s, 10m, 2h)" if time else ""))
+        if not (amount or zero):
+            raise ValueError("give more than 0")
+        return f"{match[1]}{unit}" if match and unit else str(amount)
+
+    return parse
+
+
+def seconds_in(interval: str) -> float:
+    """0 for steps and epochs."""
+    return float(interval[:-1]) * SECONDS[interval[-1]] if interval[-1] in SECONDS else 0.0
+
+
+def steps_in(interval: str, steps_per_epoch: Fraction) -> Fraction:
+    """0 for a time. Any other interval that is not 0 has at least one step."""
+    if interval[-1] in SECONDS:
+        return Fraction(0)
+    steps = Fraction(interval[:-2]) * steps_per_epoch if interval.endswith("ep") else Fraction(interval)
+    return steps and max(steps, Fraction(1))

@@ -1,0 +1,105 @@
+"""Generated pictures, so that every task can be tried without data."""
+
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from .images import ArrayImages
+from .source import Boxes, Source
+from .transforms.geometry import Size
+
+SYNTHETIC = "synthetic"
+PIXEL_BUDGET = 24_000_000
+Colour = tuple[int, ...]
+Frame = tuple[int, int, int, int]  # Left, top, right, bottom.
+
+
+def _cross(pen: ImageDraw.ImageDraw, frame: Frame, colour: Colour) -> None:
+    left, top, right, bottom = frame
+    third = (right - left) // 3
+    pen.rectangle((left + third, top, right - third, bottom), colour)
+    pen.rectangle((left, top + third, right, bottom - third), colour)
+
+
+SHAPES: dict[str, Callable[[ImageDraw.ImageDraw, Frame, Colour], None]] = {
+    "cross": _cross,
+    "disc": lambda pen, frame, colour: pen.ellipse(frame, colour),
+    "ring": lambda pen, frame, colour: pen.ellipse(frame, outline=colour, width=max(1, (frame[2] - frame[0]) // 5)),
+    "square": lambda pen, frame, colour: pen.rectangle(frame, colour),
+    "triangle": lambda pen, frame, colour: pen.polygon(
+        [((frame[0] + frame[2]) / 2, frame[1]), (frame[2], frame[3]), (frame[0], frame[3])], colour
+    ),
+}
+
+
+def shapes(size: Size, split: str) -> Source:
+    """One shape a picture, which is its label."""
+    rng, count = _plan(size, split, 2048)
+    labels = np.arange(count, dtype=np.int32) % len(SHAPES)
+    pictures = [_canvas(rng, size) for _ in labels]
+    for picture, label in zip(pictures, labels, strict=True):
+        side = max(2, round(min(size) * rng.uniform(0.45, 0.75)))
+        _draw(rng, picture, list(SHAPES)[label], side, (0, 0, *picture.size))
+    return _source(pictures, split, label_names=tuple(SHAPES), labels=labels)
+
+
+def boxed_shapes(size: Size, split: str) -> Source:
+    """Up to four discs and squares a picture, one to a quarter, each with its box."""
+    rng, count = _plan(size, split, 256)
+    names, (height, width) = ("disc", "square"), size
+    pictures = [_canvas(rng, size) for _ in range(count)]
+    counts = rng.randint(1, 5, count)
+    labels, corners = rng.randint(len(names), size=counts.sum()).astype(np.int32), list[list[float]]()
+    for picture, wanted in zip(pictures, counts, strict=True):
+        for quarter in rng.permutation(4)[:wanted]:
+            x, y = quarter % 2 * width // 2, quarter // 2 * height // 2
+            side = max(2, round(min(size) * rng.uniform(0.22, 0.42)))
+            area = (x, y, x + width // 2, y + height // 2)
+            left, top, right, bottom = _draw(rng, picture, names[labels[len(corners)]], side, area)
+            corners.append([top / height, left / width, bottom / height, right / width])
+    offsets = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+    boxes = Boxes(offsets, np.array(corners, np.float32), labels, np.zeros(len(labels), bool))
+    return _source(pictures, split, label_names=names, boxes=boxes, sizes=np.tile(np.int32(size), (count, 1)))
+
+
+def landscapes(size: Size, split: str) -> Source:
+    """Upright and unlabelled: a bright sky over dark ground, with shapes in front."""
+    rng, count = _plan(size, split, 512)
+    height, width = size
+    pictures = [_canvas(rng, size) for _ in range(count)]
+    for picture in pictures:
+        sky = tuple(rng.randint(140, 256, 3).tolist())
+        ImageDraw.Draw(picture).rectangle((0, 0, width, height * rng.uniform(0.4, 0.6)), sky)
+        for name in rng.choice(list(SHAPES), 4):
+            _draw(rng, picture, name, max(2, round(min(size) * rng.uniform(0.08, 0.2))), (0, 0, width, height))
+    return _source(pictures, split)
+
+
+def _plan(size: Size, split: str, most: int) -> tuple[np.random.RandomState, int]:
+    """RandomState's stream is frozen, so a run on generated data resumes under a newer NumPy."""
+    count = int(np.clip(PIXEL_BUDGET // (size[0] * size[1]), 64, most))
+    return (np.random.RandomState(0), count) if split == "train" else (np.random.RandomState(1), count // 4)
+
+
+def _canvas(rng: np.random.RandomState, size: Size) -> Image.Image:
+    mottling = rng.randint(0, 60, 3) + rng.randint(0, 50, (6, 6, 3))
+    return Image.fromarray(mottling.astype(np.uint8)).resize(size[::-1], Image.Resampling.BILINEAR)
+
+
+def _draw(rng: np.random.RandomState, picture: Image.Image, name: str, side: int, area: Frame) -> Frame:
+    left, top = (rng.randint(low, max(low, high - side) + 1) for low, high in (area[::2], area[1::2]))
+    colour = tuple(rng.randint(130, 256, 3).tolist())
+    SHAPES[name](ImageDraw.Draw(picture), (left, top, left + side - 1, top + side - 1), colour)
+    return left, top, left + side, top + side
+
+
+class _Generated(ArrayImages):
+    def identity(self) -> str:
+        """Not the pixels' digest: a newer Pillow may draw an edge differently."""
+        return f"{self.name} {self.pixels.shape}"
+
+
+def _source(pictures: list[Image.Image], split: str, **annotations: object) -> Source:
+    images = _Generated(np.stack([np.asarray(picture) for picture in pictures]), f"{SYNTHETIC} {split}")
+    return Source(SYNTHETIC, images, np.arange(len(pictures)), **annotations)  # type: ignore[arg-type]

@@ -1,0 +1,20 @@
+"""From a picture and its annotations to one example for a model."""
+
+from .base import Example, Transform
+from .boxes import BoxCrop, NativeSize
+from .crops import Fitted, ResizedCrop
+from .rotation import RandomTurn, Turn
+from .windows import Stretched, Window
+
+__all__ = [
+    "BoxCrop",
+    "Example",
+    "Fitted",
+    "NativeSize",
+    "RandomTurn",
+    "ResizedCrop",
+    "Stretched",
+    "Transform",
+    "Turn",
+    "Window",
+]

@@ -1,0 +1,82 @@
+"""Transforms that leave a picture's label as it is."""
+
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from ..decode import decode_window
+from .base import Example, Transform
+from .geometry import Size, centre, cut, first_allowed, fit, mirror, random_windows, resize, to_bytes, with_margin
+from .randaugment import rand_augment
+
+PADDED_SHARE = 8  # Without a margin to move in, a picture shifts by up to an eighth, over black.
+ASPECTS = (3 / 4, 4 / 3)
+TRIES = 10
+
+
+@dataclass(frozen=True)
+class Fitted(Transform):
+    """The centre of a picture, resized so that `size` is the share `crop` of it. It may be mirrored and shifted."""
+
+    size: Size
+    crop: float = 1.0
+    flip: bool = False
+    shift: bool = False
+
+    @property
+    def fixed_size(self) -> Size:
+        return with_margin(self.size, self.crop)
+
+    @property
+    def cache_key(self) -> str:
+        return f"fitted {self.fixed_size} {self.shrink_to}"
+
+    @property
+    def varies_batches(self) -> bool:
+        return not self.shift
+
+    def keeps(self, size: Size) -> bool:
+        return size == self.fixed_size and not self.shrink_to
+
+    def fix(self, data: tf.Tensor) -> tf.Tensor:
+        return to_bytes(fit(super().fix(data)[None], self.fixed_size)[0])
+
+    def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
+        image = self._shifted(pixels, draws[1:3]) if self.shift else centre(pixels, self.size)
+        return {**notes, "image": mirror(image, draws[..., 0] < 0.5) if self.flip else image}
+
+    def _shifted(self, pixels: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+        if self.fixed_size == self.size:
+            pixels = tf.pad(pixels, [[side // PADDED_SHARE] * 2 for side in self.size] + [[0, 0]])
+        height, width, _ = pixels.shape
+        choices = [height - self.size[0] + 1.0, width - self.size[1] + 1.0]
+        corner = tf.cast(draws * choices, tf.int32) * [1, 3]
+        rows = tf.slice(tf.reshape(pixels, [height, 3 * width]), corner, [self.size[0], 3 * self.size[1]])
+        return tf.reshape(rows, [*self.size, 3])
+
+
+@dataclass(frozen=True)
+class ResizedCrop(Transform):
+    """A window of random area and shape, resized and perhaps mirrored; then RandAugment, if asked for."""
+
+    size: Size
+    min_area: float = 0.08
+    randaugment: bool = False
+
+    def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
+        return self._finish(cut(pixels, self._window(tf.shape(pixels)[:2], draws)), notes, draws)
+
+    def __call__(self, data: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
+        if self.shrink_to:
+            return super().__call__(data, notes, draws)
+        return self._finish(decode_window(data, lambda size: self._window(size, draws)), notes, draws)
+
+    def _window(self, size: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+        aspect = self.size[1] / self.size[0]
+        aspects = (aspect * ASPECTS[0], aspect * ASPECTS[1])
+        tries = tf.reshape(draws[-4 * TRIES :], [TRIES, 4])
+        return first_allowed(*random_windows(size, tries, (self.min_area, 1.0), aspects), size)
+
+    def _finish(self, window: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
+        image = mirror(to_bytes(resize(window, self.size)), draws[0] < 0.5)
+        return {**notes, "image": rand_augment(image, draws[1:5]) if self.randaugment else image}

@@ -1,0 +1,118 @@
+"""Crops, resizes and warps. `fit`, `centre` and `pad_to_multiple` use only ops that every export format has."""
+
+import math
+
+import tensorflow as tf
+
+Size = tuple[int, int]  # Height and width.
+
+# Just off a half: exact ties are common, and each runtime would break them its own way.
+ROUNDING = 0.501
+
+
+def to_bytes(values: tf.Tensor) -> tf.Tensor:
+    """Rounds values that are within 0 to 255."""
+    return tf.cast(values + ROUNDING, tf.uint8)
+
+
+def resize(pixels: tf.Tensor, size: Size | tf.Tensor) -> tf.Tensor:
+    """One picture, bilinear, to float32. There is no antialiasing, which TFLite and ONNX could not repeat."""
+    return tf.raw_ops.ResizeBilinear(images=pixels[None], size=size, half_pixel_centers=True)[0]
+
+
+def fit(images: tf.Tensor, size: Size) -> tf.Tensor:
+    """The largest centred window of a batch with the shape of `size`, resized to it, as float32."""
+    height, width = tf.shape(images)[1], tf.shape(images)[2]
+    rows = tf.maximum(1, tf.minimum(height, width * size[0] // size[1]))
+    columns = tf.maximum(1, tf.minimum(width, height * size[1] // size[0]))
+    window = tf.slice(images, [0, (height - rows) // 2, (width - columns) // 2, 0], [-1, rows, columns, 3])
+    return tf.raw_ops.ResizeBilinear(images=window, size=size, half_pixel_centers=True)
+
+
+def with_margin(size: Size, crop: float) -> Size:
+    """The size of which `size` is the share `crop`."""
+    return round(size[0] / crop), round(size[1] / crop)
+
+
+def centre(images: tf.Tensor, size: Size) -> tf.Tensor:
+    """Of a picture or a batch whose size is static."""
+    height, width = images.shape[-3:-1]
+    if (height, width) == size:
+        return images
+    top, left = (height - size[0]) // 2, (width - size[1]) // 2
+    return images[..., top : top + size[0], left : left + size[1], :]
+
+
+def pad_to_multiple(images: tf.Tensor, multiple: int) -> tf.Tensor:
+    """Adds black below and to the right of a batch."""
+    below, beside = ((tf.shape(images)[axis] + multiple - 1) // multiple * multiple for axis in (1, 2))
+    return tf.pad(images, [[0, 0], [0, below - tf.shape(images)[1]], [0, beside - tf.shape(images)[2]], [0, 0]])
+
+
+def shrink(pixels: tf.Tensor, short_side: int) -> tf.Tensor:
+    size = tf.shape(pixels)[:2]
+
+    def smaller() -> tf.Tensor:
+        scaled = tf.cast(tf.round(size * short_side / tf.reduce_min(size)), tf.int32)
+        return to_bytes(tf.image.resize(pixels, scaled, antialias=True))
+
+    return tf.cond(tf.reduce_min(size) > short_side, smaller, lambda: pixels)
+
+
+def cut(pixels: tf.Tensor, window: tf.Tensor) -> tf.Tensor:
+    """`window` is (y, x, height, width). Slicing whole rows of bytes is several times faster than slicing pixels."""
+    corner, extent = tf.split(window * [1, 3, 1, 3], 2)
+    rows = tf.slice(tf.reshape(pixels, [tf.shape(pixels)[0], -1]), corner, extent)
+    return tf.reshape(rows, [window[2], window[3], 3])
+
+
+def mirror(images: tf.Tensor, flipped: tf.Tensor) -> tf.Tensor:
+    """A picture with a flag, or a batch with one for each."""
+    if flipped.shape.rank:
+        return tf.raw_ops.Select(condition=flipped, x=tf.reverse(images, [2]), y=images)
+    return tf.cond(flipped, lambda: tf.reverse(images, [1]), lambda: images)
+
+
+def between(draw: tf.Tensor, low: float, high: float) -> tf.Tensor:
+    return low + draw * (high - low)
+
+
+def random_windows(
+    size: tf.Tensor, draws: tf.Tensor, areas: tuple[float, float], aspects: tuple[float, float]
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """For draws [tries, 4]: int32 windows (y, x, height, width), and whether each lies within a picture of `size`."""
+    whole = tf.cast(size, tf.float32)
+    area = between(draws[:, :1], *areas) * tf.reduce_prod(whole)
+    half_log_aspect = between(draws[:, 1:2], math.log(aspects[0]) / 2, math.log(aspects[1]) / 2)
+    extent = tf.maximum(1.0, tf.round(tf.sqrt(area) * tf.exp(half_log_aspect * [-1.0, 1.0])))
+    room = whole - extent
+    corner = tf.minimum(draws[:, 2:] * (room + 1), room)
+    return tf.cast(tf.concat([corner, extent], 1), tf.int32), tf.reduce_all(room >= 0, 1)
+
+
+def first_allowed(windows: tf.Tensor, allowed: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    """The whole picture if none is."""
+    return tf.concat([tf.gather(windows, tf.where(allowed)[:, 0]), tf.pad(size, [[2, 0]])[None]], 0)[0]
+
+
+def warp(pixels: tf.Tensor, matrix: list[tf.Tensor | float], size: Size, fill: str, value: int = 0) -> tf.Tensor:
+    """An output at (x, y) from the centre is read at (a·x + b·y + c, d·x + e·y + f) from the centre of `pixels`."""
+    a, b, c, d, e, f = matrix
+    y, x = (size[0] - 1) / 2, (size[1] - 1) / 2
+    source_y, source_x = tf.unstack((tf.cast(tf.shape(pixels)[:2], tf.float32) - 1) / 2)
+    row = tf.stack([a, b, c + source_x - a * x - b * y, d, e, f + source_y - d * x - e * y, 0.0, 0.0])
+    warped = tf.raw_ops.ImageProjectiveTransformV3(
+        images=tf.cast(pixels[None], tf.float32),  # On bytes the op rounds down, which darkens by the angle.
+        transforms=row[None],
+        output_shape=size,
+        fill_value=value,
+        interpolation="BILINEAR",
+        fill_mode=fill,
+    )
+    return to_bytes(warped[0])
+
+
+def rotation(degrees: tf.Tensor, scale: tf.Tensor | float = 1.0) -> list[tf.Tensor | float]:
+    """The matrix for `warp` that turns a picture counter-clockwise."""
+    cos, sin = (scale * function(degrees * (math.pi / 180)) for function in (tf.cos, tf.sin))
+    return [cos, -sin, 0.0, sin, cos, 0.0]

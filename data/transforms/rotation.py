@@ -1,0 +1,81 @@
+"""Turns upright pictures by a random angle, counter-clockwise, which becomes the example's `angle` in degrees."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from .base import Example, Transform
+from .geometry import Size, between, rotation, to_bytes, warp
+
+OVERSAMPLING = 2
+BLUR = 0.9  # In oversampled pixels.
+CLOSEST_ZOOM = 0.75
+
+
+def cornerless_crop(size: Size) -> float:
+    """The share of a picture's short side that a view of this shape can span at any angle."""
+    return min(size) / math.hypot(*size)
+
+
+@dataclass(frozen=True)
+class Turn(Transform):
+    """Samples the picture once, at its own sharpness: what a model is shown of a photograph that was taken tilted."""
+
+    size: Size
+    max_angle: float = 180.0
+    angle_step: float = 0.0
+
+    def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
+        return self._turned(pixels, draws[0], 1.0, tf.zeros([2]))
+
+    def _turned(self, pixels: tf.Tensor, draw: tf.Tensor, zoom: tf.Tensor | float, offset: tf.Tensor) -> Example:
+        angle = self._angle(draw)
+        diameter = tf.cast(tf.reduce_min(tf.shape(pixels)[:2]), tf.float32)
+        matrix = rotation(angle, zoom * diameter / math.hypot(*self.size))
+        # The view's circle stays within the picture's, so no corner is ever filled.
+        matrix[2], matrix[5] = tf.unstack(offset * (1 - zoom) * diameter / 2 / math.sqrt(2))
+        return {"image": warp(pixels, matrix, self.size, "NEAREST"), "angle": angle}
+
+    def _angle(self, draw: tf.Tensor) -> tf.Tensor:
+        if not self.angle_step:
+            return between(draw, -self.max_angle, self.max_angle)
+        steps = math.floor(self.max_angle / self.angle_step)
+        choices = 2 * steps + (steps * self.angle_step < 180)  # −180 is 180.
+        return (steps - tf.floor(draw * choices)) * self.angle_step
+
+
+@dataclass(frozen=True)
+class RandomTurn(Turn):
+    """For training. Pixel grids, JPEG blocks and interpolation all run along a picture's own axes, and a network
+    finds them sooner than the horizon. So the picture is oversampled and blurred alike in all directions, and the
+    view is zoomed and moved at random."""
+
+    @property
+    def fixed_size(self) -> Size:
+        side = round(OVERSAMPLING * math.hypot(*self.size))
+        return side, side
+
+    @property
+    def cache_key(self) -> str:
+        return f"band-limited {self.fixed_size} {self.shrink_to}"
+
+    def fix(self, data: tf.Tensor) -> tf.Tensor:
+        pixels = super().fix(data)
+        side = tf.reduce_min(tf.shape(pixels)[:2])
+        square = tf.image.resize_with_crop_or_pad(pixels, side, side)
+        values = tf.image.resize(square, self.fixed_size, "gaussian", antialias=True)
+        return to_bytes(_blurred(values))
+
+    def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
+        return self._turned(pixels, draws[0], between(draws[1], CLOSEST_ZOOM, 1.0), between(draws[2:4], -1.0, 1.0))
+
+
+def _blurred(values: tf.Tensor) -> tf.Tensor:
+    taps = np.exp(-0.5 * (np.arange(-2, 3) / BLUR) ** 2)
+    taps /= taps.sum()
+    height, width, _ = values.shape
+    padded = tf.pad(values, [[2, 2], [2, 2], [0, 0]], "SYMMETRIC")
+    rows = tf.add_n([float(tap) * padded[i : i + height] for i, tap in enumerate(taps)])
+    return tf.add_n([float(tap) * rows[:, i : i + width] for i, tap in enumerate(taps)])

@@ -1,0 +1,51 @@
+"""Patches whose framing is their label: a whole picture, or an example's one box cut out of it."""
+
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from .base import Example, Transform
+from .geometry import Size, cut, resize, to_bytes
+
+
+@dataclass(frozen=True)
+class Stretched(Transform):
+    """The whole picture, resized to `size` whatever its shape."""
+
+    size: Size
+
+    @property
+    def fixed_size(self) -> Size:
+        return self.size
+
+    @property
+    def cache_key(self) -> str:
+        return f"stretched {self.size} {self.shrink_to}"
+
+    @property
+    def varies_batches(self) -> bool:
+        return True
+
+    def fix(self, data: tf.Tensor) -> tf.Tensor:
+        return to_bytes(resize(super().fix(data), self.size))
+
+
+@dataclass(frozen=True)
+class Window(Transform):
+    """The box may reach outside the picture, where it is black. It is resized to `size`, whatever its shape."""
+
+    size: Size
+
+    def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
+        inside, padding = _overlap(notes["boxes"][0], tf.shape(pixels)[:2])
+        image = to_bytes(resize(tf.pad(cut(pixels, inside), padding), self.size))
+        return {"image": image, "label": notes["label"]} if "label" in notes else {"image": image}
+
+
+def _overlap(box: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The part of the box within the picture, as (y, x, height, width), and the padding that restores the rest."""
+    first, last = tf.split(tf.cast(tf.round(box * tf.cast(tf.tile(size, [2]), tf.float32)), tf.int32), 2)
+    corner = tf.clip_by_value(first, 0, size - 1)
+    end = tf.clip_by_value(last, corner + 1, size)
+    padding = tf.nn.relu(tf.stack([corner - first, last - end], 1))
+    return tf.concat([corner, end - corner], 0), tf.pad(padding, [[0, 1], [0, 0]])
