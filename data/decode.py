@@ -118,9 +118,9 @@ def _ends_with(data: tf.Tensor, end: bytes) -> tf.Tensor:
 
 
 def _with_pillow(data: tf.Tensor) -> tf.Tensor:
-    def pixels_or_nothing(content: bytes) -> np.ndarray:
+    def pixels_or_nothing(content: bytes | np.ndarray) -> np.ndarray:
         try:
-            return decode_pixels(content)
+            return decode_pixels(np.asarray(content, object).item())  # An eager call wraps the bytes in an array.
         except DataError:  # Raised from here, TensorFlow would print its traceback.
             return np.zeros((0, 0, 0), np.uint8)
 

@@ -145,7 +145,7 @@ class Finder:
 
 
 def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def files_ending(folder: Path, end: str | tuple[str, ...]) -> list[Path]:

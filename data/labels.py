@@ -10,8 +10,8 @@ from pathlib import Path
 from .errors import DataError
 from .text import content_lines, place, unquote
 
-_WHOLE = re.compile(r"([+-]?[0-9]{1,30})(?:[.,]0{1,2}|\.0*)?")
-_SCIENTIFIC = re.compile(r"[+-]?[0-9]\.[0-9]+[eE][+-][0-9]{2}")
+_WHOLE = re.compile(r"([+-]?[0-9\uff10-\uff19]{1,30})(?:[.,]0{1,2}|\.0*)?")
+_SCIENTIFIC = re.compile(r"[+-]?[0-9](?:[.,][0-9]+)?[eE][+-][0-9]{2}")
 _ID_AND_NAME = re.compile(r"""["']?([^\s:,;="']+)["']?(?:\s*[:,;=]\s*|\s+)(.+)""")
 
 
@@ -19,8 +19,8 @@ def whole_number(label: str) -> int | None:
     """The integer in `7`, `007`, pandas's `7.0` or NumPy's `7.000e+00`."""
     if match := _WHOLE.fullmatch(label):
         return int(match[1])
-    if _SCIENTIFIC.fullmatch(label) and float(label).is_integer():
-        return int(float(label))
+    if _SCIENTIFIC.fullmatch(label) and (number := float(label.replace(",", "."))).is_integer():
+        return int(number)
     return None
 
 

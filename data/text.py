@@ -46,8 +46,8 @@ def content_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def is_comment(line: str) -> bool:
-    """A file's name may itself begin with `#`."""
-    return line.lstrip()[:2] in ("#", "# ", "##", "#\t")
+    """Also a Markdown code fence. A file's name may itself begin with `#`."""
+    return line.lstrip()[:2] in ("#", "# ", "##", "#\t", "``")
 
 
 def unquote(text: str) -> str:

@@ -1,6 +1,7 @@
 """Finds the pictures that a parser named, and makes the source."""
 
 import os
+import unicodedata
 from array import array
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -69,9 +70,9 @@ def doubtful_labels(names: Iterable[str], where: str) -> list[Problem]:
     alike: dict[str, list[str]] = {}
     for name in names:
         if len(name) > 1:  # Letters of an alphabet do differ by case.
-            alike.setdefault(name.casefold(), []).append(name)
+            alike.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(".,;*'\""), []).append(name)
     return [
-        Problem(where, f"the labels {some(group)} differ only in case, and count as separate classes", fatal=False)
+        Problem(where, f"the labels {some(group)} look alike, yet count as separate classes", fatal=False)
         for group in alike.values()
         if len(group) > 1
     ]

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from ..errors import Problem
 from ..text import place
 
+_EXCEL_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"}
 # How pandas, R, Excel and databases write a missing value. "None" and "none" are common class names.
-NO_LABEL = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "\\N", "#N/A", "#REF!", "#VALUE!"})
+NO_LABEL = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "\\N"}) | _EXCEL_ERRORS
 
 
 @dataclass

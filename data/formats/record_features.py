@@ -49,7 +49,7 @@ class Features:
 
     def picture(self) -> bytes:
         key = self._options.image_column or self._first(_IMAGE_KEYS) or self._only_picture_key()
-        if key not in self.keys:
+        if key is None or key not in self.keys:
             raise DataError(self._picture_advice())
         values = self._features[key].bytes_list.value
         if len(values) != 1:

@@ -56,7 +56,7 @@ def _is_names_file(path: str) -> bool:
     return _NAMES_FILE.fullmatch(Path(path).name) is not None
 
 
-def _from_features(labels: Sequence[Label], values: list[str], numbers: list[str]) -> list[str] | None:
+def _from_features(labels: Sequence[Label], values: list[str], numbers: list[str]) -> Sequence[str] | None:
     """From the first text feature that gives each number a name of its own."""
     for feature in range(min(len(label.names) for label in labels)):
         pairs = {(value, tidy_label(label.names[feature])) for value, label in zip(values, labels, strict=True)}

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from ..errors import DataError
@@ -41,12 +41,11 @@ class Table:
 
     def rows(self) -> Iterator[Row]:
         """The rows of data, with their line numbers and without empty cells at their ends."""
-        lines = ((number, line) for number, line in read_lines(self.path) if number >= self.first_line)
-        for number, cells in self.split(lines):
+        headers = (self.header, self.header[1:] if self.header[:1] == [""] else [])  # Joined files repeat theirs.
+        for number, cells in self.split(islice(read_lines(self.path), self.first_line - 1, None)):
             while cells and not cells[-1]:
                 cells.pop()
-            # Files joined end to end repeat their header.
-            if cells and cells != self.header and not (self.header[:1] == [""] and cells == self.header[1:]):
+            if cells and cells not in headers:
                 yield number, cells
 
     def split(self, lines: Iterator[tuple[int, str]]) -> Iterator[Row]:
@@ -55,20 +54,19 @@ class Table:
         return self._split_at_delimiters(lines)
 
     def _split_at_delimiters(self, lines: Iterator[tuple[int, str]]) -> Iterator[Row]:
-        numbers: list[int] = []  # Of the row being read, which a quoted cell can spread over several lines.
-
-        def texts() -> Iterator[str]:
-            for number, line in lines:
-                if numbers or not _is_remark(line, self.separator):
-                    numbers.append(number)
-                    yield line + "\n"
-
-        try:
-            for cells in csv.reader(texts(), delimiter=self.separator, skipinitialspace=True):
-                yield numbers[0], [_bare(cell) for cell in cells]
-                numbers.clear()
-        except csv.Error:
-            raise DataError(f"{place(self.path, numbers[0])}: a quotation mark here is never closed") from None
+        for number, line in lines:
+            if is_comment(line) and not line.startswith("#" + self.separator):
+                continue
+            if '"' not in line and "'" not in line:
+                yield number, list(map(str.strip, line.split(self.separator)))
+                continue
+            # A quoted cell may run on, so the reader takes as many lines as it needs.
+            texts = chain([line + "\n"], (later + "\n" for _, later in lines))
+            try:
+                cells = next(csv.reader(texts, delimiter=self.separator, skipinitialspace=True))
+            except csv.Error:
+                raise DataError(f"{place(self.path, number)}: a quotation mark here is never closed") from None
+            yield number, list(map(_bare, cells))
 
     def _split_at_spaces(self, line: str) -> list[str]:
         line = line.strip()
@@ -80,7 +78,8 @@ class Table:
             return _tokens(line)
         before, rest = [unquote(part) for part in parts[:-1]], parts[-1]
         if match := _NAME_AND_REST.fullmatch(rest):
-            return [*before, match[1], *_tokens(match[2] or "")]
+            after = match[2] or ""
+            return [*before, match[1], *(_tokens(after) if after[:1] in ('"', "'") else after.split())]
         if self.name_first:
             return _tokens(line)
         return [*before, *rest.rsplit(None, 1)]
@@ -101,17 +100,13 @@ def read_table(path: Path, exists: Exists, named_columns: Sequence[str] = ()) ->
     named = sum(_HAS_NAME.search(text[:1000]) is not None for text in texts)
     named = named if named >= len(texts) / 4 else 0
     spaced = _spaced_table(path, texts, exists, named > 0)
-    table = Table(path, stated) if stated else _best_table(spaced, lines, named, len(texts))
+    table = Table(path, stated) if stated else _best_table(spaced, lines, exists, named, len(texts))
     rows = [(number, cells) for number, cells in table.split(iter(lines)) if any(cells)]
     return _with_header(table, rows, dict(lines), exists, named_columns, named > 0)
 
 
 def names_picture(cell: str) -> bool:
     return has_image_extension(cell) and "://" not in cell
-
-
-def _is_remark(line: str, separator: str) -> bool:
-    return is_comment(line) and not line.startswith("#" + separator)
 
 
 def _bare(cell: str) -> str:
@@ -141,23 +136,24 @@ def _spaced_table(path: Path, texts: list[str], exists: Exists, named: bool) -> 
     return Table(path, SPACES, leading=int(numbered))
 
 
-def _best_table(spaced: Table, lines: list[tuple[int, str]], named: int, count: int) -> Table:
-    """The separator that sets most pictures' names apart; then the one that gives the most even rows."""
+def _best_table(spaced: Table, lines: list[tuple[int, str]], exists: Exists, named: int, count: int) -> Table:
+    """The separator that sets most pictures' names apart; then the one whose names exist; then the evenest."""
 
-    def score(table: Table) -> tuple[int, int]:
+    def score(table: Table) -> tuple[int, int, int]:
         rows = [cells for _, cells in table.split(iter(lines)) if len(cells) > 1 and any(cells)]
         if table.separator == SPACES:
             rows = [cells for cells in rows if not any(cell[:1] in _DELIMITERS for cell in cells[:3])]
         if named:
             rows = [cells for cells in rows if any(map(names_picture, cells))]
         even = max(Counter(map(len, rows)).values(), default=0)
-        return (len(rows) if named else even), even
+        found = sum(exists(cell) for cells in rows for cell in cells if names_picture(cell))
+        return (len(rows) if named else even), found, even
 
     present = [mark for mark in _DELIMITERS if any(mark in line for _, line in lines)]
     scores = [(score(table), table) for table in (Table(spaced.path, mark) for mark in present)]
     if named:  # Without names to go by, any text with two words in a line would pass for a list.
         scores.append((score(spaced), spaced))
-    (rows, _), best = max(scores, key=lambda scored: scored[0], default=((0, 0), spaced))
+    (rows, *_), best = max(scores, key=lambda scored: scored[0], default=((0, 0, 0), spaced))
     return best if rows >= (named or count) / 2 else spaced
 
 
@@ -174,17 +170,18 @@ def _with_header(
         return is_column_word(cell) or word(cell) in wanted
 
     def header_cells(row: Row) -> list[str]:
-        cells = _tokens(line_at[row[0]]) if table.separator == SPACES else row[1]
-        return cells[: _filled(cells)]
+        return _tokens(line_at[row[0]]) if table.separator == SPACES else row[1]
 
     start = _first_data_row(table, rows, exists, known, named)
     sample = [cells[: _filled(cells)] for _, cells in rows[start:]]
     width = max(Counter(map(len, sample)).items(), key=lambda item: item[::-1])[0] if sample else 0
     above = [header_cells(row) for row in rows[:start]]
-    header = next((cells for cells in reversed(above) if _is_header(cells, table, sample, width, known)), [])
+    candidates = [cells for cells in reversed(above) if _is_header(cells, table, sample, width, known)]
+    header = max(candidates, key=lambda cells: sum(map(known, cells)), default=[])
     title_lines = start - bool(header)
     if header and len(header) == width - 1 and _are_row_names(sample):  # R's header has no cell for them.
         header = ["", *header]
+    header = header[: _filled(header)]
     first_line = rows[start][0] if sample else rows[-1][0] + 1
     return replace(
         table,
@@ -198,7 +195,8 @@ def _with_header(
 
 def _first_data_row(table: Table, rows: list[Row], exists: Exists, known: Callable[[str], bool], named: bool) -> int:
     def is_headline(cells: list[str]) -> bool:
-        return any(map(known, cells)) and not any(names_picture(cell) or exists(cell) for cell in cells)
+        words = sum(map(known, cells))
+        return words > 1 or (words == 1 and not any(cell and exists(cell) for cell in cells))
 
     if named:
         start = next((at for at, (_, cells) in enumerate(rows) if any(map(names_picture, cells))), 0)
@@ -224,7 +222,12 @@ def _is_all_text(cells: list[str]) -> bool:
 def _is_shaped_like(
     cells: list[str], data: list[str], table: Table, exists: Exists, known: Callable[[str], bool]
 ) -> bool:
-    if any(cell and exists(cell) for cell in cells):
+    # A header stays one though a picture is named `image.jpg`.
+    if (
+        sum(map(known, cells)) < min(2, _filled(cells))
+        and not _is_numbering(cells)
+        and any(map(exists, filter(None, cells)))
+    ):
         return True
     if _filled(cells) != _filled(data) or _is_numbering(cells) or any(map(known, cells)):
         return False
@@ -247,7 +250,9 @@ def _is_header(
     if table.separator == SPACES:
         longest = max(map(len, sample), default=len(cells))
         return min(width, 2) <= len(cells) <= longest and sum(map(known, cells)) >= len(cells) / 2
-    return len(cells) >= width - _are_row_names(sample) and (len(cells) > 1 or width <= 1)
+    # A title is padded with empty cells; a header may end in some, over columns that have no name.
+    size = len(cells) if any(map(known, cells)) and _filled(cells) > 1 else _filled(cells)
+    return size >= width - _are_row_names(sample) and (size > 1 or width <= 1)
 
 
 def _are_row_names(sample: list[list[str]]) -> bool:

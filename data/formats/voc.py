@@ -114,6 +114,6 @@ def _picture(path: Path, content: Any) -> AnnotatedPicture:
 
 def _box(item: dict[str, Any]) -> Box:
     left, top, right, bottom = numbers(item["bndbox"].get(side) for side in ("xmin", "ymin", "xmax", "ymax"))
-    if not (name := str(item.get("name", "")).strip()):
+    if not (name := str("" if item.get("name") is None else item["name"]).strip()):
         raise DataError("a box has no name")
     return Box(left, top, right, bottom, name, str(item.get("difficult")).lower() in ("1", "1.0", "true"))
