@@ -1,0 +1,66 @@
+"""PyTorch's side of the step benchmarks: the work of `engine_side.py`, at PyTorch's usual best settings.
+
+Those are channels last, autocast, the fused optimizer, and on a GPU cuDNN's autotuner and TF32.
+"""
+
+import argparse
+from typing import Any
+
+import torch
+import torchvision
+import turns
+
+CLASSES, LEARNING_RATE, MOMENTUM = 1000, 1e-3, 0.9
+AUTOCAST = {"float32": None, "mixed_bfloat16": torch.bfloat16, "mixed_float16": torch.float16}
+
+
+def make_side(name: str, image_size: int, batch_size: int, precision: str, device: str, mode: str) -> turns.Side:
+    torch.manual_seed(0)
+    model = torchvision.models.get_model(name, num_classes=CLASSES, zero_init_residual=True)
+    model = model.to(device, memory_format=torch.channels_last)
+    optimizer = torch.optim.SGD(model.parameters(), LEARNING_RATE, MOMENTUM, fused=True)
+    scaler = torch.amp.GradScaler(device, enabled=precision == "mixed_float16")
+    images = torch.randint(256, (batch_size, image_size, image_size, 3), dtype=torch.uint8, device=device)
+    labels = torch.randint(CLASSES, (batch_size,), device=device)
+
+    def batch_loss(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(device, AUTOCAST[precision], enabled=precision != "float32"):
+            return torch.nn.functional.cross_entropy(model(images.permute(0, 3, 1, 2) / 127.5 - 1), labels)
+
+    forward = batch_loss if mode == "eager" else torch.compile(batch_loss, mode=None if mode == "compile" else mode)
+
+    def run(steps: int) -> None:
+        for _ in range(steps):
+            optimizer.zero_grad()
+            scaler.scale(forward(images, labels)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        if device == "cuda":
+            torch.cuda.synchronize()
+
+    return run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("model", "precisions", "device", "mode"):
+        parser.add_argument(f"--{name}", required=True)
+    for name in ("image_size", "batch_size"):
+        parser.add_argument(f"--{name}", type=int, required=True)
+    flags = parser.parse_args()
+    torch.backends.cudnn.benchmark = True
+    if flags.device == "cuda":
+        torch.set_float32_matmul_precision("high")
+
+    def build() -> tuple[dict[str, turns.Side], dict[str, Any]]:
+        sides = {
+            precision: make_side(flags.model, flags.image_size, flags.batch_size, precision, flags.device, flags.mode)
+            for precision in flags.precisions.split(",")
+        }
+        return sides, {"version": torch.__version__, "mode": flags.mode, "threads": torch.get_num_threads()}
+
+    turns.serve(build)
+
+
+if __name__ == "__main__":
+    main()
