@@ -1,0 +1,51 @@
+"""`tapewright report`."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import UsageError
+from ..options import ReportOptions
+from ..reporting import write_report
+from ..results import Result
+from ..run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+PAGE_SUFFIXES = (".html", ".htm")
+
+
+@dataclass(frozen=True)
+class ReportResult(Result):
+    output: str
+    runs: list[str]
+
+
+def run(options: ReportOptions) -> ReportResult:
+    folders = [RunFolder(Path(path)) for path in dict.fromkeys((*options.runs, options.model_dir)) if path]
+    if not folders:
+        raise UsageError("Name the folder of a run, or several to compare: `tapewright report RUN...`.")
+    for folder in folders:
+        folder.require()
+    output = _output(options, folders)
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        write_report(folders, output)
+    except (PermissionError, FileExistsError, NotADirectoryError, IsADirectoryError) as error:
+        if error.filename and not output.is_relative_to(error.filename):
+            raise  # It was a run's file that could not be read.
+        raise UsageError(f"{output} cannot be written: {error.strerror}. Give another --output.") from None
+    log.info("Report: %s", output)
+    return ReportResult(str(output), [str(folder.path) for folder in folders])
+
+
+def _output(options: ReportOptions, folders: list[RunFolder]) -> Path:
+    default = folders[0].report_file
+    if options.output is None:
+        return default if len(folders) == 1 else Path(default.name).absolute()
+    output = Path(options.output)
+    if output.is_dir():
+        return output / default.name
+    if output.suffix.lower() not in PAGE_SUFFIXES:  # So that a slip never replaces a file of another kind.
+        raise UsageError(f"--output={output} is not a page. Give a name that ends in .html, or a folder that exists.")
+    return output

@@ -1,0 +1,91 @@
+"""The confusion matrix, and the lists that say the same when there are too many classes to draw."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .charts import svg
+from .markup import Html, card, table, tag
+from .wording import shortened
+
+MOST_IN_FULL, MOST_CONFUSED, LISTED = 50, 20, 8
+SIDE, LARGEST_CELL, SMALLEST_NUMBERED_CELL = 540, 56, 24
+LABEL_LENGTH, LETTER_WIDTH = 22, 0.62  # The width is a share of the font's size.
+
+
+def matrix_card(cells: np.ndarray, names: Sequence[str]) -> Html:
+    """`cells` are rows of true class, predicted class and count."""
+    whole = len(names) <= MOST_IN_FULL
+    shown = list(range(len(names))) if whole else _most_confused(cells)
+    if not shown:
+        return Html()
+    remark = "a row is a true class, a column a predicted one"
+    remark += "" if whole else f"; the {len(shown)} most confused of {len(names):,} classes"
+    return card("confusion matrix", _matrix(cells, names, shown), remark=remark, class_="matrix")
+
+
+def list_cards(cells: np.ndarray, names: Sequence[str]) -> Iterator[Html]:
+    errors = _errors(cells)
+    if not len(errors):
+        return
+    pairs = [(_name(names[true]), _name(names[taken]), f"{count:,}") for true, taken, count in errors[:LISTED]]
+    yield card("most often confused", table(("true", "taken for", "times"), pairs, "pairs"))
+    totals, missed = _totals(cells, names), _totals(errors, names)
+    weakest = np.argsort(-missed / np.maximum(totals, 1), kind="stable")[: min(LISTED, np.count_nonzero(missed))]
+    rows = [
+        (_name(names[at]), f"{totals[at] - missed[at]:,.0f} of {totals[at]:,.0f}", f"{1 - missed[at] / totals[at]:.0%}")
+        for at in weakest
+    ]
+    yield card("weakest classes", table(("class", "right", "recall"), rows, "numbers"))
+
+
+def _name(name: str) -> Html:
+    return tag("span", shortened(name, 40), title=shortened(name, 300) if len(name) > 40 else None)
+
+
+def _errors(cells: np.ndarray) -> np.ndarray:
+    """The commonest first."""
+    wrong = cells[cells[:, 0] != cells[:, 1]]
+    return wrong[np.argsort(-wrong[:, 2], kind="stable")]
+
+
+def _totals(cells: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    return np.bincount(cells[:, 0], cells[:, 2], len(names))
+
+
+def _most_confused(cells: np.ndarray) -> list[int]:
+    """In the order of their worst confusion, which puts look-alikes side by side."""
+    return list(dict.fromkeys(_errors(cells)[:, :2].ravel().tolist()))[:MOST_CONFUSED]
+
+
+def _matrix(cells: np.ndarray, names: Sequence[str], shown: list[int]) -> Html:
+    size = min(LARGEST_CELL, SIDE // len(shown))
+    font, side = min(12, size - 3), size * len(shown)
+    labels = [shortened(names[at], LABEL_LENGTH) for at in shown]
+    label_width = LETTER_WIDTH * font * max(map(len, labels))
+    upright = label_width <= size
+    left, top = label_width + 10, (font if upright else label_width) + 10
+    places, totals = {at: place * size for place, at in enumerate(shown)}, _totals(cells, names)
+
+    shapes = [tag("rect", width=side, height=side, class_="field")]
+    for true, taken, count in cells[np.isin(cells[:, :2], shown).all(1)].tolist():
+        x, y, share = places[taken], places[true], count / totals[true]
+        hint = f"{shortened(names[true], 60)} taken for {shortened(names[taken], 60)}: {count:,} ({share:.0%})"
+        strength = 0.1 + 0.9 * math.sqrt(share)  # The root lets a rare mistake show beside a full diagonal.
+        box = {"x": x, "y": y, "width": size - 1, "height": size - 1, "opacity": strength}
+        shapes.append(tag("rect", tag("title", hint), **box, class_="right" if true == taken else "wrong"))
+        if size >= SMALLEST_NUMBERED_CELL:
+            fitting = min(font, (size - 4) / LETTER_WIDTH / len(str(count)))
+            ink = "count inverse" if strength > 0.7 else "count"
+            shapes.append(tag("text", str(count), x=x + size / 2, y=y + size / 2, font_size=fitting, class_=ink))
+    for label, place in zip(labels, places.values(), strict=True):
+        middle = place + size / 2
+        shapes.append(tag("text", label, x=-6, y=middle, class_="end"))
+        if upright:
+            shapes.append(tag("text", label, x=middle, y=-10))
+        else:
+            shapes.append(tag("text", label, x=6, y=middle, transform="rotate(-90)", class_="start"))
+    drawing = tag("g", shapes, transform=f"translate({left:.0f} {top:.0f})", font_size=font)
+    figure = svg("confusion matrix", left + side, top + side, drawing)
+    return tag("div", figure, style=f"max-width:{1.15 * (left + side):.0f}px")

@@ -1,0 +1,92 @@
+"""The section of curves: one chart for each key that the runs logged."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .axes import linear_axis, value_axis
+from .charts import MOST_POINTS, Line, Mark, Plot, legend, line_style
+from .markup import Html, card, grid, note, section
+from .story import Story
+from .wording import counted, title_of
+
+SPEED_KEYS = ("images_per_second", "input_wait")  # They have their own section.
+INCIDENTAL_KEYS = ("penalty", "loss_scale", "skipped_steps", "bad_examples")  # Drawn last, and only if not all 0.
+MOST_KEYS = 24
+TRAINING, VALIDATION = "training", "validation"
+
+
+def curves_section(stories: Sequence[Story]) -> Html:
+    keys = _keys(stories)
+    if not keys:
+        return section("Curves", note("Nothing has been logged yet."))
+    charts = [chart for key in keys[:MOST_KEYS] for chart in _charts_of(stories, key)]
+    left_out = len(keys) - MOST_KEYS
+    more = note(f"metrics.jsonl has {counted(left_out, 'more key')}.") if left_out > 0 else ""
+    return section("Curves", legend(_legend_entries(stories)), grid(charts), more)
+
+
+def curve_card(stories: Sequence[Story], key: str, splits: Sequence[str], *, from_zero: bool = False) -> Html:
+    """One run's splits have a colour each. With several runs, the runs do."""
+    alone, lines, marks = len(stories) == 1, [], []
+    for index, story in enumerate(stories):
+        for split, curves in ((TRAINING, story.train), (VALIDATION, story.val)):
+            if split in splits and key in curves:
+                style = line_style(split == VALIDATION if alone else index)
+                lines.append(Line(split if alone else story.name, curves[key], style))
+        marks += _marks(story, key if VALIDATION in splits else None, "" if alone else line_style(index))
+    if not lines:
+        return Html()
+    across = linear_axis(0, max(1, *(story.step for story in stories)), whole=True)
+    up = value_axis(np.concatenate([line.series.finite_values() for line in lines]), from_zero=from_zero)
+    named_split = splits[0] if len(splits) == 1 and any(key in story.val for story in stories) else ""
+    remark = ", ".join(filter(None, (named_split, "log scale" * up.logarithmic)))
+    chart = Plot(f"{title_of(key)} by step", across, up, "step").lines(lines, marks, ranges=alone)
+    return card(title_of(key), chart, remark=remark)
+
+
+def _keys(stories: Sequence[Story]) -> list[str]:
+    logged = [(key, series) for story in stories for key, series in (*story.val.items(), *story.train.items())]
+    present = dict.fromkeys(key for key, series in logged if key not in INCIDENTAL_KEYS or series.finite_values().any())
+    leading = ["loss", *(story.metric for story in stories), "learning_rate"]
+    ordered = dict.fromkeys([*leading, *sorted(present, key=INCIDENTAL_KEYS.__contains__)])
+    return [key for key in ordered if key in present and key not in SPEED_KEYS]
+
+
+def _charts_of(stories: Sequence[Story], key: str) -> list[Html]:
+    """Several runs with both splits in one chart would be a tangle."""
+    splits = [[TRAINING, VALIDATION]] if len(stories) == 1 else [[TRAINING], [VALIDATION]]
+    return [curve_card(stories, key, shown) for shown in splits]
+
+
+def _marks(story: Story, val_key: str | None, run_style: str) -> Iterator[Mark]:
+    owner = f"{story.name}: " if run_style else ""
+    for step in story.resumes:
+        yield Mark(f"{owner}resumed at step {step:,}", f"resume {run_style}".strip(), step)
+    if best := story.best:
+        label = f"{owner}best at step {best.step:,}"
+        if not run_style:
+            yield Mark(label, "best", best.step)
+        value = story.val[val_key].at(best.step) if val_key in story.val else None
+        if value is not None and math.isfinite(value):
+            yield Mark(label, run_style or "best", best.step, value)
+
+
+def _legend_entries(stories: Sequence[Story]) -> Iterator[tuple[str, str]]:
+    alone = stories[0] if len(stories) == 1 else None
+    every_series = [series for story in stories for series in (*story.train.values(), *story.val.values())]
+    if alone:
+        yield TRAINING, line_style(0)
+        if alone.val:
+            yield VALIDATION, line_style(1)
+        if any(len(series.x) > MOST_POINTS for series in every_series):
+            yield "lowest to highest, behind the mean", "range colour0"
+    else:
+        yield from ((story.name, line_style(index)) for index, story in enumerate(stories))
+    if any(story.best for story in stories):
+        yield ("best step", "ring best") if alone else ("best step", "ring")
+    if any(story.resumes for story in stories):
+        yield "resumed", "rule resume"
+    if any(np.isnan(series.y).any() for series in every_series):
+        yield "not finite", "broken"

@@ -1,0 +1,103 @@
+"""Reads findings.json. It may come from anyone, so each part is checked, and a damaged one is left out alone."""
+
+import base64
+import io
+import json
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from .series import LARGEST, Series
+
+log = logging.getLogger(__name__)
+
+MOST_MISTAKES, MOST_BARS = 48, 400
+DAMAGE = (ValueError, TypeError, LookupError, OverflowError, RecursionError, OSError, Image.DecompressionBombError)
+Part = TypeVar("Part")
+
+
+class Spread(NamedTuple):
+    title: str
+    edges: np.ndarray
+    counts: np.ndarray
+
+
+class Mistake(NamedTuple):
+    where: str
+    caption: str
+    jpeg: bytes
+    longer_side: int
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What was kept of the best evaluation."""
+
+    step: int
+    examples: int
+    confusion: np.ndarray | None  # Rows of true class, predicted class and count.
+    precision_recall: Series | None
+    spread: Spread | None
+    worst: list[Mistake] | None
+
+
+def read_evidence(path: Path, classes: int) -> Evidence | None:
+    def checked(name: str, parse: Callable[[Any], Part], holder: dict[str, Any]) -> Part | None:
+        try:
+            return parse(holder[name]) if name in holder else None
+        except DAMAGE:
+            log.warning("%s: `%s` is damaged, so the report leaves it out.", path, name)
+            return None
+
+    try:
+        document = json.loads(path.read_bytes())
+        step, examples, charts = int(document["step"]), int(document["examples"]), dict(document.get("charts", {}))
+    except FileNotFoundError:
+        return None
+    except DAMAGE:
+        log.warning("%s cannot be read, so the report leaves out the mistakes.", path)
+        return None
+    return Evidence(
+        step,
+        examples,
+        checked("confusion", lambda rows: _confusion(rows, classes), charts),
+        checked("precision_recall", _precision_recall, charts),
+        checked("spread", _spread, charts),
+        checked("worst", _mistakes, document),
+    )
+
+
+def _confusion(rows: Any, classes: int) -> np.ndarray | None:
+    cells = np.array(rows, np.int64).reshape(len(rows), 3)
+    if (cells < 0).any() or (cells[:, :2] >= classes).any():
+        raise ValueError("not a count of two of the run's classes")
+    return cells[cells[:, 2] > 0] if cells[:, 2].any() else None
+
+
+def _precision_recall(rows: Any) -> Series:
+    points = np.array(rows, float).reshape(len(rows), 2)
+    points = points[((points >= 0) & (points <= 1)).all(1)]
+    return Series(*points[np.argsort(points[:, 0], kind="stable")].T)
+
+
+def _spread(spread: Any) -> Spread:
+    edges, counts = np.array(spread["edges"], float), np.array(spread["counts"], np.int64)
+    fits = counts.ndim == 1 and 0 < len(counts) <= MOST_BARS and edges.shape == (len(counts) + 1,)
+    if not (fits and (np.abs(edges) < LARGEST).all() and (np.diff(edges) > 0).all() and (counts >= 0).all()):
+        raise ValueError("not a histogram")
+    return Spread(str(spread["title"]), edges, counts)
+
+
+def _mistakes(entries: Any) -> list[Mistake]:
+    return [_mistake(entry) for entry in entries[:MOST_MISTAKES]]
+
+
+def _mistake(entry: Any) -> Mistake:
+    jpeg = base64.b64decode(entry["jpeg"], validate=True)
+    with Image.open(io.BytesIO(jpeg), formats=["JPEG"]) as picture:  # This reads only the header.
+        return Mistake(str(entry["where"]), str(entry["caption"]), jpeg, max(picture.size))

@@ -1,0 +1,54 @@
+"""Puts the sections in order, and writes the page."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from ..run_folder import RunFolder, write_whole
+from .curves import curves_section
+from .markup import Html, tag
+from .mistakes import compared_mistakes_section, mistakes_sections
+from .setup_sections import differences_section, repeat_section, settings_section
+from .speed import speed_section
+from .story import Story, read_stories
+from .summary import comparison_summary, run_summary
+
+# A second guard behind the escaping: the browser runs no script and fetches nothing.
+CONTENT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def write_report(folders: Sequence[RunFolder], output: Path) -> None:
+    """The page of one run, or the comparison of several. `output` has its old content or the whole new page."""
+    stories = read_stories(folders)
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=CONTENT_POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", ", ".join(story.name for story in stories), " · Tapewright"),
+        tag("style", Html(files(__package__).joinpath("report.css").read_text(encoding="utf-8"))),
+    )
+    sections = _one_run(stories[0]) if len(stories) == 1 else _comparison(stories)
+    write_whole(output, f"<!doctype html>\n{tag('html', head, tag('body', tag('main', sections)), lang='en')}\n")
+
+
+def _one_run(story: Story) -> list[Html]:
+    return [
+        run_summary(story),
+        curves_section([story]),
+        mistakes_sections(story),
+        speed_section([story]),
+        repeat_section([story]),
+        settings_section(story),
+    ]
+
+
+def _comparison(stories: Sequence[Story]) -> list[Html]:
+    return [
+        comparison_summary(stories),
+        differences_section(stories),
+        curves_section(stories),
+        compared_mistakes_section(stories),
+        speed_section(stories),
+        repeat_section(stories),
+    ]

@@ -1,0 +1,46 @@
+"""The command that trains a run again from the start, in a new folder."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from ..config import Config
+from ..errors import UsageError
+from ..run_folder import RunFolder, StoredRun
+from ..settings import as_flags
+
+
+def repeat_command(folder: RunFolder, stored: StoredRun) -> list[str]:
+    """Its words, quoted for a shell."""
+    needed = _needed_settings(stored)
+    flags = {name: "" if value is None else value for name, value in needed.items()}  # An empty path is none.
+    flags = {name: value for name, value in flags.items() if _survives_as_flag(name, value, needed[name])}
+    if flags.keys() != needed.keys():  # Such as a class with a comma in its name.
+        flags = {"config": folder.config_file.absolute(), **flags}
+    return ["tapewright", "train", *as_flags({"model_dir": f"runs/{folder.path.absolute().name}-again", **flags})]
+
+
+def _needed_settings(stored: StoredRun) -> dict[str, Any]:
+    """What was asked for, and whatever a new run would not arrive at by itself: a recipe may have changed since."""
+    wanted = {name: stored.settings[name] for name in Config.names("fixed", "free")}
+    if wanted["decay_for"] is None and stored.resolved["decay_for"] != stored.resolved["train_for"]:
+        wanted["decay_for"] = stored.resolved["decay_for"]  # An extended run keeps the schedule it began with.
+    needed = {name: wanted[name] for name in stored.asked if wanted.get(name) not in (None, {})}
+    for _ in wanted:  # One at a time, the recipe first, because one setting can move others.
+        reached = Config(**needed).values()
+        missed = next((name for name in wanted if name not in needed and reached[name] != wanted[name]), None)
+        if missed is None:
+            break
+        needed[missed] = wanted[missed]
+    return needed
+
+
+def _survives_as_flag(name: str, value: Any, meaning: Any) -> bool:
+    if isinstance(value, bool):
+        return True
+    texts = [shlex.split(flag)[0].partition("=")[2] for flag in as_flags({name: value})]
+    try:
+        parsed = Config.parse({name: texts if isinstance(value, Mapping) else texts[0]})[name]
+    except UsageError:
+        return False
+    return parsed == meaning and all(map(str.isprintable, texts))

@@ -1,0 +1,80 @@
+"""The sections on how the runs were set up: their settings, and the commands that repeat them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..config import Config
+from ..settings import as_text
+from .charts import line_style, swatch
+from .markup import Html, card, grid, join, note, section, table, tag
+from .repeat import repeat_command
+from .story import Story
+from .wording import MISSING, shortened
+
+LONGEST_VALUE = 200
+
+
+def repeat_section(stories: Sequence[Story]) -> Html:
+    if len(stories) == 1:
+        return section("Repeat this run", _command(stories[0]))
+    return section("Repeat these runs", (join(note(story.name), _command(story)) for story in stories))
+
+
+def settings_section(story: Story) -> Html:
+    """Settings that are not at their default are in bold."""
+    stored, defaults = story.stored, _flattened(Config.defaults())
+    groups: dict[str, list[tuple[str, str]]] = {}
+    for name, value in _settings(story).items():
+        group = Config.declared()[name.partition(" ")[0]].metadata["group"]
+        shown = _shown(name, value)
+        groups.setdefault(group, []).append((name, shown if value == defaults.get(name) else tag("b", shown)))
+    sizes = {f"{split} examples": facts.get("examples") for split, facts in _data(story).items()}
+    for group, facts in (
+        ("Data read", sizes | {"classes": len(stored.class_names) or None}),
+        ("Environment", stored.environment | stored.versions),
+    ):
+        groups[group] = [(name, _shown(name, value)) for name, value in facts.items()]
+    cards = (card(group, table((), rows, "settings")) for group, rows in groups.items())
+    summary = tag("summary", "All of them, as the run last trained. Those in bold are not the defaults.")
+    return section("Settings", tag("details", summary, grid(cards, class_="columns")))
+
+
+def differences_section(stories: Sequence[Story]) -> Html:
+    columns = [_settings(story) | {"hardware": story.stored.environment.get("devices")} for story in stories]
+    rows = [
+        (name, *(_shown(name, column.get(name)) for column in columns))
+        for name in dict.fromkeys(name for column in columns for name in column)
+        if any(column.get(name) != columns[0].get(name) for column in columns)
+    ]
+    head = ("setting", *(join(swatch(line_style(index)), story.name) for index, story in enumerate(stories)))
+    content = tag("div", table(head, rows, "settings"), class_="card") if rows else note("None: they are all the same.")
+    return section("Settings that differ", content)
+
+
+def _command(story: Story) -> Html:
+    """Lines break between words on the screen only, so it pastes as one."""
+    first, *rest = (tag("span", word) for word in repeat_command(story.folder, story.stored))
+    return tag("pre", first, (join(" ", word) for word in rest), class_="card command")
+
+
+def _settings(story: Story) -> dict[str, Any]:
+    return _flattened({name: story.stored.resolved[name] for name in Config.names("fixed", "free")})
+
+
+def _data(story: Story) -> dict[str, dict[str, Any]]:
+    return {split: facts for split, facts in story.stored.data.items() if isinstance(facts, dict)}
+
+
+def _flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Each KEY=VALUE option becomes a setting of its own."""
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        flat |= {f"{name} {key}": item for key, item in value.items()} if isinstance(value, Mapping) else {name: value}
+    return flat
+
+
+def _shown(name: str, value: Any) -> str:
+    if value in (None, "", ()):
+        return MISSING
+    text = "×".join(map(str, value)) if name == "image_size" else as_text(value)
+    return shortened(text.lower() if isinstance(value, bool) else text, LONGEST_VALUE)
