@@ -24,7 +24,7 @@ class Axis(NamedTuple):
 def linear_axis(low: float, high: float, *, whole: bool = False, widen: bool = False) -> Axis:
     """`whole` keeps the ticks to whole numbers, and `widen` moves both ends out to a tick."""
     if high - low <= 1e-5 * abs(high) + 1e-300:
-        low, high = (min(0, 1.25 * low), max(0, 1.25 * high)) if abs(high) > 1e-300 else (0, 1)
+        low, high = (min(0, low), max(0, high)) if abs(high) > 1e-300 else (0, 1)
     least = max((high - low) / TICKS, 1 if whole else 0)
     power = 10.0 ** math.floor(math.log10(least))
     pitch = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least * (1 - 1e-9))

@@ -10,8 +10,9 @@ from .markup import Html, card, table, tag
 from .wording import shortened
 
 MOST_IN_FULL, MOST_CONFUSED, LISTED = 50, 20, 8
-SIDE, LARGEST_CELL, SMALLEST_NUMBERED_CELL = 540, 56, 24
-LABEL_LENGTH, LETTER_WIDTH = 22, 0.62  # The width is a share of the font's size.
+SIDE, LARGEST_CELL, SMALLEST_NUMBERED_CELL = 600, 64, 24
+LABEL_LENGTH, LISTED_LENGTH = 22, 30
+LETTER_WIDTH = 0.62  # As a share of the font's size.
 
 
 def matrix_card(cells: np.ndarray, names: Sequence[str]) -> Html:
@@ -20,9 +21,9 @@ def matrix_card(cells: np.ndarray, names: Sequence[str]) -> Html:
     shown = list(range(len(names))) if whole else _most_confused(cells)
     if not shown:
         return Html()
-    remark = "a row is a true class, a column a predicted one"
+    remark = "true by row, predicted by column"
     remark += "" if whole else f"; the {len(shown)} most confused of {len(names):,} classes"
-    return card("confusion matrix", _matrix(cells, names, shown), remark=remark, class_="matrix")
+    return card("confusion", _matrix(cells, names, shown), remark=remark, class_="matrix")
 
 
 def list_cards(cells: np.ndarray, names: Sequence[str]) -> Iterator[Html]:
@@ -41,7 +42,9 @@ def list_cards(cells: np.ndarray, names: Sequence[str]) -> Iterator[Html]:
 
 
 def _name(name: str) -> Html:
-    return tag("span", shortened(name, 40), title=shortened(name, 300) if len(name) > 40 else None)
+    return tag(
+        "span", shortened(name, LISTED_LENGTH), title=shortened(name, 300) if len(name) > LISTED_LENGTH else None
+    )
 
 
 def _errors(cells: np.ndarray) -> np.ndarray:
@@ -64,7 +67,7 @@ def _matrix(cells: np.ndarray, names: Sequence[str], shown: list[int]) -> Html:
     font, side = min(12, size - 3), size * len(shown)
     labels = [shortened(names[at], LABEL_LENGTH) for at in shown]
     label_width = LETTER_WIDTH * font * max(map(len, labels))
-    upright = label_width <= size
+    upright = label_width + 3 <= size
     left, top = label_width + 10, (font if upright else label_width) + 10
     places, totals = {at: place * size for place, at in enumerate(shown)}, _totals(cells, names)
 

@@ -29,7 +29,8 @@ def curves_section(stories: Sequence[Story]) -> Html:
 
 def curve_card(stories: Sequence[Story], key: str, splits: Sequence[str], *, from_zero: bool = False) -> Html:
     """One run's splits have a colour each. With several runs, the runs do."""
-    alone, lines, marks = len(stories) == 1, [], []
+    alone, lines = len(stories) == 1, []
+    marks: list[Mark] = []
     for index, story in enumerate(stories):
         for split, curves in ((TRAINING, story.train), (VALIDATION, story.val)):
             if split in splits and key in curves:
@@ -50,8 +51,15 @@ def _keys(stories: Sequence[Story]) -> list[str]:
     logged = [(key, series) for story in stories for key, series in (*story.val.items(), *story.train.items())]
     present = dict.fromkeys(key for key, series in logged if key not in INCIDENTAL_KEYS or series.finite_values().any())
     leading = ["loss", *(story.metric for story in stories), "learning_rate"]
-    ordered = dict.fromkeys([*leading, *sorted(present, key=INCIDENTAL_KEYS.__contains__)])
-    return [key for key in ordered if key in present and key not in SPEED_KEYS]
+    others = [key for key in present if key not in SPEED_KEYS and not _said_by_the_result(stories, key)]
+    ordered = dict.fromkeys([*leading, *sorted(others, key=INCIDENTAL_KEYS.__contains__)])
+    return [key for key in ordered if key in present]
+
+
+def _said_by_the_result(stories: Sequence[Story], key: str) -> bool:
+    """A validation metric that never moved, as after one evaluation, is not worth a chart."""
+    unmoved = all(len(np.unique(story.val[key].y)) == 1 for story in stories if key in story.val)
+    return unmoved and not any(key in story.train for story in stories)
 
 
 def _charts_of(stories: Sequence[Story], key: str) -> list[Html]:

@@ -1,4 +1,4 @@
-"""The sections on what the best checkpoint gets wrong. They draw whatever the task kept."""
+"""The section on what the best checkpoint gets wrong. It draws whatever the task kept."""
 
 import base64
 import re
@@ -8,34 +8,37 @@ from .axes import linear_axis
 from .charts import Line, Plot, histogram, line_style
 from .confusion import list_cards, matrix_card
 from .evidence import Mistake, Spread
-from .markup import Html, card, grid, join, note, section, tag
+from .markup import Html, card, grid, note, section, tag
 from .story import Story
 from .wording import counted, shortened
 
-SMALL_PICTURE = 200
+SMALL_PICTURE = 200  # Pixels.
+SMALL_MATRIX = 6  # Classes. It is read at a glance, without lists beside it.
 
 
-def mistakes_sections(story: Story) -> Html:
+def mistakes_section(story: Story) -> Html:
     evidence, names = story.evidence, story.stored.class_names
     if not evidence:
         return Html()
-    matrix, others = Html(), [_precision_recall_card([story]), _spread_card(evidence.spread)]
+    charts, overview = [_precision_recall_card([story]), _spread_card(evidence.spread)], Html()
     if evidence.confusion is not None:
         matrix = matrix_card(evidence.confusion, names)
-        others += list_cards(evidence.confusion, names)
-    charts = grid(matrix, grid(others, class_="stack"), class_="halves") if matrix else grid(others, class_="halves")
-    scope = f"{counted(evidence.examples, 'validation example')} at step {evidence.step:,}"
-    if evidence.worst:
-        layout = "pictures large" if evidence.worst[0].longer_side > SMALL_PICTURE else "pictures"
-        pictures = join(note(f"The worst of {scope}."), grid(map(_picture, evidence.worst), class_=layout))
-    else:
-        pictures = Html() if evidence.worst is None else note(f"None, among {scope}.")
-    return join(section("Worst mistakes", pictures), section("Errors", charts and join(note(f"On {scope}."), charts)))
+        if len(names) <= SMALL_MATRIX:
+            charts.insert(0, matrix)
+        elif matrix:
+            aside = grid(charts, list_cards(evidence.confusion, names), class_="stack")
+            charts, overview = [], grid(matrix, aside, class_="with-aside")
+    worst = evidence.worst or []
+    layout = "gallery large" if worst and worst[0].longer_side > SMALL_PICTURE else "gallery"
+    scope = f"{counted(evidence.examples, 'validation example')} at step {evidence.step:,}."
+    said = f"None, among {scope}" if evidence.worst == [] else f"Among {scope}"
+    said += " The pictures are the worst, in order." * bool(worst)
+    return section("Mistakes", note(said), overview, grid(charts, map(_picture, worst), class_=layout))
 
 
 def compared_mistakes_section(stories: Sequence[Story]) -> Html:
     spreads = (_spread_card(story.evidence.spread, story.name) for story in stories if story.evidence)
-    return section("Errors", grid(_precision_recall_card(stories), spreads))
+    return section("Mistakes", grid(_precision_recall_card(stories), spreads))
 
 
 def _precision_recall_card(stories: Sequence[Story]) -> Html:
@@ -55,16 +58,11 @@ def _spread_card(spread: Spread | None, run_name: str = "") -> Html:
     if not spread:
         return Html()
     title = shortened(spread.title, 50)
-    return card(f"examples by {_uncapitalised(title)}", histogram(title, spread.edges, spread.counts), remark=run_name)
-
-
-def _uncapitalised(title: str) -> str:
-    first_word = title.partition(" ")[0]
-    return title[:1].lower() + title[1:] if first_word.istitle() else title
+    return card("spread of the examples", histogram(title, spread.edges, spread.counts), remark=run_name)
 
 
 def _picture(mistake: Mistake) -> Html:
     caption, file = shortened(mistake.caption, 160), "/".join(re.split(r"[/\\]", mistake.where)[-2:])
     image = tag("img", src="data:image/jpeg;base64," + base64.b64encode(mistake.jpeg).decode(), alt=caption)
     place = tag("small", shortened(file, 60), title=shortened(mistake.where, 1000))
-    return tag("figure", image, tag("figcaption", caption, place), class_="card")
+    return tag("figure", image, tag("figcaption", caption, place), class_="card picture")

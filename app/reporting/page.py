@@ -7,7 +7,7 @@ from pathlib import Path
 from ..run_folder import RunFolder, write_whole
 from .curves import curves_section
 from .markup import Html, tag
-from .mistakes import compared_mistakes_section, mistakes_sections
+from .mistakes import compared_mistakes_section, mistakes_section
 from .setup_sections import differences_section, repeat_section, settings_section
 from .speed import speed_section
 from .story import Story, read_stories
@@ -36,7 +36,7 @@ def _one_run(story: Story) -> list[Html]:
     return [
         run_summary(story),
         curves_section([story]),
-        mistakes_sections(story),
+        mistakes_section(story),
         speed_section([story]),
         repeat_section([story]),
         settings_section(story),

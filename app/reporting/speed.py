@@ -27,8 +27,8 @@ def speed_section(stories: Sequence[Story]) -> Html:
 
 def throughput(story: Story) -> float | None:
     """The median, in images a second."""
-    rates = story.train["images_per_second"].finite_values() if "images_per_second" in story.train else []
-    return float(np.median(rates)) if len(rates) else None
+    series = story.train.get("images_per_second")
+    return float(np.median(rates)) if series and len(rates := series.finite_values()) else None
 
 
 def time_spent(story: Story) -> str:

@@ -31,7 +31,7 @@ class Story:
         self.metric: str = self.stored.resolved["best_metric"] or "loss"
         self.best = self._best(ends, bool(ending))
 
-        timed = next((end for end in reversed(ends) if isinstance(end.get("seconds"), dict)), {})
+        timed: dict[str, Any] = next((end for end in reversed(ends) if isinstance(end.get("seconds"), dict)), {})
         self.seconds = {name: float(spent) for name, spent in timed.get("seconds", {}).items() if as_number(spent) > 0}
         self.timed_step = int(timed.get("step", 0))  # The seconds add up over invocations, as far as this step.
 

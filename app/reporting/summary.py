@@ -86,7 +86,9 @@ def _facts(story: Story) -> Iterator[str]:
     if story.seconds:
         yield time_spent(story)
     if (rate := throughput(story)) is not None:
-        yield f"{_rate(rate)} images/s on {stored.environment.get('devices', 'its devices')}"
+        yield f"{_rate(rate)} images/s"
+    if "devices" in stored.environment:
+        yield str(stored.environment["devices"])
 
 
 def _result(story: Story) -> Html:
