@@ -53,18 +53,22 @@ class EvaluateOptions(ReadingOptions):
 @dataclass(frozen=True, init=False)
 class PredictOptions(ReadingOptions):
     input: str | None = setting(None, v.path, "Predict", "A picture, a folder, a glob or a list")
-    output: str | None = setting(None, v.path, "Predict", "A .csv or .jsonl file. Default: JSON lines on stdout")
+    output: str | None = setting(None, v.path, "Predict",
+        "A .csv or .jsonl file, or .txt for FDDB's format. Default: JSON lines on standard output")
     scores: str = setting("top", v.choice("top", "all"), "Predict", "top, or all for a column a class")
-    score_threshold: float = setting(0.5, v.real(0, 1), "Predict", "The lowest score of a box that is written")
+    score_threshold: float | None = setting(None, v.real(0, 1), "Predict",
+        "The lowest score of a box that is written. Default: 0.5, or the run's own for FDDB's format")
     draw: str | None = setting(None, v.path, "Predict", "A folder for pictures with the predictions drawn")
 
 
 @dataclass(frozen=True, init=False)
 class ExportOptions(RunOptions):
-    format: str = setting("saved_model", v.choice("saved_model", "tflite", "onnx", "keras"), "Export",
-        "saved_model, tflite, onnx or keras")
+    format: str | None = setting(None, v.choice("saved_model", "tflite", "onnx", "keras"), "Export",
+        "saved_model, tflite, onnx or keras. Default: by the ending of --output, else saved_model")
     output: str | None = setting(None, v.path, "Export", "Where to write. Default: in the run's folder, under export/")
     quantize: str | None = setting(None, v.choice("float16", "int8"), "Export", "float16 or int8, for tflite")
+    examples: str | None = setting(None, v.path, "Export",
+        "Pictures to check the export on, and to calibrate int8 with. Default: the run's own data")
 
 
 @dataclass(frozen=True, init=False)

@@ -3,13 +3,24 @@
 from ..errors import UsageError
 from ..models.user_code import load_symbol
 from ..settings import did_you_mean
-from .base import Marks, Task
+from .base import Marks, Overlay, Prediction, Task
 from .calibration import Calibration
 from .classification import Classification
 from .detection import Detection
 from .orientation import Orientation
 
-__all__ = ["TASKS", "Calibration", "Classification", "Detection", "Marks", "Orientation", "Task", "find_task"]
+__all__ = [
+    "TASKS",
+    "Calibration",
+    "Classification",
+    "Detection",
+    "Marks",
+    "Orientation",
+    "Overlay",
+    "Prediction",
+    "Task",
+    "find_task",
+]
 
 TASKS: dict[str, type[Task]] = {
     "classification": Classification,

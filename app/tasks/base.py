@@ -1,6 +1,6 @@
 """What a task says about data, the model, scoring and results. The defaults suit one label a picture."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,15 +10,18 @@ import tensorflow as tf
 from ..config import AUGMENTATIONS, Config
 from ..data import synthetic
 from ..data.classes import choose_classes, with_classes
-from ..data.normalization import normalise
 from ..data.source import Source
 from ..data.transforms import Example, Fitted, ResizedCrop, Transform, geometry
 from ..engine import Objective
 from ..errors import UsageError
+from ..portable import pictures
 from ..settings import did_you_mean
 
 Rows = dict[str, np.ndarray]
+Line = dict[str, Any]  # What `predict` says of one picture, as JSON.
 RESIZED_CROPS = ("resized_crop", "randaugment")
+CAPTION_CELLS = 4
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 class Marks(NamedTuple):
@@ -27,6 +30,26 @@ class Marks(NamedTuple):
     caption: str
     true_boxes: Sequence[Sequence[float]] = ()
     found_boxes: Sequence[Sequence[float]] = ()
+
+
+class Prediction(NamedTuple):
+    found: Rows  # What `decode` gave: one row for the picture, or one for each of its windows.
+    size: geometry.Size  # The upright picture's own, before any --shrink_to.
+    windows: np.ndarray | None = None  # As fractions of the picture, like the boxes of `Marks`.
+
+    def in_pixels(self, boxes: np.ndarray) -> list[list[float]]:
+        """From such fractions to (xmin, ymin, xmax, ymax)."""
+        return (boxes * np.tile(self.size, 2))[:, [1, 0, 3, 2]].tolist()
+
+
+class Overlay(NamedTuple):
+    """What `predict --draw` does to a picture. Boxes are (xmin, ymin, xmax, ymax) in its pixels."""
+
+    caption: str = ""
+    boxes: Sequence[Sequence[float]] = ()
+    box_captions: Sequence[str] = ()
+    given_boxes: Sequence[Sequence[float]] = ()
+    turn: float = 0.0  # Degrees, counter-clockwise.
 
 
 class Task(Objective):
@@ -115,7 +138,7 @@ class Task(Objective):
         return len(self.classes)
 
     def normalise(self, images: tf.Tensor) -> tf.Tensor:
-        return normalise(images, self.config.normalize or "unit")
+        return pictures.normalise(images, self.config.normalize or "unit")
 
     def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
         return self.normalise(batch["image"]), {name: value for name, value in batch.items() if name != "image"}
@@ -131,13 +154,47 @@ class Task(Objective):
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
         """Traced and exported: from uint8 pictures of any one size to the uint8 images that evaluation gives."""
-        size = self.config.size
-        fitted = geometry.fit(images, geometry.with_margin(size, self.config.eval_crop or 1.0))
-        return geometry.to_bytes(geometry.centre(fitted, size))
+        return pictures.fit(images, self.config.size, self.config.eval_crop or 1.0)
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Traced and exported: what a user wants of the model's outputs. `images` are those before `preprocess`."""
+        """Traced and exported: what a user wants of the model's outputs. Only `keras.ops` can go into a .keras file.
+
+        `images` are those after `preprocess`, or those before it in a task of `native_size`.
+        """
         return {"outputs": outputs}
+
+    def infer(self, network: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Traced: all that an export holds."""
+        prepared = self.preprocess(images)
+        return self.decode(network(self.normalise(prepared)), images if self.native_size else prepared)
+
+    def difference(self, expected: Rows, actual: Rows) -> float:
+        """Between two results of `decode` for one picture, on a scale where 1 is a wholly different answer."""
+        gaps = (
+            np.abs(1.0 * actual[name] - value).max() / max(1, np.abs(value).max()) for name, value in expected.items()
+        )
+        return float(np.max(list(gaps)))
+
+    def window_transform(self) -> Transform | None:
+        """If `predict` works on the boxes that come with its input: what cuts one of them out."""
+        return None
+
+    def keep_scores_from(self, threshold: float) -> None:
+        """Hears --score_threshold before `decode` is traced."""
+
+    def line(self, prediction: Prediction) -> Line:
+        return {name: rows[0].tolist() for name, rows in prediction.found.items()}
+
+    def table_rows(self, line: Line) -> list[dict[str, Any]]:
+        """A line in a CSV file. There is at least one row, and all rows of a run have the same columns."""
+        row = {}
+        for name, value in line.items():
+            row |= {f"{name}_{i}": cell for i, cell in enumerate(np.ravel(value))} if np.ndim(value) else {name: value}
+        return [row]
+
+    def overlay(self, line: Line) -> Overlay:
+        cells = list(self.table_rows(line)[0].items())[:CAPTION_CELLS]
+        return Overlay(", ".join(f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in cells))
 
     def marks(self, example: Rows, record: Rows | None = None) -> Marks:
         """For one example as the model sees it, and its row of `records` if it has been scored."""
@@ -150,6 +207,13 @@ class Task(Objective):
     def charts(self, records: Rows) -> dict[str, Any]:
         """For the report, any of `confusion`, `precision_recall` and `spread`; docs/run-format.md has their form."""
         return {}
+
+
+def box_rows(line: Line) -> list[dict[str, Any]]:
+    """A row for each box, or an empty one for a picture without any."""
+    boxes = zip(line["labels"], line["scores"], line["boxes"], strict=True)
+    rows = [(label, score, *box) for label, score, box in boxes] or [("",) * 6]
+    return [dict(zip(("label", "score", *CORNERS), row, strict=True)) for row in rows]
 
 
 def spread(title: str, values: np.ndarray, low: float, high: float) -> dict[str, Any]:

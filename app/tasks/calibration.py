@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
 from ..data import synthetic
 from ..data.classes import choose_classes, with_classes
@@ -15,8 +16,9 @@ from ..data.transforms import Example, Stretched, Transform, Window, geometry
 from ..engine import Terms
 from ..errors import UsageError
 from ..models.boxes import iou
-from ..models.calibration import PATTERNS, correct, mean_pattern, window_for
-from .base import Marks, Rows, spread
+from ..models.calibration import IDENTITY, PATTERNS, correct, mean_pattern, window_for
+from ..portable import pictures
+from .base import CORNERS, Line, Marks, Overlay, Prediction, Rows, box_rows, spread
 from .classification import Classification
 
 CLASSES = tuple(str(label) for label in range(len(PATTERNS)))
@@ -100,12 +102,35 @@ class Calibration(Classification):
         return {**super().records(outputs, targets), "box": self._box(outputs), "iou": overlap}
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
-        resized = tf.raw_ops.ResizeBilinear(images=images, size=self.config.size, half_pixel_centers=True)
-        return geometry.to_bytes(resized)
+        return pictures.stretch(images, self.config.size)
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """`box` is the face, as fractions of the patch."""
         return {**super().decode(outputs, images), "box": self._box(outputs)}
+
+    def window_transform(self) -> Transform:
+        return Window(self.config.size)
+
+    def line(self, prediction: Prediction) -> Line:
+        scores, windows = prediction.found["probabilities"], prediction.windows
+        frames = np.array([WHOLE]) if windows is None else windows
+        corner, extent = np.tile(frames[:, :2], 2), np.tile(frames[:, 2:] - frames[:, :2], 2)
+        line = super().line(prediction) if windows is None else {"windows": prediction.in_pixels(windows)}
+        return line | {
+            "boxes": prediction.in_pixels(corner + prediction.found["box"] * extent),
+            "scores": scores.max(1).tolist(),
+            "labels": [self.class_names[label] for label in scores.argmax(1)],
+        }
+
+    def table_rows(self, line: Line) -> list[dict[str, Any]]:
+        rows = box_rows(line)
+        if "windows" in line:
+            for row, window in zip(rows, line["windows"] or [("",) * 4], strict=True):
+                row |= {f"window_{name}": value for name, value in zip(CORNERS, window, strict=True)}
+        return rows
+
+    def overlay(self, line: Line) -> Overlay:
+        return Overlay(boxes=line["boxes"], given_boxes=line.get("windows", ()))
 
     def marks(self, example: Rows, record: Rows | None = None) -> Marks:
         label = int(example["label"])
@@ -121,7 +146,12 @@ class Calibration(Classification):
         return {**super().charts(records), **spread("IoU after correction", records["iou"], 0, 1)}
 
     def _box(self, outputs: tf.Tensor) -> tf.Tensor:
-        return _corners(correct(WHOLE, mean_pattern(tf.nn.softmax(outputs), self.options.threshold)))
+        """A corrected box is linear in its pattern, so the mean pattern gives the mean of the patterns' boxes."""
+        scale, dx, dy = PATTERNS.T
+        boxes = np.stack([dy, dx, dy + scale, dx + scale], 1)
+        chosen = ops.cast(ops.softmax(outputs) > self.options.threshold, "float32")
+        total = ops.matmul(chosen, boxes - boxes[IDENTITY])
+        return total / ops.maximum(ops.sum(chosen, 1, keepdims=True), 1.0) + boxes[IDENTITY]
 
 
 def _corners(boxes: tf.Tensor) -> tf.Tensor:

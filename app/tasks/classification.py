@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
 from ..data.classes import class_counts
 from ..data.mixing import Mixer
@@ -11,9 +12,10 @@ from ..data.source import Source
 from ..data.transforms import Example
 from ..engine import Terms
 from ..errors import UsageError
-from .base import Marks, Rows, Task
+from .base import Line, Marks, Overlay, Prediction, Rows, Task
 
 MOST_CLASSES_IN_A_MATRIX = 2000
+TOP = 5
 
 
 class Classification(Task):
@@ -81,7 +83,19 @@ class Classification(Task):
         }
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"probabilities": tf.nn.softmax(outputs)}
+        return {"probabilities": ops.softmax(outputs)}
+
+    def line(self, prediction: Prediction) -> Line:
+        scores = prediction.found["probabilities"][0]
+        ranked = np.argsort(-scores, kind="stable")[:TOP]
+        top = [{"label": self.class_names[label], "score": float(scores[label])} for label in ranked]
+        return {**top[0], "top": top}
+
+    def table_rows(self, line: Line) -> list[dict[str, Any]]:
+        return super().table_rows({name: value for name, value in line.items() if name != "top"})
+
+    def overlay(self, line: Line) -> Overlay:
+        return Overlay(f"{line['label']} {line['score']:.0%}")
 
     def marks(self, example: Rows, record: Rows | None = None) -> Marks:
         truth = super().marks(example).caption

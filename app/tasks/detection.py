@@ -1,6 +1,6 @@
 """Boxes around objects of one class or several."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,14 @@ from ..models.anchors import anchors
 from ..models.average_precision import DetectionScore, score_detections
 from ..models.detection_loss import LossOptions, detection_loss
 from ..models.nms import Detections, detect
-from .base import Marks, Rows, Task
+from ..portable import detection as portable
+from ..portable import pictures
+from .base import Line, Marks, Overlay, Prediction, Rows, Task, box_rows
 
 PADDED_MULTIPLE = 128  # The coarsest stride of the anchors.
 SHOWN_SCORE = 0.5
 CURVE_POINTS = 200
+TIED_SCORES = 1e-6
 
 
 class Detection(Task):
@@ -96,15 +99,41 @@ class Detection(Task):
         return {"ap50": score.ap50, **point, "class_ap50": by_class}
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
-        return geometry.pad_to_multiple(images, PADDED_MULTIPLE)
+        return pictures.pad_to_multiple(images, PADDED_MULTIPLE)
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """Boxes are fractions of the picture as it was given."""
+        if pictures.is_symbolic(images):
+            return portable.detect(outputs, images, self.num_outputs, PADDED_MULTIPLE, **self._limits())
         size = tf.shape(images)[1:3]
         padded = (size + PADDED_MULTIPLE - 1) // PADDED_MULTIPLE * PADDED_MULTIPLE
         extent = (tf.cast(size, tf.float32) / tf.cast(padded, tf.float32))[None]
         found = self._detect(outputs, anchors(padded[0], padded[1]), extent)
         return found._replace(boxes=found.boxes / tf.concat([extent, extent], 1))._asdict()
+
+    def difference(self, expected: Rows, actual: Rows) -> float:
+        """Of the median box, weighted by score: rounding can tip a threshold, or change which of two boxes wins."""
+        (gaps, weights), (back, back_weights) = self._gaps(expected, actual), self._gaps(actual, expected)
+        gaps, weights = np.concatenate([gaps, back]), np.concatenate([weights, back_weights]) + TIED_SCORES
+        if not np.isfinite(actual["boxes"].sum() + actual["scores"].sum()):
+            return np.nan
+        return float(np.quantile(gaps, 0.5, weights=weights, method="inverted_cdf")) if len(gaps) else 0.0
+
+    def keep_scores_from(self, threshold: float) -> None:
+        self.options = replace(self.options, score_threshold=threshold)
+
+    def line(self, prediction: Prediction) -> Line:
+        boxes, scores, labels = _real({name: rows[0] for name, rows in prediction.found.items()})
+        names = [self.class_names[label] for label in labels]
+        return {"boxes": prediction.in_pixels(boxes), "scores": scores.tolist(), "labels": names}
+
+    def table_rows(self, line: Line) -> list[dict[str, Any]]:
+        return box_rows(line)
+
+    def overlay(self, line: Line) -> Overlay:
+        names = [f"{label} " * (self.num_outputs > 1) for label in line["labels"]]
+        captions = [f"{name}{score:.0%}" for name, score in zip(names, line["scores"], strict=True)]
+        return Overlay(boxes=line["boxes"], box_captions=captions)
 
     def marks(self, example: Rows, record: Rows | None = None) -> Marks:
         valid = example["valid"] & ~example["ignored"]
@@ -134,13 +163,29 @@ class Detection(Task):
 
     def _detect(self, outputs: tf.Tensor, all_anchors: tf.Tensor, extent: tf.Tensor) -> Detections:
         """`extent` [batch or 1, 2] is the share of the padded image that the picture fills."""
-        limits = {name: getattr(self.options, name) for name in ("score_threshold", "iou_threshold", "max_boxes")}
-        found = detect(outputs, all_anchors, **limits)
+        found = detect(outputs, all_anchors, **self._limits())
         return found._replace(boxes=tf.minimum(found.boxes, tf.concat([extent, extent], 1)[:, None]))
+
+    def _limits(self) -> dict[str, Any]:
+        return {name: getattr(self.options, name) for name in ("score_threshold", "iou_threshold", "max_boxes")}
+
+    def _gaps(self, found: Rows, other: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """For each box: how far the nearest of the others is, and how far its score is above the threshold."""
+        (boxes, scores, labels), (other_boxes, other_scores, other_labels) = _real(found), _real(other)
+        moved = np.abs(boxes[:, None] - other_boxes).max(-1) + (labels[:, None] != other_labels)
+        # Over a flat area scores tie, and runtimes break ties as they please.
+        moved[(np.abs(scores[:, None] - scores) < TIED_SCORES).sum(1) > 1] = 0
+        margins = np.maximum(scores - self.options.score_threshold, 0)
+        nearest = np.maximum(moved, np.abs(scores[:, None] - other_scores)).min(1, initial=1)
+        return np.minimum(nearest, margins), margins
 
     def _require_boxes(self, source: Source) -> None:
         if source.boxes is None:
             raise UsageError(f"--task=detection needs boxes, but {source.where(0)} ({source.format}) has none.")
+
+
+def _real(found: Rows) -> tuple[np.ndarray, ...]:
+    return tuple(found[name][: found["num_boxes"]] for name in ("boxes", "scores", "labels"))
 
 
 def _anchors_of(images: tf.Tensor) -> tf.Tensor:

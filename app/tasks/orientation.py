@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
 from ..data import synthetic
 from ..data.source import Source
@@ -13,7 +14,7 @@ from ..data.transforms import Example, RandomTurn, Transform, Turn, geometry
 from ..data.transforms.rotation import cornerless_crop
 from ..engine import Terms
 from ..errors import UsageError
-from .base import Marks, Rows, Task, spread
+from .base import Line, Marks, Overlay, Prediction, Rows, Task, spread
 
 DEGREES = tuple(map(str, range(360)))
 
@@ -86,7 +87,18 @@ class Orientation(Task):
         return {"angle": angle, "error": tf.abs((angle - targets["angle"] + 180) % 360 - 180)}
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"angle": _degrees(outputs), "sin_cos": tf.math.l2_normalize(outputs, -1)}
+        length = ops.sqrt(ops.maximum(ops.sum(ops.square(outputs), 1, keepdims=True), 1e-12))
+        return {"angle": _degrees(outputs), "sin_cos": outputs / length}
+
+    def difference(self, expected: Rows, actual: Rows) -> float:
+        radians = math.radians(abs((float(actual["angle"]) - float(expected["angle"]) + 180) % 360 - 180))
+        return float(np.max([radians, *np.abs(actual["sin_cos"] - expected["sin_cos"])]))
+
+    def line(self, prediction: Prediction) -> Line:
+        return {"angle": float(prediction.found["angle"][0])}
+
+    def overlay(self, line: Line) -> Overlay:
+        return Overlay(turn=-line["angle"])
 
     def marks(self, example: Rows, record: Rows | None = None) -> Marks:
         angle = (float(example["angle"] if "angle" in example else example["label"]) + 180) % 360 - 180
@@ -123,4 +135,4 @@ def _counts_up(labels: tuple[str, ...]) -> bool:
 
 
 def _degrees(outputs: tf.Tensor) -> tf.Tensor:
-    return tf.atan2(outputs[:, 0], outputs[:, 1]) * (180 / math.pi)
+    return ops.arctan2(outputs[:, 0], outputs[:, 1]) * (180 / math.pi)
