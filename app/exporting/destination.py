@@ -42,8 +42,8 @@ class Destination:
         elif recorded is None and self.manifest.exists():
             other = self.manifest
         else:
-            files = self._files().items()
-            other = next((f for name, f in files if name not in (recorded or {}) or recorded[name] != _digest(f)), None)
+            known, files = recorded or {}, self._files().items()
+            other = next((file for name, file in files if name not in known or known[name] != _digest(file)), None)
         if other:
             raise UsageError(
                 f"--output={self.path} would replace {other}, which is not an earlier export as it was written. "

@@ -187,7 +187,7 @@ class Task(Objective):
 
     def table_rows(self, line: Line) -> list[dict[str, Any]]:
         """A line in a CSV file. There is at least one row, and all rows of a run have the same columns."""
-        row = {}
+        row: dict[str, Any] = {}
         for name, value in line.items():
             row |= {f"{name}_{i}": cell for i, cell in enumerate(np.ravel(value))} if np.ndim(value) else {name: value}
         return [row]
