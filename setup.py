@@ -35,6 +35,8 @@ setup(
         "safetensors>=0.5",
         "filelock>=3.15",
         "psutil>=6",
+        "google-crc32c>=1.6",
+        "pyyaml>=6",
     ],
     extras_require={
         "cuda": ["tensorflow[and-cuda]>=2.22,<2.23"],
@@ -45,7 +47,7 @@ setup(
             "tfa-nightly==0.23.0.dev20240415222534; python_version<'3.12'",
             "tf-keras>=2.22,<2.23; python_version<'3.12'",
         ],
-        "dev": ["pytest", "pytest-xdist", "hypothesis", "ruff", "mypy"],
+        "dev": ["pytest", "pytest-xdist", "hypothesis", "ruff", "mypy", "types-pyyaml"],
     },
     entry_points={"console_scripts": ["tapewright=tapewright.cli:main"]},
 )

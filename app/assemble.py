@@ -46,8 +46,13 @@ class Job:
         return Cadence(self.config, len(self.data.train))
 
 
-def prepare_job(config: Config, stored: StoredRun | None = None, vet: datasets.Vet = datasets.refuse_problems) -> Job:
-    """Reads the data. A `stored` run keeps its classes."""
+def prepare_job(
+    config: Config,
+    stored: StoredRun | None = None,
+    vet: datasets.Vet = datasets.refuse_problems,
+    source: Source | None = None,
+) -> Job:
+    """Reads the data, unless the training `source` is given. A `stored` run keeps its classes."""
     kind = find_task(config.task)
     config = config.with_values(
         model=config.model or kind.default_model,
@@ -58,7 +63,7 @@ def prepare_job(config: Config, stored: StoredRun | None = None, vet: datasets.V
     spec = describe(config.model or "")
     if kind.metrics and config.best_metric not in ("loss", *kind.metrics):
         raise UsageError(f"--best_metric={config.best_metric} is not one of loss, {', '.join(kind.metrics)}.")
-    source = datasets.read(kind(config), "train", vet)
+    source = source or datasets.read(kind(config), "train", vet)
     config = datasets.settle_data(config, source)
     same_choice = stored and config.classes == stored.resolved["classes"]
     classes = stored.classes if stored and same_choice else kind(config).choose_classes(source)

@@ -9,16 +9,22 @@ from .tasks import Marks
 
 TRUE_COLOUR, FOUND_COLOUR = (40, 220, 80), (255, 50, 50)
 CELL, CAPTION_HEIGHT, GAP = 176, 18, 4
+MARGIN = 0.4  # Around an image whose boxes reach outside it.
 
 
 def marked(pixels: np.ndarray, marks: Marks, side: int) -> Image.Image:
     """The image with its boxes, scaled so that its longer side is `side`."""
+    boxes = [np.nan_to_num(np.reshape(boxes, (-1, 4))) for boxes in (marks.true_boxes, marks.found_boxes)]
+    if any((group < -0.01).any() or (group > 1.01).any() for group in boxes):
+        margins = [(round(MARGIN * length),) * 2 for length in pixels.shape[:2]]
+        pixels = np.pad(pixels, [*margins, (0, 0)], constant_values=128)
+        boxes = [(group + MARGIN) / (1 + 2 * MARGIN) for group in boxes]
     scale = side / max(pixels.shape[:2])
     width, height = (max(1, round(length * scale)) for length in (pixels.shape[1], pixels.shape[0]))
     picture = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR)
     pen = ImageDraw.Draw(picture)
-    for boxes, colour in ((marks.true_boxes, TRUE_COLOUR), (marks.found_boxes, FOUND_COLOUR)):
-        for top, left, bottom, right in np.clip(np.nan_to_num(np.reshape(boxes, (-1, 4))), 0, 1):
+    for group, colour in zip(boxes, (TRUE_COLOUR, FOUND_COLOUR), strict=True):
+        for top, left, bottom, right in np.clip(group, 0, 1):
             corners = (left * (width - 1), top * (height - 1), right * (width - 1), bottom * (height - 1))
             if left <= right and top <= bottom:
                 pen.rectangle(corners, outline=colour, width=2)

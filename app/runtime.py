@@ -16,6 +16,7 @@ def start_tensorflow(optimizer: str = "") -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Also for commands that open no device.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     if optimizer.startswith("addons."):
         os.environ["TF_USE_LEGACY_KERAS"] = "1"
@@ -23,7 +24,9 @@ def start_tensorflow(optimizer: str = "") -> None:
     with hushed():
         import tensorflow as tf
 
-        tf.config.list_physical_devices()
+        from .engine.hardware import reserve_logical_cpus
+
+        reserve_logical_cpus()
     if _wants_quiet():
         tf.get_logger().setLevel("ERROR")
 

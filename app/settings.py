@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import json
 import shlex
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
@@ -52,7 +53,8 @@ class Settings:
                 raise UsageError(f"{place}{name} is not a setting.{did_you_mean(name, list(declared))}")
             metadata = declared[name].metadata
             try:
-                parsed[name] = None if value is None else metadata["parse"](value)
+                unset = value is None or (value == "" and metadata["default"] is None)
+                parsed[name] = None if unset else metadata["parse"](value)
             except ValueError as error:
                 raise UsageError(f"{place}{name}={as_text(value)[:200]}: {error}.") from None
             if parsed[name] is None:
@@ -83,14 +85,23 @@ def as_text(value: Any) -> str:
 
 def as_flags(settings: Mapping[str, Any]) -> list[str]:
     """The flags that give these values, quoted for a shell."""
+    return [shlex.quote(flag) for flag in flag_words(settings)]
+
+
+def flag_words(settings: Mapping[str, Any]) -> list[str]:
     flags = []
     for name, value in settings.items():
         if isinstance(value, bool):
             flags.append(f"--{name}" if value else f"--no{name}")
         elif isinstance(value, Mapping):
-            flags += [f"--{name}={key}={item}" for key, item in value.items()]
+            flags += [f"--{name}={_option(key, item)}" for key, item in value.items()]
         elif name == "image_size" and value:
             flags.append(f"--{name}=" + "x".join(map(str, dict.fromkeys(value))))
-        elif value is not None:
-            flags.append(f"--{name}={as_text(value)}")
-    return [shlex.quote(flag) for flag in flags]
+        else:
+            flags.append(f"--{name}={'' if value is None else as_text(value)}")
+    return flags
+
+
+def _option(key: str, value: Any) -> str:
+    bare = f"{key}={value}"
+    return bare if values.options(bare) == {key: value} else f"{key}={json.dumps(value)}"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from .data.formats.loader import is_loader
 from .errors import UsageError
 from .models.catalog import is_user_code
 
@@ -14,7 +15,7 @@ def require_trust(settings: Mapping[str, Any], given: Mapping[str, Any], origin:
     for name in ("model", "task", "train_data", "val_data"):
         value = settings.get(name) or ""
         if name.endswith("_data"):
-            is_code = value.rpartition(":")[0].endswith(".py") or (value and settings.get("data_format") == "loader")
+            is_code = is_loader(value) or (value and settings.get("data_format") == "loader")
         else:
             is_code = is_user_code(value)
         if is_code and given.get(name) != value:

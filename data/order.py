@@ -55,7 +55,6 @@ def _nth_of_epochs(places: tf.Tensor, count: int | tf.Tensor, seed: int, lane: i
     )
     # The cipher behind the shuffle uses few bits of a key, so near seeds need unrelated keys.
     keys = tf.stack([tf.strings.to_hash_bucket_fast(names + word, 2**31) for word in "abc"], 1)
-    # The op reads a vector of one element as a scalar, hence the reshape.
     shuffle = tf.raw_ops.RandomIndexShuffle(
         index=places % count, seed=keys, max_index=zeros + count - 1, rounds=SHUFFLE_ROUNDS
     )

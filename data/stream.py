@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -56,6 +57,15 @@ class Stream:
         """Eager: one example, to look at. It raises an `OpError` if its picture is bad."""
         with tf.device("CPU"):
             return {name: value.numpy() for name, value in self._example(tf.constant([place], tf.int64)).items()}
+
+    def stages(self) -> dict[str, Callable[[tf.Tensor, tf.Tensor], Any]]:
+        """For timing. Each is traced, and takes an example and its draws from the start up to that stage's end."""
+
+        def read(example: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+            return self._read(tf.gather(self._pictures, example))
+
+        from_files = {"read": read, "decode": lambda example, numbers: self.transform.fix(read(example, numbers))}
+        return {**({} if self.cache else from_files), "augment": self._load}
 
     @functools.cached_property
     def _example(self) -> Callable[[tf.Tensor], Example]:

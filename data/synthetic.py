@@ -50,7 +50,8 @@ def boxed_shapes(size: Size, split: str) -> Source:
     names, (height, width) = ("disc", "square"), size
     pictures = [_canvas(rng, size) for _ in range(count)]
     counts = rng.randint(1, 5, count)
-    labels, corners = rng.randint(len(names), size=counts.sum()).astype(np.int32), list[list[float]]()
+    labels = rng.randint(len(names), size=int(counts.sum())).astype(np.int32)
+    corners: list[list[float]] = []
     for picture, wanted in zip(pictures, counts, strict=True):
         for quarter in rng.permutation(4)[:wanted]:
             x, y = quarter % 2 * width // 2, quarter // 2 * height // 2

@@ -77,6 +77,7 @@ class CheckpointFolder:
                 value = reader.get_tensor(key)  # Checks the checksum.
                 if match := VALUE_KEY.fullmatch(key):
                     groups.setdefault(match[1], {})[int(match[2] or 0)] = value
+            groups.pop("save_counter", None)  # TensorFlow's own.
             note = json.loads(groups.pop("note")[0])
             return Saved(step, {name: [items[i] for i in range(len(items))] for name, items in groups.items()}, note)
         except (tf.errors.OpError, LookupError, ValueError, RuntimeError) as error:
@@ -111,13 +112,27 @@ class CheckpointFolder:
                 "Earlier checkpoints are untouched: make room, and run the same command to continue."
             ) from error
 
+    def set_aside_after(self, step: int) -> None:
+        """Moves later checkpoints in with the damaged ones, unless none would be left."""
+        later = {other for other in self.steps() if other > step}
+        if self._manager and later and len(later) < len(self.steps()):
+            self._damaged |= later
+            self._tidy()
+            self._manager = None
+
     def _keep_spare(self, step: int) -> None:
         """A step that is saved again has its two files overwritten one after the other; a copy covers the gap."""
         files = self._files(step)
         self._sync([shutil.copyfile(file, file.with_name(file.name.replace("ckpt", "spare"))) for file in files])
 
     def _take_over(self, groups: dict[str, list[tf.Variable]]) -> tf.train.CheckpointManager:
-        """Moves damaged checkpoints aside and lists the others, so that the manager counts and deletes rightly."""
+        self._tidy()
+        with tf.device("CPU:0"):
+            checkpoint = tf.train.Checkpoint(note=tf.Variable(""), **{name: list(g) for name, g in groups.items()})
+            return tf.train.CheckpointManager(checkpoint, str(self._safe_path()), max_to_keep=self._keep)
+
+    def _tidy(self) -> None:
+        """Moves damaged checkpoints aside and lists the others, so that a manager counts and deletes rightly."""
         self.path.mkdir(parents=True, exist_ok=True)
         for file in [file for step in self._damaged for file in self._files(step)]:
             (self.path / "damaged").mkdir(exist_ok=True)
@@ -132,9 +147,6 @@ class CheckpointFolder:
             )
         else:
             (self.path / "checkpoint").unlink(missing_ok=True)
-        with tf.device("CPU:0"):
-            checkpoint = tf.train.Checkpoint(note=tf.Variable(""), **{name: list(g) for name, g in groups.items()})
-            return tf.train.CheckpointManager(checkpoint, str(folder), max_to_keep=self._keep)
 
     def _files(self, step: int) -> list[Path]:
         return sorted(self.path.glob(f"ckpt-{step}.*"))

@@ -129,9 +129,14 @@ def _configure(gpus: list[int], logical_cpus: int) -> None:
         tf.config.set_visible_devices([physical[index] for index in gpus], "GPU")
         for index in gpus:
             tf.config.experimental.set_memory_growth(physical[index], True)
-        cpu = tf.config.list_physical_devices("CPU")[0]
-        if not tf.config.get_logical_device_configuration(cpu):
-            tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * logical_cpus)
+    reserve_logical_cpus(logical_cpus)
+
+
+def reserve_logical_cpus(count: int = SPARE_LOGICAL_CPUS) -> None:
+    """It has no effect once TensorFlow has run an op."""
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    with suppress(RuntimeError):
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
 
 
 def _claim(gpus: list[int], cpus: int, logical_cpus: int) -> tuple[str, ...]:

@@ -83,6 +83,10 @@ class Keeper:
     def save_latest(self, note: dict[str, Any]) -> None:
         self._save(self._latest, note)
 
+    def disown_after(self, step: int) -> None:
+        """After a divergence: weights that are finite, but from which no step succeeded, are not a good checkpoint."""
+        self._latest.set_aside_after(step)
+
     def improves_best(self, metrics: Mapping[str, Any]) -> bool:
         """Against what is on the disk, which after a kill may be ahead of the step that was resumed."""
         return self.goal.improves(metrics, self._best_metrics)

@@ -79,17 +79,23 @@ class Loop:
             self._progress.leader, self._progress.stale_evaluations = None, 0
         self._clock = Clock(self._progress.seconds)
         self._step = self._first_step = self._replicas.step
-        self._unsaved = False
+        self._proven_step = self._step  # The last from whose weights a step is known to have succeeded.
+        self._unsaved = self._skipping = False
         self._logged_at = self._saved_at = time.monotonic()
         self._started = started or self._logged_at
         self._request = StopRequest()
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """By activity, over all invocations."""
+        return self._progress.seconds
 
     def run(self) -> Outcome:
         with stop_on_signals() as self._request:
             status, signal = self._run_until_stop()
             self._save()
         best, skipped = self._keeper.best if self._keeper else None, int(self._replicas.first.skipped)
-        return Outcome(status, self._step, self._progress.val, best, skipped, signal, self._progress.seconds)
+        return Outcome(status, self._step, self._progress.val, best, skipped, signal, self.seconds)
 
     def _run_until_stop(self) -> tuple[str, int]:
         plan, progress = self._plan, self._progress
@@ -109,7 +115,7 @@ class Loop:
                 self._log()
                 return "stopped_early", 0
             # While steps are being skipped, a save would push out the checkpoints from before the trouble.
-            if decision.save and not int(self._replicas.first.stuck):
+            if decision.save and not (self._skipping or int(self._replicas.first.stuck)):
                 self._save()
             self._train(min(decision.loop_length, plan.steps_to_next_event(self._step, self._first_step)))
 
@@ -125,12 +131,18 @@ class Loop:
         return _Decision(int(signal), bool(pause), bool(log_now), bool(save), -int(negated_length))
 
     def _train(self, steps: int) -> None:
-        progress, start = self._progress, time.perf_counter()
+        progress, first = self._progress, self._replicas.first
+        skipped, start = int(first.skipped), time.perf_counter()
         progress.totals, waited = self._train_step.run(steps, progress.totals)
         self._clock.count_loop(steps, time.perf_counter() - start, waited)
         self._step, self._unsaved = self._step + steps, True
-        stuck = int(self._replicas.first.stuck)
+        self._skipping = int(first.skipped) - skipped == steps
+        if not self._skipping:
+            self._proven_step = self._step - steps
+        stuck = int(first.stuck)
         if stuck >= min(DIVERGED_AFTER, max(2, self._plan.train_steps // 2)):
+            if self._keeper:
+                self._keeper.disown_after(self._proven_step)
             raise DivergedError(
                 f"steps {self._step - stuck + 1} to {self._step} all gave a non-finite loss or gradient"
             )

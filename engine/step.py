@@ -60,7 +60,8 @@ class TrainStep:
                 batches = next(iterator)
             with tf.control_dependencies(tf.nest.flatten(batches, expand_composites=True)):
                 arrived = tf.timestamp()
-            logged = self._step(batches)
+            with tf.control_dependencies([arrived]):  # Or the clock might be read after the work.
+                logged = self._step(batches)
             # Added one step at a time, so the length of the loop does not change the rounding.
             with tf.device(self.replicas.first.device):
                 row = tf.stack([logged[name] for name in self._logged])

@@ -3,6 +3,7 @@
 Each keeps the class name of its parent, because Keras's weight files are keyed by class name.
 """
 
+import os
 from collections.abc import Callable
 
 import keras
@@ -22,8 +23,9 @@ def speed_up(model: keras.Model, *, for_gpu: bool = False) -> None:
     for layer in all_layers(model):
         if type(layer) is keras.layers.BatchNormalization and not (layer.renorm or layer.synchronized):
             layer.__class__ = BatchNormalization
-        elif type(layer) is keras.layers.Conv2D and _has_faster_form(layer, for_gpu):
+        elif type(layer) is keras.layers.Conv2D and (_is_stem(layer) or not for_gpu):
             layer.__class__ = Conv2D
+            layer.for_gpu = for_gpu
 
 
 class BatchNormalization(keras.layers.BatchNormalization):
@@ -43,21 +45,24 @@ class BatchNormalization(keras.layers.BatchNormalization):
 
 
 class Conv2D(keras.layers.Conv2D):
-    """A stem for a GPU, or a 3×3 convolution for a CPU. Where its own form would not be faster, it runs as stock."""
+    """A stem for a GPU, or any convolution for a CPU. Where no other form would be faster, it runs as stock."""
+
+    for_gpu: bool
 
     @tf.autograph.experimental.do_not_convert
     def convolution_op(self, inputs: tf.Tensor, kernel: keras.Variable) -> tf.Tensor:
-        if _has_geometry(self, *STEM) and inputs.shape[1:].is_fully_defined():
+        if self.for_gpu and inputs.shape[1:].is_fully_defined():
             return _on_pixel_blocks(inputs, tf.convert_to_tensor(kernel))
         if _has_geometry(self, *PLAIN_3X3) and _suits_winograd(inputs, self.filters):
             return winograd.convolve(inputs, tf.convert_to_tensor(kernel))
+        if inputs.shape[0] == 1 and _runs_on_cpu_kernels(inputs) and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0":
+            # For a lone image TensorFlow asks oneDNN for a layout that only its reference code has, 100 times slower.
+            return super().convolution_op(tf.concat([inputs, inputs], 0), kernel)[:1]
         return super().convolution_op(inputs, kernel)
 
 
-def _has_faster_form(layer: keras.layers.Conv2D, for_gpu: bool) -> bool:
-    if for_gpu:
-        return _has_geometry(layer, *STEM) and layer.built and layer.kernel.shape[2] <= 4
-    return _has_geometry(layer, *PLAIN_3X3)
+def _is_stem(layer: keras.layers.Conv2D) -> bool:
+    return _has_geometry(layer, *STEM) and layer.built and layer.kernel.shape[2] <= 4
 
 
 def _has_geometry(layer: keras.layers.Conv2D, size: int, stride: int, padding: str) -> bool:
@@ -67,9 +72,13 @@ def _has_geometry(layer: keras.layers.Conv2D, size: int, stride: int, padding: s
 
 def _suits_winograd(inputs: tf.Tensor, filters: int) -> bool:
     """It magnifies rounding errors, so it needs true float32. A GPU multiplies float32 matrices with fewer bits."""
-    if inputs.dtype != tf.float32 or tf.config.get_visible_devices("GPU") or under_xla():
-        return False
-    return inputs.shape.is_fully_defined() and winograd.saves_work(inputs.shape, filters)
+    return (
+        _runs_on_cpu_kernels(inputs) and inputs.shape.is_fully_defined() and winograd.saves_work(inputs.shape, filters)
+    )
+
+
+def _runs_on_cpu_kernels(inputs: tf.Tensor) -> bool:
+    return inputs.dtype == tf.float32 and not tf.config.get_visible_devices("GPU") and not under_xla()
 
 
 def _on_pixel_blocks(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

@@ -1,7 +1,7 @@
 """Small runs for the application's tests, in this process or in a real one."""
 
 import json
-import shlex
+import os
 import subprocess
 import sys
 import time
@@ -13,7 +13,7 @@ from PIL import Image
 import tapewright
 from tapewright.engine.checkpoints import CheckpointFolder
 from tapewright.run_folder import read_lines
-from tapewright.settings import as_flags
+from tapewright.settings import flag_words
 
 TINY_MODEL = f"{__file__.removesuffix('runs.py')}tiny_model.py:build"
 TINY = {"model": TINY_MODEL, "train_data": "synthetic", "image_size": 12, "batch_size": 16, "train_for": 6}
@@ -25,18 +25,25 @@ def train(folder, **settings):
 
 
 def command_line(command, *words, **settings):
-    return [sys.executable, "-m", "tapewright", command, *map(str, words), *shlex.split(" ".join(as_flags(settings)))]
+    return [sys.executable, "-m", "tapewright", command, *map(str, words), *flag_words(settings)]
+
+
+def _process(more):
+    """The application has to set these up for itself."""
+    ours = ("TF_USE_LEGACY_KERAS", "TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS")
+    environment = {name: value for name, value in os.environ.items() if name not in ours}
+    return {**(more or {}), "env": environment | (more or {}).get("env", {})}
 
 
 def cli(command, *words, process=None, **settings):
     """`process` holds more arguments for `subprocess.run`."""
     arguments = command_line(command, *words, **settings)
-    return subprocess.run(arguments, capture_output=True, text=True, timeout=600, **(process or {}))
+    return subprocess.run(arguments, capture_output=True, text=True, timeout=600, **_process(process))
 
 
 def start(command, process=None, **settings):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command_line(command, json=True, **settings), **pipes, **(process or {}))
+    return subprocess.Popen(command_line(command, json=True, **settings), **pipes | _process(process))
 
 
 def result_of(process, status=0):

@@ -1,20 +1,18 @@
 """The command that trains a run again from the start, in a new folder."""
 
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from ..config import Config
 from ..errors import UsageError
 from ..run_folder import RunFolder, StoredRun
-from ..settings import as_flags
+from ..settings import as_flags, flag_words
 
 
 def repeat_command(folder: RunFolder, stored: StoredRun) -> list[str]:
     """Its words, quoted for a shell."""
     needed = _needed_settings(stored)
-    flags = {name: "" if value is None else value for name, value in needed.items()}  # An empty path is none.
-    flags = {name: value for name, value in flags.items() if _survives_as_flag(name, value, needed[name])}
+    flags = {name: value for name, value in needed.items() if _survives_as_flag(name, value)}
     if flags.keys() != needed.keys():  # Such as a class with a comma in its name.
         flags = {"config": folder.config_file.absolute(), **flags}
     return ["tapewright", "train", *as_flags({"model_dir": f"runs/{folder.path.absolute().name}-again", **flags})]
@@ -35,12 +33,12 @@ def _needed_settings(stored: StoredRun) -> dict[str, Any]:
     return needed
 
 
-def _survives_as_flag(name: str, value: Any, meaning: Any) -> bool:
+def _survives_as_flag(name: str, value: Any) -> bool:
     if isinstance(value, bool):
         return True
-    texts = [shlex.split(flag)[0].partition("=")[2] for flag in as_flags({name: value})]
+    texts = [flag.partition("=")[2] for flag in flag_words({name: value})]
     try:
         parsed = Config.parse({name: texts if isinstance(value, Mapping) else texts[0]})[name]
     except UsageError:
         return False
-    return parsed == meaning and all(map(str.isprintable, texts))
+    return parsed == value and all(map(str.isprintable, texts))

@@ -1,5 +1,6 @@
 """The table of tasks. A task picks transforms from `data`, and heads, losses and scorers from `models`."""
 
+from ..data.source import Source
 from ..errors import UsageError
 from ..models.user_code import load_symbol
 from ..settings import did_you_mean
@@ -20,6 +21,7 @@ __all__ = [
     "Prediction",
     "Task",
     "find_task",
+    "task_for",
 ]
 
 TASKS: dict[str, type[Task]] = {
@@ -28,6 +30,11 @@ TASKS: dict[str, type[Task]] = {
     "calibration": Calibration,
     "orientation": Orientation,
 }
+
+
+def task_for(source: Source) -> str:
+    """What data is checked as, when the user names no task."""
+    return "detection" if source.boxes else "orientation" if source.labels is None else "classification"
 
 
 def find_task(name: str) -> type[Task]:

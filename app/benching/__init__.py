@@ -1,0 +1,1 @@
+"""Measures throughput, and says what limits it."""

@@ -1,0 +1,57 @@
+"""Times several kinds of work in turn, so that a machine's changing speed falls on all of them alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+Work = Callable[[int], object]
+"""Does something that many times, and returns when it is done."""
+
+ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Rate:
+    images_per_second: float  # The median of the rounds.
+    spread: float  # Their range over that median.
+
+    @classmethod
+    def of(cls, seconds: list[float], images: int) -> "Rate":
+        rates = [images / each for each in seconds]
+        return cls(statistics.median(rates), (max(rates) - min(rates)) / statistics.median(rates))
+
+
+def timed(work: Work, count: int) -> float:
+    start = time.perf_counter()
+    work(count)
+    return time.perf_counter() - start
+
+
+def in_turn(
+    works: Mapping[str, Work], seconds: float, lead_in: Mapping[str, int] | None = None
+) -> dict[str, list[float]]:
+    """For each work, the seconds that it takes once, in each round. Each gets about `seconds` in all.
+
+    `lead_in` repeats are run untimed before a round, to use up what was prefetched during the others' turns.
+    """
+    lead_in = lead_in or {}
+
+    def once(name: str, count: int) -> float:
+        if lead_in.get(name):
+            works[name](lead_in[name])
+        return timed(works[name], count) / count
+
+    counts = {}
+    for name, work in works.items():
+        work(1)
+        counts[name] = 1
+        while (each := once(name, counts[name])) * counts[name] < seconds / ROUNDS / 8:
+            counts[name] *= 4
+        counts[name] = max(1, round(seconds / ROUNDS / each))
+    rounds = [{name: once(name, counts[name]) for name in works} for _ in range(ROUNDS)]
+    return {name: [times[name] for times in rounds] for name in works}
+
+
+def median_seconds(works: Mapping[str, Work], seconds: float) -> dict[str, float]:
+    return {name: statistics.median(times) for name, times in in_turn(works, seconds).items()}

@@ -1,0 +1,58 @@
+"""`tapewright check`."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+from ..options import CheckOptions
+from ..results import Result
+from .common import settings_without_a_run
+
+CLASSES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class CheckResult(Result):
+    train: dict[str, Any] | None
+    val: dict[str, Any] | None
+    problems: list[dict[str, Any]]  # `fatal` ones stop a training that does not skip bad examples.
+    would_stop: bool
+    samples: str | None
+
+    @property
+    def exit_status(self) -> int:
+        return 2 if self.would_stop else 0
+
+    def describe(self) -> str:
+        lines = [line for name in ("train", "val") if getattr(self, name) for line in _split(name, getattr(self, name))]
+        lines += [f"{'Error' if p['fatal'] else 'Note'}: {p['where']}: {p['what']}" for p in self.problems]
+        lines += [f"Samples: {self.samples}"] if self.samples else []
+        verdict = "Training would stop." if self.would_stop else "Nothing would stop training."
+        return "\n".join([*lines, f"{len(self.problems):,} problem(s). {verdict}"])
+
+
+def run(options: CheckOptions) -> CheckResult:
+    file = Path(options.output) / "samples.png" if options.output else None
+    if file and file.parent.is_file():
+        raise UsageError(f"--output={options.output} is a file. Give a folder.")
+    config = settings_without_a_run(options)
+
+    from ..checking import inspect
+
+    facts, problems = inspect(config, file)
+    fatal = sum(problem.fatal for problem in problems)
+    tolerated = config.max_bad_fraction * sum(found["examples"] for found in facts.values())
+    would_stop = fatal > (tolerated if config.on_bad_example == "skip" else 0)
+    listed = [asdict(problem) for problem in sorted(problems, key=lambda problem: problem.fatal)]
+    samples = str(file) if file and file.exists() else None
+    return CheckResult(facts.get("train"), facts.get("val"), listed, would_stop, samples)
+
+
+def _split(name: str, facts: dict[str, Any]) -> list[str]:
+    sizes = ", ".join(f"{kind} {height}×{width}" for kind, (height, width) in facts["sizes"].items())
+    counts = [f"  {count:>9,}  {label}" for label, count in sorted(facts["classes"].items(), key=lambda item: -item[1])]
+    if len(counts) > CLASSES_SHOWN:
+        half = CLASSES_SHOWN // 2
+        counts[half:-half] = [f"{'…':>11}  {len(counts) - CLASSES_SHOWN:,} more classes; --json lists them"]
+    return [f"{name}: {facts['examples']:,} examples; {sizes}", *counts]

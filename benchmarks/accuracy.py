@@ -1,0 +1,128 @@
+"""Trains each recipe on real data, within a fixed budget, and prints the last evaluation beside its target.
+
+--flowers holds train/ and val/ class folders, --wider is in WIDER FACE's layout, and --fashion holds Fashion-MNIST's
+IDX files. An experiment whose data is not given is left out. Runs are kept in --work, so the script resumes.
+"""
+
+import argparse
+import gzip
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from harness import tapewright
+from PIL import Image
+
+
+class Experiment(NamedTuple):
+    data: Callable[[argparse.Namespace], list[str]]
+    needs: str
+    flags: str
+    metric: str
+    target: float | None
+
+
+def flowers(paths: argparse.Namespace) -> list[str]:
+    return [f"--train_data={paths.flowers / 'train'}", f"--val_data={paths.flowers / 'val'}"]
+
+
+def fashion(paths: argparse.Namespace) -> list[str]:
+    files = (paths.fashion / f"{part}-images-idx3-ubyte.gz" for part in ("train", "t10k"))
+    return [f"--train_data={next(files)}", f"--val_data={next(files)}"]
+
+
+def wider_boxes(paths: argparse.Namespace) -> list[str]:
+    lists = paths.wider / "wider_face_split"
+    return [f"--{split}_data={lists / f'wider_face_{split}_bbx_gt.txt'}" for split in ("train", "val")]
+
+
+def wider_photographs(paths: argparse.Namespace) -> list[str]:
+    return [f"--{split}_data={paths.wider / f'WIDER_{split}' / 'images'}" for split in ("train", "val")]
+
+
+def rotated_fashion(paths: argparse.Namespace) -> list[str]:
+    """Raw records in the layout of the original's, turned by Pillow rather than by our own routine."""
+    import tensorflow as tf
+
+    flags, rng = [], np.random.default_rng(0)
+    for split, part, count in (("train", "train", 20_000), ("val", "t10k", 2000)):
+        content = gzip.decompress((paths.fashion / f"{part}-images-idx3-ubyte.gz").read_bytes())
+        pictures = np.frombuffer(content, np.uint8, offset=16).reshape(-1, 28, 28)[:count]
+        file = paths.work / f"output_{split}_part0.tfrecords"
+        with tf.io.TFRecordWriter(str(file)) as writer:
+            for picture, angle in zip(pictures, rng.integers(0, 360, count).tolist(), strict=True):
+                turned = Image.fromarray(picture).convert("RGB").rotate(angle, Image.Resampling.BILINEAR)
+                example = tf.train.Example()
+                example.features.feature["image"].bytes_list.value.append(turned.tobytes())
+                example.features.feature["label"].int64_list.value.append(angle)
+                writer.write(example.SerializeToString(deterministic=True))
+        flags.append(f"--{split}_data={file}")
+    return flags
+
+
+ADAM = "--optimizer=adam --learning_rate=1e-3 --lr_schedule=polynomial"
+TUNED_PATH = "--devices=cpu:2 --accum_steps=2 --precision=mixed_float16 --xla=on"
+EXPERIMENTS = {
+    "fashion_mnist": Experiment(fashion, "fashion", "--model=small_cnn --train_for=3ep", "accuracy", 0.92),
+    "flowers_defaults": Experiment(flowers, "flowers", "", "accuracy", None),
+    "flowers_tuned_path": Experiment(flowers, "flowers", f"{TUNED_PATH} --train_for=3ep", "accuracy", None),
+    "finegrained": Experiment(
+        flowers,
+        "flowers",
+        f"--recipe=finegrained --model=resnet18 --image_size=128 --batch_size=32 --train_for=3ep {ADAM}",
+        "accuracy",
+        0.89,
+    ),
+    "finetune": Experiment(flowers, "flowers", "--recipe=finetune", "accuracy", 0.93),
+    "vgg_bn": Experiment(
+        flowers, "flowers", "--recipe=vgg_bn --classes=daisy,tulips --image_size=64 --train_for=4ep", "accuracy", None
+    ),
+    "faceboxes": Experiment(
+        wider_boxes, "wider", f"--recipe=faceboxes --image_size=256 --train_for=2500 {ADAM}", "ap50", 0.42
+    ),
+    "calibration48": Experiment(wider_boxes, "wider", "--recipe=calibration48 --train_for=1500", "iou_after", 0.77),
+    "orientation_records": Experiment(
+        rotated_fashion,
+        "fashion",
+        f"--recipe=orientation --model=small_cnn --batch_size=64 --train_for=1500 {ADAM}",
+        "angle_error",
+        20,
+    ),
+    "orientation_photographs": Experiment(
+        wider_photographs,
+        "wider",
+        "--recipe=orientation --model=resnet18 --init_from=imagenet --image_size=96 --batch_size=32 "
+        f"--train_for=300 {ADAM}",
+        "angle_error",
+        None,
+    ),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("flowers", "wider", "fashion"):
+        parser.add_argument(f"--{name}", type=Path)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--only", nargs="+", choices=EXPERIMENTS, default=list(EXPERIMENTS))
+    paths = parser.parse_args()
+    paths.work.mkdir(parents=True, exist_ok=True)
+    results = {}
+    for name in paths.only:
+        experiment = EXPERIMENTS[name]
+        if getattr(paths, experiment.needs):
+            flags = [*experiment.data(paths), *experiment.flags.split(), f"--model_dir={paths.work / name}"]
+            run = tapewright("train", *flags)
+            results[name] = {
+                "metric": experiment.metric,
+                "target": experiment.target,
+                "step": run["step"],
+                **run["val"],
+            }
+    print(json.dumps(results, indent=2))
+
+
+if __name__ == "__main__":
+    main()

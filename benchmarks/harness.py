@@ -1,0 +1,22 @@
+"""What the benchmarks of whole commands share."""
+
+import json
+import subprocess
+import sys
+import time
+from typing import Any
+
+
+def command_line(command: str, *flags: str) -> list[str]:
+    return [sys.executable, "-m", "tapewright", command, *flags, "--json"]
+
+
+def timed_json(arguments: list[str], **process: Any) -> dict[str, Any]:
+    """Runs a program that prints one JSON object, and adds the seconds that its whole process took."""
+    start = time.perf_counter()
+    output = subprocess.run(arguments, stdout=subprocess.PIPE, check=True, **process).stdout
+    return {**json.loads(output.splitlines()[-1]), "process_seconds": time.perf_counter() - start}
+
+
+def tapewright(command: str, *flags: str) -> dict[str, Any]:
+    return timed_json(command_line(command, *flags))

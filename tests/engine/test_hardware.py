@@ -1,0 +1,59 @@
+"""What can be checked of the GPU and cluster paths without either."""
+
+from types import SimpleNamespace
+
+import pytest
+import tensorflow as tf
+import toy
+
+from tapewright import devices
+from tapewright.engine import SetupError, Split, hardware, memory, open_hardware
+from tapewright.engine.cluster import resolve_cluster
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"), [("gpu:0", "finds 0 GPU"), ("tpu", "not one of"), ("cpu:0", "not one of")]
+)
+def test_a_device_that_is_not_there_is_an_error(flag, message):
+    with pytest.raises(SetupError, match=message):
+        open_hardware(flag)
+
+
+def test_a_gpu_that_tensorflow_cannot_use_is_reported(tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "NVIDIA_DRIVER_GPUS", tmp_path)
+    assert hardware.unusable_gpu_warning() is None
+    (tmp_path / "0000:01:00.0").mkdir()
+    assert "`cuda` extra" in hardware.unusable_gpu_warning()
+
+
+@pytest.mark.parametrize(
+    ("generations", "precision"), [((9, 8), "mixed_bfloat16"), ((8, 7), "mixed_float16"), ((6,), "float32")]
+)
+def test_auto_precision_follows_the_oldest_gpu(generations, precision, monkeypatch):
+    monkeypatch.setattr(devices, "gpu_details", lambda: [{"compute_capability": (major, 0)} for major in generations])
+    assert devices.auto_precision(SimpleNamespace(on_gpu=True, agree=list)) == precision
+
+
+def test_slurm_tasks_find_each_other(monkeypatch):
+    place = {"SLURM_PROCID": 2, "SLURM_STEP_NUM_TASKS": 3, "SLURM_STEP_TASKS_PER_NODE": "2,1", "TAPEWRIGHT_PORT": 7000}
+    for name, value in {**place, "SLURM_STEP_NODELIST": "node[08-09]"}.items():
+        monkeypatch.setenv(name, str(value))
+    resolver = resolve_cluster("slurm", gpus=4)
+    assert resolver.cluster_spec().as_dict() == {"worker": ["node08:7000", "node08:7001", "node09:7000"]}
+    assert (resolver.task_id, resolver.num_accelerators()) == (2, {"GPU": 4})
+
+
+def test_the_largest_part_that_fits_is_chosen():
+    assert memory.largest_split(96, 2, lambda size: size <= 20) == Split(96, 2, 3)
+    with pytest.raises(SetupError, match="Not even one"):
+        memory.largest_split(96, 2, lambda size: False)
+
+
+def test_a_trial_part_tells_whether_it_fits():
+    def fits(padding):
+        spec = (tf.TensorSpec([64, toy.FEATURES]), tf.TensorSpec([64], tf.int32), tf.TensorSpec([64, padding, padding]))
+        objective = toy.CrossEntropy()
+        objective.prepare = lambda batch, *_: batch[:2]
+        return memory.runs_in_memory(toy.make_replicas(), objective, spec, xla=False)
+
+    assert (fits(1), fits(2**20)) == (True, False)
