@@ -157,7 +157,7 @@ class Config(Settings):
 
     def over(self, stored: Mapping[str, Any]) -> Self:
         """What was asked for now, over a run's stored settings in place of today's defaults and recipe."""
-        base = self.defaults() | stored
+        base = {**self.defaults(), **stored}
         if self.asked.get("recipe", base["recipe"]) != base["recipe"]:
             base = overlay(base, self._recipe(self.recipe))
         return self.with_values(**overlay(base, self.asked))

@@ -59,11 +59,16 @@ class RunFolder:
                 layers["asked"],
                 Config.defaults() | layers["settings"],
                 Config.defaults() | layers["resolved"],
-                *(tuple(document[name]) for name in ("classes", "class_names")),  # type: ignore[arg-type]
-                **{name: dict(document[name]) for name in ("data", "environment", "versions")},
-                train_steps=int(document["train_steps"]),
+                tuple(document["classes"]),
+                tuple(document["class_names"]),
+                dict(document["data"]),
+                dict(document["environment"]),
+                dict(document["versions"]),
+                int(document["train_steps"]),
             )
-        except (KeyError, TypeError, AttributeError) as error:
+        except UsageError:
+            raise
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise UsageError(f"{origin} is damaged: {error!r}. Restore it from a backup.") from None
 
     def require(self) -> StoredRun:

@@ -71,7 +71,7 @@ def _tolerated_share(config: Config) -> float:
 def _unreadable(config: Config, source: Source, transform: Transform) -> np.ndarray:
     ids, threads = np.unique(source.image_ids), config.data_threads or available_cores()
     with progress("Checking pictures") as tick:
-        batches = scan(source.images, ids, lambda data: tf.size(transform.fix(data)), threads, tick)
+        batches = scan(source.images, ids, lambda data: tf.reduce_max(transform.fix(data)), threads, tick)
         good = [ids[rows] for rows, _ in batches]
     return ~np.isin(source.image_ids, np.concatenate([ids[:0], *good]))
 

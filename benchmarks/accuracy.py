@@ -82,6 +82,15 @@ EXPERIMENTS = {
     "faceboxes": Experiment(
         wider_boxes, "wider", f"--recipe=faceboxes --image_size=256 --train_for=2500 {ADAM}", "ap50", 0.42
     ),
+    # Windows of about 256 px, so that faces keep near the size at which they are evaluated.
+    "faceboxes_close_crops": Experiment(
+        wider_boxes,
+        "wider",
+        f"--recipe=faceboxes --image_size=256 --train_for=2500 {ADAM} "
+        "--task_option=min_crop_area=0.1 --task_option=max_crop_area=0.6",
+        "ap50",
+        0.42,
+    ),
     "calibration48": Experiment(wider_boxes, "wider", "--recipe=calibration48 --train_for=1500", "iou_after", 0.77),
     "orientation_records": Experiment(
         rotated_fashion,

@@ -15,7 +15,7 @@ def timed_json(arguments: list[str], **process: Any) -> dict[str, Any]:
     """Runs a program that prints one JSON object, and adds the seconds that its whole process took."""
     start = time.perf_counter()
     output = subprocess.run(arguments, stdout=subprocess.PIPE, check=True, **process).stdout
-    return {**json.loads(output.splitlines()[-1]), "process_seconds": time.perf_counter() - start}
+    return {**json.loads(output[output.index(b"{") :]), "process_seconds": time.perf_counter() - start}
 
 
 def tapewright(command: str, *flags: str) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def boxed_shapes(size: Size, split: str) -> Source:
             corners.append([top / height, left / width, bottom / height, right / width])
     offsets = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
     boxes = Boxes(offsets, np.array(corners, np.float32), labels, np.zeros(len(labels), bool))
-    return _source(pictures, split, label_names=names, boxes=boxes, sizes=np.tile(np.int32(size), (count, 1)))
+    return _source(pictures, split, label_names=names, boxes=boxes, sizes=np.full((count, 2), size, np.int32))
 
 
 def landscapes(size: Size, split: str) -> Source:

@@ -1,0 +1,74 @@
+"""Time and memory to the first step for long lists, and what a resume deep into TFRecords reads.
+
+Each entry of a list is a file of its own: a hard link to one of a few small pictures.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+from harness import command_line
+from PIL import Image
+
+LINKS_PER_PICTURE = 1000
+
+
+def make_list(folder: Path, entries: int) -> Path:
+    for index in range(entries):
+        group, name = divmod(index, LINKS_PER_PICTURE)
+        first = folder / f"n{group:08}" / "00000.jpg"
+        if name:
+            os.link(first, first.with_name(f"{name:05}.jpg"))
+        else:
+            first.parent.mkdir()
+            Image.new("RGB", (48, 48), (group % 256, 0, 0)).save(first)
+    return folder
+
+
+def first_step(folder: Path, entries: int) -> dict[str, float]:
+    """The whole process, which also saves a checkpoint and writes a report."""
+    with (folder / "list.txt").open("w") as file:
+        places = (divmod(index, LINKS_PER_PICTURE) for index in range(entries))
+        file.writelines(f"n{group:08}/{name:05}.jpg {name}\n" for group, name in places)
+    flags = [f"--train_data={folder / 'list.txt'}", f"--model_dir={folder / f'run{entries}'}", "--cache=none"]
+    start = time.perf_counter()
+    process = subprocess.Popen(command_line("train", *flags, "--stop_after=1", "--val_fraction=0"), stdout=2)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit("The run failed.")
+    return {"seconds": time.perf_counter() - start, "peak_bytes": usage.ru_maxrss * 1024}
+
+
+def records_read_by_a_resume(folder: Path, records: int = 4000, batch: int = 32) -> dict[str, int]:
+    import tapewright
+
+    (folder / "few.txt").write_text("".join((folder / "list.txt").read_text().splitlines(keepends=True)[:records]))
+    tapewright.pack(train_data=folder / "few.txt", output=folder / "pack", shard_megabytes=0.5)
+    settings = {"model_dir": folder / "records", "train_data": folder / "pack", "cache": "none", "val_fraction": 0}
+    skipped = tapewright.train(**settings, image_size=8, batch_size=batch, stop_after="0.9ep").step * batch
+    with mock.patch("os.pread", wraps=os.pread) as pread:
+        tapewright.train(**settings, stop_after=1)
+    return {"records_skipped": skipped, "records_read_with_prefetching": pread.call_count}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--entries", type=int, default=1_300_000)
+    parser.add_argument("--work", type=Path, help="where the temporary files go")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=arguments.work) as name:
+        folder = make_list(Path(name), arguments.entries)
+        idle, tenth, whole = (first_step(folder, n) for n in (1000, arguments.entries // 10, arguments.entries))
+        above = {key: whole[key] - idle[key] for key in idle}
+        tenfold = {key: above[key] / (tenth[key] - idle[key]) for key in idle}
+        result = {"idle": idle, "tenth": tenth, "whole": whole, "above_idle": above, "cost_of_ten_times": tenfold}
+        print(json.dumps(result | records_read_by_a_resume(folder)))
+
+
+if __name__ == "__main__":
+    main()
