@@ -95,7 +95,7 @@ def flag_words(settings: Mapping[str, Any]) -> list[str]:
             flags.append(f"--{name}" if value else f"--no{name}")
         elif isinstance(value, Mapping):
             flags += [f"--{name}={_option(key, item)}" for key, item in value.items()]
-        elif name == "image_size" and value:
+        elif name == "image_size" and isinstance(value, list | tuple):
             flags.append(f"--{name}=" + "x".join(map(str, dict.fromkeys(value))))
         else:
             flags.append(f"--{name}={'' if value is None else as_text(value)}")

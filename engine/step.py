@@ -60,8 +60,7 @@ class TrainStep:
                 batches = next(iterator)
             with tf.control_dependencies(tf.nest.flatten(batches, expand_composites=True)):
                 arrived = tf.timestamp()
-            with tf.control_dependencies([arrived]):  # Or the clock might be read after the work.
-                logged = self._step(batches)
+            logged = self._step(batches, arrived)
             # Added one step at a time, so the length of the loop does not change the rounding.
             with tf.device(self.replicas.first.device):
                 row = tf.stack([logged[name] for name in self._logged])
@@ -71,9 +70,15 @@ class TrainStep:
         start = (tf.constant(0), totals, tf.zeros((), tf.float64))
         return tf.while_loop(lambda done, *_: done < steps, body, start, parallel_iterations=1)[1:]
 
-    def _step(self, batches: Any) -> dict[str, tf.Tensor]:
+    def _step(self, batches: Any, arrived: tf.Tensor) -> dict[str, tf.Tensor]:
         strategy = self.replicas.hardware.strategy
-        sums = strategy.run(self._whole_batch_sums, (batches,))
+
+        @tf.autograph.experimental.do_not_convert
+        def once_arrived(parts: Any) -> list[tf.Tensor]:
+            with tf.control_dependencies([arrived]):  # Or the clock might be read only after the work.
+                return self._whole_batch_sums(parts)
+
+        sums = strategy.run(once_arrived, (batches,))
         logged = []
         for replica, update, local_sums in zip(
             self.replicas.local, self.updates, strategy.experimental_local_results(sums), strict=True
@@ -82,7 +87,6 @@ class TrainStep:
                 logged.append(update.function(local_sums))
         return logged[0]
 
-    @tf.autograph.experimental.do_not_convert
     def _whole_batch_sums(self, parts: Any) -> list[tf.Tensor]:
         """In a replica's context: the sums over its own parts, then over all replicas."""
         hardware, split = self.replicas.hardware, self.split
