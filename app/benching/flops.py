@@ -23,7 +23,7 @@ def training_flops(model: keras.Model, size: tuple[int, int]) -> int:
         with tf.GradientTape() as tape:
             tape.watch(weights)
             outputs, _ = network(weights, state, images, tf.zeros([2], tf.int64), True)
-        return tape.gradient(outputs, weights)
+        return [outputs, *tape.gradient(outputs, weights)]
 
     specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in model.weights]
     function = tf.function(gradients).get_concrete_function(specs, tf.TensorSpec([1, *size, 3]))

@@ -19,7 +19,7 @@ class Format(NamedTuple):
         if missing := [package for package in self.needs if importlib.util.find_spec(package) is None]:
             raise UsageError(
                 f"Writing and checking a {self.suffix} file needs {' and '.join(missing)}. "
-                f"Install the extra: pip install 'tapewright[{self.extra}]'"
+                f"In Tapewright's checkout, run: pip install '.[{self.extra}]'"
             )
 
     def code(self) -> ModuleType:

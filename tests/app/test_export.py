@@ -240,7 +240,7 @@ def test_what_a_keras_file_cannot_hold_is_refused(tmp_path, task, layer, message
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"format": "onnx"}, r"needs tf2onnx.*pip install 'tapewright\[onnx\]'"),
+        ({"format": "onnx"}, r"needs tf2onnx.*pip install '\.\[onnx\]'"),
         ({"format": "keras", "quantize": "int8"}, "--quantize is for TFLite"),
         ({"format": "keras", "output": "model.onnx"}, "a name that ends in .keras"),
     ],

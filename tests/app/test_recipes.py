@@ -54,7 +54,7 @@ def test_finegrained_restates_the_batch_norm_momentum_per_step():
     config, hardware = open_devices(Config(recipe="finegrained", model=TINY_MODEL, init_from=None, image_size=8))
     job, replicas = assemble.make_replicas(assemble.prepare_job(config), hardware)
     assert assemble.split_of(job.config, 2) == Split(384, 2, 6)
-    assert replicas.network.model.get_layer("norm").momentum == pytest.approx(0.8**12)
+    assert replicas.network.model.layers[-1].get_layer("norm").momentum == pytest.approx(0.8**12)
 
 
 def test_the_detectors_gradient_on_unequal_parts_is_the_whole_batchs():

@@ -102,6 +102,18 @@ def test_winograd_equals_the_direct_convolution(shape):
     assert_same_step(stock, fast, shape, xla=False, tolerance=2e-5)
 
 
+@pytest.mark.parametrize("odd", [{"groups": 2}, {"dilation_rate": 2}, {"strides": 2}, {"kernel_size": 7, "strides": 2}])
+def test_other_convolutions_on_a_cpu_stay_direct(odd):
+    stock, fast = pair(lambda: layers.Conv2D(80, **{"kernel_size": 3, "padding": "same", **odd}), (8, 12, 96), False)
+    assert operations(fast, (16, 8, 12, 96)) == operations(stock, (16, 8, 12, 96))
+
+
+def test_a_lone_image_is_doubled_and_gives_the_same_step():
+    stock, fast = pair(lambda: layers.Conv2D(4, 5, 2), (9, 9, 3), for_gpu=False)
+    assert "ConcatV2" in operations(fast, (1, 9, 9, 3)) - operations(fast, (2, 9, 9, 3))
+    assert_same_step(stock, fast, (1, 9, 9, 3), xla=False)
+
+
 @pytest.mark.parametrize(
     ("shape", "policy", "xla"),
     [
@@ -140,8 +152,7 @@ def test_layers_with_other_behaviour_are_left_alone(for_gpu):
     class Own(layers.BatchNormalization):
         pass
 
-    others = [Own(), layers.BatchNormalization(renorm=True), layers.Conv2D(4, 7, 2, "same")]
-    others += [layers.Conv2D(4, 3, padding="same", **odd) for odd in ({"groups": 2}, {"dilation_rate": 2})]
+    others = [Own(), layers.BatchNormalization(renorm=True), *([layers.Conv2D(4, 7, 2, "same")] if for_gpu else [])]
     classes = [type(layer) for layer in others]
     fast_layers.speed_up(keras.Sequential([keras.Input((8, 8, 3)), *others]), for_gpu=for_gpu)
     assert [type(layer) for layer in others] == classes
