@@ -72,7 +72,9 @@ def _run(command: str, config: Given, settings: dict[str, Any]) -> Any:
     options = COMMANDS[command].options
     if isinstance(config, Config) and not issubclass(options, Config):
         names_code = any(":" in str(config.given.get(name, "")) for name in ("model", "task", "train_data"))
-        config = {"model_dir": config.folder, "trust_code": config.trust_code or names_code}
+        shared = ("devices", "val_data", "val_root", "data_root") if command == "evaluate" else ()
+        kept = {name: value for name, value in config.given.items() if name in shared}
+        config = {**kept, "model_dir": config.folder, "trust_code": config.trust_code or names_code}
     elif isinstance(config, Settings):
         config = {name: value for name, value in config.given.items() if name in options.declared()}
     return run_command(command, options(**{**(config or {}), **settings}))

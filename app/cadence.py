@@ -1,6 +1,7 @@
 """Turns a run's lengths and intervals into steps, once the size of an epoch is known."""
 
 import logging
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -41,6 +42,9 @@ class Cadence:
             if name in config.given and config.lr_schedule not in schedules:
                 log.warning("--%s has no effect on --lr_schedule=%s.", name, config.lr_schedule)
         piecewise = config.lr_schedule == "piecewise"
+        both = piecewise and config.lr_values and "learning_rate" in config.asked
+        if both and not math.isclose(config.learning_rate, config.lr_values[0]):
+            log.warning("--learning_rate has no effect beside --lr_values, which begin at %g.", config.lr_values[0])
         return Schedule(
             config.lr_schedule,
             config.learning_rate,

@@ -24,28 +24,39 @@ IMBALANCE = 10
 SAMPLES = 30
 
 
-def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, Any]], list[Problem]]:
-    """Facts by split, and every problem. What stops the data from being read at all is one more problem."""
+def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, Any]], list[Problem], bool]:
+    """Facts by split, every problem, and whether training would stop.
+
+    What stops the data from being read at all is one more problem.
+    """
     problems: list[Problem] = []
+    bad_shares: list[float] = []
 
     def collect(source: Source, _: Config) -> None:
         problems.extend(source.problems)
+        missing = sum(problem.fatal for problem in source.problems)
+        bad_shares.append(missing / max(1, missing + len(source)))
 
     try:
         source = datasets.read(find_task(config.task)(config), "train", collect)
         if not {"task", "recipe", "model_dir"} & config.asked.keys():
-            config = config.with_values(task=task_for(source))
+            suited = task_for(source)
+            if suited != config.task:
+                what = f"its labels suit --task={suited}, and it is checked as that; training needs the flag"
+                problems.append(Problem("the data", what, fatal=False))
+            config = config.with_values(task=suited)
         job = prepare_job(config, vet=collect, source=source)
     except (DataError, UsageError) as error:
         if not problems:
             raise
-        return {}, [*problems, Problem("the data", str(error))]
+        return {}, [*problems, Problem("the data", str(error))], True
     splits = {name: source for name, source in vars(job.data).items() if source is not None}
     pictures = {name: _one_for_each_picture(source) for name, source in splits.items()}
     seen = {}
     for name, source in pictures.items():
         with progress(f"Reading {name}") as tick:
             seen[name] = survey.survey(source, config.data_threads or available_cores(), tick)
+        bad_shares.append(float(np.mean(~seen[name].readable)))
         problems += seen[name].problems + survey.duplicates(source, seen[name])
     if "val" in splits:
         problems += survey.leaks(pictures["train"], seen["train"], pictures["val"], seen["val"])
@@ -53,7 +64,8 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
     if output:
         good = np.isin(job.data.train.image_ids, pictures["train"].image_ids[seen["train"].readable])
         _draw_samples(job, job.data.train.take(np.flatnonzero(good)), output)
-    return facts, list(dict.fromkeys(problems + _class_problems(facts)))
+    tolerated = config.max_bad_fraction if config.on_bad_example == "skip" else 0
+    return facts, list(dict.fromkeys(problems + _class_problems(facts))), max(bad_shares) > tolerated
 
 
 def _one_for_each_picture(source: Source) -> Source:

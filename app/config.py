@@ -26,6 +26,7 @@ class Config(Settings):
     """`Config(recipe="finetune", train_data="photos")`. A value of None is worked out when the run starts."""
 
     asked: ClassVar[dict[str, Any]]  # What was given, over what the config file says.
+    ever_asked: ClassVar[dict[str, Any]]  # That, over what a run's earlier invocations asked.
 
     model_dir: str | None = setting(None, v.path, "Run",
         "The run's folder; a run that is there is continued. Default: runs/RECIPE, else runs/default", role="once")
@@ -73,7 +74,7 @@ class Config(Settings):
         "error, or skip to replace what cannot be read", role="free")
     max_bad_fraction: float = setting(0.1, v.real(0, 0.5, above=True), "Data",
         "The share of examples that may be skipped", role="free")
-    cache: str = setting("auto", v.path_or("auto", "memory", "none"), "Data",
+    cache: str = setting("auto", v.cache, "Data",
         "Where decoded pictures are kept: auto, memory, a folder or none. It changes no result", role="free")
     data_threads: int = setting(0, v.integer(0, 1024), "Data", "Threads that read; 0 for one a core", role="free")
 
@@ -153,14 +154,14 @@ class Config(Settings):
         asked = overlay(self.parse(read_config_file(file), file) if file else {}, given)
         recipe = asked.get("recipe", None if "train_data" in asked else "quickstart")
         layered = overlay(self.defaults() | self._recipe(recipe), asked)
-        self._assign(layered | {"given": given, "asked": asked})
+        self._assign(layered | {"given": given, "asked": asked, "ever_asked": asked})
 
-    def over(self, stored: Mapping[str, Any]) -> Self:
+    def over(self, stored: Mapping[str, Any], asked_before: Mapping[str, Any]) -> Self:
         """What was asked for now, over a run's stored settings in place of today's defaults and recipe."""
         base = {**self.defaults(), **stored}
         if self.asked.get("recipe", base["recipe"]) != base["recipe"]:
-            base = overlay(base, self._recipe(self.recipe))
-        return self.with_values(**overlay(base, self.asked))
+            base = overlay(self.defaults() | self._recipe(self.recipe), asked_before)
+        return self.with_values(**overlay(base, self.asked), ever_asked=overlay(asked_before, self.asked))
 
     @property
     def folder(self) -> Path:
@@ -193,5 +194,6 @@ def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, A
             merged[name] = {**(earlier.get(name, {}) if same_owner else {}), **later.get(name, {})}
     rates = earlier.get("lr_values")
     if rates and rates[0] and "learning_rate" in later and "lr_values" not in later:
-        merged["lr_values"] = tuple(rate * (later["learning_rate"] / rates[0]) for rate in rates)
+        # Rounded, so that rescaling them a second time changes nothing.
+        merged["lr_values"] = tuple(float(f"{rate * later['learning_rate'] / rates[0]:.12g}") for rate in rates)
     return merged

@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 log = logging.getLogger("tapewright")
@@ -36,7 +36,8 @@ class Transcript(logging.Handler):
         line = printable(("Warning: " if record.levelno == logging.WARNING else "") + record.getMessage())
         # An error is printed by whoever catches it.
         if record.levelno < logging.ERROR and (record.levelno > DETAIL or not sys.stderr.isatty()):
-            print(line, file=sys.stderr, flush=True)
+            with suppress(OSError):  # Ctrl-C also ends the `tee` that we write to, and the run must still be saved.
+                print(line, file=sys.stderr, flush=True)
         self._unwritten.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n")
         self._write()
 

@@ -21,7 +21,9 @@ def keep_resolved(config: Config, stored: StoredRun, replicas: int) -> Config:
     kept = {name: stored.resolved[name] for name in WORKED_OUT_ONCE if getattr(config, name) == stored.settings[name]}
     part_size = stored.resolved["part_size"]
     split = (config.accum_steps, config.part_size)
-    same_split = split == (stored.settings["accum_steps"], stored.settings["part_size"]) or split[0] == "auto"
+    same_split = split == (stored.settings["accum_steps"], stored.settings["part_size"])
+    if config.accum_steps == "auto":
+        same_split = not (config.allow_change and "accum_steps" in config.asked)
     if same_split and config.batch_size == stored.resolved["batch_size"]:
         if config.batch_size % (part_size * replicas) == 0:
             kept |= {"part_size": part_size, "accum_steps": None}
@@ -35,8 +37,8 @@ def keep_resolved(config: Config, stored: StoredRun, replicas: int) -> Config:
     return config.with_values(**kept)
 
 
-def refuse_changes(job: Job, stored: StoredRun, part_size: int | None, folder: object) -> None:
-    """`part_size` is None if it is still to be found."""
+def refuse_changes(job: Job, stored: StoredRun, part_size: int | None, folder: object) -> bool:
+    """Returns whether there are changes that were allowed. `part_size` is None if it is still to be found."""
     config = job.config
     now = config.remembered() | {"part_size": part_size, "normalize": config.normalize or "the model's"}
     changes = [
@@ -59,6 +61,7 @@ def refuse_changes(job: Job, stored: StoredRun, part_size: int | None, folder: o
         )
     if changes:
         log.warning("Continuing with other settings:%s", listed)
+    return bool(changes)
 
 
 def refuse_idle_extension(job: Job, stored: StoredRun, schedule: Schedule) -> None:

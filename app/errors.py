@@ -1,5 +1,6 @@
 """How a command fails. The layers below have errors of their own, which are turned into these at the edge."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,6 +57,7 @@ def _explain_engine(error: Exception) -> TapewrightError | None:
     import tensorflow as tf
 
     from . import engine
+    from .engine.memory import is_out_of_memory
 
     if isinstance(error, engine.SetupError):
         return UsageError(str(error))
@@ -66,9 +68,15 @@ def _explain_engine(error: Exception) -> TapewrightError | None:
             f"Training diverged: {error}. The last good checkpoint, if there was one, is kept. Try a lower "
             "--learning_rate, a --warmup, --clip_norm=1 or --precision=float32; add --allow_change to continue the run."
         )
-    if isinstance(error, tf.errors.ResourceExhaustedError):
+    if isinstance(error, tf.errors.OpError) and re.search(r"Read less bytes|xla_compile|binary proto", error.message):
+        from .runtime import compile_cache
+
+        return TapewrightError(
+            f"A compiled program in {compile_cache()} is damaged. Delete that folder, and try again."
+        )
+    if is_out_of_memory(error):
         return TapewrightError(
             "The device ran out of memory. Raise --accum_steps, or pass --accum_steps=auto: the batch stays the same. "
-            "A smaller --image_size or mixed --precision also helps."
+            "A run that has begun also needs --allow_change. A smaller --image_size or mixed --precision helps too."
         )
     return None

@@ -76,11 +76,12 @@ class RunFolder:
             return stored
         raise UsageError(f"{self.path} holds no run: it has no config.json. Give the folder that `train` wrote.")
 
-    def refuse_other_content(self) -> None:
-        """For a folder that holds no run."""
+    def refuse_other_content(self, cache: str) -> None:
+        """For a folder that holds no run. The run's `cache` may be in it."""
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"--model_dir={self.path} is a file. Give a new or empty folder.")
-        ours = (LOCK, self.config_file.name + PARTIAL, *LEFT_BY_SYSTEMS)
+        ours = [LOCK, self.config_file.name + PARTIAL, *LEFT_BY_SYSTEMS]
+        ours += [Path(cache).name] if Path(cache).parent == self.path else []
         if others := sorted(entry.name for entry in self.path.glob("*") if entry.name not in ours):
             raise UsageError(
                 f"{self.path} holds no run, but it is not empty ({', '.join(others[:3])}). "

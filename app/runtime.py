@@ -1,10 +1,15 @@
 """Starts TensorFlow: quietly, and with the settings that can only be made before it loads."""
 
 import os
+import platform
+import re
 import sys
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
 
 from .data.user_cache import cache_folder
 
@@ -31,9 +36,19 @@ def start_tensorflow(optimizer: str = "") -> None:
         tf.get_logger().setLevel("ERROR")
 
 
+def compile_cache() -> Path:
+    """TensorFlow names a program without regard to what compiled it, and a home folder may serve many machines."""
+    cpu = Path("/proc/cpuinfo")
+    facts = re.findall(r"(?m)^(?:flags|Features).*", cpu.read_text())[:1] if cpu.exists() else [platform.node()]
+    for file in sorted(Path("/proc/driver/nvidia").glob("gpus/*/information")):
+        facts += re.findall(r"(?m)^Model:.*", file.read_text(errors="replace"))
+    facts += [os.environ.get("CUDA_VISIBLE_DEVICES", "")] if len(set(facts)) > 2 else []  # Unlike GPUs.
+    return cache_folder() / "xla" / f"{version('tensorflow')}-{zlib.crc32(ascii(facts).encode()):08x}"
+
+
 def _keep_compiled_programs() -> None:
     flags = os.environ.get("TF_XLA_FLAGS", "")
-    folder = cache_folder() / "xla"
+    folder = compile_cache()
     # The variable is split at spaces, and a folder that cannot be written would fail every compilation.
     if "tf_xla_persistent_cache" in flags or any(character.isspace() for character in str(folder)):
         return

@@ -1,5 +1,6 @@
 """One invocation of training: from settings to a loop that is ready to run, and from its outcome to a result."""
 
+import json
 import logging
 import platform
 from contextlib import ExitStack, closing
@@ -9,7 +10,7 @@ from importlib.metadata import version
 import tensorflow as tf
 
 from . import assemble, continuation
-from .config import Config, overlay
+from .config import Config
 from .console import Transcript, progress
 from .devices import environment, open_devices
 from .engine import Goal, Hardware, Keeper, Loop, Observer, Outcome
@@ -23,6 +24,7 @@ from .streams import training_stream, validation_stream
 
 log = logging.getLogger(__name__)
 
+SEEN_BY_EVALUATION = ("image_size", "eval_crop", "normalize", "shrink_to")
 CUT_OFF = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
@@ -67,9 +69,15 @@ class Session:
         self.job, self.replicas = assemble.make_replicas(job, hardware, load_first_weights=not self._continued)
         self._identities = job.data.identities()
         config, metric = self.job.config, self.job.config.best_metric or "loss"
-        goal = Goal(metric, self.job.task.maximises(metric), self._identities.get("val", {}).get("digest", ""))
+        scope = [self._identities.get("val", {}).get("digest"), *(getattr(config, name) for name in SEEN_BY_EVALUATION)]
+        goal = Goal(metric, self.job.task.maximises(metric), json.dumps(scope))
         self.keeper = Keeper(folder.checkpoints, self.replicas, goal, config.keep_checkpoints)
         self.note = self.keeper.resume(expected=bool(self._continued))
+        if self._changed and self.replicas.step >= self._plan.train_steps:
+            raise UsageError(
+                f"This run is at step {self.replicas.step:,}, so no step is left to train with other settings. Raise "
+                "--train_for, or use `evaluate --val_data` to score it on other data."
+            )
         if self.note:
             refresh_normalization(self.replicas.write_to_model())
 
@@ -82,8 +90,9 @@ class Session:
         part_size = None if config.accum_steps == "auto" else assemble.split_of(config, replicas).part_size
         job = assemble.prepare_job(config, continued)
         self._plan, self._schedule = job.cadence.plan(), job.cadence.schedule()
+        self._changed = False
         if continued:
-            continuation.refuse_changes(job, continued, part_size, self._folder.path)
+            self._changed = continuation.refuse_changes(job, continued, part_size, self._folder.path)
             continuation.refuse_idle_extension(job, continued, self._schedule)
             continuation.note_environment(continued.environment, environment(config, self._hardware))
         if config.patience and job.data.val is None:
@@ -123,11 +132,11 @@ class Session:
         folder, stack, job, first_step = self._folder, self._stack, self.job, self.replicas.step
         if not self._stored:
             stack.enter_context(folder.locked())
-            folder.refuse_other_content()  # Another process may have begun a run here in the meantime.
-        asked = {name: value for name, value in self._settings.asked.items() if name in job.config.remembered()}
+            folder.refuse_other_content(job.config.cache)  # Another process may have begun a run here in the meantime.
+        asked = {name: value for name, value in self._settings.ever_asked.items() if name in job.config.remembered()}
         folder.store(
             StoredRun(
-                overlay(self._stored.asked if self._stored else {}, asked),
+                asked,
                 self._settings.remembered(),
                 job.config.remembered(),
                 job.task.classes,

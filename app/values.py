@@ -34,6 +34,11 @@ def path_or(*words: str) -> Parser:
     return lambda value: value if value in words or text(value).startswith("hf://") else path(value)
 
 
+def cache(value: Any) -> str | None:
+    word = str(value).lower()
+    return "none" if word in ("none", "off", "false") else word if word in ("auto", "memory") else path(value)
+
+
 def code_or_name(value: Any) -> str:
     file, colon, name = text(value).rpartition(":")
     return f"{path(file)}:{name}" if colon and file.endswith(".py") else text(value)

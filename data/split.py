@@ -1,8 +1,12 @@
 """Holds part of a source out for validation."""
 
+import hashlib
+import os
+
 import numpy as np
 
 from .errors import DataError
+from .images import FileImages
 from .source import Source
 
 
@@ -22,6 +26,8 @@ def split_source(
     strata = labels[firsts]
     # RandomState's stream is frozen, so a newer NumPy does not move examples across the split.
     shuffled = np.random.RandomState(seed % 2**32).permutation(len(firsts))
+    if isinstance(source.images, FileImages):
+        shuffled = shuffled[np.argsort(_name_ranks(source, firsts[shuffled], seed), kind="stable")]
     by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
 
     held_out = np.zeros(len(firsts), bool)
@@ -44,6 +50,13 @@ def split_source(
             "raise it, or give --val_data"
         )
     return source.take(np.flatnonzero(~in_val)), source.take(np.flatnonzero(in_val))
+
+
+def _name_ranks(source: Source, examples: np.ndarray, seed: int) -> np.ndarray:
+    """Files are ranked by their names, so that adding or removing one moves hardly any other across the split."""
+    names = (os.fsencode(os.path.basename(source.where(example))) for example in examples.tolist())
+    key = str(seed).encode()
+    return np.frombuffer(b"".join(hashlib.blake2b(name, digest_size=8, key=key).digest() for name in names), "<u8")
 
 
 def _units(image_ids: np.ndarray, groups: np.ndarray | None) -> np.ndarray:

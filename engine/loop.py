@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from .errors import DivergedError
+from .errors import DivergedError, SetupError
 from .evaluate import Evaluation, Evaluator
 from .keeper import Best, Keeper
 from .plan import Plan, Progress
@@ -51,6 +51,7 @@ class Outcome:
 class _Decision(NamedTuple):
     """What depends on a clock or a signal, and so has to be agreed between the workers."""
 
+    failed: bool
     signal: int
     pause: bool
     log: bool
@@ -84,6 +85,7 @@ class Loop:
         self._logged_at = self._saved_at = time.monotonic()
         self._started = started or self._logged_at
         self._request = StopRequest()
+        self._failure: Exception | None = None
 
     @property
     def seconds(self) -> dict[str, float]:
@@ -101,6 +103,9 @@ class Loop:
         plan, progress = self._plan, self._progress
         while True:
             decision = self._decide()
+            if decision.failed:
+                self._save()
+                raise self._failure or SetupError("Another worker met an error, which its log gives. The run is saved.")
             finished = self._step >= plan.train_steps
             if decision.log or finished:
                 self._log()
@@ -121,14 +126,15 @@ class Loop:
 
     def _decide(self) -> _Decision:
         plan, now, done = self._plan, time.monotonic(), self._step - self._first_step
-        signal, pause, log_now, save, negated_length = self._replicas.hardware.agree([
+        failed, signal, pause, log_now, save, negated_length = self._replicas.hardware.agree([
+            self._failure is not None,
             self._request.signal,
             done > 0 and plan.stop_after.due(done, now - self._started),
             plan.log_every.due(self._step, now - self._logged_at),
             plan.save_every.due(self._step, now - self._saved_at),
             -self._clock.loop_length(plan.steps_per_loop),
         ])  # fmt: skip
-        return _Decision(int(signal), bool(pause), bool(log_now), bool(save), -int(negated_length))
+        return _Decision(bool(failed), int(signal), bool(pause), bool(log_now), bool(save), -int(negated_length))
 
     def _train(self, steps: int) -> None:
         progress, first = self._progress, self._replicas.first
@@ -147,8 +153,10 @@ class Loop:
                 f"steps {self._step - stuck + 1} to {self._step} all gave a non-finite loss or gradient"
             )
         rate = self._clock.steps_per_second * self._train_step.split.batch_size
-        with self._saving_on_error():
+        try:
             self._observer.on_steps(self._step, self._means()["loss"], rate)
+        except Exception as error:  # Only the chief can save, so it has to hear of this first.
+            self._failure = error
 
     @contextmanager
     def _saving_on_error(self) -> Iterator[None]:
@@ -180,7 +188,8 @@ class Loop:
         row["skipped_steps"] = int(first.skipped)
         if first.loss_scale.dynamic:
             row["loss_scale"] = float(first.loss_scale.scale)
-        self._observer.on_row(row)
+        with self._saving_on_error():
+            self._observer.on_row(row)
         progress.totals, progress.logged_step, self._logged_at, self._unsaved = {}, self._step, time.monotonic(), True
 
     def _evaluate(self) -> bool:

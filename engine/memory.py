@@ -25,6 +25,12 @@ def host_memory() -> int:
     return min([psutil.virtual_memory().total, *map(int, limits)])
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """XLA's search for a convolution algorithm reports it inside an error of another kind."""
+    wrapped = isinstance(error, tf.errors.OpError) and "RESOURCE_EXHAUSTED" in error.message
+    return wrapped or isinstance(error, tf.errors.ResourceExhaustedError)
+
+
 def largest_split(batch_size: int, replicas: int, fits: Callable[[int], bool]) -> Split:
     """The split with the fewest parts whose part size `fits`."""
     local_batch = Split(batch_size, replicas).part_size
@@ -79,7 +85,9 @@ def runs_in_memory(replicas: Replicas, objective: Objective, batch_spec: Any, xl
             weights, state = replicas.network.separate([tf.convert_to_tensor(v) for v in replica.model])
             sums = part.program(weights, state, batches[0], tf.zeros([2], tf.int64), tf.ones(()))
             (stand_ins[-1][0] + sums[-1]).numpy()
-    except tf.errors.ResourceExhaustedError:
+    except tf.errors.OpError as error:
+        if not is_out_of_memory(error):
+            raise
         return False
     return True
 

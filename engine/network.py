@@ -44,7 +44,11 @@ class Network:
             tf.cast(next(seeds) % 2**30, variable.dtype) if is_seed else next(remaining)
             for variable, is_seed in zip(self.model.non_trainable_variables, self._is_seed, strict=True)
         ]
-        outputs, after = self.model.stateless_call(list(weights), given, inputs, training=training)
+        outputs, after, losses = self.model.stateless_call(
+            list(weights), given, inputs, training=training, return_losses=True
+        )
+        if len(losses) > sum(variable.regularizer is not None for variable in self.model.trainable_weights):
+            raise SetupError("A layer's add_loss is not applied. Return the value as an output and score it instead.")
         after = [value for value, is_seed in zip(after, self._is_seed, strict=True) if not is_seed]
         rewritten = {place: new for place, (new, old) in enumerate(zip(after, state, strict=True)) if new is not old}
         return tf.nest.map_structure(lambda t: tf.cast(t, tf.float32) if t.dtype.is_floating else t, outputs), rewritten

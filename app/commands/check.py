@@ -40,10 +40,7 @@ def run(options: CheckOptions) -> CheckResult:
 
     from ..checking import inspect
 
-    facts, problems = inspect(config, file)
-    fatal = sum(problem.fatal for problem in problems)
-    tolerated = config.max_bad_fraction * sum(found["examples"] for found in facts.values())
-    would_stop = fatal > (tolerated if config.on_bad_example == "skip" else 0)
+    facts, problems, would_stop = inspect(config, file)
     listed = [asdict(problem) for problem in sorted(problems, key=lambda problem: problem.fatal)]
     samples = str(file) if file and file.exists() else None
     return CheckResult(facts.get("train"), facts.get("val"), listed, would_stop, samples)

@@ -24,8 +24,9 @@ def find_run(options: RunOptions) -> tuple[RunFolder, StoredRun]:
 def settings_without_a_run(config: Config) -> Config:
     """For commands that take `train`'s flags and write no run: `--model_dir` only lends its settings."""
     folder = RunFolder(config.folder)
-    if config.model_dir and (stored := folder.stored()):
-        config = config.over(stored.settings)
+    if config.model_dir and (folder.stored() or not config.asked.keys() & {"train_data", "recipe"}):
+        stored = folder.require()
+        config = config.over(stored.settings | {"cluster": "none"}, stored.asked)
     require_trust(config.values(), config.given, config.config or folder.config_file)
     start_tensorflow(config.optimizer)
     return config

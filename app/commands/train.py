@@ -17,10 +17,11 @@ log = logging.getLogger(__name__)
 def run(config: Config) -> TrainResult:
     started, folder = time.monotonic(), RunFolder(config.folder)
     stored = folder.stored()
-    if stored:
-        config = config.over(stored.settings)
-    else:
-        folder.refuse_other_content()
+    if not stored:
+        folder.refuse_other_content(config.cache)
+    # A whole new command owes nothing to an attempt that failed before its first checkpoint.
+    elif folder.has_saved() or not config.asked.keys() & {"train_data", "recipe"}:
+        config = config.over(stored.settings, stored.asked)
     require_trust(config.values(), config.given, config.config or folder.config_file)
     start_tensorflow(config.optimizer)
 

@@ -109,3 +109,11 @@ def test_times_are_intervals_but_not_lengths():
     for text in ("2h", "1.5", "-1", "0", "3epochs"):
         with pytest.raises(UsageError, match="--train_for"):
             Config(train_for=text)
+
+
+def test_the_same_rate_again_changes_nothing_and_another_recipe_leaves_nothing_behind():
+    first = Config(recipe="faceboxes", learning_rate=0.009, seed=3)
+    assert first.over(first.remembered(), first.asked).remembered() == first.remembered()
+    other = Config(recipe="finetune").over(first.remembered(), first.asked)
+    assert (other.task, other.l2, other.seed, other.recipe) == ("classification", 0, 3, "finetune")
+    assert Config(recipe="imagenet", lr_schedule="cosine").learning_rate == 0.1

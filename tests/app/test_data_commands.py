@@ -7,6 +7,7 @@ from runs import class_folders
 
 import tapewright
 from tapewright import UsageError
+from tapewright.assemble import prepare_job
 
 
 def test_check_reports_every_kind_of_problem(tmp_path):
@@ -57,3 +58,22 @@ def test_check_finds_the_known_duplicates_among_the_flowers(shared_data):
     result = tapewright.check(train_data=flowers / "train", val_data=flowers / "val")
     assert (result.train["examples"], result.val["examples"], result.exit_status) == (2590, 546, 0)
     assert sorted(problem["what"].split()[0] for problem in result.problems) == ["duplicate", "duplicate", "in"]
+
+
+def test_check_judges_each_split_alone_and_never_falls_back_on_generated_data(tmp_path):
+    train, val = class_folders(tmp_path / "train"), class_folders(tmp_path / "val", (("blue", 3),), size=(9, 9))
+    (val / "blue" / "00.jpg").write_bytes(b"")
+    assert tapewright.check(train_data=train, val_data=val, on_bad_example="skip").would_stop
+    with pytest.raises(UsageError, match="holds no run"):
+        tapewright.check(model_dir=tmp_path / "mistyped")
+
+
+def test_removing_a_file_hardly_changes_the_hold_out(tmp_path):
+    def held_out():
+        val = prepare_job(tapewright.Config(train_data=photos)).data.val
+        return {val.where(example) for example in range(len(val))}
+
+    photos = class_folders(tmp_path, (("blue", 100), ("red", 100)), size=(8, 8))
+    before = held_out()
+    (photos / "blue" / "07.jpg").unlink()
+    assert len(before) == 20 and len(held_out() - before) <= 1

@@ -1,9 +1,11 @@
 """Continuing a run, and what it survives, within one process. test_kills.py uses real ones."""
 
+import io
 import json
 import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -204,3 +206,24 @@ def test_a_format_1_run_is_evaluated_and_resumed(tmp_path):
     assert (result.resumed_from, result.step, result.best.step) == (5, 8, expected["best"]["step"])
     assert result.val == pytest.approx(expected["val"], rel=1e-3)
     assert runs.last_logged_step(folder) == 8
+
+
+def test_a_finished_run_does_not_take_other_preprocessing(originals, tmp_path):
+    with pytest.raises(UsageError, match="no step is left"):
+        resume(shutil.copytree(originals / "unbroken", tmp_path / "run"), normalize="caffe", allow_change=True)
+
+
+def test_an_attempt_without_a_checkpoint_lends_nothing_to_a_new_command(tmp_path):
+    with pytest.raises(DivergedError):
+        train(tmp_path, optimizer="sgd", learning_rate=1e30, label_smoothing=0.3, cache=tmp_path / "cache")
+    train(tmp_path, val_fraction=0)
+    assert json.loads((tmp_path / "config.json").read_text())["resolved"]["label_smoothing"] == 0
+
+
+def test_a_closed_pipe_does_not_stop_the_save(tmp_path, monkeypatch):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with io.TextIOWrapper(io.FileIO(writing, "w"), write_through=True) as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", pipe)
+        train(tmp_path, val_fraction=0, stop_after=2, log_every=1)
+    assert saved(tmp_path).step == 2

@@ -184,3 +184,13 @@ def test_a_batch_that_does_not_divide_names_those_that_do():
         Split(32, 3, 4)
     with pytest.raises(SetupError, match="--batch_size=20 or --batch_size=40"):
         Split.of_part_size(32, 2, 10)
+
+
+def test_a_loss_that_a_layer_adds_is_refused_and_not_dropped():
+    class Adds(keras.layers.Layer):
+        def call(self, x):
+            self.add_loss(tf.reduce_sum(x))
+            return x
+
+    with pytest.raises(SetupError, match="add_loss"):
+        make_step(make_replicas(keras.Sequential([keras.Input((6,)), keras.layers.Dense(3), Adds()])), batches(1))
