@@ -11,6 +11,7 @@ from .feed import Feed, Split, distribute, local_parts
 from .hardware import Hardware
 from .network import Network
 from .objective import Objective
+from .tracing import trace
 
 Rows = dict[str, np.ndarray]
 
@@ -40,7 +41,8 @@ class Evaluator:
         self._network, self._hardware, self._objective, self._summarise = network, hardware, objective, summarise
         self._split = Split(part_size * hardware.replicas, hardware.replicas)
         self._parts = local_parts(hardware, feed, self._split, 0)
-        self.part = tf.function(self._part, jit_compile=xla)
+        specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in network.model.weights]
+        self.part, self._program = trace(self._part, (specs, self._parts.element_spec), xla)
         self.step = tf.function(self._step, autograph=False)
 
     def run(
@@ -79,12 +81,10 @@ class Evaluator:
 
     def _step(self, variables: Sequence[Sequence[tf.Variable]], batches: Any) -> Sequence[Any]:
         strategy = self._hardware.strategy
-        specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in variables[0]]
-        program = self.part.get_concrete_function(specs, self._parts.element_spec)
 
         @tf.autograph.experimental.do_not_convert
         def score(batch: Any) -> Any:
-            rows = program([tf.convert_to_tensor(v) for v in variables[self._hardware.local_index()]], batch)
+            rows = self._program([tf.convert_to_tensor(v) for v in variables[self._hardware.local_index()]], batch)
             return rows if self._hardware.workers == 1 else tf.nest.map_structure(_gather_rows, rows)
 
         results = strategy.experimental_local_results(strategy.run(score, (batches,)))

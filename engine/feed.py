@@ -62,6 +62,7 @@ class Share:
     def example_numbers(self) -> tf.data.Dataset:
         """Endless: for each part, the places int64 [part_size] of its examples, counted from the start of the run."""
 
+        @tf.autograph.experimental.do_not_convert
         def numbers(count: tf.Tensor) -> tf.Tensor:
             step, part = count // self.local_parts, self.first_part + count % self.local_parts
             size = self.split.part_size

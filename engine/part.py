@@ -8,6 +8,7 @@ from .buffers import Buffers
 from .errors import SetupError
 from .network import Network, split_seed
 from .objective import Objective
+from .tracing import trace
 
 
 class Sums(NamedTuple):
@@ -29,8 +30,7 @@ class Part:
         self._network, self._objective, self._batch_size, self._flat = network, objective, batch_size, flat
         weights, state = network.separate([tf.TensorSpec(v.shape, v.dtype) for v in network.model.weights])
         self.specs = (weights, state, batch_spec, tf.TensorSpec([2], tf.int64), tf.TensorSpec([]))
-        self.function = tf.function(self.part, jit_compile=xla)
-        self.program = self.function.get_concrete_function(*self.specs)
+        self.function, self.program = trace(self.part, self.specs, xla)
 
     def part(
         self, weights: list[tf.Tensor], state: list[tf.Tensor], batch: Any, seed: tf.Tensor, loss_scale: tf.Tensor

@@ -186,6 +186,16 @@ def test_a_batch_that_does_not_divide_names_those_that_do():
         Split.of_part_size(32, 2, 10)
 
 
+def test_python_control_flow_on_tensors_works_in_a_score():
+    class Branches(toy.CrossEntropy):
+        def score(self, outputs, targets):
+            return super().score(outputs if tf.reduce_min(targets) >= 0 else -outputs, targets)
+
+    data, replicas = batches(2), make_replicas()
+    make_step(replicas, data, objective=Branches()).run(2)
+    assert distance(values(replicas.first.model), momentum_reference(data)) < 1e-5
+
+
 def test_a_loss_that_a_layer_adds_is_refused_and_not_dropped():
     class Adds(keras.layers.Layer):
         def call(self, x):
