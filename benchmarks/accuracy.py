@@ -82,12 +82,11 @@ EXPERIMENTS = {
     "faceboxes": Experiment(
         wider_boxes, "wider", f"--recipe=faceboxes --image_size=256 --train_for=2500 {ADAM}", "ap50", 0.42
     ),
-    # Windows of about 256 px, so that faces keep near the size at which they are evaluated.
-    "faceboxes_close_crops": Experiment(
+    # So short a run is far from overfitting: it needs no penalty, and gains from a rate that stays high for longer.
+    "faceboxes_short_run": Experiment(
         wider_boxes,
         "wider",
-        f"--recipe=faceboxes --image_size=256 --train_for=2500 {ADAM} "
-        "--task_option=min_crop_area=0.1 --task_option=max_crop_area=0.6",
+        f"--recipe=faceboxes --image_size=256 --train_for=2500 {ADAM} --l2=0 --lr_power=0.5",
         "ap50",
         0.42,
     ),
