@@ -30,9 +30,8 @@ def private_cache(tmp_path_factory):
     os.environ["TAPEWRIGHT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
-@pytest.fixture(scope="session", autouse=True)
-def logical_cpus():
-    """They can only be made before TensorFlow's first use."""
+def pytest_sessionstart():
+    """Logical CPUs can only be made before TensorFlow's first use, which may be in collecting a test."""
     from tapewright.engine import open_hardware
 
     open_hardware("cpu")
