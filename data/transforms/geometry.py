@@ -1,4 +1,4 @@
-"""Crops, resizes and warps. `fit`, `centre` and `pad_to_multiple` use only ops that every export format has."""
+"""Crops, resizes and warps."""
 
 import math
 
