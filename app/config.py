@@ -45,7 +45,7 @@ class Config(Settings):
 
     model: str | None = setting(None, v.code_or_name, "Model",
         "A name, keras:APPLICATION, FILE.py:FUNCTION or module:FUNCTION. Default: the task's")
-    init_from: str | None = setting(None, v.path_or("imagenet"), "Model",
+    init_from: str | None = setting(None, v.weights, "Model",
         "First weights: a run, a file, hf://REPO or imagenet; empty for none")
     freeze: str = setting("", v.text, "Model", "Layers that do not learn: backbone, or a regular expression")
     freeze_bn: bool = setting(False, v.boolean, "Model", "Batch norm keeps its statistics, scale and offset")

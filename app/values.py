@@ -13,6 +13,7 @@ Parser = Callable[[Any], Any]
 SECONDS = {"s": 1, "m": 60, "h": 3600}
 NORMALIZATIONS = ("unit", "symmetric", "imagenet", "caffe", "vgg", "per_image", "none")
 LARGEST_SIDE = 16384
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")  # One slash, because `Path("gs://b")` drops the other.
 _SPAN = re.compile(r"([0-9]{1,15}(?:\.[0-9]{0,15})?|\.[0-9]{1,15}) *(ep|s|m|h|)")
 
 
@@ -27,11 +28,17 @@ def text(value: Any) -> str:
 
 def path(value: Any) -> str | None:
     """Absolute, so that a stored setting means the same from any folder."""
+    if _SCHEME.match(text(value)):
+        raise ValueError("only local paths work here, not URLs; copy it to a disk or mount it, and give that path")
     return os.path.abspath(os.path.expanduser(text(value))) if text(value) else None
 
 
 def path_or(*words: str) -> Parser:
-    return lambda value: value if value in words or text(value).startswith("hf://") else path(value)
+    return lambda value: value if value in words else path(value)
+
+
+def weights(value: Any) -> str | None:
+    return value if text(value).startswith("hf://") else path_or("imagenet")(value)
 
 
 def cache(value: Any) -> str | None:
@@ -155,6 +162,14 @@ def span(*, time: bool = False, zero: bool = False) -> Parser:
         return f"{match[1]}{unit}" if match and unit else str(amount)
 
     return parse
+
+
+def duration(value: Any) -> str:
+    """A time with its unit. A bare number is seconds."""
+    match = _SPAN.fullmatch(str(value).strip().lower())
+    if not match or match[2] == "ep":
+        raise ValueError("give a time (90s, 10m, 2h)")
+    return match[1] + (match[2] or "s")
 
 
 def seconds_in(interval: str) -> float:

@@ -1,6 +1,7 @@
 import json
 import re
 from fractions import Fraction
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -109,6 +110,21 @@ def test_times_are_intervals_but_not_lengths():
     for text in ("2h", "1.5", "-1", "0", "3epochs"):
         with pytest.raises(UsageError, match="--train_for"):
             Config(train_for=text)
+
+
+@pytest.mark.parametrize("url", ["gs://bucket/run", "s3://b/photos", "https://example.com/a.zip", Path("gs://b/run")])
+@pytest.mark.parametrize("name", ["model_dir", "train_data", "val_data", "data_root", "cache", "init_from", "config"])
+def test_a_url_is_refused_where_a_local_path_is_needed(name, url):
+    with pytest.raises(UsageError, match=f"--{name}=.*only local paths"):
+        Config(**{name: url})
+
+
+def test_only_weights_come_from_the_hub_and_a_colon_is_no_scheme():
+    assert Config(init_from="hf://timm/resnet18").init_from == "hf://timm/resnet18"
+    assert Config(model_dir="runs/10:30").folder.name == "10:30"
+    for settings in ({"train_data": "hf://datasets/beans"}, {"model": "gs://b/net.py:build"}):
+        with pytest.raises(UsageError, match="only local paths"):
+            Config(**settings)
 
 
 def test_the_same_rate_again_changes_nothing_and_another_recipe_leaves_nothing_behind():
