@@ -101,6 +101,8 @@ class Config(Settings):
         "auto (every GPU, else the CPU), gpu:0,1, cpu, or cpu:2 for two logical CPUs", role="free")
     cluster: str = setting("none", v.choice("none", "tf_config", "slurm"), "Hardware",
         "none, tf_config or slurm: how to find the other machines", role="free")
+    collective_timeout: str = setting("30m", v.duration, "Hardware",
+        "How long replicas or workers may wait for each other before the run ends; 0 for ever", role="free")
     precision: str = setting("auto", v.choice("auto", *PRECISIONS), "Hardware",
         f"auto (mixed on a GPU that has it), {', '.join(PRECISIONS)}", role="free")
     xla: str = setting("auto", v.switch, "Hardware", "auto (on for GPUs), on or off", role="free")

@@ -112,4 +112,11 @@ class FindLrOptions(Config):
     max_lr: float = setting(10.0, v.real(above=True), "Sweep", "The last rate, if the loss has not blown up by then")
     sweep_steps: int = setting(100, v.integer(10), "Sweep", "The steps from one to the other")
     output: str | None = setting(None, v.path, "Sweep", "The plot's file. Default: find_lr.png")
+
+
+@dataclass(frozen=True, init=False)
+class DoctorOptions(Settings):
+    devices: str = setting("auto", v.text, "Doctor", "auto (every GPU, else the CPU), gpu:0,1, cpu or cpu:2")
+    check_timeout: str = setting("5m", v.duration, "Doctor",
+        "How long one check may take before it counts as a hang; 0 for ever")
 # fmt: on
