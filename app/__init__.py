@@ -1,6 +1,6 @@
 """An exact, resumable and fast training engine for image models. Importing it does not load TensorFlow."""
 
-from .api import available, bench, check, evaluate, export, find_lr, pack, predict, report, train
+from .api import available, bench, check, doctor, evaluate, export, find_lr, pack, predict, report, train
 from .config import Config
 from .errors import DivergedError, TapewrightError, UsageError
 
@@ -12,6 +12,7 @@ __all__ = [
     "available",
     "bench",
     "check",
+    "doctor",
     "evaluate",
     "export",
     "find_lr",

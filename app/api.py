@@ -16,6 +16,7 @@ from .settings import Settings
 if TYPE_CHECKING:
     from .commands.bench import BenchResult
     from .commands.check import CheckResult
+    from .commands.doctor import DoctorResult
     from .commands.export import ExportResult
     from .commands.find_lr import FindLrResult
     from .commands.pack import PackResult
@@ -61,6 +62,10 @@ def pack(config: Given = None, /, **settings: Any) -> PackResult:
 
 def find_lr(config: Given = None, /, **settings: Any) -> FindLrResult:
     return _run("find_lr", config, settings)
+
+
+def doctor(config: Given = None, /, **settings: Any) -> DoctorResult:
+    return _run("doctor", {"devices": config.devices} if isinstance(config, Config) else config, settings)
 
 
 def available() -> ListResult:

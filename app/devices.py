@@ -10,24 +10,39 @@ import tensorflow as tf
 from .config import Config
 from .data.scan import available_cores
 from .engine import Hardware, open_hardware
+from .engine.determinism import is_deterministic, set_determinism
 from .engine.hardware import gpu_details, unusable_gpu_warning
+from .nvidia import card_warnings
 from .runtime import hushed
+from .values import seconds_in
 
 log = logging.getLogger(__name__)
+
+_determinism_is_ours = False
 
 
 def open_devices(config: Config) -> tuple[Config, Hardware]:
     if config.cluster != "none":
         log.info("Waiting for the other workers.")
     with hushed():
-        hardware = open_hardware(config.devices, config.cluster)
+        hardware = open_hardware(config.devices, config.cluster, seconds_in(config.collective_timeout))
     if config.devices == "auto" and (warning := unusable_gpu_warning()):
         log.warning("%s", warning)
-    if config.deterministic:
-        tf.config.experimental.enable_op_determinism()
+    for warning in card_warnings(gpu_details()) if hardware.on_gpu else ():
+        log.warning("%s", warning)
+    _use_determinism(config.deterministic)
     precision = auto_precision(hardware) if config.precision == "auto" else config.precision
-    xla = ("on" if hardware.on_gpu else "off") if config.xla == "auto" else config.xla
+    # XLA has no deterministic gradient of max pooling on a GPU.
+    xla = ("on" if hardware.on_gpu and not config.deterministic else "off") if config.xla == "auto" else config.xla
     return config.with_values(precision=precision, xla=xla), hardware
+
+
+def _use_determinism(wanted: bool) -> None:
+    """It is a setting of the process, so a run undoes what the run before it asked for, but not what the user did."""
+    global _determinism_is_ours
+    if wanted != is_deterministic() and (wanted or _determinism_is_ours):
+        set_determinism(wanted)
+        _determinism_is_ours = wanted
 
 
 def auto_precision(hardware: Hardware) -> str:

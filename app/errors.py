@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from .data.errors import DataError
 from .models.errors import ModelError
 
+_TRACE_LINE = re.compile(r"\s*(File [\"<]|\[\[|Graph execution error|Detected at node .* defined at|<stack traces)")
+
 
 class TapewrightError(Exception):
     """The message says all that the user needs."""
@@ -26,7 +28,7 @@ class DivergedError(TapewrightError):
 
 
 class PeerLostError(TapewrightError):
-    """Another worker of the cluster has gone."""
+    """Another worker of the cluster has gone, or a replica hangs. The process can only exit."""
 
 
 @contextmanager
@@ -39,6 +41,13 @@ def explained() -> Iterator[None]:
         if known := _explain(error):
             raise known from error
         raise
+
+
+def root_cause(error: BaseException) -> str:
+    """Its message, without the stack of Python calls that TensorFlow puts in front of an op's."""
+    lines = str(getattr(error, "message", error)).splitlines()
+    kept = (line.strip() for line in lines if not _TRACE_LINE.match(line))
+    return " ".join(filter(None, kept))
 
 
 def _explain(error: Exception) -> TapewrightError | None:
@@ -68,15 +77,25 @@ def _explain_engine(error: Exception) -> TapewrightError | None:
             f"Training diverged: {error}. The last good checkpoint, if there was one, is kept. Try a lower "
             "--learning_rate, a --warmup, --clip_norm=1 or --precision=float32; add --allow_change to continue the run."
         )
-    if isinstance(error, tf.errors.OpError) and re.search(r"Read less bytes|xla_compile|binary proto", error.message):
-        from .runtime import compile_cache
-
-        return TapewrightError(
-            f"A compiled program in {compile_cache()} is damaged. Delete that folder, and try again."
+    if isinstance(error, engine.CollectiveTimeoutError):
+        return PeerLostError(
+            f"The replicas or workers hang: {error}. Run the same command, on every machine, to resume from the last "
+            "checkpoint. If it happens again, `tapewright doctor` tests the GPUs and their links. If a worker, a "
+            "step or the data is only slow, raise --collective_timeout."
         )
     if is_out_of_memory(error):
         return TapewrightError(
             "The device ran out of memory. Raise --accum_steps, or pass --accum_steps=auto: the batch stays the same. "
             "A run that has begun also needs --allow_change. A smaller --image_size or mixed --precision helps too."
+        )
+    return _explain_xla(error.message) if isinstance(error, tf.errors.OpError) else None
+
+
+def _explain_xla(message: str) -> TapewrightError | None:
+    if "xla_compile_cache__" in message:
+        from .runtime import compile_cache
+
+        return TapewrightError(
+            f"A compiled program in {compile_cache()} is damaged. Delete that folder, and try again."
         )
     return None

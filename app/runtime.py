@@ -11,21 +11,22 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
+from . import nvidia
 from .data.user_cache import cache_folder
 
 
-def start_tensorflow(optimizer: str = "") -> None:
+def start_tensorflow(optimizer: str = "", *, keep_compiled: bool = True) -> None:
     """What the user has set in the environment wins. TF_CPP_MIN_LOG_LEVEL=0 brings all the noise back."""
     if "tensorflow" in sys.modules:
         return
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Also for commands that open no device.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     if optimizer.startswith("addons."):
         os.environ["TF_USE_LEGACY_KERAS"] = "1"
-    _keep_compiled_programs()
+    if keep_compiled:
+        _keep_compiled_programs()
     with hushed():
         import tensorflow as tf
 
@@ -43,6 +44,7 @@ def compile_cache() -> Path:
     for file in sorted(Path("/proc/driver/nvidia").glob("gpus/*/information")):
         facts += re.findall(r"(?m)^Model:.*", file.read_text(errors="replace"))
     facts += [os.environ.get("CUDA_VISIBLE_DEVICES", "")] if len(set(facts)) > 2 else []  # Unlike GPUs.
+    facts += [os.environ.get("XLA_FLAGS", ""), nvidia.driver_version(), nvidia.cudnn_version()]
     return cache_folder() / "xla" / f"{version('tensorflow')}-{zlib.crc32(ascii(facts).encode()):08x}"
 
 

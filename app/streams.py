@@ -16,6 +16,7 @@ from .data.source import Source
 from .data.stream import Stream
 from .data.transforms import Transform
 from .engine import Feed
+from .engine.determinism import parallel_input
 from .engine.memory import host_memory
 from .errors import UsageError
 from .tasks import Task
@@ -68,6 +69,7 @@ def _tolerated_share(config: Config) -> float:
     return config.max_bad_fraction if config.on_bad_example == "skip" else 0.0
 
 
+@parallel_input()
 def _unreadable(config: Config, source: Source, transform: Transform) -> np.ndarray:
     ids, threads = np.unique(source.image_ids), config.data_threads or available_cores()
     with progress("Checking pictures") as tick:
@@ -76,6 +78,7 @@ def _unreadable(config: Config, source: Source, transform: Transform) -> np.ndar
     return ~np.isin(source.image_ids, np.concatenate([ids[:0], *good]))
 
 
+@parallel_input()
 def _open_cache(config: Config, source: Source, transform: Transform, uses: float) -> caches.Cache | None:
     if config.cache == "none":
         return None

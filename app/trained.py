@@ -28,6 +28,7 @@ class TrainedRun:
     def open(cls, folder: RunFolder, stored: StoredRun, checkpoint: str | None, **changes: Any) -> "TrainedRun":
         """`changes` replace stored settings. Without any, it runs in float32 on the CPU."""
         plain = {"devices": "cpu", "cluster": "none", "precision": "float32", "xla": "off", "cache": "auto"}
+        changes["deterministic"] = False  # It is for gradients, and would make prediction read one file at a time.
         config, hardware = open_devices(stored.config().with_values(**plain | changes))
         task = find_task(config.task)(config, stored.classes, stored.class_names)
         return cls(folder, stored, task, hardware, read_checkpoint(folder, checkpoint))

@@ -123,7 +123,7 @@ class Session:
                 outcome = loop.run()
         except TapewrightError as error:
             log.error("%s", error)
-            self._record_end(status="failed", step=replicas.step, message=str(error), seconds=loop.seconds)
+            self._record_end(status="failed", step=loop.step, message=str(error), seconds=loop.seconds)
             raise
         self._record_end(**asdict(outcome))
         return self._result(outcome, first_step)

@@ -28,6 +28,8 @@ def on_threads(dataset: tf.data.Dataset, threads: int) -> tf.data.Dataset:
     options.autotune.enabled = False
     options.experimental_optimization.map_parallelization = False
     options.experimental_optimization.inject_prefetch = False
+    # An example depends on its number alone, so op determinism need not make the reading serial.
+    options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     return dataset.with_options(options)
 
 

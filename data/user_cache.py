@@ -8,9 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from .errors import DataError
+
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("TAPEWRIGHT_CACHE"):
+        if "://" in chosen:
+            raise DataError(f"TAPEWRIGHT_CACHE={chosen}: only local paths work here, not URLs.")
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tapewright"
 

@@ -1,6 +1,6 @@
 """Trains any Keras model on any `tf.data` stream. It knows nothing of images."""
 
-from .errors import DivergedError, SaveError, SetupError
+from .errors import CollectiveTimeoutError, DivergedError, SaveError, SetupError
 from .evaluate import Evaluation, Evaluator
 from .feed import Feed, Share, Split, from_batches
 from .hardware import Hardware, open_hardware
@@ -15,6 +15,7 @@ from .step import TrainStep
 
 __all__ = [
     "Best",
+    "CollectiveTimeoutError",
     "DivergedError",
     "Evaluation",
     "Evaluator",

@@ -1,41 +1,124 @@
-"""Many small tensors as a few flat ones: one addition, one all-reduce and one argument in place of hundreds."""
+"""Many small tensors as a few flat ones: one kernel, one all-reduce and one argument in place of hundreds."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 BUFFER_ELEMENTS = 2**25
 
 
 class Buffers:
-    """Packs a nest of float32 tensors of known shapes. Unless `flat`, each tensor stays a buffer of its own."""
+    """Packs a nest of tensors of known shapes. Unless `flat`, each tensor stays a buffer of its own.
 
-    def __init__(self, nest: Any, flat: bool) -> None:
-        self.structure = tf.nest.map_structure(tf.TensorSpec.from_tensor, nest)
-        self._groups: list[list[tf.TensorShape]] = []
-        filled = 0
-        for spec in tf.nest.flatten(self.structure):
-            size = spec.shape.num_elements()
-            if not flat or not self._groups or filled + size > BUFFER_ELEMENTS:
-                self._groups.append([])
-                filled = 0
-            self._groups[-1].append(spec.shape)
-            filled += size
+    With `kinds`, only tensors of one kind share a buffer, and one whose kind is None shares none.
+    """
 
-    def pack(self, nest: Any) -> list[tf.Tensor]:
-        tensors = iter(tf.nest.flatten(nest))
+    def __init__(self, nest: Any, flat: bool, kinds: Sequence[Hashable] | None = None) -> None:
+        self.structure = tf.nest.map_structure(lambda value: tf.TensorSpec(value.shape, value.dtype), nest)
+        self._specs = tf.nest.flatten(self.structure)
+        self.members: list[list[int]] = []  # For each buffer, the places of its tensors in the flattened nest.
+        filling: dict[Hashable, tuple[list[int], int]] = {}
+        for place, spec in enumerate(self._specs):
+            kind, size = kinds[place] if kinds else "all", spec.shape.num_elements()
+            members, filled = filling.get(kind, ([], 0))
+            if not flat or kind is None or not members or filled + size > BUFFER_ELEMENTS:
+                members, filled = [], 0
+                self.members.append(members)
+            members.append(place)
+            filling[kind] = members, filled + size
+
+    @property
+    def specs(self) -> list[tf.TensorSpec]:
+        """Of the buffers."""
         return [
-            next(tensors) if len(group) == 1 else tf.concat([tf.reshape(next(tensors), [-1]) for _ in group], 0)
-            for group in self._groups
+            tf.TensorSpec([sum(self._sizes(members))], self._specs[members[0]].dtype)
+            if members[1:]
+            else self._specs[members[0]]
+            for members in self.members
         ]
 
+    def pack(self, nest: Any) -> list[tf.Tensor]:
+        tensors = tf.nest.flatten(nest)
+        return [_joined([tensors[place] for place in members]) for members in self.members]
+
     def unpack(self, buffers: Sequence[tf.Tensor]) -> Any:
-        tensors = []
-        for buffer, group in zip(buffers, self._groups, strict=True):
-            if len(group) == 1:
-                tensors.append(buffer)
-            else:
-                pieces = tf.split(buffer, [shape.num_elements() for shape in group])
-                tensors += [tf.reshape(piece, shape) for piece, shape in zip(pieces, group, strict=True)]
-        return tf.nest.pack_sequence_as(self.structure, tensors)
+        tensors = {}
+        for buffer, members in zip(buffers, self.members, strict=True):
+            tensors |= self._split(buffer, members)
+        return self._nest(tensors)
+
+    def repack(self, buffers: Sequence[tf.Tensor], changes: Mapping[int, tf.Tensor]) -> dict[int, tf.Tensor]:
+        """The buffers, by their number, that change when the tensors at some places do."""
+        return {
+            number: _joined([changes.get(place, old) for place, old in self._split(buffers[number], members).items()])
+            for number, members in enumerate(self.members)
+            if changes.keys() & members
+        }
+
+    def views(self, buffers: Sequence[tf.Variable]) -> Any:
+        """Like `unpack`, for buffers that are variables: what it gives can be read and assigned."""
+        views = {}
+        for buffer, members in zip(buffers, self.members, strict=True):
+            sizes = self._sizes(members)
+            for within, place in enumerate(members):
+                views[place] = View(buffer, sizes, within, self._specs[place].shape) if members[1:] else buffer
+        return self._nest(views)
+
+    def _split(self, buffer: tf.Tensor, members: list[int]) -> dict[int, tf.Tensor]:
+        if not members[1:]:
+            return {members[0]: buffer}
+        pieces = zip(members, tf.split(buffer, self._sizes(members)), strict=True)
+        return {place: tf.reshape(piece, self._specs[place].shape) for place, piece in pieces}
+
+    def _sizes(self, members: list[int]) -> list[int]:
+        return [self._specs[place].shape.num_elements() for place in members]
+
+    def _nest(self, by_place: Mapping[int, Any]) -> Any:
+        return tf.nest.pack_sequence_as(self.structure, [by_place[place] for place in range(len(by_place))])
+
+
+def _joined(tensors: list[tf.Tensor]) -> tf.Tensor:
+    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0) if tensors[1:] else tensors[0]
+
+
+class View:
+    """A stretch of a flat variable, which is read and assigned like a variable of its own."""
+
+    def __init__(self, buffer: tf.Variable, sizes: list[int], place: int, shape: tf.TensorShape) -> None:
+        """`sizes` are those of all the buffer's stretches, and `place` says which this is."""
+        self.buffer, self.sizes, self.place, self.shape = buffer, sizes, place, shape
+        self.dtype, self.device = buffer.dtype, buffer.device
+        self._stretch = slice(sum(sizes[:place]), sum(sizes[: place + 1]))
+
+    def __tf_tensor__(self, dtype: tf.DType | None = None, name: str | None = None) -> tf.Tensor:
+        with tf.device(self.device):
+            return tf.reshape(self.buffer[self._stretch], self.shape)
+
+    def __getitem__(self, index: Any) -> tf.Tensor:
+        return tf.convert_to_tensor(self)[index]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self.numpy(), dtype)
+
+    def numpy(self) -> np.ndarray:
+        return tf.convert_to_tensor(self).numpy()
+
+    def assign(self, value: Any) -> None:
+        with tf.device(self.device):
+            self.buffer[self._stretch].assign(tf.reshape(tf.convert_to_tensor(value, self.dtype), [-1]))
+
+
+def read_all(variables: Sequence[tf.Variable | View]) -> list[tf.Tensor]:
+    """Their values, with one op for all that share a buffer."""
+    views = [variable for variable in variables if isinstance(variable, View)]
+    pieces = {key: tf.split(view.buffer, view.sizes) for key, view in {id(v.buffer): v for v in views}.items()}
+    return [
+        tf.reshape(pieces[id(v.buffer)][v.place], v.shape) if isinstance(v, View) else tf.convert_to_tensor(v)
+        for v in variables
+    ]
+
+
+def to_host(variables: Sequence[tf.Variable | View]) -> list[np.ndarray]:
+    return [value.numpy() for value in read_all(variables)]

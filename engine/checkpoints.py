@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .errors import SaveError
+from .buffers import View, to_host
+from .errors import SaveError, SetupError
 
 VALUE_KEY = re.compile(r"(\w+)(?:/(\d+))?/\.ATTRIBUTES/VARIABLE_VALUE")
 CHECKPOINT_FILE = re.compile(r"ckpt-(\d+)(?:\.index|\.data-\d+-of-\d+)")
@@ -41,6 +42,8 @@ class CheckpointFolder:
     """The files are the truth: TensorFlow's list of checkpoints may be empty, or name a damaged one."""
 
     def __init__(self, path: Path, keep: int = 1) -> None:
+        if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", str(path)):
+            raise SetupError("Checkpoints need a local folder, not a URL. Use a disk, or mount the bucket.")
         self.path, self._keep = path, keep
         self._damaged: set[int] = set()
         self._manager: tf.train.CheckpointManager | None = None
@@ -98,6 +101,8 @@ class CheckpointFolder:
         try:
             if self._manager is None:
                 self._manager = self._take_over(groups)
+            for name, group in groups.items():
+                _stage(group, getattr(self._manager.checkpoint, name))
             self._manager.checkpoint.note.assign(json.dumps(note))
             self._keep_spare(step)
             options = tf.train.CheckpointOptions(experimental_write_callbacks=[lambda: self._sync(self._files(step))])
@@ -128,7 +133,8 @@ class CheckpointFolder:
     def _take_over(self, groups: dict[str, list[tf.Variable]]) -> tf.train.CheckpointManager:
         self._tidy()
         with tf.device("CPU:0"):
-            checkpoint = tf.train.Checkpoint(note=tf.Variable(""), **{name: list(g) for name, g in groups.items()})
+            saved = {name: list(map(_saveable, group)) for name, group in groups.items()}
+            checkpoint = tf.train.Checkpoint(note=tf.Variable(""), **saved)
             return tf.train.CheckpointManager(checkpoint, str(self._safe_path()), max_to_keep=self._keep)
 
     def _tidy(self) -> None:
@@ -178,3 +184,15 @@ class CheckpointFolder:
             self._alias = Path(holder) / "checkpoints"
             self._alias.symlink_to(self.path.absolute())
         return self._alias
+
+
+def _saveable(variable: tf.Variable | View) -> tf.Variable:
+    """A checkpoint holds each weight apart, so a part of a flat variable goes through one of its own on the host."""
+    return tf.Variable(tf.zeros(variable.shape, variable.dtype)) if isinstance(variable, View) else variable
+
+
+def _stage(variables: list[tf.Variable], saved: list[tf.Variable]) -> None:
+    pairs = [(view, copy) for view, copy in zip(variables, saved, strict=True) if isinstance(view, View)]
+    for (_, copy), value in zip(pairs, to_host([view for view, _ in pairs]), strict=True):
+        with tf.device("CPU:0"):
+            copy.assign(value)

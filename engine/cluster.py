@@ -3,6 +3,7 @@
 import os
 
 import tensorflow as tf
+from tensorflow.python.distribute.cluster_resolver.slurm_cluster_resolver import expand_hostlist, expand_tasks_per_node
 
 from .errors import SetupError
 
@@ -36,13 +37,13 @@ def resolve_cluster(cluster: str, gpus: int) -> tf.distribute.cluster_resolver.C
 
 
 def _from_slurm() -> tf.distribute.cluster_resolver.ClusterResolver:
-    # Only addresses are wanted from it: SLURM itself gives each task its GPUs. The resolver lists one task for
-    # each GPU that it is told of, and would fail on a node that has none.
-    return tf.distribute.cluster_resolver.SlurmClusterResolver(
-        port_base=int(os.environ.get("TAPEWRIGHT_PORT", DEFAULT_SLURM_PORT)),
-        gpus_per_node=int(os.environ["SLURM_STEP_NUM_TASKS"]),
-        gpus_per_task=1,
-        auto_set_gpu=False,
+    """TensorFlow's own resolver sorts the hosts as text, and so puts rank 0 of `gpu[9-10]` on gpu10."""
+    hosts = expand_hostlist(os.environ["SLURM_STEP_NODELIST"])
+    counts = expand_tasks_per_node(os.environ["SLURM_STEP_TASKS_PER_NODE"])
+    port = int(os.environ.get("TAPEWRIGHT_PORT", DEFAULT_SLURM_PORT))
+    addresses = [f"{host}:{port + task}" for host, count in zip(hosts, counts, strict=True) for task in range(count)]
+    return tf.distribute.cluster_resolver.SimpleClusterResolver(
+        tf.train.ClusterSpec({"worker": addresses}), task_type="worker", task_id=int(os.environ["SLURM_PROCID"])
     )
 
 

@@ -11,3 +11,7 @@ class DivergedError(RuntimeError):
 
 class SaveError(OSError):
     """A checkpoint could not be written. The earlier ones are untouched."""
+
+
+class CollectiveTimeoutError(RuntimeError):
+    """Replicas or workers waited for each other too long. The devices cannot be used again in this process."""

@@ -1,5 +1,6 @@
 """Scores every example of a validation set exactly once."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +8,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .feed import Feed, Split, distribute, local_parts
+from .buffers import read_all
+from .feed import Feed, Split, local_parts
 from .hardware import Hardware
 from .network import Network
 from .objective import Objective
-from .tracing import trace
+from .prefetch import carried_spec, cast_to, distribute
+from .tracing import on_this_device, trace
 
 Rows = dict[str, np.ndarray]
 
@@ -42,7 +45,8 @@ class Evaluator:
         self._split = Split(part_size * hardware.replicas, hardware.replicas)
         self._parts = local_parts(hardware, feed, self._split, 0)
         specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in network.model.weights]
-        self.part, self._program = trace(self._part, (specs, self._parts.element_spec), xla)
+        self.part, self._program = trace(self._part, (specs, carried_spec(hardware, self._parts.element_spec)), xla)
+        self._variables: list[list[tf.Variable]] = []
         self.step = tf.function(self._step, autograph=False)
 
     def run(
@@ -52,17 +56,9 @@ class Evaluator:
         tick: Callable[[int, int], None] = lambda done, total: None,
     ) -> Evaluation | None:
         """Eager. `variables` are each device's, in the order of `model.weights`. None if `interrupted`."""
-        iterator = distribute(self._hardware, self._parts, 1)
-        fetched: list[dict[str, Rows]] = []
-        pending: Sequence[Any] = ()
-        for done in range(0, self.examples, self._split.batch_size):
-            tick(done, self.examples)
-            if interrupted():
-                return None
-            launched = self.step(variables, next(iterator))
-            fetched += map(_to_host, pending)  # One batch late, so that the device always has work.
-            pending = launched
-        fetched += map(_to_host, pending)
+        fetched = self._score_all(variables, interrupted, tick)
+        if fetched is None:
+            return None
         rows = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces)[: self.examples], *fetched)
         sums = {name: float(values.sum(dtype=np.float64)) for name, values in rows["terms"].items()}
         metrics = {"loss": sums.pop("loss") / max(1.0, sums.pop("weight"))}
@@ -70,24 +66,54 @@ class Evaluator:
         records = {"loss": rows["terms"]["loss"], **rows["records"]}
         return Evaluation(metrics | (self._summarise(records) if self._summarise else {}), records)
 
+    def _score_all(
+        self,
+        variables: Sequence[Sequence[tf.Variable]],
+        interrupted: Callable[[], bool],
+        tick: Callable[[int, int], None],
+    ) -> list[dict[str, Rows]] | None:
+        # The step holds on to the variables: as arguments, hundreds of them would cost more than a GPU's work.
+        compiles = list(map(id, tf.nest.flatten(variables))) != list(map(id, tf.nest.flatten(self._variables)))
+        if compiles:
+            self._variables, self.step = list(map(list, variables)), tf.function(self._step, autograph=False)
+        iterator = distribute(self._hardware, self._parts, 1)
+        step = self.step.get_concrete_function(iterator)
+        fetched: list[dict[str, Rows]] = []
+        pending: Sequence[Any] = ()
+
+        def advance(more: bool) -> Sequence[Any]:
+            launched = step(iterator) if more else ()
+            fetched.extend(map(_to_host, pending))  # One batch late, so that the device always has work.
+            return launched
+
+        in_time = functools.partial(self._hardware.in_time, what="an evaluation step")
+        for done in range(0, self.examples, self._split.batch_size):
+            tick(done, self.examples)
+            if interrupted():
+                return None
+            pending = in_time(functools.partial(advance, more=True), compiles=compiles and not done)
+        in_time(functools.partial(advance, more=False))
+        return fetched
+
     def _part(self, values: list[tf.Tensor], batch: Any) -> dict[str, Any]:
         seed = tf.zeros([2], tf.int64)
-        inputs, targets = self._objective.prepare(batch, seed, False)
+        inputs, targets = self._objective.prepare(cast_to(self._parts.element_spec, batch), seed, False)
         outputs, _ = self._network(*self._network.separate(values), inputs, seed, False)
         return {
             "terms": self._objective.score(outputs, targets).complete(),
             "records": dict(self._objective.records(outputs, targets)),
         }
 
-    def _step(self, variables: Sequence[Sequence[tf.Variable]], batches: Any) -> Sequence[Any]:
+    def _step(self, iterator: Any) -> Sequence[Any]:
+        """It takes the batches itself: as arguments, each new combination of their shapes would be traced."""
         strategy = self._hardware.strategy
 
         @tf.autograph.experimental.do_not_convert
         def score(batch: Any) -> Any:
-            rows = self._program([tf.convert_to_tensor(v) for v in variables[self._hardware.local_index()]], batch)
+            rows = on_this_device(self._program)(read_all(self._variables[self._hardware.local_index()]), batch)
             return rows if self._hardware.workers == 1 else tf.nest.map_structure(_gather_rows, rows)
 
-        results = strategy.experimental_local_results(strategy.run(score, (batches,)))
+        results = strategy.experimental_local_results(strategy.run(score, (next(iterator),)))
         return results if self._hardware.workers == 1 else results[:1]
 
 

@@ -1,4 +1,4 @@
-"""How a batch is cut into parts, and how each part reaches its device."""
+"""How a batch is cut into parts, and which of them a worker reads."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from .errors import SetupError
 from .hardware import Hardware
+from .prefetch import PREFETCHED_STEPS, distribute
 
-PREFETCHED_STEPS = 2
+__all__ = ["PREFETCHED_STEPS", "Feed", "Share", "Split", "distribute", "from_batches", "local_parts"]
 
 
 @dataclass(frozen=True)
@@ -97,15 +98,3 @@ def from_batches(stream: Callable[[int], tf.data.Dataset]) -> Feed:
 def local_parts(hardware: Hardware, feed: Feed, split: Split, start_step: int) -> tf.data.Dataset:
     count = len(hardware.devices) * split.accum_steps
     return feed(Share(split, start_step, hardware.worker * count, count))
-
-
-def distribute(hardware: Hardware, parts: tf.data.Dataset, accum_steps: int) -> tf.distribute.DistributedIterator:
-    """Each `next` gives every replica its parts of one step, already on its device; stacked if there are several."""
-    if accum_steps > 1:
-        parts = parts.batch(accum_steps, drop_remainder=True)
-    # A stream that may end would add a conditional, and so a wait for the host, to every `next`.
-    parts = parts.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
-    options = tf.distribute.InputOptions(
-        experimental_fetch_to_device=True, experimental_per_replica_buffer_size=PREFETCHED_STEPS
-    )
-    return iter(hardware.strategy.distribute_datasets_from_function(lambda _: parts, options))

@@ -1,19 +1,25 @@
 """Chooses devices and makes the process's strategy."""
 
 import functools
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import tensorflow as tf
 
 from .cluster import resolve_cluster
 from .errors import SetupError
+from .watchdog import with_time_to_compile, within
+
+T = TypeVar("T")
 
 # Logical devices can only be made before TensorFlow starts, and cost nothing, so a process always gets a few.
 SPARE_LOGICAL_CPUS = 4
+DEFAULT_TIMEOUT = 1800.0
 NVIDIA_DRIVER_GPUS = Path("/proc/driver/nvidia/gpus")
 
 _strategies: dict[tuple[str, ...], tf.distribute.Strategy] = {}
@@ -26,6 +32,7 @@ class Hardware:
     strategy: tf.distribute.Strategy
     worker: int = 0
     workers: int = 1
+    timeout: float = 0.0  # Seconds that replicas or workers may wait for each other; 0 for ever.
 
     @property
     def devices(self) -> tuple[str, ...]:
@@ -54,7 +61,15 @@ class Hardware:
         """The largest of each value over the workers. Every worker must call it at the same point."""
         if self.workers == 1:
             return list(values)
-        return list(self._gather(tf.constant([values], tf.float64)).numpy().max(axis=0))
+        row = tf.constant([values], tf.float64)
+        gather = self._gather.get_concrete_function(row)
+        return list(self.in_time(lambda: gather(row).numpy(), "the wait for the other workers").max(axis=0))
+
+    def in_time(self, work: Callable[[], T], what: str, *, compiles: bool = False, needs: float = 0.0) -> T:
+        """Runs work that all replicas share, and that `needs` so many seconds. It raises if that hangs."""
+        if self.replicas == 1 or not self.timeout:
+            return work()
+        return within(with_time_to_compile(self.timeout) if compiles else self.timeout + needs, work, what)
 
     @functools.cached_property
     def _gather(self) -> tf.types.experimental.PolymorphicFunction:
@@ -70,12 +85,15 @@ class Hardware:
         return local if self.workers == 1 else f"{self.workers} workers, each {local}"
 
 
-def open_hardware(devices: str = "auto", cluster: str = "none") -> Hardware:
-    """`devices` is `auto`, `gpu`, `gpu:0,1`, `cpu` or `cpu:N`. Call it before any other use of TensorFlow."""
+def open_hardware(devices: str = "auto", cluster: str = "none", timeout: float = DEFAULT_TIMEOUT) -> Hardware:
+    """`devices` is `auto`, `gpu`, `gpu:0,1`, `cpu` or `cpu:N`. Call it before any other use of TensorFlow.
+
+    Replicas or workers that wait `timeout` seconds for each other raise `CollectiveTimeoutError`.
+    """
     gpus, cpus = _parse_devices(devices)
     resolver = resolve_cluster(cluster, len(gpus))
     if resolver is None:
-        return Hardware(_mirror(_claim(gpus, cpus, max(cpus, SPARE_LOGICAL_CPUS))))
+        return Hardware(_mirror(_claim(gpus, cpus, max(cpus, SPARE_LOGICAL_CPUS))), timeout=timeout)
     if cpus > 1:
         raise SetupError(f"--devices={devices}: a worker of a cluster has one CPU replica. Use --devices=cpu.")
     _configure(gpus, 1)
@@ -83,10 +101,12 @@ def open_hardware(devices: str = "auto", cluster: str = "none") -> Hardware:
     options = tf.distribute.experimental.CommunicationOptions(
         implementation=implementations.NCCL if gpus else implementations.RING
     )
-    strategy = tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    join = functools.partial(tf.distribute.MultiWorkerMirroredStrategy, resolver, options)
+    strategy = within(timeout, join, "the wait for the other workers to start")
     spec = resolver.cluster_spec()
     chiefs, others = (spec.num_tasks(job) if job in spec.jobs else 0 for job in ("chief", "worker"))
-    return Hardware(strategy, resolver.task_id + (chiefs if resolver.task_type == "worker" else 0), chiefs + others)
+    worker = resolver.task_id + (chiefs if resolver.task_type == "worker" else 0)
+    return Hardware(strategy, worker, chiefs + others, timeout)
 
 
 def gpu_details() -> list[dict]:
@@ -127,13 +147,13 @@ def _configure(gpus: list[int], logical_cpus: int) -> None:
     physical = tf.config.list_physical_devices("GPU")
     with suppress(RuntimeError):  # TensorFlow has started; `_claim` checks that what it has will do.
         tf.config.set_visible_devices([physical[index] for index in gpus], "GPU")
-        for index in gpus:
-            tf.config.experimental.set_memory_growth(physical[index], True)
     reserve_logical_cpus(logical_cpus)
 
 
 def reserve_logical_cpus(count: int = SPARE_LOGICAL_CPUS) -> None:
     """It has no effect once TensorFlow has run an op."""
+    # With logical devices TensorFlow forgets `set_memory_growth`, and would take all of every GPU.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     cpu = tf.config.list_physical_devices("CPU")[0]
     with suppress(RuntimeError):
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)

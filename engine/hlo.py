@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from .buffers import View
 from .errors import SetupError
+from .replicas import Replica
 from .step import TrainStep
 
 # Where the updated value of an argument comes out.
@@ -23,8 +25,7 @@ ALIAS = re.compile(r"parameter_number = (\d+) : i64}, output_index = array<i64: 
 def dump_stablehlo(step: TrainStep, folder: Path) -> list[Path]:
     """Takes a step built with `xla=True`, and leaves its variables and its stream as they are."""
     replica, values = step.replicas.first, _Values()
-    scale = [replica.loss_scale.scale, replica.loss_scale.good_steps]
-    for group, variables in {**replica.groups(), "loss_scale": scale, "rate": [replica.rate]}.items():
+    for group, variables in _variables_of(replica).items():
         for index, variable in enumerate(variables):
             values.remember(variable.handle, variable, f"{group}/{index}")
 
@@ -63,6 +64,15 @@ def dump_stablehlo(step: TrainStep, folder: Path) -> list[Path]:
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8")
     return [folder / name for name in files]
+
+
+def _variables_of(replica: Replica) -> dict[str, list[tf.Variable]]:
+    """Named as in a checkpoint, but for flat variables, which hold many of its entries each."""
+    groups = replica.groups() | {"loss_scale": [replica.loss_scale.scale, replica.loss_scale.good_steps]}
+    if any(isinstance(variable, View) for variable in replica.model):
+        groups["model"] = [*replica.weights, *replica.state]
+        groups["ema"] = tf.nest.flatten(replica.averages or [])
+    return groups | {"optimizer": replica.optimizer.variables, "rate": [replica.rate]}
 
 
 class _Values:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from .errors import DivergedError, SetupError
+from .errors import CollectiveTimeoutError, DivergedError, SetupError
 from .evaluate import Evaluation, Evaluator
 from .keeper import Best, Keeper
 from .plan import Plan, Progress
@@ -92,6 +92,11 @@ class Loop:
         """By activity, over all invocations."""
         return self._progress.seconds
 
+    @property
+    def step(self) -> int:
+        """The steps done, as of the last inner loop that ended."""
+        return self._step
+
     def run(self) -> Outcome:
         with stop_on_signals() as self._request:
             status, signal = self._run_until_stop()
@@ -163,6 +168,8 @@ class Loop:
         """Between steps the state is whole, so a bad file need not cost the training before it."""
         try:
             yield
+        except CollectiveTimeoutError:
+            raise  # A device that hangs cannot be read.
         except Exception:
             self._save()
             raise

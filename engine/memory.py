@@ -77,12 +77,12 @@ def example_bytes(replicas: Replicas, objective: Objective, batch_spec: Any) -> 
 def runs_in_memory(replicas: Replicas, objective: Objective, batch_spec: Any, xla: bool) -> bool:
     """Runs one part on zeros, beside stand-ins for the accumulators, the all-reduce and the prefetched batches."""
     replica = replicas.first
-    part = Part(replicas.network, objective, batch_spec, 1, xla, flat=True)
+    part = Part(replicas.network, objective, batch_spec, 1, xla, flat=True, layout=replicas.layout)
     try:
         with tf.device(replica.device):
             batches = [tf.nest.map_structure(lambda s: tf.zeros(s.shape, s.dtype), batch_spec) for _ in range(4)]
             stand_ins = [tf.zeros([3, *buffer.shape]) for buffer in part.program.structured_outputs]
-            weights, state = replicas.network.separate([tf.convert_to_tensor(v) for v in replica.model])
+            weights, state = ([tf.convert_to_tensor(v) for v in group] for group in (replica.weights, replica.state))
             sums = part.program(weights, state, batches[0], tf.zeros([2], tf.int64), tf.ones(()))
             (stand_ins[-1][0] + sums[-1]).numpy()
     except tf.errors.OpError as error:

@@ -35,6 +35,11 @@ class Network:
         """Weights and state, from values in the order of `model.weights`."""
         return [values[place] for place in self.weight_places], [values[place] for place in self.state_places]
 
+    def merge(self, weights: Sequence[T], state: Sequence[T]) -> list[T]:
+        """The reverse of `separate`."""
+        by_place = dict(zip(self.weight_places + self.state_places, [*weights, *state], strict=True))
+        return [by_place[place] for place in range(len(by_place))]
+
     def __call__(
         self, weights: Sequence[tf.Tensor], state: Sequence[tf.Tensor], inputs: Any, seed: tf.Tensor, training: bool
     ) -> tuple[Any, dict[int, tf.Tensor]]:

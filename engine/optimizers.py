@@ -28,6 +28,7 @@ OPTIMIZERS: dict[str, Callable[..., keras.optimizers.Optimizer]] = {
     "lamb": keras.optimizers.Lamb,
     "lion": keras.optimizers.Lion,
 }
+NEED_WHOLE_WEIGHTS = ("adafactor", "lamb")  # They take norms or factors of each weight.
 ADAMW_WEIGHT_DECAY = 0.004  # Keras's default.
 
 
@@ -62,6 +63,18 @@ class UpdateRule:
         if self.weight_decay is None:
             return ADAMW_WEIGHT_DECAY if self.optimizer.lower() == "adamw" else 0.0
         return self.weight_decay
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether the optimizer gives the same step on many weights laid end to end as on each alone."""
+        name = self.optimizer.lower()
+        return name in OPTIMIZERS and name not in NEED_WHOLE_WEIGHTS and not self.options.get("clipnorm")
+
+    def slot_owners(self, weights: int) -> list[int | None]:
+        """For each variable of an elementwise optimizer of so many weights: the weight that it belongs to, if any."""
+        with tf.device("CPU:0"):  # A slot has its weight's shape, so here its length tells whose it is.
+            optimizer = self.build([tf.Variable(tf.zeros(owner + 1)) for owner in range(weights)], tf.Variable(0.0))
+        return [slot.shape[0] - 1 if slot.shape.rank else None for slot in optimizer.variables]
 
     def build(self, weights: list[tf.Variable], rate: tf.Variable) -> Optimizer:
         if self.optimizer.startswith(ADDONS_PREFIX):

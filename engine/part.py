@@ -6,15 +6,18 @@ import tensorflow as tf
 
 from .buffers import Buffers
 from .errors import SetupError
+from .layout import Layout
 from .network import Network, split_seed
 from .objective import Objective
+from .optimizers import UpdateRule
+from .prefetch import cast_to
 from .tracing import trace
 
 
 class Sums(NamedTuple):
     """Float32 values that are added up over the parts of a batch."""
 
-    gradients: list[tf.Tensor]  # Of loss × scale / batch size.
+    gradients: list[tf.Tensor]  # Of loss × scale / batch size, for each buffer of weights.
     statistics: dict[int, tf.Tensor]  # New values of the state, by position.
     terms: dict[str, tf.Tensor]  # The loss, its weight and the metrics.
 
@@ -25,18 +28,36 @@ class Part:
     buffers: Buffers
 
     def __init__(
-        self, network: Network, objective: Objective, batch_spec: Any, batch_size: int, xla: bool, flat: bool
+        self,
+        network: Network,
+        objective: Objective,
+        batch_spec: Any,
+        batch_size: int,
+        xla: bool,
+        flat: bool,
+        layout: Layout | None = None,
+        carried_spec: Any = None,
     ) -> None:
+        """The program takes the buffers of `layout`, and a batch in the types of `carried_spec` if that is given."""
+        self._batch_spec = batch_spec
         self._network, self._objective, self._batch_size, self._flat = network, objective, batch_size, flat
-        weights, state = network.separate([tf.TensorSpec(v.shape, v.dtype) for v in network.model.weights])
-        self.specs = (weights, state, batch_spec, tf.TensorSpec([2], tf.int64), tf.TensorSpec([]))
+        self._layout = layout or Layout(network, UpdateRule(), flat=False)
+        weights, state = self._layout.weights.specs, self._layout.state.specs
+        self.specs = (
+            weights,
+            state,
+            batch_spec if carried_spec is None else carried_spec,
+            tf.TensorSpec([2], tf.int64),
+            tf.TensorSpec([]),
+        )
         self.function, self.program = trace(self.part, self.specs, xla)
 
     def part(
         self, weights: list[tf.Tensor], state: list[tf.Tensor], batch: Any, seed: tf.Tensor, loss_scale: tf.Tensor
     ) -> list[tf.Tensor]:
+        weights, state = self._layout.weights.unpack(weights), self._layout.state.unpack(state)
         prepare_seed, model_seed = tf.unstack(split_seed(seed, 2))
-        inputs, targets = self._objective.prepare(batch, prepare_seed, True)
+        inputs, targets = self._objective.prepare(cast_to(self._batch_spec, batch), prepare_seed, True)
         with tf.GradientTape() as tape:
             tape.watch(weights)
             outputs, statistics = self._network(weights, state, inputs, model_seed, True)
@@ -45,7 +66,7 @@ class Part:
             scaled_loss = terms["loss"] / self._batch_size * loss_scale
         gradients = tape.gradient(scaled_loss, weights, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         sums = Sums(
-            [_dense(gradient, weight) for gradient, weight in zip(gradients, weights, strict=True)],
+            self._layout.weights.pack(list(map(_dense, gradients, weights))),
             {place: _dense(value, state[place]) for place, value in statistics.items()},
             terms,
         )

@@ -6,29 +6,37 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from .buffers import to_host
 from .errors import SetupError
 from .hardware import Hardware
+from .layout import Layout, copy_variables
 from .loss_scale import LossScale
 from .network import Network
 from .optimizers import UpdateRule
 
-
-def copy_variables(values: Sequence[np.ndarray]) -> list[tf.Variable]:
-    return [tf.Variable(value, trainable=False) for value in values]
+__all__ = ["Replica", "Replicas", "copy_variables"]
 
 
 class Replica:
-    """Counters are int64: TensorFlow keeps int32 variables on the host."""
+    """The step works on `weights`, `state` and their `averages`, which are the layout's buffers.
 
-    def __init__(self, device: str, network: Network, rule: UpdateRule, scale_loss: bool) -> None:
+    `model`, `ema` and `slots` show the same values weight by weight.
+    Counters are int64: TensorFlow keeps int32 variables on the host.
+    """
+
+    def __init__(
+        self, device: str, network: Network, rule: UpdateRule, scale_loss: bool, layout: Layout | None = None
+    ) -> None:
         self.device = device
-        values = network.model.get_weights()
+        layout, values = layout or Layout(network, rule, flat=False), network.model.get_weights()
         with tf.device(device):
-            self.model = copy_variables(values)  # In the order of `model.weights`.
-            self.ema = copy_variables(values) if rule.ema_decay else []
-            self.weights, self.state = network.separate(self.model)
+            self.weights, self.state = layout.variables(values)
+            self.averages = layout.variables(values) if rule.ema_decay else None
+            self.model = layout.views(self.weights, self.state)  # In the order of `model.weights`.
+            self.ema = layout.views(*self.averages) if self.averages else []
             self.rate = tf.Variable(0.0, trainable=False)
             self.optimizer = rule.build(self.weights, self.rate)
+            self.slots = layout.slot_views(rule, self.optimizer.variables)
             self.loss_scale = LossScale(scale_loss)
             self.step = tf.Variable(0, dtype=tf.int64, trainable=False)
             self.skipped = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -40,23 +48,27 @@ class Replica:
         return {
             "model": self.model,
             "ema": self.ema,
-            "optimizer": self.optimizer.variables,
+            "optimizer": self.slots,
             "loss_scale": [self.loss_scale.scale, self.loss_scale.good_steps] if self.loss_scale.dynamic else [],
             "counters": [self.step, self.skipped, self.stuck],
         }
 
 
 class Replicas:
-    """This process's copies, which stay identical. The Keras model gives the first values and is not written."""
+    """This process's copies, which stay identical. The Keras model gives the first values and is not written.
 
-    def __init__(self, model: keras.Model, hardware: Hardware, rule: UpdateRule) -> None:
+    `flat` keeps like weights in one variable. It is the default on GPUs.
+    """
+
+    def __init__(self, model: keras.Model, hardware: Hardware, rule: UpdateRule, *, flat: bool | None = None) -> None:
         if not model.trainable_variables:
             raise SetupError("The model has nothing to train: all its weights are frozen.")
         self.network = Network(model)
         self.hardware = hardware
         self.rule = rule
+        self.layout = Layout(self.network, rule, hardware.on_gpu if flat is None else flat)
         scale_loss = any(layer.compute_dtype == "float16" for layer in model._flatten_layers())
-        self.local = [Replica(device, self.network, rule, scale_loss) for device in hardware.devices]
+        self.local = [Replica(device, self.network, rule, scale_loss, self.layout) for device in hardware.devices]
         self.first = self.local[0]
 
     @property
@@ -69,7 +81,7 @@ class Replicas:
 
     def all_finite(self) -> bool:
         variables = [v for group in self.first.groups().values() for v in group if v.dtype.is_floating]
-        return all(np.isfinite(variable.numpy()).all() for variable in variables)
+        return all(np.isfinite(value).all() for value in to_host(variables))
 
     def assign(self, group: str, values: Sequence[np.ndarray]) -> None:
         for replica in self.local:
@@ -81,5 +93,5 @@ class Replicas:
 
     def write_to_model(self) -> keras.Model:
         """Copies the evaluated weights into the Keras model, for use outside the engine."""
-        self.network.model.set_weights([variable.numpy() for variable in self.evaluated_variables()[0]])
+        self.network.model.set_weights(to_host(self.evaluated_variables()[0]))
         return self.network.model

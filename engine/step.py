@@ -1,15 +1,19 @@
 """The training step: accumulate the parts, all-reduce once, update; and the inner loop around it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from .errors import SetupError
-from .feed import Feed, Split, distribute, local_parts
+from .feed import Feed, Split, local_parts
 from .objective import Objective
 from .part import Part
+from .prefetch import carried_spec, distribute
 from .replicas import Replicas
+from .timing import LONGEST_LOOP_SECONDS, InputTimer
+from .tracing import on_this_device
 from .update import Update
 
 Totals = dict[str, float]
@@ -38,37 +42,43 @@ class TrainStep:
         parts = local_parts(hardware, feed, split, replicas.step)
         # Packing costs a copy, which pays only where there are kernels to launch or a collective to run.
         flat = (hardware.on_gpu or hardware.replicas > 1) if flat is None else flat
-        self.part = Part(replicas.network, objective, parts.element_spec, split.batch_size, xla, flat)
+        spec, carried = parts.element_spec, carried_spec(hardware, parts.element_spec)
+        self.part = Part(replicas.network, objective, spec, split.batch_size, xla, flat, replicas.layout, carried)
         self.updates = [
             Update(replicas, replica, objective, schedule, split, self.part.buffers, xla) for replica in replicas.local
         ]
         self.iterator = distribute(hardware, parts, split.accum_steps)
         self.loop = tf.function(self._loop, autograph=False)
         self._logged = sorted([*self.part.buffers.structure.terms, "penalty", "steps"])
+        self._input_timer = InputTimer()
+        with tf.device(replicas.first.device):
+            self._totals = tf.Variable(tf.zeros(len(self._logged), tf.float64), trainable=False)
 
     def run(self, steps: int, totals: Totals | None = None) -> tuple[Totals, float]:
-        """Eager. Returns `totals` with these steps added, and the seconds spent waiting for input."""
-        start = tf.constant([(totals or {}).get(name, 0.0) for name in self._logged], tf.float64)
-        end, waited = self.loop(self.iterator, tf.constant(steps), start)
-        return dict(zip(self._logged, end.numpy().tolist(), strict=True)), float(waited)
+        """Eager. Returns `totals` with these steps added, and the seconds that the device waited for input."""
+        compiles, count = not self.loop.experimental_get_tracing_count(), tf.constant(steps)
+        loop = self.loop.get_concrete_function(self.iterator, count)
 
-    def _loop(self, iterator: Any, steps: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        def body(done: tf.Tensor, totals: tf.Tensor, waited: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-            with tf.control_dependencies([totals]):  # The device is idle from the end of the last step.
-                asked = tf.timestamp()
-            with tf.control_dependencies([asked]):
-                batches = next(iterator)
-            with tf.control_dependencies(tf.nest.flatten(batches, expand_composites=True)):
-                arrived = tf.timestamp()
+        def work() -> tuple[Totals, float]:
+            self._totals.assign([(totals or {}).get(name, 0.0) for name in self._logged])
+            self._input_timer.start()
+            loop(self.iterator, count)
+            return dict(zip(self._logged, self._totals.numpy().tolist(), strict=True)), self._input_timer.stop(steps)
+
+        return self.replicas.hardware.in_time(work, "a training step", compiles=compiles, needs=LONGEST_LOOP_SECONDS)
+
+    def _loop(self, iterator: Any, steps: tf.Tensor) -> None:
+        """Nothing in it comes back from a device, so the host is free to run ahead of a GPU."""
+
+        def body(done: tf.Tensor) -> list[tf.Tensor]:
+            batches, arrived = self._input_timer.next(iterator, after=done)
             logged = self._step(batches, arrived)
             # Added one step at a time, so the length of the loop does not change the rounding.
             with tf.device(self.replicas.first.device):
-                row = tf.stack([logged[name] for name in self._logged])
-            with tf.device("CPU:0"):
-                return done + 1, totals + tf.cast(row, tf.float64), waited + (arrived - asked)
+                self._totals.assign_add(tf.cast(tf.stack([logged[name] for name in self._logged]), tf.float64))
+            return [done + 1]
 
-        start = (tf.constant(0), totals, tf.zeros((), tf.float64))
-        return tf.while_loop(lambda done, *_: done < steps, body, start, parallel_iterations=1)[1:]
+        tf.while_loop(lambda done: done < steps, body, [0], parallel_iterations=1)
 
     def _step(self, batches: Any, arrived: tf.Tensor) -> dict[str, tf.Tensor]:
         strategy = self.replicas.hardware.strategy
@@ -89,9 +99,13 @@ class TrainStep:
 
     def _whole_batch_sums(self, parts: Any) -> list[tf.Tensor]:
         """In a replica's context: the sums over its own parts, then over all replicas."""
-        hardware, split = self.replicas.hardware, self.split
-        index = hardware.local_index()
-        replica = self.replicas.local[index]
+        hardware = self.replicas.hardware
+        own_sums = functools.partial(self._own_sums, hardware.local_index())
+        sums = on_this_device(own_sums)(parts)
+        return tf.distribute.get_replica_context().all_reduce("SUM", sums) if hardware.replicas > 1 else sums
+
+    def _own_sums(self, index: int, parts: Any) -> list[tf.Tensor]:
+        hardware, split, replica = self.replicas.hardware, self.split, self.replicas.local[index]
         weights, state = ([tf.convert_to_tensor(v) for v in group] for group in (replica.weights, replica.state))
         loss_scale = tf.convert_to_tensor(replica.loss_scale.scale)
         # Seeds follow a part's place in the run, whatever the split.
@@ -101,14 +115,12 @@ class TrainStep:
             seed = tf.stack([tf.constant(self._seed, tf.int64), place])
             return self.part.program(weights, state, batch, seed, loss_scale)
 
-        def add_part(i: tf.Tensor, sums: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
-            new = part_sums(tf.nest.map_structure(lambda stacked: stacked[i], parts), first + tf.cast(i, tf.int64))
-            return i + 1, [total + value for total, value in zip(sums, new, strict=True)]
+        def add_part(i: tf.Tensor, place: tf.Tensor, sums: list[tf.Tensor]) -> tuple[Any, ...]:
+            new = part_sums(tf.nest.map_structure(lambda stacked: stacked[i], parts), place)
+            return i + 1, place + 1, [total + value for total, value in zip(sums, new, strict=True)]
 
         if split.accum_steps == 1:
-            sums = part_sums(parts, first)
-        else:
-            zeros = [tf.zeros(buffer.shape) for buffer in self.part.program.structured_outputs]
-            # One part at a time: overlapping iterations would each hold their own activations.
-            _, sums = tf.while_loop(lambda i, _: i < split.accum_steps, add_part, (0, zeros), parallel_iterations=1)
-        return tf.distribute.get_replica_context().all_reduce("SUM", sums) if hardware.replicas > 1 else sums
+            return part_sums(parts, first)
+        start = (0, first, [tf.zeros(buffer.shape) for buffer in self.part.program.structured_outputs])
+        # One part at a time: overlapping iterations would each hold their own activations.
+        return tf.while_loop(lambda i, *_: i < split.accum_steps, add_part, start, parallel_iterations=1)[-1]

@@ -1,8 +1,14 @@
-"""The training clock."""
+"""The training clock, and the time that a device waits for its input."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
+
+import tensorflow as tf
+
+from .determinism import is_deterministic
 
 LOOP_SECONDS = 0.5
 LONGEST_LOOP_SECONDS = 4.0  # A signal must be answered soon, whatever `steps_per_loop` is.
@@ -54,3 +60,43 @@ class Clock:
 
     def _add(self, activity: str, seconds: float) -> None:
         self._seconds[activity] = self._seconds.get(activity, 0.0) + seconds
+
+
+class InputTimer:
+    """Reads only the host's clock, so it makes no one wait.
+
+    The host runs ahead of a GPU, which may still be working while the host waits for a batch. So no more is counted
+    than the time that a loop took beyond its steps, at the quickest that a step has been from batch to result.
+    """
+
+    def __init__(self) -> None:
+        with tf.device("CPU:0"):
+            self._blocked, self._last_arrival = (tf.Variable(0.0, dtype=tf.float64, trainable=False) for _ in range(2))
+        self._started, self._quickest_step = 0.0, math.inf
+
+    def start(self) -> None:
+        self._blocked.assign(0.0)
+        self._started = time.time()
+
+    def next(self, iterator: Any, after: tf.Tensor) -> tuple[Any, tf.Tensor]:
+        """Traced: the next batch, and the time that it arrived."""
+        asked = _time_after([after])
+        with tf.control_dependencies([asked]):
+            batches = next(iterator)
+        arrived = _time_after(tf.nest.flatten(batches, expand_composites=True))
+        with tf.device("CPU:0"):
+            self._blocked.assign_add(arrived - asked)
+            self._last_arrival.assign(arrived)
+        return batches, arrived
+
+    def stop(self, steps: int) -> float:
+        """Once the results of the steps since `start` are on the host: the seconds that the device was idle."""
+        now = time.time()
+        self._quickest_step = min(self._quickest_step, max(0.0, now - float(self._last_arrival)))
+        return max(0.0, min(float(self._blocked), now - self._started - steps * self._quickest_step))
+
+
+def _time_after(tensors: list[tf.Tensor]) -> tf.Tensor:
+    with tf.device("CPU:0"), tf.control_dependencies(tensors):
+        # Under op determinism TensorFlow refuses to read the clock, so Python has to.
+        return tf.reshape(tf.numpy_function(time.time, [], tf.float64), []) if is_deterministic() else tf.timestamp()

@@ -9,6 +9,7 @@ from .feed import Split
 from .objective import Objective
 from .part import Sums
 from .replicas import Replica, Replicas
+from .tracing import program_of
 
 
 class Update:
@@ -24,11 +25,11 @@ class Update:
         buffers: Buffers,
         xla: bool,
     ) -> None:
-        self._network, self._rule, self._replica = replicas.network, replicas.rule, replica
+        self._layout, self._rule, self._replica = replicas.layout, replicas.rule, replica
         self._objective, self._schedule, self._split, self._buffers = objective, schedule, split, buffers
         # A conditional makes the host wait for a GPU. On a CPU it is free, and saves a copy of every variable.
         self._skip_by_select = xla or replicas.hardware.on_gpu
-        self.function = tf.function(self.update, jit_compile=xla, autograph=False)
+        self.function = program_of(self.update, xla)
 
     def update(self, buffers: list[tf.Tensor]) -> dict[str, tf.Tensor]:
         """Returns what is logged: the sums of an applied step, or zeros for a skipped one."""
@@ -40,13 +41,15 @@ class Update:
             gradient * unscale if extra is None else gradient * unscale + extra
             for gradient, extra in zip(sums.gradients, penalty_gradients, strict=True)
         ]
+        means = {place: total / self._split.parts for place, total in sums.statistics.items()}
+        state = self._layout.state.repack(replica.state, means)
         norm = _norm(gradients)
-        finite = tf.math.is_finite(norm + _norm([*sums.statistics.values()]) + sums.terms["loss"] + penalty)
+        finite = tf.math.is_finite(norm + _norm([*state.values()]) + sums.terms["loss"] + penalty)
         if self._rule.clip_norm:
             shrink = self._rule.clip_norm / tf.maximum(norm, self._rule.clip_norm)
             gradients = [gradient * shrink for gradient in gradients]
         replica.rate.assign(tf.cast(self._schedule(replica.step), tf.float32))
-        self._only_if(finite, sums.statistics, lambda: self._apply(gradients, sums.statistics))
+        self._only_if(finite, state, lambda: self._apply(gradients, state))
 
         skipped = tf.cast(~finite, tf.int64)
         replica.stuck.assign((replica.stuck + tf.cast(replica.loss_scale.at_floor(), tf.int64)) * skipped)
@@ -60,50 +63,50 @@ class Update:
         weights = [tf.convert_to_tensor(weight) for weight in self._replica.weights]
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            penalty = tf.convert_to_tensor(self._objective.penalty(weights), tf.float32)
-            for original, weight in zip(self._network.model.trainable_variables, weights, strict=True):
+            penalty = tf.convert_to_tensor(self._objective.penalty(self._layout.weights.unpack(weights)), tf.float32)
+            for original, weight in zip(self._layout.originals, weights, strict=True):
                 if original.regularizer is not None:
                     penalty += original.regularizer(weight)
         return penalty, tape.gradient(penalty, weights)
 
-    def _apply(self, gradients: list[tf.Tensor], statistics: dict[int, tf.Tensor]) -> None:
+    def _apply(self, gradients: list[tf.Tensor], state: dict[int, tf.Tensor]) -> None:
         replica, rule = self._replica, self._rule
         before = [tf.identity(weight) for weight in replica.weights] if rule.rate_scales else []
         if rule.decay:
-            decayed = rule.decayed or [weight.shape.rank > 1 for weight in replica.weights]
             kept = 1 - replica.rate * rule.decay
-            for weight, decays in zip(replica.weights, decayed, strict=True):
+            for weight, decays in zip(replica.weights, self._layout.decayed, strict=True):
                 if decays:
                     weight.assign(weight * kept)
         replica.optimizer.apply(gradients)
         # An optimizer's step is proportional to its rate, so scaling the one scales the other.
-        for weight, old, scale in zip(replica.weights, before, rule.rate_scales or (), strict=False):
+        for weight, old, scale in zip(replica.weights, before, self._layout.rate_scales, strict=False):
             if scale != 1:
                 weight.assign(old + scale * (weight - old))
-        for original, weight in zip(self._network.model.trainable_variables, replica.weights, strict=True):
+        for original, weight in zip(self._layout.originals, replica.weights, strict=True):
             if original.constraint is not None:
                 weight.assign(original.constraint(weight))
-        for place, total in statistics.items():
-            replica.state[place].assign(tf.cast(total / self._split.parts, replica.state[place].dtype))
-        for average, variable in self._averaged(statistics):
+        for number, value in state.items():
+            replica.state[number].assign(tf.cast(value, replica.state[number].dtype))
+        for average, variable in self._averaged(state):
             average.assign_add(
                 (1 - rule.ema_decay) * (variable - average) if average.dtype.is_floating else variable - average
             )
 
-    def _averaged(self, statistics: dict[int, tf.Tensor]) -> list[tuple[tf.Variable, tf.Variable]]:
+    def _averaged(self, state: dict[int, tf.Tensor]) -> list[tuple[tf.Variable, tf.Variable]]:
         """The averages that move, each with the variable that it follows."""
-        if not self._replica.ema:
+        replica = self._replica
+        if not replica.averages:
             return []
-        places = [*self._network.weight_places, *(self._network.state_places[place] for place in statistics)]
-        return [(self._replica.ema[place], self._replica.model[place]) for place in places]
+        of_weights, of_state = replica.averages
+        return [*zip(of_weights, replica.weights, strict=True), *((of_state[i], replica.state[i]) for i in state)]
 
-    def _only_if(self, finite: tf.Tensor, statistics: dict[int, tf.Tensor], apply: Callable[[], None]) -> None:
+    def _only_if(self, finite: tf.Tensor, state: dict[int, tf.Tensor], apply: Callable[[], None]) -> None:
         if not self._skip_by_select:
             tf.cond(finite, apply, lambda: None)
             return
         replica = self._replica
-        written = [*replica.weights, *replica.optimizer.variables, *(replica.state[place] for place in statistics)]
-        written += [average for average, _ in self._averaged(statistics)]
+        written = [*replica.weights, *replica.optimizer.variables, *(replica.state[number] for number in state)]
+        written += [average for average, _ in self._averaged(state)]
         before = [tf.identity(variable) for variable in written]
         apply()
         for variable, old in zip(written, before, strict=True):

@@ -7,6 +7,7 @@ fuses. TensorFlow's own kernels get a loop over the images that skips padding, w
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from .boxes import decode, encode, iou
@@ -16,6 +17,8 @@ from .tracing import under_xla
 MATCH_IOU = 0.35
 BACKGROUND = -1
 CANDIDATES_PER_HARD_EXAMPLE = 2  # Suppression sees the 2 × num_hard_examples hardest anchors, not all of them.
+WORD = 64
+BITS = np.int64(1) << np.arange(WORD, dtype=np.int64)
 
 
 @dataclass(frozen=True)
@@ -158,14 +161,31 @@ def _survivors_by_kernel(boxes: tf.Tensor, threshold: float, limit: int) -> tf.T
 
 
 def _survivors_by_matrix(boxes: tf.Tensor, threshold: float, limit: int) -> tf.Tensor:
-    """Greedy suppression as a fixed point, reached in as many rounds as the longest chain of overlaps."""
-    order = tf.range(tf.shape(boxes)[1])
-    beaten_by = (iou(boxes, boxes) > threshold) & (order[None, :] < order[:, None])
+    """Greedy suppression, a word of candidates at a time.
 
-    def one_round(alive: tf.Tensor, changed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        still_alive = ~tf.reduce_any(beaten_by & alive[:, None, :], axis=2)
-        return still_alive, tf.reduce_any(still_alive != alive)
+    The number of rounds is fixed: a loop that ends when nothing changes would make the host wait in each.
+    """
+    count = tf.shape(boxes)[1]
+    words = (count + WORD - 1) // WORD
+    padded = tf.pad(boxes, [[0, 0], [0, words * WORD - count], [0, 0]])
+    order = tf.range(words * WORD)
+    beats = (iou(padded, padded) > threshold) & (order[None, :] < order[:, None])
+    rivals = _as_bits(tf.reshape(beats, [-1, words, WORD, words, WORD]))  # Of each candidate, by word.
 
-    start = tf.ones_like(boxes[..., 0], tf.bool), tf.constant(True)
-    survivors = tf.cast(tf.while_loop(lambda alive, changed: changed, one_round, start)[0], tf.float32)
+    def decide_word(word: tf.Tensor, alive: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        own_rivals = tf.gather(rivals, word, axis=1)
+        beaten = _as_bits(tf.reduce_any(own_rivals & alive[:, None, :] != 0, axis=2))
+        survivors = ~beaten
+        for bit, near_rivals in zip(BITS, tf.unstack(tf.gather(own_rivals, word, axis=2), WORD, axis=1), strict=True):
+            survivors = tf.where(near_rivals & survivors != 0, survivors & ~bit, survivors)
+        return word + 1, tf.where(tf.range(words) == word, survivors[:, None], alive)
+
+    start = (0, tf.zeros_like(rivals[:, :, 0, 0]))
+    alive = tf.while_loop(lambda word, _: word < words, decide_word, start)[1]
+    survivors = tf.reshape(tf.cast(alive[..., None] & BITS != 0, tf.float32), [-1, words * WORD])[:, :count]
     return tf.where(tf.cumsum(survivors, axis=1) <= limit, survivors, 0.0)
+
+
+def _as_bits(flags: tf.Tensor) -> tf.Tensor:
+    """From bool [..., WORD] to int64 [...]."""
+    return tf.reduce_sum(tf.cast(flags, tf.int64) * BITS, axis=-1)

@@ -11,6 +11,7 @@ import tensorflow as tf
 from ..data import order
 from ..data.stream import Stream
 from ..engine import TrainStep
+from ..engine.prefetch import cast_to
 from .stopwatch import ROUNDS, Work, median_seconds
 
 SAMPLES = 64
@@ -55,7 +56,7 @@ def step_costs(step: TrainStep, part: Any, seconds: float) -> dict[str, float]:
     """Seconds of one device for a step."""
     hardware, replica = step.replicas.hardware, step.replicas.first
     with tf.device(replica.device):
-        part = tf.nest.map_structure(tf.identity, part)
+        part = tf.nest.map_structure(tf.identity, cast_to(step.part.specs[2], part))
         weights, state = ([tf.convert_to_tensor(v) for v in group] for group in (replica.weights, replica.state))
         arguments = (weights, state, part, tf.zeros([2], tf.int64), tf.ones(()))
         sums = step.part.program(*arguments)

@@ -25,6 +25,7 @@ COMMANDS = {
     "check": Command(options.CheckOptions, "Read all the data and report every problem"),
     "pack": Command(options.PackOptions, "Write --train_data as TFRecord shards"),
     "find_lr": Command(options.FindLrOptions, "Sweep the learning rate, plot the loss and suggest a rate"),
+    "doctor": Command(options.DoctorOptions, "Test this machine's GPUs, their libraries and their links"),
     "list": Command(Settings, "Show the recipes, models, tasks, optimizers and devices"),
 }
 

@@ -15,6 +15,7 @@ from ..exporting.destination import Destination
 from ..exporting.formats import FORMATS
 from ..options import ExportOptions
 from ..results import Result
+from ..run_folder import RunFolder, StoredRun
 from ..runtime import hushed
 from .common import find_run
 
@@ -61,18 +62,27 @@ class ExportResult(Result):
 
 def run(options: ExportOptions) -> ExportResult:
     name = _format_name(options)
-    kind = FORMATS[name]
-    kind.require_extra()
+    FORMATS[name].require_extra()
     destination = _destination(options, name)
     destination.refuse_other_content()
     folder, stored = find_run(options)
 
+    import tensorflow as tf
+
+    # After training in this process a GPU is the default, where float32 products have fewer bits.
+    with tf.device("CPU:0"):
+        return _export(options, name, destination, folder, stored)
+
+
+def _export(
+    options: ExportOptions, name: str, destination: Destination, folder: RunFolder, stored: StoredRun
+) -> ExportResult:
     from ..exporting import comparison, examples
     from ..exporting.serving import Serving
     from ..predicting.predictor import Predictor
     from ..trained import TrainedRun
 
-    trained = TrainedRun.open(folder, stored, options.checkpoint)
+    kind, trained = FORMATS[name], TrainedRun.open(folder, stored, options.checkpoint)
     if short_side := trained.task.config.shrink_to:
         log.warning(
             "The run shrank its pictures, and an export cannot. Shrink yours to a short side of %d.", short_side

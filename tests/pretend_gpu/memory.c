@@ -19,6 +19,28 @@ static void *untouched_pages(size_t bytes) {
   return mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 }
 
+// Which device owns which addresses, so that a copy can be told by its two ends.
+
+enum { HOST = -1, MOST_RANGES = 1 << 16 };
+
+static struct range {
+  const char *start, *end;
+  int device;
+} ranges[MOST_RANGES];
+static atomic_int range_count;
+
+static CUdeviceptr device_pages(size_t bytes) {
+  char *start = untouched_pages(bytes);
+  ranges[range_count++ % MOST_RANGES] = (struct range){start, start + bytes, current_device};
+  return (CUdeviceptr)start;
+}
+
+static int owner(const char *address) {
+  for (int i = 0; i < range_count && i < MOST_RANGES; i++)
+    if (ranges[i].start <= address && address < ranges[i].end) return ranges[i].device;
+  return HOST;
+}
+
 static bool take(size_t bytes) {
   if (taken[current_device] + bytes > memory_per_gpu()) return false;
   taken[current_device] += bytes;
@@ -40,7 +62,7 @@ CUresult cuMemGetInfo(size_t *available, size_t *total) {
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   RECORD(bytes);
   if (!take(bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
-  *address = (CUdeviceptr)untouched_pages(bytes);
+  *address = device_pages(bytes);
   return CUDA_SUCCESS;
 }
 
@@ -53,7 +75,7 @@ CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned) {
 // A compiled program's constants. Their size is not known here, so each gets plenty.
 CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *bytes, CUmodule, const char *) {
   const size_t plenty = 64 << 20;
-  *address = (CUdeviceptr)untouched_pages(plenty);
+  *address = device_pages(plenty);
   if (bytes) *bytes = plenty;
   return CUDA_SUCCESS;
 }
@@ -79,7 +101,7 @@ CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp 
 }
 
 CUresult cuMemAddressReserve(CUdeviceptr *address, size_t bytes, size_t, CUdeviceptr, unsigned long long) {
-  *address = (CUdeviceptr)untouched_pages(bytes);
+  *address = device_pages(bytes);
   return CUDA_SUCCESS;
 }
 
@@ -103,13 +125,17 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
 
 // Copies
 
-static int copy(const char *function, void *to, const void *from, size_t bytes) {
-  record(function, bytes);
+// The journal names a copy by where it goes, whichever function was called.
+static int copy(void *to, const void *from, size_t bytes) {
+  int source = owner(from), target = owner(to);
+  const char *to_host = source == HOST ? "copy_within_host" : "copy_to_host";
+  const char *to_device = source == HOST ? "copy_to_device" : source == target ? "copy_within_device" : "copy_to_peer";
+  record(target == HOST ? to_host : to_device, bytes);
   // A real GPU's copy engine costs the host nothing, so a benchmark of the host leaves large copies out.
   if (bytes < (size_t)setting("PRETEND_LARGEST_COPY", 0x7fffffff)) memmove(to, from, bytes);
   return 0;
 }
-#define COPY(to, from, bytes) copy(__func__, (void *)(to), (const void *)(from), bytes)
+#define COPY(to, from, bytes) copy((void *)(to), (const void *)(from), bytes)
 
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t n) { return COPY(to, from, n); }
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t n) { return COPY(to, from, n); }

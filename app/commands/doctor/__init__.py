@@ -1,0 +1,34 @@
+"""`tapewright doctor`."""
+
+import logging
+from dataclasses import dataclass
+
+from ...options import DoctorOptions
+from ...results import Result
+from ...values import seconds_in
+from .checks import Check, all_checks
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class DoctorResult(Result):
+    checks: list[Check]
+
+    @property
+    def exit_status(self) -> int:
+        return int(any(check.status == "failed" for check in self.checks))
+
+    def describe(self) -> str:
+        statuses = [check.status for check in self.checks]
+        counts = ", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses))
+        lines = [f"{check.status:<9}{check.name:<34}{check.detail}" for check in self.checks]
+        return "\n".join([*lines, "", f"{len(statuses)} checks: {counts}."])
+
+
+def run(options: DoctorOptions) -> DoctorResult:
+    checks = []
+    for check in all_checks(options.devices, seconds_in(options.check_timeout)):
+        log.info("Checked %s: %s", check.name, check.status)
+        checks.append(check)
+    return DoctorResult(checks)

@@ -1,0 +1,71 @@
+"""Runs probes in another process, so that a hang or a crash is a finding and not the end of the examination."""
+
+import json
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from typing import IO, Any
+
+from ...errors import UsageError
+
+QUOTED_CHARACTERS = 400
+
+
+class ProbeFailed(Exception):
+    """The message says how."""
+
+
+class Prober:
+    """One process serves all the probes of a set of devices. After a failure the next probe gets a new one."""
+
+    def __init__(self, devices: str, seconds: float) -> None:
+        self._devices, self._seconds = devices, seconds
+        self._running: tuple[subprocess.Popen[str], IO[bytes]] | None = None
+
+    def __call__(self, probe: str, **arguments: Any) -> Any:
+        """What the function of that name in `probes` returns."""
+        try:
+            reply = self._ask(json.dumps([probe, {"devices": self._devices, **arguments}]))
+            if "refused" in reply:
+                raise UsageError(reply["refused"])
+            if "error" in reply:
+                raise ProbeFailed(_quoted(reply["error"]))
+            return reply["result"]
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._running:
+            (process, errors), self._running = self._running, None
+            process.kill()
+            with suppress(subprocess.TimeoutExpired):  # A process that is stuck in the driver cannot even be killed.
+                process.communicate(timeout=10)
+            errors.close()
+
+    def _ask(self, request: str) -> dict[str, Any]:
+        process, errors = self._running = self._running or _start()
+        assert process.stdout is not None
+        print(request, file=process.stdin, flush=True)
+        if not select.select([process.stdout], [], [], self._seconds or None)[0]:
+            raise ProbeFailed(f"No answer within {self._seconds:g} s; if it is only slow, raise --check_timeout")
+        if reply := process.stdout.readline():
+            return json.loads(reply)
+        status = process.wait()
+        errors.seek(0)
+        last_words = errors.read().decode(errors="replace")[-QUOTED_CHARACTERS:]
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        raise ProbeFailed(f"The process crashed ({how}): {_quoted(last_words) or 'it said nothing'}")
+
+
+def _start() -> tuple["subprocess.Popen[str]", IO[bytes]]:
+    errors = tempfile.TemporaryFile()  # noqa: SIM115
+    command = [sys.executable, "-P", "-m", f"{__package__}.serve"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True), errors
+
+
+def _quoted(text: str) -> str:
+    return " ".join(text.split())[:QUOTED_CHARACTERS].rstrip(".")

@@ -1,0 +1,89 @@
+"""The versions of NVIDIA's software, and the cards that they serve badly. None of it needs TensorFlow loaded."""
+
+import ctypes
+import functools
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+Version = tuple[int, ...]
+
+NEWEST_BUILT_FOR = 9  # TensorFlow 2.22 holds kernels for compute capabilities 6 to 9.
+CUDNN_WITHOUT_VOLTA = (9, 11)
+TURING = (7, 5)
+
+
+@functools.cache
+def driver_version() -> str | None:
+    nvml, text = _library("libnvidia-ml.so.1"), ctypes.create_string_buffer(96)
+    if not nvml or nvml.nvmlInit_v2():
+        return None
+    nvml.nvmlSystemGetDriverVersion(text, len(text))
+    nvml.nvmlShutdown()
+    return text.value.decode() or None
+
+
+def newest_cuda_of_driver() -> Version | None:
+    return _digits(_asked("libcuda.so.1", "cuDriverGetVersion"), 1000, 10)
+
+
+def cuda_version() -> Version | None:
+    return _digits(_asked("libcudart.so.12", "cudaRuntimeGetVersion"), 1000, 10)
+
+
+def cudnn_version() -> Version | None:
+    cudnn = _library("libcudnn.so.9")
+    return _digits(cudnn.cudnnGetVersion() if cudnn else 0, 10000, 100, 1)
+
+
+def nccl_version() -> Version | None:
+    return _digits(_asked("libnccl.so.2", "ncclGetVersion"), 10000, 100, 1)
+
+
+def dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
+def card_warnings(cards: Iterable[Mapping[str, Any]]) -> list[str]:
+    """`cards` are TensorFlow's details of each GPU."""
+    warnings, cudnn = [], cudnn_version()
+    for card in cards:
+        capability = card.get("compute_capability", TURING)
+        name = f"{card.get('device_name', 'The GPU')} (compute capability {dotted(capability)})"
+        if capability[0] > NEWEST_BUILT_FOR:
+            warnings.append(
+                f"{name} is newer than this TensorFlow's kernels. The driver will compile them from PTX, which can "
+                "take 30 minutes or more. Set CUDA_CACHE_MAXSIZE=4294967296, so that it keeps them for the next run."
+            )
+        if capability < TURING and cudnn and cudnn >= CUDNN_WITHOUT_VOLTA:
+            warnings.append(
+                f"{name} is too old for cuDNN {dotted(cudnn)}, so convolutions will fail. "
+                "Run `pip install 'nvidia-cudnn-cu12<9.11'`."
+            )
+    return list(dict.fromkeys(warnings))
+
+
+@functools.cache
+def _library(name: str) -> ctypes.CDLL | None:
+    """The one that TensorFlow loads: from NVIDIA's Python packages if they have it, else the system's."""
+    packaged = (file for folder in sys.path for file in Path(folder).glob(f"nvidia/*/lib/{name}"))
+    try:
+        return ctypes.CDLL(str(next(packaged, name)))
+    except OSError:
+        return None
+
+
+def _asked(name: str, function: str) -> int:
+    library, number = _library(name), ctypes.c_int(0)
+    if library:
+        getattr(library, function)(ctypes.byref(number))
+    return number.value
+
+
+def _digits(number: int, *units: int) -> Version | None:
+    parts = []
+    for unit in units:
+        part, number = divmod(number, unit)
+        parts.append(part)
+    return tuple(parts) if any(parts) else None
