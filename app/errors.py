@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from .data.errors import DataError
 from .models.errors import ModelError
 
-_TRACE_LINE = re.compile(r"\s*(File [\"<]|\[\[|Graph execution error|Detected at node .* defined at|<stack traces)")
+_TRACE_LINE = re.compile(r'\s*(File "|\[\[|Graph execution error|Detected at node|<stack traces|\d+ root error)')
 
 
 class TapewrightError(Exception):
@@ -43,11 +43,11 @@ def explained() -> Iterator[None]:
         raise
 
 
-def root_cause(error: BaseException) -> str:
-    """Its message, without the stack of Python calls that TensorFlow puts in front of an op's."""
-    lines = str(getattr(error, "message", error)).splitlines()
-    kept = (line.strip() for line in lines if not _TRACE_LINE.match(line))
-    return " ".join(filter(None, kept))
+def root_cause(error: BaseException | str) -> str:
+    """Its message, without the stack of calls that TensorFlow adds, and only once if each replica gave it."""
+    first = re.split(r"\n +\(1\) [A-Z_]+:", str(getattr(error, "message", error)))[0]
+    kept = (line for line in re.sub(r"\(0\) [A-Z_]+:", "", first).splitlines() if not _TRACE_LINE.match(line))
+    return " ".join(" ".join(kept).split())
 
 
 def _explain(error: Exception) -> TapewrightError | None:
@@ -98,4 +98,10 @@ def _explain_xla(message: str) -> TapewrightError | None:
         return TapewrightError(
             f"A compiled program in {compile_cache()} is damaged. Delete that folder, and try again."
         )
+    if "tf2xla conversion failed" in message:
+        listed = re.search(r"Detected unsupported operations.*? on XLA_\w+: (\w+)", message)
+        node = re.search(r"\{\{node (\S+?)\}\}", message)
+        op = listed[1] if listed else node[1] if node else "an op"
+        reason = "" if listed else f" ({root_cause(message).partition('tf2xla conversion')[0].strip(' .')[:300]})"
+        return UsageError(f"XLA cannot compile {op}{reason}. Pass --xla=off.")
     return None

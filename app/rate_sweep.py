@@ -33,7 +33,7 @@ def sweep(config: Config, first: float, last: float, steps: int) -> tuple[list[f
         for done in range(steps):
             totals, _ = step.run(1)
             stream.bad.check()
-            if int(replicas.first.stuck):
+            if replicas.skips()[1]:
                 break
             if totals["steps"]:
                 rates.append(float(schedule(done)))

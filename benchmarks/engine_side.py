@@ -39,7 +39,7 @@ def make_model(name: str, image_size: int, precision: str = "float32", layers: s
 
 def make_step(model: keras.Model, part_size: int, accum_steps: int = 1, **options: Any) -> TrainStep:
     """`options` go to `TrainStep`."""
-    replicas = Replicas(model, open_hardware("cpu"), UpdateRule("momentum", MOMENTUM))
+    replicas = Replicas(model, open_hardware("cpu"), UpdateRule("momentum", MOMENTUM), flat=options.get("flat"))
     parts, split = endless_parts(part_size, model.input_shape[1]), Split(part_size * accum_steps, 1, accum_steps)
     return TrainStep(replicas, Classification(), lambda _: parts, split, Schedule("constant", LEARNING_RATE), **options)
 

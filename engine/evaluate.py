@@ -14,7 +14,7 @@ from .hardware import Hardware
 from .network import Network
 from .objective import Objective
 from .prefetch import carried_spec, cast_to, distribute
-from .tracing import on_this_device, trace
+from .tracing import trace
 
 Rows = dict[str, np.ndarray]
 
@@ -110,7 +110,7 @@ class Evaluator:
 
         @tf.autograph.experimental.do_not_convert
         def score(batch: Any) -> Any:
-            rows = on_this_device(self._program)(read_all(self._variables[self._hardware.local_index()]), batch)
+            rows = self._program(read_all(self._variables[self._hardware.local_index()]), batch)
             return rows if self._hardware.workers == 1 else tf.nest.map_structure(_gather_rows, rows)
 
         results = strategy.experimental_local_results(strategy.run(score, (next(iterator),)))

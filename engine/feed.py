@@ -97,4 +97,5 @@ def from_batches(stream: Callable[[int], tf.data.Dataset]) -> Feed:
 
 def local_parts(hardware: Hardware, feed: Feed, split: Split, start_step: int) -> tf.data.Dataset:
     count = len(hardware.devices) * split.accum_steps
-    return feed(Share(split, start_step, hardware.worker * count, count))
+    with tf.device("CPU:0"):
+        return feed(Share(split, start_step, hardware.worker * count, count))

@@ -81,6 +81,7 @@ class Loop:
         self._clock = Clock(self._progress.seconds)
         self._step = self._first_step = self._replicas.step
         self._proven_step = self._step  # The last from whose weights a step is known to have succeeded.
+        self._skipped, self._stuck = self._replicas.skips()
         self._unsaved = self._skipping = False
         self._logged_at = self._saved_at = time.monotonic()
         self._started = started or self._logged_at
@@ -101,8 +102,8 @@ class Loop:
         with stop_on_signals() as self._request:
             status, signal = self._run_until_stop()
             self._save()
-        best, skipped = self._keeper.best if self._keeper else None, int(self._replicas.first.skipped)
-        return Outcome(status, self._step, self._progress.val, best, skipped, signal, self.seconds)
+        best = self._keeper.best if self._keeper else None
+        return Outcome(status, self._step, self._progress.val, best, self._skipped, signal, self.seconds)
 
     def _run_until_stop(self) -> tuple[str, int]:
         plan, progress = self._plan, self._progress
@@ -125,7 +126,7 @@ class Loop:
                 self._log()
                 return "stopped_early", 0
             # While steps are being skipped, a save would push out the checkpoints from before the trouble.
-            if decision.save and not (self._skipping or int(self._replicas.first.stuck)):
+            if decision.save and not (self._skipping or self._stuck):
                 self._save()
             self._train(min(decision.loop_length, plan.steps_to_next_event(self._step, self._first_step)))
 
@@ -142,20 +143,19 @@ class Loop:
         return _Decision(bool(failed), int(signal), bool(pause), bool(log_now), bool(save), -int(negated_length))
 
     def _train(self, steps: int) -> None:
-        progress, first = self._progress, self._replicas.first
-        skipped, start = int(first.skipped), time.perf_counter()
+        progress, skipped_before, start = self._progress, self._skipped, time.perf_counter()
         progress.totals, waited = self._train_step.run(steps, progress.totals)
         self._clock.count_loop(steps, time.perf_counter() - start, waited)
         self._step, self._unsaved = self._step + steps, True
-        self._skipping = int(first.skipped) - skipped == steps
+        self._skipped, self._stuck = self._replicas.skips()
+        self._skipping = self._skipped - skipped_before == steps
         if not self._skipping:
             self._proven_step = self._step - steps
-        stuck = int(first.stuck)
-        if stuck >= min(DIVERGED_AFTER, max(2, self._plan.train_steps // 2)):
+        if self._stuck >= min(DIVERGED_AFTER, max(2, self._plan.train_steps // 2)):
             if self._keeper:
                 self._keeper.disown_after(self._proven_step)
             raise DivergedError(
-                f"steps {self._step - stuck + 1} to {self._step} all gave a non-finite loss or gradient"
+                f"steps {self._step - self._stuck + 1} to {self._step} all gave a non-finite loss or gradient"
             )
         rate = self._clock.steps_per_second * self._train_step.split.batch_size
         try:
@@ -192,7 +192,7 @@ class Loop:
         row["learning_rate"] = float(self._train_step.schedule(self._step - 1))
         row["images_per_second"] = steps_per_second * self._train_step.split.batch_size
         row["input_wait"] = input_wait
-        row["skipped_steps"] = int(first.skipped)
+        row["skipped_steps"] = self._skipped
         if first.loss_scale.dynamic:
             row["loss_scale"] = float(first.loss_scale.scale)
         with self._saving_on_error():

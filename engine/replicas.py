@@ -75,6 +75,12 @@ class Replicas:
     def step(self) -> int:
         return int(self.first.step)
 
+    def skips(self) -> tuple[int, int]:
+        """The steps skipped in all, and in a row at the lowest loss scale."""
+        with tf.device(self.first.device):
+            skipped, stuck = tf.stack([self.first.skipped, self.first.stuck]).numpy().tolist()
+        return skipped, stuck
+
     def evaluated_variables(self) -> list[list[tf.Variable]]:
         """For each device: the averaged weights if there are any, else the trained ones."""
         return [replica.ema or replica.model for replica in self.local]

@@ -37,6 +37,9 @@ class Schedule:
             raise SetupError(f"--lr_boundaries must increase; as steps they are {list(self.boundaries)}.")
 
     def __call__(self, step: tf.Tensor | int) -> tf.Tensor:
+        if isinstance(step, int):  # The host is asking, and need not wait for a GPU.
+            with tf.device("CPU:0"):
+                return self(tf.constant(step, tf.int64))
         done = tf.cast(step, tf.float64)
         ramp = tf.minimum(_real(1), (done + 1) / max(1, self.warmup))
         return ramp * SCHEDULES[self.kind](self, done)

@@ -1,6 +1,5 @@
 """The training step: accumulate the parts, all-reduce once, update; and the inner loop around it."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +12,6 @@ from .part import Part
 from .prefetch import carried_spec, distribute
 from .replicas import Replicas
 from .timing import LONGEST_LOOP_SECONDS, InputTimer
-from .tracing import on_this_device
 from .update import Update
 
 Totals = dict[str, float]
@@ -99,15 +97,12 @@ class TrainStep:
 
     def _whole_batch_sums(self, parts: Any) -> list[tf.Tensor]:
         """In a replica's context: the sums over its own parts, then over all replicas."""
-        hardware = self.replicas.hardware
-        own_sums = functools.partial(self._own_sums, hardware.local_index())
-        sums = on_this_device(own_sums)(parts)
-        return tf.distribute.get_replica_context().all_reduce("SUM", sums) if hardware.replicas > 1 else sums
-
-    def _own_sums(self, index: int, parts: Any) -> list[tf.Tensor]:
-        hardware, split, replica = self.replicas.hardware, self.split, self.replicas.local[index]
-        weights, state = ([tf.convert_to_tensor(v) for v in group] for group in (replica.weights, replica.state))
-        loss_scale = tf.convert_to_tensor(replica.loss_scale.scale)
+        hardware, split = self.replicas.hardware, self.split
+        index = hardware.local_index()
+        replica = self.replicas.local[index]
+        # A read has no device of its own, so without this copy, which is free, a loop would route it through GPU:0.
+        read = (replica.weights, replica.state, replica.loss_scale.scale, parts)
+        weights, state, loss_scale, parts = tf.nest.map_structure(tf.identity, read)
         # Seeds follow a part's place in the run, whatever the split.
         first = replica.step * split.parts + (hardware.worker * len(hardware.devices) + index) * split.accum_steps
 
@@ -120,7 +115,9 @@ class TrainStep:
             return i + 1, place + 1, [total + value for total, value in zip(sums, new, strict=True)]
 
         if split.accum_steps == 1:
-            return part_sums(parts, first)
-        start = (0, first, [tf.zeros(buffer.shape) for buffer in self.part.program.structured_outputs])
-        # One part at a time: overlapping iterations would each hold their own activations.
-        return tf.while_loop(lambda i, *_: i < split.accum_steps, add_part, start, parallel_iterations=1)[-1]
+            sums = part_sums(parts, first)
+        else:
+            start = (0, first, [tf.zeros(buffer.shape) for buffer in self.part.program.structured_outputs])
+            # One part at a time: overlapping iterations would each hold their own activations.
+            *_, sums = tf.while_loop(lambda i, *_: i < split.accum_steps, add_part, start, parallel_iterations=1)
+        return tf.distribute.get_replica_context().all_reduce("SUM", sums) if hardware.replicas > 1 else sums

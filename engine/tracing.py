@@ -26,10 +26,3 @@ def trace(python_function: Callable[..., Any], specs: Sequence[Any], xla: bool) 
     except tf.errors.OperatorNotAllowedInGraphError:
         function = program_of(python_function, xla, autograph=True)
         return function, function.get_concrete_function(*specs)
-
-
-def on_this_device(python_function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function that stays a call. Inlined, its loops would route what enters them through the first GPU."""
-    if not tf.config.get_visible_devices("GPU"):
-        return python_function
-    return tf.function(python_function, autograph=False, experimental_attributes={"_noinline": True})

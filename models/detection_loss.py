@@ -4,8 +4,9 @@ Matching and suppression each have two forms with one result. XLA gets whole-bat
 fuses. TensorFlow's own kernels get a loop over the images that skips padding, which is many times less work.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -65,7 +66,7 @@ def match(anchors: tf.Tensor, boxes: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
 
     positions = tf.range(1, tf.shape(valid)[1] + 1)
     counts = tf.reduce_max(tf.where(valid, positions, 1), axis=1)
-    return tf.map_fn(match_image, (boxes, counts), fn_output_signature=tf.TensorSpec(anchors.shape[:1], tf.int32))
+    return _each_on_the_host(match_image, (boxes, counts), tf.TensorSpec(anchors.shape[:1], tf.int32))
 
 
 def detection_loss(
@@ -86,7 +87,10 @@ def detection_loss(
 
     def classification(outputs: tf.Tensor, matched: tf.Tensor) -> tf.Tensor:
         classes = tf.gather(class_table, matched + 1, batch_dims=1)
-        return tf.nn.sparse_softmax_cross_entropy_with_logits(classes, outputs[..., 4:])
+        # As rows: with more axes, the op checks shapes that are not static on the device, and waits for the answer.
+        logits = tf.reshape(outputs[..., 4:], [-1, outputs.shape[-1] - 4])
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.reshape(classes, [-1]), logits)
+        return tf.ensure_shape(tf.reshape(losses, tf.shape(classes)), classes.shape)
 
     # Ranking needs no gradient, so only the hardest anchors are scored on the tape.
     fixed = tf.stop_gradient(outputs)
@@ -157,7 +161,13 @@ def _survivors_by_kernel(boxes: tf.Tensor, threshold: float, limit: int) -> tf.T
         chosen = tf.image.non_max_suppression(image_boxes, ranks, limit, threshold)
         return tf.scatter_nd(chosen[:, None], tf.ones_like(chosen, tf.float32), [count])
 
-    return tf.map_fn(survivors, boxes, fn_output_signature=tf.TensorSpec(boxes.shape[1:2], tf.float32))
+    return _each_on_the_host(survivors, boxes, tf.TensorSpec(boxes.shape[1:2], tf.float32))
+
+
+def _each_on_the_host(function: Callable[[Any], tf.Tensor], rows: Any, result: tf.TensorSpec) -> tf.Tensor:
+    """On a GPU, a loop over shapes that depend on the data would make the host wait several times in each round."""
+    with tf.device("CPU:0"):
+        return tf.map_fn(function, tf.nest.map_structure(tf.identity, rows), fn_output_signature=result)
 
 
 def _survivors_by_matrix(boxes: tf.Tensor, threshold: float, limit: int) -> tf.Tensor:

@@ -53,14 +53,15 @@ def _suppress(
     # Each class is moved to a place of its own, so that one pass suppresses within classes only.
     apart = boxes[:, None, :] + 2 * np.arange(num_classes, dtype=np.float32)[:, None]
     scores = tf.reshape(scores, [-1])
-    chosen, count = tf.raw_ops.NonMaxSuppressionV4(
-        boxes=tf.reshape(apart, [-1, 4]),
-        scores=scores,
-        max_output_size=max_boxes,
-        iou_threshold=float(iou_threshold),
-        score_threshold=np.nextafter(np.float32(score_threshold), np.float32(-1)),  # The op's test is strict.
-        pad_to_max_output_size=True,
-    )
+    with tf.device("CPU:0"):  # The GPU's kernel compares every pair of boxes, and the host waits for it anyway.
+        chosen, count = tf.raw_ops.NonMaxSuppressionV4(
+            boxes=tf.reshape(apart, [-1, 4]),
+            scores=scores,
+            max_output_size=max_boxes,
+            iou_threshold=float(iou_threshold),
+            score_threshold=np.nextafter(np.float32(score_threshold), np.float32(-1)),  # The op's test is strict.
+            pad_to_max_output_size=True,
+        )
     count = tf.reshape(count, [])
     real = tf.range(max_boxes) < count
     chosen = tf.where(real, tf.reshape(chosen, [max_boxes]), 0)

@@ -46,8 +46,8 @@ def network(noisy=False, policy="float32"):
     return keras.Sequential([keras.Input((FEATURES,)), hidden, *noise, layers.Dense(CLASSES, dtype=policy)])
 
 
-def make_replicas(model=None, devices=1, rule=None):
-    return Replicas(model or network(), open_hardware(f"cpu:{devices}"), rule or UpdateRule("momentum"))
+def make_replicas(model=None, devices=1, rule=None, flat=None):
+    return Replicas(model or network(), open_hardware(f"cpu:{devices}"), rule or UpdateRule("momentum"), flat=flat)
 
 
 def make_step(replicas, data, accum=1, xla=False, schedule=None, objective=None):

@@ -120,11 +120,11 @@ def free_ports(count):
 def workers():
     started = []
 
-    def start_two(folder):
+    def start_two(folder, **more):
         cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(2)]}
         for index in (0, 1):
             place = {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})}
-            started.append(start("train", {"env": place}, model_dir=folder, cluster="tf_config", **BUSY))
+            started.append(start("train", {"env": place}, model_dir=folder, cluster="tf_config", **BUSY, **more))
         return started[-2:]
 
     yield start_two
@@ -133,7 +133,7 @@ def workers():
         process.communicate()
 
 
-def test_two_workers_match_two_replicas_and_survive_a_signal_and_a_death(workers, unbroken, tmp_path):
+def test_two_workers_match_two_replicas_and_survive_a_signal_a_death_and_a_hang(workers, unbroken, tmp_path):
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     chief, other = (result_of(process) for process in workers(whole))
     assert chief == other
@@ -152,7 +152,14 @@ def test_two_workers_match_two_replicas_and_survive_a_signal_and_a_death(workers
     said = chief.communicate(timeout=300)[1]
     assert chief.returncode == 1 and "Another worker has stopped" in said and "Traceback" not in said
 
-    assert all(result_of(process)["resumed_from"] >= 27 for process in workers(broken))
+    chief, other = workers(broken, collective_timeout="15s")
+    wait_for(lambda: last_logged_step(broken) >= 44, chief)
+    other.send_signal(signal.SIGSTOP)
+    said = chief.communicate(timeout=300)[1]
+    assert chief.returncode == 1 and "raise --collective_timeout" in said and "Traceback" not in said, said
+    other.kill()
+
+    assert all(result_of(process)["resumed_from"] >= 39 for process in workers(broken))
     assert_same_run(broken, whole)
 
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 import toy
 
 from tapewright import devices
-from tapewright.engine import SetupError, Split, hardware, memory, open_hardware
+from tapewright.engine import Keeper, SetupError, Split, hardware, memory, open_hardware
 from tapewright.engine.cluster import resolve_cluster
 
 
@@ -41,6 +41,19 @@ def test_slurm_tasks_find_each_other(monkeypatch):
     resolver = resolve_cluster("slurm", gpus=4)
     assert resolver.cluster_spec().as_dict() == {"worker": ["node08:7000", "node08:7001", "node09:7000"]}
     assert (resolver.task_id, resolver.num_accelerators()) == (2, {"GPU": 4})
+
+
+def test_slurm_hosts_keep_their_order(monkeypatch):
+    place = {"SLURM_PROCID": 0, "SLURM_STEP_TASKS_PER_NODE": "1(x2),2", "SLURM_STEP_NODELIST": "gpu[9-10],big"}
+    for name, value in place.items():
+        monkeypatch.setenv(name, str(value))
+    workers = resolve_cluster("slurm", gpus=1).cluster_spec().as_dict()["worker"]
+    assert workers == ["gpu9:8888", "gpu10:8888", "big:8888", "big:8889"]
+
+
+def test_checkpoints_refuse_a_url():
+    with pytest.raises(SetupError, match="local folder"):
+        Keeper("gs://bucket/run", toy.make_replicas())
 
 
 def test_the_largest_part_that_fits_is_chosen():

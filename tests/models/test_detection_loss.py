@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from tapewright.models.anchors import anchors
-from tapewright.models.detection_loss import LossOptions, detection_loss, match
+from tapewright.models.detection_loss import LossOptions, _survivors_by_matrix, detection_loss, match
 from tapewright.models.errors import ModelError
 
 CLASSES = 2
@@ -122,3 +122,11 @@ def test_an_overflow_reaches_the_loss(batch):
 def test_impossible_options_are_refused(wrong):
     with pytest.raises(ModelError, match=next(iter(wrong))):
         LossOptions(**wrong)
+
+
+def test_compiled_suppression_follows_a_chain_of_any_length():
+    """Each box overlaps only its neighbours, so whether the last survives depends on all before it."""
+    left = np.arange(150, dtype="float32")[None, :, None] * 0.004
+    boxes = np.concatenate([0 * left, left, 0 * left + 1, left + 0.02], -1)
+    survivors = tf.function(lambda: _survivors_by_matrix(tf.constant(boxes), 0.5, 70), jit_compile=True)()
+    assert np.flatnonzero(survivors[0]).tolist() == list(range(0, 140, 2))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .build import build, package_folder, what_is_missing
 
-__all__ = ["Call", "bytes_taken", "environment", "journal", "what_is_missing"]
+__all__ = ["Call", "bytes_taken", "environment", "journal", "package_folder", "what_is_missing"]
 
 # Nothing can be tuned or captured without kernels.
 XLA_FLAGS = "--xla_gpu_autotune_level=0 --xla_gpu_enable_command_buffer= --xla_gpu_enable_triton_gemm=false"
@@ -21,7 +21,7 @@ def environment(gpus=1, **settings):
     folder = build()
     inherited = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
     return {
-        "TAPEWRIGHT_CACHE": str(folder / "cache"),
+        "TAPEWRIGHT_CACHE": str(folder / f"cache-{settings.get('capability', 80)}"),
         **inherited,
         **{f"PRETEND_{name.upper()}": str(value) for name, value in {"gpus": gpus, **settings}.items()},
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")])),

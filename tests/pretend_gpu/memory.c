@@ -151,10 +151,10 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t n, enum cudaMemcp
   return COPY(to, from, n);
 }
 
-// No kernel has written the results, so the host would get rubbish, and might crash on it or loop for ever. A lone
-// byte is a loop's condition, and arrives as false. Other scalars arrive as they are, and anything larger as zeros.
+// No kernel has written the results, so the host would get rubbish, and might crash on it or loop for ever. It gets
+// zeros instead. A lone int64 arrives as it is, so that the step that a run was resumed at can be read.
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t n, CUstream) {
   COPY(to, from, n);
-  if (n == 1 || n > 8) memset(to, 0, n);
+  if (n != 8) memset(to, 0, n);
   return CUDA_SUCCESS;
 }

@@ -1,0 +1,131 @@
+"""TensorFlow's real GPU path. The kernels do nothing, so these tests are about calls and memory, never values."""
+
+import json
+from pathlib import Path
+
+import on_gpus
+import pytest
+import runs
+from on_gpus import STEPS
+from runs import TINY
+from trained_runs import OWN_CODE
+
+import tapewright
+from tapewright import UsageError
+from tapewright.engine import Split
+
+pytestmark = pytest.mark.xdist_group("gpus")
+
+TASKS = ("classification", "detection", "calibration", "orientation")
+MORE_CODE = """
+from tapewright.tasks import Classification
+
+class Textual(Classification):
+    def score(self, outputs, targets):
+        return super().score(outputs + tf.cast(tf.strings.length(tf.strings.as_string(outputs)), tf.float32), targets)
+
+def pooled(input_shape, num_outputs):
+    body = [layers.Conv2D(8, 3), layers.MaxPooling2D(), layers.Flatten(), layers.Dense(num_outputs)]
+    return keras.Sequential([keras.Input(input_shape), *body])
+
+def wide(input_shape, num_outputs):
+    body = [layers.Conv2D(2048, 3, padding="same", activation="tanh"), layers.GlobalAveragePooling2D()]
+    return keras.Sequential([keras.Input(input_shape), *body, layers.Dense(num_outputs)])
+"""
+
+
+@pytest.fixture(scope="module")
+def code(tmp_path_factory):
+    file = tmp_path_factory.mktemp("code") / "own.py"
+    file.write_text(OWN_CODE + MORE_CODE)
+    return file
+
+
+@pytest.fixture(scope="module")
+def four():
+    with on_gpus.machine(4) as call:
+        call(on_gpus.open_all)
+        yield call
+
+
+@pytest.fixture(scope="module")
+def two_small():
+    with on_gpus.machine(2, mib=1024) as call:
+        call.engine_alone = call(on_gpus.engine_alone)  # First, while no command has set the process up.
+        yield call
+
+
+def assert_never_waits(calls, all_reduces):
+    assert not [name for name in calls if "Synchronize" in name or name in ("copy_to_host", "copy_to_peer")], calls
+    assert calls["ncclAllReduce"] == STEPS * all_reduces
+    assert calls["cuLaunchKernel"] + calls["cudaLaunchKernel"] > 3 * STEPS
+
+
+def test_the_engine_alone_takes_only_the_memory_that_it_needs(two_small):
+    calls, taken = two_small.engine_alone
+    assert_never_waits(calls, 2)
+    assert all(0 < size < 100 * 2**20 for size in taken), taken
+
+
+@pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("gpus", [1, 2, 4])
+def test_each_task_trains_without_waiting_for_the_host(gpus, task, precision, four, two_small, code, tmp_path):
+    # Every task meets both precisions, and every number of GPUs, with accumulation and without.
+    accum_steps = 1 + ((gpus == 2) != (precision == "mixed_float16"))
+    settings = TINY | {"task": task, "precision": precision, "train_for": 2, "val_fraction": 0}
+    settings |= {"accum_steps": accum_steps, "batch_size": 2 * gpus * accum_steps, "cache": "none"}
+    settings |= {"model": f"{code}:detector", "image_size": 128} if task == "detection" else {}
+    settings |= {"mixup": 0.2, "cutmix": 1, "ema_decay": 0.9, "clip_norm": 1} if task == "classification" else {}
+    call, devices = (two_small, "auto") if gpus == 2 else (four, "auto" if gpus == 4 else "gpu:0")
+    found = call(on_gpus.train, model_dir=tmp_path, devices=devices, **settings)
+    assert (found["result"], found["split"].replicas) == (("finished", 2), gpus)
+    assert_never_waits(found["calls"], gpus * found["buffers"] if gpus > 1 else 0)
+
+
+def test_the_flowers_on_four_gpus(four, shared_data, tmp_path):
+    flowers = shared_data / "flower_photos"
+    settings = {"train_data": flowers / "train", "val_data": flowers / "val", "augment": "resized_crop"}
+    found = four(on_gpus.train, model_dir=tmp_path, batch_size=64, accum_steps=2, train_for=3, **settings)
+    assert (found["result"], found["split"]) == (("finished", 3), Split(64, 4, 2))
+    assert_never_waits(found["calls"], 4)
+    used = json.loads((tmp_path / "config.json").read_text())["environment"]
+    assert (used["devices"], used["precision"], used["xla"]) == ("4 × Pretend GPU", "mixed_bfloat16", "on")
+
+
+def test_detection_is_evaluated_with_one_trace_on_four_gpus(four, code, shared_data, tmp_path):
+    faces = shared_data / "wider_face" / "wider_face_split" / "wider_face_val_bbx_gt.txt"
+    settings = {"task": "detection", "model": f"{code}:detector", "image_size": 128, "batch_size": 8, "train_for": 1}
+    found = four(on_gpus.train, model_dir=tmp_path, train_data=faces, val_fraction=0.2, **settings)
+    assert found["evaluation_traces"] == [1]
+
+
+def test_deterministic_trains_without_xla_and_says_what_xla_refuses(two_small, code, tmp_path):
+    settings = TINY | {"model": f"{code}:pooled", "deterministic": True, "accum_steps": 2}
+    found = two_small(on_gpus.train, model_dir=tmp_path / "auto", **settings)
+    assert found["result"] == ("finished", 6)
+    assert (found["calls"]["ncclAllReduce"], found["calls"]["copy_to_peer"]) == (2 * STEPS, 0)
+    assert json.loads((tmp_path / "auto" / "config.json").read_text())["resolved"]["xla"] == "off"
+    with pytest.raises(UsageError, match=r"^XLA cannot compile \S*MaxPoolGrad \(GPU MaxPool .*\)\. Pass --xla=off\.$"):
+        two_small(on_gpus.train, model_dir=tmp_path / "on", xla="on", **settings)
+
+
+def test_an_op_that_xla_lacks_is_named(two_small, code, tmp_path):
+    with pytest.raises(UsageError, match=r"^XLA cannot compile AsString\. Pass --xla=off\.$"):
+        two_small(on_gpus.train, model_dir=tmp_path, task=f"{code}:Textual", **TINY)
+
+
+def test_running_out_of_memory_is_explained_and_auto_recovers(two_small, code, tmp_path):
+    settings = TINY | {"model": f"{code}:wide", "image_size": 64, "batch_size": 128, "train_for": 2, "val_fraction": 0}
+    with pytest.raises(tapewright.TapewrightError, match="ran out of memory.*--accum_steps=auto"):
+        two_small(on_gpus.train, model_dir=tmp_path, **settings)
+    found = two_small(on_gpus.train, model_dir=tmp_path, accum_steps="auto", **settings)
+    assert found["result"] == ("finished", 2) and 1 < found["split"].accum_steps < 64
+
+
+def test_a_cpus_run_continues_on_gpus_and_is_exported_on_the_cpu(four, tmp_path):
+    runs.train(tmp_path / "run", stop_after=2, part_size=4)
+    assert four(on_gpus.train, model_dir=tmp_path / "run", trust_code=True)["result"] == ("finished", 6)
+    runs.train(tmp_path / "whole")
+    assert four(on_gpus.launches_in_export, model_dir=tmp_path / "whole", trust_code=True) == []
+    assert Path(tmp_path, "whole/export/saved_model").is_dir()

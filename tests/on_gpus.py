@@ -1,0 +1,86 @@
+"""What the tests do inside a process that has pretend GPUs. Each function returns what its test then judges."""
+
+import collections
+import contextlib
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
+
+import pretend_gpu
+import pytest
+
+import tapewright
+from tapewright.runtime import start_tensorflow
+
+STEPS = 5
+
+
+def environment(gpus, **settings):
+    if reason := pretend_gpu.what_is_missing():
+        pytest.skip(reason)
+    return pretend_gpu.environment(gpus, **settings)
+
+
+@contextlib.contextmanager
+def machine(gpus, **settings):
+    """Gives `call(function, ...)`, which runs a function of this file in one lasting process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with mock.patch.dict(os.environ, environment(gpus, **settings), clear=True):
+            pool.submit(int).result()
+        yield lambda function, *arguments, **keywords: pool.submit(function, *arguments, **keywords).result(600)
+
+
+def calls_in_more_steps(step):
+    """What STEPS more steps in an inner loop ask of the driver: a count for each function."""
+
+    def calls_in(steps):
+        with pretend_gpu.journal() as calls:
+            step.run(steps)
+        return collections.Counter(call.function for call in calls)
+
+    return calls_in(1 + STEPS) - calls_in(1)
+
+
+def open_all():
+    """Or a first run on one GPU would hide the others from the later runs."""
+    start_tensorflow()
+    from tapewright.engine import open_hardware
+
+    open_hardware("gpu")
+
+
+def train(**settings):
+    start_tensorflow()
+    from tapewright.engine import Evaluator, TrainStep
+
+    with (
+        mock.patch.object(TrainStep, "run", autospec=True, side_effect=TrainStep.run) as steps,
+        mock.patch.object(Evaluator, "run", autospec=True, side_effect=Evaluator.run) as evaluations,
+    ):
+        result = tapewright.train(**settings)
+    step = steps.call_args.args[0]
+    return {
+        "result": (result.status, result.step),
+        "calls": calls_in_more_steps(step),
+        "buffers": len(step.part.buffers.members),
+        "split": step.split,
+        "evaluation_traces": [call.args[0].step.experimental_get_tracing_count() for call in evaluations.mock_calls],
+    }
+
+
+def engine_alone():
+    import toy
+
+    from tapewright.engine import Replicas, UpdateRule, open_hardware
+
+    replicas = Replicas(toy.network(noisy=True), hardware := open_hardware("gpu"), UpdateRule("adam", ema_decay=0.9))
+    step = toy.make_step(replicas, toy.batches(2), accum=2, xla=True)
+    step.run(1)
+    return calls_in_more_steps(step), [pretend_gpu.bytes_taken(gpu) for gpu in range(hardware.replicas)]
+
+
+def launches_in_export(**settings):
+    with pretend_gpu.journal() as calls:
+        tapewright.export(**settings)
+    return [call.function for call in calls if "Launch" in call.function or "Execute" in call.function]
