@@ -92,7 +92,7 @@ def _explain_engine(error: Exception) -> TapewrightError | None:
 
 
 def _explain_xla(message: str) -> TapewrightError | None:
-    if "xla_compile_cache__" in message:
+    if re.search(r"xla_compile_cache__|Read less bytes", message):
         from .runtime import compile_cache
 
         return TapewrightError(

@@ -187,12 +187,14 @@ class CheckpointFolder:
 
 
 def _saveable(variable: tf.Variable | View) -> tf.Variable:
-    """A checkpoint holds each weight apart, so a part of a flat variable goes through one of its own on the host."""
-    return tf.Variable(tf.zeros(variable.shape, variable.dtype)) if isinstance(variable, View) else variable
+    """A checkpoint holds each weight apart, so what is in a flat variable or on a GPU is saved from a host's copy."""
+    if isinstance(variable, View) or "GPU" in variable.device:
+        return tf.Variable(tf.zeros(variable.shape, variable.dtype))
+    return variable
 
 
 def _stage(variables: list[tf.Variable], saved: list[tf.Variable]) -> None:
-    pairs = [(view, copy) for view, copy in zip(variables, saved, strict=True) if isinstance(view, View)]
-    for (_, copy), value in zip(pairs, to_host([view for view, _ in pairs]), strict=True):
+    pairs = [(variable, copy) for variable, copy in zip(variables, saved, strict=True) if variable is not copy]
+    for (_, copy), value in zip(pairs, to_host([variable for variable, _ in pairs]), strict=True):
         with tf.device("CPU:0"):
             copy.assign(value)

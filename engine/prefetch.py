@@ -60,9 +60,11 @@ def _deal(parts: tf.data.Dataset, host: str, devices: tuple[str, ...]) -> tuple[
     incarnation = tf.raw_ops.MultiDeviceIteratorInit(
         dataset=parts._variant_tensor, multi_device_iterator=dealer, max_buffer_size=PREFETCHED_STEPS
     )
-    source, iterators = tf.constant(host), []
+    source, iterators, options = tf.constant(host), [], tf.data.Options()
+    options.autotune.enabled = False  # There is nothing to tune, and the tuner's thread can take a minute to end.
     for shard, device in enumerate(devices):
         with tf.device(device):
             own = _PerDeviceGenerator(shard, dealer, int(incarnation), source, parts.element_spec, True)
-            iterators.append(iter(own.prefetch(PREFETCHED_STEPS)))
+            iterators.append(iter(own.prefetch(PREFETCHED_STEPS).with_options(options)))
+            iterators[-1].source = parts  # A Python function in the stream lives only as long as its data set.
     return tuple(iterators)

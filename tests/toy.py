@@ -35,7 +35,10 @@ def batches(steps, seed=0):
 
 
 def feed_of(x, y):
-    return from_batches(lambda start: tf.data.Dataset.from_tensor_slices((x, y)).repeat().skip(start))
+    options = tf.data.Options()
+    options.autotune.enabled = False  # Its thread can hold up the deletion of an iterator for a minute.
+    endless = tf.data.Dataset.from_tensor_slices((x, y)).repeat().with_options(options)
+    return from_batches(endless.skip)
 
 
 def network(noisy=False, policy="float32"):

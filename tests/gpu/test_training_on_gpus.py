@@ -117,7 +117,7 @@ def test_an_op_that_xla_lacks_is_named(two_small, code, tmp_path):
 
 def test_running_out_of_memory_is_explained_and_auto_recovers(two_small, code, tmp_path):
     settings = TINY | {"model": f"{code}:wide", "image_size": 64, "batch_size": 128, "train_for": 2, "val_fraction": 0}
-    with pytest.raises(tapewright.TapewrightError, match="ran out of memory.*--accum_steps=auto"):
+    with pytest.raises(tapewright.TapewrightError, match=r"ran out of memory.*--accum_steps=auto"):
         two_small(on_gpus.train, model_dir=tmp_path, **settings)
     found = two_small(on_gpus.train, model_dir=tmp_path, accum_steps="auto", **settings)
     assert found["result"] == ("finished", 2) and 1 < found["split"].accum_steps < 64

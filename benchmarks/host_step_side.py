@@ -1,0 +1,39 @@
+"""One side of `host_step.py`: the real step on all GPUs, in bfloat16 with XLA, on one batch that is in memory."""
+
+import argparse
+import os
+from typing import Any
+
+import turns
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, kind in {"model": str, "part_size": int, "accum_steps": int}.items():
+        parser.add_argument(f"--{name}", type=kind, required=True)
+    flags = parser.parse_args()
+
+    def build() -> tuple[dict[str, turns.Side], dict[str, Any]]:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        import engine_side
+        import keras
+        import tensorflow as tf
+
+        from tapewright.engine import Replicas, Schedule, Split, TrainStep, UpdateRule, open_hardware
+        from tapewright.models.catalog import build_model
+
+        hardware = open_hardware("gpu")
+        keras.config.set_dtype_policy("mixed_bfloat16")
+        with tf.device("CPU:0"):
+            model = build_model(flags.model, (224, 224, 3), engine_side.CLASSES, for_gpu=True)
+            parts = engine_side.endless_parts(flags.part_size, 224)
+        split = Split(flags.part_size * flags.accum_steps * hardware.replicas, hardware.replicas, flags.accum_steps)
+        replicas, schedule = Replicas(model, hardware, UpdateRule("momentum")), Schedule("cosine", 0.1, 100, 1000)
+        step = TrainStep(replicas, engine_side.Classification(), lambda _: parts, split, schedule, xla=True)
+        return {"step": step.run}, {"pid": os.getpid()}
+
+    turns.serve(build)
+
+
+if __name__ == "__main__":
+    main()
