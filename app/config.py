@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 from . import values as v
 from .config_file import read_config_file
+from .data.formats.options import READER_VERSION
 from .errors import UsageError
 from .recipes import RECIPES
 from .settings import Settings, setting
@@ -15,6 +16,8 @@ AUGMENTATIONS = ("none", "flip", "crop", "resized_crop", "randaugment")
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 SCHEDULES = ("polynomial", "exponential", "cosine", "piecewise", "constant")
 ALTERNATIVES = (("accum_steps", "part_size"), ("val_data", "val_fraction"))  # Giving one drops the other.
+BOX_FORMAT_HELP = "What a box's numbers are, where the data does not say: xyxy, xywh or cxcywh (centre and size)"
+ENCODING_HELP = "The code page of text files that are not Unicode, such as cp1251 or shift_jis. Default: cp1252"
 
 _length, _interval, _share = v.span(), v.span(time=True), v.real(0, 1, below=True)
 _data = v.path_or("synthetic")
@@ -63,8 +66,12 @@ class Config(Settings):
     data_format: str | None = setting(None, v.text, "Data", "Default: found from the content", role="free")
     image_column: str | None = setting(None, v.text, "Data", "A table's column of pictures", role="free")
     label_column: str | None = setting(None, v.text, "Data", "A table's column of labels", role="free")
+    box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP, role="free")
+    encoding: str | None = setting(None, v.encoding, "Data", ENCODING_HELP, role="free")
+    reader_version: int = setting(READER_VERSION, v.integer(1, READER_VERSION), "Data",
+        "1 reads data as Tapewright 0.1 did, with its mistakes; that release's runs keep it", first_release=1)
     val_fraction: float | None = setting(None, _share, "Data",
-        "The share held out for validation; 0 for none. Default without --val_data: 0.1")
+        "The share held out for validation; 0 for none. Default: the data's own validation split, else 0.1")
     split_seed: int = setting(0, v.integer(0, 2**32 - 1), "Data", "Decides which examples are held out")
     classes: tuple[str, ...] = setting((), v.list_of(v.text), "Data", "Use only these labels, in this order")
     class_names: str | None = setting(None, v.path, "Data", "A file with a name for each label", role="free")
@@ -153,7 +160,7 @@ class Config(Settings):
     def __init__(self, **given: Any) -> None:
         given = self.parse(given)
         file = given.get("config")
-        asked = overlay(self.parse(read_config_file(file), file) if file else {}, given)
+        asked = overlay(self.parse(read_config_file(file, self.first_release()), file) if file else {}, given)
         recipe = asked.get("recipe", None if "train_data" in asked else "quickstart")
         layered = overlay(self.defaults() | self._recipe(recipe), asked)
         self._assign(layered | {"given": given, "asked": asked, "ever_asked": asked})
@@ -162,7 +169,8 @@ class Config(Settings):
         """What was asked for now, over a run's stored settings in place of today's defaults and recipe."""
         base = {**self.defaults(), **stored}
         if self.asked.get("recipe", base["recipe"]) != base["recipe"]:
-            base = overlay(self.defaults() | self._recipe(self.recipe), asked_before)
+            inherited = {name: base[name] for name in self.first_release()}
+            base = overlay(self.defaults() | inherited | self._recipe(self.recipe), asked_before)
         return self.with_values(**overlay(base, self.asked), ever_asked=overlay(asked_before, self.asked))
 
     @property

@@ -1,6 +1,7 @@
 """Reads the JSON files that settings come from."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -46,12 +47,15 @@ def check_format(document: dict[str, Any], path: str | Path) -> None:
         raise UsageError(f"{path} is not the config of a Tapewright run.")
 
 
-def read_config_file(path: str) -> dict[str, Any]:
-    """Settings by name: from a plain object of them, from a run's config.json, or from FaceBoxes's."""
+def read_config_file(path: str, run_defaults: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Settings by name: from a plain object of them, from a run's config.json, or from FaceBoxes's.
+
+    `run_defaults` fill in what a run's config.json lacks.
+    """
     document = read_json_object(path)
     if "format" in document:
         check_format(document, path)
-        return document["settings"]
+        return {**(run_defaults or {}), **document["settings"]}
     if document.keys() & {"model_params", "input_pipeline_params"}:
         return _from_faceboxes(document, path)
     return document

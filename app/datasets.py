@@ -57,9 +57,7 @@ def read(task: Task, split: str, vet: Vet = refuse_problems) -> Source:
     if spec == SYNTHETIC:
         side = describe(config.model or task.default_model).image_size
         return task.synthetic(config.image_size or (side, side), split)
-    root = config.data_root if training else config.val_root or config.data_root
-    columns = (config.image_column, config.label_column)
-    source = read_source(spec, ReadOptions(root, config.data_format, *columns, "train" if training else "val"))
+    source = read_source(spec, _read_options(task, split))
     log.info("--%s_data: %s, %s examples.", split, source.format, f"{len(source):,}")
     for note in source.notes:
         log.info("  %s", note)
@@ -67,6 +65,20 @@ def read(task: Task, split: str, vet: Vet = refuse_problems) -> Source:
     if not len(source):
         raise UsageError(f"{spec} holds no examples that can be used.")
     return source
+
+
+def _read_options(task: Task, split: str) -> ReadOptions:
+    config, training = task.config, split == "train"
+    return ReadOptions(
+        root=config.data_root if training else config.val_root or config.data_root,
+        format=config.data_format,
+        image_column=config.image_column,
+        label_column=config.label_column,
+        split="train" if training else "val",
+        box_format=config.box_format,
+        encoding=config.encoding,
+        version=config.reader_version,
+    )
 
 
 def settle_data(config: Config, source: Source) -> Config:

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from . import values as v
-from .config import PRECISIONS, Config
+from .config import BOX_FORMAT_HELP, ENCODING_HELP, PRECISIONS, Config
+from .data.formats.options import READER_VERSION
 from .settings import Settings, setting
 
 SWEEPS = ("xla", "precision", "batch_size", "devices")
@@ -34,6 +35,8 @@ class ReadingOptions(RunOptions):
     data_root: str | None = setting(None, v.path, "Data", "What a list's paths are relative to")
     data_format: str | None = setting(None, v.text, "Data", "Default: found from the content")
     image_column: str | None = setting(None, v.text, "Data", "A table's column of pictures")
+    box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP)
+    encoding: str | None = setting(None, v.encoding, "Data", ENCODING_HELP)
     data_threads: int = setting(0, v.integer(0, 1024), "Data", "Threads that read; 0 for one a core")
     batch_size: int | None = setting(None, v.integer(1), "Hardware", "Pictures at once. Default: a part a device")
     devices: str = setting("auto", v.text, "Hardware", "auto, gpu:0,1, cpu or cpu:2")
@@ -47,6 +50,8 @@ class EvaluateOptions(ReadingOptions):
     val_root: str | None = setting(None, v.path, "Data", "The same as --data_root, for --val_data alone")
     train_data: str | None = setting(None, v.path, "Data", "Where the data is now, if validation was held out of it")
     label_column: str | None = setting(None, v.text, "Data", "A table's column of labels")
+    reader_version: int | None = setting(None, v.integer(1, READER_VERSION), "Data",
+        "1 reads data as Tapewright 0.1 did. Default: the run's")
     on_bad_example: str | None = setting(None, v.choice("error", "skip"), "Data", "error or skip. Default: the run's")
 
 
@@ -100,6 +105,7 @@ class PackOptions(Config):
     GROUPS = ("Pack", "Data")
 
     output: str | None = setting(None, v.path, "Pack", "A new or empty folder for the shards")
+    split: str = setting("train", v.choice("train", "val"), "Pack", "train or val: the part, of data that has both")
     resize: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Pack", "Shrink pictures to this short side; 0 does not")
     shard_megabytes: float = setting(128.0, v.real(above=True), "Pack", "The size of a shard")
 

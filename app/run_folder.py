@@ -55,10 +55,11 @@ class RunFolder:
         check_format(document, origin)
         try:
             layers = {name: Config.parse(document[name], origin) for name in ("asked", "settings", "resolved")}
+            lacking = Config.defaults() | Config.first_release()
             return StoredRun(
                 layers["asked"],
-                Config.defaults() | layers["settings"],
-                Config.defaults() | layers["resolved"],
+                lacking | layers["settings"],
+                lacking | layers["resolved"],
                 tuple(document["classes"]),
                 tuple(document["class_names"]),
                 dict(document["data"]),

@@ -11,13 +11,19 @@ from typing import Any, ClassVar, Self
 from . import values
 from .errors import UsageError
 
+_UNCHANGED: Any = object()
 
-def setting(default: Any, parse: values.Parser, group: str, help: str, *, role: str = "fixed") -> Any:
+
+def setting(
+    default: Any, parse: values.Parser, group: str, help: str, *, role: str = "fixed", first_release: Any = _UNCHANGED
+) -> Any:
     """`role` says what a setting is to a run that continues.
 
     It is `fixed` if it shapes the result, `free` if it may change, and `once` if it is not even remembered.
+    `first_release` is its value in a run that was stored before the setting existed, if that is not the default.
     """
     metadata = {"parse": parse, "group": group, "help": help, "role": role, "default": default}
+    metadata |= {} if first_release is _UNCHANGED else {"first_release": first_release}
     return field(default_factory=lambda: copy.copy(default), metadata=metadata)
 
 
@@ -39,6 +45,12 @@ class Settings:
     @classmethod
     def defaults(cls) -> dict[str, Any]:
         return {name: copy.copy(entry.metadata["default"]) for name, entry in cls.declared().items()}
+
+    @classmethod
+    def first_release(cls) -> dict[str, Any]:
+        """What a stored run means by a setting that it lacks, where today's default would change its results."""
+        declared = {name: entry.metadata for name, entry in cls.declared().items()}
+        return {name: facts["first_release"] for name, facts in declared.items() if "first_release" in facts}
 
     @classmethod
     def names(cls, *roles: str) -> list[str]:

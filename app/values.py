@@ -1,5 +1,6 @@
 """Parsers for settings. Each takes a flag's text or the matching JSON value, and raises ValueError with a remedy."""
 
+import codecs
 import json
 import math
 import os
@@ -12,6 +13,7 @@ Parser = Callable[[Any], Any]
 
 SECONDS = {"s": 1, "m": 60, "h": 3600}
 NORMALIZATIONS = ("unit", "symmetric", "imagenet", "caffe", "vgg", "per_image", "none")
+BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 LARGEST_SIDE = 16384
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")  # One slash, because `Path("gs://b")` drops the other.
 _SPAN = re.compile(r"([0-9]{1,15}(?:\.[0-9]{0,15})?|\.[0-9]{1,15}) *(ep|s|m|h|)")
@@ -49,6 +51,14 @@ def cache(value: Any) -> str | None:
 def code_or_name(value: Any) -> str:
     file, colon, name = text(value).rpartition(":")
     return f"{path(file)}:{name}" if colon and file.endswith(".py") else text(value)
+
+
+def encoding(value: Any) -> str:
+    try:
+        b"a".decode(text(value), "replace")  # Also refuses codecs that are not for text, such as zlib.
+    except (LookupError, ValueError):
+        raise ValueError("give an encoding's name, such as cp1251, cp1250, shift_jis or gbk") from None
+    return codecs.lookup(text(value)).name
 
 
 def boolean(value: Any) -> bool:

@@ -12,7 +12,11 @@ from .common import find_run
 
 log = logging.getLogger(__name__)
 
-DATA_SETTINGS = ("train_data", "val_data", "data_root", "val_root", "data_format", "image_column", "label_column")
+DATA_SETTINGS = (
+    *("train_data", "val_data", "data_root", "val_root"),
+    *("data_format", "image_column", "label_column", "box_format"),
+)
+KEPT_FOR_OTHER_DATA = ("on_bad_example", "encoding", "reader_version")
 
 
 def run(options: EvaluateOptions) -> EvaluateResult:
@@ -51,4 +55,5 @@ def _changes(options: EvaluateOptions, stored: StoredRun) -> dict[str, Any]:
     changes = {name: getattr(options, name) for name in ("devices", "precision", "xla", "data_threads")}
     if options.val_data and options.val_data != stored.resolved["val_data"]:
         changes |= dict.fromkeys(DATA_SETTINGS[2:])  # They described the run's own data.
-    return changes | {name: value for name in (*DATA_SETTINGS, "on_bad_example") if (value := getattr(options, name))}
+    given = {name: getattr(options, name) for name in (*DATA_SETTINGS, *KEPT_FOR_OTHER_DATA)}
+    return changes | {name: value for name, value in given.items() if value}

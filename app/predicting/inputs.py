@@ -9,7 +9,7 @@ from ..data.discovery import ReadOptions, read_pictures, read_source
 from ..data.errors import DataError
 from ..data.images import FileImages
 from ..data.source import Source
-from ..data.text import content_lines
+from ..data.text import content_lines, decoding
 from ..errors import UsageError
 from ..options import PredictOptions
 
@@ -23,7 +23,14 @@ LISTS = ("list", "fddb", "wider")
 def read_input(options: PredictOptions, with_windows: bool) -> Source:
     """The source has boxes only if they are wanted as windows, and the input has some."""
     assert options.input is not None
-    how = ReadOptions(options.data_root, options.data_format, options.image_column, split="val")
+    how = ReadOptions(
+        options.data_root,
+        options.data_format,
+        options.image_column,
+        split="val",
+        box_format=options.box_format,
+        encoding=options.encoding,
+    )
     source = read_pictures(options.input, options=how)
     if with_windows and source.format not in WITHOUT_BOXES:
         try:
@@ -51,7 +58,8 @@ def common_folder(source: Source) -> str | None:
 def short_namer(source: Source, options: PredictOptions) -> Callable[[str], str]:
     """Names a picture as FDDB's scorer expects: as its list spells it, else from the root, without an extension."""
     given = Path(options.input or "")
-    listed = {line for _, line in content_lines(given)} if source.format in LISTS and given.is_file() else set()
+    with decoding(options.encoding):
+        listed = {line for _, line in content_lines(given)} if source.format in LISTS and given.is_file() else set()
     if (shared := common_folder(source)) is None:
         return str
     root = options.data_root or (given if given.is_dir() else shared)

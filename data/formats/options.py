@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+READER_VERSION = 2
+Wanted = Literal["labels", "boxes", "images"]
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -12,3 +15,15 @@ class ReadOptions:
     label_column: str | None = None
     split: Literal["train", "val"] = "train"  # Which part to take, where one file or folder holds both.
     pictures_only: bool = False  # For prediction: a list's labels are not needed, and its missing files stay in.
+    box_format: str | None = None  # xyxy, xywh or cxcywh.
+    encoding: str | None = None  # Of text that is not Unicode.
+    wanted: Wanted = "labels"  # What the task reads, where the data offers a choice.
+    version: int = READER_VERSION
+
+    @property
+    def corrected(self) -> bool:
+        """False for a run of the first release, which must get the examples that it began with, misread or not.
+
+        Any change in how accepted data is read depends on this. What that release refused needs no such care.
+        """
+        return self.version > 1
