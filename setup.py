@@ -37,6 +37,7 @@ setup(
         "psutil>=6",
         "google-crc32c>=1.6",
         "pyyaml>=6",
+        "charset-normalizer>=3.4",
     ],
     extras_require={
         "cuda": ["tensorflow[and-cuda]>=2.22,<2.23"],

@@ -26,6 +26,7 @@ from .formats.tfrecord import read_tfrecords
 from .formats.voc import parse_faceboxes, parse_voc
 from .formats.yolo import parse_yolo
 from .source import Source
+from .text import decoding
 
 __all__ = ["FORMATS", "ReadOptions", "is_loader", "read_pictures", "read_source"]
 
@@ -65,8 +66,10 @@ def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
     if options.format is not None and options.format not in FORMATS:
         raise DataError(f"--data_format={options.format} is not one of {', '.join(FORMATS)}")
     try:
-        paths = _expand(spec)
-        return FORMATS[options.format or detect_format(paths, options)](paths, options)
+        with decoding(options.encoding) as encodings:
+            paths = _expand(spec)
+            source = FORMATS[options.format or detect_format(paths, options)](paths, options)
+        return replace(source, notes=(*encodings.notes(), *source.notes))
     except OSError as error:
         raise DataError(f"{error.filename or spec}: cannot read it: {error.strerror or error}") from None
 

@@ -1,20 +1,57 @@
 """Reads text files in the encodings and line ends that people's tools write."""
 
-import codecs
+import math
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from charset_normalizer import from_bytes
+from charset_normalizer.utils import iana_name
 
 from .errors import DataError
 from .limits import MAX_ANNOTATION_BYTES, MAX_LINE_CHARACTERS, check_bytes
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_UTF_8 = ("ascii", "utf_8")
+_WESTERN = ("cp1252", "latin_1")
+_WIDE = ("utf_16", "utf_32", "utf_16_le", "utf_16_be")
 _INVISIBLE = "\ufeff\u200b\x1a"  # Marks left by joining files, by web pages, and at the end of DOS files.
+
+
+@dataclass
+class Decoding:
+    """The encodings of the files that make up one data set."""
+
+    code_page: str | None = None
+    found: dict[Path, str] = field(default_factory=dict)
+
+    def notes(self) -> list[str]:
+        """One for each encoding but UTF-8."""
+        files: dict[str, list[Path]] = {}
+        for path, encoding in self.found.items():
+            files.setdefault(encoding, []).append(path)
+        advice = "; if its letters come out wrong, name its encoding, as in --encoding=cp1251"
+        return [
+            f"{paths[0].name}{f' and {len(paths) - 1:,} more files' * (len(paths) > 1)}: not UTF-8, read as "
+            + encoding.replace("_", "-")
+            + advice * (encoding in _WESTERN and not self.code_page)
+            for encoding, paths in files.items()
+            if encoding not in _UTF_8
+        ]
+
+
+_decoding: ContextVar[Decoding] = ContextVar("decoding")
+
+
+@contextmanager
+def decoding(code_page: str | None = None) -> Iterator[Decoding]:
+    """Within this, text that is not Unicode is read in `code_page`, and each file's encoding is found once."""
+    token = _decoding.set(Decoding(code_page))
+    try:
+        yield _decoding.get()
+    finally:
+        _decoding.reset(token)
 
 
 def place(path: Path, line: int) -> str:
@@ -70,22 +107,17 @@ def _unreadable(path: Path, error: OSError | UnicodeError) -> DataError:
 
 def _encoding(path: Path, limit: int) -> str:
     check_bytes(path.stat().st_size, limit, f"{path}: the file")
-    with open(path, "rb") as file:
-        start = file.read(4096)
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 4 and min(even, odd) < len(start) / 40:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return next((encoding for encoding in ("utf-8", "cp1252") if _decodes(path, encoding)), "latin-1")
-
-
-def _decodes(path: Path, encoding: str) -> bool:
-    try:
-        with open(path, encoding=encoding, newline="") as file:
-            while file.read(2**20):
-                pass
-    except UnicodeError:
-        return False
-    return True
+    state = _decoding.get(Decoding())
+    if path not in state.found:
+        narrow = [*_UTF_8, *([iana_name(state.code_page, False)] if state.code_page else _WESTERN)]
+        # Names and numbers are not prose: scored as prose, a short UTF-8 file can lose to UTF-16 or to a code page.
+        # So the library rules out only what cannot be decoded, and its ranking decides only for wide characters.
+        content = path.read_bytes()
+        fits = from_bytes(content, cp_isolation=[*narrow, *_WIDE], threshold=math.inf, preemptive_behaviour=False)
+        names = [name for fit in fits for name in fit.could_be_from_charset]
+        if b"\0" not in content:
+            names = [name for name in (*narrow, "utf_16") if name in names]
+        if not names:
+            raise DataError(f"{path}: the text is neither Unicode nor --encoding={state.code_page}; save it as UTF-8")
+        state.found[path] = names[0]
+    return state.found[path]
