@@ -7,7 +7,7 @@ import numpy as np
 
 from .errors import DataError
 from .labels import read_class_names, some, sort_labels, tidy_label, whole_number
-from .source import Boxes, Source
+from .source import Source
 
 __all__ = ["choose_classes", "class_counts", "read_class_names", "with_classes"]
 
@@ -43,8 +43,7 @@ def with_classes(source: Source, classes: Sequence[str], *, drop_others: bool) -
         )
     source = replace(source, label_names=tuple(classes), ordered=True)
     if (boxes := source.boxes) is not None:
-        offsets = np.concatenate([[0], np.cumsum(kept)]).astype(np.int64)[boxes.offsets]
-        return replace(source, boxes=Boxes(offsets, boxes.corners[kept], new[kept], boxes.ignored[kept]))
+        return replace(source, boxes=replace(boxes, labels=new).keep(kept))
     if source.labels is None:
         return source
     return replace(source, labels=new).take(np.flatnonzero(kept))

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from .errors import DataError
 from .files import is_litter
 from .formats.box_tables import parse_aflw
@@ -69,6 +71,8 @@ def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
         with decoding(options.encoding) as encodings:
             paths = _expand(spec)
             source = FORMATS[options.format or detect_format(paths, options)](paths, options)
+        if source.boxes and not options.corrected:  # The first release scored a crowd as any other ignored box.
+            source = replace(source, boxes=replace(source.boxes, crowd=np.zeros(0, bool)))
         return replace(source, notes=(*encodings.notes(), *source.notes))
     except OSError as error:
         raise DataError(f"{error.filename or spec}: cannot read it: {error.strerror or error}") from None

@@ -166,6 +166,7 @@ def _record(source: Source, example: int, short_side: int) -> bytes:
         for side, values in zip(("ymin", "xmin", "ymax", "xmax"), boxes.corners[rows].T.tolist(), strict=True):
             features[f"image/object/bbox/{side}"].float_list.value.extend(values)
         features["image/object/difficult"].int64_list.value.extend(boxes.ignored[rows].astype(int).tolist())
+        features["image/object/is_crowd"].int64_list.value.extend(boxes.crowd[rows].astype(int).tolist())
         add_labels("image/object/class", boxes.labels[rows].tolist())
     elif source.labels is not None:
         add_labels("image/class", [int(source.labels[example])])

@@ -1,7 +1,7 @@
 """The one kind of data set that every format is read into."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -43,6 +43,12 @@ class Boxes:
     corners: np.ndarray  # float32 [boxes, 4]: ymin, xmin, ymax, xmax, as fractions of the upright picture
     labels: np.ndarray  # int32 [boxes], into `Source.label_names`
     ignored: np.ndarray  # bool [boxes]: invalid, crowd or difficult; not trained on, and not scored
+    # bool [boxes]: the ignored boxes that hold many objects, any number of which may be detected. Default: none.
+    crowd: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+
+    def __post_init__(self) -> None:
+        crowd = self.crowd if self.crowd.any() else np.zeros(len(self.ignored), bool)
+        vars(self).update(crowd=crowd, ignored=self.ignored | crowd)
 
     def rows(self, example: int) -> slice:
         return slice(int(self.offsets[example]), int(self.offsets[example + 1]))
@@ -51,7 +57,14 @@ class Boxes:
         counts = np.diff(self.offsets)[examples]
         offsets = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
         rows = np.repeat(self.offsets[examples] - offsets[:-1], counts) + np.arange(offsets[-1])
-        return Boxes(offsets, self.corners[rows], self.labels[rows], self.ignored[rows])
+        return self._of_rows(offsets, rows)
+
+    def keep(self, kept: np.ndarray) -> "Boxes":
+        """The boxes that this mask marks. Every example stays."""
+        return self._of_rows(np.concatenate([[0], np.cumsum(kept)]).astype(np.int64)[self.offsets], kept)
+
+    def _of_rows(self, offsets: np.ndarray, rows: np.ndarray) -> "Boxes":
+        return Boxes(offsets, self.corners[rows], self.labels[rows], self.ignored[rows], self.crowd[rows])
 
 
 @dataclass(frozen=True)
@@ -68,6 +81,8 @@ class Source:
     ordered: bool = False  # The data states the order of `label_names`, so they are not sorted again.
     notes: tuple[str, ...] = ()  # For the log: what was found, ignored or dropped.
     problems: tuple[Problem, ...] = ()  # Entries that were left out: missing files, bad labels.
+    val_part: str = ""  # What the data sets aside for validation, if these examples are its training part.
+    label_title: str = ""  # The name of the column that the labels are from.
 
     def __len__(self) -> int:
         return len(self.image_ids)

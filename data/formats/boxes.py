@@ -34,8 +34,7 @@ def with_clean_boxes(source: Source, boxes: Boxes) -> Source:
             "of their numbers, and that the pictures were not resized"
         )
         problems.append(Problem(first_place(far_out), what, fatal=False))
-    offsets = np.concatenate([[0], np.cumsum(kept)]).astype(np.int64)[boxes.offsets]
-    clean = Boxes(offsets, corners[kept], boxes.labels[kept], boxes.ignored[kept])
+    clean = replace(boxes, corners=corners).keep(kept)
     return replace(source, boxes=clean, notes=tuple(notes), problems=tuple(problems))
 
 
@@ -79,7 +78,8 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
         problems=(*problems, *doubtful_labels(names, str(parts[0].folders[0]))),
     )
     ignored = np.array([box.ignored for box in boxes], bool)
-    return with_clean_boxes(source, Boxes(np.cumsum([0, *counts]), corners, labels[len(stated) :], ignored))
+    crowd = np.array([box.crowd for box in boxes], bool)
+    return with_clean_boxes(source, Boxes(np.cumsum([0, *counts]), corners, labels[len(stated) :], ignored, crowd))
 
 
 def _find_pictures(

@@ -10,7 +10,7 @@ from ..files import files_ending
 from ..labels import sort_labels
 from ..text import read_text
 from .documents import read_json
-from .numbers import as_number, numbers
+from .numbers import as_number, is_set, numbers
 from .options import ReadOptions
 from .parsed import AnnotatedPicture, Annotations, Box
 from .splits import annotation_files, chosen_note, files_of_split, split_named
@@ -93,8 +93,8 @@ def _box(entry: dict[str, Any], names: dict[str, str]) -> Box:
     if not category or (names and category not in names):
         raise DataError(f"no category has the id {entry.get('category_id')!r}")
     x, y, width, height = numbers(bbox)
-    ignored = any(_key(entry.get(flag)).lower() in ("1", "true") for flag in ("iscrowd", "ignore"))
-    return Box(x, y, x + width, y + height, names.get(category, category), ignored)
+    ignored, crowd = (is_set(entry.get(flag)) for flag in ("ignore", "iscrowd"))
+    return Box(x, y, x + width, y + height, names.get(category, category), ignored, crowd)
 
 
 def _picture_folders(path: Path, options: ReadOptions) -> list[Path]:

@@ -18,6 +18,10 @@ def as_number(text: object) -> float | None:
     return number if math.isfinite(number) else None
 
 
+def is_set(flag: object) -> bool:
+    return str(flag).strip().lower() in ("1", "1.0", "true")
+
+
 def numbers(texts: Iterable[object]) -> list[float]:
     found = []
     for text in texts:

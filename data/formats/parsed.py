@@ -51,6 +51,7 @@ class Box(NamedTuple):
     bottom: float
     label: str
     ignored: bool = False
+    crowd: bool = False
 
 
 @dataclass

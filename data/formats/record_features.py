@@ -21,7 +21,8 @@ _BOX_PREFIXES = ("image/object/bbox/", "")
 _BOX_SIDES = ("ymin", "xmin", "ymax", "xmax")
 _BOX_LABEL_KEYS = ("image/object/class/label", "image/object/bbox/label")
 _BOX_NAME_KEY = "image/object/class/text"
-_BOX_IGNORED_KEYS = ("image/object/difficult", "image/object/is_crowd", "image/object/group_of")
+_BOX_CROWD_KEYS = ("image/object/is_crowd", "image/object/group_of")
+_BOX_IGNORED_KEYS = ("image/object/difficult", *_BOX_CROWD_KEYS)
 
 
 class Label(NamedTuple):
@@ -34,6 +35,7 @@ class RecordBoxes:
     corners: list[tuple[float, ...]] = field(default_factory=list)
     labels: list[Label] = field(default_factory=list)
     ignored: list[bool] = field(default_factory=list)
+    crowd: list[bool] = field(default_factory=list)
 
 
 class Features:
@@ -91,6 +93,7 @@ class Features:
         # FaceBoxes's records, whose keys have no prefix, hold faces alone.
         values = self._values(key) or names or [b"object" if prefixes[0] else b"face"] * count
         flags = [flag for key in _BOX_IGNORED_KEYS if (flag := self._values(key))]
+        crowds = [flag for key in _BOX_CROWD_KEYS if (flag := self._values(key))]
         if any(len(column) != count for column in (*sides, values, names or values, *flags)):
             raise DataError("its lists of box corners, labels and flags differ in length")
         if not all(isinstance(value, int | float) and -2 <= value <= 3 for side in sides for value in side):
@@ -99,6 +102,7 @@ class Features:
             list(zip(*sides, strict=True)),
             [Label(_text(value), (_text(names[at]),) if names else ()) for at, value in enumerate(values)],
             [any(flag[at] for flag in flags) for at in range(count)],
+            [any(flag[at] for flag in crowds) for at in range(count)],
         )
 
     def _has_own_box_labels(self) -> bool:

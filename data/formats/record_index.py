@@ -18,7 +18,7 @@ from ..user_cache import atomic_write, cache_folder, file_key
 from .options import ReadOptions
 from .record_features import Features, Label, RecordBoxes, looks_like_floats
 
-_VERSION = 1
+_VERSION = 2
 _ENTRY = np.dtype(
     [
         ("span", SPAN),
@@ -28,7 +28,7 @@ _ENTRY = np.dtype(
         ("size", "<i4", 2),  # Given where it has them.
     ]
 )
-_BOX = np.dtype([("corners", "<f4", 4), ("label", "<i4"), ("ignored", "?")])
+_BOX = np.dtype([("corners", "<f4", 4), ("label", "<i4"), ("ignored", "?"), ("crowd", "?")])
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class _Indexer:
         self._entries.append((span, encoded, label_number, -1 if boxes is None else len(boxes.corners), size))
 
     def _add_boxes(self, boxes: RecordBoxes) -> None:
-        self._boxes += zip(boxes.corners, map(self._number, boxes.labels), boxes.ignored, strict=True)
+        self._boxes += zip(boxes.corners, map(self._number, boxes.labels), boxes.ignored, boxes.crowd, strict=True)
 
     def _number(self, label: Label) -> int:
         return self._labels.setdefault(label, len(self._labels))

@@ -172,7 +172,7 @@ def _with_boxes(source: Source, entries: np.ndarray, boxes: np.ndarray, naming: 
         except DataError as error:
             problems.append(Problem(source.where(example), str(error)))
     offsets = np.concatenate([[0], np.cumsum(np.maximum(entries["box_count"], 0), dtype=np.int64)])
-    found = Boxes(offsets, boxes["corners"], naming.positions[boxes["label"]], boxes["ignored"])
+    found = Boxes(offsets, boxes["corners"], naming.positions[boxes["label"]], boxes["ignored"], boxes["crowd"])
     source = replace(source, sizes=sizes, problems=(*source.problems, *problems))
     return with_clean_boxes(source, found).take(np.flatnonzero(sizes[:, 0] > 0))
 

@@ -9,7 +9,7 @@ from ..errors import DataError, Problem
 from ..files import Walk, files_ending
 from ..text import content_lines, place, read_text
 from .documents import read_json, read_xml
-from .numbers import as_number, numbers
+from .numbers import as_number, is_set, numbers
 from .options import ReadOptions
 from .parsed import AnnotatedPicture, Annotations, Box
 from .splits import annotation_files, files_of_split, split_named
@@ -116,4 +116,4 @@ def _box(item: dict[str, Any]) -> Box:
     left, top, right, bottom = numbers(item["bndbox"].get(side) for side in ("xmin", "ymin", "xmax", "ymax"))
     if not (name := str("" if item.get("name") is None else item["name"]).strip()):
         raise DataError("a box has no name")
-    return Box(left, top, right, bottom, name, str(item.get("difficult")).lower() in ("1", "1.0", "true"))
+    return Box(left, top, right, bottom, name, is_set(item.get("difficult")))
