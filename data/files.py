@@ -4,10 +4,12 @@ import os
 import re
 import stat
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from .errors import DataError
+from .limits import MAX_FOLDER_VISITS, MAX_NESTING
 
 IMAGE_EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
@@ -64,6 +66,7 @@ class Walk:
 
     litter: int = 0
     other_files: int = 0
+    _visits: Counter[str] = field(default_factory=Counter)
 
     def entries(self, folder: str | os.PathLike[str]) -> tuple[list[str], list[str]]:
         """The folders and the files directly inside."""
@@ -82,6 +85,11 @@ class Walk:
         real = os.path.realpath(folder)
         if real in parents:
             return []
+        self._visits[real] += 1
+        if self._visits[real] > MAX_FOLDER_VISITS:
+            raise DataError(f"{real}: the paths that links make to it are over the limit of {MAX_FOLDER_VISITS:,}")
+        if len(parents) > MAX_NESTING:
+            raise DataError(f"{parents[0]}: its folders are nested over the limit of {MAX_NESTING} deep")
         folders, files = self.entries(folder)
         for child in folders:
             files += self.files(child, (*parents, real))

@@ -9,8 +9,21 @@ MAX_LINE_CHARACTERS = 2**17
 MAX_ANNOTATION_BYTES = 2 * 2**30
 MAX_XML_BYTES = 16 * 2**20
 MAX_ARRAY_BYTES = 32 * 2**30
+MAX_YAML_VALUES = 1_000_000  # With every alias written out.
+MAX_NESTING = 100  # Of YAML values, and of folders.
+MAX_FOLDER_VISITS = 1000  # The paths by which links lead to one folder.
+MAX_INFLATION = 200  # Images shrink by far less. It applies once the content is over `FREELY_INFLATED_BYTES`.
+FREELY_INFLATED_BYTES = 256 * 2**20
 
 
 def check_bytes(size: int, limit: int, what: str) -> None:
     if size > limit:
         raise DataError(f"{what} has {size:,} bytes, over the limit of {limit:,}")
+
+
+def check_inflation(packed: int, plain: int, what: str) -> None:
+    if plain > max(FREELY_INFLATED_BYTES, MAX_INFLATION * packed):
+        raise DataError(
+            f"{what} inflates from {packed:,} bytes to {plain:,} or more, over the limit of {MAX_INFLATION} times its "
+            "size; if it is sound, store it uncompressed"
+        )

@@ -2,6 +2,8 @@
 
 import json
 import re
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -9,7 +11,7 @@ from xml.etree import ElementTree
 import yaml
 
 from ..errors import DataError
-from ..limits import MAX_ANNOTATION_BYTES, MAX_XML_BYTES
+from ..limits import MAX_ANNOTATION_BYTES, MAX_NESTING, MAX_XML_BYTES, MAX_YAML_VALUES
 from ..text import place, read_text
 
 # The text is already decoded, and its declaration may no longer be true. Its line ends stay, for the line numbers.
@@ -24,7 +26,9 @@ def read_json(path: Path, unused_keys: frozenset[str] = frozenset()) -> Any:
         return json.loads(text, object_pairs_hook=lambda pairs: {k: v for k, v in pairs if k not in unused_keys})
     except json.JSONDecodeError as error:
         raise DataError(f"{place(path, error.lineno)}: not valid JSON at column {error.colno}: {error.msg}") from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise DataError(f"{path}: its values are nested over the limit of {sys.getrecursionlimit():,} deep") from None
+    except ValueError as error:
         raise DataError(f"{path}: not readable as JSON: {error}") from None
 
 
@@ -44,9 +48,37 @@ def read_xml(path: Path) -> ElementTree.Element:
 
 def read_yaml(path: Path) -> Any:
     """Every scalar stays text, so that a class named `no` is not `False`."""
+    text = read_text(path, MAX_XML_BYTES)
     try:
-        return yaml.load(read_text(path, MAX_XML_BYTES), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
+        _check_expanded_size(yaml.parse(text, yaml.BaseLoader), path)
+        return yaml.load(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = place(path, mark.line + 1) if mark else path
         raise DataError(f"{where}: not valid YAML: {getattr(error, 'problem', None) or error}") from None
+
+
+def _check_expanded_size(events: Iterable[yaml.Event], path: Path) -> None:
+    """Aliases of aliases make a few lines stand for billions of values."""
+    values = characters = 0
+    sizes: dict[str | None, tuple[int, int]] = {}
+    unclosed: list[tuple[str | None, int, int]] = []
+    for event in events:
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, values, characters))
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before, characters_before = unclosed.pop()
+            sizes[anchor] = (values - values_before, characters - characters_before)
+        elif isinstance(event, yaml.ScalarEvent | yaml.AliasEvent):
+            if isinstance(event, yaml.ScalarEvent):
+                sizes[event.anchor] = (1, len(event.value))
+            more_values, more_characters = sizes.get(event.anchor, (1, 0))
+            values, characters = values + more_values, characters + more_characters
+        if len(unclosed) > MAX_NESTING:
+            raise DataError(f"{path}: its values are nested over the limit of {MAX_NESTING} deep")
+        if values > MAX_YAML_VALUES or characters > MAX_XML_BYTES:
+            raise DataError(
+                f"{path}: with its aliases written out, it is over the limit of {MAX_YAML_VALUES:,} values or "
+                f"{MAX_XML_BYTES:,} characters"
+            )

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..images import ArrayImages
-from ..limits import MAX_ARRAY_BYTES, check_bytes
+from ..limits import MAX_ARRAY_BYTES, check_bytes, check_inflation
 from ..source import Source
 from .arrays import source_of_arrays
 from .options import ReadOptions
@@ -75,6 +75,8 @@ def _read_array(path: Path) -> np.ndarray:
             shape = struct.unpack(f">{rank}I", file.read(4 * rank))
             size = math.prod(shape)
             check_bytes(size, MAX_ARRAY_BYTES, f"{path}: the array")
+            if isinstance(file, gzip.GzipFile):
+                check_inflation(path.stat().st_size, size, f"{path}: the array")
             while len(content) <= size and (chunk := file.read(2**22)):  # A damaged header reserves no memory.
                 content += chunk
     except (OSError, EOFError, zlib.error, struct.error) as error:

@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import DataError
 from ..images import ArrayImages
 from ..labels import some
-from ..limits import MAX_ARRAY_BYTES, check_bytes
+from ..limits import MAX_ARRAY_BYTES, check_bytes, check_inflation
 from ..source import Source
 from .arrays import source_of_arrays
 from .options import ReadOptions
@@ -29,7 +29,9 @@ def read_npz(paths: Sequence[Path], options: ReadOptions) -> Source:
         with zipfile.ZipFile(path) as archive:
             sizes = {entry.filename.removesuffix(".npy"): entry.file_size for entry in archive.infolist()}
         image_key, label_key = _choose_keys(path, list(sizes), options)
-        check_bytes(sizes[image_key] + sizes.get(label_key or "", 0), MAX_ARRAY_BYTES, f"{path}: the data")
+        size = sizes[image_key] + sizes.get(label_key or "", 0)
+        check_bytes(size, MAX_ARRAY_BYTES, f"{path}: the data")
+        check_inflation(path.stat().st_size, size, f"{path}: the data")
         with np.load(path, allow_pickle=False) as arrays:
             pixels = np.asarray(arrays[image_key])
             labels = np.asarray(arrays[label_key]) if label_key and not options.pictures_only else None
