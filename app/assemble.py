@@ -68,7 +68,7 @@ def prepare_job(
     same_choice = stored and config.classes == stored.resolved["classes"]
     classes = stored.classes if stored and same_choice else kind(config).choose_classes(source)
     names = stored.class_names if stored and same_choice and "class_names" not in config.asked else None
-    names = names or datasets.display_names(config, classes)
+    names = names or datasets.display_names(config, classes, source.label_names)
     if not config.image_size:
         config = config.with_values(image_size=_default_size(kind(config), source, spec.image_size))
     data = datasets.load_datasets(kind(config, classes), source, vet)

@@ -2,18 +2,20 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from .config import Config
+from .data import labels
 from .data.bad_examples import list_problems
 from .data.classes import read_class_names
 from .data.discovery import ReadOptions, read_source
 from .data.source import Source
 from .data.split import split_source
 from .data.synthetic import SYNTHETIC
+from .data.text import decoding
 from .errors import UsageError
 from .models.catalog import describe
 from .recipes import RECIPES
@@ -95,8 +97,18 @@ def settle_data(config: Config, source: Source) -> Config:
     return config
 
 
-def display_names(config: Config, classes: tuple[str, ...]) -> tuple[str, ...]:
-    return read_class_names(config.class_names, classes) if config.class_names else classes
+def display_names(config: Config, classes: tuple[str, ...], all_labels: Sequence[str] = ()) -> tuple[str, ...]:
+    """`all_labels` are the data's, where --classes chose among them."""
+    if not config.class_names:
+        return classes
+    with decoding(config.encoding) as encodings:
+        if config.reader_version == 1:
+            names = labels.read_class_names(config.class_names, classes)
+        else:
+            names = read_class_names(config.class_names, classes, labels=all_labels if config.classes else ())
+    for note in encodings.notes():
+        log.info("--class_names: %s", note)
+    return names
 
 
 def load_datasets(task: Task, source: Source, vet: Vet = refuse_problems) -> Datasets:

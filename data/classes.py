@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from .class_names import read_class_names
 from .errors import DataError
-from .labels import read_class_names, some, sort_labels, tidy_label, whole_number
+from .labels import some, sort_labels, tidy_label, whole_number
 from .source import Source
 
 __all__ = ["choose_classes", "class_counts", "read_class_names", "with_classes"]

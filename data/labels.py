@@ -43,33 +43,38 @@ def some(names: Sequence[str], shown: int = 8) -> str:
     return ", ".join(map(repr, names[:shown])) + more
 
 
+def told_apart(labels: Sequence[str], names: Sequence[str]) -> tuple[str, ...]:
+    """A name that several labels share gets each one's label: ImageNet has two classes named "crane"."""
+    repeats = Counter(names)
+    return tuple(name if repeats[name] == 1 else f"{name} ({label})" for name, label in zip(names, labels, strict=True))
+
+
 def read_class_names(path: str | Path, classes: Sequence[str]) -> tuple[str, ...]:
-    """A display name for each class, from a file with a name, or a label and its name, on each line."""
+    """As the first release read any file of names, line by line, for its runs. New ones use `class_names.py`."""
     path = Path(path)
     numbered_lines = list(content_lines(path))
     lines = [tidy_label(line) for _, line in numbered_lines]
     if set(classes) <= set(lines) and not all(whole_number(label) is not None for label in classes):
         return tuple(classes)
-    names = _by_id(path, numbered_lines, classes) or _by_position(path, [_unquote(line) for line in lines], classes)
-    repeats = Counter(names)  # ImageNet has two classes named "crane".
-    return tuple(
-        name if repeats[name] == 1 else f"{name} ({label})" for name, label in zip(names, classes, strict=True)
+    names = _by_id(path, numbered_lines, classes) or names_by_position(
+        path, [_unquote(line) for line in lines], classes
     )
+    return told_apart(classes, names)
 
 
 def _unquote(name: str) -> str:
     return unquote(name.strip().rstrip(",;"))
 
 
-def _key(label: str) -> str:
+def label_key(label: str) -> str:
     number = whole_number(label)
     return label if number is None else str(number)
 
 
 def _by_id(path: Path, lines: list[tuple[int, str]], classes: Sequence[str]) -> list[str] | None:
-    wanted = [_key(label) for label in classes]
+    wanted = [label_key(label) for label in classes]
     pairs = [(number, _ID_AND_NAME.fullmatch(line.strip("{}"))) for number, line in lines if line.strip("{},;")]
-    entries = [(number, _key(match[1]), _unquote(match[2])) for number, match in pairs if match]
+    entries = [(number, label_key(match[1]), _unquote(match[2])) for number, match in pairs if match]
     numbered = sum(whole_number(key) is not None for _, key, _ in entries)
     keyed = {key for _, key, _ in entries} & set(wanted)
     if not (numbered > len(pairs) / 2 or (keyed and len(entries) > len(pairs) / 2)):
@@ -85,7 +90,7 @@ def _by_id(path: Path, lines: list[tuple[int, str]], classes: Sequence[str]) -> 
     return [names[key] for key in wanted]
 
 
-def _by_position(path: Path, names: list[str], classes: Sequence[str]) -> list[str]:
+def names_by_position(path: Path, names: list[str], classes: Sequence[str]) -> list[str]:
     numbers = [number for label in classes if (number := whole_number(label)) is not None]
     if numbers and len(numbers) == len(classes):
         firsts = [first for first in (0, 1) if first <= min(numbers) and max(numbers) < first + len(names)]

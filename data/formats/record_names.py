@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from .. import class_names
 from ..errors import DataError, Problem
 from ..files import Walk
 from ..labels import read_class_names, sort_labels, tidy_label, whole_number
 from ..text import read_text
 from .lookup import number_labels
+from .names_files import label_map
 from .record_features import Label
 
 _NAMES_FILE = re.compile(r"(labels?|label\.labels|classes|class_?names)\.(txt|names)|.*label_?map.*\.pbtxt", re.I)
@@ -30,7 +32,7 @@ def as_written(labels: Sequence[Label]) -> Naming:
     return Naming(*number_labels([label.value for label in labels]))
 
 
-def name_labels(labels: Sequence[Label], folder: Path) -> Naming:
+def name_labels(labels: Sequence[Label], folder: Path, corrected: bool = True) -> Naming:
     """Named classes keep the order of their numbers."""
     plain = as_written(labels)
     if not labels or any(whole_number(value) is None for value in plain.names):
@@ -42,7 +44,7 @@ def name_labels(labels: Sequence[Label], folder: Path) -> Naming:
     if names is None and (files := [file for file in Walk().entries(folder)[1] if _is_names_file(file)]):
         origin = files[0]
         try:
-            names = _from_file(Path(origin), numbers)
+            names = _from_file(Path(origin), numbers, corrected)
         except DataError as error:
             plain.problems.append(Problem(origin, f"not used, so the classes are numbers: {error}", fatal=False))
     if names is None:
@@ -67,17 +69,12 @@ def _from_features(labels: Sequence[Label], values: list[str], numbers: list[str
     return None
 
 
-def _from_file(path: Path, numbers: list[str]) -> Sequence[str]:
+def _from_file(path: Path, numbers: list[str], corrected: bool) -> Sequence[str]:
+    if corrected:
+        return class_names.read_class_names(path, numbers, partial=True)
     if path.suffix.lower() != ".pbtxt":
         return read_class_names(path, numbers)
-    name_of = {}
-    for item in re.split(r"\bitem\s*:?\s*\{", read_text(path))[1:]:
-        number = re.search(r"\bid\s*:\s*(\d+)", item)
-        name = re.search(r"""display_name\s*:\s*(["'])(.*?)\1""", item) or re.search(
-            r"""name\s*:\s*(["'])(.*?)\1""", item
-        )
-        if number and name:
-            name_of[number[1]] = tidy_label(name[2])
+    name_of = label_map(read_text(path))
     names = [name_of.get(number, "") for number in numbers]
     if not all(names) or len(set(names)) < len(names):
         raise DataError("it does not give each label a name of its own")
