@@ -71,7 +71,8 @@ def prepare_job(
     names = names or datasets.display_names(config, classes, source.label_names)
     if not config.image_size:
         config = config.with_values(image_size=_default_size(kind(config), source, spec.image_size))
-    data = datasets.load_datasets(kind(config, classes), source, vet)
+    config, declared = datasets.declared_validation(kind(config, classes), source, vet)
+    data = datasets.load_datasets(kind(config, classes), source, vet, declared)
     config = config.with_values(eval_crop=config.eval_crop or kind(config).default_eval_crop(data.train))
     return Job(kind(config, classes, names), data)
 

@@ -18,7 +18,7 @@ from .data.source import Source
 from .data.stream import Stream
 from .drawing import sheet
 from .errors import UsageError
-from .tasks import find_task, task_for
+from .tasks import Task, find_task, task_for
 
 IMBALANCE = 10
 SAMPLES = 30
@@ -65,7 +65,7 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
         good = np.isin(job.data.train.image_ids, pictures["train"].image_ids[seen["train"].readable])
         _draw_samples(job, job.data.train.take(np.flatnonzero(good)), output)
     tolerated = config.max_bad_fraction if config.on_bad_example == "skip" else 0
-    return facts, list(dict.fromkeys(problems + _class_problems(facts))), max(bad_shares) > tolerated
+    return facts, list(dict.fromkeys(problems + _class_problems(facts, job.task))), max(bad_shares) > tolerated
 
 
 def _one_for_each_picture(source: Source) -> Source:
@@ -88,7 +88,7 @@ def _facts(job: Job, source: Source, seen: survey.Survey) -> dict[str, Any]:
     }
 
 
-def _class_problems(facts: dict[str, dict[str, Any]]) -> list[Problem]:
+def _class_problems(facts: dict[str, dict[str, Any]], task: Task) -> list[Problem]:
     problems = [
         Problem(f"class {name}", f"has no examples in {split}", fatal=False)
         for split, found in facts.items()
@@ -98,7 +98,8 @@ def _class_problems(facts: dict[str, dict[str, Any]]) -> list[Problem]:
     counts = {name: count for name, count in facts["train"]["classes"].items() if count}
     if counts and max(counts.values()) >= IMBALANCE * min(counts.values()):
         rare, common = (pick(counts, key=counts.__getitem__) for pick in (min, max))
-        what = f"imbalance: it has {counts[rare]:,} examples, and {common} has {counts[common]:,}; consider --balance"
+        what = f"imbalance: it has {counts[rare]:,} examples, and {common} has {counts[common]:,}"
+        what += "; consider --balance=loss" if "balance" in task.aids and task.config.balance == "none" else ""
         problems.append(Problem(f"class {rare}", what, fatal=False))
     return problems
 

@@ -2,8 +2,9 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from .data import labels
 from .data.bad_examples import list_problems
 from .data.classes import read_class_names
 from .data.discovery import ReadOptions, read_source
+from .data.errors import DataError, Problem
+from .data.images import FileImages
+from .data.label_doubts import question_labels
 from .data.source import Source
 from .data.split import split_source
 from .data.synthetic import SYNTHETIC
@@ -44,29 +48,44 @@ def refuse_problems(source: Source, config: Config) -> None:
     if not fatal:
         return
     summary = f"{len(fatal):,} of {len(fatal) + len(source):,} entries cannot be used"
+    too_many = len(fatal) > config.max_bad_fraction * (len(fatal) + len(source))
     if config.on_bad_example == "error":
-        raise UsageError(f"{summary}:\n{list_problems(fatal)}\nMend or remove them, or pass --on_bad_example=skip.")
-    if len(fatal) > config.max_bad_fraction * (len(fatal) + len(source)):
+        raise UsageError(f"{summary}:\n{list_problems(fatal)}\n{_remedy(fatal, len(source), too_many)}")
+    if too_many:
         raise UsageError(f"{summary}, more than --max_bad_fraction={config.max_bad_fraction}:\n{list_problems(fatal)}")
     log.warning("%s, and are left out:\n%s", summary, list_problems(fatal))
 
 
+def _remedy(fatal: list[Problem], usable: int, too_many: bool) -> str:
+    if len(fatal) > usable:
+        if sum("no such file" in problem.what for problem in fatal) > len(fatal) / 2:
+            return "If the images are elsewhere, give their folder as --data_root or --val_root."
+        return "Mend them: they are too many to skip."
+    room = f" --max_bad_fraction={math.ceil(100 * len(fatal) / (len(fatal) + usable)) / 100}" * too_many
+    return f"Mend or remove them, or pass --on_bad_example=skip{room}."
+
+
 def read(task: Task, split: str, vet: Vet = refuse_problems) -> Source:
-    """`--train_data` or `--val_data`, as it is on the disk."""
+    """The training or validation data, as it is on the disk. Without `--val_data`, both are in `--train_data`."""
     config, training = task.config, split == "train"
-    spec = config.train_data if training else config.val_data
-    assert spec is not None
+    spec = config.train_data if training else config.val_data or config.train_data
     if spec == SYNTHETIC:
         side = describe(config.model or task.default_model).image_size
         return task.synthetic(config.image_size or (side, side), split)
     source = read_source(spec, _read_options(task, split))
-    log.info("--%s_data: %s, %s examples.", split, source.format, f"{len(source):,}")
-    for note in source.notes:
-        log.info("  %s", note)
-    vet(source, config)
+    if training and task.labels_are_classes(source):
+        source = replace(source, problems=(*question_labels(source, spec), *source.problems))
+    _accept(source, f"--{split}_data" if training or config.val_data else "Validation data", config, vet)
     if not len(source):
         raise UsageError(f"{spec} holds no examples that can be used.")
     return source
+
+
+def _accept(source: Source, title: str, config: Config, vet: Vet) -> None:
+    log.info("%s: %s, %s examples.", title, source.format, f"{len(source):,}")
+    for note in source.notes:
+        log.info("  %s", note)
+    vet(source, config)
 
 
 def _read_options(task: Task, split: str) -> ReadOptions:
@@ -79,13 +98,17 @@ def _read_options(task: Task, split: str) -> ReadOptions:
         split="train" if training else "val",
         box_format=config.box_format,
         encoding=config.encoding,
+        wanted=task.wanted(),
         version=config.reader_version,
     )
 
 
 def settle_data(config: Config, source: Source) -> Config:
-    """The settings that depend on what the training data is."""
-    if config.val_data is None and config.val_fraction is None:
+    """The settings that depend on what the training data is.
+
+    `val_data` and `val_fraction` both stay None where the data has a validation split of its own.
+    """
+    if _leaves_validation_open(config) and not source.val_part:
         generated = config.train_data == SYNTHETIC
         config = config.with_values(**{"val_data": SYNTHETIC} if generated else {"val_fraction": DEFAULT_VAL_FRACTION})
     from_recipe = config.recipe and "classes" in RECIPES[config.recipe].settings and "classes" not in config.asked
@@ -97,24 +120,63 @@ def settle_data(config: Config, source: Source) -> Config:
     return config
 
 
+def declared_validation(task: Task, train: Source, vet: Vet = refuse_problems) -> tuple[Config, Source | None]:
+    """The training data's own validation split, as read. If it cannot serve, the config holds examples out instead."""
+    config = task.config
+    if not _leaves_validation_open(config):
+        return config, None
+    try:
+        val = read_source(config.train_data, _read_options(task, "val"))
+        flaw = _flaw_of(val, train, task)
+    except (DataError, UsageError) as error:
+        flaw = str(error).rstrip(".")
+    if flaw:
+        what = f"a tenth of the training data is held out, since {train.val_part} cannot serve for validation: {flaw}"
+        vet(replace(train, problems=(Problem(config.train_data, what, fatal=False),)), config)
+        return config.with_values(val_fraction=DEFAULT_VAL_FRACTION), None
+    _accept(val, f"Validation data ({train.val_part})", config, vet)
+    return config, val
+
+
+def _leaves_validation_open(config: Config) -> bool:
+    return config.val_data is None and config.val_fraction is None
+
+
+def _flaw_of(val: Source, train: Source, task: Task) -> str | None:
+    fatal = [problem for problem in val.problems if problem.fatal]
+    if len(fatal) >= len(val):
+        return f"{fatal[0].where}: {fatal[0].what}" if fatal else "it is empty"
+    has_labels = val.labels is not None or (val.boxes is not None and len(val.boxes.labels) > 0)
+    if not has_labels and (task.classes or task.select(train).labels is not None):
+        return "it has no labels"
+    if isinstance(val.images, FileImages):
+        trained = set(map(train.where, range(len(train))))
+        if sum(val.where(example) in trained for example in range(len(val))) > len(val) / 2:
+            return "its images are training images"
+    task.examples(_selected(task, val))  # Raises if it has other classes.
+    return None
+
+
 def display_names(config: Config, classes: tuple[str, ...], all_labels: Sequence[str] = ()) -> tuple[str, ...]:
-    """`all_labels` are the data's, where --classes chose among them."""
+    """`all_labels` are the data's, where the classes are a choice among them."""
     if not config.class_names:
         return classes
     with decoding(config.encoding) as encodings:
         if config.reader_version == 1:
             names = labels.read_class_names(config.class_names, classes)
         else:
-            names = read_class_names(config.class_names, classes, labels=all_labels if config.classes else ())
+            names = read_class_names(config.class_names, classes, labels=all_labels)
     for note in encodings.notes():
         log.info("--class_names: %s", note)
     return names
 
 
-def load_datasets(task: Task, source: Source, vet: Vet = refuse_problems) -> Datasets:
-    """`source` is the training data as read, and `task` knows its classes."""
+def load_datasets(task: Task, source: Source, vet: Vet = refuse_problems, declared: Source | None = None) -> Datasets:
+    """`source` is the training data as read, `declared` its own validation split, and `task` knows its classes."""
     config, train, val = task.config, _selected(task, source), None
-    if config.val_data:
+    if declared is not None:
+        val = task.examples(_selected(task, declared))
+    elif config.val_data:
         val = read_validation(task, vet)
     elif config.val_fraction:
         train, held_out = split_source(
@@ -126,7 +188,7 @@ def load_datasets(task: Task, source: Source, vet: Vet = refuse_problems) -> Dat
 
 def read_validation(task: Task, vet: Vet = refuse_problems) -> Source:
     """A run's validation examples; the training data is read only if they were held out of it."""
-    if task.config.val_data:
+    if task.config.val_data or task.config.val_fraction is None:
         return task.examples(_selected(task, read(task, "val", vet)))
     if task.config.val_fraction and (val := load_datasets(task, read(task, "train", vet)).val):
         return val

@@ -24,7 +24,7 @@ def read_class_names(
     if isinstance(names, list):
         if set(classes) <= set(names) and None in map(whole_number, classes):
             return tuple(classes)
-        names = _without_header(path, names, labels or classes, partial)
+        names = _without_header(path, names, labels if set(classes) <= set(labels) else classes, partial)
         return told_apart(classes, names_by_position(path, names, classes))
     if missing := [label for label in classes if label_key(label) not in names]:
         raise DataError(f"{path}: no name for the labels {some(missing)}; {REMEDY}")

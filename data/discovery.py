@@ -13,6 +13,7 @@ from .files import is_litter
 from .formats.box_tables import parse_aflw
 from .formats.boxes import source_of_annotations
 from .formats.coco import parse_coco
+from .formats.contents import PLAIN, Contents, look_inside
 from .formats.detect import detect_format
 from .formats.face_lists import parse_fddb, parse_wider
 from .formats.folders import parse_folders
@@ -69,10 +70,10 @@ def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
         raise DataError(f"--data_format={options.format} is not one of {', '.join(FORMATS)}")
     try:
         with decoding(options.encoding) as encodings:
-            paths = _expand(spec)
-            source = FORMATS[options.format or detect_format(paths, options)](paths, options)
-        if source.boxes and not options.corrected:  # The first release scored a crowd as any other ignored box.
-            source = replace(source, boxes=replace(source.boxes, crowd=np.zeros(0, bool)))
+            contents = _contents(_expand(spec), options)
+            source = contents.applied_to(FORMATS[contents.format](contents.paths, options))
+        if not options.corrected:  # The first release knew no declared split, and scored a crowd as any ignored box.
+            source = replace(source, val_part="", boxes=source.boxes and replace(source.boxes, crowd=np.zeros(0, bool)))
         return replace(source, notes=(*encodings.notes(), *source.notes))
     except OSError as error:
         raise DataError(f"{error.filename or spec}: cannot read it: {error.strerror or error}") from None
@@ -81,6 +82,15 @@ def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
 def read_pictures(spec: str, root: str | None = None, options: ReadOptions = _DEFAULTS) -> Source:
     """The pictures to predict on. Folders are searched to any depth, and a listed file stays in though missing."""
     return read_source(spec, replace(options, root=root or options.root, split="val", pictures_only=True))
+
+
+def _contents(paths: list[Path], options: ReadOptions) -> Contents:
+    is_folder = len(paths) == 1 and paths[0].is_dir()
+    if is_folder and options.corrected and not options.pictures_only and options.format not in PLAIN:
+        found = look_inside(paths[0], replace(options, format=None))
+        if options.format in (None, found.format):
+            return found
+    return Contents(paths, options.format or detect_format(paths, options))
 
 
 def _expand(spec: str) -> list[Path]:

@@ -159,3 +159,12 @@ def _fold(name: str) -> str:
 def files_ending(folder: Path, end: str | tuple[str, ...]) -> list[Path]:
     """The files directly inside, whatever the case of their names; none if there is no such folder."""
     return [Path(file) for file in Walk().entries(folder)[1] if file.lower().endswith(end)] if folder.is_dir() else []
+
+
+def holds_images(folder: Path) -> bool:
+    """At any depth. It stops at the first."""
+    for _, folders, files in os.walk(folder):
+        if any(has_image_extension(name) and not is_litter(name) for name in files):
+            return True
+        folders[:] = [name for name in folders if not is_litter(name)]
+    return False

@@ -47,7 +47,7 @@ def split_source(
     if not in_val.any():
         raise DataError(
             f"--val_fraction={val_fraction} of {len(source):,} examples leaves none for validation; "
-            "raise it, or give --val_data"
+            "give --val_data, raise it if a class has several examples, or pass --val_fraction=0"
         )
     return source.take(np.flatnonzero(~in_val)), source.take(np.flatnonzero(in_val))
 

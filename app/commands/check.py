@@ -1,5 +1,6 @@
 """`tapewright check`."""
 
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from ..results import Result
 from .common import settings_without_a_run
 
 CLASSES_SHOWN = 12
+LIKE_NOTES_SHOWN = 5
+PARTICULARS = re.compile(r"'.*'|/.*?(?=, which |$)|[\d,]*\d")  # Names, paths and numbers.
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ class CheckResult(Result):
 
     def describe(self) -> str:
         lines = [line for name in ("train", "val") if getattr(self, name) for line in _split(name, getattr(self, name))]
-        lines += [f"{'Error' if p['fatal'] else 'Note'}: {p['where']}: {p['what']}" for p in self.problems]
+        lines += _notes([problem for problem in self.problems if not problem["fatal"]])
+        lines += [f"Error: {problem['where']}: {problem['what']}" for problem in self.problems if problem["fatal"]]
         lines += [f"Samples: {self.samples}"] if self.samples else []
         verdict = "Training would stop." if self.would_stop else "Nothing would stop training."
         return "\n".join([*lines, f"{len(self.problems):,} problem(s). {verdict}"])
@@ -44,6 +48,19 @@ def run(options: CheckOptions) -> CheckResult:
     listed = [asdict(problem) for problem in sorted(problems, key=lambda problem: problem.fatal)]
     samples = str(file) if file and file.exists() else None
     return CheckResult(facts.get("train"), facts.get("val"), listed, would_stop, samples)
+
+
+def _notes(notes: list[dict[str, Any]]) -> list[str]:
+    """Many notes that differ only in their particulars are folded into the first."""
+    alike: dict[str, list[str]] = {}
+    for note in notes:
+        alike.setdefault(PARTICULARS.sub("", note["what"]), []).append(f"Note: {note['where']}: {note['what']}")
+    folded = "{} (and {:,} more like it; --json lists them)"
+    return [
+        line
+        for lines in alike.values()
+        for line in (lines if len(lines) <= LIKE_NOTES_SHOWN else [folded.format(lines[0], len(lines) - 1)])
+    ]
 
 
 def _split(name: str, facts: dict[str, Any]) -> list[str]:

@@ -34,12 +34,17 @@ def run(options: PackOptions) -> PackResult:
     from ..data.pack import write_shards
     from ..tasks import find_task
 
-    source = datasets.read(find_task(config.task)(config), "train")
+    task = find_task(config.task)(config)
+    source = datasets.read(task, "train")
+    all_labels, left_out = source.label_names, source.val_part
+    if options.split == "val":
+        if not (left_out or config.val_data):
+            raise UsageError(f"--split=val: {config.train_data} has no validation split. Leave the flag out.")
+        source = datasets.read(task, "val")
     config = datasets.settle_data(config, source)
     classes = choose_classes(source, config.classes)
-    source = replace(
-        with_classes(source, classes, drop_others=True), label_names=datasets.display_names(config, classes)
-    )
+    names = datasets.display_names(config, classes, all_labels)
+    source = replace(with_classes(source, classes, drop_others=True), label_names=names)
     done = itertools.count(1)
     with progress("Packing") as tick:
         packed = write_shards(
@@ -53,8 +58,8 @@ def run(options: PackOptions) -> PackResult:
         )
     if packed.skipped:
         log.warning("Left out %d bad example(s):\n%s", len(packed.skipped), list_problems(list(packed.skipped)))
-    if "val_data" in options.asked:
-        log.warning("Only --train_data was packed. Pack the validation data the same way, into a folder of its own.")
+    if options.split == "train" and (left_out or "val_data" in options.asked):
+        log.warning("Only the training data was packed. For the validation data, add --split=val and another --output.")
     log.info("Packed %s examples into %d shard(s) in %s.", f"{packed.examples:,}", packed.shards, options.output)
     skipped = [{"where": problem.where, "what": problem.what} for problem in packed.skipped]
     return PackResult(options.output, packed.examples, packed.shards, packed.bytes, list(source.label_names), skipped)

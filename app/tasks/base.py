@@ -10,6 +10,7 @@ import tensorflow as tf
 from ..config import AUGMENTATIONS, Config
 from ..data import synthetic
 from ..data.classes import choose_classes, with_classes
+from ..data.formats.options import Wanted
 from ..data.source import Source
 from ..data.transforms import Example, Fitted, ResizedCrop, Transform, geometry
 from ..engine import Objective
@@ -79,9 +80,18 @@ class Task(Objective):
             )
         for aid in ("mixup", "cutmix", "label_smoothing", "balance"):
             if getattr(config, aid) not in (0, "none") and aid not in self.aids:
-                raise UsageError(f"--{aid} does not suit the labels of --task={config.task}. Leave it out.")
+                off = "none" if aid == "balance" else 0  # A recipe or a stored run may have set it.
+                raise UsageError(f"--{aid} does not suit the labels of --task={config.task}. Pass --{aid}={off}.")
 
     # Data
+
+    def wanted(self) -> Wanted:
+        """What to read where the data offers a choice: `labels`, `boxes`, or just `images`."""
+        return "boxes" if self.native_size else "labels"
+
+    def labels_are_classes(self, source: Source) -> bool:
+        """If so, labels that look like measurements, coordinates or combinations of others draw a warning."""
+        return source.boxes is not None
 
     def synthetic(self, size: geometry.Size, split: str) -> Source:
         return synthetic.shapes(size, split)
@@ -126,7 +136,8 @@ class Task(Objective):
 
     def require_labels(self, source: Source) -> None:
         if source.labels is None:
-            has = "boxes; try --task=detection" if source.boxes else "no labels; put the pictures in a folder a class"
+            unlabelled = "no labels; name the file that lists them, or put the images in a folder for each class"
+            has = "boxes; try --task=detection" if source.boxes else unlabelled
             raise UsageError(
                 f"--task={self.config.task} needs a label for each picture, but {source.where(0)} has {has}."
             )

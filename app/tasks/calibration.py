@@ -11,6 +11,7 @@ from keras import ops
 
 from ..data import synthetic
 from ..data.classes import choose_classes, with_classes
+from ..data.formats.options import Wanted
 from ..data.source import Boxes, Source
 from ..data.transforms import Example, Stretched, Transform, Window, geometry
 from ..engine import Terms
@@ -38,6 +39,12 @@ class Calibration(Classification):
     class Options:
         threshold: float = 0.1  # The patterns that are more probable than this are averaged.
         min_face: int = 24  # Pixels, on the shorter side.
+
+    def wanted(self) -> Wanted:
+        return "boxes"
+
+    def labels_are_classes(self, source: Source) -> bool:
+        return False
 
     def synthetic(self, size: geometry.Size, split: str) -> Source:
         source = synthetic.boxed_shapes((128, 128), split)

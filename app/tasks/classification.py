@@ -28,6 +28,9 @@ class Classification(Task):
     _class_weights: np.ndarray | None = None
     _mixer: Mixer | None = None
 
+    def labels_are_classes(self, source: Source) -> bool:
+        return True
+
     def choose_classes(self, source: Source) -> tuple[str, ...]:
         classes = super().choose_classes(source)
         if len(classes) < 2:

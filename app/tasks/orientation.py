@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras import ops
 
 from ..data import synthetic
+from ..data.formats.options import Wanted
 from ..data.source import Source
 from ..data.transforms import Example, RandomTurn, Transform, Turn, geometry
 from ..data.transforms.rotation import cornerless_crop
@@ -38,6 +39,9 @@ class Orientation(Task):
                 raise UsageError(f"--task_option=angles={self.angles}: choose from auto, labels, generated.")
             if not 0 <= self.angle_step <= self.max_angle <= 180 or not self.max_angle:
                 raise UsageError("max_angle must be above 0 and at most 180, and angle_step from 0 to max_angle.")
+
+    def wanted(self) -> Wanted:
+        return "labels" if self.options.angles == "labels" else "images"
 
     def synthetic(self, size: geometry.Size, split: str) -> Source:
         return synthetic.landscapes((2 * max(size),) * 2, split)

@@ -11,7 +11,7 @@ from ..files import Finder
 from ..images import FileImages
 from ..pixels import upright_size
 from ..source import Boxes, Source
-from .lookup import choose_root, doubtful_labels, missing_file, number_labels, root_advice
+from .lookup import choose_root, doubtful_labels, find_moved, missing_file, number_labels, root_advice
 from .options import ReadOptions
 from .parsed import AnnotatedPicture, Annotations
 
@@ -31,7 +31,7 @@ def with_clean_boxes(source: Source, boxes: Boxes) -> Source:
     if far_out.sum() > max(2, len(kept) / 3):
         what = (
             f"{far_out.sum():,} of {len(kept):,} boxes are empty or reach far outside their picture; check the order "
-            "of their numbers, and that the pictures were not resized"
+            "of their numbers (--box_format gives it for a table or COCO), and that the pictures were not resized"
         )
         problems.append(Problem(first_place(far_out), what, fatal=False))
     clean = replace(boxes, corners=corners).keep(kept)
@@ -46,6 +46,8 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
         paths = list(dict.fromkeys(path for path, _, _ in found))
         return Source(format_name, FileImages(paths), np.arange(len(paths), dtype=np.int64), notes=tuple(notes))
 
+    if options.corrected:
+        _settle_fractions(parts, notes)
     id_of: dict[str, int] = {}
     image_ids, sizes, pictures, scales = [], [], [], []
     for path, picture, part in found:
@@ -67,6 +69,9 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
     counts = [len(picture.boxes) for picture in pictures]
     corners = np.array([(box.top, box.left, box.bottom, box.right) for box in boxes], np.float64).reshape(-1, 4)
     corners /= np.repeat(np.tile(np.reshape(scales, (-1, 2)), 2), counts, axis=0)
+    if options.corrected and parts[0].corner_assumed and parts[0].pictures:
+        _refuse_centres(corners, parts[0])
+        notes.append("x and y are taken as each box's top left corner; --box_format=cxcywh takes them as its centre")
     source = Source(
         format_name,
         FileImages(list(id_of)),
@@ -76,6 +81,7 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
         ordered=bool(stated),
         notes=tuple(dict.fromkeys(notes)),
         problems=(*problems, *doubtful_labels(names, str(parts[0].folders[0]))),
+        val_part=parts[0].val_part,
     )
     ignored = np.array([box.ignored for box in boxes], bool)
     crowd = np.array([box.crowd for box in boxes], bool)
@@ -92,16 +98,45 @@ def _find_pictures(
         root = choose_root(finder, names, part.folders, options)
         if names and not os.path.isabs(names[0]):
             notes.append(f"pictures are looked for in {root}")
-        for picture in part.pictures:
-            path, size = finder.find(root, picture.name)
-            if size < 0 and picture.other_names:
-                path, size = max((finder.find(root, name) for name in picture.other_names), key=lambda hit: hit[1] >= 0)
+        hits = [_first_found(finder, root, picture) for picture in part.pictures]
+        if not part.located:
+            written = [(picture.other_names or (picture.name,))[0] for picture in part.pictures]
+            hits, moves = find_moved(finder, hits, written, part.folders, options)
+            notes += moves
+        for picture, (path, size) in zip(part.pictures, hits, strict=True):
             if size >= 0 or options.pictures_only:
                 found.append((path, picture, part))
             else:
                 problems.append(missing_file(picture.where, path))
     notes += root_advice(len(found), sum(len(part.pictures) for part in parts) - len(found))
     return found
+
+
+def _first_found(finder: Finder, root: str, picture: AnnotatedPicture) -> tuple[str, int]:
+    path, size = finder.find(root, picture.name)
+    if size < 0 and picture.other_names:
+        return max((finder.find(root, name) for name in picture.other_names), key=lambda hit: hit[1] >= 0)
+    return path, size
+
+
+def _settle_fractions(parts: Sequence[Annotations], notes: list[str]) -> None:
+    """No real boxes all end within the first pixel and a half."""
+    boxes = [box for part in parts if not part.fractions for picture in part.pictures for box in picture.boxes]
+    if boxes and all(max(box.right, box.bottom) < 1.5 for box in boxes) and any(box.right > box.left for box in boxes):
+        notes.append("the boxes are fractions of their images")
+        for part in parts:
+            part.fractions = True
+
+
+def _refuse_centres(corners: np.ndarray, part: Annotations) -> None:
+    """Where the point was only assumed to be a corner: tables of fractions, or boxes that fit only around it."""
+    centred = corners - np.tile(corners[:, 2:] - corners[:, :2], 2) / 2
+    outside, outside_if_centred = ((np.abs(sides - 0.5) > 0.52).any(axis=1) for sides in (corners, centred))
+    if len(corners) and (part.fractions or (outside.mean() > 0.1 and not outside_if_centred.any())):
+        raise DataError(
+            f"{part.pictures[0].where}: x and y could be the centre of each box or its top left corner; pass "
+            "--box_format=cxcywh for centres, or --box_format=xywh for corners"
+        )
 
 
 def _annotated_size(picture: AnnotatedPicture, size: tuple[int, int]) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """COCO's instances JSON."""
 
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,15 +8,18 @@ from typing import Any
 
 from ..errors import DataError, Problem
 from ..files import files_ending
-from ..labels import sort_labels
+from ..labels import sort_labels, tidy_label, told_apart
 from ..text import read_text
 from .documents import read_json
+from .foreign import foreign_json_error
 from .numbers import as_number, is_set, numbers
 from .options import ReadOptions
-from .parsed import AnnotatedPicture, Annotations, Box
-from .splits import annotation_files, chosen_note, files_of_split, split_named
+from .parsed import AnnotatedPicture, Annotations, Box, sides_of
+from .segmentation import segmentation_error
+from .splits import annotation_files, chosen_note, declared_part, files_of_split, split_named
 
-_UNUSED = frozenset({"segmentation", "keypoints", "coco_url", "flickr_url", "date_captured", "license", "area"})
+_UNUSED = frozenset({"segmentation", "keypoints", "coco_url", "flickr_url", "date_captured", "license"})
+_PROBED_BOXES = 1000
 _COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')
 
 
@@ -29,6 +33,7 @@ def parse_coco(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]
     files = annotation_files(paths, coco_files, options)
     parts = [_parse(file, options) for file in files]
     parts[0].notes += chosen_note(paths, files)
+    parts[0].val_part = declared_part(paths, coco_files, options)
     return parts
 
 
@@ -36,11 +41,18 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
     content = read_json(path, _UNUSED)
     images, boxes, categories = (_section(path, content, key) for key in ("images", "annotations", "categories"))
     if not images:
-        raise DataError(f"{path}: not COCO's instances JSON, which lists `images`, `annotations` and `categories`")
-    if boxes and not any("bbox" in entry for entry in boxes):
+        raise foreign_json_error(path, content)
+    if boxes and not any(entry.get("bbox") for entry in boxes) and not options.pictures_only:
+        if any("segments_info" in entry or "category_id" in entry for entry in boxes) and _has_outlines(path):
+            raise segmentation_error(path, "its annotations have masks and no `bbox`")
         raise DataError(f"{path}: its annotations have no `bbox`; give the `instances` file")
+    box_format = options.box_format or "xywh"
+    if options.corrected and not options.box_format and not options.pictures_only:
+        _refuse_corners(path, boxes)
     annotations = Annotations(_picture_folders(path, options))
     names = _category_names(path, categories)
+    if options.corrected:
+        names = _own_names(names, categories, boxes)
     annotations.classes = [names[key] for key in sort_labels(names)]
 
     pictures: dict[str, AnnotatedPicture] = {}
@@ -57,7 +69,7 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
         try:
             if (key := _key(entry.get("image_id"))) not in pictures:
                 raise DataError(f"no picture has the id {entry.get('image_id')!r}")
-            pictures[key].boxes.append(_box(entry, names))
+            pictures[key].boxes.append(_box(entry, names, box_format))
         except DataError as error:
             annotations.problems.append(Problem(f"{path}, annotations[{position}]", str(error)))
     annotations.pictures = list(pictures.values())
@@ -86,15 +98,45 @@ def _category_names(path: Path, categories: list[dict[str, Any]]) -> dict[str, s
     return names
 
 
-def _box(entry: dict[str, Any], names: dict[str, str]) -> Box:
+def _own_names(names: dict[str, str], categories: list[dict[str, Any]], boxes: list[dict[str, Any]]) -> dict[str, str]:
+    """Categories that share a name stay apart. Roboflow's category 0 is only a heading, often named like a class."""
+    headings = {"0"} - {_key(box.get("category_id")) for box in boxes}
+    is_heading = any(_key(entry.get("id")) in headings and entry.get("supercategory") == "none" for entry in categories)
+    keys = [key for key in names if not (is_heading and key in headings)]
+    return names | dict(zip(keys, told_apart(keys, [tidy_label(names[key]) for key in keys]), strict=True))
+
+
+def _has_outlines(path: Path) -> bool:
+    return re.search(r'"(segmentation|segments_info)"', read_text(path)) is not None
+
+
+def _refuse_corners(path: Path, boxes: list[dict[str, Any]]) -> None:
+    """Some converters write two corners into `bbox`. Its `area`, or Detectron2's `bbox_mode`, gives them away."""
+
+    def has_corners(entry: dict[str, Any]) -> bool:
+        try:
+            x, y, third, fourth, area = numbers([*entry["bbox"], entry.get("area", -1)])
+        except (ValueError, KeyError, TypeError):
+            return False
+        fits = [math.isclose(area, size, rel_tol=0.01) for size in ((third - x) * (fourth - y), third * fourth)]
+        return entry.get("bbox_mode") == 0 or (fits == [True, False] and third > x)
+
+    probed = boxes[:_PROBED_BOXES]
+    if sum(map(has_corners, probed)) > len(probed) / 2:
+        raise DataError(
+            f"{path}: each `bbox` seems to be two corners, not COCO's [x, y, width, height]; pass --box_format=xyxy "
+            "if so, or else --box_format=xywh"
+        )
+
+
+def _box(entry: dict[str, Any], names: dict[str, str], box_format: str) -> Box:
     bbox, category = entry.get("bbox"), _key(entry.get("category_id"))
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise DataError("`bbox` is not [x, y, width, height]")
     if not category or (names and category not in names):
         raise DataError(f"no category has the id {entry.get('category_id')!r}")
-    x, y, width, height = numbers(bbox)
     ignored, crowd = (is_set(entry.get(flag)) for flag in ("ignore", "iscrowd"))
-    return Box(x, y, x + width, y + height, names.get(category, category), ignored, crowd)
+    return Box(*sides_of(numbers(bbox), box_format), names.get(category, category), ignored, crowd)
 
 
 def _picture_folders(path: Path, options: ReadOptions) -> list[Path]:

@@ -9,6 +9,14 @@ LABEL_WORDS = (
     *("target", "breed", "species", "angle"),
 )
 SPLIT_WORDS = ("split", "set", "subset", "dataset", "partition")
+MORE_SPLIT_WORDS = ("usage", "phase", "stage", "fold", "mode", "splitname", "traintest")
+VALIDATION_FLAGS = {  # Columns of yes and no, with the split that each answer means.
+    **dict.fromkeys(("isvalid", "isval", "isvalidation"), ("val", "train")),
+    **dict.fromkeys(("istrain", "istraining", "istrainingimage"), ("train", "val")),
+    "istest": ("test", "train"),
+}
+CROWD_WORDS = ("iscrowd", "crowd", "isgroupof", "groupof")
+IGNORED_WORDS = ("difficult", "isdifficult", "ignore", "ignored", "invalid")
 CORNER_WORDS = ("xmin", "ymin", "xmax", "ymax")
 # Never taken for the label, even when no other column is left.
 OTHER_WORDS = (

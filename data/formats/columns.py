@@ -4,9 +4,21 @@ from collections.abc import Sequence
 
 from ..errors import DataError
 from ..labels import some
-from .column_words import CORNER_WORDS, IMAGE_WORDS, LABEL_WORDS, OTHER_WORDS, SPLIT_WORDS, word
-from .numbers import as_number
+from .box_columns import runs_of_numbers
+from .column_words import (
+    CORNER_WORDS,
+    IMAGE_WORDS,
+    LABEL_WORDS,
+    MORE_SPLIT_WORDS,
+    OTHER_WORDS,
+    SPLIT_WORDS,
+    VALIDATION_FLAGS,
+    word,
+)
+from .lookup import is_url
+from .numbers import as_number, is_set
 from .options import ReadOptions
+from .segmentation import is_mask_column, segmentation_error
 from .splits import split_named
 from .table import SPACES, Exists, Table, names_picture
 
@@ -21,8 +33,13 @@ def image_column(table: Table, exists: Exists, options: ReadOptions) -> int:
     if (column := _by_word(table, IMAGE_WORDS, named or columns)) is not None:
         return column
     if named:
-        raise DataError(f"{table.path}: {_titles(table, named)} all name pictures; choose one with --image_column")
+        raise DataError(
+            f"{table.path}: {_titles(table, named)} all name pictures. Masks are segmentation data, which Tapewright "
+            "does not train on; otherwise choose one with --image_column"
+        )
     found = [sum(map(exists, set(filter(None, _cells(table, column)[:20])))) for column in columns]
+    if not any(found) and (urls := url_column(table)) is not None:
+        return urls
     if not any(found):
         raise DataError(
             f"{table.path}: no column names a picture file, or one that is found without its extension. If this is a "
@@ -31,7 +48,12 @@ def image_column(table: Table, exists: Exists, options: ReadOptions) -> int:
     return found.index(max(found))
 
 
-def label_column(table: Table, image: int, options: ReadOptions) -> int | None:
+def url_column(table: Table) -> int | None:
+    return next((at for at in range(table.width) if sum(map(is_url, _cells(table, at))) > len(table.sample) / 2), None)
+
+
+def label_column(table: Table, image: int, options: ReadOptions, taken: Sequence[int] = ()) -> int | None:
+    """`taken` are the columns that are known to hold something else."""
     if options.pictures_only:
         return None
     if options.label_column is not None:
@@ -39,18 +61,36 @@ def label_column(table: Table, image: int, options: ReadOptions) -> int | None:
         if column == image:
             raise DataError(f"{table.path}: --label_column={options.label_column} is the column of the pictures")
         return column
-    others = [column for column in range(table.width) if column != image and any(_cells(table, column))]
-    if (worded := _by_word(table, LABEL_WORDS, [at for at in range(table.width) if at != image])) is not None:
+    others = [column for column in range(table.width) if column not in (image, *taken) and any(_cells(table, column))]
+    worded = _by_word(table, LABEL_WORDS, [at for at in range(table.width) if at != image])
+    if options.corrected and not taken:
+        _refuse_masks(table, others, worded)
+    if worded is not None:
         others = [worded]
     elif table.header and not _is_numbered(table.header):
         others = [column for column in others if word(_title(table, column)) not in OTHER_WORDS]
+        split = split_column(table, [image], options) if len(others) > 1 else None
+        others = [column for column in others if column != split]
     elif others[:1] == [0] and _counts_rows(table, len(others) > 1):
         others = others[1:]
     if len(others) > 1 and not _is_label_and_extras(table, image, others, options):
-        raise DataError(f"{table.path}: any of {_titles(table, others)} could be the label; choose with --label_column")
+        boxes = " Four of them could be a box, whose order --box_format gives (xyxy, xywh or cxcywh)."
+        boxes *= bool(runs_of_numbers(table, [image, *taken]))
+        raise DataError(
+            f"{table.path}: any of {_titles(table, others)} could be the label; choose with --label_column.{boxes}"
+        )
     if others and _holds_pictures(table, others[0]):
-        raise DataError(f"{table.path}: the labels would be pictures, such as masks; choose with --label_column")
+        raise segmentation_error(table.path, f"its labels, {_titles(table, others[:1])}, are images")
     return others[0] if others else None
+
+
+def _refuse_masks(table: Table, others: list[int], label: int | None) -> None:
+    """Mask files may come with a label for the whole image. Run-length codes come with their own class."""
+    for column in (column for column in others if is_mask_column(word(_title(table, column)))):
+        is_coded = any(len(cell.split()) > 3 for cell in _cells(table, column))
+        if is_coded or (label is None and _holds_pictures(table, column)):
+            remedy = "If another column holds a class for the whole image, name it with --label_column"
+            raise segmentation_error(table.path, f"{_titles(table, [column])} holds masks", remedy * (len(others) > 1))
 
 
 def corner_columns(table: Table) -> list[int] | None:
@@ -68,10 +108,25 @@ def is_face_table(table: Table, image: int) -> bool:
     return image == 0 and table.width == 5 and numeric and sum(min(row) > 1 for row in rows) > len(table.sample) / 2
 
 
-def split_column(table: Table, taken: Sequence[int | None]) -> int | None:
-    column = _by_word(table, SPLIT_WORDS, [column for column in range(table.width) if column not in taken])
-    cells = [] if column is None else _cells(table, column)
-    return column if sum(split_named(cell) is not None for cell in cells) > len(cells) / 2 else None
+def split_column(table: Table, taken: Sequence[int | None], options: ReadOptions | None = None) -> int | None:
+    free = [column for column in range(table.width) if column not in taken]
+    more = (*MORE_SPLIT_WORDS, *VALIDATION_FLAGS) if options and options.corrected else ()
+    for words in (SPLIT_WORDS, *((title,) for title in more)):
+        if (column := _by_word(table, words, free)) is None:
+            continue
+        cells = _cells(table, column)
+        if words[0] == "isvalid":  # It may instead say that an image is sound, which most are.
+            marks = [is_set(row[column]) for _, row in table.rows() if column < len(row)]
+            cells = cells if sum(marks) <= len(marks) / 2 else []
+        if sum(split_in_cell(table, column, cell) is not None for cell in cells) > len(cells) / 2:
+            return column
+    return None
+
+
+def split_in_cell(table: Table, column: int, cell: str) -> str | None:
+    if (answers := VALIDATION_FLAGS.get(word(_title(table, column)))) is None:
+        return split_named(cell)
+    return answers[0] if is_set(cell) else answers[1] if cell.lower() in ("0", "0.0", "false") else None
 
 
 def label_runs_on(table: Table, image: int, label: int) -> bool:

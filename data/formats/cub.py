@@ -29,6 +29,8 @@ def parse_cub(path: Path, options: ReadOptions) -> Listing:
     wanted = "1" if options.split == "train" else "0"
     if in_training is not None:
         listing.notes.append(f"took the pictures that {_SPLIT} marks with {wanted}")
+        if wanted == "1" and "0" in in_training.values():
+            listing.val_part = f"the images that {_SPLIT} marks with 0"
     for line, text in content_lines(listing.origin):
         key, name = _pair(text)
         mark = wanted if in_training is None else in_training.get(key)

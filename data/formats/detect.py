@@ -8,6 +8,7 @@ from ..errors import DataError
 from ..files import Walk, has_image_content, has_image_extension
 from ..record_files import is_record_file
 from ..text import read_text
+from . import json_lines
 from .coco import coco_files
 from .cub import cub_folder
 from .face_lists import face_list_format, fddb_files, wider_files
@@ -108,6 +109,8 @@ def _of_file(path: Path, options: ReadOptions) -> str:
         return "loader"
     if path.name == MANIFEST_NAME:
         raise DataError(f"{path}: name the pack's folder, not this file")
+    if path.suffix.lower() in json_lines.EXTENSIONS:
+        return table_format(path, options)
     text = read_text(path, characters=2**14).lstrip()
     if text.startswith(("<?xml", "<!")) or text.lower().startswith("<annotation"):
         return "voc"

@@ -13,7 +13,7 @@ from ..text import content_lines, place, unquote
 from .numbers import as_number, number_cells, numbers
 from .options import ReadOptions
 from .parsed import AnnotatedPicture, Annotations, Box
-from .splits import annotation_files, chosen_note, files_of_split, split_named
+from .splits import annotation_files, chosen_note, declared_part, files_of_split, split_named
 
 _NUMBERS = re.compile(r"[-+.\d][-+.,;\deE\s]*")
 _WIDER_INVALID = 7
@@ -60,6 +60,7 @@ def parse_wider(paths: Sequence[Path], options: ReadOptions) -> list[Annotations
         folders = [base / f"WIDER_{split}" / "images" for split in splits for base in bases]
         parts.append(_parse(file, [*folders, file.parent, file.parent / "images"], _rectangle))
     parts[0].notes += chosen_note(paths, files)
+    parts[0].val_part = declared_part(paths, wider_files, options)
     return parts
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from ..errors import DataError, Problem
 from ..files import Walk
-from ..labels import some
+from .folder_doubts import Classes, question_folders, splits_error
 from .options import ReadOptions
 from .parsed import Listing
+from .splits import split_of_folder, wanted_and_val
 
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing", "eval", "dev"}
 
@@ -25,6 +26,9 @@ def parse_folders(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
             for picture in walk.pictures_among([str(path) for path in paths]):
                 classes.setdefault(os.path.dirname(picture), []).append(picture)
     if options.format is None:
+        if options.corrected and any(classes.values()):
+            classes = _of_wanted_split(classes, listing, options)
+            listing.problems += question_folders({folder: images for folder, images in classes.items() if images})
         _refuse_splits([folder for folder, pictures in classes.items() if pictures])
     for folder, pictures in classes.items():
         if not pictures:
@@ -50,11 +54,22 @@ def _classes_under(folder: Path, walk: Walk, listing: Listing, *, forced: bool) 
     return {child: walk.pictures(child) for child in folders}
 
 
+def _of_wanted_split(classes: Classes, listing: Listing, options: ReadOptions) -> Classes:
+    """Where the splits lie inside the classes, as in `cat/train` and `cat/test`."""
+    inner: dict[str, str | None] = {}
+    for folder, images in classes.items():
+        for image in images:
+            top, slash, _ = image[len(folder) + 1 :].partition(os.sep)
+            if not (slash and (split := split_of_folder(top))):
+                return classes
+            inner[image] = split
+    wanted, for_val = wanted_and_val(inner.values(), options)
+    listing.notes.append(f"took each class's {wanted} folder")
+    listing.val_part = f"each class's {for_val} folder" * (for_val != wanted)
+    return {folder: [image for image in images if inner[image] == wanted] for folder, images in classes.items()}
+
+
 def _refuse_splits(folders: list[str]) -> None:
     splits = [folder for folder in folders if os.path.basename(folder).lower().rpartition("_")[2] in _SPLIT_NAMES]
     if len(splits) > 1 and len(splits) >= len(folders) / 2:  # One "train" among other classes is the vehicle.
-        raise DataError(
-            f"{os.path.dirname(splits[0])}: {some([os.path.basename(folder) for folder in splits])} look like splits, "
-            "not classes. Give one to --train_data and another to --val_data; if they are classes, "
-            "use --data_format=folders"
-        )
+        raise splits_error(list(map(Path, splits)))

@@ -7,6 +7,8 @@ import re
 import struct
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +32,13 @@ def idx_rank(path: Path) -> int:
 
 
 def read_idx(paths: Sequence[Path], options: ReadOptions) -> Source:
-    path = _choose_images(paths, options)
+    path = for_val = _choose_images(paths, options)
+    with suppress(DataError):
+        for_val = _choose_images(paths, replace(options, split="val"))
+    return replace(_read_pair(path), val_part=for_val.name * (for_val != path))
+
+
+def _read_pair(path: Path) -> Source:
     pixels = _read_array(path)
     if pixels.ndim == 3:
         pixels = pixels[..., None]

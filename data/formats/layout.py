@@ -7,11 +7,11 @@ from pathlib import Path
 from ..errors import DataError, Problem
 from ..files import Finder
 from ..text import place
-from . import columns
-from .lookup import candidate_roots
+from . import columns, json_lines
+from .lookup import candidate_roots, refuse_urls
 from .options import ReadOptions
 from .parsed import Annotations, Listing
-from .splits import split_named, wanted_split
+from .splits import split_named, wanted_and_val
 from .table import SPACES, Row, Table, names_picture, read_table
 
 _PICTURE_FOLDERS = ("images", "Images", "jpg", "JPEGImages")
@@ -33,16 +33,23 @@ def lay_out(path: Path, options: ReadOptions) -> Layout:
     def exists(name: str) -> bool:
         return any(finder.find(root, name)[1] >= 0 for root in roots)
 
-    table = read_table(path, exists, [name for name in (options.image_column, options.label_column) if name])
+    if path.suffix.lower() in json_lines.EXTENSIONS:
+        table = json_lines.read_json_lines(path)
+    else:
+        table = read_table(path, exists, [name for name in (options.image_column, options.label_column) if name])
     if not table.sample:
         raise DataError(f"{path}: the file has a header, but no entries")
-    return Layout(table, folders, columns.image_column(table, exists, options))
+    image = columns.image_column(table, exists, options)
+    if options.root is None and columns.url_column(table) == image:
+        refuse_urls([cells[image] for cells in table.sample if image < len(cells)], path)
+    return Layout(table, folders, image)
 
 
 def _picture_folders(path: Path, options: ReadOptions) -> list[Path]:
     """The list's own folder, then the places where well-known data sets keep the pictures of such a list."""
     own = [path.stem, split_named(path.name) or options.split]
     below = ["", *own, *(f"images/{name}" for name in own), *_PICTURE_FOLDERS]
+    below += [f"{own[1]}_images", f"{own[1]}/{own[1]}"] if options.corrected else []
     return [*(base / name for base in (path.parent, path.parent.parent) for name in below), Path.cwd()]
 
 
@@ -53,7 +60,7 @@ def checked_rows(
     table = layout.table
     if table.title_lines:
         found.notes.append(f"passed over {table.title_lines} lines of title at the top of {table.path.name}")
-    rows, split = table.rows(), columns.split_column(table, (layout.image, label))
+    rows, split = table.rows(), columns.split_column(table, (layout.image, label), options)
     if split is not None:
         rows = _rows_of_split(table, split, found, options)
     delimited, width = table.separator != SPACES, table.width
@@ -65,8 +72,11 @@ def checked_rows(
 
 
 def _rows_of_split(table: Table, column: int, found: Listing | Annotations, options: ReadOptions) -> Iterator[Row]:
-    split_of = {cell: split_named(cell) for _, cells in table.rows() for cell in cells[column : column + 1]}
-    wanted = wanted_split(filter(None, split_of.values()), options)
+    marks = {cell for _, cells in table.rows() for cell in cells[column : column + 1]}
+    split_of = {cell: columns.split_in_cell(table, column, cell) for cell in marks}
+    wanted, for_val = wanted_and_val(filter(None, split_of.values()), options)
+    if for_val != wanted:
+        found.val_part = f"the rows whose {table.header[column]!r} column marks them as {for_val}"
     found.notes.append(f"took the rows whose {table.header[column]!r} column marks them as {wanted}")
     for line, cells in table.rows():
         if (split := split_of[cells[column]] if column < len(cells) else None) == wanted:

@@ -4,16 +4,19 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import DataError
-from ..labels import whole_number
+from ..errors import DataError, Problem
+from ..labels import some, whole_number
 from ..source import Source
 from . import columns
-from .box_tables import parse_corners
+from .box_columns import named_box_columns
+from .box_tables import boxes_to_read, parse_corners
 from .boxes import source_of_annotations
+from .column_words import LABEL_WORDS, word
 from .cub import cub_folder, parse_cub
 from .layout import Layout, checked_rows, lay_out
 from .lookup import source_of_listings
 from .numbers import as_number
+from .one_hot import add_one_hot, class_columns
 from .options import ReadOptions
 from .parsed import Listing
 from .table import SPACES
@@ -23,9 +26,11 @@ def table_format(path: Path, options: ReadOptions) -> str:
     if cub_folder(path):
         return "list"
     layout = lay_out(path, options)
-    if options.label_column is None and columns.is_face_table(layout.table, layout.image):
+    table = layout.table
+    has_class = options.corrected and any(word(title) in LABEL_WORDS for title in table.header)
+    if options.label_column is None and not has_class and columns.is_face_table(table, layout.image):
         return "aflw"
-    return "list" if layout.table.separator == SPACES and not columns.corner_columns(layout.table) else "csv"
+    return "list" if table.separator == SPACES and not boxes_to_read(layout, options) else "csv"
 
 
 def read_lists(paths: Sequence[Path], options: ReadOptions) -> Source:
@@ -38,21 +43,28 @@ def read_lists(paths: Sequence[Path], options: ReadOptions) -> Source:
 
 
 def read_csv(paths: Sequence[Path], options: ReadOptions) -> Source:
-    """Labels, or boxes if the header has xmin, ymin, xmax and ymax."""
+    """Labels, or boxes if the header names their columns."""
     layouts = [lay_out(path, options) for path in paths]
-    corners = [columns.corner_columns(layout.table) for layout in layouts]
-    if not any(corners):
+    boxes = [boxes_to_read(layout, options) for layout in layouts]
+    if not any(boxes):
         return source_of_listings("csv", [_parse_labels(layout, options) for layout in layouts], options)
-    if None in corners:
-        raise DataError(f"{paths[corners.index(None)]} has no boxes, while the files beside it do; narrow the pattern")
-    parts = [parse_corners(layout, sides or [], options) for layout, sides in zip(layouts, corners, strict=True)]
+    if None in boxes:
+        raise DataError(f"{paths[boxes.index(None)]} has no boxes, while the files beside it do; narrow the pattern")
+    parts = [parse_corners(at, box.columns, options, box.form) for at, box in zip(layouts, boxes, strict=True) if box]
     return source_of_annotations("csv", parts, options)
 
 
 def _parse_labels(layout: Layout, options: ReadOptions) -> Listing:
     table, image = layout.table, layout.image
     listing = Listing(table.path, layout.folders)
-    label = columns.label_column(table, image, options)
+    if flags := class_columns(table, image, options):
+        add_one_hot(listing, table, checked_rows(layout, None, listing, options), image, flags)
+        return listing
+    box = named_box_columns(table) if options.corrected and options.format != "list" else None
+    label = columns.label_column(table, image, options, box.columns if box else ())
+    if box and label is not None:
+        what = "its boxes are left out, and each image has its box's class. --task=detection reads the boxes"
+        listing.problems.append(Problem(str(table.path), what, fatal=False))
     rows = checked_rows(layout, label, listing, options)
     if label is None:
         for line, cells in rows:
@@ -62,6 +74,7 @@ def _parse_labels(layout: Layout, options: ReadOptions) -> Listing:
     if table.header:
         titles = [*table.header, *[""] * table.width]
         listing.notes.append(f"pictures are the column {titles[image]!r}, and labels {titles[label]!r}")
+        listing.label_title = titles[label]
     runs_on, spaced = columns.label_runs_on(table, image, label), table.separator == SPACES and not table.header
     longer = 0
     for line, cells in rows:
@@ -71,11 +84,23 @@ def _parse_labels(layout: Layout, options: ReadOptions) -> Listing:
                 text = " ".join(cells[label:]).strip()
             else:
                 longer += spaced and cells[label + 1] != ""
+        if word(listing.label_title) == "predictionstring" and options.corrected and (names := _boxed_classes(text)):
+            if len(names) > 1:
+                listing.reject(line, f"{cells[image]} has several classes: {some(names)}")
+                continue
+            text = names[0]
         listing.add(cells[image], text, line)
     if longer:
         listing.notes.append(f"ignored the fields after the label on {longer:,} lines")
     _reject_stray_labels(listing)
     return listing
+
+
+def _boxed_classes(cell: str) -> list[str]:
+    """The classes in Kaggle's `class left top right bottom class left ...`; none if the cell is anything else."""
+    fields = cell.split()
+    boxed = not len(fields) % 5 and all(as_number(field) is not None for at, field in enumerate(fields) if at % 5)
+    return list(dict.fromkeys(fields[::5])) if boxed else []
 
 
 def _reject_stray_labels(listing: Listing) -> None:

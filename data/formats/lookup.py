@@ -1,6 +1,7 @@
 """Finds the pictures that a parser named, and makes the source."""
 
 import os
+import re
 import unicodedata
 from array import array
 from collections.abc import Iterable, Sequence
@@ -15,8 +16,10 @@ from ..labels import some, tidy_label, whole_number
 from ..source import Source
 from .options import ReadOptions
 from .parsed import Listing
+from .tails import Hit, with_tails
 
 _PROBES = 24
+_URL = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 
 
 def candidate_roots(folders: Sequence[Path], options: ReadOptions) -> list[str]:
@@ -43,8 +46,45 @@ def choose_root(finder: Finder, names: Sequence[str], folders: Sequence[Path], o
     return max(found, key=found.__getitem__)
 
 
+def find_all(
+    finder: Finder, names: Sequence[str], folders: Sequence[Path], options: ReadOptions
+) -> tuple[str, list[Hit], list[str]]:
+    """The root, each name's file, and notes."""
+    root = choose_root(finder, names, folders, options)
+    return root, *find_moved(finder, [finder.find(root, name) for name in names], names, folders, options)
+
+
+def find_moved(
+    finder: Finder, hits: list[Hit], names: Sequence[str], folders: Sequence[Path], options: ReadOptions
+) -> tuple[list[Hit], list[str]]:
+    """`hits` again, with the files that are found by the ends of their paths, and notes."""
+    if not options.corrected or all(size >= 0 for _, size in hits):
+        return hits, []
+    if options.root is None:
+        refuse_urls(names, folders[0])
+    found = with_tails(hits, names, candidate_roots(folders, options), finder, options.split)
+    moved = [at for at, hit in enumerate(found) if hit is not hits[at]]
+    if sum(size < 0 for _, size in found) > len(found) / 2:
+        refuse_urls(names, folders[0])
+    note = "{:,} images were found by the end of their path: {} is {}"
+    return found, [note.format(len(moved), names[at], found[at][0]) for at in moved[:1]]
+
+
+def refuse_urls(names: Sequence[str], where: object) -> None:
+    urls = [name for name in names if is_url(name)]
+    if len(urls) > len(names) / 2:
+        raise DataError(
+            f"{where}: the images are named by URLs, such as {urls[0][:100]}, and only local files are read. Download "
+            "them under the same file names, and give their folder as --data_root"
+        )
+
+
+def is_url(name: str) -> bool:
+    return _URL.match(name) is not None
+
+
 def missing_file(where: str, path: str) -> Problem:
-    return Problem(where, f"no such file: {path}")
+    return Problem(where, f"{path} is a URL, not a local file" if is_url(path) else f"no such file: {path}")
 
 
 def root_advice(found: int, missing: int) -> list[str]:
@@ -89,13 +129,14 @@ def source_of_listings(format_name: str, listings: Sequence[Listing], options: R
     notes = [note for listing in listings for note in listing.notes]
     problems = [problem for listing in listings for problem in listing.problems]
     for listing in listings:
-        root = choose_root(finder, listing.names, listing.folders, options)
-        if listing.names and not os.path.isabs(listing.names[0]):
+        root, hits, moves = find_all(finder, listing.names, listing.folders, options)
+        if listing.names and not os.path.isabs(listing.names[0]) and not moves:
             notes.append(f"paths in {listing.origin.name} start from {root}")
-        for position, name in enumerate(listing.names):
-            path, size = finder.find(root, name)
+        notes += moves
+        for position, (path, size) in enumerate(hits):
             if size < 0 and not options.pictures_only:
-                problems.append(missing_file(listing.where(listing.lines[position]), path))
+                name = listing.names[position]
+                problems.append(missing_file(listing.where(listing.lines[position]), name if is_url(name) else path))
                 continue
             image_ids.append(id_of.setdefault(path, len(id_of)))
             if len(id_of) > len(byte_sizes):
@@ -115,4 +156,6 @@ def source_of_listings(format_name: str, listings: Sequence[Listing], options: R
         labels=label_ids if any(listing.labels for listing in listings) else None,
         notes=tuple(dict.fromkeys(notes)),
         problems=(*problems, *doubtful_labels(label_names, str(listings[0].origin))),
+        val_part=listings[0].val_part,
+        label_title=listings[0].label_title,
     )

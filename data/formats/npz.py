@@ -4,6 +4,8 @@ import math
 import zipfile
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from ..limits import MAX_ARRAY_BYTES, check_bytes, check_inflation
 from ..source import Source
 from .arrays import source_of_arrays
 from .options import ReadOptions
+from .segmentation import is_mask_column, segmentation_error
 
 _IMAGE_WORDS = ("images", "image", "imgs", "x", "data", "arr_0")
 _LABEL_WORDS = ("labels", "label", "y", "targets", "target", "arr_1")
@@ -29,6 +32,9 @@ def read_npz(paths: Sequence[Path], options: ReadOptions) -> Source:
         with zipfile.ZipFile(path) as archive:
             sizes = {entry.filename.removesuffix(".npy"): entry.file_size for entry in archive.infolist()}
         image_key, label_key = _choose_keys(path, list(sizes), options)
+        if not label_key and options.needs_labels:
+            for key in filter(is_mask_column, map(str.lower, sizes)):
+                raise segmentation_error(path, f"{key!r} holds masks, and no array is a known label")
         size = sizes[image_key] + sizes.get(label_key or "", 0)
         check_bytes(size, MAX_ARRAY_BYTES, f"{path}: the data")
         check_inflation(path.stat().st_size, size, f"{path}: the data")
@@ -41,7 +47,11 @@ def read_npz(paths: Sequence[Path], options: ReadOptions) -> Source:
         raise DataError(f"{path}: not a readable .npz file of plain arrays: {error}") from None
     where = f"{path}:{image_key}"
     notes = [f"pictures are the array {image_key!r}" + (f", and labels {label_key!r}" if label_key else "")]
-    return source_of_arrays("npz", ArrayImages(_to_bytes(_to_pictures(pixels, where), where), where), labels, notes)
+    source = source_of_arrays("npz", ArrayImages(_to_bytes(_to_pictures(pixels, where), where), where), labels, notes)
+    val_key = image_key
+    with suppress(DataError):
+        val_key = _choose_keys(path, list(sizes), replace(options, split="val"))[0]
+    return replace(source, val_part=f"the array {val_key!r}" * (val_key != image_key), label_title=label_key or "")
 
 
 def _choose_keys(path: Path, keys: list[str], options: ReadOptions) -> tuple[str, str | None]:

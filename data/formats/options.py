@@ -27,3 +27,8 @@ class ReadOptions:
         Any change in how accepted data is read depends on this. What that release refused needs no such care.
         """
         return self.version > 1
+
+    @property
+    def needs_labels(self) -> bool:
+        """If so, data that has masks in their place is refused."""
+        return self.corrected and self.wanted != "images" and not self.pictures_only

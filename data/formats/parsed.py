@@ -1,6 +1,7 @@
 """What the parsers give: file names with labels or boxes, before any picture is looked for."""
 
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,8 @@ class Listing:
     labels: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    val_part: str = ""
+    label_title: str = ""
     _spellings: dict[str, str] = field(default_factory=dict)
 
     def add(self, name: str, label: str | None, line: int = 0) -> None:
@@ -54,6 +57,14 @@ class Box(NamedTuple):
     crowd: bool = False
 
 
+def sides_of(numbers: Sequence[float], box_format: str) -> tuple[float, float, float, float]:
+    """Left, top, right and bottom."""
+    x, y, third, fourth = numbers
+    if box_format == "cxcywh":
+        return x - third / 2, y - fourth / 2, x + third / 2, y + fourth / 2
+    return (x, y, third, fourth) if box_format == "xyxy" else (x, y, x + third, y + fourth)
+
+
 @dataclass
 class AnnotatedPicture:
     name: str
@@ -73,3 +84,6 @@ class Annotations:
     fractions: bool = False
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    val_part: str = ""
+    located: bool = False  # The names are paths that have been looked for already.
+    corner_assumed: bool = False  # The data gives a size and a point, and does not say which point.

@@ -74,6 +74,8 @@ class Features:
             return None
         key = chosen or self._first(_LABEL_KEYS + _NAME_KEYS)
         values = self._values(key)
+        if values and isinstance(values[0], bytes) and starts_like_picture(values[0]):
+            raise DataError(f"{key!r} holds an image, as in segmentation data, which Tapewright does not train on")
         if len(values) > 1 and sorted(values) == [0] * (len(values) - 1) + [1]:
             values = [list(values).index(1)]
         if len(values) > 1 and not self._box_prefixes():

@@ -20,7 +20,8 @@ from .pack_manifest import Manifest, read_manifest
 from .record_features import Label
 from .record_index import ShardIndex, index_shard
 from .record_names import Naming, as_written, name_labels
-from .splits import chosen_note, files_of_split
+from .segmentation import is_mask_column, segmentation_error
+from .splits import chosen_note, declared_part, files_of_split
 
 _SHARD_NAME = re.compile(r".*(\.tfrecords?|\.tfrec|\.records?|-of-\d+)(\.gz)?", re.IGNORECASE)
 _SHARD_COUNT = re.compile(r"(.*?)\d+-of-(\d+)")
@@ -61,6 +62,8 @@ def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
         ordered=naming.ordered,
         notes=(*chosen_note(paths, shards), *_describe(entries, images.encoded), *naming.notes),
         problems=(*problems, *naming.problems),
+        val_part=declared_part(paths, _shards_in, options),
+        label_title=options.label_column or "",
     )
     if (entries["label"] >= 0).any():
         source = replace(source, labels=naming.positions[entries["label"]])
@@ -69,6 +72,8 @@ def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
         source, unusable = _with_boxes(source, entries, boxes, naming), {}
     else:
         keys = sorted({key for index in indexes for key in index.keys})
+        if options.needs_labels and (masks := list(filter(is_mask_column, keys))):
+            raise segmentation_error(shards[0], f"{masks[0]!r} holds masks, and no feature is a known label")
         note = f"none of the features {some(keys, 20)} is a known label; --label_column names one"
         source, unusable = replace(source, notes=source.notes + (() if options.pictures_only else (note,))), {}
     if not images.encoded:
@@ -84,13 +89,16 @@ def _find_shards(paths: Sequence[Path], options: ReadOptions) -> list[Path]:
     files = [path for path in paths if not path.is_dir()]
     shards = files if len(paths) == 1 else shards_among(files)
     for folder in (path for path in paths if path.is_dir()):
-        if manifest := read_manifest(folder):
-            shards = shards + manifest.shards_in(folder)
-        else:
-            shards = shards + files_of_split(shards_among(list(map(Path, Walk().entries(folder)[1]))), options)
+        shards = shards + _shards_in(folder, options)
     if not shards:
         raise DataError(f"{paths[0]}: no TFRecord files here")
     return shards
+
+
+def _shards_in(folder: Path, options: ReadOptions) -> list[Path]:
+    if manifest := read_manifest(folder):
+        return manifest.shards_in(folder)
+    return files_of_split(shards_among(list(map(Path, Walk().entries(folder)[1]))), options)
 
 
 def _missing_shards(shards: Sequence[Path]) -> list[Problem]:

@@ -9,10 +9,11 @@ from ..errors import DataError, Problem
 from ..files import Walk, files_ending
 from ..text import content_lines, place, read_text
 from .documents import read_json, read_xml
+from .foreign import refuse_cvat_xml
 from .numbers import as_number, is_set, numbers
 from .options import ReadOptions
 from .parsed import AnnotatedPicture, Annotations, Box
-from .splits import annotation_files, files_of_split, split_named
+from .splits import annotation_files, declared_part, files_of_split, split_named
 
 _PICTURE_FOLDERS = ("JPEGImages", "images", "Images")
 _ANNOTATION_FOLDERS = ("annotations", "annotation", "xmls", "labels")
@@ -34,7 +35,13 @@ def is_image_set(path: Path) -> bool:
 
 
 def parse_voc(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
-    return _parse(annotation_files(paths, voc_files, options), _read_voc)
+    files = annotation_files(paths, voc_files, options)
+    if len(files) == 1:
+        refuse_cvat_xml(files[0])
+    parts = _parse(files, _read_voc)
+    if is_image_set(files[0]):
+        parts[0].val_part = declared_part(paths, voc_files, options)
+    return parts
 
 
 def parse_faceboxes(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:

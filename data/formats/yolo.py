@@ -6,15 +6,17 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from ..errors import DataError, Problem
-from ..files import Walk, files_ending, has_image_extension
+from ..errors import DataError
+from ..files import Finder, Walk, file_size, files_ending, has_image_extension
 from ..labels import whole_number
-from ..text import content_lines, place, unquote
-from .numbers import as_number, number_cells, numbers
+from ..text import content_lines, unquote
+from .lookup import find_moved, is_url
+from .numbers import as_number, number_cells
 from .options import ReadOptions
-from .parsed import AnnotatedPicture, Annotations, Box
-from .splits import chosen_note, files_of_split, split_named
-from .yolo_config import NAME_FILES, YAML_EXTENSIONS, YoloClasses, classes_near, classes_of, config_in, places_in
+from .parsed import AnnotatedPicture, Annotations
+from .splits import chosen_note, declared_part, files_of_split, split_named
+from .yolo_config import NAME_FILES, classes_near, classes_of, config_in, is_config, places_in, refuse_header, val_entry
+from .yolo_lines import read_boxes
 
 _PROBED_FILES = 20
 
@@ -24,31 +26,36 @@ def is_yolo(path: Path, options: ReadOptions) -> bool:
     if path.is_dir():
         folder = _split_folder(path, options)
         files = files_ending(folder, ".txt") + files_ending(_twin(folder, "images", "labels"), ".txt")
-        return config_in(path) is not None or any(map(_is_label_file, files[:_PROBED_FILES]))
-    if path.suffix.lower() in YAML_EXTENSIONS or _is_label_file(path):
+        return config_in(path, options) is not None or any(map(_is_label_file, files[:_PROBED_FILES]))
+    if is_config(path) or _is_label_file(path):
         return True
     listed = [text for _, text in islice(content_lines(path), _PROBED_FILES) if has_image_extension(text)]
-    return any(_is_label_file(_label_file(_listed_picture(path, text, options))) for text in listed)
+    listed = [text for text in listed if options.root or not is_url(text)]
+    return any(_is_label_file(_label_file(picture)) for picture in _listed_pictures(path, listed, options)[0])
 
 
 def parse_yolo(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
-    config = (
-        config_in(paths[0]) if paths[0].is_dir() else paths[0] if paths[0].suffix.lower() in YAML_EXTENSIONS else None
-    )
+    config = config_in(paths[0], options) if paths[0].is_dir() else paths[0] if is_config(paths[0]) else None
     places = places_in(config, options) if config else [_split_folder(path, options) for path in paths]
-    classes = classes_of(config) if config else classes_near(_folders_around(places[0]))
-    if config:  # The root has been used up in finding the places.
-        options = replace(options, root=None)
-    annotations = Annotations([paths[0].parent], fractions=True, notes=chosen_note(paths, places))
+    classes = classes_of(config, options) if config else classes_near(_folders_around(places[0]), options)
+    annotations = Annotations([paths[0].parent], fractions=True, notes=chosen_note(paths, places), located=True)
+    if config:
+        annotations.val_part = val_entry(config) if options.split == "train" else ""
+        options = replace(options, root=None)  # The root has been used up in finding the places.
+    else:
+        annotations.val_part = declared_part(paths, lambda folder, how: [_split_folder(folder, how)], options)
     annotations.classes = [classes.names[number] for number in sorted(classes.names)]
     if classes.origin:
         annotations.notes.append(f"class names are from {classes.origin}")
-    pairs = [pair for where in places for pair in _pairs(where, options)]
+    pairs = [pair for where in places for pair in _pairs(where, options, annotations.notes)]
     if not pairs:
         raise DataError(f"{places[0]}: no pictures or YOLO label files here")
-    for picture, labels in pairs:
-        if (boxes := _boxes(labels, classes, annotations.problems) if labels.is_file() else []) is not None:
+    found = read_boxes([labels for _, labels in pairs], classes, annotations, options)
+    for (picture, labels), boxes in zip(pairs, found, strict=True):
+        if boxes is not None:
             annotations.pictures.append(AnnotatedPicture(str(picture), str(labels), boxes))
+    if classes.may_have_header and options.split == "train" and not options.pictures_only:
+        refuse_header(classes, {box.label for boxes in found for box in boxes or ()})
     if unlabelled := sum(not labels.is_file() for _, labels in pairs):
         if unlabelled == len(pairs) and not options.pictures_only:
             raise DataError(f"{places[0]}: none of the pictures has a label file, such as {pairs[0][1]}")
@@ -107,13 +114,18 @@ def _split_folder(path: Path, options: ReadOptions) -> Path:
     return path
 
 
-def _listed_picture(list_file: Path, name: str, options: ReadOptions) -> Path:
-    name = unquote(name).replace("\\", "/")
+def _listed_pictures(list_file: Path, names: list[str], options: ReadOptions) -> tuple[list[Path], list[str]]:
+    """Their paths, and notes."""
+    names = [unquote(name).replace("\\", "/") for name in names]
     roots = [Path(options.root).expanduser()] if options.root else [list_file.parent, list_file.parent.parent, Path()]
-    return next((root / name for root in roots if os.path.isfile(root / name)), roots[0] / name).absolute()
+    paths = [next((root / name for root in roots if os.path.isfile(root / name)), roots[0] / name) for name in names]
+    hits = [(str(path.absolute()), file_size(path)) for path in paths]
+    folders = [list_file.parent, list_file.parent / "images", list_file.parent.parent]
+    hits, notes = find_moved(Finder(), hits, names, folders, options)
+    return [Path(path) for path, _ in hits], notes
 
 
-def _pairs(where: Path, options: ReadOptions) -> list[tuple[Path, Path]]:
+def _pairs(where: Path, options: ReadOptions, notes: list[str]) -> list[tuple[Path, Path]]:
     """Each picture with its label file. A picture that is known only from its label file lacks its extension."""
 
     def picture_of(labels: Path) -> Path:
@@ -127,7 +139,8 @@ def _pairs(where: Path, options: ReadOptions) -> list[tuple[Path, Path]]:
     if not where.is_dir():
         if not _lists_pictures(where):
             return [(picture_of(where), where)]
-        pictures = [_listed_picture(where, text, options) for _, text in content_lines(where)]
+        pictures, moves = _listed_pictures(where, [text for _, text in content_lines(where)], options)
+        notes += moves
         return [(picture, _label_file(picture)) for picture in pictures]
     files = [] if options.root else Walk().files(_twin(where, "labels", "images"))
     pairs = [(Path(file), _label_file(Path(file))) for file in files if has_image_extension(file)]
@@ -138,34 +151,3 @@ def _pairs(where: Path, options: ReadOptions) -> list[tuple[Path, Path]]:
 
 def _lists_pictures(path: Path) -> bool:
     return any(has_image_extension(unquote(text)) for _, text in islice(content_lines(path), 5))
-
-
-def _boxes(path: Path, classes: YoloClasses, problems: list[Problem]) -> list[Box] | None:
-    """None if any line is wrong."""
-    boxes, before = [], len(problems)
-    try:
-        lines = list(content_lines(path))
-    except DataError as error:
-        lines = []
-        problems.append(Problem(str(path), str(error).removeprefix(str(path)).lstrip(":, ")))
-    for line, text in lines:
-        try:
-            boxes.append(_box(number_cells(text), classes))
-        except DataError as error:
-            problems.append(Problem(place(path, line), str(error)))
-    return boxes if len(problems) == before else None
-
-
-def _box(cells: list[str], classes: YoloClasses) -> Box:
-    number, values = whole_number(cells[0]), numbers(cells[1:5] if classes.keypoints else cells[1:])
-    if number is None or number < 0 or len(values) < 4 or len(values) % 2:
-        raise DataError("a line needs `class centre_x centre_y width height`, or a class and a polygon's points")
-    if classes.names and number not in classes.names:
-        raise DataError(f"the class {number} is not among the {len(classes.names)} that {classes.origin} names")
-    if max(values) > 1.5:
-        raise DataError("the numbers are not fractions of the picture; divide pixels by the width or height")
-    label = classes.names.get(number, str(number))
-    if len(values) > 4:
-        return Box(min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2]), label)
-    x, y, width, height = values
-    return Box(x - width / 2, y - height / 2, x + width / 2, y + height / 2, label)

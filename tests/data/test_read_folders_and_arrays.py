@@ -34,8 +34,9 @@ def test_a_path_that_exists_is_never_a_glob(tmp_path):
 
 def test_folders_of_splits_are_not_taken_for_classes(tmp_path):
     write_pictures(tmp_path, ["train/cat/a.jpg", "val/cat/b.jpg"])
+    assert entries_of(read(tmp_path), tmp_path) == [("train/cat/a.jpg", "cat")]
     with pytest.raises(DataError, match="--val_data"):
-        read(tmp_path)
+        read(tmp_path / "*")
     assert labels_of(read(tmp_path, format="folders")) == ["train", "val"]
 
 

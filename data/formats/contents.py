@@ -1,0 +1,157 @@
+"""Decides what to read of a folder that no format claims whole: a split's folder, a file of labels, or all of it."""
+
+import os
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import DataError, Problem
+from ..files import Walk, has_image_extension, holds_images
+from ..labels import some
+from ..source import Source
+from .columns import split_column
+from .detect import detect_format
+from .folder_doubts import refuse_mask_files
+from .label_files import LabelFile, label_files
+from .options import ReadOptions
+from .splits import split_folders, split_of_folder
+
+PLAIN = ("folders", "pictures")
+_BESIDE_IMAGES = ("yolo", "voc", "coco", "faceboxes")
+_EXPORTED_NAMES = ("metadata", "labels", "_classes", "_annotations")
+
+
+@dataclass(frozen=True)
+class Contents:
+    paths: list[Path]
+    format: str
+    notes: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    val_part: str = ""
+    within: Path | None = None  # Where one table lists all splits: the folder of the wanted one.
+
+    def applied_to(self, source: Source) -> Source:
+        if self.within:
+            inside = [source.where(example).startswith(f"{self.within}{os.sep}") for example in range(len(source))]
+            source = source.take(np.flatnonzero(inside))
+        return replace(
+            source,
+            notes=(*self.notes, *source.notes),
+            problems=(*self.problems, *source.problems),
+            val_part=self.val_part or source.val_part,
+        )
+
+
+def look_inside(folder: Path, options: ReadOptions, above: tuple[Path, ...] = ()) -> Contents:
+    whole = Contents([folder], detect_format([folder], options))
+    if whole.format not in PLAIN or folder.resolve() in above:
+        return whole
+    inner, files = Walk().entries(folder)
+    children, loose = list(map(Path, inner)), list(filter(has_image_extension, files))
+    splits = split_folders(children)
+    splits = splits if len(splits.get("train", ())) == 1 else {}
+    class_folders = _children(splits["train"][0]) if splits else children
+    has_classes = len(list(islice(filter(holds_images, class_folders), 2))) == 2
+    tables, problems = _winning_tables(folder, has_classes, bool(splits), options)
+
+    parts = _parts(tables, splits, options)
+    if "train" in parts:
+        val = parts.get("val") or parts.get("test")
+        path, within = val if val and options.split == "val" else parts["train"]
+        found = _enter(path, options, (*above, folder.resolve()))
+        val_part = (val[1] or val[0]).name if val and options.split == "train" else found.val_part
+        notes = [f"read {path.name}" + (f", for the images in {within.name}" if within else ""), *found.notes]
+        return replace(found, notes=notes, problems=problems + found.problems, val_part=val_part, within=within)
+    if not loose and not has_classes and (only := _only_content(children)):
+        found = _enter(only, options, (*above, folder.resolve()))
+        if _is_data_set(found, only):
+            return replace(found, notes=[f"the data is in {only}", *found.notes], problems=problems + found.problems)
+    if whole.format == "pictures" and options.needs_labels:
+        refuse_mask_files(folder, loose)
+    found = _labelled_apart(children, options) or whole if has_classes else whole
+    return replace(found, problems=problems + found.problems)
+
+
+def _enter(path: Path, options: ReadOptions, above: tuple[Path, ...]) -> Contents:
+    return look_inside(path, options, above) if path.is_dir() else Contents([path], detect_format([path], options))
+
+
+def _children(folder: Path) -> list[Path]:
+    return list(map(Path, Walk().entries(folder)[0]))
+
+
+def _only_content(children: list[Path]) -> Path | None:
+    """The one folder that an unpacked archive has."""
+    filled = children if len(children) == 1 else list(filter(holds_images, children))
+    return filled[0] if len(filled) == 1 else None
+
+
+def _is_data_set(found: Contents, folder: Path) -> bool:
+    """Rather than the folder of a single class."""
+    if found.paths != [folder] or found.format not in PLAIN or split_of_folder(folder.name):
+        return True
+    inner, files = Walk().entries(folder)
+    return len(inner) > 1 and not any(map(has_image_extension, files))
+
+
+def _winning_tables(
+    folder: Path, has_classes: bool, has_splits: bool, options: ReadOptions
+) -> tuple[list[LabelFile], list[Problem]]:
+    """Class folders give way only to tables that say they hold labels, and that list most of the images."""
+    found = label_files(folder, options)
+    stating = [file for file in found if file.states_labels]
+    if options.wanted == "images" and not options.label_column:
+        winners = []
+    elif not has_classes:
+        winners = stating or found
+    else:
+        rows = sum(1 for file in stating for _ in file.table.rows())
+        for_validation = has_splits and all(file.split in ("val", "test") for file in stating)
+        winners = stating if stating and (for_validation or rows > len(Walk().pictures(folder)) / 2) else []
+    what = "it names these images, but is not used. If it holds their labels, give this file as --train_data"
+    return winners, [] if winners else [Problem(str(file.path), what, fatal=False) for file in found]
+
+
+def _parts(
+    tables: list[LabelFile], splits: dict[str, list[Path]], options: ReadOptions
+) -> dict[str, tuple[Path, Path | None]]:
+    """For each split, what to read, and the folder that its images must be in. A table wins over a folder."""
+    parts: dict[str, tuple[Path, Path | None]] = {split: (folders[0], None) for split, folders in splits.items()}
+    by_split: dict[str | None, list[LabelFile]] = {}
+    for file in tables:
+        by_split.setdefault(file.split, []).append(file)
+    training = by_split.get("train") or by_split.get("trainval") or by_split.get(None) or []
+    if not training and not splits:  # The folder is a validation split, and its table says so.
+        training, by_split = by_split.get("val") or by_split.get("test") or [], {}
+    if len(training) > 1:
+        names = some([file.path.name for file in training])
+        raise DataError(f"{training[0].path.parent}: any of {names} could hold the labels; name one as --train_data")
+    for file in training:
+        if split_column(file.table, (), options) is not None:
+            return {"train": (file.path, None)}
+        spans_splits = file.split is None and any(
+            cell.startswith(f"{folders[0].name}/")
+            for folders in splits.values()
+            for cell in (cell.removeprefix("./") for cell in file.table.sample[0])
+        )
+        parts |= {split: (file.path, splits[split][0]) for split in splits} if spans_splits else {}
+        parts["train"] = (file.path, splits["train"][0] if spans_splits else None)
+    return parts | {split: (by_split[split][0].path, None) for split in ("val", "test") if split in by_split}
+
+
+def _labelled_apart(children: list[Path], options: ReadOptions) -> Contents | None:
+    """Folders that each bring their own labels, as batches of work do."""
+    first, parent = next(filter(holds_images, children)), children[0].parent
+    if (format_name := detect_format([first], options)) in _BESIDE_IMAGES:
+        if options.wanted == "boxes":
+            batches = [child for child in children if detect_format([child], options) == format_name]
+            return Contents(batches, format_name)
+        what = f"its folders hold boxes ({format_name}), yet are taken as classes. --task=detection reads the boxes"
+        return Contents([parent], "folders", problems=[Problem(str(parent), what, fatal=False)])
+    for file in label_files(first, options) if options.wanted != "images" else ():
+        files = [child / file.path.name for child in children if holds_images(child)]
+        if file.path.stem in _EXPORTED_NAMES and file.states_labels and all(map(Path.is_file, files)):
+            return Contents(files, detect_format(files, options), [f"read each folder's {file.path.name}"])
+    return None

@@ -1,0 +1,66 @@
+"""Finds the tables in a folder that label its images."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import DataError
+from ..files import Finder, files_ending
+from . import json_lines
+from .box_columns import named_box_columns
+from .column_words import LABEL_WORDS, word
+from .layout import lay_out
+from .lookup import find_all
+from .one_hot import class_columns
+from .options import ReadOptions
+from .splits import split_named
+from .table import Table
+
+_EXTENSIONS = (".csv", ".tsv", ".txt", *json_lines.EXTENSIONS)
+_OF_LABELS = re.compile(r"label|^_classes|annotation|ground.?truth|solution", re.IGNORECASE)
+_OF_RESULTS = re.compile(r"submi|pred|result", re.IGNORECASE)
+_PROBED_FILES, _PROBED_ROWS = 20, 24
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    table: Table
+    states_labels: bool  # Its name or its header says so. Otherwise it may hold captions or credits.
+
+    @property
+    def path(self) -> Path:
+        return self.table.path
+
+    @property
+    def split(self) -> str | None:
+        return split_named(self.path.name)
+
+
+def label_files(folder: Path, options: ReadOptions) -> list[LabelFile]:
+    """Those that name images which are here, and say something about each."""
+    files = [
+        file
+        for file in files_ending(folder, _EXTENSIONS)
+        if not _OF_RESULTS.search(file.name) and (file.suffix.lower() != ".txt" or _is_named_for_labels(file))
+    ]
+    files.sort(key=lambda file: not (_is_named_for_labels(file) or file.stem == "metadata"))
+    return [found for file in files[:_PROBED_FILES] if (found := _probe(file, options))]
+
+
+def _is_named_for_labels(file: Path) -> bool:
+    return bool(_OF_LABELS.search(file.name) or split_named(file.name))
+
+
+def _probe(file: Path, options: ReadOptions) -> LabelFile | None:
+    try:
+        layout = lay_out(file, options)
+        table, image = layout.table, layout.image
+        names = [row[image] for row in table.sample[:_PROBED_ROWS] if image < len(row) and row[image]]
+        _, hits, _ = find_all(Finder(), names, layout.folders, options)
+    except DataError:
+        return None
+    if table.width < 2 or sum(size >= 0 for _, size in hits) <= len(hits) / 2:
+        return None
+    label_words = {*LABEL_WORDS, word(options.label_column or "label")}
+    has_column = any(word(title) in label_words for title in table.header) or class_columns(table, image, options)
+    return LabelFile(table, bool(has_column or named_box_columns(table) or _is_named_for_labels(file)))

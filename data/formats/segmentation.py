@@ -1,0 +1,61 @@
+"""Recognises segmentation data, whose masks would otherwise pass for images or for labels."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from PIL import Image
+
+from ..errors import DataError
+from .splits import without_split
+
+_MASKS = re.compile(
+    r"(binary|image|class|semantic|instance|pixel)?"
+    r"(masks?|seg(mentation)?s?(class|object|map|mask)?s?|labels?|annot(ation)?s?|gt(fine)?|groundtruths?|trimaps?)"
+)
+_IMAGES = re.compile(r"(jpeg|raw|original|input)?|photos?|frames?|inputs?|originals|rgb|leftimgbit|scans?")
+_MASK_COLUMN = re.compile(r"mask|segment|rle$|^rle|encodedpixels")
+_MASK_AFFIX = re.compile(r"[-_. ](mask|seg|segmentation|gt|label)([-_]?\d)?$|^(mask|seg|gt)(?=[-_]?\d)", re.IGNORECASE)
+_IMAGE_AFFIX = re.compile(r"[-_. ](image|img|sat|rgb)$|^(image|img)(?=[-_]?\d)", re.IGNORECASE)
+_MASK_COLOURS = 32
+_PROBED_PIXELS = 2**24
+
+
+def segmentation_error(where: object, evidence: str, otherwise: str = "") -> DataError:
+    remedy = f". {otherwise}" if otherwise else ""
+    return DataError(f"{where}: this is segmentation data, which Tapewright does not train on: {evidence}{remedy}")
+
+
+def is_mask_folder(name: str) -> bool:
+    return _MASKS.fullmatch("".join(without_split(name))) is not None
+
+
+def is_image_folder(name: str) -> bool:
+    """Whether the name says only that images are inside, as `images`, `train` and `rgb` do."""
+    return not name.isdigit() and _IMAGES.fullmatch("".join(without_split(name))) is not None
+
+
+def is_mask_column(word: str) -> bool:
+    return _MASK_COLUMN.search(word) is not None
+
+
+def masks_among(paths: Sequence[str]) -> list[str]:
+    """The files that are named as the mask of another in their folder: `7_mask.png` beside `7.png`."""
+    named = [(os.path.dirname(path), os.path.splitext(os.path.basename(path))[0]) for path in paths]
+    images = {(folder, _IMAGE_AFFIX.sub("", stem)) for folder, stem in named if not _MASK_AFFIX.search(stem)}
+    return [
+        path
+        for path, (folder, stem) in zip(paths, named, strict=True)
+        if _MASK_AFFIX.search(stem) and (folder, _MASK_AFFIX.sub("", stem)) in images
+    ]
+
+
+def is_mask_of(mask: str, image: str) -> bool:
+    """Whether it has the image's size, and only a few colours where the image has many."""
+    try:
+        with Image.open(mask) as flat, Image.open(image) as rich:
+            if flat.size != rich.size or flat.width * flat.height > _PROBED_PIXELS:
+                return False
+            return flat.getcolors(_MASK_COLOURS) is not None and rich.getcolors(_MASK_COLOURS) is None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return False
