@@ -75,9 +75,9 @@ def _combinations(names: Sequence[str]) -> str | None:
             commonest_length = max(Counter(map(len, parts.values())).values())
             recurring = len(names) >= 1.5 * len(uses) and commonest_length < 0.8 * len(names)
         else:
-            recurring = len(joined) > 1 and sum(count > 1 for count in uses.values()) > len(uses) / 2
+            recurring = sum(count > 1 for count in uses.values()) > len(uses) / 2
             recurring = recurring and len({len(found) for found in parts.values()}) > 1
-        if (recurring and joined) or len(of_others) >= max(1 + spaced, 0.15 * len(names)):
+        if (recurring and len(joined) > 1) or len(of_others) >= max(1 + spaced, 0.15 * len(names)):
             return (
                 f"labels such as {some(of_others or joined, 3)} combine several labels, yet each combination becomes a "
                 f"class. Multi-label data needs {_OWN_TASK}"

@@ -1,6 +1,7 @@
 """Writes small data sets for the tests of the readers, and describes what was read."""
 
 import io
+import json
 
 import numpy as np
 import tensorflow as tf
@@ -76,3 +77,32 @@ def boxes_of(source):
 
 def problems_of(source):
     return [f"{problem.where}: {problem.what}" for problem in source.problems]
+
+
+def table(header, rows):
+    return "".join(",".join(map(str, row)) + "\n" for row in ([header.split(",")] if header else []) + list(rows))
+
+
+def coco(names, boxes, categories=((1, "cat"),), **fields):
+    """`boxes` are (image's position, category, bbox). `fields` go into each annotation."""
+    return json.dumps(
+        {
+            "images": [{"id": at, "file_name": name} for at, name in enumerate(names)],
+            "annotations": [{"image_id": at, "category_id": key, "bbox": box, **fields} for at, key, box in boxes],
+            "categories": [dict(zip(("id", "name", "supercategory"), entry, strict=False)) for entry in categories],
+        }
+    )
+
+
+def write_files(folder, files):
+    """A name without content is a picture."""
+    write_pictures(folder, [name for name, content in files.items() if content is None])
+    for name, content in files.items():
+        if content is not None:
+            write(folder / name, content)
+    return folder
+
+
+def pictures(*folders, count=3):
+    """For `write_files`."""
+    return {f"{folder}/{at}.jpg": None for folder in folders for at in range(count)}

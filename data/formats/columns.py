@@ -38,8 +38,10 @@ def image_column(table: Table, exists: Exists, options: ReadOptions) -> int:
             "does not train on; otherwise choose one with --image_column"
         )
     found = [sum(map(exists, set(filter(None, _cells(table, column)[:20])))) for column in columns]
-    if not any(found) and (urls := url_column(table)) is not None:
-        return urls
+    if (urls := url_column(table)) is not None:
+        fetched = sum(exists(url.partition("?")[0].rpartition("/")[2]) for url in set(_cells(table, urls)[:20]))
+        if not any(found) or (options.corrected and fetched + bool(options.root) > max(found)):
+            return urls
     if not any(found):
         raise DataError(
             f"{table.path}: no column names a picture file, or one that is found without its extension. If this is a "

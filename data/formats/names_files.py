@@ -37,7 +37,7 @@ def read_names(path: Path, labels: Sequence[str] = ()) -> Names:
         except DataError:
             content = read_yaml(path)  # Python's lists and dictionaries are YAML too.
         return _of_document(path, content, wanted)
-    if re.search(r"(?m)^names\s*:\s*\[|^\s*- .*\n\s*- ", text):
+    if re.search(r"(?m)^names *:(\s*[\[{]|.*\n +\S+:)|^ *- .*\n *- ", text):
         return _of_document(path, read_yaml(path), wanted)
     return _of_lines(path, _lines(path), wanted)
 
@@ -88,15 +88,15 @@ def _of_lines(path: Path, lines: list[str], wanted: set[str]) -> Names:
         raise DataError(f"{path}: the file holds no names")
     if wanted <= set(map(_bare, lines)) and not _are_numbers(list(wanted)):
         return {label: label for label in wanted}
-    if table := _table(lines):
+    odd = [line for line in lines if _NO_NAME.search(line) or has_image_extension(line)]
+    if "::" not in lines[0] and (table := _table(lines)):  # CVAT's colour map is no table of labels.
         return _of_rows(path, *table, wanted)
     if (pairs := _pairs(lines, wanted)) is not None:
         return _by_label(path, pairs, wanted)
-    if len(lines) == 1 and len(wanted) != 1:
-        lines = next(csv.reader([lines[0].rstrip(",;")], delimiter=";" if ";" in lines[0] else ",")) or lines
-    odd = [line for line in lines if _NO_NAME.search(line) or has_image_extension(line)]
     if len(odd) > len(lines) / 2:
         raise DataError(f"{path}: lines such as {odd[0][:60]!r} are not class names; {REMEDY}")
+    if len(lines) == 1 and len(wanted) != 1:
+        lines = next(csv.reader([lines[0].rstrip(",;")], delimiter=";" if ";" in lines[0] else ",")) or lines
     names = list(map(_bare, lines))
     is_heading = _HEADING.fullmatch(word(names[0])) or (names[0].endswith(":") and len(names[0]) > 1)
     return names[1:] if is_heading else names

@@ -13,7 +13,7 @@ _MASKS = re.compile(
     r"(binary|image|class|semantic|instance|pixel)?"
     r"(masks?|seg(mentation)?s?(class|object|map|mask)?s?|labels?|annot(ation)?s?|gt(fine)?|groundtruths?|trimaps?)"
 )
-_IMAGES = re.compile(r"(jpeg|raw|original|input)?|photos?|frames?|inputs?|originals|rgb|leftimgbit|scans?")
+_IMAGES = re.compile(r"(jpegimages|raw|original)?|photos?|frames?|inputs?|originals|rgb|leftbit|scans?")
 _MASK_COLUMN = re.compile(r"mask|segment|rle$|^rle|encodedpixels")
 _MASK_AFFIX = re.compile(r"[-_. ](mask|seg|segmentation|gt|label)([-_]?\d)?$|^(mask|seg|gt)(?=[-_]?\d)", re.IGNORECASE)
 _IMAGE_AFFIX = re.compile(r"[-_. ](image|img|sat|rgb)$|^(image|img)(?=[-_]?\d)", re.IGNORECASE)

@@ -32,7 +32,7 @@ def with_tails(hits: list[Hit], names: Sequence[str], roots: Sequence[str], find
         places = [] if is_here else _places_of(folder, files, roots, finder)
         if len(places) == 1:
             moved |= {at: finder.find(places[0], file) for at, file in zip(members, files, strict=True)}
-        elif not places:
+        elif not places and not _is_other_split(_stated_split(folder), split):
             lost += members
     if len(lost) > len(hits) / 2 and roots:
         below = _files_below(roots[0], split)
@@ -65,9 +65,17 @@ def _parts(path: str) -> list[str]:
     return [part for part in path.replace("\\", "/").split("/") if part not in ("", ".", "..")]
 
 
+def _stated_split(folder: str) -> str | None:
+    return next(filter(None, map(split_of_folder, reversed(_parts(folder)[-2:]))), None)
+
+
+def _is_other_split(stated: str | None, wanted: str) -> bool:
+    return stated is not None and stated.startswith("train") != (wanted == "train")
+
+
 def _places_of(folder: str, files: list[str], roots: Sequence[str], finder: Finder) -> list[str]:
     parts = _parts(folder)
-    stated = next(filter(None, map(split_of_folder, reversed(parts[-2:]))), None)
+    stated = _stated_split(folder)
     for first in range(len(parts) + 1):
         places = {
             os.path.realpath(place): place
@@ -86,8 +94,7 @@ def _files_below(root: str, split: str) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for folder in islice(Walk().entries(root)[0], _SEARCHED_FOLDERS):
         name = os.path.basename(folder)
-        own = split_of_folder(name)
-        if is_mask_folder(name) or (own and own.startswith("train") != (split == "train")):
+        if is_mask_folder(name) or _is_other_split(split_of_folder(name), split):
             continue
         for file in filter(has_image_extension, os.listdir(folder) if os.access(folder, os.R_OK) else ()):
             for key in (file, os.path.splitext(file)[0]):

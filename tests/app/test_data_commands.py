@@ -1,9 +1,12 @@
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 from runs import class_folders
+from sample_files import pictures, table, write_files
 
 import tapewright
 from tapewright import UsageError
@@ -77,3 +80,37 @@ def test_removing_a_file_hardly_changes_the_hold_out(tmp_path):
     before = held_out()
     (photos / "blue" / "07.jpg").unlink()
     assert len(before) == 20 and len(held_out() - before) <= 1
+
+
+def test_check_and_train_question_labels_only_where_they_are_classes(tmp_path, capsys):
+    names = pictures("im", count=30)
+    path = (
+        write_files(tmp_path, names | {"a.csv": table("file,y", zip(names, range(-90, 90, 6), strict=True))}) / "a.csv"
+    )
+    assert "regression" in tapewright.check(train_data=path).problems[0]["what"]
+    with pytest.raises(UsageError, match="--val_fraction=0"):
+        tapewright.train(train_data=path, model_dir=tmp_path / "run")
+    assert "regression" in capsys.readouterr().err
+    for task in ("orientation", f"{Path(__file__).parents[2]}/examples/own_task.py:Regression"):
+        assert "regression" not in str(tapewright.check(train_data=path, task=task, val_fraction=0).problems)
+
+
+def test_check_folds_like_notes_and_offers_only_remedies_that_the_task_takes(tmp_path):
+    files = pictures("photos/a", count=200) | pictures("photos/b")
+    lines = "0 .5 .5 .2 .2\n" * 20 + "1 .5 .5 .2 .2\n"
+    write_files(tmp_path, files | {"boxes/a.jpg": None, "boxes/a.txt": lines})
+    result = tapewright.check(train_data=tmp_path / "photos", val_fraction=0)
+    notes = [line for line in result.describe().splitlines() if line.startswith("Note")]
+    assert (len(result.problems), len(notes)) == (203, 5)
+    assert "198 more like it" in notes[0] and "--balance" in notes[-1]
+    (imbalance,) = tapewright.check(train_data=tmp_path / "boxes", task="detection", val_fraction=0).problems
+    assert "imbalance" in imbalance["what"] and "--balance" not in imbalance["what"]
+
+
+def test_the_remedy_for_bad_entries_works_when_followed(tmp_path):
+    rows = [(f"im/{at}.jpg", at % 2) for at in range(6)]
+    path = write_files(tmp_path, pictures("im", count=4) | {"a.csv": table("file,label", rows)}) / "a.csv"
+    with pytest.raises(UsageError) as refusal:
+        prepare_job(tapewright.Config(train_data=path))
+    flags = dict(re.findall(r"--(\w+)=(\S*\w)", str(refusal.value)))
+    assert len(prepare_job(tapewright.Config(train_data=path, val_fraction=0, **flags)).data.train) == 4

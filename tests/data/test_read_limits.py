@@ -1,16 +1,19 @@
 """Input beyond a limit is refused from its header or its size. The large files here are sparse."""
 
+import gzip
 import struct
 import tracemalloc
 import zlib
 
+import numpy as np
 import pytest
 import tensorflow as tf
 from sample_files import encode, pixels, problems_of, read, write, write_records
 
-from tapewright.data import limits, record_files
+from tapewright.data import files, limits, record_files
 from tapewright.data.decode import decode, decode_pixels
 from tapewright.data.errors import DataError
+from tapewright.data.formats.documents import read_yaml
 
 
 @pytest.fixture(autouse=True)
@@ -80,3 +83,49 @@ def test_an_idx_header_that_promises_too_much(tmp_path):
 def test_xml_entities(tmp_path):
     path = write(tmp_path / "a.xml", '<!DOCTYPE a [<!ENTITY x "y">]><annotation>&x;</annotation>')
     assert "entities are not read" in problems_of(read(path))[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a0: &a0 {x: y}\n" + "".join(f"a{n + 1}: &a{n + 1} {{x: *a{n}, y: *a{n}}}\n" for n in range(40)),
+        f"a: &a {'x' * 20_000}\nb: [{'*a,' * 1000}]\n",
+        "a: " + "[" * 200,
+    ],
+    ids=["doubling", "long text", "deep"],
+)
+def test_yaml_that_stands_for_far_more_than_it_holds(tmp_path, text):
+    path = write(tmp_path / "data.yaml", "names: [a]\ntrain: a\n" + text)
+    for spec in (path, tmp_path):
+        with pytest.raises(DataError, match="over the limit"):
+            read(spec)
+
+
+def test_an_ordinary_alias_is_read(tmp_path):
+    assert read_yaml(write(tmp_path / "a.yaml", "train: &both [a]\nval: *both\n")) == {"train": ["a"], "val": ["a"]}
+
+
+def test_deep_json(tmp_path):
+    for name, cause in (("a.json", "over the limit"), ("a.jsonl", "not a JSON object")):
+        with pytest.raises(DataError, match=cause):
+            read(write(tmp_path / name, '{"images":' + "[" * 100_000))
+
+
+def test_arrays_that_inflate_too_far(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "FREELY_INFLATED_BYTES", 2**20)
+    blank = np.zeros((8, 512, 512), np.uint8)
+    np.savez_compressed(tmp_path / "a.npz", images=blank)
+    write(tmp_path / "images.gz", gzip.compress(b"\0\0\x08\x03" + struct.pack(">3I", *blank.shape) + blank.tobytes()))
+    for path in tmp_path.iterdir():
+        with pytest.raises(DataError, match="over the limit of 200 times"):
+            read(path)
+
+
+def test_links_that_multiply_a_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_FOLDER_VISITS", 20)
+    for level in range(25):
+        (tmp_path / str(level)).mkdir()
+        for name in "ab":
+            (tmp_path / str(level) / name).symlink_to(tmp_path / str(level + 1))
+    with pytest.raises(DataError, match="over the limit"):
+        read(tmp_path / "0")
