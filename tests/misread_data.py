@@ -64,7 +64,11 @@ MISREAD = {
         "data.yaml",
         DETECTION,
     ),
-    "yolo with tracks": (_yolo("all", line="1 .5 .5 .2 .2 .9 1\n") | {"classes.txt": "a\n#\nb\n"}, "", DETECTION),
+    "yolo with tracks": (
+        _yolo("all", line="1 .5 .5 .2 .2 .9 1\n") | {"labels/all/classes.txt": "a\n#\nb\n"},
+        "images/all",
+        DETECTION,
+    ),
     "centres": (
         _images("im") | {"a.csv": _rows("file,x_center,y_center,w,h", lambda at: "20,10,8,8")},
         "a.csv",
