@@ -14,6 +14,7 @@ from .data.cache import sample_sizes
 from .data.source import Source
 from .data.stream import Stream
 from .datasets import Datasets
+from .declared_split import declared_validation
 from .engine import Evaluator, Hardware, Replicas, Schedule, Split, TrainStep
 from .engine.memory import fitting_split
 from .engine.network import Network
@@ -71,7 +72,7 @@ def prepare_job(
     names = names or datasets.display_names(config, classes, source.label_names)
     if not config.image_size:
         config = config.with_values(image_size=_default_size(kind(config), source, spec.image_size))
-    config, declared = datasets.declared_validation(kind(config, classes), source, vet)
+    config, declared = declared_validation(kind(config, classes), source, vet)
     data = datasets.load_datasets(kind(config, classes), source, vet, declared)
     config = config.with_values(eval_crop=config.eval_crop or kind(config).default_eval_crop(data.train))
     return Job(kind(config, classes, names), data)

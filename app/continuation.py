@@ -6,6 +6,7 @@ from typing import Any
 
 from .assemble import Job
 from .config import Config
+from .datasets import leaves_validation_open
 from .engine import Schedule
 from .errors import UsageError
 from .run_folder import StoredRun
@@ -19,7 +20,7 @@ WORKED_OUT_ONCE = ("model", "image_size", "augment", "eval_crop", "normalize", "
 def keep_resolved(config: Config, stored: StoredRun, replicas: int) -> Config:
     """What was worked out at the start stays, unless the user now asks for something else."""
     kept = {name: stored.resolved[name] for name in WORKED_OUT_ONCE if getattr(config, name) == stored.settings[name]}
-    if config.val_data is None and config.val_fraction is None:  # A split that the data has gained since is not used.
+    if leaves_validation_open(config):  # A split that the data has gained since is not used.
         kept["val_fraction"] = stored.resolved["val_fraction"]
     part_size = stored.resolved["part_size"]
     split = (config.accum_steps, config.part_size)

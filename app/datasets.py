@@ -13,8 +13,7 @@ from .data import labels
 from .data.bad_examples import list_problems
 from .data.classes import read_class_names
 from .data.discovery import ReadOptions, read_source
-from .data.errors import DataError, Problem
-from .data.images import FileImages
+from .data.errors import Problem
 from .data.label_doubts import question_labels
 from .data.source import Source
 from .data.split import split_source
@@ -72,23 +71,26 @@ def read(task: Task, split: str, vet: Vet = refuse_problems) -> Source:
     if spec == SYNTHETIC:
         side = describe(config.model or task.default_model).image_size
         return task.synthetic(config.image_size or (side, side), split)
-    source = read_source(spec, _read_options(task, split))
-    if training and task.labels_are_classes(source):
+    source = read_source(spec, read_options(task, split))
+    if config.reader_version == 1:
+        source = replace(source, notes=("read as Tapewright 0.1 did (--reader_version=1)", *source.notes))
+    elif training and task.labels_are_classes(source):
         source = replace(source, problems=(*question_labels(source, spec), *source.problems))
-    _accept(source, f"--{split}_data" if training or config.val_data else "Validation data", config, vet)
+    accept(source, f"--{split}_data" if training or config.val_data else "Validation data", config, vet)
     if not len(source):
         raise UsageError(f"{spec} holds no examples that can be used.")
     return source
 
 
-def _accept(source: Source, title: str, config: Config, vet: Vet) -> None:
+def accept(source: Source, title: str, config: Config, vet: Vet) -> None:
+    """Logs what was read, and deals with its problems."""
     log.info("%s: %s, %s examples.", title, source.format, f"{len(source):,}")
     for note in source.notes:
         log.info("  %s", note)
     vet(source, config)
 
 
-def _read_options(task: Task, split: str) -> ReadOptions:
+def read_options(task: Task, split: str) -> ReadOptions:
     config, training = task.config, split == "train"
     return ReadOptions(
         root=config.data_root if training else config.val_root or config.data_root,
@@ -108,7 +110,7 @@ def settle_data(config: Config, source: Source) -> Config:
 
     `val_data` and `val_fraction` both stay None where the data has a validation split of its own.
     """
-    if _leaves_validation_open(config) and not source.val_part:
+    if leaves_validation_open(config) and not source.val_part:
         generated = config.train_data == SYNTHETIC
         config = config.with_values(**{"val_data": SYNTHETIC} if generated else {"val_fraction": DEFAULT_VAL_FRACTION})
     from_recipe = config.recipe and "classes" in RECIPES[config.recipe].settings and "classes" not in config.asked
@@ -120,41 +122,8 @@ def settle_data(config: Config, source: Source) -> Config:
     return config
 
 
-def declared_validation(task: Task, train: Source, vet: Vet = refuse_problems) -> tuple[Config, Source | None]:
-    """The training data's own validation split, as read. If it cannot serve, the config holds examples out instead."""
-    config = task.config
-    if not _leaves_validation_open(config):
-        return config, None
-    try:
-        val = read_source(config.train_data, _read_options(task, "val"))
-        flaw = _flaw_of(val, train, task)
-    except (DataError, UsageError) as error:
-        flaw = str(error).rstrip(".")
-    if flaw:
-        what = f"a tenth of the training data is held out, since {train.val_part} cannot serve for validation: {flaw}"
-        vet(replace(train, problems=(Problem(config.train_data, what, fatal=False),)), config)
-        return config.with_values(val_fraction=DEFAULT_VAL_FRACTION), None
-    _accept(val, f"Validation data ({train.val_part})", config, vet)
-    return config, val
-
-
-def _leaves_validation_open(config: Config) -> bool:
+def leaves_validation_open(config: Config) -> bool:
     return config.val_data is None and config.val_fraction is None
-
-
-def _flaw_of(val: Source, train: Source, task: Task) -> str | None:
-    fatal = [problem for problem in val.problems if problem.fatal]
-    if len(fatal) >= len(val):
-        return f"{fatal[0].where}: {fatal[0].what}" if fatal else "it is empty"
-    has_labels = val.labels is not None or (val.boxes is not None and len(val.boxes.labels) > 0)
-    if not has_labels and (task.classes or task.select(train).labels is not None):
-        return "it has no labels"
-    if isinstance(val.images, FileImages):
-        trained = set(map(train.where, range(len(train))))
-        if sum(val.where(example) in trained for example in range(len(val))) > len(val) / 2:
-            return "its images are training images"
-    task.examples(_selected(task, val))  # Raises if it has other classes.
-    return None
 
 
 def display_names(config: Config, classes: tuple[str, ...], all_labels: Sequence[str] = ()) -> tuple[str, ...]:

@@ -1,14 +1,18 @@
 """Gives each label its own name from a file of class names, or refuses the file."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from .errors import DataError
 from .formats.column_words import word
-from .formats.names_files import REMEDY, read_names
+from .formats.names_files import REMEDY, is_heading, read_names
 from .labels import label_key, names_by_position, some, told_apart, whole_number
 
-_HEADER_OR_CLASS = ("name", "class", "label", "category", "species", "breed", "type", "object", "title")
+log = logging.getLogger(__name__)
+
+_TITLE_LINES = 4
+_HEADER_OR_CLASS = ("name", "class", "label", "category", "species", "breed", "type", "object", "labels", "categories")
 
 
 def read_class_names(
@@ -34,7 +38,7 @@ def read_class_names(
 def may_be_header(names: Sequence[str]) -> bool:
     """Whether the first name is a word that heads columns. Pandas heads a column without a name with `0`."""
     unnamed = len(names) > 1 and names[0] == "0" and all(whole_number(name) is None for name in names[1:])
-    return unnamed or (len(names) > 1 and word(names[0]) in _HEADER_OR_CLASS)
+    return unnamed or (len(names) > 1 and (word(names[0]) in _HEADER_OR_CLASS or is_heading(names[0])))
 
 
 def header_doubt(path: Path, names: Sequence[str]) -> DataError:
@@ -49,8 +53,10 @@ def _without_header(path: Path, names: list[str], labels: Sequence[str], partial
     last = max(numbers, default=0) if len(numbers) == len(labels) else len(labels) - 1
     from_zero = len(numbers) < len(labels) or 0 in numbers
     spare = len(names) - last - from_zero
-    if may_be_header(names) and spare == 1 and not partial:
-        return names[1:]
+    if 0 < spare <= _TITLE_LINES and may_be_header(names[spare - 1 :]) and not partial:
+        return names[spare:]
     if (may_be_header(names) and spare > 0) or (spare == 1 and 0 in numbers and not partial):
         raise header_doubt(path, names)
+    if spare > 0 and 0 in numbers and not partial:
+        log.warning("%s has %d names more than the labels need. Label 0 is taken to be %r.", path, spare, names[0])
     return names

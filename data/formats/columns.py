@@ -16,7 +16,7 @@ from .column_words import (
     word,
 )
 from .lookup import is_url
-from .numbers import as_number, is_set
+from .numbers import as_number, is_flag, is_set
 from .options import ReadOptions
 from .segmentation import is_mask_column, segmentation_error
 from .splits import split_named
@@ -76,11 +76,13 @@ def label_column(table: Table, image: int, options: ReadOptions, taken: Sequence
     elif others[:1] == [0] and _counts_rows(table, len(others) > 1):
         others = others[1:]
     if len(others) > 1 and not _is_label_and_extras(table, image, others, options):
-        boxes = " Four of them could be a box, whose order --box_format gives (xyxy, xywh or cxcywh)."
-        boxes *= bool(runs_of_numbers(table, [image, *taken]))
-        raise DataError(
-            f"{table.path}: any of {_titles(table, others)} could be the label; choose with --label_column.{boxes}"
-        )
+        if sum(all(map(is_flag, _cells(table, column))) for column in others) > 1:
+            hint = ". If each column of 0 and 1 is a class, name them in a header and remove the other columns"
+        else:
+            hint = ". If four of them are a box, give their order as --box_format=xyxy, xywh or cxcywh"
+            hint *= bool(runs_of_numbers(table, [image, *taken]))
+        titles = _titles(table, others)
+        raise DataError(f"{table.path}: any of {titles} could be the label; choose with --label_column{hint}")
     if others and _holds_pictures(table, others[0]):
         raise segmentation_error(table.path, f"its labels, {_titles(table, others[:1])}, are images")
     return others[0] if others else None
@@ -128,7 +130,7 @@ def split_column(table: Table, taken: Sequence[int | None], options: ReadOptions
 def split_in_cell(table: Table, column: int, cell: str) -> str | None:
     if (answers := VALIDATION_FLAGS.get(word(_title(table, column)))) is None:
         return split_named(cell)
-    return answers[0] if is_set(cell) else answers[1] if cell.lower() in ("0", "0.0", "false") else None
+    return answers[0] if is_set(cell) else answers[1] if is_flag(cell) else None
 
 
 def label_runs_on(table: Table, image: int, label: int) -> bool:

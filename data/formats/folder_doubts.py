@@ -15,6 +15,7 @@ Classes = dict[str, list[str]]  # The images in each folder.
 
 _PROBED_FOLDERS, _PROBED_FILES = 50, 500
 _MOST_PAIRED_FOLDERS, _LEAST_PAIRS = 4, 4
+_NO_CLASS_NAMES = ("images", "imgs", "input", "inputs", "rgb", "frames")
 _AS_THEY_ARE = "If they are classes, pass --data_format=folders"
 
 
@@ -23,7 +24,7 @@ def question_folders(classes: Classes) -> list[Problem]:
     folders = list(map(Path, classes))
     _refuse_mask_folders(folders)
     for folder, images in islice(classes.items(), _PROBED_FOLDERS):
-        _refuse_mask_folders(list(dict.fromkeys(Path(image).parent for image in images)))
+        _refuse_mask_folders(list(map(Path, dict.fromkeys(map(os.path.dirname, images)))))
         refuse_mask_files(folder, images)
     if splits := split_folders(folders):
         raise splits_error([folder for group in splits.values() for folder in group])
@@ -70,7 +71,7 @@ def _pairing(classes: Classes) -> str | None:
         if masked and is_mask_folder(second):
             evidence = f"{second!r} holds the masks of {first!r}"
             raise segmentation_error(os.path.dirname(next(iter(classes))), evidence, _AS_THEY_ARE)
-        if masked or (is_image_folder(first) and not split_of_folder(first)) or not _count_up(shared):
+        if masked or first.lower() in _NO_CLASS_NAMES or not _count_up(shared):
             doubt = (
                 f"the files in {first!r} and {second!r} have the same names, so they may be pairs, such as images and "
                 "their segmentation masks, rather than two classes. --data_format=folders says that they are classes"

@@ -28,7 +28,8 @@ def parse_folders(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
     if options.format is None:
         if options.corrected and any(classes.values()):
             classes = _of_wanted_split(classes, listing, options)
-            listing.problems += question_folders({folder: images for folder, images in classes.items() if images})
+            doubts = question_folders({folder: images for folder, images in classes.items() if images})
+            listing.problems += doubts if options.split == "train" else []
         _refuse_splits([folder for folder, pictures in classes.items() if pictures])
     for folder, pictures in classes.items():
         if not pictures:

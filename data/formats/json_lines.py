@@ -29,10 +29,11 @@ def read_json_lines(path: Path) -> Table:
 def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     for line, text in content_lines(path):
         try:
-            record = json.loads(text)
+            if not isinstance(record := json.loads(text), dict):
+                raise ValueError("it is another kind of value")
             rows = [{key: _cell(value) for key, value in row.items()} for row in _row_for_each_box(record)]
-        except (ValueError, RecursionError, AttributeError, TypeError):
-            raise DataError(f"{place(path, line)}: not a JSON object, with one entry a box in each list") from None
+        except (ValueError, RecursionError, TypeError) as error:
+            raise DataError(f"{place(path, line)}: not a JSON object that describes one image: {error}") from None
         yield from ((line, row) for row in rows)
 
 

@@ -19,9 +19,10 @@ REMEDY = "write each line as `label name`"
 _SECTIONS = ("names", "id2label", "label2id", "categories", "classes", "class_names", "class_to_idx", "labels")
 _ID_TITLE = re.compile(r"(class|label|category|target)?(id|idx|index|no|num|number|code)|class|label|target|#")
 _NAME_TITLES = ("display", "name", "description", "title", "label", "class", "category")
-_HEADING = re.compile(r"(class|label|category|object|display)(names?|list)|names|classes|labels|categories")
+_HEADING = re.compile(r"(class|label|category|object|display)(names?|list)|names|classes")
 _LABEL_FIRST = re.compile(r"""["']?(?P<label>[^\s:,;=|"']+?)["'.)]?(?:\s*[:,;=|]\s*|\s+)(?P<name>.+)""")
 _LABEL_LAST = re.compile(r"""(?P<name>.*?[^\s:,;=|])(?P<gap>\s*[:,;=|\t]\s*|\s+)["']?(?P<label>[^\s:,;=|"']+)["']?""")
+_FILLER = re.compile(r"""|[-=,;|"\s]{2,}|"?sep=.?"?[,;]*""")  # Empty rows, rules, and Excel's hint.
 _NO_NAME = re.compile(r"^<.+>$|\w\s*=\s*\S|::|\t|[{}].|.[{}]")
 
 
@@ -55,7 +56,7 @@ def label_map(text: str) -> dict[str, str]:
 
 def _lines(path: Path) -> list[str]:
     """A `#` that stands alone is a name, unless it belongs to a block of comments."""
-    lines = [line.strip() for _, line in read_lines(path) if line.strip(",; \t") or line.strip() in (",", ";")]
+    lines = [line.strip() for _, line in read_lines(path) if not _FILLER.fullmatch(line.strip())]
     remarks = {at for at, line in enumerate(lines) if is_comment(line) and line != "#"}
     framing = {at for at, line in enumerate(lines) if line == "#" and {at - 1, at + 1} & remarks}
     return [line for at, line in enumerate(lines) if at not in remarks | framing]
@@ -98,8 +99,12 @@ def _of_lines(path: Path, lines: list[str], wanted: set[str]) -> Names:
     if len(lines) == 1 and len(wanted) != 1:
         lines = next(csv.reader([lines[0].rstrip(",;")], delimiter=";" if ";" in lines[0] else ",")) or lines
     names = list(map(_bare, lines))
-    is_heading = _HEADING.fullmatch(word(names[0])) or (names[0].endswith(":") and len(names[0]) > 1)
-    return names[1:] if is_heading else names
+    return names[1:] if is_heading(names[0]) else names
+
+
+def is_heading(line: str) -> bool:
+    """Such as `class_name`, which is hardly ever a class."""
+    return _HEADING.fullmatch(word(line)) is not None or (line.endswith(":") and len(line) > 1)
 
 
 def _table(lines: list[str]) -> tuple[list[str], list[list[str]]] | None:

@@ -19,7 +19,11 @@ def as_number(text: object) -> float | None:
 
 
 def is_set(flag: object) -> bool:
-    return str(flag).strip().lower() in ("1", "1.0", "true")
+    return as_number(flag) == 1 or str(flag).strip().lower() == "true"
+
+
+def is_flag(text: str) -> bool:
+    return as_number(text) in (0, 1) or text.lower() in ("true", "false")
 
 
 def numbers(texts: Iterable[object]) -> list[float]:

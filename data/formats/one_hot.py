@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from ..errors import DataError
 from ..labels import some
 from .column_words import LABEL_WORDS, OTHER_WORDS, VALIDATION_FLAGS, word
-from .numbers import is_set
+from .numbers import is_flag, is_set
 from .options import ReadOptions
 from .parsed import Listing
 from .table import Row, Table
 
-_FLAGS = {"0", "1", "0.0", "1.0", "true", "false"}
 _ROBOFLOW = "_classes.csv"
 _TOLERATED_SHARE = 0.1  # More rows with several classes than this are no slips.
 
@@ -22,15 +21,15 @@ def class_columns(table: Table, image: int, options: ReadOptions) -> list[int]:
     titles = {at: word(title) for at, title in enumerate(table.header) if at != image}
     if table.path.name != _ROBOFLOW and set(titles.values()) & set(LABEL_WORDS):
         return []
+    filled = {at: cells for at in titles if (cells := [row[at] for row in table.sample if at < len(row) and row[at]])}
     flags = [
         at
-        for at, title in titles.items()
+        for at, cells in filled.items()
         if table.header[at]
-        and title not in ("unnamed0", *VALIDATION_FLAGS)
-        and all(row[at].lower() in _FLAGS for row in table.sample if at < len(row) and row[at])
-        and any(at < len(row) and row[at] for row in table.sample)
+        and titles[at] not in ("unnamed0", *VALIDATION_FLAGS)
+        and sum(map(is_flag, cells)) > 0.75 * len(cells)
     ]
-    others = [at for at, title in titles.items() if at not in flags and title not in OTHER_WORDS]
+    others = [at for at in filled if at not in flags and titles[at] not in OTHER_WORDS]
     return flags if len(flags) > 1 and not others else []
 
 
@@ -40,7 +39,7 @@ def add_one_hot(listing: Listing, table: Table, rows: Iterable[Row], image: int,
     for line, cells in rows:
         names = [table.header[at] for at in columns if is_set(cells[at])]
         count, several = count + 1, several + (len(names) > 1)
-        if odd := [cells[at] for at in columns if cells[at] and cells[at].lower() not in _FLAGS]:
+        if odd := [cells[at] for at in columns if cells[at] and not is_flag(cells[at])]:
             listing.reject(line, f"{odd[0]!r} is neither 0 nor 1")
         elif len(names) > 1:
             listing.reject(line, f"{cells[image]} has several classes: {some(names)}")

@@ -32,7 +32,7 @@ def is_mask_folder(name: str) -> bool:
 
 def is_image_folder(name: str) -> bool:
     """Whether the name says only that images are inside, as `images`, `train` and `rgb` do."""
-    return not name.isdigit() and _IMAGES.fullmatch("".join(without_split(name))) is not None
+    return any(map(str.isalpha, name)) and _IMAGES.fullmatch("".join(without_split(name))) is not None
 
 
 def is_mask_column(word: str) -> bool:

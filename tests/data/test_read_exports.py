@@ -105,6 +105,8 @@ def test_a_column_for_each_class_with_several_ones_is_multi_label(tmp_path):
         ("masks", "gloves"),
         ("with_mask", "without_mask"),
         ("0", "1"),
+        ("0-2", "4-6"),
+        ("original", "forged"),
         ("paintings", "photos", "masks", "statues", "coins"),
     ],
 )

@@ -13,6 +13,7 @@ NAMES = ("ant", "sea lion", "owl")
 LABELS = ("0", "1", "2")
 FORMS = {
     "class_name.csv": "class_name\nant\nsea lion\nowl\n",
+    "excel.csv": 'sep=,\nMy report\n""\nlabel\nant\nsea lion\nowl\n',
     "heading.txt": "My animals:\nant\nsea lion\nowl\n",
     "comments.txt": "#\n# The animals\n#\nant\nsea lion\nowl\n",
     "one line.txt": "ant, sea lion, owl\n",
