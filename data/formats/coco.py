@@ -19,14 +19,21 @@ from .segmentation import segmentation_error
 from .splits import annotation_files, chosen_note, declared_part, files_of_split, split_named
 
 _UNUSED = frozenset({"segmentation", "keypoints", "coco_url", "flickr_url", "date_captured", "license"})
-_PROBED_BOXES = 1000
+_PROBED_BOXES, _PROBED_CHARACTERS = 1000, 2**14
 _COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')
 
 
 def coco_files(folder: Path, options: ReadOptions) -> list[Path]:
     files = files_ending(folder, ".json") + files_ending(folder / "annotations", ".json")
     files = [file for file in files if file.name.startswith("instances_")] or files[:20]
-    return files_of_split([file for file in files if _COCO_KEY.search(read_text(file, characters=2**14))], options)
+    return files_of_split(list(filter(_is_coco, files)), options)
+
+
+def _is_coco(path: Path) -> bool:
+    """Label Studio's YOLO export has a `notes.json` with categories alone."""
+    start = read_text(path, characters=_PROBED_CHARACTERS)
+    keys = set(_COCO_KEY.findall(start))
+    return bool(keys - {"categories"}) or (bool(keys) and len(start) > _PROBED_CHARACTERS / 2)
 
 
 def parse_coco(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:

@@ -1,6 +1,7 @@
 """Decides what to read of a folder that no format claims whole: a split's folder, a file of labels, or all of it."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -14,7 +15,7 @@ from ..source import Source
 from .columns import split_column
 from .detect import detect_format
 from .folder_doubts import refuse_mask_files
-from .label_files import LabelFile, label_files
+from .label_files import LabelFile, label_files, unread_label_files
 from .options import ReadOptions
 from .splits import split_folders, split_of_folder
 
@@ -30,12 +31,11 @@ class Contents:
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     val_part: str = ""
-    within: Path | None = None  # Where one table lists all splits: the folder of the wanted one.
+    keeps: Callable[[str], bool] | None = None  # Where `paths` hold all splits: whether an image is of the wanted one.
 
     def applied_to(self, source: Source) -> Source:
-        if self.within:
-            inside = [source.where(example).startswith(f"{self.within}{os.sep}") for example in range(len(source))]
-            source = source.take(np.flatnonzero(inside))
+        if self.keeps:
+            source = source.take(np.flatnonzero([self.keeps(source.where(example)) for example in range(len(source))]))
         return replace(
             source,
             notes=(*self.notes, *source.notes),
@@ -54,7 +54,8 @@ def look_inside(folder: Path, options: ReadOptions, above: tuple[Path, ...] = ()
     splits = splits if len(splits.get("train", ())) == 1 else {}
     class_folders = _children(splits["train"][0]) if splits else children
     has_classes = len(list(islice(filter(holds_images, class_folders), 2))) == 2
-    tables, problems = _winning_tables(folder, has_classes, bool(splits), options)
+    named = label_files(folder, options)
+    tables, problems = _winning_tables(folder, named, has_classes, bool(splits), options)
 
     parts = _parts(tables, splits, options)
     if "train" in parts:
@@ -63,15 +64,28 @@ def look_inside(folder: Path, options: ReadOptions, above: tuple[Path, ...] = ()
         found = _enter(path, options, (*above, folder.resolve()))
         val_part = (val[1] or val[0]).name if val and options.split == "train" else found.val_part
         notes = [f"read {path.name}" + (f", for the images in {within.name}" if within else ""), *found.notes]
-        return replace(found, notes=notes, problems=problems + found.problems, val_part=val_part, within=within)
+        keeps = (lambda image: image.startswith(f"{within}{os.sep}")) if within else found.keeps
+        return replace(found, notes=notes, problems=problems + found.problems, val_part=val_part, keeps=keeps)
     if not loose and not has_classes and (only := _only_content(children)):
         found = _enter(only, options, (*above, folder.resolve()))
         if _is_data_set(found, only):
-            return replace(found, notes=[f"the data is in {only}", *found.notes], problems=problems + found.problems)
+            found = replace(found, notes=[f"the data is in {only}", *found.notes], problems=problems + found.problems)
+            return _split_by_lists(found, named, options)
     if whole.format == "pictures" and options.needs_labels:
         refuse_mask_files(folder, loose)
     found = _labelled_apart(children, options) or whole if has_classes else whole
-    return replace(found, problems=problems + found.problems)
+    return _split_by_lists(replace(found, problems=problems + found.problems), named, options)
+
+
+def _split_by_lists(found: Contents, named: list[LabelFile], options: ReadOptions) -> Contents:
+    """Class folders give the labels, and lists of names such as `train.txt` and `test.txt` the splits."""
+    lists = {file.split: file for file in named if file.table.width == 1}
+    val = lists.get("val") or lists.get("test")
+    if found.format != "folders" or found.val_part or "train" not in lists or not val:
+        return found
+    wanted, val_part = (lists["train"], val.path.name) if options.split == "train" else (val, "")
+    notes = [*found.notes, f"took the images that {wanted.path.name} names"]
+    return replace(found, notes=notes, val_part=val_part, keeps=wanted.images(options).__contains__)
 
 
 def _enter(path: Path, options: ReadOptions, above: tuple[Path, ...]) -> Contents:
@@ -97,10 +111,10 @@ def _is_data_set(found: Contents, folder: Path) -> bool:
 
 
 def _winning_tables(
-    folder: Path, has_classes: bool, has_splits: bool, options: ReadOptions
+    folder: Path, named: list[LabelFile], has_classes: bool, has_splits: bool, options: ReadOptions
 ) -> tuple[list[LabelFile], list[Problem]]:
     """Class folders give way only to tables that say they hold labels, and that list most of the images."""
-    found = label_files(folder, options)
+    found = [file for file in named if file.table.width > 1]
     stating = [file for file in found if file.states_labels]
     if options.wanted == "images" and not options.label_column:
         winners = []
@@ -111,7 +125,10 @@ def _winning_tables(
         for_validation = has_splits and all(file.split in ("val", "test") for file in stating)
         winners = stating if stating and (for_validation or rows > len(Walk().pictures(folder)) / 2) else []
     what = "it names these images, but is not used. If it holds their labels, give this file as --train_data"
-    return winners, [] if winners else [Problem(str(file.path), what, fatal=False) for file in found]
+    doubts = [Problem(str(file.path), what, fatal=False) for file in found]
+    what = "this kind of file is not read. If it holds the labels, save it as CSV, with a row for each image"
+    doubts += [Problem(str(file), what, fatal=False) for file in unread_label_files(folder)]
+    return winners, [] if winners else doubts
 
 
 def _parts(
@@ -152,6 +169,11 @@ def _labelled_apart(children: list[Path], options: ReadOptions) -> Contents | No
         return Contents([parent], "folders", problems=[Problem(str(parent), what, fatal=False)])
     for file in label_files(first, options) if options.wanted != "images" else ():
         files = [child / file.path.name for child in children if holds_images(child)]
-        if file.path.stem in _EXPORTED_NAMES and file.states_labels and all(map(Path.is_file, files)):
+        if (
+            file.path.stem in _EXPORTED_NAMES
+            and file.states_labels
+            and file.table.width > 1
+            and all(map(Path.is_file, files))
+        ):
             return Contents(files, detect_format(files, options), [f"read each folder's {file.path.name}"])
     return None

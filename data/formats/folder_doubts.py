@@ -28,6 +28,8 @@ def question_folders(classes: Classes) -> list[Problem]:
         refuse_mask_files(folder, images)
     if splits := split_folders(folders):
         raise splits_error([folder for group in splits.values() for folder in group])
+    if len(folders) > 1 and all(split_of_folder(folder.name) for folder in folders):
+        raise splits_error(folders)
     where = str(folders[0].parent)
     return [Problem(where, what, fatal=False) for what in (_pairing(classes), _inner_classes(folders)) if what]
 

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import DataError
-from ..files import Finder, files_ending
+from ..files import IMAGE_EXTENSIONS, Finder, files_ending
+from ..text import read_text
 from . import json_lines
 from .box_columns import named_box_columns
 from .column_words import LABEL_WORDS, word
-from .layout import lay_out
+from .layout import Layout, lay_out
 from .lookup import find_all
 from .one_hot import class_columns
 from .options import ReadOptions
@@ -17,6 +18,8 @@ from .splits import split_named
 from .table import Table
 
 _EXTENSIONS = (".csv", ".tsv", ".txt", *json_lines.EXTENSIONS)
+_UNREAD = (".json", ".parquet", ".xlsx", ".xls", ".ods", ".mat")
+_NAMES_IMAGE = re.compile("|".join(map(re.escape, IMAGE_EXTENSIONS)), re.IGNORECASE)
 _OF_LABELS = re.compile(r"label|^_classes|annotation|ground.?truth|solution", re.IGNORECASE)
 _OF_RESULTS = re.compile(r"submi|pred|result", re.IGNORECASE)
 _PROBED_FILES, _PROBED_ROWS = 20, 24
@@ -24,8 +27,12 @@ _PROBED_FILES, _PROBED_ROWS = 20, 24
 
 @dataclass(frozen=True)
 class LabelFile:
-    table: Table
+    layout: Layout
     states_labels: bool  # Its name or its header says so. Otherwise it may hold captions or credits.
+
+    @property
+    def table(self) -> Table:
+        return self.layout.table
 
     @property
     def path(self) -> Path:
@@ -35,9 +42,13 @@ class LabelFile:
     def split(self) -> str | None:
         return split_named(self.path.name)
 
+    def images(self, options: ReadOptions) -> set[str]:
+        names = [cells[self.layout.image] for _, cells in self.table.rows()]
+        return {path for path, _ in find_all(Finder(), names, self.layout.folders, options)[1]}
+
 
 def label_files(folder: Path, options: ReadOptions) -> list[LabelFile]:
-    """Those that name images which are here, and say something about each."""
+    """Those that name images which are here. A table of one column only says which split they are in."""
     files = [
         file
         for file in files_ending(folder, _EXTENSIONS)
@@ -45,6 +56,12 @@ def label_files(folder: Path, options: ReadOptions) -> list[LabelFile]:
     ]
     files.sort(key=lambda file: not (_is_named_for_labels(file) or file.stem == "metadata"))
     return [found for file in files[:_PROBED_FILES] if (found := _probe(file, options))]
+
+
+def unread_label_files(folder: Path) -> list[Path]:
+    """Those in formats that are not read as tables. A JSON file that names no image is a list of classes."""
+    files = [file for file in files_ending(folder, _UNREAD) if _is_named_for_labels(file) or file.stem == "metadata"]
+    return [file for file in files if file.suffix != ".json" or _NAMES_IMAGE.search(read_text(file, characters=2**12))]
 
 
 def _is_named_for_labels(file: Path) -> bool:
@@ -59,8 +76,8 @@ def _probe(file: Path, options: ReadOptions) -> LabelFile | None:
         _, hits, _ = find_all(Finder(), names, layout.folders, options)
     except DataError:
         return None
-    if table.width < 2 or sum(size >= 0 for _, size in hits) <= len(hits) / 2:
+    if sum(size >= 0 for _, size in hits) <= len(hits) / 2:
         return None
     label_words = {*LABEL_WORDS, word(options.label_column or "label")}
     has_column = any(word(title) in label_words for title in table.header) or class_columns(table, image, options)
-    return LabelFile(table, bool(has_column or named_box_columns(table) or _is_named_for_labels(file)))
+    return LabelFile(layout, bool(has_column or named_box_columns(table) or _is_named_for_labels(file)))

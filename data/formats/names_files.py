@@ -116,7 +116,7 @@ def _table(lines: list[str]) -> tuple[list[str], list[list[str]]] | None:
             titles = sum(_is_title(cell) for cell in first)
             if rows and titles > (mark == "," and "" not in first and not _ID_TITLE.fullmatch(word(first[0]))):
                 if not any(whole_number(cell) is not None for cell in first):
-                    return first, [row for row in rows if row != first]
+                    return first, [row for row in rows if any(row) and row != first]
             elif not start and len(first) > 2 and {len(row) for row in rows} == {len(first)}:
                 numbered = [_are_numbers(column) for column in zip(first, *rows, strict=True)]
                 if any(numbered[1:]):

@@ -11,7 +11,7 @@ from .splits import without_split
 
 _MASKS = re.compile(
     r"(binary|image|class|semantic|instance|pixel)?"
-    r"(masks?|seg(mentation)?s?(class|object|map|mask)?s?|labels?|annot(ation)?s?|gt(fine)?|groundtruths?|trimaps?)"
+    r"(masks?|seg(mentation)?s?(class|object|map|mask)?s?|labels?|ann(ot(ation)?)?s?|gt(fine)?|groundtruths?|trimaps?)"
 )
 _IMAGES = re.compile(r"(jpegimages|raw|original)?|photos?|frames?|inputs?|originals|rgb|leftbit|scans?")
 _MASK_COLUMN = re.compile(r"mask|segment|rle$|^rle|encodedpixels")
@@ -27,7 +27,8 @@ def segmentation_error(where: object, evidence: str, otherwise: str = "") -> Dat
 
 
 def is_mask_folder(name: str) -> bool:
-    return _MASKS.fullmatch("".join(without_split(name))) is not None
+    words = without_split(name)
+    return _MASKS.fullmatch("".join(words)) is not None or words[-1:] in (["masks"], ["segmentation"])
 
 
 def is_image_folder(name: str) -> bool:

@@ -58,6 +58,11 @@ def parse_yolo(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]
         refuse_header(classes, {box.label for boxes in found for box in boxes or ()})
     if unlabelled := sum(not labels.is_file() for _, labels in pairs):
         if unlabelled == len(pairs) and not options.pictures_only:
+            if not any(picture.is_file() for picture, _ in pairs):
+                raise DataError(
+                    f"{places[0]}: none of its images is here, such as {pairs[0][0]}. If they were left out of the "
+                    "export, copy them beside their label files"
+                )
             raise DataError(f"{places[0]}: none of the pictures has a label file, such as {pairs[0][1]}")
         annotations.notes.append(f"{unlabelled:,} pictures have no label file, and count as having nothing in them")
     return [annotations]

@@ -43,6 +43,11 @@ LABELLED = {
     "doubled folders": classes("seg_train/seg_train", "seg_test/seg_test") | pictures("seg_pred"),
     "in an archive": classes("data/TrainingSet", "data/ValidationSet"),
     "inside the classes": classes("train", "test", "{name}/{split}"),
+    "lists of names": pictures("images/a", "images/b", count=8)
+    | {
+        f"{split}.txt": "".join(f"{name}/{at}.jpg\n" for name in "ab" for at in ids)
+        for split, ids in (("train", range(6)), ("test", (6, 7)))
+    },
     "a split column": listed("split", ("train", "valid")),
     "fastai": listed("is_valid", (False, True)),
     "one table over split folders": classes("train", "test")

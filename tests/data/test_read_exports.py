@@ -68,6 +68,8 @@ def test_a_file_of_labels_wins_over_the_folders(tmp_path, name):
     ("name", "text"),
     [
         ("metadata.csv", table("file_name,photographer", [(name, "Ann") for name in pictures("cat", "dog")])),
+        ("labels.xlsx", "PK"),
+        ("labels.json", '{"cat/0.jpg": "dog"}'),
         ("doubtful.csv", table("file,label", [("cat/0.jpg", "dog")])),
     ],
 )
@@ -118,6 +120,7 @@ def test_classes_with_suspicious_names_stay_classes(tmp_path, folders):
 MASK = encode(np.eye(12, 16, dtype=np.uint8) * 255, "PNG")
 SEGMENTATION = {
     "voc": pictures("JPEGImages", "SegmentationClass"),
+    "named masks": pictures("images", "lung_masks"),
     "inside splits": pictures("train/imgs", "train/gt", "val/imgs", "val/gt"),
     "around splits": pictures("images/training", "images/validation", "annotations/training"),
     "beside splits": pictures("train", "train_labels", "val", "val_labels"),
@@ -243,3 +246,15 @@ def test_urls_get_one_message_whose_remedy_works(tmp_path, name, text):
 def test_a_tools_own_format_is_named(tmp_path, name, text, tool):
     with pytest.raises(DataError, match=f"this is {tool}'s .*COCO"):
         read(write(tmp_path / name, text))
+
+
+def test_label_studios_notes_are_not_taken_for_coco(tmp_path):
+    files = {"images/a.jpg": None, "labels/a.txt": LINE, "classes.txt": "cat\n", "notes.json": '{"categories": []}'}
+    assert boxes_of(read(write_files(tmp_path, files))) == [[(80, 40, 120, 60, "cat", False)]]
+
+
+def test_an_export_without_its_images_says_so(tmp_path):
+    files = {"obj.data": "classes = 1\ntrain = data/train.txt", "train.txt": "data/obj/a.jpg", "obj/a.txt": LINE}
+    with pytest.raises(DataError, match="copy them beside their label files"):
+        read(write_files(tmp_path, files))
+    assert len(read(write_files(tmp_path, {"obj/a.jpg": None}))) == 1

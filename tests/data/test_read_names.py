@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 
 import pytest
 import yaml
@@ -84,6 +85,16 @@ def test_names_that_look_like_something_else_stay_names(tmp_path, names):
 def test_a_file_that_could_be_misread_is_refused(tmp_path, text, cause):
     with pytest.raises(DataError, match=cause):
         read_class_names(write(tmp_path / "names.txt", text), LABELS)
+
+
+PIECES = ["cat", "name", "id", "0", "1", "#", *",;\t \n\n\"':{}[]|=", "- ", "item {", "names:"]
+
+
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from(PIECES), max_size=14), st.sampled_from([("0", "1"), ("cat", "dog")]))
+def test_any_text_gives_a_name_for_each_class_or_is_refused(tmp_path_factory, pieces, classes):
+    with suppress(DataError):
+        assert len(read_class_names(write(tmp_path_factory.getbasetemp() / "any.txt", "".join(pieces)), classes)) == 2
 
 
 def test_a_choice_of_classes_leaves_names_over(tmp_path):
