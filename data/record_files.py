@@ -16,7 +16,7 @@ from typing import IO, NamedTuple
 import google_crc32c
 
 from .errors import DataError
-from .limits import MAX_RECORD_BYTES
+from .limits import MAX_RECORD_BYTES, check_inflation
 from .user_cache import atomic_write, cache_folder, file_key
 
 _HEADER = struct.Struct("<QI")
@@ -118,6 +118,7 @@ def _inflate(packed: IO[bytes], plain: IO[bytes]) -> None:
             if inflater.eof:  # Gzip files may be joined end to end.
                 inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
             plain.write(inflater.decompress(chunk, _CHUNK))
+            check_inflation(packed.tell(), plain.tell(), f"{packed.name}: the shard")
         plain.write(inflater.flush())
     if not inflater.eof:
         plain.write(b"\0")  # The stump of a header: a stream that broke off between two records reads as cut short.

@@ -129,3 +129,9 @@ def test_links_that_multiply_a_folder(tmp_path, monkeypatch):
             (tmp_path / str(level) / name).symlink_to(tmp_path / str(level + 1))
     with pytest.raises(DataError, match="over the limit"):
         read(tmp_path / "0")
+
+
+def test_a_shard_that_inflates_too_far(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "FREELY_INFLATED_BYTES", 2**20)
+    with pytest.raises(DataError, match="over the limit of 200 times"):
+        read(write_records(tmp_path / "a", [{"image": bytes(2**21), "label": 1}], "GZIP"))
