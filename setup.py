@@ -40,7 +40,8 @@ setup(
         "charset-normalizer>=3.4",
     ],
     extras_require={
-        "cuda": ["tensorflow[and-cuda]>=2.22,<2.23"],
+        # cuDNN 9.11 dropped Pascal and Volta; 9.10 is also what TensorFlow is built against.
+        "cuda": ["tensorflow[and-cuda]>=2.22,<2.23", "nvidia-cudnn-cu12<9.11"],
         "onnx": ["tf2onnx", "onnxruntime"],
         "litert": ["ai-edge-litert"],
         # The last build of TensorFlow Addons; it has no wheels past Python 3.11.
@@ -48,7 +49,16 @@ setup(
             "tfa-nightly==0.23.0.dev20240415222534; python_version<'3.12'",
             "tf-keras>=2.22,<2.23; python_version<'3.12'",
         ],
-        "dev": ["pytest", "pytest-xdist", "hypothesis", "ruff", "mypy", "types-pyyaml"],
+        "dev": [
+            "pytest",
+            "pytest-xdist",
+            "hypothesis",
+            "ruff",
+            "mypy",
+            "types-pyyaml",
+            "pycocotools",
+            "nvidia-cuda-nvcc-cu12==12.9.*; sys_platform=='linux'",  # ptxas, for the pretend GPUs.
+        ],
     },
     entry_points={"console_scripts": ["tapewright=tapewright.cli:main"]},
 )

@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass
 
 import keras
-import tensorflow as tf
 
 from . import datasets, networks
 from .cadence import Cadence
@@ -16,6 +15,7 @@ from .data.stream import Stream
 from .datasets import Datasets
 from .declared_split import declared_validation
 from .engine import Evaluator, Hardware, Replicas, Schedule, Split, TrainStep
+from .engine.feed import local_parts
 from .engine.memory import fitting_split
 from .engine.network import Network
 from .errors import UsageError
@@ -166,7 +166,7 @@ def _with_values(job: Job, **values: object) -> Job:
 def _largest_split(job: Job, replicas: Replicas) -> Split:
     train = job.data.train
     stream = Stream(train, job.task.transform(train, training=True), order.in_order(len(train)))
-    spec = stream.parts(tf.data.Dataset.range(1).batch(1, drop_remainder=True)).element_spec
+    spec = local_parts(replicas.hardware, feed_of(stream), Split(1), 0).element_spec
     split = fitting_split(replicas, job.task, spec, job.config.batch_size, job.config.xla == "on")
     log.info("--accum_steps=auto: parts of %d fit in memory.", split.part_size)
     return split

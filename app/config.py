@@ -160,7 +160,9 @@ class Config(Settings):
     def __init__(self, **given: Any) -> None:
         given = self.parse(given)
         file = given.get("config")
-        asked = overlay(self.parse(read_config_file(file, self.first_release()), file) if file else {}, given)
+        from_file = self.parse(read_config_file(file, self.first_release()), file) if file else {}
+        from_file.pop("trust_code", None)  # Only the user can give that.
+        asked = overlay(from_file, given)
         recipe = asked.get("recipe", None if "train_data" in asked else "quickstart")
         layered = overlay(self.defaults() | self._recipe(recipe), asked)
         self._assign(layered | {"given": given, "asked": asked, "ever_asked": asked})

@@ -40,5 +40,6 @@ def _band(centre: tf.Tensor, extent: tf.Tensor, length: int) -> tf.Tensor:
 def _beta_quantiles(alpha: float) -> np.ndarray:
     """A table, because sampling by rejection would put a loop, and so a wait for the host, into the step."""
     grid = 1 / (1 + np.exp(-np.linspace(-30, 30, 4001)))
-    below = tf.math.betainc(np.float64(alpha), np.float64(alpha), grid).numpy()
+    with tf.device("CPU:0"):
+        below = tf.math.betainc(np.float64(alpha), np.float64(alpha), grid).numpy()
     return np.interp((np.arange(QUANTILES) + 0.5) / QUANTILES, below, grid).astype(np.float32)

@@ -83,7 +83,8 @@ class Calibration(Classification):
         if not len(large):
             raise UsageError(f"No box, from {source.where(0)} on, has min_face={self.options.min_face} pixels a side.")
         face, label = np.repeat(large, len(CLASSES)), np.tile(np.arange(len(CLASSES), dtype=np.int32), len(large))
-        x, y, width, height = window_for(faces[face], label).numpy().T
+        with tf.device("CPU:0"):
+            x, y, width, height = window_for(faces[face], label).numpy().T
         corners = (np.stack([y, x, y + height, x + width], 1) / scale[face]).astype(np.float32)
         windows = Boxes(np.arange(len(face) + 1), corners, label, np.zeros(len(face), bool))
         pictures = replace(source, boxes=None).take(owners[face])

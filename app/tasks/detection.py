@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from ..data import synthetic
 from ..data.classes import choose_classes, with_classes
+from ..data.formats.options import Wanted
 from ..data.source import Source
 from ..data.transforms import BoxCrop, Example, NativeSize, Transform, geometry
 from ..engine import Terms
@@ -47,6 +48,9 @@ class Detection(Task):
                 raise UsageError("score_threshold and iou_threshold must be from 0 to 1, and max_boxes at least 1.")
             if not 0 < self.min_crop_area <= self.max_crop_area <= 1:
                 raise UsageError("min_crop_area and max_crop_area must be above 0, at most 1, and in that order.")
+
+    def wanted(self) -> Wanted:
+        return "boxes"
 
     def synthetic(self, size: geometry.Size, split: str) -> Source:
         return synthetic.boxed_shapes(size, split)
