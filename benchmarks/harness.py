@@ -1,6 +1,7 @@
 """What the benchmarks of whole commands share."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -20,3 +21,13 @@ def timed_json(arguments: list[str], **process: Any) -> dict[str, Any]:
 
 def tapewright(command: str, *flags: str) -> dict[str, Any]:
     return timed_json(command_line(command, *flags))
+
+
+def cost_of(command: str, *flags: str) -> dict[str, float]:
+    """The seconds and the peak memory of a command's whole process."""
+    start = time.perf_counter()
+    process = subprocess.Popen(command_line(command, *flags), stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"tapewright {command} failed; its error is above.")
+    return {"seconds": time.perf_counter() - start, "peak_bytes": usage.ru_maxrss * 1024}

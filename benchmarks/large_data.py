@@ -6,13 +6,11 @@ Each entry of a list is a file of its own: a hard link to one of a few small pic
 import argparse
 import json
 import os
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 from unittest import mock
 
-from harness import command_line
+from harness import cost_of
 from PIL import Image
 
 LINKS_PER_PICTURE = 1000
@@ -36,12 +34,7 @@ def first_step(folder: Path, entries: int) -> dict[str, float]:
         places = (divmod(index, LINKS_PER_PICTURE) for index in range(entries))
         file.writelines(f"n{group:08}/{name:05}.jpg {name}\n" for group, name in places)
     flags = [f"--train_data={folder / 'list.txt'}", f"--model_dir={folder / f'run{entries}'}", "--cache=none"]
-    start = time.perf_counter()
-    process = subprocess.Popen(command_line("train", *flags, "--stop_after=1", "--val_fraction=0"), stdout=2)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit("The run failed.")
-    return {"seconds": time.perf_counter() - start, "peak_bytes": usage.ru_maxrss * 1024}
+    return cost_of("train", *flags, "--stop_after=1", "--val_fraction=0")
 
 
 def records_read_by_a_resume(folder: Path, records: int = 4000, batch: int = 32) -> dict[str, int]:

@@ -185,3 +185,12 @@ def test_the_example_without_images(tmp_path, monkeypatch, capsys):
     runpy.run_path(str(EXAMPLES / "not_images.py"))
     status, product = capsys.readouterr().out.split()
     assert (status, float(product)) == ("finished", pytest.approx(1.5 * -1.0, abs=0.15))
+
+
+def test_the_flowers_are_learned_with_replicas_accumulation_mixed_precision_and_xla(shared_data, tmp_path):
+    """What tests/gpu runs on four pretend GPUs, on kernels that compute. The commonest class is a quarter."""
+    flowers = shared_data / "flower_photos"
+    settings = {"train_data": flowers / "train", "val_data": flowers / "val", "augment": "resized_crop"}
+    tuned = {"devices": "cpu:2", "batch_size": 64, "accum_steps": 2, "precision": "mixed_bfloat16", "xla": "on"}
+    result = tapewright.train(model_dir=tmp_path, train_for=100, eval_every=0, **settings, **tuned)
+    assert result.val["accuracy"] > 0.45
