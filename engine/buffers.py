@@ -44,7 +44,7 @@ class Buffers:
         return [_joined([tensors[place] for place in members]) for members in self.members]
 
     def unpack(self, buffers: Sequence[tf.Tensor]) -> Any:
-        tensors = {}
+        tensors: dict[int, tf.Tensor] = {}
         for buffer, members in zip(buffers, self.members, strict=True):
             tensors |= self._split(buffer, members)
         return self._nest(tensors)

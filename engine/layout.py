@@ -39,9 +39,8 @@ class Layout:
         }
         self.state = Buffers(state, flat, [id(v) in moving if v.dtype == "float32" else None for v in state])
         firsts = [members[0] for members in self.weights.members]
-        self.decayed, self.rate_scales, self.originals = (
-            [each[i] for i in firsts] for each in (decayed, scales, weights)
-        )
+        self.decayed, self.rate_scales = [decayed[i] for i in firsts], [scales[i] for i in firsts]
+        self.originals = [weights[i] for i in firsts]
 
     def variables(self, values: Sequence[Any]) -> tuple[list[tf.Variable], list[tf.Variable]]:
         """New buffers of weights and of state on the current device, from values in the order of `model.weights`."""
