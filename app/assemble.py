@@ -9,22 +9,25 @@ from . import datasets, networks
 from .cadence import Cadence
 from .config import Config
 from .data import order
+from .data.blank import question_sample
 from .data.cache import sample_sizes
 from .data.source import Source
 from .data.stream import Stream
+from .data.synthetic import SYNTHETIC
 from .datasets import Datasets
 from .declared_split import declared_validation
 from .engine import Evaluator, Hardware, Replicas, Schedule, Split, TrainStep
 from .engine.feed import local_parts
-from .engine.memory import fitting_split
+from .engine.memory import fitting_split, host_memory
 from .engine.network import Network
 from .errors import UsageError
 from .models import tuning
 from .models.catalog import describe
-from .models.pretrained import Pretrained
+from .models.graph import all_layers
 from .run_folder import StoredRun
-from .streams import feed_of
+from .streams import feed_of, transform_of
 from .tasks import Task, find_task
+from .unused import warn_of_unused
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +64,7 @@ def prepare_job(
         best_metric=config.best_metric or (*kind.metrics, "loss")[0],
         decay_for=config.decay_for or config.train_for,
     )
-    spec = describe(config.model or "")
+    describe(config.model or "")  # A misspelt name is answered before the data is read.
     if kind.metrics and config.best_metric not in ("loss", *kind.metrics):
         raise UsageError(f"--best_metric={config.best_metric} is not one of loss, {', '.join(kind.metrics)}.")
     source = source or datasets.read(kind(config), "train", vet)
@@ -71,14 +74,15 @@ def prepare_job(
     names = stored.class_names if stored and same_choice and "class_names" not in config.asked else None
     names = names or datasets.display_names(config, classes, source.label_names)
     if not config.image_size:
-        config = config.with_values(image_size=_default_size(kind(config), source, spec.image_size))
+        config = config.with_values(image_size=_default_size(kind(config), source))
     config, declared = declared_validation(kind(config, classes), source, vet)
     data = datasets.load_datasets(kind(config, classes), source, vet, declared)
     config = config.with_values(eval_crop=config.eval_crop or kind(config).default_eval_crop(data.train))
     return Job(kind(config, classes, names), data)
 
 
-def _default_size(task: Task, source: Source, side: int) -> tuple[int, int]:
+def _default_size(task: Task, source: Source) -> tuple[int, int]:
+    side = datasets.usual_side(task)
     sizes = set(sample_sizes(source)) if task.own_size(source) and not task.config.init_from else set()
     return next(iter(sizes)) if len(sizes) == 1 and max(*next(iter(sizes))) <= side else (side, side)
 
@@ -87,12 +91,16 @@ def make_replicas(job: Job, hardware: Hardware, *, load_first_weights: bool = Tr
     """The job comes back with its normalisation and its split worked out."""
     config = job.config
     fixed_split = None if config.accum_steps == "auto" else split_of(config, hardware.replicas)
-    weights: Pretrained | None = networks.first_weights(config) if load_first_weights else None
-    normalize = config.normalize or (weights and weights.normalize) or describe(config.model or "").normalize
-    job = _with_values(job, normalize=normalize)
+    _refuse_impossible_batch(config.batch_size // hardware.workers, config)
+    weights = networks.first_weights(config, job.task.class_names) if load_first_weights else None
     model = networks.build_network(job.task, for_gpu=hardware.on_gpu)
     for note in weights.load_into(model) if weights else ():
         log.info("%s", note)
+    job = _with_values(
+        job, normalize=networks.choose_normalization(model, config, weights.normalize if weights else None)
+    )
+    networks.question_outputs(model, job.task)
+    warn_of_unused(job.task, any(isinstance(layer, keras.layers.BatchNormalization) for layer in all_layers(model)))
     networks.choose_what_learns(model, config)
     replicas = Replicas(model, hardware, networks.update_rule(model, config))
     split = fixed_split or _largest_split(job, replicas)
@@ -105,6 +113,16 @@ def make_replicas(job: Job, hardware: Hardware, *, load_first_weights: bool = Tr
             SMALLEST_GOOD_PART,
         )
     return _with_values(job, part_size=split.part_size, accum_steps=None), replicas
+
+
+def _refuse_impossible_batch(images: int, config: Config) -> None:
+    """The images of a step are in the host's memory together, beside those of the next."""
+    most = max(1, host_memory() // (2 * 3 * config.size[0] * config.size[1]))
+    if images > most:
+        raise UsageError(
+            f"A batch of {images:,} images of {config.size[0]}×{config.size[1]} does not fit in this machine's memory, "
+            f"where the limit is {most:,}. Lower --batch_size or --image_size."
+        )
 
 
 def split_of(config: Config, replicas: int) -> Split:
@@ -132,6 +150,7 @@ def make_evaluator(task: Task, network: Network, hardware: Hardware, stream: Str
         return task.summarise(records)
 
     part_size, xla = (1, False) if task.native_size else (part_size, task.config.xla == "on")
+    _refuse_impossible_batch(part_size * len(hardware.devices), task.config)
     return Evaluator(
         network, hardware, task, feed_of(stream), len(stream.source), part_size, xla=xla, summarise=summarise
     )
@@ -144,6 +163,9 @@ def describe_job(job: Job, replicas: Replicas, stream: Stream) -> None:
     held_out = f" (--val_fraction={config.val_fraction})" if config.val_fraction else ""
     classes = f", {len(job.task.classes):,} classes" if job.task.classes else ""
     cache = "not cached" if stream.cache is None else "cached" + f" in {config.cache}" * ("/" in config.cache)
+    sampled = (split for split in (data.train, data.val) if split is not None and split.format != SYNTHETIC)
+    for problem in (p for split in sampled for p in question_sample(split, datasets.conversion_of(config))):
+        log.warning("%s: %s.", problem.where, problem.what)
     log.info("Devices  %s, %s, XLA %s", replicas.hardware.describe(), config.precision, config.xla)
     log.info("Data     %s%s%s; %d×%d, %s", examples, held_out, classes, *config.size, cache)
     log.info("Model    %s, %s parameters that learn", config.model, f"{count_parameters(model):,}")
@@ -165,7 +187,7 @@ def _with_values(job: Job, **values: object) -> Job:
 
 def _largest_split(job: Job, replicas: Replicas) -> Split:
     train = job.data.train
-    stream = Stream(train, job.task.transform(train, training=True), order.in_order(len(train)))
+    stream = Stream(train, transform_of(job.task, train, training=True), order.in_order(len(train)))
     spec = local_parts(replicas.hardware, feed_of(stream), Split(1), 0).element_spec
     split = fitting_split(replicas, job.task, spec, job.config.batch_size, job.config.xla == "on")
     log.info("--accum_steps=auto: parts of %d fit in memory.", split.part_size)

@@ -1,7 +1,5 @@
 """Turns a run's lengths and intervals into steps, once the size of an epoch is known."""
 
-import logging
-import math
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -9,19 +7,6 @@ from .config import Config
 from .engine import Interval, Plan, Schedule
 from .errors import UsageError
 from .values import seconds_in, steps_in
-
-log = logging.getLogger(__name__)
-
-USED_ONLY_BY = {
-    "decay_for": ("polynomial", "cosine"),
-    "end_learning_rate": ("polynomial", "cosine"),
-    "lr_power": ("polynomial",),
-    "decay_every": ("exponential",),
-    "decay_rate": ("exponential",),
-    "staircase": ("exponential",),
-    "lr_boundaries": ("piecewise",),
-    "lr_values": ("piecewise",),
-}
 
 
 @dataclass(frozen=True)
@@ -38,13 +23,7 @@ class Cadence:
 
     def schedule(self) -> Schedule:
         config = self.config
-        for name, schedules in USED_ONLY_BY.items():
-            if name in config.given and config.lr_schedule not in schedules:
-                log.warning("--%s has no effect on --lr_schedule=%s.", name, config.lr_schedule)
         piecewise = config.lr_schedule == "piecewise"
-        both = piecewise and config.lr_values and "learning_rate" in config.asked
-        if both and not math.isclose(config.learning_rate, config.lr_values[0]):
-            log.warning("--learning_rate has no effect beside --lr_values, which begin at %g.", config.lr_values[0])
         return Schedule(
             config.lr_schedule,
             config.learning_rate,

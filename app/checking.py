@@ -10,14 +10,16 @@ from . import datasets
 from .assemble import Job, prepare_job
 from .config import Config
 from .console import progress
-from .data import order, survey
+from .data import blank, order, survey
 from .data.classes import class_counts
 from .data.errors import DataError, Problem
+from .data.pixels import Conversion
 from .data.scan import available_cores
 from .data.source import Source
 from .data.stream import Stream
 from .drawing import sheet
 from .errors import UsageError
+from .streams import transform_of
 from .tasks import Task, find_task, task_for
 
 IMBALANCE = 10
@@ -52,10 +54,11 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
         return {}, [*problems, Problem("the data", str(error))], True
     splits = {name: source for name, source in vars(job.data).items() if source is not None}
     pictures = {name: _one_for_each_picture(source) for name, source in splits.items()}
-    seen = {}
+    seen, conversion = {}, datasets.conversion_of(config)
     for name, source in pictures.items():
         with progress(f"Reading {name}") as tick:
-            seen[name] = survey.survey(source, config.data_threads or available_cores(), tick)
+            seen[name] = survey.survey(source, config.data_threads or available_cores(), tick, conversion)
+        problems += _blank_images(source, seen[name], conversion)
         bad_shares.append(float(np.mean(~seen[name].readable)))
         problems += seen[name].problems + survey.duplicates(source, seen[name])
     if "val" in splits:
@@ -73,6 +76,12 @@ def _one_for_each_picture(source: Source) -> Source:
     if source.labels is None or source.boxes is None:
         return source
     return replace(source.take(np.unique(source.image_ids, return_index=True)[1]), labels=None)
+
+
+def _blank_images(source: Source, seen: survey.Survey, conversion: Conversion) -> list[Problem]:
+    assert seen.levels is not None
+    readable = source.take(np.flatnonzero(seen.readable))
+    return blank.question(readable, np.arange(len(readable)), seen.levels[seen.readable], conversion)
 
 
 def _facts(job: Job, source: Source, seen: survey.Survey) -> dict[str, Any]:
@@ -107,7 +116,9 @@ def _class_problems(facts: dict[str, dict[str, Any]], task: Task) -> list[Proble
 def _draw_samples(job: Job, source: Source, file: Path) -> None:
     if len(source):
         seed = job.config.seed
-        stream = Stream(source, job.task.transform(source, training=True), order.shuffled(len(source), seed), seed=seed)
+        stream = Stream(
+            source, transform_of(job.task, source, training=True), order.shuffled(len(source), seed), seed=seed
+        )
         examples = [stream.example(place) for place in range(SAMPLES)]
         file.parent.mkdir(parents=True, exist_ok=True)
         sheet([(example["image"], job.task.marks(example)) for example in examples]).save(file)

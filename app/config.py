@@ -45,6 +45,9 @@ class Config(Settings):
     task: str = setting("classification", v.code_or_name, "Task",
         "classification, detection, calibration, orientation or FILE.py:NAME")
     task_option: Mapping[str, Any] = setting({}, v.options, "Task", "KEY=VALUE for the task; repeatable")
+    ignore_regions: bool = setting(True, v.boolean, "Task",
+        "What lies inside a crowd or another ignored box counts neither in the loss nor in the score",
+        first_release=False)
 
     model: str | None = setting(None, v.code_or_name, "Model",
         "A name, keras:APPLICATION, FILE.py:FUNCTION or module:FUNCTION. Default: the task's")
@@ -96,10 +99,15 @@ class Config(Settings):
         "The centred share of a picture that evaluation sees. Default: 0.875 with resized crops, else 1")
     normalize: str | None = setting(None, v.normalization, "Images",
         f"{', '.join(v.NORMALIZATIONS)}, or means/deviations as R,G,B/R,G,B. Default: the weights' or the model's")
+    alpha: str = setting("white", v.choice("white", "black", "drop"), "Images",
+        "What lies behind transparent pixels: white or black; drop shows the colours under them", first_release="drop")
+    pixel_range: tuple[float, float] | None = setting(None, v.value_range, "Images",
+        "LOW,HIGH: the values of a 16-bit or float image that become 0 and 255. Default: 0,65535, or 0,1 for floats")
     shrink_to: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Images",
         "Shrink pictures to this short side as they are decoded, which makes large ones much quicker; 0 does not")
 
-    batch_size: int = setting(64, v.integer(1), "Batch", "The whole batch of one step, over all devices and parts")
+    batch_size: int = setting(64, v.integer(1, v.LARGEST_BATCH), "Batch",
+        "The whole batch of one step, over all devices and parts")
     accum_steps: int | str | None = setting(None, v.integer_or_auto, "Batch",
         "Parts for each device in a step, or auto for the fewest that fit in memory. Default: 1", role="free")
     part_size: int | None = setting(None, v.integer(1), "Batch", "Examples in a part, in place of --accum_steps")

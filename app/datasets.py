@@ -15,12 +15,13 @@ from .data.classes import read_class_names
 from .data.discovery import ReadOptions, read_source
 from .data.errors import Problem
 from .data.label_doubts import question_labels
+from .data.pixels import Conversion
 from .data.source import Source
 from .data.split import split_source
 from .data.synthetic import SYNTHETIC
 from .data.text import decoding
 from .errors import UsageError
-from .models.catalog import describe
+from .models.catalog import describe, is_user_code
 from .recipes import RECIPES
 from .tasks import Task
 
@@ -69,7 +70,7 @@ def read(task: Task, split: str, vet: Vet = refuse_problems) -> Source:
     config, training = task.config, split == "train"
     spec = config.train_data if training else config.val_data or config.train_data
     if spec == SYNTHETIC:
-        side = describe(config.model or task.default_model).image_size
+        side = usual_side(task)
         return task.synthetic(config.image_size or (side, side), split)
     source = read_source(spec, read_options(task, split))
     if config.reader_version == 1:
@@ -120,6 +121,19 @@ def settle_data(config: Config, source: Source) -> Config:
         )
         config = config.with_values(classes=())
     return config
+
+
+def conversion_of(config: Config) -> Conversion:
+    return Conversion(config.alpha, config.pixel_range)
+
+
+def usual_side(task: Task) -> int:
+    """The model's usual image size. The user's own model takes that of the model that it replaces in a recipe."""
+    config = task.config
+    model = config.model or task.default_model
+    if is_user_code(model) and config.ever_asked.get("recipe"):
+        model = RECIPES[config.ever_asked["recipe"]].settings.get("model", task.default_model)
+    return describe(model).image_size
 
 
 def leaves_validation_open(config: Config) -> bool:

@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from .config import Config
 from .engine import UpdateRule
-from .models import pretrained, tuning
-from .models.catalog import build_model
+from .models import ends, pretrained, tuning
+from .models.catalog import build_model, describe, is_user_code
 from .models.graph import all_layers
 from .run_folder import RunFolder
 from .saved import read_checkpoint
@@ -20,17 +20,22 @@ from .tasks import Task
 log = logging.getLogger(__name__)
 
 
-def first_weights(config: Config) -> pretrained.Pretrained | None:
+def first_weights(config: Config, class_names: Sequence[str] | None = None) -> pretrained.Pretrained | None:
+    """Another run's head is only kept if that run had these `class_names`, in this order."""
     if not config.init_from:
         return None
     if not Path(config.init_from).is_absolute() or not Path(config.init_from).is_dir():
         return pretrained.resolve(config.init_from, config.model or "")
     folder = RunFolder(Path(config.init_from))
-    normalize, saved = folder.require().resolved["normalize"], read_checkpoint(folder, None)
-    origin = f"step {saved.step} of {folder.path}"
-    return pretrained.Pretrained(
-        normalize, functools.partial(pretrained.load_arrays, arrays=saved.evaluated_weights, origin=origin)
+    stored, saved = folder.require(), read_checkpoint(folder, None)
+    same = class_names is None or tuple(class_names) in (stored.class_names, stored.classes)
+    load = functools.partial(
+        pretrained.load_arrays,
+        arrays=saved.evaluated_weights,
+        origin=f"step {saved.step} of {folder.path}",
+        other_head="" if same else "that run has other classes, or has them in another order",
     )
+    return pretrained.Pretrained(stored.resolved["normalize"], load)
 
 
 def build_network(task: Task, *, for_gpu: bool = False, portable: bool = False) -> keras.Model:
@@ -48,6 +53,33 @@ def build_network(task: Task, *, for_gpu: bool = False, portable: bool = False) 
         keras.config.set_dtype_policy(previous)
 
 
+def choose_normalization(model: keras.Model, config: Config, of_weights: str | None) -> str:
+    """What was asked for, else what the first weights were trained with, else what the model needs."""
+    assert config.model is not None
+    chosen, usual = config.normalize or of_weights, describe(config.model).normalize
+    worth_trying = chosen != "none" and (is_user_code(config.model) or (chosen and usual == "none"))
+    with tf.device("CPU:0"):
+        scaling = ends.own_scaling(model, config.size) if worth_trying else None
+    if scaling and chosen:
+        log.warning(
+            "The model scales its pixels itself (%s), so after --normalize=%s too little of an image is left to learn "
+            "from. Pass --normalize=none.",
+            *(scaling, chosen),
+        )
+    elif scaling:
+        log.info("The model scales its pixels itself (%s), so --normalize=none.", scaling)
+    return chosen or ("none" if scaling else usual)
+
+
+def question_outputs(model: keras.Model, task: Task) -> None:
+    if task.takes_logits and (activation := ends.final_activation(model)):
+        log.warning(
+            "--model ends in %s, but the loss takes logits and applies a softmax of its own. The run will learn "
+            "poorly, and its scores will mislead. Remove that activation.",
+            activation,
+        )
+
+
 def choose_what_learns(model: keras.Model, config: Config) -> None:
     if config.freeze:
         log.info("Froze %d layers.", tuning.freeze(model, config.freeze))
@@ -56,7 +88,8 @@ def choose_what_learns(model: keras.Model, config: Config) -> None:
     if config.l2:
         for variable, is_kernel in zip(model.trainable_variables, tuning.kernels(model), strict=True):
             if is_kernel:
-                variable.regularizer = _Sum([variable.regularizer, keras.regularizers.L2(config.l2)])
+                penalty = keras.regularizers.L2(config.l2)  # Bare if it can be: the engine knows that it is a sum.
+                variable.regularizer = _Sum([variable.regularizer, penalty]) if variable.regularizer else penalty
 
 
 def set_statistics_momentum(model: keras.Model, config: Config, parts: int) -> None:
@@ -82,8 +115,8 @@ def update_rule(model: keras.Model, config: Config) -> UpdateRule:
 
 
 class _Sum(keras.regularizers.Regularizer):
-    def __init__(self, terms: Sequence[keras.regularizers.Regularizer | None]) -> None:
-        self._terms = [term for term in terms if term is not None]
+    def __init__(self, terms: Sequence[keras.regularizers.Regularizer]) -> None:
+        self._terms = terms
 
     def __call__(self, weight: tf.Tensor) -> tf.Tensor:
         return tf.add_n([term(weight) for term in self._terms])

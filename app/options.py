@@ -38,7 +38,8 @@ class ReadingOptions(RunOptions):
     box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP)
     encoding: str | None = setting(None, v.encoding, "Data", ENCODING_HELP)
     data_threads: int = setting(0, v.integer(0, 1024), "Data", "Threads that read; 0 for one a core")
-    batch_size: int | None = setting(None, v.integer(1), "Hardware", "Pictures at once. Default: a part a device")
+    batch_size: int | None = setting(None, v.integer(1, v.LARGEST_BATCH), "Hardware",
+        "Pictures at once. Default: a part a device")
     devices: str = setting("auto", v.text, "Hardware", "auto, gpu:0,1, cpu or cpu:2")
     precision: str = setting("float32", v.choice("auto", *PRECISIONS), "Hardware", ", ".join(("auto", *PRECISIONS)))
     xla: str = setting("auto", v.switch, "Hardware", "auto (on for GPUs), on or off")

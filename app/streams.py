@@ -15,6 +15,7 @@ from .data.scan import available_cores, scan
 from .data.source import Source
 from .data.stream import Stream
 from .data.transforms import Transform
+from .datasets import conversion_of
 from .engine import Feed
 from .engine.determinism import parallel_input
 from .engine.memory import host_memory
@@ -32,9 +33,18 @@ def feed_of(stream: Stream) -> Feed:
     return lambda share: stream.parts(share.example_numbers())
 
 
-def training_stream(task: Task, source: Source, uses: float) -> Stream:
-    """`uses` is about how many examples will be drawn."""
-    config, transform = task.config, task.transform(source, training=True)
+def transform_of(task: Task, source: Source, training: bool) -> Transform:
+    return task.transform(source, training).converting(conversion_of(task.config))
+
+
+def whole_images(config: Config) -> Transform:
+    """Decodes as the run does, and no more."""
+    return Transform(shrink_to=config.shrink_to, conversion=conversion_of(config))
+
+
+def training_stream(task: Task, source: Source, uses: float, *, exact: bool = True) -> Stream:
+    """`uses` is about how many examples will be drawn. If `exact`, a stand-in is only used where it was asked for."""
+    config, transform = task.config, transform_of(task, source, training=True)
     if config.balance == "sample" and source.labels is not None:
         in_turn = order.balanced(source.labels, config.seed)
     else:
@@ -48,12 +58,13 @@ def training_stream(task: Task, source: Source, uses: float) -> Stream:
         cache=cache,
         threads=config.data_threads,
         tolerated_share=_tolerated_share(config),
+        stop_at_bad=exact and config.on_bad_example == "error",
     )
 
 
 def validation_stream(task: Task, source: Source, passes: float) -> Stream:
     """In order. A bad example that is skipped is left out: a stand-in would be scored twice."""
-    config, transform = task.config, task.transform(source, training=False)
+    config, transform = task.config, transform_of(task, source, training=False)
     cache = _open_cache(config, source, transform, passes * len(source))
     if config.on_bad_example == "skip":
         unreadable = cache.unreadable(source) if cache else _unreadable(config, source, transform)

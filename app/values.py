@@ -14,7 +14,7 @@ Parser = Callable[[Any], Any]
 SECONDS = {"s": 1, "m": 60, "h": 3600}
 NORMALIZATIONS = ("unit", "symmetric", "imagenet", "caffe", "vgg", "per_image", "none")
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
-LARGEST_SIDE = 16384
+LARGEST_SIDE, LARGEST_BATCH = 16384, 2**20
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")  # One slash, because `Path("gs://b")` drops the other.
 _SPAN = re.compile(r"([0-9]{1,15}(?:\.[0-9]{0,15})?|\.[0-9]{1,15}) *(ep|s|m|h|)")
 
@@ -125,6 +125,13 @@ def image_size(value: Any) -> tuple[int, int]:
     if len(pieces) not in (1, 2):
         raise ValueError("give N, or HEIGHTxWIDTH")
     return integer(1, LARGEST_SIDE)(pieces[0]), integer(1, LARGEST_SIDE)(pieces[-1])
+
+
+def value_range(value: Any) -> tuple[float, float]:
+    ends = list_of(real(-math.inf))(value)
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise ValueError("give two numbers, LOW,HIGH, of which the first is the lower")
+    return ends[0], ends[1]
 
 
 def step_range(value: Any) -> tuple[int, int]:

@@ -32,7 +32,7 @@ def list_problems(problems: list[Problem]) -> str:
 
 
 class BadExamples:
-    """A stream never stops at a bad example, so that a step is never cut in half. Call `check` between steps."""
+    """What a stream has met, which may be ahead of training. Call `check` between steps."""
 
     def __init__(self, source: Source, tolerated_share: float = 0.0) -> None:
         self._source, self._tolerated_share = source, tolerated_share
@@ -63,7 +63,7 @@ class BadExamples:
         if count <= self._tolerated_share * len(self._source):
             return
         if not self._tolerated_share:
-            remedy = "Mend or remove them, or pass --on_bad_example=skip."
+            remedy = "Mend them, or pass --on_bad_example=skip."
             raise DataError(f"{len(problems):,} picture(s) cannot be read:\n{list_problems(problems)}\n{remedy}")
         raise DataError(
             f"{count:,} of {len(self._source):,} examples cannot be read, which is more than "

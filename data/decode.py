@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from .errors import DataError
 from .limits import MAX_PIXELS
-from .pixels import decode_pixels, upright_size
+from .pixels import AS_STORED, Conversion, decode_pixels, over_background, upright_size
 
 __all__ = ["decode", "decode_pixels", "decode_window", "upright_size"]
 
@@ -18,13 +18,14 @@ _MAY_BE_TURNED = (
     r"|\x12\x01[\x03\x04]\x00\x01\x00\x00\x00[\x02-\x08]"
     r"|tiff:Orientation(=\"|>)[2-8]|Raw profile type exif)\C*"
 )
+_MAY_HAVE_ALPHA = r"\C{25}[\x04\x06]\C*|\C*tRNS\C*"  # A PNG's colour type, or its chunk of transparent colours.
 _METADATA_BYTES = 2**20
 _JPEG_SCALES = (1, 2, 4, 8)
 # libjpeg upsamples colour at a window's edge as if the picture ended there, so a wider one is decoded.
 _WINDOW_MARGIN = (2, 8)
 
 
-def decode(data: tf.Tensor, short_side: int = 0) -> tf.Tensor:
+def decode(data: tf.Tensor, short_side: int = 0, conversion: Conversion = AS_STORED) -> tf.Tensor:
     """Upright uint8 [height, width, 3], from a file's bytes or from raw pixels.
 
     With `short_side`, a plain JPEG is decoded at 1/2, 1/4 or 1/8 scale if its short side stays at least that long.
@@ -33,10 +34,15 @@ def decode(data: tf.Tensor, short_side: int = 0) -> tf.Tensor:
     if data.dtype == tf.uint8:
         return tf.ensure_shape(tf.tile(data, [1, 1, 3 // tf.shape(data)[2]]), [*data.shape[:2], 3])
     size, plain = _inspect_jpeg(data)
-    return _decode_whole(data, size, plain, short_side)
+    return _decode_whole(data, size, plain, short_side, conversion)
 
 
-def decode_window(data: tf.Tensor, choose_window: Callable[[tf.Tensor], tf.Tensor], short_side: int = 0) -> tf.Tensor:
+def decode_window(
+    data: tf.Tensor,
+    choose_window: Callable[[tf.Tensor], tf.Tensor],
+    short_side: int = 0,
+    conversion: Conversion = AS_STORED,
+) -> tf.Tensor:
     """The window (y, x, height, width) of `decode(data)` that `choose_window` picks from (height, width)."""
     data = tf.convert_to_tensor(data)
 
@@ -45,7 +51,7 @@ def decode_window(data: tf.Tensor, choose_window: Callable[[tf.Tensor], tf.Tenso
         return _slice(pixels, corner, extent)
 
     if data.dtype == tf.uint8 or short_side:
-        return cut(decode(data, short_side))
+        return cut(decode(data, short_side, conversion))
     size, plain = _inspect_jpeg(data)
 
     def fused() -> tf.Tensor:
@@ -59,7 +65,7 @@ def decode_window(data: tf.Tensor, choose_window: Callable[[tf.Tensor], tf.Tenso
 
     # The fused op stops at the window's last row, so it would pass a file that is cut short below it.
     complete = _ends_with(data, b"\xff\xd9")
-    return tf.cond(plain & complete, fused, lambda: cut(_decode_whole(data, size, plain, 0)))
+    return tf.cond(plain & complete, fused, lambda: cut(_decode_whole(data, size, plain, 0, conversion)))
 
 
 def _slice(pixels: tf.Tensor, corner: tf.Tensor, extent: tf.Tensor) -> tf.Tensor:
@@ -67,7 +73,9 @@ def _slice(pixels: tf.Tensor, corner: tf.Tensor, extent: tf.Tensor) -> tf.Tensor
     return tf.ensure_shape(window, [None, None, 3])
 
 
-def _decode_whole(data: tf.Tensor, size: tf.Tensor, plain_jpeg: tf.Tensor, short_side: int) -> tf.Tensor:
+def _decode_whole(
+    data: tf.Tensor, size: tf.Tensor, plain_jpeg: tf.Tensor, short_side: int, conversion: Conversion
+) -> tf.Tensor:
     def jpeg() -> tf.Tensor:
         at_scale = [
             partial(tf.io.decode_jpeg, data, channels=3, ratio=scale, dct_method="INTEGER_ACCURATE")
@@ -79,9 +87,26 @@ def _decode_whole(data: tf.Tensor, size: tf.Tensor, plain_jpeg: tf.Tensor, short
         return tf.switch_case(tf.reduce_sum(tf.cast(long_enough, tf.int32)), at_scale)
 
     def other() -> tf.Tensor:
-        return tf.cond(_is_plain_png(data), lambda: tf.io.decode_png(data, channels=3), lambda: _with_pillow(data))
+        return tf.cond(
+            _is_plain_png(data), lambda: _png(data, conversion.alpha), lambda: _with_pillow(data, conversion)
+        )
 
     return tf.ensure_shape(tf.cond(plain_jpeg, jpeg, other), [None, None, 3])
+
+
+def _png(data: tf.Tensor, alpha: str) -> tf.Tensor:
+    def opaque() -> tf.Tensor:
+        return tf.io.decode_png(data, channels=3)
+
+    def transparent() -> tf.Tensor:
+        colours, opacity = tf.split(tf.cast(tf.io.decode_png(data, channels=4), tf.int32), [3, 1], -1)
+        return tf.cast(over_background(colours, opacity, alpha), tf.uint8)
+
+    if alpha == "drop":
+        return opaque()
+    return tf.cond(
+        tf.strings.regex_full_match(tf.strings.substr(data, 0, _METADATA_BYTES), _MAY_HAVE_ALPHA), transparent, opaque
+    )
 
 
 def _inspect_jpeg(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -117,10 +142,10 @@ def _ends_with(data: tf.Tensor, end: bytes) -> tf.Tensor:
     return tf.strings.substr(data, tf.maximum(tf.strings.length(data) - len(end), 0), len(end)) == end
 
 
-def _with_pillow(data: tf.Tensor) -> tf.Tensor:
+def _with_pillow(data: tf.Tensor, conversion: Conversion) -> tf.Tensor:
     def pixels_or_nothing(content: bytes | np.ndarray) -> np.ndarray:
         try:
-            return decode_pixels(np.asarray(content, object).item())  # An eager call wraps the bytes in an array.
+            return decode_pixels(np.asarray(content, object).item(), conversion)  # An eager call wraps the bytes.
         except DataError:  # Raised from here, TensorFlow would print its traceback.
             return np.zeros((0, 0, 0), np.uint8)
 

@@ -2,17 +2,21 @@
 
 import io
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from .errors import DataError
 from .limits import MAX_IMAGE_BYTES, MAX_PIXELS, check_bytes
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
+BACKGROUNDS = {"white": 255, "black": 0}
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -28,15 +32,55 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
 
 
-def decode_pixels(data: bytes | np.ndarray) -> np.ndarray:
-    """Upright uint8 [height, width, 3]. Alpha is dropped, and an animation gives its first frame."""
+@dataclass(frozen=True)
+class Conversion:
+    """How an image's values become 8-bit RGB."""
+
+    alpha: str = "drop"  # What lies behind transparent pixels: white or black. `drop` shows the colours under them.
+    pixel_range: tuple[float, float] | None = None  # The values of a 16-bit or float image that become 0 and 255.
+
+
+AS_STORED = Conversion()
+
+
+def decode_pixels(data: bytes | np.ndarray, conversion: Conversion = AS_STORED) -> np.ndarray:
+    """Upright uint8 [height, width, 3]. An animation gives its first frame."""
     if isinstance(data, np.ndarray):
         return np.repeat(data, 3, axis=2) if data.shape[2] == 1 else data
+    deep = deep_values(data) if conversion.pixel_range else None
     with _opened(data) as image:
         turn = _TO_UPRIGHT.get(_orientation(image))
         image.load()
-        rgb = _to_rgb(image)
+        opacity = None if conversion.alpha == "drop" else _opacity(image)
+        rgb = (
+            _to_rgb(image) if deep is None or not conversion.pixel_range else _stretched(deep, *conversion.pixel_range)
+        )
+        if opacity is not None:
+            rgb = Image.fromarray(
+                over_background(np.asarray(rgb, np.int32), opacity, conversion.alpha).astype(np.uint8)
+            )
         return np.asarray(rgb if turn is None else rgb.transpose(turn))
+
+
+def over_background(colours: Any, opacity: Any, background: str) -> Any:
+    """For int32 arrays or tensors, from 0 to 255."""
+    return (colours * opacity + BACKGROUNDS[background] * (255 - opacity) + 127) // 255
+
+
+def deep_values(data: bytes) -> np.ndarray | None:
+    """The values, grey or RGB, of an image with more than 8 bits; None for any other."""
+    with _opened(data) as image:
+        if _is_deep(image):
+            return np.asarray(image)
+        layouts = [tile.args if isinstance(tile.args, tuple) else (tile.args,) for tile in image.tile]
+        if not (layouts and all(re.fullmatch(r"RGB[AX]?;16[BLN]", str(layout[0])) for layout in layouts)):
+            return None
+        # Pillow keeps only the high byte of a 16-bit colour. Told the other byte order, it gives the low one.
+        swapped = [(mode[:-1] + ("L" if mode[-1] == "B" else "B"), *rest) for mode, *rest in layouts]
+        image.tile = [tile._replace(args=args) for tile, args in zip(image.tile, swapped, strict=True)]
+        low = np.asarray(image)[..., :3]
+    with _opened(data) as image:
+        return np.asarray(image, np.uint16)[..., :3] << 8 | low
 
 
 def upright_size(data: bytes | np.ndarray | str | os.PathLike[str]) -> tuple[int, int]:
@@ -48,7 +92,7 @@ def upright_size(data: bytes | np.ndarray | str | os.PathLike[str]) -> tuple[int
 
 
 @contextmanager
-def _opened(data: bytes | str | os.PathLike[str]) -> Iterator[Image.Image]:
+def _opened(data: bytes | str | os.PathLike[str]) -> Iterator[ImageFile.ImageFile]:
     try:
         size = len(data) if isinstance(data, bytes) else os.path.getsize(data)
         if size == 0:
@@ -92,12 +136,34 @@ def _orientation(image: Image.Image) -> int:
     return int(orientation) if orientation in _TO_UPRIGHT else 1
 
 
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode == "F" or image.mode.startswith("I")
+
+
+def _opacity(image: Image.Image) -> np.ndarray | None:
+    if not image.has_transparency_data:
+        return None
+    if _is_deep(image):  # One value is named as transparent.
+        return 255 * (np.asarray(image) != image.info["transparency"]).astype(np.int32)[..., None]
+    return np.asarray(image.convert("RGBA"), np.int32)[..., 3:]
+
+
+def _stretched(values: np.ndarray, low: float, high: float) -> Image.Image:
+    shares = np.clip(np.nan_to_num((values.astype(np.float64) - low) / (high - low)), 0, 1)
+    return Image.fromarray(np.rint(255 * shares).astype(np.uint8)).convert("RGB")
+
+
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "F" or image.mode.startswith("I"):
+    if _is_deep(image):
         values = np.asarray(image)
         top = 1 if image.mode == "F" else 65535
         if not (values.min() >= 0 and values.max() <= top):
-            raise DataError(f"its values run from {values.min()} to {values.max()}, outside 0 to {top}; rescale them")
+            known = values[np.isfinite(values)]
+            low, high = (known.min(), known.max()) if known.size else (0, top)
+            raise DataError(
+                f"its values are not all within 0 to {top}; give the range that matters, such as "
+                f"--pixel_range={low:g},{high if high > low else low + 1:g}"
+            )
         image = Image.fromarray((np.rint(values * 255) if image.mode == "F" else values >> 8).astype(np.uint8))
     image.info.pop("transparency", None)
     return image if image.mode == "RGB" else image.convert("RGB")

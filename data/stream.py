@@ -30,7 +30,10 @@ class Stream:
         cache: Cache | None = None,
         threads: int = 0,
         tolerated_share: float = 0.0,
+        stop_at_bad: bool = False,
     ) -> None:
+        """A bad example is noted in `bad`, and replaced. With `stop_at_bad`, its part raises an `OpError` instead."""
+        self._stop_at_bad = stop_at_bad
         self.source, self.transform, self.cache = source, transform, cache
         self.bad = BadExamples(source, tolerated_share)
         self._order, self._seed, self._threads = order, seed, threads or available_cores()
@@ -94,7 +97,8 @@ class Stream:
                 return load(tf.reshape(stand_in, []), numbers)
 
             failure = tf.data.Dataset.from_tensors((example, numbers)).map(load)
-            return tf.data.Dataset.range(ATTEMPTS).map(as_written(attempt)).ignore_errors().concatenate(failure).take(1)
+            attempts = tf.data.Dataset.range(2 if self._stop_at_bad else ATTEMPTS).map(as_written(attempt))
+            return attempts.ignore_errors().concatenate(failure).take(1)
 
         def load_part(examples: tf.Tensor, numbers: tf.Tensor) -> tf.data.Dataset:
             quick = rows((examples, numbers)).map(load, self._threads).batch(size, drop_remainder=True).ignore_errors()
@@ -106,7 +110,8 @@ class Stream:
         return requests.interleave(as_written(load_part), at_once, num_parallel_calls=at_once, deterministic=True)
 
     def _stand_in(self, example: np.ndarray, attempt: np.ndarray) -> np.int64:
-        return np.int64(self.bad.stand_in(int(example), int(attempt)))
+        stand_in = self.bad.stand_in(int(example), int(attempt))
+        return np.int64(example if self._stop_at_bad else stand_in)
 
     def _replace_unreadable(self, unreadable: np.ndarray) -> tf.Tensor | None:
         if not unreadable.any():

@@ -1,7 +1,6 @@
 """The optimizers of TensorFlow Addons, which are written for Keras 2."""
 
 import importlib.util
-import inspect
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from .errors import SetupError
+from .options import construct
 
 ADDONS_PREFIX = "addons."
 ADDONS_OPTIMIZERS = ("RectifiedAdam", "Lookahead", "Yogi", "NovoGrad", "AdaBelief", "SGDW", "LAMB")
@@ -41,7 +41,7 @@ class AddonsOptimizer:
         if name == "Lookahead":
             own = {key: options.pop(key) for key in LOOKAHEAD_OPTIONS if key in options}
             inner = _make(options.pop("inner", "RectifiedAdam"), momentum, options, rate)
-            self._optimizer = import_addons().optimizers.Lookahead(inner, **own)
+            self._optimizer = construct(name, import_addons().optimizers.Lookahead, own, optimizer=inner)
             inner.iterations = self._optimizer.iterations
         else:
             self._optimizer = _make(name, momentum, options, rate)
@@ -57,12 +57,5 @@ def _make(name: str, momentum: float, options: Mapping[str, Any], rate: tf.Varia
     if name not in ADDONS_OPTIMIZERS:
         raise SetupError(f"Unknown optimizer {ADDONS_PREFIX}{name}. Choose from {', '.join(ADDONS_OPTIMIZERS)}.")
     make = getattr(import_addons().optimizers, name)
-    known = [key for key in inspect.signature(make).parameters if key not in ("learning_rate", "name", "kwargs")]
-    for key in options:
-        if key not in known:
-            raise SetupError(f"The optimizer {name} has no option {key!r}. It has {', '.join(known)}.")
     given = {"weight_decay": 0.0, "momentum": float(momentum)} if name == "SGDW" else {}
-    try:
-        return make(learning_rate=rate.read_value, **{**given, **options})
-    except (TypeError, ValueError) as error:
-        raise SetupError(f"The optimizer {name} refuses its options: {error}") from error
+    return construct(name, make, options, learning_rate=rate.read_value, **given)

@@ -50,21 +50,27 @@ class Keeper:
         self._latest = CheckpointFolder(Path(folder) / "latest", keep)
         self._best = CheckpointFolder(Path(folder) / "best")
         self._best_step, self._best_metrics = 0, None
+        self._chosen_by = self.goal.metric  # What made the best checkpoint the best.
+        self.metric_changed = False  # Since the checkpoint that was resumed.
 
     @property
     def best(self) -> Best | None:
-        if self._best_metrics is None or self.goal.metric not in self._best_metrics:
+        """By the metric that chose it, which is an earlier goal's until a checkpoint beats it by this one."""
+        if self._best_metrics is None or self._chosen_by not in self._best_metrics:
             return None
-        return Best(self._best_step, self.goal.metric, self._best_metrics[self.goal.metric])
+        return Best(self._best_step, self._chosen_by, self._best_metrics[self._chosen_by])
 
-    def resume(self, expected: bool = False) -> dict[str, Any] | None:
+    def resume(self, expected: bool = False, earlier_metric: str | None = None) -> dict[str, Any] | None:
         """Loads the newest good checkpoint and returns its note, or None if none was ever finished.
 
         `expected` says that the caller knows of one, so that even a vanished folder is not taken for a new run.
+        `earlier_metric` is the goal's metric so far, for checkpoints that do not hold it.
         """
+        earlier_metric = earlier_metric or self.goal.metric
         best = self._best.newest_good(log.warning)
         if best and best.note["scope"] == self.goal.scope:
             self._best_step, self._best_metrics = best.step, best.note["progress"]["val"]
+            self._chosen_by = best.note.get("metric", earlier_metric)
         saved = self._latest.newest_good(log.warning) or best
         step = saved.step if saved else -1
         highest, negated_lowest = self._replicas.hardware.agree([step, -step])
@@ -78,6 +84,13 @@ class Keeper:
                 )
             return None
         self._load(saved)
+        self.metric_changed = bool(self.best) and saved.note.get("metric", earlier_metric) != self.goal.metric
+        if self.metric_changed:
+            log.warning(
+                "The best checkpoint, of step %d, was chosen by %s. It stays until one beats it by %s; the weights of "
+                "other past evaluations were not kept.",
+                *(self._best_step, self._chosen_by, self.goal.metric),
+            )
         return saved.note
 
     def save_latest(self, note: dict[str, Any]) -> None:
@@ -94,13 +107,18 @@ class Keeper:
     def save_best(self, note: dict[str, Any]) -> None:
         self._save(self._best, note)
         self._best_step, self._best_metrics = self._replicas.step, note["progress"]["val"]
+        self._chosen_by = self.goal.metric
 
     def _save(self, folder: CheckpointFolder, note: dict[str, Any]) -> None:
         replicas = self._replicas
         if not replicas.all_finite():
             raise DivergedError(f"the weights are no longer finite at step {replicas.step}")
         if replicas.hardware.is_chief:
-            identity = {"scope": self.goal.scope, "optimizer": replicas.rule.optimizer.lower()}
+            identity = {
+                "scope": self.goal.scope,
+                "metric": self.goal.metric,
+                "optimizer": replicas.rule.optimizer.lower(),
+            }
             folder.save(replicas.step, replicas.first.groups(), note | identity)
 
     def _load(self, saved: Saved) -> None:

@@ -76,7 +76,7 @@ class Loop:
         self._train_step, self._replicas, self._plan = step, step.replicas, plan
         self._evaluator, self._keeper, self._observer = evaluator, keeper, observer or Observer()
         self._progress = Progress(**note["progress"]) if note else Progress()
-        if note and keeper and note["scope"] != keeper.goal.scope:
+        if note and keeper and (note["scope"] != keeper.goal.scope or keeper.metric_changed):
             self._progress.leader, self._progress.stale_evaluations = None, 0
         self._clock = Clock(self._progress.seconds)
         self._step = self._first_step = self._replicas.step
@@ -100,10 +100,18 @@ class Loop:
 
     def run(self) -> Outcome:
         with stop_on_signals() as self._request:
+            self._reconsider_best()
             status, signal = self._run_until_stop()
             self._save()
         best = self._keeper.best if self._keeper else None
         return Outcome(status, self._step, self._progress.val, best, self._skipped, signal, self.seconds)
+
+    def _reconsider_best(self) -> None:
+        """Under a new metric, the weights that were resumed may be better than the best checkpoint."""
+        keeper, progress = self._keeper, self._progress
+        current = progress.val if progress.evaluated_step == self._step else None
+        if keeper and keeper.metric_changed and current and keeper.improves_best(current):
+            keeper.save_best(self._note())
 
     def _run_until_stop(self) -> tuple[str, int]:
         plan, progress = self._plan, self._progress
@@ -144,7 +152,11 @@ class Loop:
 
     def _train(self, steps: int) -> None:
         progress, skipped_before, start = self._progress, self._skipped, time.perf_counter()
-        progress.totals, waited = self._train_step.run(steps, progress.totals)
+        try:
+            progress.totals, waited = self._train_step.run(steps, progress.totals)
+        except Exception:
+            self._keep_steps_before_failure()
+            raise
         self._clock.count_loop(steps, time.perf_counter() - start, waited)
         self._step, self._unsaved = self._step + steps, True
         self._skipped, self._stuck = self._replicas.skips()
@@ -162,6 +174,14 @@ class Loop:
             self._observer.on_steps(self._step, self._means()["loss"], rate)
         except Exception as error:  # Only the chief can save, so it has to hear of this first.
             self._failure = error
+
+    def _keep_steps_before_failure(self) -> None:
+        """If it was the stream that failed. The observer may know why, and raise a better error."""
+        if self._train_step.cut_short:
+            steps, self._progress.totals = self._train_step.cut_short
+            self._step, self._unsaved = self._step + steps, self._unsaved or steps > 0
+            self._save()
+            self._observer.on_steps(self._step, self._means()["loss"], 0.0)
 
     @contextmanager
     def _saving_on_error(self) -> Iterator[None]:

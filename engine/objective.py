@@ -5,6 +5,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from .errors import SetupError
+
+RESERVED_NAMES = ("loss", "weight", "step", "steps", "split")  # In the sums, or in a line of the logs.
+
 
 class Terms(NamedTuple):
     """Float vectors with one value an example.
@@ -19,6 +23,8 @@ class Terms(NamedTuple):
 
     def complete(self) -> dict[str, tf.Tensor]:
         """All terms by name, as float32, with the defaults filled in."""
+        for name in (self.metrics or {}).keys() & RESERVED_NAMES:
+            raise SetupError(f"A metric cannot be called `{name}`, which the engine uses. Call it `mean_{name}`.")
         weight = tf.ones_like(self.loss) if self.weight is None else self.weight
         named = {"loss": self.loss, "weight": weight, **(self.metrics or {})}
         return {name: tf.cast(value, tf.float32) for name, value in named.items()}

@@ -1,7 +1,6 @@
 """Optimizers by name, each working on one device's plain variables."""
 
 import functools
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -11,6 +10,7 @@ import tensorflow as tf
 
 from .addons import ADDONS_PREFIX, AddonsOptimizer
 from .errors import SetupError
+from .options import construct
 
 OPTIMIZERS: dict[str, Callable[..., keras.optimizers.Optimizer]] = {
     "sgd": keras.optimizers.SGD,
@@ -88,17 +88,8 @@ class KerasOptimizer:
     def __init__(
         self, name: str, momentum: float, options: Mapping[str, Any], weights: list[tf.Variable], rate: tf.Variable
     ) -> None:
-        make = OPTIMIZERS[name]
-        engine_owned = ("learning_rate", "gradient_accumulation_steps", "loss_scale_factor", "name", "kwargs")
-        known = [key for key in inspect.signature(make).parameters if key not in engine_owned and "ema" not in key]
-        for key in options:
-            if key not in known:
-                raise SetupError(f"The optimizer {name} has no option {key!r}. It has {', '.join(known)}.")
         given = {"momentum": float(momentum)} if name in ("momentum", "nesterov") else {}
-        try:
-            self._optimizer = make(learning_rate=rate.read_value, **{**given, **options})
-        except (TypeError, ValueError) as error:
-            raise SetupError(f"The optimizer {name} refuses its options: {error}") from error
+        self._optimizer = construct(name, OPTIMIZERS[name], options, learning_rate=rate.read_value, **given)
         self._optimizer.build(weights)
         self._weights = weights
         self.variables = [variable.value for variable in self._optimizer.variables]

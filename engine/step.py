@@ -48,22 +48,36 @@ class TrainStep:
         self.iterator = distribute(hardware, parts, split.accum_steps)
         self.loop = tf.function(self._loop, autograph=False)
         self._logged = sorted([*self.part.buffers.structure.terms, "penalty", "steps"])
+        self.cut_short: tuple[int, Totals] | None = None  # If the stream failed in `run`: the steps done, and totals.
         self._input_timer = InputTimer()
         with tf.device(replicas.first.device):
             self._totals = tf.Variable(tf.zeros(len(self._logged), tf.float64), trainable=False)
 
     def run(self, steps: int, totals: Totals | None = None) -> tuple[Totals, float]:
         """Eager. Returns `totals` with these steps added, and the seconds that the device waited for input."""
+        self.cut_short = None
         compiles, count = not self.loop.experimental_get_tracing_count(), tf.constant(steps)
         loop = self.loop.get_concrete_function(self.iterator, count)
 
         def work() -> tuple[Totals, float]:
             self._totals.assign([(totals or {}).get(name, 0.0) for name in self._logged])
             self._input_timer.start()
-            loop(self.iterator, count)
-            return dict(zip(self._logged, self._totals.numpy().tolist(), strict=True)), self._input_timer.stop(steps)
+            try:
+                loop(self.iterator, count)
+            except tf.errors.OpError as error:
+                self._note_if_between_steps(error)
+                raise
+            return self._read_totals(), self._input_timer.stop(steps)
 
         return self.replicas.hardware.in_time(work, "a training step", compiles=compiles, needs=LONGEST_LOOP_SECONDS)
+
+    def _read_totals(self) -> Totals:
+        return dict(zip(self._logged, self._totals.numpy().tolist(), strict=True))
+
+    def _note_if_between_steps(self, error: tf.errors.OpError) -> None:
+        """No work begins before all of a step's parts have arrived, so a stream that fails leaves the state whole."""
+        if "IteratorGetNext" in error.message:
+            self.cut_short = int(self._input_timer.arrivals), self._read_totals()
 
     def _loop(self, iterator: Any, steps: tf.Tensor) -> None:
         """Nothing in it comes back from a device, so the host is free to run ahead of a GPU."""

@@ -72,10 +72,12 @@ class InputTimer:
     def __init__(self) -> None:
         with tf.device("CPU:0"):
             self._blocked, self._last_arrival = (tf.Variable(0.0, dtype=tf.float64, trainable=False) for _ in range(2))
+            self.arrivals = tf.Variable(0, dtype=tf.int64, trainable=False)  # Since `start`.
         self._started, self._quickest_step = 0.0, math.inf
 
     def start(self) -> None:
         self._blocked.assign(0.0)
+        self.arrivals.assign(0)
         self._started = time.time()
 
     def next(self, iterator: Any, after: tf.Tensor) -> tuple[Any, tf.Tensor]:
@@ -87,7 +89,10 @@ class InputTimer:
         with tf.device("CPU:0"):
             self._blocked.assign_add(arrived - asked)
             self._last_arrival.assign(arrived)
-        return batches, arrived
+            with tf.control_dependencies([arrived]):
+                counted = self.arrivals.assign_add(1, read_value=False)
+            with tf.control_dependencies([counted]):
+                return batches, tf.identity(arrived)
 
     def stop(self, steps: int) -> float:
         """Once the results of the steps since `start` are on the host: the seconds that the device was idle."""

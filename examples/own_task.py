@@ -11,7 +11,8 @@ from tapewright.tasks import Task
 
 
 class Regression(Task):
-    metrics = ("mean_error",)  # A name that ends in `error` or `loss` is best when lowest.
+    metrics = ("mean_error",)
+    directions = dict.fromkeys(metrics, "min")
 
     @property
     def num_outputs(self) -> int:

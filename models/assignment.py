@@ -10,10 +10,13 @@ from .graph import all_layers
 from .tuning import head_layers
 
 
-def load_arrays(model: keras.Model, arrays: Sequence[np.ndarray | None], origin: str) -> list[str]:
+def load_arrays(
+    model: keras.Model, arrays: Sequence[np.ndarray | None], origin: str, other_head: str = ""
+) -> list[str]:
     """Loads arrays given in the order of `model.weights`, with None for any that `origin` lacks. Returns log notes.
 
     A head layer that does not fit keeps its initial weights. Any other misfit is an error, and nothing is assigned.
+    `other_head` is a reason to leave the head alone even where it fits.
     """
     weights = model.weights
     if len(arrays) != len(weights):
@@ -26,7 +29,9 @@ def load_arrays(model: keras.Model, arrays: Sequence[np.ndarray | None], origin:
         for weight, array in zip(weights, arrays, strict=True)
         if array is None or np.shape(array) != tuple(weight.shape)
     }
-    reset = [layer for layer in head_layers(model) if any(id(weight) in misfits for weight in layer.weights)]
+    reset = [
+        layer for layer in head_layers(model) if other_head or any(id(weight) in misfits for weight in layer.weights)
+    ]
     left_alone = {id(weight) for layer in reset for weight in layer.weights}
     if problems := [problem for key, problem in misfits.items() if key not in left_alone]:
         more = f" ({len(problems) - 1} more do not fit)" if len(problems) > 1 else ""
@@ -41,7 +46,7 @@ def load_arrays(model: keras.Model, arrays: Sequence[np.ndarray | None], origin:
 
     notes = [f"Loaded {len(weights) - len(left_alone)} of {len(weights)} weights from {origin}."]
     if reset:
-        reason = next(iter(misfits.values()))
+        reason = next(iter(misfits.values()), other_head)
         notes.append(f"The head ({', '.join(layer.name for layer in reset)}) was reset: {reason}.")
     return notes
 

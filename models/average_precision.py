@@ -29,17 +29,22 @@ class DetectionScore:
     threshold: float
     curve: Curve
     class_ap50: dict[int, float]  # Only the classes that have truths.
+    false_positives: int = 0
+    misses: int = 0
 
 
 def score_detections(
-    detections: Sequence[Sequence[ArrayLike]], truths: Sequence[Sequence[ArrayLike]]
+    detections: Sequence[Sequence[ArrayLike]], truths: Sequence[Sequence[ArrayLike]], *, regions: bool = True
 ) -> DetectionScore:
     """Takes (boxes, scores, labels) and (boxes, labels, ignored) for each image, without padding.
 
-    A detection is true if the box of its class that it overlaps most has IoU ≥ 0.5 and no better detection claimed it.
-    If that box is ignored, the detection counts neither way.
+    Detections are matched as pycocotools matches them, with each ignored box as a crowd. Best first, each takes the
+    free box of its class that it overlaps most, at IoU ≥ 0.5. Failing that, one that lies half or more inside an
+    ignored box of its class counts neither way.
+
+    Without `regions`, they are matched as in Pascal VOC: only the box of most overlap is tried, be it taken or ignored.
     """
-    judged = [_judge(found, truth) for found, truth in zip(detections, truths, strict=True)]
+    judged = [_judge(found, truth, regions) for found, truth in zip(detections, truths, strict=True)]
     scores, labels, correct, wanted = (np.concatenate([[], *(image[i] for image in judged)]) for i in range(4))
     order = np.argsort(-scores, kind="stable")
     scores, labels, correct = scores[order], labels[order], correct[order]
@@ -54,29 +59,48 @@ def score_detections(
         best = np.argmax(curve.precision * curve.recall * (1 - np.abs(curve.precision - curve.recall)))
         precision, recall, threshold = (float(values[best]) for values in curve)
     mean_ap = sum(class_ap.values()) / max(1, len(class_ap))
-    return DetectionScore(mean_ap, precision, recall, threshold, curve, class_ap)
+    hits = int(correct.sum())
+    return DetectionScore(
+        mean_ap, precision, recall, threshold, curve, class_ap, len(scores) - hits, len(wanted) - hits
+    )
 
 
-def _judge(found: Sequence[ArrayLike], truth: Sequence[ArrayLike]) -> tuple[np.ndarray, ...]:
+def _judge(found: Sequence[ArrayLike], truth: Sequence[ArrayLike], regions: bool) -> tuple[np.ndarray, ...]:
     """One image's scores, labels and verdicts of the detections that count, and the labels of the truths that do."""
     order = np.argsort(-np.asarray(found[1], float), kind="stable")
     boxes, scores, labels = (np.asarray(field, float)[order] for field in found)
     true_boxes, true_labels, ignored = np.asarray(truth[0], float), np.asarray(truth[1]), np.asarray(truth[2], bool)
     correct, counts = np.zeros(len(scores)), np.ones(len(scores), bool)
     if len(scores) and len(true_labels):
-        overlap = _iou(boxes, true_boxes) * (labels[:, None] == true_labels)
-        nearest, hits = overlap.argmax(axis=1), np.flatnonzero(overlap.max(axis=1) >= MATCH_IOU)
-        _, first_hits = np.unique(nearest[hits], return_index=True)
-        correct[hits[first_hits]] = 1
-        counts[hits] = ~ignored[nearest[hits]]
+        shared = _intersections(boxes, true_boxes) * (labels[:, None] == true_labels)
+        areas, true_areas = _areas(boxes)[:, None], _areas(true_boxes)
+        overlap = shared / np.maximum(areas + true_areas - shared, 1e-20)
+        if regions:
+            correct = _take_free_boxes(overlap * ~ignored)
+            counts = (correct > 0) | ~(shared[:, ignored] / np.maximum(areas, 1e-20) >= MATCH_IOU).any(axis=1)
+        else:
+            nearest, hits = overlap.argmax(axis=1), np.flatnonzero(overlap.max(axis=1) >= MATCH_IOU)
+            correct[hits[np.unique(nearest[hits], return_index=True)[1]]] = 1
+            counts[hits] = ~ignored[nearest[hits]]
     return scores[counts], labels[counts], correct[counts], true_labels[~ignored]
 
 
-def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _take_free_boxes(overlap: np.ndarray) -> np.ndarray:
+    """1 for each detection that gets a box. Of equal overlaps the last wins, as in pycocotools."""
+    correct, free = np.zeros(len(overlap)), overlap[:, ::-1].copy()
+    for detection in np.flatnonzero(overlap.max(axis=1) >= MATCH_IOU):
+        if free[detection, box := free[detection].argmax()] >= MATCH_IOU:
+            correct[detection], free[:, box] = 1, 0
+    return correct
+
+
+def _intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     low, high = np.maximum(first[:, None, :2], second[:, :2]), np.minimum(first[:, None, 2:], second[:, 2:])
-    intersection = np.maximum(high - low, 0).prod(axis=-1)
-    areas = (first[:, 2:] - first[:, :2]).prod(axis=-1)[:, None] + (second[:, 2:] - second[:, :2]).prod(axis=-1)
-    return intersection / np.maximum(areas - intersection, 1e-20)
+    return np.maximum(high - low, 0).prod(axis=-1)
+
+
+def _areas(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2:] - boxes[:, :2]).prod(axis=-1)
 
 
 def _average_precision(correct: np.ndarray, num_truths: int) -> float:

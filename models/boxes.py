@@ -8,13 +8,22 @@ EPSILON = 1e-8  # Added to each size, so that an empty box has finite codes.
 
 def iou(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
     """Intersection over union of every pair: [..., N, 4] and [..., M, 4] give [..., N, M]. Empty boxes score 0."""
+    intersection, area, area2 = _intersection_and_areas(first, second)
+    return intersection / tf.maximum(area + area2 - intersection, 1e-20)
+
+
+def share_covered(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """Like `iou`, but the share of the second box that lies inside the first."""
+    intersection, _, area2 = _intersection_and_areas(first, second)
+    return intersection / tf.maximum(area2, 1e-20)
+
+
+def _intersection_and_areas(first: tf.Tensor, second: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     top, left, bottom, right = (side[..., :, None] for side in tf.unstack(first, 4, axis=-1))
     top2, left2, bottom2, right2 = (side[..., None, :] for side in tf.unstack(second, 4, axis=-1))
     height = tf.nn.relu(tf.minimum(bottom, bottom2) - tf.maximum(top, top2))
     width = tf.nn.relu(tf.minimum(right, right2) - tf.maximum(left, left2))
-    intersection = height * width
-    union = (bottom - top) * (right - left) + (bottom2 - top2) * (right2 - left2) - intersection
-    return intersection / tf.maximum(union, 1e-20)
+    return height * width, (bottom - top) * (right - left), (bottom2 - top2) * (right2 - left2)
 
 
 def encode(boxes: tf.Tensor, anchors: tf.Tensor) -> tf.Tensor:

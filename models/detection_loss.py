@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .boxes import decode, encode, iou
+from .boxes import decode, encode, iou, share_covered
 from .errors import ModelError
 from .tracing import under_xla
 
 MATCH_IOU = 0.35
-BACKGROUND = -1
+IGNORED_SHARE = 0.5  # Of an anchor, inside an ignored box.
+BACKGROUND, IGNORED = -1, -2
 CANDIDATES_PER_HARD_EXAMPLE = 2  # Suppression sees the 2 × num_hard_examples hardest anchors, not all of them.
 WORD = 64
 BITS = np.int64(1) << np.arange(WORD, dtype=np.int64)
@@ -54,15 +55,29 @@ class DetectionLoss(NamedTuple):
     classification: tf.Tensor
 
 
-def match(anchors: tf.Tensor, boxes: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
-    """[B, A] int32: the index of each anchor's box among the padded [B, M, 4], or BACKGROUND."""
+def match(anchors: tf.Tensor, boxes: tf.Tensor, valid: tf.Tensor, ignored: tf.Tensor | None = None) -> tf.Tensor:
+    """[B, A] int32: the index of each anchor's box among the padded [B, M, 4], or BACKGROUND.
+
+    `ignored` marks boxes that are not `valid` ones. An anchor that would be background is IGNORED if it lies inside
+    one of them, or would match it.
+    """
+    matched = _over_images(_match, anchors, boxes, valid)
+    if ignored is None:
+        return matched
+    excused = _over_images(_near_any, anchors, boxes, ignored)
+    return tf.where((matched == BACKGROUND) & (excused > 0), IGNORED, matched)
+
+
+def _over_images(
+    compare: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], anchors: tf.Tensor, boxes: tf.Tensor, valid: tf.Tensor
+) -> tf.Tensor:
     boxes, valid = _clean_padding(boxes, valid)
     if under_xla():
-        return _match(anchors, boxes)
+        return compare(anchors, boxes)
 
     def match_image(arguments: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
         image_boxes, count = arguments
-        return _match(anchors, image_boxes[:count])
+        return compare(anchors, image_boxes[:count])
 
     positions = tf.range(1, tf.shape(valid)[1] + 1)
     counts = tf.reduce_max(tf.where(valid, positions, 1), axis=1)
@@ -70,11 +85,21 @@ def match(anchors: tf.Tensor, boxes: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
 
 
 def detection_loss(
-    outputs: tf.Tensor, anchors: tf.Tensor, boxes: tf.Tensor, labels: tf.Tensor, valid: tf.Tensor, options: LossOptions
+    outputs: tf.Tensor,
+    anchors: tf.Tensor,
+    boxes: tf.Tensor,
+    labels: tf.Tensor,
+    valid: tf.Tensor,
+    options: LossOptions,
+    ignored: tf.Tensor | None = None,
 ) -> DetectionLoss:
-    """Scores [B, A, 4 + 1 + classes] outputs against padded [B, M, 4] boxes. `labels` count object classes from 0."""
+    """Scores [B, A, 4 + 1 + classes] outputs against padded [B, M, 4] boxes. `labels` count object classes from 0.
+
+    Anchors in the `ignored` boxes, which are not among the `valid` ones, add nothing.
+    """
     outputs = tf.cast(outputs, tf.float32)
-    matched = match(anchors, boxes, valid)
+    matched = match(anchors, boxes, valid, ignored)
+    counted, matched = matched != IGNORED, tf.maximum(matched, BACKGROUND)
     # Row 0 is the background's, so that `matched + 1` indexes both tables.
     box_table = tf.pad(tf.cast(boxes, tf.float32), [[0, 0], [1, 0], [0, 0]])
     class_table = tf.pad(tf.cast(labels, tf.int32) + 1, [[0, 0], [1, 0]])
@@ -97,10 +122,11 @@ def detection_loss(
     hardness = options.cls_loss_weight * classification(fixed, matched)
     if options.loss_to_use == "both":
         hardness += options.loc_loss_weight * localization(fixed, anchors, matched)
-    hardest = _hardest(hardness, CANDIDATES_PER_HARD_EXAMPLE * options.num_hard_examples)
+    hardest = _hardest(tf.where(counted, hardness, -np.inf), CANDIDATES_PER_HARD_EXAMPLE * options.num_hard_examples)
     hard_outputs, hard_matched = tf.gather(outputs, hardest, batch_dims=1), tf.gather(matched, hardest, batch_dims=1)
     hard_anchors = tf.gather(anchors, hardest)
     kept = _mine(decode(tf.stop_gradient(hard_outputs[..., :4]), hard_anchors), hard_matched != BACKGROUND, options)
+    kept *= tf.cast(tf.gather(counted, hardest, batch_dims=1), tf.float32)
 
     box_loss = tf.reduce_sum(kept * localization(hard_outputs, hard_anchors, hard_matched), axis=1)
     class_loss = tf.reduce_sum(kept * classification(hard_outputs, hard_matched), axis=1)
@@ -133,6 +159,11 @@ def _match(anchors: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
     wanted = tf.where(tf.reduce_max(overlap, axis=-1) > 0, tf.argmax(overlap, -1, output_type=tf.int32), -1)
     claimant = first_box(wanted[..., None] == tf.range(num_anchors))
     return tf.where(claimant < num_boxes, claimant, taken)
+
+
+def _near_any(anchors: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
+    near = (share_covered(boxes, anchors) >= IGNORED_SHARE) | (iou(boxes, anchors) >= MATCH_IOU)
+    return tf.cast(tf.reduce_any(near, axis=-2), tf.int32)
 
 
 def _hardest(hardness: tf.Tensor, count: int) -> tf.Tensor:

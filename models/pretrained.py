@@ -60,7 +60,8 @@ def _imagenet(model_name: str) -> Pretrained:
     if applications.is_application(model_name):
         return Pretrained(normalize, partial(load_application, applications.find(model_name)))
     raise ModelError(
-        f"There are no ImageNet weights for {model_name}. Leave out --init_from, or choose a --model that has them: "
+        f"There are no ImageNet weights for {model_name}. "
+        "Pass --init_from= with nothing after it, to start from random weights, or choose a --model that has them: "
         f"{', '.join([*IMAGENET_REPOS, *IMAGENET_APPLICATIONS])} or any keras:APPLICATION."
     )
 

@@ -32,7 +32,7 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
     job = assemble.prepare_job(assemble.fit_recipe_part(config, hardware.replicas))
     job, replicas = assemble.make_replicas(job, hardware, load_first_weights=False)
     config, split = job.config, assemble.split_of(job.config, hardware.replicas)
-    stream = training_stream(job.task, job.data.train, job.cadence.train_steps * config.batch_size)
+    stream = training_stream(job.task, job.data.train, job.cadence.train_steps * config.batch_size, exact=False)
     assemble.describe_job(job, replicas, stream)
     parts = local_parts(hardware, feed_of(stream), split, 0)
     part = next(iter(parts))

@@ -14,10 +14,10 @@ from ..data.scan import scan
 from ..data.source import Source
 from ..data.stream import Stream
 from ..data.synthetic import SYNTHETIC
-from ..data.transforms import Transform
 from ..datasets import load_datasets, read, read_validation
 from ..errors import UsageError
 from ..options import ExportOptions
+from ..streams import transform_of, whole_images
 from ..tasks import Task, find_task
 from ..trained import TrainedRun
 from ..trust import require_trust
@@ -100,7 +100,7 @@ def _spread(source: Source, count: int) -> Source:
 
 
 def _whole(task: Task, source: Source) -> list[np.ndarray]:
-    decode = Transform(shrink_to=task.config.shrink_to).fix
+    decode = whole_images(task.config).fix
     return [picture for _, batch in scan(source.images, source.image_ids, decode, 1) for picture in batch]
 
 
@@ -108,7 +108,7 @@ def _views(task: Task, source: Source) -> list[np.ndarray]:
     """Cut out or turned, as the task has it, where a whole picture is not what the model was made for."""
     if task.native_size:
         return []
-    stream, views = Stream(source, task.transform(source, training=False), order.in_order(len(source))), []
+    stream, views = Stream(source, transform_of(task, source, training=False), order.in_order(len(source))), []
     for place in range(len(source)):
         with suppress(tf.errors.OpError):
             views.append(stream.example(place)["image"])

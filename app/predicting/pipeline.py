@@ -10,7 +10,7 @@ from ..data.errors import DataError
 from ..data.pixels import upright_size
 from ..data.scan import as_written, available_cores, on_threads
 from ..data.source import Source
-from ..data.transforms import Transform
+from ..streams import whole_images
 from ..tasks import Prediction
 from ..tasks.base import Rows
 from .predictor import Predictor
@@ -41,7 +41,7 @@ def _read(source: Source, predictor: Predictor) -> Iterator[_Picture]:
     config, window = predictor.task.config, predictor.task.window_transform()
     threads = config.data_threads or available_cores()
     with tf.device("CPU"):
-        read, decode = source.images.reader(), Transform(shrink_to=config.shrink_to).fix
+        read, decode = source.images.reader(), whole_images(config).fix
         if source.boxes is not None:
             windows = tf.RaggedTensor.from_row_splits(source.boxes.corners, source.boxes.offsets)
 

@@ -1,6 +1,8 @@
 """What a task says about data, the model, scoring and results. The defaults suit one label a picture."""
 
-from collections.abc import Callable, Sequence
+import logging
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple
 
@@ -18,9 +20,14 @@ from ..errors import UsageError
 from ..portable import pictures
 from ..settings import did_you_mean
 
+log = logging.getLogger(__name__)
+
 Rows = dict[str, np.ndarray]
 Line = dict[str, Any]  # What `predict` says of one picture, as JSON.
 RESIZED_CROPS = ("resized_crop", "randaugment")
+LOWER_IS_BETTER = re.compile(
+    r"(loss|error)$|(^|_)(mae|r?mse|mape|r?msle|err|nll|distance|perplexity)(_|$)", re.IGNORECASE
+)
 CAPTION_CELLS = 4
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
@@ -64,6 +71,9 @@ class Task(Objective):
     augmentations: ClassVar[tuple[str, ...]] = AUGMENTATIONS  # Those that keep the label true; the default first.
     aids: ClassVar[tuple[str, ...]] = ()  # Which of mixup, cutmix, label_smoothing and balance it honours.
     metrics: ClassVar[tuple[str, ...]] = ()  # The first picks the best checkpoint. Without any, the loss does.
+    directions: ClassVar[Mapping[str, str]] = {}  # For each metric, "max" or "min": which way it improves.
+    unused_settings: ClassVar[tuple[str, ...]] = ("ignore_regions",)  # Giving one of these draws a warning.
+    takes_logits: ClassVar[bool] = False  # The loss applies a softmax, so the model must end without an activation.
     native_size: ClassVar[bool] = False  # Evaluation takes each picture at its own size, one at a time.
 
     @dataclass(frozen=True)
@@ -159,7 +169,19 @@ class Task(Objective):
         return {}
 
     def maximises(self, metric: str) -> bool:
-        return not metric.endswith(("loss", "error"))
+        """By `directions`. A metric that is not among them is judged by its name, and the log says how."""
+        direction = self.directions.get(metric)
+        if direction is None:
+            direction = "min" if LOWER_IS_BETTER.search(metric) else "max"
+            if not metric.endswith(("loss", "error", "accuracy")):
+                log.warning(
+                    "The task does not say which way %s improves, so its %s is taken as the best. "
+                    "Say so in the task: directions = {%r: %r}",
+                    *(metric, {"min": "lowest", "max": "highest"}[direction], metric, direction),
+                )
+        if direction not in ("min", "max"):
+            raise UsageError(f"The task gives {metric} the direction {direction!r}. Give 'min' or 'max'.")
+        return direction == "max"
 
     # After training
 

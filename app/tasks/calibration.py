@@ -34,6 +34,8 @@ class Calibration(Classification):
     augmentations = ("none",)
     aids = ("label_smoothing",)
     metrics = ("iou_after", "iou_before", *Classification.metrics)
+    directions = dict.fromkeys(metrics, "max")
+    unused_settings = ("ignore_regions", "eval_crop")
 
     @dataclass(frozen=True)
     class Options:

@@ -1,5 +1,6 @@
 """One label a picture."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -24,6 +25,8 @@ class Classification(Task):
     description = "One label a picture"
     aids: ClassVar[tuple[str, ...]] = ("mixup", "cutmix", "label_smoothing", "balance")
     metrics: ClassVar[tuple[str, ...]] = ("accuracy", "top5_accuracy", "mean_class_accuracy")
+    directions: ClassVar[Mapping[str, str]] = dict.fromkeys(metrics, "max")
+    takes_logits = True
 
     _class_weights: np.ndarray | None = None
     _mixer: Mixer | None = None

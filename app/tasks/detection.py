@@ -24,6 +24,7 @@ from .base import Line, Marks, Overlay, Prediction, Rows, Task, box_rows
 PADDED_MULTIPLE = 128  # The coarsest stride of the anchors.
 SHOWN_SCORE = 0.5
 CURVE_POINTS = 200
+MOST_BOXES = 100_000
 TIED_SCORES = 1e-6
 
 
@@ -32,6 +33,9 @@ class Detection(Task):
     default_model = "faceboxes"
     augmentations = ("crop", "flip", "none")
     metrics = ("ap50", "precision", "recall")
+    directions = dict.fromkeys(metrics, "max")
+    unused_settings = ("min_crop_area", "eval_crop")
+    takes_logits = True
     native_size = True
 
     @dataclass(frozen=True)
@@ -44,8 +48,12 @@ class Detection(Task):
 
         def __post_init__(self) -> None:
             super().__post_init__()
-            if not (0 <= self.score_threshold <= 1 and 0 <= self.iou_threshold <= 1 and self.max_boxes > 0):
-                raise UsageError("score_threshold and iou_threshold must be from 0 to 1, and max_boxes at least 1.")
+            if not (
+                0 <= self.score_threshold <= 1 and 0 <= self.iou_threshold <= 1 and 0 < self.max_boxes <= MOST_BOXES
+            ):
+                raise UsageError(
+                    f"score_threshold and iou_threshold must be from 0 to 1, and max_boxes from 1 to {MOST_BOXES:,}."
+                )
             if not 0 < self.min_crop_area <= self.max_crop_area <= 1:
                 raise UsageError("min_crop_area and max_crop_area must be above 0, at most 1, and in that order.")
 
@@ -75,7 +83,7 @@ class Detection(Task):
             return NativeSize(PADDED_MULTIPLE, most, shrink_to=config.shrink_to)
         areas = (self.options.min_crop_area, self.options.max_crop_area)
         flip, crop = config.augment != "none", config.augment == "crop"
-        return BoxCrop(config.size, most, flip, crop, areas, shrink_to=config.shrink_to)
+        return BoxCrop(config.size, most, flip, crop, areas, config.ignore_regions, shrink_to=config.shrink_to)
 
     def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
         images, targets = super().prepare(batch, seed, training)
@@ -84,11 +92,15 @@ class Detection(Task):
     def score(self, outputs: tf.Tensor, targets: Example) -> Terms:
         if not outputs.shape.is_compatible_with([None, targets["anchors"].shape[0], 5 + self.num_outputs]):
             raise UsageError(
-                f"--model={self.config.model} gives outputs of shape {outputs.shape}. A detector gives, for each of "
-                f"its {targets['anchors'].shape[0]} anchors, 4 box codes and {1 + self.num_outputs} logits."
+                f"--model={self.config.model} is no detector: it gives outputs of shape {outputs.shape}, and a "
+                f"detector gives 4 box codes and {1 + self.num_outputs} logits for each anchor. "
+                f"Pass --model={self.default_model}, or a function that builds a detector."
             )
-        valid = targets["valid"] & ~targets["ignored"]
-        sums = detection_loss(outputs, targets["anchors"], targets["boxes"], targets["box_labels"], valid, self.options)
+        grid, boxes, labels, valid, marked = (
+            targets[k] for k in ("anchors", "boxes", "box_labels", "valid", "ignored")
+        )
+        ignored = valid & marked if self.config.ignore_regions else None
+        sums = detection_loss(outputs, grid, boxes, labels, valid & ~marked, self.options, ignored)
         return Terms(sums.loss, sums.matches, {"matches": sums.matches})
 
     def records(self, outputs: tf.Tensor, targets: Example) -> Example:
@@ -97,7 +109,7 @@ class Detection(Task):
         return {**found._asdict(), **truth}
 
     def summarise(self, records: Rows) -> dict[str, Any]:
-        score = _score(records)
+        score = _score(records, self.config.ignore_regions)
         by_class = {self.class_names[label]: value for label, value in score.class_ap50.items()}
         point = {"precision": score.precision, "recall": score.recall, "threshold": score.threshold}
         return {"ap50": score.ap50, **point, "class_ap50": by_class}
@@ -151,17 +163,14 @@ class Detection(Task):
         """The missed boxes and the false ones."""
 
         def mistakes(row: Rows) -> float:
-            shown = row["scores"] >= SHOWN_SCORE
-            wanted = int((row["true_valid"] & ~row["true_ignored"]).sum())
-            recall = _score({name: value[None] for name, value in row.items()}, SHOWN_SCORE).curve.recall
-            hits = round(recall[-1] * wanted) if len(recall) else 0
-            return wanted - hits + int(shown.sum()) - hits
+            score = _score({name: value[None] for name, value in row.items()}, self.config.ignore_regions, SHOWN_SCORE)
+            return score.misses + score.false_positives
 
         rows = (dict(zip(records, values, strict=True)) for values in zip(*records.values(), strict=True))
         return np.array([mistakes(row) for row in rows])
 
     def charts(self, records: Rows) -> dict[str, Any]:
-        curve = _score(records).curve
+        curve = _score(records, self.config.ignore_regions).curve
         _, reached = np.unique(np.round(curve.recall * CURVE_POINTS), return_index=True)
         return {"precision_recall": np.column_stack([curve.recall, curve.precision])[reached].tolist()}
 
@@ -197,7 +206,7 @@ def _anchors_of(images: tf.Tensor) -> tf.Tensor:
     return anchors(height, width) if height and width else anchors(tf.shape(images)[1], tf.shape(images)[2])
 
 
-def _score(records: Rows, lowest_score: float = 0.0) -> DetectionScore:
+def _score(records: Rows, regions: bool, lowest_score: float = 0.0) -> DetectionScore:
     kept = (np.arange(records["scores"].shape[1]) < records["num_boxes"][:, None]) & (records["scores"] >= lowest_score)
 
     def by_image(names: tuple[str, ...], mask: np.ndarray) -> list[list[np.ndarray]]:
@@ -206,4 +215,5 @@ def _score(records: Rows, lowest_score: float = 0.0) -> DetectionScore:
     return score_detections(
         by_image(("boxes", "scores", "labels"), kept),
         by_image(("true_boxes", "true_box_labels", "true_ignored"), records["true_valid"]),
+        regions=regions,
     )

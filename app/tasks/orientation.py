@@ -27,6 +27,8 @@ class Orientation(Task):
     default_model = "mobilenet_v1"
     augmentations = ("none",)
     metrics = ("angle_error",)
+    directions = dict.fromkeys(metrics, "min")
+    unused_settings = ("ignore_regions", "classes", "class_names")
 
     @dataclass(frozen=True)
     class Options:

@@ -1,10 +1,13 @@
 """What a stream needs to know about a transform."""
 
+import copy
 from dataclasses import dataclass, field
+from typing import Self
 
 import tensorflow as tf
 
 from ..decode import decode
+from ..pixels import AS_STORED, Conversion
 from .geometry import Size, shrink
 
 Example = dict[str, tf.Tensor]
@@ -16,6 +19,13 @@ class Transform:
     """Two traced stages: `fix` has no randomness, so a cache may hold its result; `vary` runs on every use."""
 
     shrink_to: int = field(default=0, kw_only=True)  # The longest that a picture's short side may stay.
+    conversion: Conversion = field(default=AS_STORED, kw_only=True)
+
+    def converting(self, conversion: Conversion) -> Self:
+        """A copy that decodes with this conversion."""
+        changed = copy.copy(self)
+        vars(changed)["conversion"] = conversion
+        return changed
 
     @property
     def fixed_size(self) -> Size | None:
@@ -38,7 +48,8 @@ class Transform:
 
     def fix(self, data: tf.Tensor) -> tf.Tensor:
         """From a file's bytes or raw pixels to uint8 [height, width, 3]."""
-        return shrink(decode(data, self.shrink_to), self.shrink_to) if self.shrink_to else decode(data)
+        pixels = decode(data, self.shrink_to, self.conversion)
+        return shrink(pixels, self.shrink_to) if self.shrink_to else pixels
 
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
         """All randomness must come from `draws`, a vector of numbers in [0, 1)."""

@@ -36,6 +36,7 @@ class BoxCrop(Transform):
     flip: bool = True
     crop: bool = True
     areas: tuple[float, float] = (0.4, 0.9)
+    keep_ignored: bool = False  # What is in view of each ignored box stays, with its mark.
 
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
         boxes, kept = tf.clip_by_value(notes["boxes"], 0, 1), ~notes["ignored"]
@@ -50,6 +51,8 @@ class BoxCrop(Transform):
             values = _recoloured(resize(cut(pixels, window), self.size), draws[2:9], seeds[2])
         else:
             values = resize(pixels, self.size)
+        if self.keep_ignored:
+            kept |= notes["ignored"] & tf.reduce_all(boxes[:, 2:] > boxes[:, :2], axis=1)
         flipped = draws[0] < (0.5 if self.flip else 0.0)
         boxes = tf.where(flipped, tf.gather(boxes, [0, 3, 2, 1], axis=1) * [1.0, -1, 1, -1] + [0.0, 1, 0, 1], boxes)
         return {**_padded({**notes, "boxes": boxes}, kept, self.max_boxes), "image": mirror(to_bytes(values), flipped)}

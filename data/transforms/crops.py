@@ -69,7 +69,8 @@ class ResizedCrop(Transform):
     def __call__(self, data: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
         if self.shrink_to:
             return super().__call__(data, notes, draws)
-        return self._finish(decode_window(data, lambda size: self._window(size, draws)), notes, draws)
+        window = decode_window(data, lambda size: self._window(size, draws), conversion=self.conversion)
+        return self._finish(window, notes, draws)
 
     def _window(self, size: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
         aspect = self.size[1] / self.size[0]

@@ -141,6 +141,7 @@ def test_a_bad_picture_is_named_and_costs_no_training(tmp_path):
     photos = class_folders(tmp_path / "photos")
     (photos / "red" / "05.jpg").write_bytes(b"")
     settings = {"train_data": photos, "val_data": photos, "cache": "none", "train_for": 20, "eval_every": 0}
+    settings["batch_size"] = 2
     with pytest.raises(UsageError, match=r"red/05\.jpg: the file is empty"):
         train(tmp_path / "run", **settings)
     result = train(tmp_path / "run", **settings, on_bad_example="skip")

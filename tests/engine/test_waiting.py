@@ -9,7 +9,19 @@ import pytest
 import tensorflow as tf
 import toy
 
-from tapewright.engine import CollectiveTimeoutError, Schedule, Split, TrainStep, from_batches, step, timing
+from tapewright.engine import (
+    CollectiveTimeoutError,
+    Keeper,
+    Loop,
+    Plan,
+    Schedule,
+    Split,
+    TrainStep,
+    from_batches,
+    step,
+    timing,
+)
+from tapewright.engine.checkpoints import CheckpointFolder
 from tapewright.engine.watchdog import with_time_to_compile, within
 
 
@@ -67,3 +79,20 @@ def test_a_replica_that_hangs_ends_the_step(monkeypatch):
             train.run(1)
     finally:
         moving.set()
+
+
+def test_a_stream_that_fails_costs_none_of_the_steps_before_it(tmp_path):
+    x, y = toy.batches(12)
+    x[9, -1, 0] = float("nan")  # In the last part, for the second replica.
+    checked = tf.data.Dataset.from_tensor_slices((x.reshape(-1, 8, toy.FEATURES), y.reshape(-1, 8))).repeat()
+    parts = checked.map(lambda x, y: (tf.debugging.check_numerics(x, "bad input"), y))
+    replicas, unbroken = toy.make_replicas(devices=2), toy.make_replicas(devices=2)
+    train = TrainStep(
+        replicas, toy.CrossEntropy(), lambda _: parts, Split(toy.BATCH, 2, 2), Schedule(learning_rate=0.1)
+    )
+    with pytest.raises(tf.errors.InvalidArgumentError, match="bad input"):
+        Loop(train, Plan(train_steps=12), keeper=Keeper(tmp_path, replicas)).run()
+    totals, _ = toy.make_step(unbroken, (x, y), 2).run(9)
+    saved = CheckpointFolder(tmp_path / "latest").read(9)
+    assert toy.distance(saved.groups["model"], toy.values(unbroken.first.model)) == 0
+    assert saved.note["progress"]["totals"] == totals

@@ -1,3 +1,6 @@
+import contextlib
+import io
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -52,7 +55,7 @@ def test_figures_equal_those_of_scoring_each_threshold_apart(seed):
     precision, recall = hits / np.maximum(counted, 1), hits / max(1, len(wanted))
     best = np.argmax(precision * recall * (1 - abs(precision - recall)))
 
-    score = score_detections(detections, truths)
+    score = score_detections(detections, truths, regions=False)
     assert score.class_ap50 == pytest.approx(expected)
     assert score.ap50 == pytest.approx(np.mean(list(expected.values()) or [0]))
     if hits.any():
@@ -76,3 +79,46 @@ def test_worked_example_with_a_duplicate_an_ignored_box_and_a_miss():
 def test_nothing_found_or_nothing_to_find_scores_zero(detections, truths):
     score = score_detections(detections, truths)
     assert (score.ap50, score.precision, score.recall) == (0, 0, 0)
+
+
+def matched_by_pycocotools(detections, truths):
+    """Each detection that counts, as (score, whether it is true), best first."""
+    coco, cocoeval = (pytest.importorskip(f"pycocotools.{name}") for name in ("coco", "cocoeval"))
+
+    def entry(image, box, label, **more):
+        y, x, bottom, right = map(float, box)
+        return {"image_id": image, "category_id": int(label), "bbox": [x, y, right - x, bottom - y], **more}
+
+    boxes = [entry(i, b, c, iscrowd=int(s), area=9) for i, t in enumerate(truths) for b, c, s in zip(*t, strict=True)]
+    found = [entry(i, b, c, score=s) for i, d in enumerate(detections) for b, s, c in zip(*d, strict=True)]
+    with contextlib.redirect_stdout(io.StringIO()):
+        wanted = coco.COCO()
+        wanted.dataset = {
+            "images": [{"id": image} for image in range(len(truths))],
+            "categories": [{"id": label} for label in range(3)],
+            "annotations": [{"id": 1 + number, **box} for number, box in enumerate(boxes)],
+        }
+        wanted.createIndex()
+        scorer = cocoeval.COCOeval(wanted, wanted.loadRes(found), "bbox")
+        scorer.params.areaRng, scorer.params.iouThrs = [[0, 1e9]], [0.5]
+        scorer.evaluate()
+    rows = [zip(e["dtScores"], e["dtMatches"][0], e["dtIgnore"][0], strict=True) for e in scorer.evalImgs if e]
+    return sorted(((score, match > 0) for row in rows for score, match, ignored in row if not ignored), reverse=True)
+
+
+@given(st.integers(0, 10**6))
+def test_matching_with_crowds_is_that_of_pycocotools(seed):
+    rng = np.random.default_rng(seed)
+    detections, truths = zip(*(random_scene(rng) for _ in range(4)), strict=True)
+    for boxes, _, crowds in truths:
+        boxes[crowds, 2:] += 6
+    scores, correct = np.reshape(matched_by_pycocotools(detections, truths), (-1, 2)).T
+    curve = score_detections(detections, truths).curve
+    np.testing.assert_array_equal(curve.threshold, scores)
+    np.testing.assert_allclose(curve.precision, np.cumsum(correct) / np.arange(1, len(scores) + 1))
+
+
+def test_strong_detections_inside_a_crowd_cost_nothing():
+    face, crowd = [0, 0, 1, 1], [2, 2, 9, 9]
+    scene = [([[3, 3, 4, 4], [5, 5, 6, 6], face], [0.9, 0.8, 0.7], [0, 0, 0])], [([face, crowd], [0, 0], [False, True])]
+    assert (score_detections(*scene).ap50, score_detections(*scene, regions=False).ap50) == (1, pytest.approx(1 / 3))

@@ -130,3 +130,24 @@ def test_compiled_suppression_follows_a_chain_of_any_length():
     boxes = np.concatenate([0 * left, left, 0 * left + 1, left + 0.02], -1)
     survivors = tf.function(lambda: _survivors_by_matrix(tf.constant(boxes), 0.5, 70), jit_compile=True)()
     assert np.flatnonzero(survivors[0]).tolist() == list(range(0, 140, 2))
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_an_anchor_inside_an_ignored_region_gets_no_gradient(xla):
+    grid = anchors(256, 256).numpy()
+    boxes = tf.constant([[[0, 0, 1, 0.6], [0.1, 0.1, 0.25, 0.25]]])  # A crowd, and a face within it.
+    inside, is_face = grid[:, 3] <= 0.6, match(grid, boxes, tf.constant([[False, True]]))[0].numpy() == 1
+    outputs = np.random.default_rng(0).normal(size=(1, len(grid), 6)).astype("float32")
+    outputs[0, inside & ~is_face, 5] += 9  # As background, these would be the hardest.
+    outputs[0, is_face, 5] -= 9
+
+    @tf.function(jit_compile=xla)
+    def moved(outputs, ignored):
+        with tf.GradientTape() as tape:
+            tape.watch(outputs)
+            terms = detection_loss(outputs, grid, boxes, [[0, 0]], [[False, True]], LossOptions(), ignored)
+        return tf.reduce_any(tape.gradient(terms.loss, outputs)[0] != 0, -1)
+
+    ignoring, plain = (moved(tf.constant(outputs), tf.constant([[crowd, False]])).numpy() for crowd in (True, False))
+    assert plain[inside & ~is_face].any() and not ignoring[inside & ~is_face].any()
+    assert ignoring[is_face].all() and ignoring[~inside].sum() >= LossOptions().min_negatives_per_image
