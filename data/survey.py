@@ -1,6 +1,7 @@
 """Decodes every picture of a source, to find those that are unreadable, blank or the same."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -27,19 +28,17 @@ class Survey:
     def readable(self) -> np.ndarray:
         return self.sizes[:, 0] > 0
 
-    @property
-    def telling(self) -> np.ndarray:
-        """Blank images are alike without being copies of each other."""
-        return self.readable if self.levels is None else self.readable & ~is_blank(self.levels)
-
 
 def survey(source: Source, threads: int, tick: Tick | None = None, conversion: Conversion = AS_STORED) -> Survey:
     def describe(data: tf.Tensor) -> tf.Tensor:
         pixels = decode(data, conversion=conversion)
-        fingerprint = tf.bitcast(tf.fingerprint(pixels[None])[0], tf.int64)
         height, width, _ = tf.unstack(tf.shape(pixels, tf.int64))
         least, greatest = (tf.cast(pick(pixels), tf.int64) for pick in (tf.reduce_min, tf.reduce_max))
-        return tf.stack([height, width, fingerprint, least, greatest])
+        # Images that decoding left blank are alike without being copies, so their files are compared.
+        print_of = tf.cond(
+            is_blank(tf.stack([least, greatest])), *(partial(tf.fingerprint, x[None]) for x in (data, pixels))
+        )
+        return tf.stack([height, width, tf.bitcast(print_of[0], tf.int64), least, greatest])
 
     ids, picture_of = np.unique(source.image_ids, return_inverse=True)
     facts = np.zeros((len(ids), 5), np.int64)
@@ -53,7 +52,7 @@ def duplicates(source: Source, seen: Survey) -> list[Problem]:
     """Each example whose picture an earlier one has, under another name or the same."""
     problems = []
     firsts: dict[int, int] = {}
-    for example in np.flatnonzero(seen.telling).tolist():
+    for example in np.flatnonzero(seen.readable).tolist():
         first = firsts.setdefault(int(seen.fingerprints[example]), example)
         if first != example:
             clash = source.labels is not None and source.labels[first] != source.labels[example]
@@ -64,9 +63,9 @@ def duplicates(source: Source, seen: Survey) -> list[Problem]:
 
 def leaks(train: Source, train_seen: Survey, val: Source, val_seen: Survey) -> list[Problem]:
     """The validation pictures that training has too."""
-    trained = {int(train_seen.fingerprints[example]): int(example) for example in np.flatnonzero(train_seen.telling)}
+    trained = {int(train_seen.fingerprints[example]): int(example) for example in np.flatnonzero(train_seen.readable)}
     return [
         Problem(val.where(example), f"in both validation and training, as {train.where(twin)}", fatal=False)
-        for example in np.flatnonzero(val_seen.telling).tolist()
+        for example in np.flatnonzero(val_seen.readable).tolist()
         if (twin := trained.get(int(val_seen.fingerprints[example]))) is not None
     ]
