@@ -6,11 +6,11 @@ A `Config` serves them all: `evaluate(config)` scores the run that `train(config
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .commands import COMMANDS, run_command
-from .config import Config
+from .config import Config, overlay
 from .settings import Settings
 
 if TYPE_CHECKING:
@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from .results import EvaluateResult, ListResult, TrainResult
 
 Given = Settings | Mapping[str, Any] | None
+
+SHARED_WITH_EVALUATE = ("devices", "val_data", "val_root", "data_root")
+DECIDE_OTHERS = ("config", "train_data", "recipe")
 
 
 def train(config: Given = None, /, **settings: Any) -> TrainResult:
@@ -44,7 +47,7 @@ def export(config: Given = None, /, **settings: Any) -> ExportResult:
 
 
 def report(*runs: str | os.PathLike[str] | Config, **settings: Any) -> ReportResult:
-    folders = [run.folder if isinstance(run, Config) else run for run in runs]
+    folders = [type(run)(**_keywords(run)).folder if isinstance(run, Config) else run for run in runs]
     return _run("report", {"runs": folders}, settings)
 
 
@@ -74,12 +77,33 @@ def available() -> ListResult:
 
 
 def _run(command: str, config: Given, settings: dict[str, Any]) -> Any:
-    options = COMMANDS[command].options
+    options, named = COMMANDS[command].options, []
+    given = _keywords(config) if isinstance(config, Settings) else config or {}
     if isinstance(config, Config) and not issubclass(options, Config):
-        names_code = any(":" in str(config.given.get(name, "")) for name in ("model", "task", "train_data"))
-        shared = ("devices", "val_data", "val_root", "data_root") if command == "evaluate" else ()
-        kept = {name: value for name, value in config.given.items() if name in shared}
-        config = {**kept, "model_dir": config.folder, "trust_code": config.trust_code or names_code}
+        named = [value for value in given.values() if isinstance(value, str)]
+        shared = ("trust_code", *(SHARED_WITH_EVALUATE if command == "evaluate" else ()))
+        given = {name: given[name] for name in shared if name in given} | {"model_dir": type(config)(**given).folder}
     elif isinstance(config, Settings):
-        config = {name: value for name, value in config.given.items() if name in options.declared()}
-    return run_command(command, options(**{**(config or {}), **settings}))
+        given = {name: value for name, value in given.items() if name in options.declared()}
+    return run_command(command, options(**{**given, **settings}), named)
+
+
+def _keywords(settings: Settings) -> dict[str, Any]:
+    """Those that the object was made from, and whatever has been changed in it since."""
+    kind, values = type(settings), settings.values()
+
+    def with_changes(given: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+        made = kind(**given).values()
+        changes = kind.parse({name: values[name] for name in names if values[name] != made[name]})
+        return overlay(given, changes) | changes
+
+    if not isinstance(settings, Config):
+        return with_changes(settings.given, values)
+    if settings.given.keys() != values.keys():
+        as_asked = [name for name, value in settings.asked.items() if values[name] == value]
+        return with_changes(settings.given, (name for name in values if name not in as_asked))
+    # `dataclasses.replace` passes every field, though most came from the defaults, the recipe or a config file.
+    given: dict[str, Any] = {}
+    for name in DECIDE_OTHERS:
+        given = with_changes(given, [name])
+    return with_changes(given, values)

@@ -108,6 +108,7 @@ def _expand(spec: str) -> list[Path]:
     pattern = os.path.relpath(spec, base)
     matches = sorted(glob.glob(pattern, root_dir=base, recursive=True))
     paths = [base / match for match in matches if not any(map(is_litter, match.split(os.sep)))]
+    paths = [path for path in paths if not is_loader(str(path))]  # A broken link can be named like code.
     if not paths:
         raise DataError(
             f"{spec}: " + ("nothing matches" if glob.escape(pattern) != pattern else "no such file or folder")

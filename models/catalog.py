@@ -106,4 +106,5 @@ def build_model(
 def _build_user_model(reference: str, input_shape: InputShape, num_outputs: int) -> keras.Model:
     from .user_model import build_user_model
 
-    return build_user_model(reference, input_shape, num_outputs)
+    with user_code.running(reference):
+        return build_user_model(reference, input_shape, num_outputs)

@@ -1,14 +1,57 @@
-"""Finds what `FILE.py:NAME` or `module:NAME` refers to."""
+"""The one importer of users' code, named as `FILE.py:NAME` or `module:NAME`, and so the one place that checks trust."""
 
 import hashlib
 import importlib
 import importlib.util
+import os
 import sys
 import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 
 from .errors import ModelError
+
+# None allows everything: outside a command, the caller is a script that named the code itself.
+_allowed: ContextVar[set[str] | None] = ContextVar("allowed", default=None)
+
+
+class UntrustedCode(BaseException):
+    """For the caller of `allowing_only`. It is no `Exception`, so that no fallback on the way there hides it."""
+
+    def __init__(self, reference: str) -> None:
+        self.reference = reference
+
+
+@contextmanager
+def allowing_only(references: Iterable[str] | None) -> Iterator[None]:
+    token = _allowed.set(None if references is None else set(map(_spelled_out, references)))
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
+
+
+def allow(reference: str) -> None:
+    """For code that trusted code names."""
+    if (allowed := _allowed.get()) is not None:
+        allowed.add(_spelled_out(reference))
+
+
+def is_allowed(reference: str) -> bool:
+    allowed = _allowed.get()
+    return allowed is None or _spelled_out(reference) in allowed
+
+
+@contextmanager
+def running(reference: str) -> Iterator[None]:
+    """Raises unless this code is allowed. Within the block, it may itself import whatever it names."""
+    if not is_allowed(reference):
+        raise UntrustedCode(reference)
+    with allowing_only(None):
+        yield
 
 
 def split_reference(reference: str) -> tuple[str, str]:
@@ -22,11 +65,24 @@ def split_reference(reference: str) -> tuple[str, str]:
 def load_symbol(reference: str) -> object:
     """Imports the file or module, which runs it, and returns the named object."""
     location, name = split_reference(reference)
-    module = _import_file(location) if location.endswith(".py") else _import_module(location)
+    with running(reference):
+        module = _import_file(location) if location.endswith(".py") else _import_module(location)
     if not hasattr(module, name):
         defined = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
         raise ModelError(f"{location} has nothing named '{name}'. It defines: {', '.join(defined) or 'nothing'}.")
     return getattr(module, name)
+
+
+@contextmanager
+def run_script(reference: str) -> Iterator[ModuleType]:
+    """Runs the file afresh, and lets its errors through. As for a script, the files beside it are imported first."""
+    path = Path(reference.rpartition(":")[0])
+    with running(reference):
+        sys.path.insert(0, str(path.parent))
+        try:
+            yield _execute(path, "tapewright_user_loader")
+        finally:
+            sys.path.remove(str(path.parent))
 
 
 def explain_failure(error: BaseException) -> str:
@@ -41,6 +97,12 @@ def explain_failure(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}{where}"
 
 
+def _spelled_out(reference: str) -> str:
+    """Links are not resolved: one that leads to a trusted file would bring its own neighbours."""
+    location, _, name = reference.rpartition(":")
+    return f"{os.path.abspath(os.path.expanduser(location))}:{name}" if location.endswith(".py") else reference
+
+
 def _import_file(location: str) -> ModuleType:
     path = Path(location).expanduser().resolve()
     if not path.is_file():
@@ -49,15 +111,20 @@ def _import_file(location: str) -> ModuleType:
     name = f"tapewright_user_{hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:12]}"
     if name in sys.modules:
         return sys.modules[name]
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None  # True of every path that ends in .py.
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
     _allow_imports_from(path.parent)
     try:
-        spec.loader.exec_module(module)
+        return _execute(path, name)
     except Exception as error:
-        del sys.modules[name]
+        sys.modules.pop(name, None)
         raise ModelError(f"Importing {location} failed. Mend this error: {explain_failure(error)}") from error
+
+
+def _execute(path: Path, name: str) -> ModuleType:
+    """From the source, which the user can read. Bytecode beside it is neither run nor written."""
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None, f"{path} does not end in .py"
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
 
 

@@ -18,7 +18,9 @@ Trial = dict[str, Any]
 
 
 def run_trial(settings: Mapping[str, Any]) -> dict[str, Any]:
-    command = [sys.executable, "-m", "tapewright", "bench", "--json", *flag_words(settings)]
+    """Pass only what the user gave: the process takes its flags on trust."""
+    # Without -P, a file in the working folder could stand in for any module.
+    command = [sys.executable, "-P", "-m", "tapewright", "bench", "--json", *flag_words(settings)]
     process = subprocess.run(command, capture_output=True, text=True, check=False)
     if process.returncode < 0:
         return {"error": f"killed by signal {-process.returncode}, most likely out of memory"}

@@ -1,6 +1,7 @@
 """The table of commands. Each has a file here with a `run(options)`, which is imported only when it is called."""
 
 import importlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .. import options
@@ -8,6 +9,7 @@ from ..config import Config
 from ..console import transcript
 from ..errors import explained
 from ..settings import Settings
+from ..trust import trusting
 
 
 class Command(NamedTuple):
@@ -30,6 +32,7 @@ COMMANDS = {
 }
 
 
-def run_command(name: str, settings: Settings) -> Any:
-    with transcript(), explained():
+def run_command(name: str, settings: Settings, also_named: Sequence[str] = ()) -> Any:
+    """`also_named` are the code and the files that the user named in other ways than by these settings."""
+    with transcript(), explained(), trusting(settings, also_named):
         return importlib.import_module(f".{name}", __name__).run(settings)

@@ -7,16 +7,14 @@ from ..errors import UsageError
 from ..options import RunOptions
 from ..run_folder import RunFolder, StoredRun
 from ..runtime import start_tensorflow
-from ..trust import require_trust
 
 
 def find_run(options: RunOptions) -> tuple[RunFolder, StoredRun]:
-    """Also starts TensorFlow. Code that names the run's data is vetted by the command that reads it."""
+    """Also starts TensorFlow."""
     if options.model_dir is None:
         raise UsageError("Give --model_dir, the folder of a run.")
     folder = RunFolder(Path(options.model_dir))
     stored = folder.require()
-    require_trust({name: stored.resolved[name] for name in ("model", "task")}, options.given, folder.config_file)
     start_tensorflow()
     return folder, stored
 
@@ -27,6 +25,5 @@ def settings_without_a_run(config: Config) -> Config:
     if config.model_dir and (folder.stored() or not config.asked.keys() & {"train_data", "recipe"}):
         stored = folder.require()
         config = config.over(stored.settings | {"cluster": "none"}, stored.asked)
-    require_trust(config.values(), config.given, config.config or folder.config_file)
     start_tensorflow(config.optimizer)
     return config

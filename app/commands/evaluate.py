@@ -7,7 +7,6 @@ from ..console import progress
 from ..options import EvaluateOptions
 from ..results import EvaluateResult
 from ..run_folder import StoredRun
-from ..trust import require_trust
 from .common import find_run
 
 log = logging.getLogger(__name__)
@@ -32,9 +31,7 @@ def run(options: EvaluateOptions) -> EvaluateResult:
     from ..trained import TrainedRun
 
     trained = TrainedRun.open(folder, stored, options.checkpoint, **_changes(options, stored))
-    task, hardware, config = trained.task, trained.hardware, trained.task.config
-    used = "val_data" if config.val_data else "train_data"
-    require_trust({name: getattr(config, name) for name in (used, "data_format")}, options.given, folder.config_file)
+    task, hardware = trained.task, trained.hardware
     source = read_validation(task)
     if not options.val_data and identity(source) != stored.data.get("val"):
         log.warning("The validation data is not the same as when the run trained.")

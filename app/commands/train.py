@@ -9,7 +9,6 @@ from ..errors import DivergedError
 from ..results import TrainResult
 from ..run_folder import RunFolder
 from ..runtime import start_tensorflow
-from ..trust import require_trust
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +21,6 @@ def run(config: Config) -> TrainResult:
     # A whole new command owes nothing to an attempt that failed before its first checkpoint.
     elif folder.has_saved() or not config.asked.keys() & {"train_data", "recipe"}:
         config = config.over(stored.settings, stored.asked)
-    require_trust(config.values(), config.given, config.config or folder.config_file)
     start_tensorflow(config.optimizer)
 
     from ..training import train

@@ -2,7 +2,7 @@
 
 from ..data.source import Source
 from ..errors import UsageError
-from ..models.user_code import load_symbol
+from ..models.user_code import allow, load_symbol
 from ..settings import did_you_mean
 from .base import Marks, Overlay, Prediction, Task
 from .calibration import Calibration
@@ -46,4 +46,5 @@ def find_task(name: str) -> type[Task]:
     task = load_symbol(name)
     if not (isinstance(task, type) and issubclass(task, Task)):
         raise UsageError(f"--task={name} must name a subclass of tapewright.tasks.Task.")
+    allow(task.default_model)
     return task

@@ -1,6 +1,5 @@
 """A user's function, named as `FILE.py:FUNCTION`, that returns paths and labels."""
 
-import importlib.util
 import inspect
 import os
 import sys
@@ -12,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from .. import importer
 from ..errors import DataError, Problem
 from ..files import has_image_extension
 from ..text import place
 from .options import ReadOptions
 from .parsed import Listing
-
-_MODULE = "tapewright_user_loader"
 
 
 def is_loader(spec: str) -> bool:
@@ -44,14 +42,11 @@ def parse_loader(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
 
 
 def _call(file: Path, name: str, options: ReadOptions) -> Any:
-    spec = importlib.util.spec_from_file_location(_MODULE, file)
-    if not file.is_file() or spec is None or spec.loader is None:
+    if not file.is_file():
         raise DataError(f"{file}: no such file")
-    module = sys.modules[_MODULE] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(file.parent))  # As when it is run as a script, it can import the files beside it.
     try:
-        with redirect_stdout(sys.stderr):  # Standard output is kept for results.
-            spec.loader.exec_module(module)
+        # Standard output is kept for results.
+        with redirect_stdout(sys.stderr), importer.run_script(f"{file}:{name}") as module:
             if not callable(function := getattr(module, name, None)):
                 raise DataError(f"{file}: it defines no function named {name!r}")
             result = function(**({"split": options.split} if "split" in inspect.signature(function).parameters else {}))
@@ -62,8 +57,6 @@ def _call(file: Path, name: str, options: ReadOptions) -> Any:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
         where = place(file, lines[-1]) if lines and lines[-1] else file
         raise DataError(f"{where}: the loader failed with {type(error).__name__}: {error}") from None
-    finally:
-        sys.path.remove(str(file.parent))
 
 
 def _paths_and_labels(origin: Path, result: Any) -> tuple[list[Any], list[Any] | None]:

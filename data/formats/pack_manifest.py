@@ -39,6 +39,8 @@ def read_manifest(folder: Path) -> Manifest | None:
         content = json.loads(text)
         if (version := content["format"]) <= PACK_FORMAT:
             shards = {name: int(records) for name, records in content["shards"].items()}
+            if any("/" in name for name in shards):
+                raise ValueError("a shard outside the pack")
             return Manifest(tuple(map(str, content["classes"])), shards)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise DataError(f"{path}: the file is damaged; copy it again, or pack again into a new folder") from None
