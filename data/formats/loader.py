@@ -42,8 +42,6 @@ def parse_loader(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
 
 
 def _call(file: Path, name: str, options: ReadOptions) -> Any:
-    if not file.is_file():
-        raise DataError(f"{file}: no such file")
     try:
         # Standard output is kept for results.
         with redirect_stdout(sys.stderr), importer.run_script(f"{file}:{name}") as module:
@@ -54,6 +52,8 @@ def _call(file: Path, name: str, options: ReadOptions) -> Any:
     except DataError:
         raise
     except (Exception, SystemExit) as error:
+        if not file.is_file():
+            raise DataError(f"{file}: no such file") from None
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
         where = place(file, lines[-1]) if lines and lines[-1] else file
         raise DataError(f"{where}: the loader failed with {type(error).__name__}: {error}") from None
