@@ -34,6 +34,7 @@ setup(
         "huggingface-hub>=1",
         "safetensors>=0.5",
         "filelock>=3.15",
+        "boltons>=24",
         "psutil>=6",
         "google-crc32c>=1.6",
         "pyyaml>=6",

@@ -3,10 +3,12 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import sys
 import textwrap
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, NoReturn
 
 from absl import app, flags, logging
@@ -62,7 +64,7 @@ def _dispatch(arguments: list[str]) -> int:
     options = COMMANDS[name].options(**given)
     # The user's own code may print.
     with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
-        result = run_command(name, options)
+        result = run_command(name, options, flag_files(rest))
     if output := json.dumps(result.as_json()) if as_json else printable(result.describe()):
         print(output)
     return result.exit_status
@@ -90,6 +92,19 @@ def parse_flags(command: str, arguments: list[str]) -> tuple[dict[str, Any], boo
         raise UsageError(f"{command} takes only flags, as --name=value, and was given {words[0]!r}. Quote a glob.")
     given = {name: parser[name].value for name in names if parser[name].present}
     return given | ({positional: words} if positional else {}), bool(parser["json"].value)
+
+
+def flag_files(arguments: list[str]) -> list[str]:
+    """Those that absl has read, which may name more. It keeps no list of them."""
+    files: list[str] = []
+    unread = ["\n".join(arguments)]
+    while unread:
+        for name in re.findall(r"(?m)^--?flagfile[=\n](.+)", unread.pop()):
+            file = os.path.abspath(os.path.expanduser(name.strip()))
+            if file not in files and os.path.isfile(file):
+                files.append(file)
+                unread.append(Path(file).read_text(errors="surrogateescape"))
+    return files
 
 
 def _overview() -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from . import assemble
 from .config import Config
 from .console import progress
+from .data.writing import atomic_write
 from .devices import open_devices
 from .engine import Schedule
 from .errors import UsageError
@@ -59,7 +60,10 @@ def suggest(rates: list[float], smooth: np.ndarray) -> float:
     return round(rate, 1 - math.floor(math.log10(rate)))
 
 
-def plot(file: Path, rates: list[float], losses: list[float], smooth: np.ndarray, suggested: float) -> None:
+def plot(
+    file: Path, rates: list[float], losses: list[float], smooth: np.ndarray, suggested: float, kind: str = ""
+) -> None:
+    """`kind` is an ending such as .svg, if it is not the file's own."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 4), layout="constrained")
@@ -69,5 +73,5 @@ def plot(file: Path, rates: list[float], losses: list[float], smooth: np.ndarray
     axes.axvline(suggested, color="tab:red", linestyle="--", label=f"suggested: {suggested:g}")
     axes.set_ylim(top=min(axes.get_ylim()[1], smooth[0] + abs(smooth[0])), bottom=min(losses) - 0.05 * abs(smooth[0]))
     axes.legend()
-    file.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(file, dpi=120)
+    with atomic_write(file) as drawn:
+        figure.savefig(drawn, format=(kind or file.suffix).removeprefix(".") or None, dpi=120)

@@ -1,5 +1,6 @@
 """What the commands return. `as_json` gives what `--json` prints."""
 
+import functools
 import keyword
 import math
 import re
@@ -66,13 +67,26 @@ class EvaluateResult(Result):
     @classmethod
     def of(cls, **values: Any) -> "EvaluateResult":
         values = {re.sub(r"\W|^(?=\d)", "_", k) + "_" * keyword.iskeyword(k): item for k, item in values.items()}
-        return make_dataclass(cls.__name__, list(values), bases=(cls,), frozen=True)(**values)
+        return _with_fields(cls, values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle cannot import a class that was made for a task's metrics."""
+        return _with_fields, (getattr(self, "_made_from", type(self)), vars(self))
 
     def describe(self) -> str:
         numbers = {name: value for name, value in vars(self).items() if isinstance(value, int | float)}
         return "\n".join(
             f"{name:<22}{value:.{6 if isinstance(value, float) else 20}g}" for name, value in numbers.items()
         )
+
+
+def _with_fields(kind: type, values: dict[str, Any]) -> Any:
+    return _subclass(kind, tuple(values))(**values)
+
+
+@functools.cache  # Results are equal only if they are of one class.
+def _subclass(kind: type, names: tuple[str, ...]) -> type:
+    return make_dataclass(kind.__name__, names, bases=(kind,), frozen=True, namespace={"_made_from": kind})
 
 
 @dataclass(frozen=True)

@@ -2,41 +2,27 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
-from .config import Config
-from .config_file import FORMAT, check_format, read_json_object
+from .config_file import FORMAT
+from .data.writing import PARTIAL, copy_whole, file_lock, is_hard_linked, make_folder, write_whole
 from .errors import UsageError
 from .results import plain
+from .stored_run import StoredRun, read_stored_run
 
-LOCK, PARTIAL = ".lock", ".partial"
+LOCK = ".lock"
+LINKS_SHOWN = 10
 LEFT_BY_SYSTEMS = (".DS_Store", "Thumbs.db", "lost+found")
-
-
-@dataclass(frozen=True)
-class StoredRun:
-    """The content of config.json."""
-
-    asked: dict[str, Any]  # What the user gave, over all invocations.
-    settings: dict[str, Any]  # That, over the recipe and the defaults.
-    resolved: dict[str, Any]  # That, with every `auto` and None worked out.
-    classes: tuple[str, ...]
-    class_names: tuple[str, ...]
-    data: dict[str, dict[str, Any]]
-    environment: dict[str, Any]
-    versions: dict[str, str]
-    train_steps: int
-
-    def config(self) -> Config:
-        """As the run last trained."""
-        return Config().with_values(**Config.defaults() | self.resolved)
+# Left by an attempt that ended before its config was whole, or by a cache that has the run's folder for its own.
+LEFT_BY_AN_ATTEMPT = re.compile(rf"\.?config\.json(\.\w+)?\{PARTIAL}|\.?[0-9a-f]{{16}}(\.lock|-[0-9a-f]{{16}}\..+)")
 
 
 class RunFolder:
@@ -47,30 +33,14 @@ class RunFolder:
         self.log_file, self.report_file = path / "train.log", path / "report.html"
         self.checkpoints, self.tensorboard = path / "checkpoints", path / "tensorboard"
 
+    def own_files(self) -> list[Path]:
+        """Beside its folders, and the report, which can be made again."""
+        records = [self.config_file, self.metrics_file, self.history_file, self.findings_file, self.log_file]
+        return [*records, self.path / LOCK]
+
     def stored(self) -> StoredRun | None:
         """None if the folder holds no run."""
-        if not self.config_file.is_file():
-            return None
-        document, origin = read_json_object(self.config_file), str(self.config_file)
-        check_format(document, origin)
-        try:
-            layers = {name: Config.parse(document[name], origin) for name in ("asked", "settings", "resolved")}
-            lacking = Config.defaults() | Config.first_release()
-            return StoredRun(
-                layers["asked"],
-                lacking | layers["settings"],
-                lacking | layers["resolved"],
-                tuple(document["classes"]),
-                tuple(document["class_names"]),
-                dict(document["data"]),
-                dict(document["environment"]),
-                dict(document["versions"]),
-                int(document["train_steps"]),
-            )
-        except UsageError:
-            raise
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise UsageError(f"{origin} is damaged: {error!r}. Restore it from a backup.") from None
+        return read_stored_run(self.config_file) if self.config_file.is_file() else None
 
     def require(self) -> StoredRun:
         if stored := self.stored():
@@ -81,9 +51,11 @@ class RunFolder:
         """For a folder that holds no run. The run's `cache` may be in it."""
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"--model_dir={self.path} is a file. Give a new or empty folder.")
-        ours = [LOCK, self.config_file.name + PARTIAL, *LEFT_BY_SYSTEMS]
-        ours += [Path(cache).name] if Path(cache).parent == self.path else []
-        if others := sorted(entry.name for entry in self.path.glob("*") if entry.name not in ours):
+        ours = [LOCK, *LEFT_BY_SYSTEMS]
+        for folder in (Path(cache), *Path(cache).parents) if os.path.isabs(cache) else ():
+            ours += [folder.name] * (os.path.realpath(folder.parent) == os.path.realpath(self.path))
+        names = sorted(entry.name for entry in self.path.glob("*"))
+        if others := [name for name in names if name not in ours and not LEFT_BY_AN_ATTEMPT.fullmatch(name)]:
             raise UsageError(
                 f"{self.path} holds no run, but it is not empty ({', '.join(others[:3])}). "
                 "Nothing was changed. Give --model_dir a new or empty folder."
@@ -91,16 +63,37 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system frees the lock when its process ends, however that happens."""
+        """Within this, a trainer may append to the run's files and write in its folders: none of them is a link.
+
+        The system frees the lock when its process ends, however that happens.
+        """
+        self._refuse_symbolic_links()
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            held = FileLock(self.path / LOCK).acquire(timeout=0)
+            make_folder(self.path)
+            held = file_lock(self.path / LOCK).acquire(timeout=0)
         except Timeout:
             raise UsageError(f"Another process is training in {self.path}. Stop it, or use another folder.") from None
         except OSError as error:
             raise UsageError(f"--model_dir={self.path} cannot be written: {error.strerror}.") from None
         with held:
+            for file in filter(is_hard_linked, self._written_in_place()):
+                copy_whole(file, file)  # As after `cp -al`: the other name keeps what it has.
             yield
+
+    def _written_in_place(self) -> list[Path]:
+        """A checkpoint's files are not: they are replaced whole."""
+        entries = [self.metrics_file, self.history_file, self.log_file, self.checkpoints, self.tensorboard]
+        entries += [] if self.tensorboard.is_symlink() else self.tensorboard.rglob("*")
+        within = [] if self.checkpoints.is_symlink() else self.checkpoints.rglob("*")
+        return entries + [entry for entry in within if not entry.is_file()]
+
+    def _refuse_symbolic_links(self) -> None:
+        if links := [entry for entry in self._written_in_place() if entry.is_symlink()]:
+            listed = "".join(f"\n  {link} → {os.readlink(link)}" for link in links[:LINKS_SHOWN])
+            raise UsageError(
+                f"Training would write through {len(links):,} link(s) inside the run:{listed}\nNothing was changed. "
+                "Put a copy of what each leads to in its place, or delete it if it leads nowhere."
+            )
 
     def store(self, run: StoredRun) -> None:
         write_whole(self.config_file, json.dumps({"format": FORMAT, **asdict(run)}, indent=2) + "\n")
@@ -131,17 +124,3 @@ def read_lines(path: Path) -> Iterator[dict[str, Any]]:
                     continue
                 if isinstance(entry, dict):
                     yield entry
-
-
-def write_whole(path: Path, text: str) -> None:
-    """The file has its old content or its new one, even after a power cut."""
-    partial = path.with_name(path.name + PARTIAL)
-    try:
-        with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, str(path)) from error

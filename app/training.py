@@ -65,6 +65,8 @@ class Session:
             stack.enter_context(folder.locked())
         # A run that never reached a checkpoint has nothing that a change could spoil.
         self._continued = stored if stored and folder.has_saved() else None
+        if self._continued:
+            self._continued.require_worked_out(folder.config_file)
         job = self._prepare(config)
         self.job, self.replicas = assemble.make_replicas(job, hardware, load_first_weights=not self._continued)
         self._identities = job.data.identities()

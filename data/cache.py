@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import mmap
-import os
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ from typing import TypeGuard
 
 import numpy as np
 import tensorflow as tf
-from filelock import FileLock
 
 from .errors import DataError
 from .images import ArrayImages
@@ -21,6 +19,7 @@ from .scan import Tick, scan
 from .source import Images, Source
 from .transforms import Transform
 from .transforms.geometry import Size
+from .writing import atomic_write, file_lock, make_folder
 
 log = logging.getLogger(__name__)
 
@@ -105,10 +104,10 @@ def on_disk(source: Source, transform: Transform, threads: int, folder: Path, ti
     name = _digest(LAYOUT, source.images.where(int(ids[0])), transform.cache_key, ids.tobytes())
     stem = folder / f"{name}-{_digest(source.images.stamp())}"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / f"{name}.lock"):
+        make_folder(folder)
+        with file_lock(folder / f"{name}.lock"):
             if (table := _read_table(stem)) is None:
-                stale = list(folder.glob(f"{name}-*"))
+                stale = list(folder.glob(f"*{name}-*"))  # Also the hidden files of a fill that was killed.
                 log.info(
                     "%s the cache in %s.", "The data or its cache changed: rebuilding" if stale else "Filling", folder
                 )
@@ -132,26 +131,18 @@ def _read_table(stem: Path) -> np.ndarray | None:
 def _write_files(
     stem: Path, images: Images, ids: np.ndarray, transform: Transform, threads: int, tick: Tick | None
 ) -> np.ndarray:
-    pixels, partial = stem.with_suffix(".pixels"), stem.with_suffix(".partial")
-    try:
-        with pixels.open("wb") as file:
+    with atomic_write(stem.with_suffix(".pixels")) as file:
 
-            def write(offset: int, values: np.ndarray) -> None:
-                file.seek(offset)
-                file.write(values.reshape(-1).data)
+        def write(offset: int, values: np.ndarray) -> None:
+            file.seek(offset)
+            file.write(values.reshape(-1).data)
 
-            table = _fill(images, ids, transform, threads, write, tick)
-            size = transform.fixed_size
-            length = len(ids) * size[0] * size[1] * 3 if size else max(1, file.tell())
-            file.truncate(length)
-            os.fsync(file.fileno())
-        with partial.open("wb") as file:
-            np.savez(file, table=table, bytes=length)
-        partial.replace(stem.with_suffix(".npz"))
-    except BaseException:
-        pixels.unlink(missing_ok=True)
-        partial.unlink(missing_ok=True)
-        raise
+        table = _fill(images, ids, transform, threads, write, tick)
+        size = transform.fixed_size
+        length = len(ids) * size[0] * size[1] * 3 if size else max(1, file.tell())
+        file.truncate(length)
+    with atomic_write(stem.with_suffix(".npz")) as file:
+        np.savez(file, table=table, bytes=length)
     return table
 
 

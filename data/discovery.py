@@ -2,14 +2,16 @@
 
 import glob
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from .errors import DataError
-from .files import is_litter
+from .files import is_litter, split_glob
 from .formats.box_tables import parse_aflw
 from .formats.boxes import source_of_annotations
 from .formats.coco import parse_coco
@@ -28,13 +30,15 @@ from .formats.pictures import parse_pictures
 from .formats.tfrecord import read_tfrecords
 from .formats.voc import parse_faceboxes, parse_voc
 from .formats.yolo import parse_yolo
+from .images import FileImages
 from .source import Source
 from .text import decoding
 
-__all__ = ["FORMATS", "ReadOptions", "is_loader", "read_pictures", "read_source"]
+__all__ = ["FORMATS", "ReadOptions", "files_read", "is_loader", "read_pictures", "read_source"]
 
 Reader = Callable[[Sequence[Path], ReadOptions], Source]
 _DEFAULTS = ReadOptions()
+_HOLD_THEIR_IMAGES = ("tfrecord", "idx", "npz")
 
 
 def _listed(name: str, parse: Callable[[Sequence[Path], ReadOptions], list[Listing]]) -> Reader:
@@ -66,17 +70,12 @@ FORMATS: dict[str, Reader] = {
 
 def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
     """Reads a path, a glob or a `FILE.py:FUNCTION` loader. Entries that cannot be used are left in `problems`."""
-    if options.format is not None and options.format not in FORMATS:
-        raise DataError(f"--data_format={options.format} is not one of {', '.join(FORMATS)}")
-    try:
-        with decoding(options.encoding) as encodings:
-            contents = _contents(_expand(spec), options)
-            source = contents.applied_to(FORMATS[contents.format](contents.paths, options))
-        if not options.corrected:  # The first release knew no declared split, and scored a crowd as any ignored box.
-            source = replace(source, val_part="", boxes=source.boxes and replace(source.boxes, crowd=np.zeros(0, bool)))
-        return replace(source, notes=(*encodings.notes(), *source.notes))
-    except OSError as error:
-        raise DataError(f"{error.filename or spec}: cannot read it: {error.strerror or error}") from None
+    with decoding(options.encoding) as encodings, _explained(spec):
+        contents = _contents(spec, options)
+        source = contents.applied_to(FORMATS[contents.format](contents.paths, options))
+    if not options.corrected:  # The first release knew no declared split, and scored a crowd as any ignored box.
+        source = replace(source, val_part="", boxes=source.boxes and replace(source.boxes, crowd=np.zeros(0, bool)))
+    return replace(source, notes=(*encodings.notes(), *source.notes))
 
 
 def read_pictures(spec: str, root: str | None = None, options: ReadOptions = _DEFAULTS) -> Source:
@@ -84,7 +83,38 @@ def read_pictures(spec: str, root: str | None = None, options: ReadOptions = _DE
     return read_source(spec, replace(options, root=root or options.root, split="val", pictures_only=True))
 
 
-def _contents(paths: list[Path], options: ReadOptions) -> Contents:
+class FilesRead(NamedTuple):
+    files: list[str]
+    searched: bool  # The folders that they lie in are searched, so a new image there would join them.
+
+
+def files_read(spec: str, options: ReadOptions, *, images: bool) -> FilesRead:
+    """The images, or else the text files, that this data is made of, with those of its own validation split."""
+    with decoding(options.encoding) as encodings, _explained(spec):
+        contents = _contents(spec, options)
+        if images and contents.format in _HOLD_THEIR_IMAGES:
+            return FilesRead([], searched=False)
+        source = FORMATS[contents.format](contents.paths, options)
+    listed = source.images.paths if isinstance(source.images, FileImages) else ()
+    files = list(listed if images else map(str, encodings.found))
+    if options.split == "train" and (contents.val_part or source.val_part):
+        with suppress(DataError):
+            files += files_read(spec, replace(options, split="val"), images=images).files
+    return FilesRead(files, searched=source.format == "yolo")
+
+
+@contextmanager
+def _explained(spec: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"{error.filename or spec}: cannot read it: {error.strerror or error}") from None
+
+
+def _contents(spec: str, options: ReadOptions) -> Contents:
+    if options.format is not None and options.format not in FORMATS:
+        raise DataError(f"--data_format={options.format} is not one of {', '.join(FORMATS)}")
+    paths = _expand(spec)
     is_folder = len(paths) == 1 and paths[0].is_dir()
     if is_folder and options.corrected and not options.pictures_only and options.format not in PLAIN:
         found = look_inside(paths[0], replace(options, format=None))
@@ -103,9 +133,7 @@ def _expand(spec: str) -> list[Path]:
         return [Path(os.path.abspath(spec))]
     if is_loader(spec):
         return [Path(os.path.abspath(spec))]
-    # The folders that exist are taken as they are spelled, so `s[1]/*.jpg` works.
-    base = next(parent for parent in Path(os.path.abspath(spec)).parents if parent.is_dir())
-    pattern = os.path.relpath(spec, base)
+    base, pattern = split_glob(spec)
     matches = sorted(glob.glob(pattern, root_dir=base, recursive=True))
     paths = [base / match for match in matches if not any(map(is_litter, match.split(os.sep)))]
     paths = [path for path in paths if not is_loader(str(path))]  # A broken link can be named like code.

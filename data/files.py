@@ -6,6 +6,7 @@ import stat
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .errors import DataError
@@ -154,6 +155,24 @@ class Finder:
 
 def _fold(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
+
+
+def split_glob(spec: str) -> tuple[Path, str]:
+    """A folder, and the pattern within it. Folders that exist are taken as they are spelled, so `s[1]/*.jpg` works."""
+    path = Path(os.path.abspath(spec))
+    folder = next(folder for folder in (path, *path.parents) if os.path.isdir(folder))
+    return folder, "/".join(path.relative_to(folder).parts)
+
+
+def glob_reaches(pattern: str, path: Path) -> bool:
+    """Whether a reader would come to this relative path, which need not exist: it matches, or a folder of it does."""
+    parts, matched = path.parts, {0}  # How many of its parts the pattern so far can stand for.
+    for piece in Path(pattern).parts:
+        if piece == "**":
+            matched = set(range(min(matched, default=len(parts) + 1), len(parts) + 1))
+        else:
+            matched = {count + 1 for count in matched if count < len(parts) and fnmatchcase(parts[count], piece)}
+    return bool(matched) and not any(map(is_litter, parts))
 
 
 def files_ending(folder: Path, end: str | tuple[str, ...]) -> list[Path]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from filelock import FileLock, Timeout
+from filelock import Timeout
 from PIL import Image
 
 from .classes import choose_classes, with_classes
@@ -20,6 +20,7 @@ from .formats.pack_manifest import MANIFEST_NAME, Manifest
 from .pixels import decode_pixels
 from .record_files import frame
 from .source import Source
+from .writing import atomic_write, file_lock, make_folder, write_whole
 
 _STAGING = ".packing"  # Hidden, so that readers pass over what a killed run leaves.
 _JPEG_QUALITY = 95
@@ -88,13 +89,14 @@ def _refusal(problems: list[Problem]) -> DataError:
 @contextmanager
 def _staging(output: Path) -> Iterator[Path]:
     def refuse_unless_empty() -> None:
-        if output.exists() and (not output.is_dir() or any(file.name != _STAGING for file in output.iterdir())):
+        others = output.is_dir() and any(file.name != _STAGING or file.is_symlink() for file in output.iterdir())
+        if others or (output.exists() and not output.is_dir()):
             raise DataError(f"{output} is not an empty folder, and a pack never overwrites; choose another --output")
 
     refuse_unless_empty()
     staging = output / _STAGING
-    staging.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(staging / "lock")
+    make_folder(staging)
+    lock = file_lock(staging / "lock")
     try:
         lock.acquire(timeout=0)
     except Timeout:
@@ -111,20 +113,18 @@ def _fill_shards(staging: Path, records: Iterator[bytes], shard_bytes: int) -> l
     """Writes files named 0, 1, 2 and so on, and gives the number of records in each."""
     counts: list[int] = []
     for first in records:
-        with open(staging / str(len(counts)), "wb") as file:
+        with atomic_write(staging / str(len(counts))) as file:
             file.write(frame(first))
             counts.append(1)
             while file.tell() < shard_bytes and (record := next(records, None)):
                 file.write(frame(record))
                 counts[-1] += 1
-            file.flush()
-            os.fsync(file.fileno())
     return counts
 
 
 def _publish(staging: Path, output: Path, counts: list[int], classes: tuple[str, ...]) -> int:
     shards = {f"shard-{at:05d}-of-{len(counts):05d}.tfrecord": count for at, count in enumerate(counts)}
-    (staging / MANIFEST_NAME).write_text(Manifest(classes, shards).text(), encoding="utf-8")
+    write_whole(staging / MANIFEST_NAME, Manifest(classes, shards).text())
     # The manifest goes first: until the last shard follows it, the folder is refused as incomplete.
     (staging / MANIFEST_NAME).rename(output / MANIFEST_NAME)
     return sum((staging / str(at)).rename(output / name).stat().st_size for at, name in enumerate(shards))

@@ -2,13 +2,12 @@
 
 import hashlib
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
 from .errors import DataError
+from .writing import atomic_write
+
+__all__ = ["atomic_write", "cache_folder", "file_key"]
 
 
 def cache_folder() -> Path:
@@ -24,16 +23,3 @@ def file_key(path: Path, *settings: object) -> str:
     status = path.stat()
     facts = (str(path.resolve()), status.st_size, status.st_mtime_ns, *settings)
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
-
-
-@contextmanager
-def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """A file that appears at `path` whole, or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            yield file
-        os.replace(partial, path)
-    finally:
-        Path(partial).unlink(missing_ok=True)

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from boltons.fileutils import atomic_save
 
 from .buffers import View, to_host
 from .errors import SaveError, SetupError
@@ -127,8 +128,11 @@ class CheckpointFolder:
 
     def _keep_spare(self, step: int) -> None:
         """A step that is saved again has its two files overwritten one after the other; a copy covers the gap."""
-        files = self._files(step)
-        self._sync([shutil.copyfile(file, file.with_name(file.name.replace("ckpt", "spare"))) for file in files])
+        for file in self._files(step):
+            spare = str(file.with_name(file.name.replace("ckpt", "spare")))
+            with file.open("rb") as original, atomic_save(spare, overwrite_part=True) as copy:
+                shutil.copyfileobj(original, copy)
+        self._sync([])
 
     def _take_over(self, groups: dict[str, list[tf.Variable]]) -> tf.train.CheckpointManager:
         self._tidy()
@@ -175,8 +179,8 @@ class CheckpointFolder:
                 os.close(descriptor)
 
     def _safe_path(self) -> Path:
-        """TensorFlow reads checkpoint paths as globs, so a folder such as `run[1]` is reached through a link."""
-        if not re.search(r"[*?\[\]\\]", str(self.path.absolute())):
+        """TensorFlow reads checkpoint paths as globs in UTF-8, so a folder such as `run[1]` is reached by a link."""
+        if not re.search(r"[*?\[\]\\\udc80-\udcff]", str(self.path.absolute())):
             return self.path.absolute()
         if self._alias is None:
             holder = tempfile.mkdtemp(prefix="tapewright-")

@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from boltons.fileutils import atomic_save
 
 from .buffers import View
 from .errors import SetupError
 from .replicas import Replica
 from .step import TrainStep
 
+FILES = ("part.mlir", "update.mlir", "manifest.json")
 # Where the updated value of an argument comes out.
 ALIAS = re.compile(r"parameter_number = (\d+) : i64}, output_index = array<i64: (\d+)>")
 
@@ -60,10 +62,10 @@ def dump_stablehlo(step: TrainStep, folder: Path) -> list[Path]:
     }
 
     folder.mkdir(parents=True, exist_ok=True)
-    files = {"part.mlir": part, "update.mlir": update, "manifest.json": json.dumps(manifest)}
-    for name, text in files.items():
-        (folder / name).write_text(text, encoding="utf-8")
-    return [folder / name for name in files]
+    for name, text in zip(FILES, (part, update, json.dumps(manifest)), strict=True):
+        with atomic_save(str(folder / name), part_file=f".{name}.partial", overwrite_part=True) as file:
+            file.write(text.encode())
+    return [folder / name for name in FILES]
 
 
 def _variables_of(replica: Replica) -> dict[str, list[tf.Variable]]:

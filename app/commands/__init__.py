@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .. import options
+from ..command_inputs import also_reading
 from ..config import Config
 from ..console import transcript
 from ..errors import explained
@@ -34,5 +35,5 @@ COMMANDS = {
 
 def run_command(name: str, settings: Settings, also_named: Sequence[str] = ()) -> Any:
     """`also_named` are the code and the files that the user named in other ways than by these settings."""
-    with transcript(), explained(), trusting(settings, also_named):
+    with transcript(), explained(), trusting(settings, also_named), also_reading(also_named):
         return importlib.import_module(f".{name}", __name__).run(settings)

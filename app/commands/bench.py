@@ -10,7 +10,7 @@ from ..benching.verdict import advice, verdict
 from ..errors import UsageError
 from ..options import BenchOptions
 from ..results import Result
-from .common import settings_without_a_run
+from .common import guard_of, settings_without_a_run
 
 RATES = {"model": "Model alone", "input": "Input alone", "end_to_end": "End to end"}
 
@@ -72,10 +72,12 @@ def run(options: BenchOptions) -> BenchResult:
     config = settings_without_a_run(options)
 
     from ..benching.measure import measure
+    from ..engine.hlo import FILES
 
-    found = measure(
-        config.with_values(cluster="none"), options.seconds, Path(options.dump_hlo) if options.dump_hlo else None
-    )
+    guard, hlo = guard_of(config), Path(options.dump_hlo) if options.dump_hlo else None
+    guard.cache()
+    hlo = hlo and guard.folder("dump_hlo", hlo, [hlo / name for name in FILES])
+    found = measure(config.with_values(cluster="none"), options.seconds, hlo)
     return BenchResult(**found, verdict=verdict(found), advice=advice(found))
 
 

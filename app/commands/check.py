@@ -1,14 +1,16 @@
 """`tapewright check`."""
 
 import re
+import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from ..data.writing import copy_whole
 from ..errors import UsageError
 from ..options import CheckOptions
 from ..results import Result
-from .common import settings_without_a_run
+from .common import guard_of, settings_without_a_run
 
 CLASSES_SHOWN = 12
 LIKE_NOTES_SHOWN = 5
@@ -41,12 +43,18 @@ def run(options: CheckOptions) -> CheckResult:
     if file and file.parent.is_file():
         raise UsageError(f"--output={options.output} is a file. Give a folder.")
     config = settings_without_a_run(options)
+    if file:
+        guard_of(config).folder("output", file.parent, [file])
 
     from ..checking import inspect
 
-    facts, problems, would_stop = inspect(config, file)
+    with tempfile.TemporaryDirectory(prefix="tapewright-") as scratch:
+        draft = Path(scratch, "samples.png")
+        facts, problems, would_stop = inspect(config, file and draft)
+        samples = str(file) if draft.exists() else None
+        if samples:
+            copy_whole(draft, samples)
     listed = [asdict(problem) for problem in sorted(problems, key=lambda problem: problem.fatal)]
-    samples = str(file) if file and file.exists() else None
     return CheckResult(facts.get("train"), facts.get("val"), listed, would_stop, samples)
 
 

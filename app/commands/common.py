@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ..config import Config
 from ..errors import UsageError
+from ..guard import Guard
 from ..options import RunOptions
 from ..run_folder import RunFolder, StoredRun
 from ..runtime import start_tensorflow
@@ -15,6 +16,7 @@ def find_run(options: RunOptions) -> tuple[RunFolder, StoredRun]:
         raise UsageError("Give --model_dir, the folder of a run.")
     folder = RunFolder(Path(options.model_dir))
     stored = folder.require()
+    stored.require_worked_out(folder.config_file)
     start_tensorflow()
     return folder, stored
 
@@ -27,3 +29,8 @@ def settings_without_a_run(config: Config) -> Config:
         config = config.over(stored.settings | {"cluster": "none"}, stored.asked)
     start_tensorflow(config.optimizer)
     return config
+
+
+def guard_of(config: Config) -> Guard:
+    """For those commands, with their settings worked out."""
+    return Guard(config, *[RunFolder(config.folder)] * bool(config.model_dir))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import TapewrightError, UsageError
 from ..exporting.destination import Destination
 from ..exporting.formats import FORMATS
+from ..guard import Guard
 from ..options import ExportOptions
 from ..results import Result
 from ..run_folder import RunFolder, StoredRun
@@ -63,9 +64,9 @@ class ExportResult(Result):
 def run(options: ExportOptions) -> ExportResult:
     name = _format_name(options)
     FORMATS[name].require_extra()
-    destination = _destination(options, name)
-    destination.refuse_other_content()
     folder, stored = find_run(options)
+    destination = _destination(options, name, folder)
+    destination.refuse_other_content()
 
     import tensorflow as tf
 
@@ -92,7 +93,7 @@ def _export(
     serving = Serving(trained.task, trained.model(portable=True), options.quantize, calibration)
     predictor = Predictor(trained, 1)
 
-    with destination.staged() as draft:
+    with destination.staged(kind.suffix) as draft:
         log.info("Writing step %d as %s.", trained.checkpoint.step, name)
         with _converting(f"The model cannot be written as {name}"):
             kind.code().write(serving, draft.path)
@@ -103,6 +104,10 @@ def _export(
             outputs, latency = sorted(loaded(pictures[0][None])), comparison.latency_ms(loaded, pictures[0])
         _require_agreement(float(gaps.mean() if options.quantize else gaps.max()), options.quantize, origin)
         draft.write_manifest(_facts(trained, name, options.quantize, outputs))
+    if destination.is_folder and "[" in str(destination.path):
+        log.warning(
+            "TensorFlow loads no SavedModel by a path with brackets. Move it, or load it from inside its folder."
+        )
     return ExportResult(
         step=trained.checkpoint.step,
         format=name,
@@ -132,11 +137,12 @@ def _format_name(options: ExportOptions) -> str:
     return name
 
 
-def _destination(options: ExportOptions, name: str) -> Destination:
+def _destination(options: ExportOptions, name: str, folder: RunFolder) -> Destination:
     suffix = FORMATS[name].suffix
     own_name = "-".join(filter(None, ["model", options.quantize])) + suffix if suffix else name
-    path = Path(options.output) if options.output else Path(options.model_dir or "", "export", own_name)
-    return Destination(path, is_folder=not suffix)
+    path = Path(options.output) if options.output else folder.path / "export" / own_name
+    guard = Guard(options, folder)
+    return Destination(guard.file("output", path) if suffix else guard.folder("output", path), is_folder=not suffix)
 
 
 @contextmanager

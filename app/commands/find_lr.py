@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import UsageError
 from ..options import FindLrOptions
 from ..results import Result
-from .common import settings_without_a_run
+from .common import guard_of, settings_without_a_run
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,9 @@ def run(options: FindLrOptions) -> FindLrResult:
     if file.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UsageError(f"--output={options.output} must be a folder, or end in .png, .svg or .pdf.")
     config = settings_without_a_run(options)
+    guard = guard_of(config)
+    guard.cache()
+    target = guard.file("output", file)
 
     from .. import rate_sweep
 
@@ -41,5 +44,5 @@ def run(options: FindLrOptions) -> FindLrResult:
     elif smooth.min() > smooth[0] - 0.05 * abs(smooth[0]):
         log.warning("The loss hardly fell at any rate, so the suggestion is weak. Raise --sweep_steps.")
     suggested = rate_sweep.suggest(rates, smooth)
-    rate_sweep.plot(file, rates, losses, smooth, suggested)
+    rate_sweep.plot(target, rates, losses, smooth, suggested, file.suffix)
     return FindLrResult(suggested, str(file), rates, losses)

@@ -3,12 +3,13 @@
 import itertools
 import logging
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ..console import progress
 from ..errors import UsageError
 from ..options import PackOptions
 from ..results import Result
-from .common import settings_without_a_run
+from .common import guard_of, settings_without_a_run
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ def run(options: PackOptions) -> PackResult:
     if not options.output or not ({"train_data", "recipe", "model_dir", "task"} & options.asked.keys()):
         raise UsageError("pack needs --train_data, the data to pack, and --output, a new or empty folder.")
     config = settings_without_a_run(options)
+    guard_of(config).folder("output", Path(options.output), [Path(options.output, "shard-00000-of-00001.tfrecord")])
 
     from .. import datasets
     from ..data.bad_examples import list_problems

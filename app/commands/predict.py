@@ -8,28 +8,29 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..console import progress
 from ..data.errors import Problem
 from ..errors import UsageError
+from ..guard import Guard
 from ..options import PredictOptions
 from ..predicting import writers
 from ..predicting.writers import Line
 from ..results import Result
-from ..run_folder import RunFolder
 from .common import find_run
 
 if TYPE_CHECKING:
     from ..data.source import Source
+    from ..predicting.gallery import Gallery
     from ..tasks import Prediction, Task
 
 log = logging.getLogger(__name__)
 
 TABLE, JSON_LINES, FDDB = ".csv", ".jsonl", ".txt"
 SCORE_THRESHOLD = 0.5
+NOT_A_NUMBER = "the model gives NaN for it"
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,10 @@ class PredictResult(Result):
 def run(options: PredictOptions) -> PredictResult:
     _check_paths(options)
     folder, stored = find_run(options)
+    guard = Guard(options, folder)
+    output = guard.file("output", Path(options.output)) if options.output else None
 
     from ..data.bad_examples import diagnose
-    from ..predicting.gallery import Gallery
     from ..predicting.inputs import read_input
     from ..predicting.pipeline import predictions
     from ..predicting.predictor import Predictor
@@ -68,17 +70,20 @@ def run(options: PredictOptions) -> PredictResult:
     if options.score_threshold is not None or _ending(options) != FDDB:
         task.keep_scores_from(SCORE_THRESHOLD if options.score_threshold is None else options.score_threshold)
     source = read_input(options, with_windows=task.window_transform() is not None)
-    gallery = Gallery(Path(options.draw), source) if options.draw else None
+    gallery = _gallery(Path(options.draw), source, guard) if options.draw else None
     rows = len(source) if source.boxes is None else len(source.boxes.corners)
     predictor = Predictor(trained, min(trained.part_size(options.batch_size), max(1, rows)))
 
     unreadable = [_warned(problem) for problem in source.problems if problem.fatal]
-    done, spool = 0, None if options.output else writers.Spool()
-    with _writer(options, task, source, spool) as write, progress("Predicting") as tick:
+    done, sink = 0, output or writers.Spool()
+    with _writer(options, task, source, sink) as write, progress("Predicting") as tick:
         for example, prediction in predictions(source, predictor):
             tick(example, len(source))
             if prediction is None:
                 unreadable.append(_warned(diagnose(source.images, int(source.image_ids[example]))))
+                continue
+            if _has_nan(prediction):
+                unreadable.append(_warned(Problem(source.where(example), NOT_A_NUMBER)))
                 continue
             line = task.line(prediction)
             write(source.where(example), line | _all_scores(task, prediction) if options.scores == "all" else line)
@@ -87,11 +92,15 @@ def run(options: PredictOptions) -> PredictResult:
             done += 1
         if not done:
             first = "{where}: {what}".format(**unreadable[0])
+            if any(problem["what"] == NOT_A_NUMBER for problem in unreadable):
+                remedy = "Pass --precision=float32" if options.precision != "float32" else "Try another --checkpoint"
+                raise UsageError(f"The model gives NaN for every image of --input that can be read. {remedy}.")
             raise UsageError(f"No picture of --input can be read ({first}). Mend them, or check --data_root.")
     written = "".join(f" Wrote {path}." for path in (options.output, options.draw) if path)
-    left_out = f"; {len(unreadable):,} could not be read" if unreadable else ""
+    left_out = f"; {len(unreadable):,} were left out" if unreadable else ""
     log.info("Predicted %s picture(s) with step %d%s.%s", f"{done:,}", trained.checkpoint.step, left_out, written)
-    return PredictResult(trained.checkpoint.step, done, unreadable, options.output, options.draw, spool)
+    lines = sink if isinstance(sink, writers.Spool) else None
+    return PredictResult(trained.checkpoint.step, done, unreadable, options.output, options.draw, lines)
 
 
 def _ending(options: PredictOptions) -> str:
@@ -101,30 +110,36 @@ def _ending(options: PredictOptions) -> str:
 def _check_paths(options: PredictOptions) -> None:
     if options.input is None:
         raise UsageError("Give --input: a picture, a folder, a glob or a list.")
-    given = Path(options.input).resolve()
-    if options.draw and Path(options.draw).resolve().is_relative_to(given):
-        raise UsageError(f"--draw={options.draw} is within --input. Give it a folder of its own, outside {given}.")
-    if options.output is None:
-        return
-    if _ending(options) not in (TABLE, JSON_LINES, FDDB) or os.path.isdir(options.output):
+    if options.output and (_ending(options) not in (TABLE, JSON_LINES, FDDB) or os.path.isdir(options.output)):
         raise UsageError(f"--output={options.output} must be a file that ends in .csv, .jsonl or, for FDDB, .txt.")
-    output, run_folder = Path(options.output).resolve(), RunFolder(Path(options.model_dir or "").resolve())
-    if output.exists() and (output == given or fnmatchcase(options.output, options.input)):
-        raise UsageError(f"--output={options.output} would overwrite --input. Give it another name.")
-    if output in (run_folder.metrics_file, run_folder.history_file):
-        raise UsageError(f"--output={options.output} is one of the run's own files. Give it another name.")
+
+
+def _gallery(folder: Path, source: Source, guard: Guard) -> Gallery:
+    from ..predicting.gallery import Gallery, is_drawing
+
+    gallery = Gallery(folder, source)
+    targets = gallery.targets()
+    guard.folder("draw", folder, targets)
+    for target in targets if guard.inputs.unread_loader else ():
+        if target.exists() and not is_drawing(target):
+            raise UsageError(
+                f"--draw={folder} would overwrite {target}, which may be an image of the run's loader "
+                f"({guard.inputs.unread_loader}). Nothing was changed. Give it a folder of its own."
+            )
+    gallery.make_folder()
+    return gallery
 
 
 @contextmanager
 def _writer(
-    options: PredictOptions, task: Task, source: Source, spool: writers.Spool | None
+    options: PredictOptions, task: Task, source: Source, sink: Path | writers.Spool
 ) -> Iterator[writers.Writer]:
     from ..predicting.inputs import short_namer
 
-    if spool is not None:
-        yield spool.write
+    if isinstance(sink, writers.Spool):
+        yield sink.write
         return
-    with writers.whole_file(Path(options.output or "")) as file:
+    with writers.whole_file(sink) as file:
         if _ending(options) == FDDB:
             yield writers.fddb(file, short_namer(source, options))
         elif _ending(options) == TABLE:
@@ -132,6 +147,10 @@ def _writer(
             yield writers.table(file, (lambda line: [line["probabilities"]]) if all_scores else task.table_rows)
         else:
             yield writers.json_lines(file)
+
+
+def _has_nan(prediction: Prediction) -> bool:
+    return any((values != values).any() for values in prediction.found.values())
 
 
 def _all_scores(task: Task, prediction: Prediction) -> Line:

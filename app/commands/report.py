@@ -1,10 +1,12 @@
 """`tapewright report`."""
 
 import logging
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import UsageError
+from ..guard import Guard
 from ..options import ReportOptions
 from ..reporting import write_report
 from ..results import Result
@@ -28,11 +30,13 @@ def run(options: ReportOptions) -> ReportResult:
     for folder in folders:
         folder.require()
     output = _output(options, folders)
+    target = Guard(options, *folders).file("output", output)
     try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        write_report(folders, output)
+        write_report(folders, target)
     except (PermissionError, FileExistsError, NotADirectoryError, IsADirectoryError) as error:
-        if error.filename and not output.is_relative_to(error.filename):
+        if error.filename and not any(
+            Path(way(target)).is_relative_to(error.filename) for way in (str, os.path.realpath)
+        ):
             raise  # It was a run's file that could not be read.
         raise UsageError(f"{output} cannot be written: {error.strerror}. Give another --output.") from None
     log.info("Report: %s", output)

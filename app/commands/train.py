@@ -6,6 +6,7 @@ import time
 from ..config import Config
 from ..console import Transcript, transcript
 from ..errors import DivergedError
+from ..guard import Guard
 from ..results import TrainResult
 from ..run_folder import RunFolder
 from ..runtime import start_tensorflow
@@ -21,6 +22,9 @@ def run(config: Config) -> TrainResult:
     # A whole new command owes nothing to an attempt that failed before its first checkpoint.
     elif folder.has_saved() or not config.asked.keys() & {"train_data", "recipe"}:
         config = config.over(stored.settings, stored.asked)
+    guard = Guard(config, folder)
+    guard.folder("model_dir", folder.path)
+    guard.cache()
     start_tensorflow(config.optimizer)
 
     from ..training import train

@@ -1,4 +1,4 @@
-"""Where an export goes. It is made beside its place, and takes that place only from an earlier export."""
+"""Where an export goes. It is made and checked elsewhere, and takes its place only from an earlier export."""
 
 import hashlib
 import json
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..data.writing import copy_whole, make_folder, write_whole
 from ..errors import UsageError
 from ..run_folder import LEFT_BY_SYSTEMS
 
@@ -31,9 +32,7 @@ class Destination:
         return sum(file.stat().st_size for file in self._files().values())
 
     def write_manifest(self, facts: dict[str, Any]) -> None:
-        self.manifest.parent.mkdir(exist_ok=True)
-        text = json.dumps({MARK: 1, **facts, "sha256": self._digests()}, indent=2)
-        self.manifest.write_text(text + "\n", encoding="utf-8")
+        write_whole(self.manifest, json.dumps({MARK: 1, **facts, "sha256": self._digests()}, indent=2) + "\n")
 
     def refuse_other_content(self) -> None:
         recorded = self._recorded_digests()
@@ -51,24 +50,29 @@ class Destination:
             )
 
     @contextmanager
-    def staged(self) -> Iterator["Destination"]:
-        """A draft, which is moved into place if the block ends well, and removed if not."""
+    def staged(self, suffix: str | None = None) -> Iterator["Destination"]:
+        """A draft, which is put in place if the block ends well. `suffix` is the format's, if the path lacks it."""
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            scratch = Path(tempfile.mkdtemp(prefix=".export-", dir=self.path.parent))
+            make_folder(self.path.parent)
+            beside = tempfile.TemporaryDirectory(prefix=".export-", dir=self.path.parent)
         except OSError as error:
             raise UsageError(f"--output={self.path} cannot be written: {error.strerror}. Choose another.") from None
-        try:
-            draft = Destination(scratch / f"draft{self.path.suffix}", self.is_folder)
+        # TensorFlow reads a SavedModel's path as a glob, so the draft is made away from the user's folders.
+        with beside, tempfile.TemporaryDirectory(prefix="tapewright-") as scratch:
+            draft = Destination(Path(scratch, f"draft{suffix or self.path.suffix}"), self.is_folder)
             yield draft
             self.refuse_other_content()
-            if self.is_folder and self.path.exists():
-                self.path.rename(scratch / "earlier")
-            draft.path.replace(self.path)
-            if not self.is_folder:
-                draft.manifest.replace(self.manifest)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+            self._replace_with(draft, Path(beside.name))
+
+    def _replace_with(self, draft: "Destination", beside: Path) -> None:
+        if self.is_folder:
+            shutil.copytree(draft.path, beside / "new", copy_function=copy_whole)
+            if self.path.exists():
+                self.path.rename(beside / "earlier")
+            (beside / "new").rename(self.path)
+        else:
+            copy_whole(draft.path, self.path)
+            copy_whole(draft.manifest, self.manifest)
 
     def _files(self) -> dict[str, Path]:
         if not self.is_folder:

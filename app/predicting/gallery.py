@@ -5,11 +5,12 @@ import os
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import ExifTags, Image, ImageDraw, ImageFont
 
 from ..data.images import FileImages
 from ..data.pixels import decode_pixels
 from ..data.source import Source
+from ..data.writing import atomic_write, make_folder
 from ..drawing import FOUND_COLOUR, TRUE_COLOUR
 from ..errors import UsageError
 from ..tasks import Overlay
@@ -17,6 +18,7 @@ from .inputs import common_folder
 
 KEPT_EXTENSIONS = (".jpg", ".jpeg", ".png")
 SMALLEST_CAPTIONED_SIDE = 160
+SIGNATURE = "tapewright predict --draw"
 
 
 class Gallery:
@@ -25,21 +27,23 @@ class Gallery:
     def __init__(self, folder: Path, source: Source) -> None:
         self._folder, self._source, self._shared = folder, source, common_folder(source)
         self._inputs = set(source.images.paths) if isinstance(source.images, FileImages) else set()
-        real_inputs = set(map(os.path.realpath, self._inputs))
-        for example in range(len(source) if self._inputs else 0):
-            if os.path.realpath(target := self._target(example)) in real_inputs:
-                raise UsageError(f"--draw={folder} would overwrite the input {target}. Give it a folder of its own.")
+
+    def targets(self) -> list[Path]:
+        return list(map(self._target, range(len(self._source))))
+
+    def make_folder(self) -> None:
         try:
-            folder.mkdir(parents=True, exist_ok=True)
+            make_folder(self._folder)
         except OSError as error:
-            raise UsageError(f"--draw={folder} cannot be made a folder: {error.strerror}.") from None
+            raise UsageError(f"--draw={self._folder} cannot be made a folder: {error.strerror}.") from None
 
     def save(self, example: int, overlay: Overlay) -> None:
         pixels = decode_pixels(self._source.images.read(int(self._source.image_ids[example])))
-        target = self._target(example)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.unlink(missing_ok=True)  # It may be a link to some other file.
-        overlaid(pixels, overlay).save(target, quality=92)
+        target, exif = self._target(example), Image.Exif()
+        exif[ExifTags.Base.Software] = SIGNATURE
+        with atomic_write(target) as file:
+            kind = "PNG" if target.name.lower().endswith(".png") else "JPEG"
+            overlaid(pixels, overlay).save(file, kind, quality=92, exif=exif)
 
     def _target(self, example: int) -> Path:
         if self._shared is None:
@@ -48,6 +52,14 @@ class Gallery:
         while not path.lower().endswith(KEPT_EXTENSIONS) or (path != own and path in self._inputs):
             path += ".png"
         return self._folder / os.path.relpath(path, self._shared)
+
+
+def is_drawing(path: Path) -> bool:
+    try:
+        with Image.open(path, formats=["JPEG", "PNG"]) as image:
+            return image.getexif().get(ExifTags.Base.Software) == SIGNATURE
+    except (OSError, Image.DecompressionBombError):
+        return False
 
 
 def overlaid(pixels: np.ndarray, overlay: Overlay) -> Image.Image:

@@ -7,13 +7,13 @@ import tempfile
 import weakref
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
+from ..data.writing import atomic_write_text
 from ..errors import UsageError
 from ..results import plain
-from ..run_folder import PARTIAL
 
 Line = dict[str, Any]
 Writer = Callable[[str, Line], None]  # Takes a picture's place and its line.
@@ -25,18 +25,12 @@ FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)(\s*[-+=@\uff0d\uff0b\uff1d\uff20]|
 @contextmanager
 def whole_file(path: Path) -> Iterator[TextIO]:
     """`path` keeps its old content unless the block ends well."""
-    partial = path.with_name(path.name + PARTIAL)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = partial.open("w", encoding="utf-8", errors="backslashreplace", newline="")
-    except OSError as error:
-        raise UsageError(f"--output={path} cannot be written: {error.strerror}. Choose another place.") from None
-    try:
-        with file:
-            yield file
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(atomic_write_text(path))
+        except OSError as error:
+            raise UsageError(f"--output={path} cannot be written: {error.strerror}. Choose another place.") from None
+        yield file
 
 
 def json_lines(file: TextIO) -> Writer:
@@ -80,6 +74,12 @@ class Spool(Sequence[Line]):
 
     def __len__(self) -> int:
         return len(self._ends) - 1
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __reduce__(self) -> tuple[type, tuple[list[Line]]]:
+        return list, (list(self),)
 
     def __getitem__(self, index: Any) -> Any:
         place = range(len(self))[index]

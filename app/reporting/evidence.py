@@ -54,11 +54,11 @@ def read_evidence(path: Path, classes: int) -> Evidence | None:
             log.warning("%s: `%s` is damaged, so the report leaves it out.", path, name)
             return None
 
+    if not path.is_file():
+        return None
     try:
         document = json.loads(path.read_bytes())
         step, examples, charts = int(document["step"]), int(document["examples"]), dict(document.get("charts", {}))
-    except FileNotFoundError:
-        return None
     except DAMAGE:
         log.warning("%s cannot be read, so the report leaves out the mistakes.", path)
         return None

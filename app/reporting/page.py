@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from ..run_folder import RunFolder, write_whole
+from ..data.writing import write_whole
+from ..run_folder import RunFolder
 from .curves import curves_section
 from .markup import Html, tag
 from .mistakes import compared_mistakes_section, mistakes_section

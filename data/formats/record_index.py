@@ -14,7 +14,8 @@ from ..files import starts_like_picture
 from ..pixels import upright_size
 from ..record_files import Record, read_records
 from ..record_images import SPAN
-from ..user_cache import atomic_write, cache_folder, file_key
+from ..user_cache import cache_folder, file_key
+from ..writing import atomic_write
 from .options import ReadOptions
 from .record_features import Features, Label, RecordBoxes, looks_like_floats
 
