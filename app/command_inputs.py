@@ -65,7 +65,8 @@ class Inputs:
         is_image = has_image_extension(path.name)
         # A link on the way may lead into an area, or out of one that is searched through it.
         for spelling in dict.fromkeys(self._real(folder) / path.relative_to(folder) for folder in path.parents):
-            for area in (area for folder in (spelling, *spelling.parents) for area in self._areas.get(folder, ())):
+            outermost_first = (*reversed(spelling.parents), spelling)
+            for area in (area for folder in outermost_first for area in self._areas.get(folder, ())):
                 harmless = not is_image and (area.images_only or self._is_in_a_run_within(area.folder, spelling))
                 if not harmless and glob_reaches(area.pattern, spelling.relative_to(area.folder)):
                     return area

@@ -4,7 +4,7 @@ import os
 import random
 import shutil
 import stat
-from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -50,6 +50,10 @@ def refused(command, *config, match, **settings):
 def test_nothing_is_written_into_the_data(home, command, settings):
     put_link("shortcut", "photos")
     refused(command, **NEW_RUN | settings, match="would write into .*outside")
+
+
+def test_the_remedy_names_the_whole_of_the_data(home):
+    refused(predict, draw="photos/red", match=r"outside .*/photos\.$")
 
 
 @pytest.mark.parametrize("data", ["train.csv", "photos/*/*.jpg", "links", "loader.py:load"])
@@ -192,21 +196,25 @@ FILES_OF_A_RUN = (
 )
 FOLDERS_OF_A_RUN = (
     *("checkpoints/best", "checkpoints/latest/damaged", "checkpoints/latest/ckpt-4_temp", "tensorboard/train"),
-    *("tensorboard", "export", "cache", "out/.packing"),
+    *("tensorboard", "out/.packing"),
 )
-SAFE_PLACES = ("out", "run/out", "shortcut")
-PLACES = (*SAFE_PLACES, "photos", "photos/red", "photos/more", "new/blue", "run/checkpoints", "run/cache/out")
-# Each command's flag for an output, the output's name within the place, its other settings, and how often it is tried.
+PLACES = (
+    *("out", "shortcut", "run/out", "run/checkpoints", "run/cache/out", "run/export/out"),
+    *("photos", "photos/red", "photos/more", "new/blue"),
+)
+# A command's flag for an output, the output's name within the place, and its other settings. It is tried until it has
+# succeeded so many times; a refusal costs little.
 COMMANDS = {
-    "train": ("cache", "", {}, 6),
-    "predict": ("draw", "", {"input": "new/blue"}, 6),
-    "export": ("output", "model.keras", {}, 3),
-    "report": ("output", "page.html", {}, 20),
-    "check": ("output", "", {}, 4),
-    "pack": ("output", "", {}, 8),
-    "find_lr": ("output", "", {"sweep_steps": 10}, 2),
+    "train": ("cache", "", {}, 3),
+    "predict": ("draw", "", {"input": "new/blue"}, 3),
+    "export": ("output", "model.keras", {}, 2),
+    "report": ("output", "page.html", {}, 30),
+    "check": ("output", "", {}, 2),
+    "pack": ("output", "", {}, 10),
+    "find_lr": ("output", "", {"sweep_steps": 10}, 1),
     "bench": ("dump_hlo", "", {"seconds": 0.01}, 1),
 }
+MOST_TRIALS = 200
 
 
 def plant_links(rng):
@@ -215,35 +223,38 @@ def plant_links(rng):
     put_link("shortcut", "elsewhere")
     for name in rng.sample(FILES_OF_A_RUN, 6):
         target = rng.choice(["mine/thesis.txt", "photos/red/00.jpg", "names.txt"])
-        put_link(f"run/{name}", target, hard=rng.random() < 0.7)
+        put_link(f"run/{name}", target, hard=rng.random() < 0.5)
     for name in ("00.jpg", "samples.png", "find_lr.png", "manifest.json"):
         put_link(f"run/out/{name}", "mine/thesis.txt", hard=rng.random() < 0.5)
-    if rng.random() < 0.4:
-        put_link(f"run/{rng.choice(FOLDERS_OF_A_RUN)}", rng.choice(["mine", "mine/absent", "photos/red"]))
+    folders = [name for name in ("export", "cache") if rng.random() < 0.6]
+    for name in folders + rng.sample(FOLDERS_OF_A_RUN, rng.random() < 0.4):
+        put_link(f"run/{name}", rng.choice(["mine", "mine/absent", "photos/red"]))
 
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_no_command_changes_a_byte_outside_its_output(command, tmp_path_factory, tmp_path, monkeypatch):
-    flag, name, settings, trials = COMMANDS[command]
-    rng, outcomes = random.Random(command), Counter()
-    for trial in range(trials):
+    flag, name, settings, successes = COMMANDS[command]
+    rng = random.Random(command)
+    for trial in range(MOST_TRIALS):
         home = enter_copy(tmp_path_factory.getbasetemp(), tmp_path / str(trial), monkeypatch)
         plant_links(rng)
-        store(train_data=rng.choice(["photos", "train.csv", "photos/*/*.jpg"]))
-        place = rng.choice(PLACES if trial % 2 else SAFE_PLACES) if trial else "run/out"
+        data = rng.choice(["photos", "photos/*", "train.csv"])
+        store(train_data=data)
+        place = rng.choice(PLACES) if trial else "run/out"
         by_default = command in ("train", "export", "report") and rng.random() < 0.5
         output = {} if by_default else {flag: Path(place, name)}
         allowed = [home / "run"] * (by_default or command == "train")
         allowed += [home / ("elsewhere" if place == "shortcut" else place)] * (not by_default)
         before = snapshot(home)
-        try:
+        with suppress(UsageError):
             getattr(tapewright, command)(own_model(), **settings, **output)
-            outcomes["done"] += 1
-        except UsageError:
-            outcomes["refused"] += 1
+            successes -= 1
         after = snapshot(home)
         for path in (path for path in before.keys() | after.keys() if before.get(path, 0) != after.get(path, 0)):
             is_folder_above = path not in before and any(folder.is_relative_to(path) for folder in allowed)
             assert is_folder_above or any(map(path.is_relative_to, allowed)), (trial, path)
             assert path not in before or path.is_relative_to(home / "run"), (trial, path)
-    assert outcomes["done"], "every trial was refused, so nothing was shown"
+            assert data == "train.csv" or not path.is_relative_to(home / "photos"), (trial, path)
+        if not successes:
+            return
+    pytest.fail("nearly every trial was refused, so little was shown")
