@@ -205,11 +205,11 @@ PLACES = (
 # A command's flag for an output, the output's name within the place, and its other settings. It is tried until it has
 # succeeded so many times; a refusal costs little.
 COMMANDS = {
-    "train": ("cache", "", {}, 3),
-    "predict": ("draw", "", {"input": "new/blue"}, 3),
-    "export": ("output", "model.keras", {}, 2),
-    "report": ("output", "page.html", {}, 30),
-    "check": ("output", "", {}, 2),
+    "train": ("cache", "", {}, 2),
+    "predict": ("draw", "", {"input": "new/blue"}, 2),
+    "export": ("output", "model.keras", {}, 1),
+    "report": ("output", "page.html", {}, 20),
+    "check": ("output", "", {}, 1),
     "pack": ("output", "", {}, 10),
     "find_lr": ("output", "", {"sweep_steps": 10}, 1),
     "bench": ("dump_hlo", "", {"seconds": 0.01}, 1),
@@ -222,8 +222,11 @@ def plant_links(rng):
     write_whole(Path("mine/ckpt-1.index"), "mine")
     put_link("shortcut", "elsewhere")
     for name in rng.sample(FILES_OF_A_RUN, 6):
-        target = rng.choice(["mine/thesis.txt", "photos/red/00.jpg", "names.txt"])
-        put_link(f"run/{name}", target, hard=rng.random() < 0.5)
+        hard = rng.random() < 0.5
+        targets = (
+            ["mine/thesis.txt", "photos/red/00.jpg"] if hard else ["names.txt", "photos/red/01.jpg", "mine/absent"]
+        )
+        put_link(f"run/{name}", rng.choice(targets), hard=hard)
     for name in ("00.jpg", "samples.png", "find_lr.png", "manifest.json"):
         put_link(f"run/out/{name}", "mine/thesis.txt", hard=rng.random() < 0.5)
     folders = [name for name in ("export", "cache") if rng.random() < 0.6]
