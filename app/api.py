@@ -6,7 +6,7 @@ A `Config` serves them all: `evaluate(config)` scores the run that `train(config
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from .commands import COMMANDS, run_command
@@ -90,20 +90,12 @@ def _run(command: str, config: Given, settings: dict[str, Any]) -> Any:
 
 def _keywords(settings: Settings) -> dict[str, Any]:
     """Those that the object was made from, and whatever has been changed in it since."""
-    kind, values = type(settings), settings.values()
-
-    def with_changes(given: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
-        made = kind(**given).values()
-        changes = kind.parse({name: values[name] for name in names if values[name] != made[name]})
-        return overlay(given, changes) | changes
-
-    if not isinstance(settings, Config):
-        return with_changes(settings.given, values)
-    if settings.given.keys() != values.keys():
-        as_asked = [name for name, value in settings.asked.items() if values[name] == value]
-        return with_changes(settings.given, (name for name in values if name not in as_asked))
-    # `dataclasses.replace` passes every field, though most came from the defaults, the recipe or a config file.
-    given: dict[str, Any] = {}
-    for name in DECIDE_OTHERS:
-        given = with_changes(given, [name])
-    return with_changes(given, values)
+    kind, values, given = type(settings), settings.values(), settings.given
+    if isinstance(settings, Config) and given.keys() == values.keys():
+        # `dataclasses.replace` passes every field, though most came from the defaults, the recipe or a config file.
+        given = {}
+        for names in (*([name] for name in DECIDE_OTHERS), list(values)):
+            made = kind(**given).values()
+            given |= {name: values[name] for name in names if values[name] != made[name]}
+    changes = kind.parse({name: values[name] for name in values if name in settings.changed})
+    return overlay(given, changes) | changes

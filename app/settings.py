@@ -33,6 +33,7 @@ class Settings:
 
     GROUPS: ClassVar[tuple[str, ...]] = ()  # Those that `--help` shows, if not all.
     given: ClassVar[dict[str, Any]]
+    changed: ClassVar[frozenset[str]] = frozenset()  # The names that `with_values` has set since.
 
     def __init__(self, **given: Any) -> None:
         parsed = self.parse(given)
@@ -79,7 +80,7 @@ class Settings:
     def with_values(self, **changes: Any) -> Self:
         """A copy, with these values taken as they are."""
         changed = copy.copy(self)
-        changed._assign(changes)
+        changed._assign(changes | {"changed": self.changed.union(changes)})
         return changed
 
     def _assign(self, attributes: Mapping[str, Any]) -> None:

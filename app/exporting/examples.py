@@ -20,7 +20,6 @@ from ..options import ExportOptions
 from ..streams import transform_of, whole_images
 from ..tasks import Task, find_task
 from ..trained import TrainedRun
-from ..trust import require_trust
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +36,7 @@ def for_checking(trained: TrainedRun, options: ExportOptions) -> Examples:
     if options.examples:
         return _given(task, options.examples, CHECKED)
     try:
-        return _of_the_run(trained, options, ("validation", "training"), CHECKED)
+        return _of_the_run(trained, ("validation", "training"), CHECKED)
     except _UnavailableError as error:
         log.warning("The run's data cannot be read, so generated pictures stand in; --examples names others. %s", error)
     generated = task.synthetic(task.config.size, "val")
@@ -48,7 +47,7 @@ def for_calibrating(trained: TrainedRun, options: ExportOptions) -> Examples:
     if options.examples:
         return _given(trained.task, options.examples, 2 * CALIBRATED)
     try:
-        return _of_the_run(trained, options, ("training", "validation"), CALIBRATED)
+        return _of_the_run(trained, ("training", "validation"), CALIBRATED)
     except _UnavailableError as error:
         raise UsageError(
             f"int8 needs real pictures, and the run's data cannot be read. Name some with --examples. {error}"
@@ -65,13 +64,11 @@ def _given(task: Task, spec: str, count: int) -> Examples:
     raise UsageError(f"No picture of --examples={spec} can be read. `tapewright check` says why.")
 
 
-def _of_the_run(trained: TrainedRun, options: ExportOptions, splits: tuple[str, ...], count: int) -> Examples:
+def _of_the_run(trained: TrainedRun, splits: tuple[str, ...], count: int) -> Examples:
     """From the first of the splits that can be read."""
     task, config, failures = trained.task, trained.task.config, []
     for split in splits:
         used = "val_data" if split == "validation" and config.val_data else "train_data"
-        names_data = {name: getattr(config, name) for name in (used, "data_format")}
-        require_trust(names_data, options.given, trained.folder.config_file)
         try:
             source = _spread(read_validation(task, _lenient) if split == "validation" else _training(task), count)
         except (DataError, UsageError) as error:

@@ -103,6 +103,7 @@ def test_a_change_acts_as_its_keyword_would(change, received):
     assert api.train(change(Config(recipe="faceboxes"), learning_rate=0.5)).lr_values[0] == 0.5
     assert api.train(change(Config(recipe="finetune"), init_from=None)).init_from is None
     assert api.train(Config(part_size=4).with_values(accum_steps=2)).part_size is None
+    assert api.train(Config().with_values(train_for="10ep")).asked == {"train_for": "10ep"}  # Though it is the default.
     with pytest.raises(UsageError, match="--batch_size=0"):
         api.train(change(Config(), batch_size=0))
 

@@ -71,6 +71,12 @@ def test_the_remedy_and_each_way_of_naming_code_work(theirs, capsys):
     assert "train: 2 examples" in capsys.readouterr().out
 
 
+def test_an_export_is_checked_on_the_loader_that_its_config_names(home):
+    store(train_data="loader.py:load")
+    result = tapewright.export(own_model().with_values(train_data="loader.py:load"))
+    assert result.checked_on == "the run's validation data"
+
+
 def test_a_config_file_is_not_taken_for_the_user(theirs):
     Path("c.json").write_text(json.dumps({"train_data": "theirs.py:load", "trust_code": True}))
     config = Config(config="c.json")
