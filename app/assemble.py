@@ -9,11 +9,9 @@ from . import datasets, networks
 from .cadence import Cadence
 from .config import Config
 from .data import order
-from .data.blank import question_sample
 from .data.cache import sample_sizes
 from .data.source import Source
 from .data.stream import Stream
-from .data.synthetic import SYNTHETIC
 from .datasets import Datasets
 from .declared_split import declared_validation
 from .engine import Evaluator, Hardware, Replicas, Schedule, Split, TrainStep
@@ -163,9 +161,8 @@ def describe_job(job: Job, replicas: Replicas, stream: Stream) -> None:
     held_out = f" (--val_fraction={config.val_fraction})" if config.val_fraction else ""
     classes = f", {len(job.task.classes):,} classes" if job.task.classes else ""
     cache = "not cached" if stream.cache is None else "cached" + f" in {config.cache}" * ("/" in config.cache)
-    sampled = (split for split in (data.train, data.val) if split is not None and split.format != SYNTHETIC)
-    for problem in (p for split in sampled for p in question_sample(split, datasets.conversion_of(config))):
-        log.warning("%s: %s.", problem.where, problem.what)
+    for source in filter(None, (data.train, data.val)):
+        datasets.warn_of_blank_images(source, config)
     log.info("Devices  %s, %s, XLA %s", replicas.hardware.describe(), config.precision, config.xla)
     log.info("Data     %s%s%s; %d×%d, %s", examples, held_out, classes, *config.size, cache)
     log.info("Model    %s, %s parameters that learn", config.model, f"{count_parameters(model):,}")

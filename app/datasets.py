@@ -11,6 +11,7 @@ import numpy as np
 from .config import Config
 from .data import labels
 from .data.bad_examples import list_problems
+from .data.blank import question_sample
 from .data.classes import read_class_names
 from .data.discovery import ReadOptions, read_source
 from .data.errors import Problem
@@ -101,6 +102,8 @@ def read_options(task: Task, split: str) -> ReadOptions:
         split="train" if training else "val",
         box_format=config.box_format,
         encoding=config.encoding,
+        alpha=config.alpha,
+        pixel_range=config.pixel_range,
         wanted=task.wanted(),
         version=config.reader_version,
     )
@@ -125,6 +128,11 @@ def settle_data(config: Config, source: Source) -> Config:
 
 def conversion_of(config: Config) -> Conversion:
     return Conversion(config.alpha, config.pixel_range)
+
+
+def warn_of_blank_images(source: Source, config: Config) -> None:
+    for problem in question_sample(source, conversion_of(config)) if source.format != SYNTHETIC else ():
+        log.warning("%s: %s.", problem.where, problem.what)
 
 
 def usual_side(task: Task) -> int:

@@ -30,6 +30,10 @@ class DivergedError(TapewrightError):
 class PeerLostError(TapewrightError):
     """Another worker of the cluster has gone, or a replica hangs. The process can only exit."""
 
+    def __init__(self, message: str, exit_status: int = 1) -> None:
+        super().__init__(message)
+        self.exit_status = exit_status
+
 
 @contextmanager
 def explained() -> Iterator[None]:

@@ -37,6 +37,10 @@ class ReadingOptions(RunOptions):
     image_column: str | None = setting(None, v.text, "Data", "A table's column of pictures")
     box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP)
     encoding: str | None = setting(None, v.encoding, "Data", ENCODING_HELP)
+    alpha: str | None = setting(None, v.choice("white", "black", "drop"), "Data",
+        "What lies behind transparent pixels: white, black or drop. Default: the run's")
+    pixel_range: tuple[float, float] | None = setting(None, v.value_range, "Data",
+        "LOW,HIGH: the values of a 16-bit or float image that become 0 and 255. Default: the run's")
     data_threads: int = setting(0, v.integer(0, 1024), "Data", "Threads that read; 0 for one a core")
     batch_size: int | None = setting(None, v.integer(1, v.LARGEST_BATCH), "Hardware",
         "Pictures at once. Default: a part a device")

@@ -24,7 +24,7 @@ def sweep(config: Config, first: float, last: float, steps: int) -> tuple[list[f
     config, hardware = open_devices(config)
     job = assemble.prepare_job(assemble.fit_recipe_part(config, hardware.replicas))
     job, replicas = assemble.make_replicas(job, hardware)
-    stream = training_stream(job.task, job.data.train, steps * config.batch_size)
+    stream = training_stream(job.task, job.data.train, steps * config.batch_size, exact=False)
     schedule = Schedule("exponential", first, decay_every=steps - 1, decay_rate=last / first)
     step = assemble.make_step(job, replicas, stream, schedule)
     assemble.describe_job(job, replicas, stream)

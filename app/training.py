@@ -16,6 +16,7 @@ from .devices import environment, open_devices
 from .engine import Goal, Hardware, Keeper, Loop, Observer, Outcome
 from .errors import PeerLostError, TapewrightError, UsageError, explained
 from .journal import Journal
+from .mending import allow_for_mending, bad_files
 from .models.assignment import refresh_normalization
 from .observers import Chief, Worker
 from .results import Best, TrainResult
@@ -25,6 +26,7 @@ from .streams import training_stream, validation_stream
 log = logging.getLogger(__name__)
 
 SEEN_BY_EVALUATION = ("image_size", "eval_crop", "normalize", "shrink_to")
+ALSO_SEEN = {"alpha": "drop", "pixel_range": None, "ignore_regions": False}
 CUT_OFF = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
@@ -72,9 +74,11 @@ class Session:
         self._identities = job.data.identities()
         config, metric = self.job.config, self.job.config.best_metric or "loss"
         scope = [self._identities.get("val", {}).get("digest"), *(getattr(config, name) for name in SEEN_BY_EVALUATION)]
+        # These are left out where they are as in the first release, whose checkpoints hold a scope without them.
+        scope += [{name: value} for name, old in ALSO_SEEN.items() if (value := getattr(config, name)) != old]
         goal = Goal(metric, self.job.task.maximises(metric), json.dumps(scope))
         self.keeper = Keeper(folder.checkpoints, self.replicas, goal, config.keep_checkpoints)
-        self.note = self.keeper.resume(expected=bool(self._continued))
+        self.note = self.keeper.resume(bool(self._continued), stored.resolved["best_metric"] if stored else None)
         if self._changed and self.replicas.step >= self._plan.train_steps:
             raise UsageError(
                 f"This run is at step {self.replicas.step:,}, so no step is left to train with other settings. Raise "
@@ -91,6 +95,7 @@ class Session:
             config = assemble.fit_recipe_part(config, replicas)
         part_size = None if config.accum_steps == "auto" else assemble.split_of(config, replicas).part_size
         job = assemble.prepare_job(config, continued)
+        allow_for_mending(self._folder, job.data.train, job.data.val)
         self._plan, self._schedule = job.cadence.plan(), job.cadence.schedule()
         self._changed = False
         if continued:
@@ -125,7 +130,15 @@ class Session:
                 outcome = loop.run()
         except TapewrightError as error:
             log.error("%s", error)
-            self._record_end(status="failed", step=loop.step, message=str(error), seconds=loop.seconds)
+            self._record_end(
+                status="failed",
+                step=loop.step,
+                message=str(error),
+                seconds=loop.seconds,
+                bad_files=bad_files(self._train, self._val),
+            )
+            if step.cut_short and self._hardware.workers > 1:  # The others are waiting in the next all-reduce.
+                raise PeerLostError(str(error), error.exit_status) from error
             raise
         self._record_end(**asdict(outcome))
         return self._result(outcome, first_step)

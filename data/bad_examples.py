@@ -42,6 +42,10 @@ class BadExamples:
     def __len__(self) -> int:
         return len(self._found)
 
+    def image_ids(self) -> list[int]:
+        with self._lock:
+            return sorted({int(self._source.image_ids[example]) for example in self._found})
+
     def stand_in(self, example: int, attempt: int) -> int:
         """The example itself at attempt 0. A later attempt says that the one before it failed."""
         if attempt:

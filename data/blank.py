@@ -53,6 +53,8 @@ def question(source: Source, examples: np.ndarray, levels: np.ndarray, conversio
         what = f"{blank.sum():,} {of} come out blank or nearly so, like this one"
         if alpha := _alpha_that_shows(_read(source, first), conversion):
             what += f"; it is transparent, and --alpha={alpha} shows it"
+        elif not source.images.encoded:
+            what += "; if the array has an alpha channel or over 8 bits, see --alpha and --pixel_range"
         problems.append(Problem(source.where(first), what, fatal=False))
     return problems
 

@@ -101,7 +101,7 @@ def in_memory(source: Source, transform: Transform, threads: int, limit: int, ti
 def on_disk(source: Source, transform: Transform, threads: int, folder: Path, tick: Tick | None = None) -> Cache:
     """The table is written last, under its final name, so a cache that was cut short is never used."""
     ids = np.unique(source.image_ids)
-    name = _digest(LAYOUT, source.images.where(int(ids[0])), transform.cache_key, ids.tobytes())
+    name = _digest(LAYOUT, source.images.where(int(ids[0])), transform.cache_key, transform.conversion, ids.tobytes())
     stem = folder / f"{name}-{_digest(source.images.stamp())}"
     try:
         make_folder(folder)

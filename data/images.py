@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,7 @@ class FileImages:
         """`byte_sizes` saves asking the disk again, for a caller that already has."""
         self.paths = paths
         self._byte_sizes = byte_sizes
+        self.former_sizes: Mapping[str, int] = {}  # What `identity` takes for files that were mended, by their `name`.
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -53,11 +54,25 @@ class FileImages:
         return read
 
     def identity(self) -> str:
-        root_length = os.path.commonprefix(list(self.paths)).rfind(os.sep) + 1  # noqa: RUF071  Cut at a separator.
-        digest = hashlib.sha256(self._sizes().astype("<i8").tobytes())
-        for path in self.paths:
-            digest.update(os.fsencode(path[root_length:]) + b"\0")
+        sizes, names = self._sizes().astype("<i8"), list(map(self.name, range(len(self))))
+        for index, name in enumerate(names) if self.former_sizes else ():
+            sizes[index] = self.former_sizes.get(name, sizes[index])
+        digest = hashlib.sha256(sizes.tobytes())
+        for name in names:
+            digest.update(os.fsencode(name) + b"\0")
         return digest.hexdigest()
+
+    def name(self, index: int) -> str:
+        """The file's path below the folder that all share."""
+        return self.paths[index][self._root_length :]
+
+    def size(self, index: int) -> int:
+        """As it was when the data was read."""
+        return int(self._sizes()[index])
+
+    @cached_property
+    def _root_length(self) -> int:
+        return os.path.commonprefix(list(self.paths)).rfind(os.sep) + 1  # noqa: RUF071  Cut at a separator.
 
     def stamp(self) -> str:
         return stamp_files(self.paths)

@@ -17,7 +17,7 @@ from PIL import Image
 from .classes import choose_classes, with_classes
 from .errors import DataError, Problem
 from .formats.pack_manifest import MANIFEST_NAME, Manifest
-from .pixels import decode_pixels
+from .pixels import AS_STORED, Conversion, decode_pixels
 from .record_files import frame
 from .source import Source
 from .writing import atomic_write, file_lock, make_folder, write_whole
@@ -40,6 +40,7 @@ def write_shards(
     output: str | os.PathLike[str],
     *,
     short_side: int = 0,
+    conversion: Conversion = AS_STORED,
     seed: int = 0,
     shard_bytes: int = 128 * 2**20,
     skip_bad: bool = False,
@@ -47,7 +48,8 @@ def write_shards(
 ) -> PackResult:
     """Packs into a new or empty folder. `on_example` is called once for each example, packed or skipped.
 
-    Every picture is decoded first. It keeps its own bytes, unless its short side is over `short_side` and is shrunk.
+    Every picture is decoded first. It keeps its own bytes, unless its short side is over `short_side` and is shrunk,
+    after `conversion`.
     """
     if short_side < 0 or shard_bytes < 1:
         raise DataError(f"cannot pack with a short side of {short_side} and shards of {shard_bytes} bytes")
@@ -58,7 +60,7 @@ def write_shards(
         source = with_classes(source, choose_classes(source), drop_others=False)
 
     def records() -> Iterator[bytes]:
-        for record in _shuffled_records(source, short_side, seed):
+        for record in _shuffled_records(source, short_side, conversion, seed):
             if isinstance(record, bytes):
                 yield record
             elif skip_bad:
@@ -130,10 +132,10 @@ def _publish(staging: Path, output: Path, counts: list[int], classes: tuple[str,
     return sum((staging / str(at)).rename(output / name).stat().st_size for at, name in enumerate(shards))
 
 
-def _shuffled_records(source: Source, short_side: int, seed: int) -> Iterator[bytes | Problem]:
+def _shuffled_records(source: Source, short_side: int, conversion: Conversion, seed: int) -> Iterator[bytes | Problem]:
     def record_or_problem(example: int) -> bytes | Problem:
         try:
-            return _record(source, example, short_side)
+            return _record(source, example, short_side, conversion)
         except DataError as error:
             return Problem(source.where(example), str(error))
 
@@ -145,8 +147,10 @@ def _shuffled_records(source: Source, short_side: int, seed: int) -> Iterator[by
             yield from pool.map(record_or_problem, order[start : start + 16 * threads].tolist())
 
 
-def _record(source: Source, example: int, short_side: int) -> bytes:
-    picture, (height, width) = _stored_picture(source.images.read(int(source.image_ids[example])), short_side)
+def _record(source: Source, example: int, short_side: int, conversion: Conversion) -> bytes:
+    picture, (height, width) = _stored_picture(
+        source.images.read(int(source.image_ids[example])), short_side, conversion
+    )
     record = tf.train.Example()
     features = record.features.feature
     if isinstance(picture, bytes):
@@ -173,9 +177,11 @@ def _record(source: Source, example: int, short_side: int) -> bytes:
     return record.SerializeToString(deterministic=True)
 
 
-def _stored_picture(picture: bytes | np.ndarray, short_side: int) -> tuple[bytes | np.ndarray, tuple[int, int]]:
+def _stored_picture(
+    picture: bytes | np.ndarray, short_side: int, conversion: Conversion
+) -> tuple[bytes | np.ndarray, tuple[int, int]]:
     """The picture, encoded or raw as it came, and its upright height and width."""
-    pixels = decode_pixels(picture) if isinstance(picture, bytes) else picture
+    pixels = decode_pixels(picture, conversion) if isinstance(picture, bytes) else picture
     height, width, channels = pixels.shape
     if not 0 < short_side < min(height, width):
         return picture, (height, width)

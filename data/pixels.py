@@ -52,9 +52,10 @@ def decode_pixels(data: bytes | np.ndarray, conversion: Conversion = AS_STORED) 
         turn = _TO_UPRIGHT.get(_orientation(image))
         image.load()
         opacity = None if conversion.alpha == "drop" else _opacity(image)
-        rgb = (
-            _to_rgb(image) if deep is None or not conversion.pixel_range else _stretched(deep, *conversion.pixel_range)
-        )
+        if deep is None or not conversion.pixel_range:
+            rgb = _to_rgb(image)
+        else:
+            rgb = Image.fromarray(stretch(deep, *conversion.pixel_range)).convert("RGB")
         if opacity is not None:
             rgb = Image.fromarray(
                 over_background(np.asarray(rgb, np.int32), opacity, conversion.alpha).astype(np.uint8)
@@ -65,6 +66,12 @@ def decode_pixels(data: bytes | np.ndarray, conversion: Conversion = AS_STORED) 
 def over_background(colours: Any, opacity: Any, background: str) -> Any:
     """For int32 arrays or tensors, from 0 to 255."""
     return (colours * opacity + BACKGROUNDS[background] * (255 - opacity) + 127) // 255
+
+
+def stretch(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    """To bytes. What lies outside the range is clipped, and NaN is 0."""
+    shares = np.clip(np.nan_to_num((values.astype(np.float32) - low) / (high - low)), 0, 1)
+    return np.rint(255 * shares).astype(np.uint8)
 
 
 def deep_values(data: bytes) -> np.ndarray | None:
@@ -146,11 +153,6 @@ def _opacity(image: Image.Image) -> np.ndarray | None:
     if _is_deep(image):  # One value is named as transparent.
         return 255 * (np.asarray(image) != image.info["transparency"]).astype(np.int32)[..., None]
     return np.asarray(image.convert("RGBA"), np.int32)[..., 3:]
-
-
-def _stretched(values: np.ndarray, low: float, high: float) -> Image.Image:
-    shares = np.clip(np.nan_to_num((values.astype(np.float64) - low) / (high - low)), 0, 1)
-    return Image.fromarray(np.rint(255 * shares).astype(np.uint8)).convert("RGB")
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

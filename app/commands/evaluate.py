@@ -15,7 +15,7 @@ DATA_SETTINGS = (
     *("train_data", "val_data", "data_root", "val_root"),
     *("data_format", "image_column", "label_column", "box_format"),
 )
-KEPT_FOR_OTHER_DATA = ("on_bad_example", "encoding", "reader_version")
+KEPT_FOR_OTHER_DATA = ("on_bad_example", "encoding", "reader_version", "alpha", "pixel_range")
 
 
 def run(options: EvaluateOptions) -> EvaluateResult:
@@ -27,12 +27,14 @@ def run(options: EvaluateOptions) -> EvaluateResult:
     from ..datasets import identity, read_validation
     from ..engine.network import Network
     from ..engine.replicas import copy_variables
+    from ..mending import allow_for_mending
     from ..streams import validation_stream
     from ..trained import TrainedRun
 
     trained = TrainedRun.open(folder, stored, options.checkpoint, **_changes(options, stored))
     task, hardware = trained.task, trained.hardware
     source = read_validation(task)
+    allow_for_mending(folder, source)
     if not options.val_data and identity(source) != stored.data.get("val"):
         log.warning("The validation data is not the same as when the run trained.")
     stream, model = validation_stream(task, source, passes=1), trained.model()

@@ -47,12 +47,14 @@ def run(options: PackOptions) -> PackResult:
     classes = choose_classes(source, config.classes)
     names = datasets.display_names(config, classes, all_labels)
     source = replace(with_classes(source, classes, drop_others=True), label_names=names)
+    datasets.warn_of_blank_images(source, config)
     done = itertools.count(1)
     with progress("Packing") as tick:
         packed = write_shards(
             source,
             options.output,
             short_side=options.resize or config.shrink_to,
+            conversion=datasets.conversion_of(config),
             seed=config.seed,
             shard_bytes=max(1, int(options.shard_megabytes * 2**20)),
             skip_bad=config.on_bad_example == "skip",

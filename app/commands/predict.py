@@ -65,12 +65,14 @@ def run(options: PredictOptions) -> PredictResult:
     from ..trained import TrainedRun
 
     hardware = {name: getattr(options, name) for name in ("devices", "precision", "xla", "data_threads")}
-    trained = TrainedRun.open(folder, stored, options.checkpoint, **hardware)
+    conversion = {name: value for name in ("alpha", "pixel_range") if (value := getattr(options, name))}
+    trained = TrainedRun.open(folder, stored, options.checkpoint, **hardware, **conversion)
+    options = options.with_values(alpha=trained.task.config.alpha, pixel_range=trained.task.config.pixel_range)
     task = trained.task
     if options.score_threshold is not None or _ending(options) != FDDB:
         task.keep_scores_from(SCORE_THRESHOLD if options.score_threshold is None else options.score_threshold)
     source = read_input(options, with_windows=task.window_transform() is not None)
-    gallery = _gallery(Path(options.draw), source, guard) if options.draw else None
+    gallery = _gallery(Path(options.draw), source, guard, task) if options.draw else None
     rows = len(source) if source.boxes is None else len(source.boxes.corners)
     predictor = Predictor(trained, min(trained.part_size(options.batch_size), max(1, rows)))
 
@@ -114,10 +116,11 @@ def _check_paths(options: PredictOptions) -> None:
         raise UsageError(f"--output={options.output} must be a file that ends in .csv, .jsonl or, for FDDB, .txt.")
 
 
-def _gallery(folder: Path, source: Source, guard: Guard) -> Gallery:
+def _gallery(folder: Path, source: Source, guard: Guard, task: Task) -> Gallery:
+    from ..datasets import conversion_of
     from ..predicting.gallery import Gallery, is_drawing
 
-    gallery = Gallery(folder, source)
+    gallery = Gallery(folder, source, conversion_of(task.config))
     targets = gallery.targets()
     guard.folder("draw", folder, targets)
     for target in targets if guard.inputs.unread_loader else ():

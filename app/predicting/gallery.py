@@ -8,7 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageDraw, ImageFont
 
 from ..data.images import FileImages
-from ..data.pixels import decode_pixels
+from ..data.pixels import AS_STORED, Conversion, decode_pixels
 from ..data.source import Source
 from ..data.writing import atomic_write, make_folder
 from ..drawing import FOUND_COLOUR, TRUE_COLOUR
@@ -24,7 +24,8 @@ SIGNATURE = "tapewright predict --draw"
 class Gallery:
     """Pictures keep their paths below the folder that they share, so equal base names stay apart."""
 
-    def __init__(self, folder: Path, source: Source) -> None:
+    def __init__(self, folder: Path, source: Source, conversion: Conversion = AS_STORED) -> None:
+        self._conversion = conversion
         self._folder, self._source, self._shared = folder, source, common_folder(source)
         self._inputs = set(source.images.paths) if isinstance(source.images, FileImages) else set()
 
@@ -38,7 +39,7 @@ class Gallery:
             raise UsageError(f"--draw={self._folder} cannot be made a folder: {error.strerror}.") from None
 
     def save(self, example: int, overlay: Overlay) -> None:
-        pixels = decode_pixels(self._source.images.read(int(self._source.image_ids[example])))
+        pixels = decode_pixels(self._source.images.read(int(self._source.image_ids[example])), self._conversion)
         target, exif = self._target(example), Image.Exif()
         exif[ExifTags.Base.Software] = SIGNATURE
         with atomic_write(target) as file:

@@ -30,6 +30,8 @@ def read_input(options: PredictOptions, with_windows: bool) -> Source:
         split="val",
         box_format=options.box_format,
         encoding=options.encoding,
+        alpha=options.alpha or "drop",
+        pixel_range=options.pixel_range,
     )
     source = read_pictures(options.input, options=how)
     if with_windows and source.format not in WITHOUT_BOXES:

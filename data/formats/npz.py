@@ -14,6 +14,7 @@ from ..errors import DataError
 from ..images import ArrayImages
 from ..labels import some
 from ..limits import MAX_ARRAY_BYTES, check_bytes, check_inflation
+from ..pixels import over_background, stretch
 from ..source import Source
 from .arrays import source_of_arrays
 from .options import ReadOptions
@@ -47,7 +48,9 @@ def read_npz(paths: Sequence[Path], options: ReadOptions) -> Source:
         raise DataError(f"{path}: not a readable .npz file of plain arrays: {error}") from None
     where = f"{path}:{image_key}"
     notes = [f"pictures are the array {image_key!r}" + (f", and labels {label_key!r}" if label_key else "")]
-    source = source_of_arrays("npz", ArrayImages(_to_bytes(_to_pictures(pixels, where), where), where), labels, notes)
+    source = source_of_arrays(
+        "npz", ArrayImages(_to_rgb(_to_pictures(pixels, where), where, options), where), labels, notes
+    )
     val_key = image_key
     with suppress(DataError):
         val_key = _choose_keys(path, list(sizes), replace(options, split="val"))[0]
@@ -85,7 +88,18 @@ def _to_pictures(pixels: np.ndarray, where: str) -> np.ndarray:
         pixels = pixels.transpose(0, 2, 3, 1)
     if pixels.ndim != 4 or pixels.shape[3] not in (1, 3, 4) or 0 in pixels.shape:
         raise DataError(f"{where}: the shape {pixels.shape} is not [count, height, width] with 1, 3 or 4 channels")
-    return pixels[..., :3]
+    return pixels
+
+
+def _to_rgb(pixels: np.ndarray, where: str, options: ReadOptions) -> np.ndarray:
+    if options.pixel_range and pixels.dtype != np.uint8:
+        colours = stretch(pixels[..., :3], *options.pixel_range)
+    else:
+        colours = _to_bytes(pixels[..., :3], where)
+    if pixels.shape[3] < 4 or options.alpha == "drop":
+        return colours
+    opacity = _to_bytes(pixels[..., 3:], where).astype(np.int32)
+    return over_background(colours, opacity, options.alpha).astype(np.uint8)
 
 
 def _to_bytes(pixels: np.ndarray, where: str) -> np.ndarray:
@@ -97,7 +111,8 @@ def _to_bytes(pixels: np.ndarray, where: str) -> np.ndarray:
     if pixels.dtype == np.uint16 and high > 255:
         return (pixels >> 8).astype(np.uint8)
     if not (low >= 0 and high <= 255):
-        raise DataError(f"{where}: the values run from {low} to {high}; store pixels as 0 to 255, or as 0 to 1")
+        remedy = f"give the range that matters, such as --pixel_range={np.nanmin(pixels):g},{np.nanmax(pixels):g}"
+        raise DataError(f"{where}: the values run from {low} to {high}, not 0 to 255 or 0 to 1; {remedy}")
     if pixels.dtype.kind in "bf":
         pixels = np.rint(pixels * np.float32(255 if high <= 1.001 else 1))
     return pixels.astype(np.uint8)

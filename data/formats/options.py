@@ -19,6 +19,8 @@ class ReadOptions:
     encoding: str | None = None  # Of text that is not Unicode.
     wanted: Wanted = "labels"  # What the task reads, where the data offers a choice.
     version: int = READER_VERSION
+    alpha: str = "drop"  # This and the next are for arrays, which become 8-bit RGB as they are read.
+    pixel_range: tuple[float, float] | None = None
 
     @property
     def corrected(self) -> bool:

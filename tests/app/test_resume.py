@@ -232,13 +232,13 @@ def test_a_closed_pipe_does_not_stop_the_save(tmp_path, monkeypatch):
 @pytest.mark.parametrize("split", [{"batch_size": 4}, {"batch_size": 4, "devices": "cpu:2", "accum_steps": 2}])
 def test_a_run_that_met_a_bad_image_ends_as_if_it_never_had(split, tmp_path):
     photos = runs.class_folders(tmp_path / "photos", (("blue", 40), ("red", 40)))
-    settings = {"train_data": photos, "val_fraction": 0, "cache": "none", "train_for": 20, **split}
+    settings = {"train_data": photos, "val_fraction": 0.1, "cache": "none", "train_for": 20, **split}
     train(tmp_path / "whole", **settings)
     good = (photos / "red" / "07.jpg").read_bytes()
-    (photos / "red" / "07.jpg").write_bytes(good[:200] + bytes(len(good) - 200))
+    (photos / "red" / "07.jpg").write_bytes(good[:200])
     with pytest.raises(UsageError, match=r"red/07\.jpg"):
         train(tmp_path / "mended", **settings)
     (photos / "red" / "07.jpg").write_bytes(good)
     assert train(tmp_path / "mended", **settings).resumed_from > 0
-    assert runs.difference(tmp_path / "mended", tmp_path / "whole") == 0
+    assert [runs.difference(tmp_path / "mended", tmp_path / "whole", kind) for kind in ("latest", "best")] == [0, 0]
     assert runs.curves(tmp_path / "mended") == runs.curves(tmp_path / "whole")

@@ -7,11 +7,13 @@ import zlib
 
 import numpy as np
 import pytest
+import runs
 import tensorflow as tf
 from PIL import Image
 
 import tapewright
 from tapewright.data.decode import decode
+from tapewright.data.discovery import ReadOptions, read_source
 from tapewright.data.errors import DataError
 from tapewright.data.pixels import Conversion, decode_pixels
 
@@ -120,3 +122,28 @@ def test_check_and_train_question_blank_images_and_the_remedy_works(make, tmp_pa
     if make is chalk:
         tapewright.train(model_dir=tmp_path / "run", train_for=1, batch_size=8, **data)
         assert problem["what"] in capsys.readouterr().err
+
+
+def test_arrays_packs_caches_and_prediction_convert_as_files_do(tmp_path):
+    ink = np.zeros((6, 8, 8, 4), np.uint8)
+    ink[..., 3] = np.random.default_rng(0).integers(0, 256, (6, 8, 8))
+    np.savez(tmp_path / "ink.npz", x=ink, y=np.arange(6) % 2)
+    np.savez(tmp_path / "deep.npz", x=ink[..., 3].astype(np.int16) * 4 - 100, y=np.arange(6) % 2)
+    on_white = read_source(str(tmp_path / "ink.npz"), ReadOptions(alpha="white")).images.pixels
+    stretched = read_source(str(tmp_path / "deep.npz"), ReadOptions(pixel_range=(-100, 920))).images.pixels
+    np.testing.assert_array_equal([255 - on_white[..., 0], stretched[..., 0]], [ink[..., 3]] * 2)
+
+    for number, image in enumerate(ink):
+        (tmp_path / "data" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(tmp_path / "data" / "ab"[number % 2] / f"{number}.png")
+    tapewright.pack(train_data=tmp_path / "data", output=tmp_path / "pack", resize=6)
+    assert decode_pixels(read_source(str(tmp_path / "pack")).images.read(0)).mean() > 80
+    data = {"train_data": tmp_path / "data", "val_data": tmp_path / "data", "cache": tmp_path / "cache", "train_for": 1}
+    losses = [runs.train(tmp_path / alpha, **data, alpha=alpha).val["loss"] for alpha in ("white", "black")]
+    assert losses[0] != losses[1]
+
+    def scores(**more):
+        found = tapewright.predict(model_dir=tmp_path / "white", input=tmp_path / "data", trust_code=True, **more)
+        return len({line["score"] for line in found.predictions})
+
+    assert (scores(), scores(alpha="black")) == (6, 1)
