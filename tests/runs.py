@@ -17,6 +17,7 @@ from tapewright.settings import flag_words
 
 TINY_MODEL = f"{__file__.removesuffix('runs.py')}tiny_model.py:build"
 TINY = {"model": TINY_MODEL, "train_data": "synthetic", "image_size": 12, "batch_size": 16, "train_for": 6}
+MAIN = ("-m", "tapewright")
 TIMINGS = ("images_per_second", "input_wait")
 
 
@@ -24,8 +25,8 @@ def train(folder, **settings):
     return tapewright.train(model_dir=folder, **{**TINY, **settings})
 
 
-def command_line(command, *words, **settings):
-    return [sys.executable, "-m", "tapewright", command, *map(str, words), *flag_words(settings)]
+def command_line(command, *words, program=MAIN, **settings):
+    return [sys.executable, *program, command, *map(str, words), *flag_words(settings)]
 
 
 def _process(more):
@@ -41,9 +42,9 @@ def cli(command, *words, process=None, **settings):
     return subprocess.run(arguments, capture_output=True, text=True, timeout=600, **_process(process))
 
 
-def start(command, process=None, **settings):
+def start(command, process=None, program=MAIN, **settings):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command_line(command, json=True, **settings), **pipes | _process(process))
+    return subprocess.Popen(command_line(command, program=program, json=True, **settings), **pipes | _process(process))
 
 
 def result_of(process, status=0):

@@ -116,15 +116,27 @@ def free_ports(count):
     return ports
 
 
+# It stays alive, so that TensorFlow's own heartbeat notices nothing.
+HANGING_WORKER = """
+import time
+from tapewright import cli, runtime
+runtime.start_tensorflow()
+from tapewright.observers import Worker
+Worker.on_steps = lambda self, step, *_: time.sleep(600 * (step >= 44))
+cli.main()"""
+
+
 @pytest.fixture
 def workers():
     started = []
 
-    def start_two(folder, **more):
+    def start_two(folder, hanging=False, **more):
         cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(2)]}
         for index in (0, 1):
             place = {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})}
-            started.append(start("train", {"env": place}, model_dir=folder, cluster="tf_config", **BUSY, **more))
+            program = ("-c", HANGING_WORKER) if hanging and index else ("-m", "tapewright")
+            settings = {"model_dir": folder, "cluster": "tf_config", **BUSY, **more}
+            started.append(start("train", {"env": place}, program, **settings))
         return started[-2:]
 
     yield start_two
@@ -152,9 +164,7 @@ def test_two_workers_match_two_replicas_and_survive_a_signal_a_death_and_a_hang(
     said = chief.communicate(timeout=300)[1]
     assert chief.returncode == 1 and "Another worker has stopped" in said and "Traceback" not in said
 
-    chief, other = workers(broken, collective_timeout="15s")
-    wait_for(lambda: last_logged_step(broken) >= 44, chief)
-    other.send_signal(signal.SIGSTOP)
+    chief, other = workers(broken, hanging=True, collective_timeout="20s")
     said = chief.communicate(timeout=300)[1]
     assert chief.returncode == 1 and "raise --collective_timeout" in said and "Traceback" not in said, said
     other.kill()
