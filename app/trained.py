@@ -9,7 +9,7 @@ from .devices import open_devices
 from .engine import Hardware
 from .engine.checkpoints import Saved
 from .errors import UsageError
-from .models.assignment import refresh_normalization
+from .models.weights.loading import refresh_normalization
 from .networks import build_network
 from .run_folder import RunFolder, StoredRun
 from .saved import read_checkpoint

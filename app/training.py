@@ -17,7 +17,7 @@ from .engine import Goal, Hardware, Keeper, Loop, Observer, Outcome
 from .errors import PeerLostError, TapewrightError, UsageError, explained
 from .journal import Journal
 from .mending import allow_for_mending, bad_files
-from .models.assignment import refresh_normalization
+from .models.weights.loading import refresh_normalization
 from .observers import Chief, Worker
 from .results import Best, TrainResult
 from .run_folder import RunFolder, StoredRun

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from . import applications, user_code
+from . import user_code
 from .errors import ModelError
+from .networks import applications
 
 if TYPE_CHECKING:
     import keras
@@ -36,7 +37,7 @@ def _builder(module: str, function: str) -> Builder:
     """Imports the network's file, and so TensorFlow, only when the network is built."""
 
     def build(input_shape: InputShape, num_outputs: int) -> keras.Model:
-        return getattr(importlib.import_module(f".{module}", __package__), function)(input_shape, num_outputs)
+        return getattr(importlib.import_module(f".networks.{module}", __package__), function)(input_shape, num_outputs)
 
     return build
 
@@ -93,7 +94,7 @@ def build_model(
 
     from keras.src.utils.naming import reset_uids
 
-    from .fast_layers import speed_up
+    from .layers.fast import speed_up
 
     reset_uids()  # Automatic layer names must not depend on what the process built before.
     height, width, channels = input_shape

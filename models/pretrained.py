@@ -7,11 +7,12 @@ from pathlib import Path
 
 import keras
 
-from . import applications, catalog
-from .assignment import load_arrays
+from . import catalog
 from .errors import ModelError
-from .keras_weights import load_application, load_keras_file
-from .timm_weights import load_timm_file, read_normalization
+from .networks import applications
+from .weights.keras_files import load_application, load_keras_file
+from .weights.loading import load_arrays
+from .weights.timm_files import load_timm_file, read_normalization
 
 __all__ = ["Pretrained", "load_arrays", "resolve"]
 

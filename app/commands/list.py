@@ -2,8 +2,8 @@
 
 import logging
 
-from ..models.applications import APPLICATIONS
 from ..models.catalog import MODELS
+from ..models.networks.applications import APPLICATIONS
 from ..recipes import RECIPES
 from ..results import ListResult
 from ..runtime import start_tensorflow

@@ -6,8 +6,8 @@ import keras
 import numpy as np
 from keras import KerasTensor, ops
 
-from ..models import boxes as coding
-from ..models.anchors import SOURCES, _around_centre
+from ..models.detection import boxes as coding
+from ..models.detection.anchors import SOURCES, _around_centre
 from .pictures import count, length, padded_places
 
 GONE = -1.0  # The score of a candidate that is too weak, taken or suppressed.

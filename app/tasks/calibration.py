@@ -16,8 +16,8 @@ from ..data.source import Boxes, Source
 from ..data.transforms import Example, Stretched, Transform, Window, geometry
 from ..engine import Terms
 from ..errors import UsageError
-from ..models.boxes import iou
-from ..models.calibration import IDENTITY, PATTERNS, correct, mean_pattern, window_for
+from ..models.detection.boxes import iou
+from ..models.detection.calibration import IDENTITY, PATTERNS, correct, mean_pattern, window_for
 from ..portable import pictures
 from .base import CORNERS, Line, Marks, Overlay, Prediction, Rows, box_rows, spread
 from .classification import Classification

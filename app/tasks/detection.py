@@ -13,10 +13,10 @@ from ..data.source import Source
 from ..data.transforms import BoxCrop, Example, NativeSize, Transform, geometry
 from ..engine import Terms
 from ..errors import UsageError
-from ..models.anchors import anchors
-from ..models.average_precision import DetectionScore, score_detections
-from ..models.detection_loss import LossOptions, detection_loss
-from ..models.nms import Detections, detect
+from ..models.detection.anchors import anchors
+from ..models.detection.average_precision import DetectionScore, score_detections
+from ..models.detection.loss import LossOptions, detection_loss
+from ..models.detection.nms import Detections, detect
 from ..portable import detection as portable
 from ..portable import pictures
 from .base import Line, Marks, Overlay, Prediction, Rows, Task, box_rows

@@ -11,7 +11,7 @@ from ... import nvidia
 from ...engine import Objective, Replicas, Schedule, Split, Terms, TrainStep, UpdateRule, from_batches, open_hardware
 from ...engine.buffers import to_host
 from ...engine.hardware import gpu_details, unusable_gpu_warning
-from ...models.fast_layers import speed_up
+from ...models.layers.fast import speed_up
 
 STEPS, PART_SIZE, SIDE, CLASSES = 4, 16, 32, 8
 BUFFER_ELEMENTS, REPEATS = 2**24, 5

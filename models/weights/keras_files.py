@@ -9,10 +9,10 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from . import applications
-from .assignment import load_arrays, refresh_normalization
-from .errors import ModelError
-from .tuning import head_layers
+from ..errors import ModelError
+from ..networks import applications
+from ..tuning import head_layers
+from .loading import load_arrays, refresh_normalization
 
 
 def load_keras_file(path: Path, model: keras.Model) -> list[str]:

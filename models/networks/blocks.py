@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import KerasTensor, layers
 
-from .catalog import InputShape
-from .errors import ModelError
+from ..catalog import InputShape
+from ..errors import ModelError
 
 
 def fixed_size(input_shape: InputShape, network: str, smallest: int = 1) -> tuple[int, int]:

@@ -5,8 +5,8 @@ import math
 import keras
 from keras import KerasTensor, layers
 
-from .anchors import SOURCES
-from .catalog import InputShape
+from ..catalog import InputShape
+from ..detection.anchors import SOURCES
 
 OBJECT_PRIOR = 0.01  # Nearly all anchors are background; starting there keeps the first losses small.
 

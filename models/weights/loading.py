@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import keras
 import numpy as np
 
-from .errors import ModelError
-from .graph import all_layers
-from .tuning import head_layers
+from ..errors import ModelError
+from ..graph import all_layers
+from ..tuning import head_layers
 
 
 def load_arrays(

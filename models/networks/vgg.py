@@ -3,8 +3,8 @@
 import keras
 from keras import layers
 
+from ..catalog import InputShape
 from .blocks import classifier, fixed_size
-from .catalog import InputShape
 
 STAGES = ((64,), (128,), (256, 256), (512, 512), (512, 512))
 

@@ -3,8 +3,8 @@
 import keras
 from keras import layers, regularizers
 
+from ..catalog import InputShape
 from .blocks import classifier, fixed_size
-from .catalog import InputShape
 
 
 def calibration48(input_shape: InputShape, num_outputs: int) -> keras.Model:

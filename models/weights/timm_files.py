@@ -7,8 +7,8 @@ import keras
 import numpy as np
 import safetensors
 
-from .assignment import load_arrays
-from .errors import ModelError
+from ..errors import ModelError
+from .loading import load_arrays
 
 IMAGENET_STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 HEAD_NAMES = ("fc", "classifier")

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import keras
 from keras import KerasTensor, layers
 
+from ..catalog import InputShape
 from . import applications
 from .blocks import centred_conv, centred_max_pool, classifier
-from .catalog import InputShape
 
 Branch = Callable[[KerasTensor, int, int, str], KerasTensor]
 

@@ -3,8 +3,8 @@
 import keras
 from keras import KerasTensor, layers
 
+from ..catalog import InputShape
 from .blocks import centred_conv, centred_max_pool, classifier, fixed_size
-from .catalog import InputShape
 
 GROWTH = 48
 DEPTHS = (6, 12, 36, 24)

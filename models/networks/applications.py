@@ -5,12 +5,12 @@ from __future__ import annotations
 import difflib
 from typing import TYPE_CHECKING
 
-from .errors import ModelError
+from ..errors import ModelError
 
 if TYPE_CHECKING:
     import keras
 
-    from .catalog import InputShape
+    from ..catalog import InputShape
 
 PREFIX = "keras:"
 

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
+from ..graph import all_layers
 from . import winograd
-from .graph import all_layers
-from .tracing import under_xla
+from .xla import under_xla
 
 IMAGE_AXES = (0, 1, 2)
 STEM, PLAIN_3X3 = (7, 2, "valid"), (3, 1, "same")  # Size, stride and padding.

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from ..errors import ModelError
+from ..layers.xla import under_xla
 from .boxes import decode, encode, iou, share_covered
-from .errors import ModelError
-from .tracing import under_xla
 
 MATCH_IOU = 0.35
 IGNORED_SHARE = 0.5  # Of an anchor, inside an ignored box.

@@ -1,0 +1,1 @@
+"""Anchors, boxes, losses and scorers for detection."""

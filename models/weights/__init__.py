@@ -1,0 +1,1 @@
+"""Reads weights from files into a model."""
