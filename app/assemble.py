@@ -8,10 +8,10 @@ import keras
 from . import datasets, networks
 from .cadence import Cadence
 from .config import Config
-from .data import order
-from .data.cache import sample_sizes
+from .data.pipeline import order
+from .data.pipeline.cache import sample_sizes
+from .data.pipeline.stream import Stream
 from .data.source import Source
-from .data.stream import Stream
 from .datasets import Datasets
 from .declared_split import declared_validation
 from .engine import Evaluator, Hardware, Replicas, Schedule, Split, TrainStep

@@ -10,13 +10,15 @@ from . import datasets
 from .assemble import Job, prepare_job
 from .config import Config
 from .console import progress
-from .data import blank, order, survey
+from .data import survey
 from .data.classes import class_counts
 from .data.errors import DataError, Problem
-from .data.pixels import Conversion
-from .data.scan import available_cores
+from .data.images import blank
+from .data.images.pillow import Conversion
+from .data.images.scan import available_cores
+from .data.pipeline import order
+from .data.pipeline.stream import Stream
 from .data.source import Source
-from .data.stream import Stream
 from .drawing import sheet
 from .errors import UsageError
 from .streams import transform_of

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .data.errors import DataError
-from .data.files import glob_reaches, has_image_extension, split_glob
 from .data.formats.options import READER_VERSION, ReadOptions
+from .data.io.files import glob_reaches, has_image_extension, split_glob
 from .models.user_code import UntrustedCode
 from .run_folder import RunFolder
 from .settings import Settings
@@ -81,7 +81,7 @@ class Inputs:
             return
         self._listed.add(images)
 
-        from .data.discovery import files_read
+        from .data.formats.discovery import files_read
 
         for title, spec, options in self._data:
             try:

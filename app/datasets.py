@@ -10,17 +10,17 @@ import numpy as np
 
 from .config import Config
 from .data import labels
-from .data.bad_examples import list_problems
-from .data.blank import question_sample
 from .data.classes import read_class_names
-from .data.discovery import ReadOptions, read_source
 from .data.errors import Problem
-from .data.label_doubts import question_labels
-from .data.pixels import Conversion
+from .data.formats.discovery import ReadOptions, read_source
+from .data.formats.label_doubts import question_labels
+from .data.images.blank import question_sample
+from .data.images.pillow import Conversion
+from .data.io.text import decoding
+from .data.pipeline.bad_examples import list_problems
 from .data.source import Source
 from .data.split import split_source
 from .data.synthetic import SYNTHETIC
-from .data.text import decoding
 from .errors import UsageError
 from .models.catalog import describe, is_user_code
 from .recipes import RECIPES

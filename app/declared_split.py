@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from .config import Config
-from .data.discovery import read_source
 from .data.errors import DataError, Problem
-from .data.images import FileImages
+from .data.formats.discovery import read_source
+from .data.images.stores import FileImages
 from .data.source import Source
 from .datasets import DEFAULT_VAL_FRACTION, Vet, accept, leaves_validation_open, read_options, refuse_problems
 from .errors import UsageError

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from .config import Config
-from .data.scan import available_cores
+from .data.images.scan import available_cores
 from .engine import Hardware, open_hardware
 from .engine.determinism import is_deterministic, set_determinism
 from .engine.hardware import gpu_details, unusable_gpu_warning

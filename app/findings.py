@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .data.stream import Stream
+from .data.pipeline.stream import Stream
 from .drawing import marked
 from .engine import Evaluation
 from .tasks import Task

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .command_inputs import Inputs
-from .data.files import has_image_extension
+from .data.io.files import has_image_extension
 from .errors import UsageError
 from .run_folder import RunFolder
 from .settings import Settings

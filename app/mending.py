@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from .data.images import FileImages
+from .data.images.stores import FileImages
+from .data.pipeline.stream import Stream
 from .data.source import Source
-from .data.stream import Stream
 from .run_folder import RunFolder
 
 

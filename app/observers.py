@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from .console import DETAIL
-from .data.stream import Stream
+from .data.pipeline.stream import Stream
 from .engine import Evaluation, Observer
 from .findings import findings
 from .journal import Journal

@@ -8,7 +8,7 @@ import numpy as np
 from . import assemble
 from .config import Config
 from .console import progress
-from .data.writing import atomic_write
+from .data.io.writing import atomic_write
 from .devices import open_devices
 from .engine import Schedule
 from .errors import UsageError

@@ -13,7 +13,7 @@ from typing import Any
 from filelock import Timeout
 
 from .config_file import FORMAT
-from .data.writing import PARTIAL, copy_whole, file_lock, is_hard_linked, make_folder, write_whole
+from .data.io.writing import PARTIAL, copy_whole, file_lock, is_hard_linked, make_folder, write_whole
 from .errors import UsageError
 from .results import plain
 from .stored_run import StoredRun, read_stored_run

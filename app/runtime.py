@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from . import nvidia
-from .data.user_cache import cache_folder
+from .data.io.user_cache import cache_folder
 
 
 def start_tensorflow(optimizer: str = "", *, keep_compiled: bool = True) -> None:

@@ -8,12 +8,12 @@ import tensorflow as tf
 
 from .config import Config
 from .console import progress
-from .data import cache as caches
-from .data import order
-from .data.bad_examples import BadExamples
-from .data.scan import available_cores, scan
+from .data.images.scan import available_cores, scan
+from .data.pipeline import cache as caches
+from .data.pipeline import order
+from .data.pipeline.bad_examples import BadExamples
+from .data.pipeline.stream import Stream
 from .data.source import Source
-from .data.stream import Stream
 from .data.transforms import Transform
 from .datasets import conversion_of
 from .engine import Feed

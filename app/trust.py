@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .config import Config
-from .data import importer
+from .data.formats import importer
 from .errors import UsageError
 from .models import user_code
 from .run_folder import RunFolder

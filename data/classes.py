@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from .class_names import read_class_names
 from .errors import DataError
+from .formats.class_names import read_class_names
 from .labels import some, sort_labels, tidy_label, whole_number
 from .source import Source
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from .errors import DataError
-from .text import content_lines, place, unquote
+from .io.text import content_lines, place, unquote
 
 _WHOLE = re.compile(r"([+-]?[0-9\uff10-\uff19]{1,30})(?:[.,]0{1,2}|\.0*)?")
 _SCIENTIFIC = re.compile(r"[+-]?[0-9](?:[.,][0-9]+)?[eE][+-][0-9]{2}")

@@ -6,7 +6,7 @@ import os
 import numpy as np
 
 from .errors import DataError
-from .images import FileImages
+from .images.stores import FileImages
 from .source import Source
 
 

@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from .bad_examples import diagnose
-from .blank import is_blank
-from .decode import decode
 from .errors import Problem
-from .pixels import AS_STORED, Conversion
-from .scan import Tick, scan
+from .images.blank import is_blank
+from .images.decode import decode
+from .images.pillow import AS_STORED, Conversion
+from .images.scan import Tick, scan
+from .pipeline.bad_examples import diagnose
 from .source import Source
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image, ImageDraw
 
-from .images import ArrayImages
+from .images.stores import ArrayImages
 from .source import Boxes, Source
 from .transforms.geometry import Size
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..data import order
-from ..data.stream import Stream
+from ..data.pipeline import order
+from ..data.pipeline.stream import Stream
 from ..engine import TrainStep
 from ..engine.prefetch import cast_to
 from .stopwatch import ROUNDS, Work, median_seconds

@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from .. import assemble, networks
 from ..config import Config
-from ..data.scan import available_cores
-from ..data.stream import PARTS_IN_FLIGHT
+from ..data.images.scan import available_cores
+from ..data.pipeline.stream import PARTS_IN_FLIGHT
 from ..devices import open_devices
 from ..engine import Schedule, TrainStep
 from ..engine.feed import PREFETCHED_STEPS, local_parts

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..data.writing import copy_whole
+from ..data.io.writing import copy_whole
 from ..errors import UsageError
 from ..options import CheckOptions
 from ..results import Result

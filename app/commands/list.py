@@ -15,8 +15,8 @@ log = logging.getLogger(__name__)
 def run(_: Settings) -> ListResult:
     start_tensorflow()
 
-    from ..data.discovery import FORMATS
-    from ..data.scan import available_cores
+    from ..data.formats.discovery import FORMATS
+    from ..data.images.scan import available_cores
     from ..engine.addons import ADDONS_OPTIMIZERS, ADDONS_PREFIX
     from ..engine.hardware import gpu_details, unusable_gpu_warning
     from ..engine.optimizers import OPTIMIZERS

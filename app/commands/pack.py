@@ -31,9 +31,9 @@ def run(options: PackOptions) -> PackResult:
     guard_of(config).folder("output", Path(options.output), [Path(options.output, "shard-00000-of-00001.tfrecord")])
 
     from .. import datasets
-    from ..data.bad_examples import list_problems
     from ..data.classes import choose_classes, with_classes
-    from ..data.pack import write_shards
+    from ..data.formats.records.pack import write_shards
+    from ..data.pipeline.bad_examples import list_problems
     from ..tasks import find_task
 
     task = find_task(config.task)(config)

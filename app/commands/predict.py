@@ -58,7 +58,7 @@ def run(options: PredictOptions) -> PredictResult:
     guard = Guard(options, folder)
     output = guard.file("output", Path(options.output)) if options.output else None
 
-    from ..data.bad_examples import diagnose
+    from ..data.pipeline.bad_examples import diagnose
     from ..predicting.inputs import read_input
     from ..predicting.pipeline import predictions
     from ..predicting.predictor import Predictor

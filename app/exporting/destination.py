@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..data.writing import copy_whole, make_folder, write_whole
+from ..data.io.writing import copy_whole, make_folder, write_whole
 from ..errors import UsageError
 from ..run_folder import LEFT_BY_SYSTEMS
 

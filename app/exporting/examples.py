@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ..data import order
-from ..data.discovery import read_pictures
 from ..data.errors import DataError
-from ..data.scan import scan
+from ..data.formats.discovery import read_pictures
+from ..data.images.scan import scan
+from ..data.pipeline import order
+from ..data.pipeline.stream import Stream
 from ..data.source import Source
-from ..data.stream import Stream
 from ..data.synthetic import SYNTHETIC
 from ..datasets import load_datasets, read, read_validation
 from ..errors import UsageError

@@ -12,8 +12,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from ..data import normalization
-from ..data.transforms import geometry
+from ..data.transforms import geometry, normalization
 from ..data.transforms.geometry import Size
 
 Tensor = Any  # A tf.Tensor or a keras.KerasTensor.

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageDraw, ImageFont
 
-from ..data.images import FileImages
-from ..data.pixels import AS_STORED, Conversion, decode_pixels
+from ..data.images.pillow import AS_STORED, Conversion, decode_pixels
+from ..data.images.stores import FileImages
+from ..data.io.writing import atomic_write, make_folder
 from ..data.source import Source
-from ..data.writing import atomic_write, make_folder
 from ..drawing import FOUND_COLOUR, TRUE_COLOUR
 from ..errors import UsageError
 from ..tasks import Overlay

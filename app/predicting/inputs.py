@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable
 from pathlib import Path, PurePath
 
-from ..data.discovery import ReadOptions, read_pictures, read_source
 from ..data.errors import DataError
-from ..data.images import FileImages
+from ..data.formats.discovery import ReadOptions, read_pictures, read_source
+from ..data.images.stores import FileImages
+from ..data.io.text import content_lines, decoding
 from ..data.source import Source
-from ..data.text import content_lines, decoding
 from ..errors import UsageError
 from ..options import PredictOptions
 

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from ..data.errors import DataError
-from ..data.pixels import upright_size
-from ..data.scan import as_written, available_cores, on_threads
+from ..data.images.pillow import upright_size
+from ..data.images.scan import as_written, available_cores, on_threads
 from ..data.source import Source
 from ..streams import whole_images
 from ..tasks import Prediction

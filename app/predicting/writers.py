@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
-from ..data.writing import atomic_write_text
+from ..data.io.writing import atomic_write_text
 from ..errors import UsageError
 from ..results import plain
 

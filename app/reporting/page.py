@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from ..data.writing import write_whole
+from ..data.io.writing import write_whole
 from ..run_folder import RunFolder
 from .curves import curves_section
 from .markup import Html, tag

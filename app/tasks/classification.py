@@ -8,9 +8,9 @@ import tensorflow as tf
 from keras import ops
 
 from ..data.classes import class_counts
-from ..data.mixing import Mixer
 from ..data.source import Source
 from ..data.transforms import Example
+from ..data.transforms.mixing import Mixer
 from ..engine import Terms
 from ..errors import UsageError
 from .base import Line, Marks, Overlay, Prediction, Rows, Task

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..errors import DataError, Problem
-from ..images import ArrayImages
+from ..images.stores import ArrayImages
 from ..source import Source
 from .lookup import number_labels
 from .segmentation import segmentation_error

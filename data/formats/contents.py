@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import DataError, Problem
-from ..files import Walk, has_image_extension, holds_images
+from ..io.files import Walk, has_image_extension, holds_images
 from ..labels import some
 from ..source import Source
-from .columns import split_column
 from .detect import detect_format
 from .folder_doubts import refuse_mask_files
-from .label_files import LabelFile, label_files, unread_label_files
 from .options import ReadOptions
 from .splits import split_folders, split_of_folder
+from .tables.columns import split_column
+from .tables.label_files import LabelFile, label_files, unread_label_files
 
 PLAIN = ("folders", "pictures")
 _BESIDE_IMAGES = ("yolo", "voc", "coco", "faceboxes")

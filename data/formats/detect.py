@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import DataError
-from ..files import Walk, has_image_content, has_image_extension
-from ..record_files import is_record_file
-from ..text import read_text
-from . import json_lines
-from .coco import coco_files
-from .cub import cub_folder
-from .face_lists import face_list_format, fddb_files, wider_files
+from ..io.files import Walk, has_image_content, has_image_extension
+from ..io.text import read_text
+from .detection.coco import coco_files
+from .detection.face_lists import face_list_format, fddb_files, wider_files
+from .detection.voc import faceboxes_files, is_image_set, voc_files
+from .detection.yolo import is_yolo
 from .idx import idx_rank
-from .lists import table_format
 from .loader import is_loader
 from .options import ReadOptions
-from .pack_manifest import MANIFEST_NAME
-from .tfrecord import shards_among
-from .voc import faceboxes_files, is_image_set, voc_files
-from .yolo import is_yolo
+from .records.container import is_record_file
+from .records.pack_manifest import MANIFEST_NAME
+from .records.tfrecord import shards_among
+from .tables import json_lines
+from .tables.cub import cub_folder
+from .tables.lists import table_format
 
 _ANNOTATED_FOLDERS = {
     "wider": wider_files,

@@ -11,8 +11,8 @@ from xml.etree import ElementTree
 import yaml
 
 from ..errors import DataError
+from ..io.text import place, read_text
 from ..limits import MAX_ANNOTATION_BYTES, MAX_NESTING, MAX_XML_BYTES, MAX_YAML_VALUES
-from ..text import place, read_text
 
 # The text is already decoded, and its declaration may no longer be true. Its line ends stay, for the line numbers.
 _XML_DECLARATION = re.compile(r"\A(\s*)<\?xml[^>]*\?>")

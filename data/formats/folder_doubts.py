@@ -6,7 +6,7 @@ from itertools import islice, permutations
 from pathlib import Path
 
 from ..errors import DataError, Problem
-from ..files import Walk
+from ..io.files import Walk
 from ..labels import some
 from .segmentation import is_image_folder, is_mask_folder, is_mask_of, masks_among, segmentation_error
 from .splits import split_folders, split_of_folder

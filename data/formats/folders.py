@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import DataError, Problem
-from ..files import Walk
+from ..io.files import Walk
 from .folder_doubts import Classes, question_folders, splits_error
 from .options import ReadOptions
 from .parsed import Listing

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import DataError
-from ..text import read_text
+from ..io.text import read_text
 
 
 def foreign_json_error(path: Path, content: Any) -> DataError:

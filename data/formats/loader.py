@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import importer
 from ..errors import DataError, Problem
-from ..files import has_image_extension
-from ..text import place
+from ..io.files import has_image_extension
+from ..io.text import place
+from . import importer
 from .options import ReadOptions
 from .parsed import Listing
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import DataError, Problem
-from ..files import Finder
-from ..images import FileImages
+from ..images.stores import FileImages
+from ..io.files import Finder
 from ..labels import some, tidy_label, whole_number
 from ..source import Source
 from .options import ReadOptions

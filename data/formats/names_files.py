@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import DataError
-from ..files import has_image_extension
+from ..io.files import has_image_extension
+from ..io.text import is_comment, read_lines, read_text, unquote
 from ..labels import label_key, some, tidy_label, whole_number
-from ..text import is_comment, read_lines, read_text, unquote
-from .column_words import word
 from .documents import read_json, read_yaml
+from .tables.column_words import word
 
 Names = list[str] | dict[str, str]  # In the order of their labels, or by `label_key`.
 REMEDY = "write each line as `label name`"

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import DataError
-from ..images import ArrayImages
+from ..images.pillow import over_background, stretch
+from ..images.stores import ArrayImages
 from ..labels import some
 from ..limits import MAX_ARRAY_BYTES, check_bytes, check_inflation
-from ..pixels import over_background, stretch
 from ..source import Source
 from .arrays import source_of_arrays
 from .options import ReadOptions

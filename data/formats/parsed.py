@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import Problem
-from ..text import place
+from ..io.text import place
 
 _EXCEL_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"}
 # How pandas, R, Excel and databases write a missing value. "None" and "none" are common class names.

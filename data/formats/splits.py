@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import DataError
-from ..files import Walk, holds_images
+from ..io.files import Walk, holds_images
 from .options import ReadOptions
 
 _SPLIT_OF_WORD = {

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 
-from ..files import Finder, Walk, has_image_extension
+from ..io.files import Finder, Walk, has_image_extension
 from .segmentation import is_mask_folder
 from .splits import split_of_folder
 

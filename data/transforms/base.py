@@ -6,8 +6,8 @@ from typing import Self
 
 import tensorflow as tf
 
-from ..decode import decode
-from ..pixels import AS_STORED, Conversion
+from ..images.decode import decode
+from ..images.pillow import AS_STORED, Conversion
 from .geometry import Size, shrink
 
 Example = dict[str, tf.Tensor]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from ..decode import decode_window
+from ..images.decode import decode_window
 from .base import Example, Transform
 from .geometry import Size, centre, cut, first_allowed, fit, mirror, random_windows, resize, to_bytes, with_margin
 from .randaugment import rand_augment

@@ -1,0 +1,152 @@
+"""Makes a source from pictures with boxes."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ...errors import DataError, Problem
+from ...images.pillow import upright_size
+from ...images.stores import FileImages
+from ...io.files import Finder
+from ...source import Boxes, Source
+from ..lookup import choose_root, doubtful_labels, find_moved, missing_file, number_labels, root_advice
+from ..options import ReadOptions
+from ..parsed import AnnotatedPicture, Annotations
+
+
+def with_clean_boxes(source: Source, boxes: Boxes) -> Source:
+    """Clips the boxes to their pictures, and drops and counts those with no area left."""
+    corners = np.clip(boxes.corners, 0, 1).astype(np.float32)
+    kept = (corners[:, 2:] > corners[:, :2]).all(axis=1)
+    notes, problems = list(source.notes), list(source.problems)
+
+    def first_place(marked: np.ndarray) -> str:
+        return source.where(int(np.searchsorted(boxes.offsets, np.argmax(marked), "right")) - 1)
+
+    if not kept.all():
+        notes.append(f"dropped {np.sum(~kept):,} boxes with no area in their picture, first in {first_place(~kept)}")
+    far_out = ~kept | (np.abs(boxes.corners - corners) > 0.1).any(axis=1)
+    if far_out.sum() > max(2, len(kept) / 3):
+        what = (
+            f"{far_out.sum():,} of {len(kept):,} boxes are empty or reach far outside their picture; check the order "
+            "of their numbers (--box_format gives it for a table or COCO), and that the pictures were not resized"
+        )
+        problems.append(Problem(first_place(far_out), what, fatal=False))
+    clean = replace(boxes, corners=corners).keep(kept)
+    return replace(source, boxes=clean, notes=tuple(notes), problems=tuple(problems))
+
+
+def source_of_annotations(format_name: str, parts: Sequence[Annotations], options: ReadOptions) -> Source:
+    notes = [note for part in parts for note in part.notes]
+    problems = [] if options.pictures_only else [problem for part in parts for problem in part.problems]
+    found = _find_pictures(parts, options, notes, problems)
+    if options.pictures_only:
+        paths = list(dict.fromkeys(path for path, _, _ in found))
+        return Source(format_name, FileImages(paths), np.arange(len(paths), dtype=np.int64), notes=tuple(notes))
+
+    if options.corrected:
+        _settle_fractions(parts, notes)
+    id_of: dict[str, int] = {}
+    image_ids, sizes, pictures, scales = [], [], [], []
+    for path, picture, part in found:
+        try:
+            size = upright_size(path)
+            scales.append((1, 1) if part.fractions else _annotated_size(picture, size))
+        except DataError as error:
+            problems.append(Problem(picture.where, f"{path}: {error}"))
+            continue
+        image_ids.append(id_of.setdefault(path, len(id_of)))
+        sizes.append(size)
+        pictures.append(picture)
+    if resized := sum(scale not in (size, (1, 1)) for scale, size in zip(scales, sizes, strict=True)):
+        notes.append(f"{resized:,} pictures were resized after they were annotated; their boxes are scaled to fit")
+
+    stated = [name for part in parts for name in part.classes]
+    boxes = [box for picture in pictures for box in picture.boxes]
+    names, labels = number_labels(stated + [box.label for box in boxes])
+    counts = [len(picture.boxes) for picture in pictures]
+    corners = np.array([(box.top, box.left, box.bottom, box.right) for box in boxes], np.float64).reshape(-1, 4)
+    corners /= np.repeat(np.tile(np.reshape(scales, (-1, 2)), 2), counts, axis=0)
+    if options.corrected and parts[0].corner_assumed and parts[0].pictures:
+        _refuse_centres(corners, parts[0])
+        notes.append("x and y are taken as each box's top left corner; --box_format=cxcywh takes them as its centre")
+    source = Source(
+        format_name,
+        FileImages(list(id_of)),
+        np.array(image_ids, np.int64),
+        names,
+        sizes=np.array(sizes, np.int32).reshape(-1, 2),
+        ordered=bool(stated),
+        notes=tuple(dict.fromkeys(notes)),
+        problems=(*problems, *doubtful_labels(names, str(parts[0].folders[0]))),
+        val_part=parts[0].val_part,
+    )
+    ignored = np.array([box.ignored for box in boxes], bool)
+    crowd = np.array([box.crowd for box in boxes], bool)
+    return with_clean_boxes(source, Boxes(np.cumsum([0, *counts]), corners, labels[len(stated) :], ignored, crowd))
+
+
+def _find_pictures(
+    parts: Sequence[Annotations], options: ReadOptions, notes: list[str], problems: list[Problem]
+) -> list[tuple[str, AnnotatedPicture, Annotations]]:
+    finder = Finder()
+    found = []
+    for part in parts:
+        names = [name for picture in part.pictures for name in (picture.name, *picture.other_names)]
+        root = choose_root(finder, names, part.folders, options)
+        if names and not os.path.isabs(names[0]):
+            notes.append(f"pictures are looked for in {root}")
+        hits = [_first_found(finder, root, picture) for picture in part.pictures]
+        if not part.located:
+            written = [(picture.other_names or (picture.name,))[0] for picture in part.pictures]
+            hits, moves = find_moved(finder, hits, written, part.folders, options)
+            notes += moves
+        for picture, (path, size) in zip(part.pictures, hits, strict=True):
+            if size >= 0 or options.pictures_only:
+                found.append((path, picture, part))
+            else:
+                problems.append(missing_file(picture.where, path))
+    notes += root_advice(len(found), sum(len(part.pictures) for part in parts) - len(found))
+    return found
+
+
+def _first_found(finder: Finder, root: str, picture: AnnotatedPicture) -> tuple[str, int]:
+    path, size = finder.find(root, picture.name)
+    if size < 0 and picture.other_names:
+        return max((finder.find(root, name) for name in picture.other_names), key=lambda hit: hit[1] >= 0)
+    return path, size
+
+
+def _settle_fractions(parts: Sequence[Annotations], notes: list[str]) -> None:
+    """No real boxes all end within the first pixel and a half."""
+    boxes = [box for part in parts if not part.fractions for picture in part.pictures for box in picture.boxes]
+    if boxes and all(max(box.right, box.bottom) < 1.5 for box in boxes) and any(box.right > box.left for box in boxes):
+        notes.append("the boxes are fractions of their images")
+        for part in parts:
+            part.fractions = True
+
+
+def _refuse_centres(corners: np.ndarray, part: Annotations) -> None:
+    """Where the point was only assumed to be a corner: tables of fractions, or boxes that fit only around it."""
+    centred = corners - np.tile(corners[:, 2:] - corners[:, :2], 2) / 2
+    outside, outside_if_centred = ((np.abs(sides - 0.5) > 0.52).any(axis=1) for sides in (corners, centred))
+    if len(corners) and (part.fractions or (outside.mean() > 0.1 and not outside_if_centred.any())):
+        raise DataError(
+            f"{part.pictures[0].where}: x and y could be the centre of each box or its top left corner; pass "
+            "--box_format=cxcywh for centres, or --box_format=xywh for corners"
+        )
+
+
+def _annotated_size(picture: AnnotatedPicture, size: tuple[int, int]) -> tuple[int, int]:
+    """The height and width in which the boxes were drawn."""
+    stated = picture.stated_size
+    if stated is None or min(stated) <= 0 or stated == size:
+        return size
+    sizes = f"it is {size[1]}×{size[0]} when upright, but its annotation is for {stated[1]}×{stated[0]}"
+    if stated == size[::-1]:
+        raise DataError(f"{sizes}; if the boxes were drawn ignoring its EXIF orientation, remove that tag")
+    if abs(stated[0] * size[1] / (stated[1] * size[0]) - 1) > 0.02:
+        raise DataError(f"{sizes}; correct the size, or use the picture that was annotated")
+    return stated

@@ -1,0 +1,152 @@
+"""COCO's instances JSON."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ...errors import DataError, Problem
+from ...io.files import files_ending
+from ...io.text import read_text
+from ...labels import sort_labels, tidy_label, told_apart
+from ..documents import read_json
+from ..foreign import foreign_json_error
+from ..numbers import as_number, is_set, numbers
+from ..options import ReadOptions
+from ..parsed import AnnotatedPicture, Annotations, Box, sides_of
+from ..segmentation import segmentation_error
+from ..splits import annotation_files, chosen_note, declared_part, files_of_split, split_named
+
+_UNUSED = frozenset({"segmentation", "keypoints", "coco_url", "flickr_url", "date_captured", "license"})
+_PROBED_BOXES, _PROBED_CHARACTERS = 1000, 2**14
+_COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')
+
+
+def coco_files(folder: Path, options: ReadOptions) -> list[Path]:
+    files = files_ending(folder, ".json") + files_ending(folder / "annotations", ".json")
+    files = [file for file in files if file.name.startswith("instances_")] or files[:20]
+    return files_of_split(list(filter(_is_coco, files)), options)
+
+
+def _is_coco(path: Path) -> bool:
+    """Label Studio's YOLO export has a `notes.json` with categories alone."""
+    start = read_text(path, characters=_PROBED_CHARACTERS)
+    keys = set(_COCO_KEY.findall(start))
+    return bool(keys - {"categories"}) or (bool(keys) and len(start) > _PROBED_CHARACTERS / 2)
+
+
+def parse_coco(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
+    files = annotation_files(paths, coco_files, options)
+    parts = [_parse(file, options) for file in files]
+    parts[0].notes += chosen_note(paths, files)
+    parts[0].val_part = declared_part(paths, coco_files, options)
+    return parts
+
+
+def _parse(path: Path, options: ReadOptions) -> Annotations:
+    content = read_json(path, _UNUSED)
+    images, boxes, categories = (_section(path, content, key) for key in ("images", "annotations", "categories"))
+    if not images:
+        raise foreign_json_error(path, content)
+    if boxes and not any(entry.get("bbox") for entry in boxes) and not options.pictures_only:
+        if any("segments_info" in entry or "category_id" in entry for entry in boxes) and _has_outlines(path):
+            raise segmentation_error(path, "its annotations have masks and no `bbox`")
+        raise DataError(f"{path}: its annotations have no `bbox`; give the `instances` file")
+    box_format = options.box_format or "xywh"
+    if options.corrected and not options.box_format and not options.pictures_only:
+        _refuse_corners(path, boxes)
+    annotations = Annotations(_picture_folders(path, options))
+    names = _category_names(path, categories)
+    if options.corrected:
+        names = _own_names(names, categories, boxes)
+    annotations.classes = [names[key] for key in sort_labels(names)]
+
+    pictures: dict[str, AnnotatedPicture] = {}
+    for position, entry in enumerate(images):
+        key, name, where = _key(entry.get("id")), entry.get("file_name"), f"{path}, images[{position}]"
+        if key in pictures:
+            raise DataError(f"{where}: the id {key} is used twice, so its boxes could belong to either picture")
+        if not key or not name or not isinstance(name, str):
+            annotations.problems.append(Problem(where, "the entry lacks its `id` or its `file_name`"))
+            continue
+        size = (round(as_number(entry.get("height")) or 0), round(as_number(entry.get("width")) or 0))
+        pictures[key] = AnnotatedPicture(name.strip(), where, stated_size=size)
+    for position, entry in enumerate(boxes):
+        try:
+            if (key := _key(entry.get("image_id"))) not in pictures:
+                raise DataError(f"no picture has the id {entry.get('image_id')!r}")
+            pictures[key].boxes.append(_box(entry, names, box_format))
+        except DataError as error:
+            annotations.problems.append(Problem(f"{path}, annotations[{position}]", str(error)))
+    annotations.pictures = list(pictures.values())
+    return annotations
+
+
+def _section(path: Path, content: Any, key: str) -> list[dict[str, Any]]:
+    entries = (content.get(key) or []) if isinstance(content, dict) else []
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise DataError(f"{path}: `{key}` is not a list of objects, as it is in COCO's instances JSON")
+    return entries
+
+
+def _key(value: object) -> str:
+    """One spelling for the ids 7, 7.0 and "7"."""
+    return "" if value is None else str(value).strip().removesuffix(".0")
+
+
+def _category_names(path: Path, categories: list[dict[str, Any]]) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for entry in categories:
+        key = _key(entry.get("id"))
+        name = str(entry.get("name") or key)
+        if not key or names.setdefault(key, name) != name:
+            raise DataError(f"{path}: the category {name!r} needs an `id` of its own")
+    return names
+
+
+def _own_names(names: dict[str, str], categories: list[dict[str, Any]], boxes: list[dict[str, Any]]) -> dict[str, str]:
+    """Categories that share a name stay apart. Roboflow's category 0 is only a heading, often named like a class."""
+    headings = {"0"} - {_key(box.get("category_id")) for box in boxes}
+    is_heading = any(_key(entry.get("id")) in headings and entry.get("supercategory") == "none" for entry in categories)
+    keys = [key for key in names if not (is_heading and key in headings)]
+    return names | dict(zip(keys, told_apart(keys, [tidy_label(names[key]) for key in keys]), strict=True))
+
+
+def _has_outlines(path: Path) -> bool:
+    return re.search(r'"(segmentation|segments_info)"', read_text(path)) is not None
+
+
+def _refuse_corners(path: Path, boxes: list[dict[str, Any]]) -> None:
+    """Some converters write two corners into `bbox`. Its `area`, or Detectron2's `bbox_mode`, gives them away."""
+
+    def has_corners(entry: dict[str, Any]) -> bool:
+        try:
+            x, y, third, fourth, area = numbers([*entry["bbox"], entry.get("area", -1)])
+        except (ValueError, KeyError, TypeError):
+            return False
+        fits = [math.isclose(area, size, rel_tol=0.01) for size in ((third - x) * (fourth - y), third * fourth)]
+        return entry.get("bbox_mode") == 0 or (fits == [True, False] and third > x)
+
+    probed = boxes[:_PROBED_BOXES]
+    if sum(map(has_corners, probed)) > len(probed) / 2:
+        raise DataError(
+            f"{path}: each `bbox` seems to be two corners, not COCO's [x, y, width, height]; pass --box_format=xyxy "
+            "if so, or else --box_format=xywh"
+        )
+
+
+def _box(entry: dict[str, Any], names: dict[str, str], box_format: str) -> Box:
+    bbox, category = entry.get("bbox"), _key(entry.get("category_id"))
+    if not isinstance(bbox, list) or len(bbox) != 4:
+        raise DataError("`bbox` is not [x, y, width, height]")
+    if not category or (names and category not in names):
+        raise DataError(f"no category has the id {entry.get('category_id')!r}")
+    ignored, crowd = (is_set(entry.get(flag)) for flag in ("ignore", "iscrowd"))
+    return Box(*sides_of(numbers(bbox), box_format), names.get(category, category), ignored, crowd)
+
+
+def _picture_folders(path: Path, options: ReadOptions) -> list[Path]:
+    own = (path.stem.removeprefix("instances_"), split_named(path.name) or options.split)
+    below = ("", *own, *(f"images/{name}" for name in own), "images", "data")
+    return [base / name for base in (path.parent, path.parent.parent) for name in below]

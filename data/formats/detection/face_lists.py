@@ -1,0 +1,143 @@
+"""WIDER FACE and FDDB: a line with a picture's name, a line with a count, then a line for each face."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from ...errors import DataError, Problem
+from ...io.files import files_ending, has_image_extension
+from ...io.text import content_lines, place, unquote
+from ..numbers import as_number, number_cells, numbers
+from ..options import ReadOptions
+from ..parsed import AnnotatedPicture, Annotations, Box
+from ..splits import annotation_files, chosen_note, declared_part, files_of_split, split_named
+
+_NUMBERS = re.compile(r"[-+.\d][-+.,;\deE\s]*")
+_WIDER_INVALID = 7
+
+
+@dataclass
+class _Entry:
+    line: int
+    name: str
+    rows: list[tuple[int, list[str]]] = field(default_factory=list)  # The count, then the faces.
+
+
+def face_list_format(path: Path) -> str | None:
+    """Whether a text file is `wider`, `fddb` or neither."""
+    entries = list(islice(_entries(path, lines=2000), 20))
+    counted = [entry for entry in entries if entry.rows and len(entry.rows[0][1]) == 1]
+    faces = [row for entry in counted for _, row in entry.rows[1:]]
+    if len(counted) <= len(entries) / 2 or not (has_image_extension(counted[0].name) or faces):
+        return None
+    if faces and sum(len(row) >= 4 for row in faces) < len(faces) / 2:
+        return None
+    return "fddb" if sum(map(_is_ellipse, faces)) > len(faces) / 2 else "wider"
+
+
+def wider_files(folder: Path, options: ReadOptions) -> list[Path]:
+    """From the data set's folder, `wider_face_split` or `WIDER_train`."""
+    files = files_ending(folder, "_bbx_gt.txt") or files_ending(folder / "wider_face_split", "_bbx_gt.txt")
+    if not files and folder.name.lower().startswith("wider_"):
+        beside = files_ending(folder.parent / "wider_face_split", "_bbx_gt.txt")
+        return [file for file in beside if split_named(file.name) == split_named(folder.name)]
+    return files_of_split(files, options)
+
+
+def fddb_files(folder: Path, options: ReadOptions) -> list[Path]:
+    return files_ending(folder, "ellipselist.txt") or files_ending(folder / "FDDB-folds", "ellipselist.txt")
+
+
+def parse_wider(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
+    parts = []
+    files = annotation_files(paths, wider_files, options)
+    for file in files:
+        splits = dict.fromkeys((split_named(file.name) or options.split, "train", "val"))
+        bases = (file.parent.parent, file.parent)
+        folders = [base / f"WIDER_{split}" / "images" for split in splits for base in bases]
+        parts.append(_parse(file, [*folders, file.parent, file.parent / "images"], _rectangle))
+    parts[0].notes += chosen_note(paths, files)
+    parts[0].val_part = declared_part(paths, wider_files, options)
+    return parts
+
+
+def parse_fddb(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
+    return [
+        _parse(
+            file, [base / sub for base in (file.parent.parent, file.parent) for sub in ("", "originalPics")], _ellipse
+        )
+        for file in annotation_files(paths, fddb_files, options)
+    ]
+
+
+def _entries(path: Path, lines: int | None = None) -> Iterator[_Entry]:
+    """Told apart by their names rather than their counts, so one wrong count does not derail the rest."""
+    entry, in_title = None, True
+    for number, line in islice(content_lines(path), lines):
+        if not (line := line.rstrip(",; \t")):
+            continue
+        if _NUMBERS.fullmatch(line) or (entry and entry.rows and _is_damaged_row(line)):
+            entry = entry or _Entry(number, "")
+            entry.rows.append((number, number_cells(line)))
+            continue
+        if entry and (entry.rows or not in_title or has_image_extension(entry.name)):
+            in_title = False
+            yield entry
+        entry = _Entry(number, unquote(line))
+    if entry:
+        yield entry
+
+
+def _is_damaged_row(line: str) -> bool:
+    return not has_image_extension(line) and sum(as_number(cell) is not None for cell in line.split()) >= 3
+
+
+def _parse(path: Path, folders: list[Path], to_box: Callable[[list[float]], Box]) -> Annotations:
+    annotations = Annotations(folders, classes=["face"])
+    for entry in _entries(path):
+        line = entry.line
+        try:
+            boxes = []
+            for line, row in _faces(entry):  # noqa: B007  The line is for the message.
+                boxes.append(to_box(numbers(row)))
+            annotations.pictures.append(AnnotatedPicture(entry.name, place(path, entry.line), boxes))
+        except DataError as error:
+            annotations.problems.append(Problem(place(path, line), str(error)))
+    return annotations
+
+
+def _faces(entry: _Entry) -> list[tuple[int, list[str]]]:
+    if not entry.name:
+        raise DataError("these numbers follow no picture's name")
+    if not entry.rows or len(entry.rows[0][1]) != 1:
+        raise DataError(f"{entry.name} is not followed by a line with its number of faces")
+    count, faces = entry.rows[0][1][0], entry.rows[1:]
+    if as_number(count) == 0 and len(faces) == 1 and all(as_number(cell) == 0 for cell in faces[0][1]):
+        return []  # WIDER's placeholder.
+    if as_number(count) != len(faces):
+        raise DataError(f"{entry.name} is said to have {count} faces, but {len(faces)} follow")
+    return faces
+
+
+def _rectangle(row: list[float]) -> Box:
+    if len(row) < 4:
+        raise DataError(f"a face needs `x y width height`, and this line has {len(row)} numbers")
+    x, y, width, height = row[:4]
+    return Box(x, y, x + width, y + height, "face", ignored=len(row) == 10 and row[_WIDER_INVALID] == 1)
+
+
+def _is_ellipse(row: list[str]) -> bool:
+    angle = as_number(row[2]) if len(row) == 6 else None
+    return angle is not None and abs(angle) <= 2 * math.pi and as_number(row[5]) == 1
+
+
+def _ellipse(row: list[float]) -> Box:
+    if len(row) not in (5, 6):
+        raise DataError(f"a face needs `major minor angle x y 1`, and this line has {len(row)} numbers")
+    major, minor, angle, x, y = row[:5]
+    half_width = math.hypot(major * math.cos(angle), minor * math.sin(angle))
+    half_height = math.hypot(major * math.sin(angle), minor * math.cos(angle))
+    return Box(x - half_width, y - half_height, x + half_width, y + half_height, "face")

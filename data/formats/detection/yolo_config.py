@@ -1,0 +1,148 @@
+"""What a YOLO data set says about itself: its class names, and where each split is."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...errors import DataError
+from ...io.files import files_ending
+from ...io.text import content_lines, read_text
+from ...labels import tidy_label, told_apart, whole_number
+from ..class_names import header_doubt, may_be_header
+from ..documents import read_yaml
+from ..names_files import read_names
+from ..options import ReadOptions
+from ..splits import split_of_folder
+from ..tails import place_by_tail
+
+YAML_EXTENSIONS = (".yaml", ".yml")
+NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+_DARKNET = ".data"
+_DARKNET_ENTRY = re.compile(r"(?m)^\s*(\w+)[ \t]*=[ \t]*(.*?)[ \t]*(?: #.*)?$")
+_DEFAULTS = ReadOptions()
+
+
+@dataclass(frozen=True)
+class YoloClasses:
+    names: dict[int, str]  # Empty where the data names none.
+    origin: Path | None = None
+    keypoints: bool = False  # The numbers after a box are points, not a polygon.
+    may_have_header: bool = False
+
+
+def is_config(path: Path) -> bool:
+    """Ultralytics's `data.yaml`, or Darknet's `obj.data`."""
+    if path.suffix.lower() != _DARKNET:
+        return path.suffix.lower() in YAML_EXTENSIONS
+    try:
+        return bool(_read(path).keys() & {"classes", "names"})
+    except DataError:
+        return False
+
+
+def config_in(folder: Path, options: ReadOptions = _DEFAULTS) -> Path | None:
+    for file in files_ending(folder, YAML_EXTENSIONS):
+        try:
+            content = read_yaml(file)
+        except DataError:
+            if file.stem in ("data", "dataset"):
+                raise
+            continue
+        if isinstance(content, dict) and "names" in content:
+            keys = _with_split_keys(content) if options.corrected else content
+            if keys.keys() & {"train", "val"}:
+                return file
+    darknet = files_ending(folder, _DARKNET) if options.corrected else []
+    return next((file for file in darknet if is_config(file) and "train" in _read(file)), None)
+
+
+def val_entry(config: Path) -> str:
+    """For `Source.val_part`."""
+    content = _with_split_keys(_read(config))
+    return next((f"`{key}` in {config.name}" for key in ("val", "test") if content.get(key)), "")
+
+
+def places_in(config: Path, options: ReadOptions) -> list[Path]:
+    """The folders or lists of the wanted split."""
+    content = _with_split_keys(_read(config)) if options.corrected else _read(config)
+    keys = ("train",) if options.split == "train" else ("val", "valid", "test")
+    named = next((content[key] for key in keys if content.get(key)), None)
+    if not named:
+        raise DataError(f"{config}: it has no `{keys[0]}` entry; add one, or name the pictures' folder")
+    bases = [config.parent / str(content.get("path", "")), config.parent]
+    bases = [Path(options.root).expanduser().absolute()] if options.root else bases
+    return [_place(config, str(name), bases) for name in (named if isinstance(named, list) else [named])]
+
+
+def classes_of(config: Path, options: ReadOptions = _DEFAULTS) -> YoloClasses:
+    content = _read(config)
+    listed = content.get("names") or []
+    if isinstance(listed, str) and Path(listed).suffix in (".names", ".txt", ".labels", ".list"):
+        return _classes_in(_place(config, listed, [config.parent]), options)
+    entries = listed.items() if isinstance(listed, dict) else enumerate(listed if isinstance(listed, list) else [None])
+    names = {}
+    for key, name in entries:
+        if (number := whole_number(str(key))) is None or not isinstance(name, str):
+            raise DataError(f"{config}: `names` must be a list of names, or a map from numbers to names")
+        if not name and options.corrected:
+            raise DataError(f"{config}: the class {number} has no name; a name such as '#' needs quotes in YAML")
+        names[number] = name
+    names = _distinct(names) if options.corrected else names
+    return YoloClasses(names, config if names else None, "kpt_shape" in content)
+
+
+def classes_near(folders: list[Path], options: ReadOptions = _DEFAULTS) -> YoloClasses:
+    """From the first of these folders with a config or a file of names."""
+    for folder in folders:
+        if config := config_in(folder, options):
+            return classes_of(config, options)
+        for file in (folder / name for name in NAME_FILES):
+            if file.is_file():
+                return _classes_in(file, options)
+    return YoloClasses({})
+
+
+def refuse_header(classes: YoloClasses, used: set[str]) -> None:
+    """A first line such as `name` is a class if the labels need every line."""
+    names = list(classes.names.values())
+    if classes.origin and names[-1] not in used:
+        raise header_doubt(classes.origin, names)
+
+
+def _classes_in(file: Path, options: ReadOptions) -> YoloClasses:
+    if not options.corrected or not read_text(file).strip():
+        return YoloClasses(dict(enumerate(name for _, name in content_lines(file))), file)
+    names = read_names(file)
+    if isinstance(names, list):
+        return YoloClasses(_distinct(dict(enumerate(names))), file, may_have_header=may_be_header(names))
+    return YoloClasses(_distinct({int(label): name for label, name in names.items()}), file)
+
+
+def _distinct(names: dict[int, str]) -> dict[int, str]:
+    return dict(zip(names, told_apart(list(map(str, names)), list(map(tidy_label, names.values()))), strict=True))
+
+
+def _place(config: Path, name: str, bases: list[Path]) -> Path:
+    name = name.replace("\\", "/")
+    # Roboflow writes `../train/images` for a folder that lies beside the file.
+    candidates = [base / spelling for spelling in (name.removeprefix("../"), name) for base in bases]
+    if found := next((candidate for candidate in candidates if candidate.exists()), None):
+        return found
+    if moved := place_by_tail(name, [str(bases[-1]), *[str(bases[-1].parent)] * (config.suffix == _DARKNET)]):
+        return Path(moved)
+    raise DataError(f"{config}: {candidates[0]} does not exist; correct the path, or give --data_root")
+
+
+def _read(config: Path) -> dict[str, Any]:
+    if config.suffix.lower() == _DARKNET:
+        return _with_split_keys(dict(_DARKNET_ENTRY.findall(read_text(config, characters=2**14))))
+    if not isinstance(content := read_yaml(config), dict):
+        raise DataError(f"{config}: not a YOLO data set's file, which has `train`, `val` and `names`")
+    return content
+
+
+def _with_split_keys(content: dict[str, Any]) -> dict[str, Any]:
+    """Darknet writes `valid`, and CVAT `Train` and `Validation`. Darknet's `eval` names a metric."""
+    splits = {split: entry for key, entry in content.items() if key != "eval" and (split := split_of_folder(key))}
+    return splits | content

@@ -1,0 +1,132 @@
+"""One look at the labels that were read, whatever their format, for those that are no classes."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import Problem
+from ..io.files import has_image_extension
+from ..labels import some
+from ..source import Source
+from .numbers import as_number
+from .segmentation import segmentation_error
+
+_LEAST_EXAMPLES = 10  # Fewer say nothing by being unique.
+_UNIQUE_SHARE = 0.75
+_MANY_VALUES = 20
+_MEASURES = re.compile(
+    r"age|(bone)?age(years|months)?|years?|price|cost|score|rating|weight|mass|height|length|size|area|volume|count|"
+    r"amount|total|distance|speed|temperature|duration|bmi|calories|angle|degrees|percent|value"
+)
+_LIST_MARKS = re.compile(r"\s*[,;|+/&]\s*")
+_OWN_TASK = "a task of your own (--task=FILE.py:NAME)"
+
+
+def question_labels(source: Source, where: str) -> list[Problem]:
+    """For a task whose labels are classes. Labels that are masks are refused."""
+    labels = source.labels if source.boxes is None else source.boxes.labels
+    if labels is None or not len(labels):
+        return []
+    totals = np.bincount(labels, minlength=len(source.label_names)).tolist()
+    counts = {name: count for name, count in zip(source.label_names, totals, strict=True) if count}
+    names = list(counts)
+    if len(names) > 1 and all(map(has_image_extension, names)) and source.format != "folders":
+        raise segmentation_error(where, f"its labels are images, such as {names[0]!r}")
+    doubt = _measurements(counts, source.label_title) or _combinations(names) or _coordinates(counts) or _unique(counts)
+    return [Problem(where, what, fatal=False) for what in (doubt, _listed_twice(source)) if what]
+
+
+def _mostly_unique(counts: dict[str, int]) -> bool:
+    return len(counts) >= _UNIQUE_SHARE * sum(counts.values())
+
+
+def _measurements(counts: dict[str, int], title: str) -> str | None:
+    numbers = [number for name in counts if (number := as_number(name)) is not None]
+    if len(numbers) < max(3, 0.9 * len(counts)):
+        return None
+    many, low, high = len(numbers) >= _MANY_VALUES, min(numbers), max(numbers)
+    titled = len(numbers) > _MANY_VALUES / 2 and any(map(_MEASURES.fullmatch, re.findall("[a-z]+", title.lower())))
+    if all(map(float.is_integer, numbers)):
+        # Class numbers count up from 0 or 1, or are a choice among many; measurements thin out towards their ends.
+        thin_ends = min(counts.values()) <= 3 and max(counts.values()) >= 5 * min(counts.values())
+        spread = _mostly_unique(counts) or (thin_ends and high - low < 2 * len(numbers))
+        measured = many and low not in (0, 1) and spread
+    else:
+        measured = many or sum(counts.values()) < 3 * len(numbers)
+    if not (measured or titled):
+        return None
+    return (
+        f"its labels look like measurements, from {low:g} to {high:g}, yet each of the {len(counts):,} values becomes "
+        f"a class. Estimating a number is regression, which needs {_OWN_TASK}"
+    )
+
+
+def _combinations(names: Sequence[str]) -> str | None:
+    for spaced in (False, True):
+        parts = {name: _parts(name, spaced) for name in names}
+        joined = [name for name in names if len(parts[name]) > 1]
+        alone = {parts[name][0] for name in names if len(parts[name]) == 1}
+        of_others = [name for name in joined if set(parts[name]) <= alone]
+        uses = Counter(part for name in names for part in set(parts[name]))
+        if spaced:
+            # "hot dog" is one name. Tags come in any number, and make more labels than there are words.
+            commonest_length = max(Counter(map(len, parts.values())).values())
+            recurring = len(names) >= 1.5 * len(uses) and commonest_length < 0.8 * len(names)
+        else:
+            recurring = sum(count > 1 for count in uses.values()) > len(uses) / 2
+            recurring = recurring and len({len(found) for found in parts.values()}) > 1
+        if (recurring and len(joined) > 1) or len(of_others) >= max(1 + spaced, 0.15 * len(names)):
+            return (
+                f"labels such as {some(of_others or joined, 3)} combine several labels, yet each combination becomes a "
+                f"class. Multi-label data needs {_OWN_TASK}"
+            )
+    return None
+
+
+def _parts(name: str, spaced: bool) -> list[str]:
+    name = name.strip("[](){}") or name
+    return [part.strip("'\"") for part in (name.split() if spaced else _LIST_MARKS.split(name)) if part]
+
+
+def _coordinates(counts: dict[str, int]) -> str | None:
+    varied = len(counts) > _MANY_VALUES or 2 * len(counts) > sum(counts.values())
+
+    def holds_coordinates(name: str) -> bool:
+        fields = re.findall(r"""[^\s,;:|()\[\]{}'"]+""", name)
+        numbers = sum(as_number(field) is not None for field in fields)
+        return as_number(name) is None and (numbers >= 4 or (varied and numbers == len(fields) > 1))
+
+    found = list(filter(holds_coordinates, counts))
+    if len(found) <= len(counts) / 2:
+        return None
+    return (
+        f"labels such as {found[0][:60]!r} look like coordinates, yet each becomes a class. Boxes need a row each, "
+        f"with the columns xmin, ymin, xmax and ymax, and --task=detection; points need {_OWN_TASK}"
+    )
+
+
+def _unique(counts: dict[str, int]) -> str | None:
+    examples = sum(counts.values())
+    if examples < _LEAST_EXAMPLES or not _mostly_unique(counts):
+        return None
+    return (
+        f"its labels are nearly all unique ({len(counts):,} among {examples:,}, such as {next(iter(counts))[:60]!r}), "
+        "as ids, captions and the values of a regression are, and a class cannot be learned from one example. If "
+        "another column holds the classes, name it with --label_column"
+    )
+
+
+def _listed_twice(source: Source) -> str | None:
+    if source.labels is None or len(np.unique(source.image_ids)) == len(source):
+        return None
+    pairs = np.unique(np.stack([source.image_ids, source.labels], 1), axis=0)
+    ids, labels_each = np.unique(pairs[:, 0], return_counts=True)
+    if (several := int(np.sum(labels_each > 1))) <= len(ids) / 20:
+        return None
+    first = source.images.where(int(ids[labels_each > 1][0]))
+    return (
+        f"{several:,} images, such as {first}, are listed with several labels, and count as an example of each. "
+        f"Multi-label data needs {_OWN_TASK}"
+    )

@@ -1,0 +1,1 @@
+"""TFRecords, and the packs that are made of them."""

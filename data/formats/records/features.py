@@ -1,0 +1,165 @@
+"""Finds the picture, the label and the boxes among the features of one `tf.train.Example`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from ...errors import DataError
+from ...io.files import starts_like_picture
+from ...labels import some
+from ..options import ReadOptions
+
+_IMAGE_KEYS = ("image/encoded", "image", "image_raw", "image/raw", "img_raw", "img", "image_bytes", "image_data")
+_LABEL_KEYS = ("image/class/label", "label", "image/label", "labels", "class", "image_class", "target", "angle")
+_NAME_KEYS = ("image/class/synset", "image/class/text", "label_text", "label_name", "class_name")
+_BOX_PREFIXES = ("image/object/bbox/", "")
+_BOX_SIDES = ("ymin", "xmin", "ymax", "xmax")
+_BOX_LABEL_KEYS = ("image/object/class/label", "image/object/bbox/label")
+_BOX_NAME_KEY = "image/object/class/text"
+_BOX_CROWD_KEYS = ("image/object/is_crowd", "image/object/group_of")
+_BOX_IGNORED_KEYS = ("image/object/difficult", *_BOX_CROWD_KEYS)
+
+
+class Label(NamedTuple):
+    value: str
+    names: tuple[str, ...] = ()  # What the record's text features call it.
+
+
+@dataclass
+class RecordBoxes:
+    corners: list[tuple[float, ...]] = field(default_factory=list)
+    labels: list[Label] = field(default_factory=list)
+    ignored: list[bool] = field(default_factory=list)
+    crowd: list[bool] = field(default_factory=list)
+
+
+class Features:
+    """Every method raises `DataError` with the cause; the caller adds the place."""
+
+    def __init__(self, content: bytes, options: ReadOptions) -> None:
+        try:
+            self._features = tf.train.Example.FromString(content).features.feature
+        except DecodeError:
+            raise DataError("the record is not a tf.train.Example") from None
+        self._options = options
+        self.keys = frozenset(self._features)
+
+    def picture(self) -> bytes:
+        key = self._options.image_column or self._first(_IMAGE_KEYS) or self._only_picture_key()
+        if key is None or key not in self.keys:
+            raise DataError(self._picture_advice())
+        values = self._features[key].bytes_list.value
+        if len(values) != 1:
+            raise DataError(_not_one_picture(key, self._values(key)))
+        return values[0]
+
+    def raw_shape(self, length: int) -> tuple[int, int, int] | None:
+        """The stated size if the bytes fit it, else the square that they make."""
+        height, width = (self._values(self._first((f"image/{side}", side))) for side in ("height", "width"))
+        stated = len(height) == len(width) == 1 and isinstance(height[0], int) and isinstance(width[0], int)
+        for channels in (3, 1):
+            sides = (height[0], width[0]) if stated else (math.isqrt(length // channels),) * 2
+            if min(sides) > 0 and sides[0] * sides[1] * channels == length:
+                return sides[0], sides[1], channels
+        return None
+
+    def label(self) -> Label | None:
+        chosen = self._options.label_column
+        if chosen and chosen.startswith("image/object/"):
+            return None
+        key = chosen or self._first(_LABEL_KEYS + _NAME_KEYS)
+        values = self._values(key)
+        if values and isinstance(values[0], bytes) and starts_like_picture(values[0]):
+            raise DataError(f"{key!r} holds an image, as in segmentation data, which Tapewright does not train on")
+        if len(values) > 1 and sorted(values) == [0] * (len(values) - 1) + [1]:
+            values = [list(values).index(1)]
+        if len(values) > 1 and not self._box_prefixes():
+            raise DataError(f"{key!r} holds {len(values)} values, not one label; --label_column names another feature")
+        if len(values) != 1 or (not chosen and self._has_own_box_labels()):
+            return None
+        names = () if chosen else tuple(_text(name) for key in _NAME_KEYS for name in self._values(key)[:1])
+        return Label(_text(values[0]), names)
+
+    def boxes(self) -> RecordBoxes | None:
+        if not (prefixes := self._box_prefixes()):
+            return None
+        sides = [self._values(prefixes[0] + side) for side in _BOX_SIDES]
+        count = len(sides[0])
+        key = self._options.label_column or self._first((*_BOX_LABEL_KEYS, _BOX_NAME_KEY, *_LABEL_KEYS))
+        names = [] if self._options.label_column else self._values(_BOX_NAME_KEY)
+        # FaceBoxes's records, whose keys have no prefix, hold faces alone.
+        values = self._values(key) or names or [b"object" if prefixes[0] else b"face"] * count
+        flags = [flag for key in _BOX_IGNORED_KEYS if (flag := self._values(key))]
+        crowds = [flag for key in _BOX_CROWD_KEYS if (flag := self._values(key))]
+        if any(len(column) != count for column in (*sides, values, names or values, *flags)):
+            raise DataError("its lists of box corners, labels and flags differ in length")
+        if not all(isinstance(value, int | float) and -2 <= value <= 3 for side in sides for value in side):
+            raise DataError("its box corners are not fractions of the picture; divide pixels by the height or width")
+        return RecordBoxes(
+            list(zip(*sides, strict=True)),
+            [Label(_text(value), (_text(names[at]),) if names else ()) for at, value in enumerate(values)],
+            [any(flag[at] for flag in flags) for at in range(count)],
+            [any(flag[at] for flag in crowds) for at in range(count)],
+        )
+
+    def _has_own_box_labels(self) -> bool:
+        """Beside bare `xmin` and `ymin`, a bare `label` lists the boxes' labels."""
+        return self._box_prefixes() == [""]
+
+    def _box_prefixes(self) -> list[str]:
+        return [prefix for prefix in _BOX_PREFIXES if prefix + "xmin" in self.keys]
+
+    def _first(self, keys: Sequence[str]) -> str | None:
+        return next((key for key in keys if key in self.keys), None)
+
+    def _values(self, key: str | None) -> Sequence[Any]:
+        if key not in self.keys:
+            return ()
+        feature = self._features[key]
+        return getattr(feature, kind).value if (kind := feature.WhichOneof("kind")) else ()
+
+    def _only_picture_key(self) -> str | None:
+        keys = [key for key in self.keys if any(map(starts_like_picture, self._features[key].bytes_list.value))]
+        return keys[0] if len(keys) == 1 else None
+
+    def _picture_advice(self) -> str:
+        longest = max(sorted(self.keys), key=lambda key: len(self._values(key)), default=None)
+        if longest and len(self._values(longest)) >= 64 and not self._options.image_column:
+            return _not_one_picture(longest, self._values(longest))
+        return f"cannot tell which of the features {some(sorted(self.keys), 20)} is the picture; use --image_column"
+
+
+def looks_like_floats(content: bytes) -> bool:
+    """Whether these are float pixels, which would pass for a uint8 square: 28×28 floats fill 56×56 bytes."""
+    if np.ptp(np.frombuffer(content, np.uint8)) < 100:  # A flat grey is also a row of plausible floats.
+        return False
+    for dtype in (np.dtype("<f4"), np.dtype("<f8")):
+        if len(content) >= 64 * dtype.itemsize and len(content) % dtype.itemsize == 0:
+            sizes = np.abs(np.frombuffer(content, dtype))
+            if ((sizes == 0) | ((sizes > 1e-6) & (sizes <= 255))).all():
+                return True
+    return False
+
+
+def _not_one_picture(key: str, values: Sequence[Any]) -> str:
+    if values and not isinstance(values[0], bytes):
+        return (
+            f"{key!r} is a list of {len(values):,} numbers, whose scale is unknown; store each picture as an encoded "
+            "file or as raw uint8 bytes, or name the feature that holds one with --image_column"
+        )
+    return f"{key!r} holds {len(values)} values, not one picture; --image_column names another feature"
+
+
+def _text(value: bytes | float) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace").strip()
+    if isinstance(value, int):
+        return str(value)
+    if not math.isfinite(value):
+        raise DataError(f"its label is {value}")
+    return str(np.float32(value)).removesuffix(".0")

@@ -1,0 +1,122 @@
+"""Where a shard's pictures lie, with their labels and boxes. It is found once, and kept in the user's cache."""
+
+import json
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import google_crc32c
+import numpy as np
+
+from ...errors import DataError
+from ...images.pillow import upright_size
+from ...images.records import SPAN
+from ...io.files import starts_like_picture
+from ...io.user_cache import cache_folder, file_key
+from ...io.writing import atomic_write
+from ..options import ReadOptions
+from .container import Record, read_records
+from .features import Features, Label, RecordBoxes, looks_like_floats
+
+_VERSION = 2
+_ENTRY = np.dtype(
+    [
+        ("span", SPAN),
+        ("encoded", "?"),
+        ("label", "<i4"),  # Into `labels`, or -1.
+        ("box_count", "<i4"),  # -1 if the record has no box features.
+        ("size", "<i4", 2),  # Given where it has them.
+    ]
+)
+_BOX = np.dtype([("corners", "<f4", 4), ("label", "<i4"), ("ignored", "?"), ("crowd", "?")])
+
+
+@dataclass(frozen=True)
+class ShardIndex:
+    entries: np.ndarray  # An `_ENTRY` for each usable record.
+    boxes: np.ndarray  # The `_BOX`es of all entries, end to end.
+    labels: list[Label]
+    faults: list[tuple[int, str]]  # The other records' numbers, and what is wrong with each.
+    keys: list[str]
+
+
+def index_shard(shard: Path, plain_file: Path, options: ReadOptions) -> ShardIndex:
+    # The change time catches a rewrite that kept the size and restored the modification time.
+    settings = (_VERSION, shard.stat().st_ctime_ns, options.image_column, options.label_column, options.pictures_only)
+    cached = cache_folder() / "record_indexes" / f"{file_key(shard, *settings)}.npz"
+    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        return _load(cached)
+    indexer = _Indexer(options)
+    for record in read_records(plain_file):
+        indexer.add(record)
+    index = indexer.finish()
+    with suppress(OSError):  # Without a cache, the next run only starts more slowly.
+        _save(index, cached)
+    return index
+
+
+class _Indexer:
+    def __init__(self, options: ReadOptions) -> None:
+        self._options = options
+        self._entries: list[tuple] = []
+        self._boxes: list[tuple] = []
+        self._labels: dict[Label, int] = {}
+        self._faults: list[tuple[int, str]] = []
+        self._keys: set[str] = set()
+        self._all_floats: bool | None = None
+
+    def add(self, record: Record) -> None:
+        try:
+            if record.fault:
+                raise DataError(record.fault)
+            self._add_example(record, Features(record.content, self._options))
+        except DataError as error:
+            self._faults.append((record.number, str(error)))
+
+    def finish(self) -> ShardIndex:
+        entries, boxes = np.array(self._entries, _ENTRY), np.array(self._boxes, _BOX)
+        if self._all_floats:
+            what = "the picture's bytes are floats, whose scale is unknown; store an encoded file or raw uint8 bytes"
+            self._faults += [(number, what) for number in entries["span"]["record"].tolist()]
+            entries, boxes = entries[:0], boxes[:0]
+        return ShardIndex(entries, boxes, list(self._labels), self._faults, sorted(self._keys))
+
+    def _add_example(self, record: Record, features: Features) -> None:
+        self._keys |= features.keys
+        picture = features.picture()
+        encoded, shape = starts_like_picture(picture), features.raw_shape(len(picture))
+        if encoded:
+            self._all_floats = False
+        elif shape and self._all_floats is not False and picture.strip(b"\0"):
+            self._all_floats = looks_like_floats(picture)
+
+        label = None if self._options.pictures_only else features.label()
+        boxes = None if self._options.pictures_only or label else features.boxes()
+        size = (0, 0)
+        if boxes is not None:
+            size = shape[:2] if shape and not encoded else upright_size(picture)
+            self._add_boxes(boxes)
+        offset = record.offset + record.content.find(picture)
+        span = (0, record.number, offset, len(picture), google_crc32c.value(picture), shape or (0, 0, 0))
+        label_number = self._number(label) if label and label.value else -1
+        self._entries.append((span, encoded, label_number, -1 if boxes is None else len(boxes.corners), size))
+
+    def _add_boxes(self, boxes: RecordBoxes) -> None:
+        self._boxes += zip(boxes.corners, map(self._number, boxes.labels), boxes.ignored, boxes.crowd, strict=True)
+
+    def _number(self, label: Label) -> int:
+        return self._labels.setdefault(label, len(self._labels))
+
+
+def _save(index: ShardIndex, path: Path) -> None:
+    text = json.dumps([index.labels, index.faults, index.keys]).encode()
+    with atomic_write(path) as file:
+        np.savez(file, entries=index.entries, boxes=index.boxes, text=np.frombuffer(text, np.uint8))
+
+
+def _load(path: Path) -> ShardIndex:
+    with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
+        labels, faults, keys = json.loads(arrays["text"].tobytes())
+        labels = [Label(value, tuple(names)) for value, names in labels]
+        return ShardIndex(arrays["entries"], arrays["boxes"], labels, [(at, what) for at, what in faults], keys)

@@ -1,0 +1,199 @@
+"""Writes any source as a pack: shuffled TFRecord shards, with a manifest of their classes."""
+
+import io
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from filelock import Timeout
+from PIL import Image
+
+from ...classes import choose_classes, with_classes
+from ...errors import DataError, Problem
+from ...images.pillow import AS_STORED, Conversion, decode_pixels
+from ...io.writing import atomic_write, file_lock, make_folder, write_whole
+from ...source import Source
+from .container import frame
+from .pack_manifest import MANIFEST_NAME, Manifest
+
+_STAGING = ".packing"  # Hidden, so that readers pass over what a killed run leaves.
+_JPEG_QUALITY = 95
+_SHOWN_PROBLEMS = 10
+
+
+@dataclass(frozen=True)
+class PackResult:
+    examples: int
+    shards: int
+    bytes: int
+    skipped: tuple[Problem, ...] = ()
+
+
+def write_shards(
+    source: Source,
+    output: str | os.PathLike[str],
+    *,
+    short_side: int = 0,
+    conversion: Conversion = AS_STORED,
+    seed: int = 0,
+    shard_bytes: int = 128 * 2**20,
+    skip_bad: bool = False,
+    on_example: Callable[[], object] | None = None,
+) -> PackResult:
+    """Packs into a new or empty folder. `on_example` is called once for each example, packed or skipped.
+
+    Every picture is decoded first. It keeps its own bytes, unless its short side is over `short_side` and is shrunk,
+    after `conversion`.
+    """
+    if short_side < 0 or shard_bytes < 1:
+        raise DataError(f"cannot pack with a short side of {short_side} and shards of {shard_bytes} bytes")
+    skipped = [problem for problem in source.problems if problem.fatal]
+    if skipped and not skip_bad:
+        raise _refusal(skipped)
+    if not source.ordered:
+        source = with_classes(source, choose_classes(source), drop_others=False)
+
+    def records() -> Iterator[bytes]:
+        for record in _shuffled_records(source, short_side, conversion, seed):
+            if isinstance(record, bytes):
+                yield record
+            elif skip_bad:
+                skipped.append(record)
+            else:
+                raise _refusal([record])
+            if on_example:
+                on_example()
+
+    output = Path(output)
+    try:
+        with _staging(output) as staging:
+            if not (counts := _fill_shards(staging, records(), shard_bytes)):
+                raise DataError("there are no usable examples to pack")
+            size = _publish(staging, output, counts, source.label_names)
+    except OSError as error:
+        raise DataError(f"{output}: cannot write the pack: {error.strerror or error}") from None
+    return PackResult(sum(counts), len(counts), size, tuple(skipped))
+
+
+def _refusal(problems: list[Problem]) -> DataError:
+    lines = [f"{problem.where}: {problem.what}" for problem in problems[:_SHOWN_PROBLEMS]]
+    if len(problems) > len(lines):
+        lines.append(f"and {len(problems) - len(lines):,} more")
+    return DataError("\n".join([*lines, "Correct the data, or leave bad examples out with --on_bad_example=skip"]))
+
+
+@contextmanager
+def _staging(output: Path) -> Iterator[Path]:
+    def refuse_unless_empty() -> None:
+        others = output.is_dir() and any(file.name != _STAGING or file.is_symlink() for file in output.iterdir())
+        if others or (output.exists() and not output.is_dir()):
+            raise DataError(f"{output} is not an empty folder, and a pack never overwrites; choose another --output")
+
+    refuse_unless_empty()
+    staging = output / _STAGING
+    make_folder(staging)
+    lock = file_lock(staging / "lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise DataError(f"{output}: another process is packing into this folder") from None
+    try:
+        refuse_unless_empty()  # Another process may have finished meanwhile.
+        yield staging
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+        lock.release()
+
+
+def _fill_shards(staging: Path, records: Iterator[bytes], shard_bytes: int) -> list[int]:
+    """Writes files named 0, 1, 2 and so on, and gives the number of records in each."""
+    counts: list[int] = []
+    for first in records:
+        with atomic_write(staging / str(len(counts))) as file:
+            file.write(frame(first))
+            counts.append(1)
+            while file.tell() < shard_bytes and (record := next(records, None)):
+                file.write(frame(record))
+                counts[-1] += 1
+    return counts
+
+
+def _publish(staging: Path, output: Path, counts: list[int], classes: tuple[str, ...]) -> int:
+    shards = {f"shard-{at:05d}-of-{len(counts):05d}.tfrecord": count for at, count in enumerate(counts)}
+    write_whole(staging / MANIFEST_NAME, Manifest(classes, shards).text())
+    # The manifest goes first: until the last shard follows it, the folder is refused as incomplete.
+    (staging / MANIFEST_NAME).rename(output / MANIFEST_NAME)
+    return sum((staging / str(at)).rename(output / name).stat().st_size for at, name in enumerate(shards))
+
+
+def _shuffled_records(source: Source, short_side: int, conversion: Conversion, seed: int) -> Iterator[bytes | Problem]:
+    def record_or_problem(example: int) -> bytes | Problem:
+        try:
+            return _record(source, example, short_side, conversion)
+        except DataError as error:
+            return Problem(source.where(example), str(error))
+
+    # RandomState's stream is frozen, so a newer NumPy writes the same pack.
+    order = np.random.RandomState(seed % 2**32).permutation(len(source))
+    threads = min(os.cpu_count() or 1, 16)
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(order), 16 * threads):  # A few at a time bounds the memory.
+            yield from pool.map(record_or_problem, order[start : start + 16 * threads].tolist())
+
+
+def _record(source: Source, example: int, short_side: int, conversion: Conversion) -> bytes:
+    picture, (height, width) = _stored_picture(
+        source.images.read(int(source.image_ids[example])), short_side, conversion
+    )
+    record = tf.train.Example()
+    features = record.features.feature
+    if isinstance(picture, bytes):
+        features["image/encoded"].bytes_list.value.append(picture)
+    else:
+        features["image/raw"].bytes_list.value.append(picture.tobytes())
+    features["image/height"].int64_list.value.append(height)
+    features["image/width"].int64_list.value.append(width)
+
+    def add_labels(prefix: str, labels: list[int]) -> None:
+        features[f"{prefix}/label"].int64_list.value.extend(labels)
+        names = (source.label_names[label].encode(errors="replace") for label in labels)
+        features[f"{prefix}/text"].bytes_list.value.extend(names)
+
+    if (boxes := source.boxes) is not None:
+        rows = boxes.rows(example)
+        for side, values in zip(("ymin", "xmin", "ymax", "xmax"), boxes.corners[rows].T.tolist(), strict=True):
+            features[f"image/object/bbox/{side}"].float_list.value.extend(values)
+        features["image/object/difficult"].int64_list.value.extend(boxes.ignored[rows].astype(int).tolist())
+        features["image/object/is_crowd"].int64_list.value.extend(boxes.crowd[rows].astype(int).tolist())
+        add_labels("image/object/class", boxes.labels[rows].tolist())
+    elif source.labels is not None:
+        add_labels("image/class", [int(source.labels[example])])
+    return record.SerializeToString(deterministic=True)
+
+
+def _stored_picture(
+    picture: bytes | np.ndarray, short_side: int, conversion: Conversion
+) -> tuple[bytes | np.ndarray, tuple[int, int]]:
+    """The picture, encoded or raw as it came, and its upright height and width."""
+    pixels = decode_pixels(picture, conversion) if isinstance(picture, bytes) else picture
+    height, width, channels = pixels.shape
+    if not 0 < short_side < min(height, width):
+        return picture, (height, width)
+    height, width = (round(side * short_side / min(height, width)) for side in (height, width))
+    small = Image.fromarray(pixels[..., 0] if channels == 1 else pixels).resize(
+        (width, height), Image.Resampling.LANCZOS
+    )
+    if not isinstance(picture, bytes):
+        return np.asarray(small), (height, width)
+    encoded = io.BytesIO()
+    if picture.startswith(b"\xff\xd8"):
+        small.save(encoded, "JPEG", quality=_JPEG_QUALITY)
+    else:
+        small.save(encoded, "PNG")
+    return encoded.getvalue(), (height, width)

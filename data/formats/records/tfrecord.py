@@ -1,0 +1,194 @@
+"""TFRecord shards of `tf.train.Example`s: ours, and those that other tools write."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ...errors import DataError, Problem
+from ...images.pillow import upright_size
+from ...images.records import RecordImages, record_place
+from ...io.files import Walk, has_image_extension
+from ...labels import some
+from ...source import Boxes, Source
+from ..detection.annotations import with_clean_boxes
+from ..options import ReadOptions
+from ..segmentation import is_mask_column, segmentation_error
+from ..splits import chosen_note, declared_part, files_of_split
+from .container import is_record_file, uncompressed
+from .features import Label
+from .index import ShardIndex, index_shard
+from .names import Naming, as_written, name_labels
+from .pack_manifest import Manifest, read_manifest
+
+_SHARD_NAME = re.compile(r".*(\.tfrecords?|\.tfrec|\.records?|-of-\d+)(\.gz)?", re.IGNORECASE)
+_SHARD_COUNT = re.compile(r"(.*?)\d+-of-(\d+)")
+
+
+def shards_among(files: Sequence[Path]) -> list[Path]:
+    """Found by content, and also by name, so that a shard whose first bytes are damaged is reported."""
+    files = [file for file in files if not has_image_extension(file.name) and "tfevents" not in file.name]
+    sound = {file for file in files if is_record_file(file)}
+    families = {_family(file) for file in sound}
+    shards = [file for file in files if file in sound or _family(file) in families or _SHARD_NAME.fullmatch(file.name)]
+    listed = set(shards)  # An archive that was unpacked in place would count twice.
+    return [shard for shard in shards if not (shard.suffix == ".gz" and shard.with_suffix("") in listed)]
+
+
+def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
+    shards = _find_shards(paths, options)
+    manifests = {folder: read_manifest(folder) for folder in {shard.parent for shard in shards}}
+    plain_files = [uncompressed(shard) for shard in shards]
+    indexes = [index_shard(shard, plain, options) for shard, plain in zip(shards, plain_files, strict=True)]
+    problems = _missing_shards(shards)
+    for shard, index in zip(shards, indexes, strict=True):
+        problems += _shard_problems(shard, index, manifests[shard.parent])
+    entries, boxes, labels = _join(indexes)
+    if not len(entries):
+        first = max(problems, key=lambda problem: problem.fatal)
+        raise DataError(f"{first.where}: {first.what}")
+    if options.label_column and not options.pictures_only:
+        _require_feature(options.label_column, shards[0], indexes)
+
+    images = RecordImages(shards, plain_files, entries["span"].copy(), _are_encoded(entries, shards))
+    naming = _name(labels, shards[0].parent, list(manifests.values()), options)
+    source = Source(
+        "tfrecord",
+        images,
+        np.arange(len(entries), dtype=np.int64),
+        naming.names,
+        ordered=naming.ordered,
+        notes=(*chosen_note(paths, shards), *_describe(entries, images.encoded), *naming.notes),
+        problems=(*problems, *naming.problems),
+        val_part=declared_part(paths, _shards_in, options),
+        label_title=options.label_column or "",
+    )
+    if (entries["label"] >= 0).any():
+        source = replace(source, labels=naming.positions[entries["label"]])
+        unusable = {"the record has no label": entries["label"] < 0}
+    elif (entries["box_count"] >= 0).any():
+        source, unusable = _with_boxes(source, entries, boxes, naming), {}
+    else:
+        keys = sorted({key for index in indexes for key in index.keys})
+        if options.needs_labels and (masks := list(filter(is_mask_column, keys))):
+            raise segmentation_error(shards[0], f"{masks[0]!r} holds masks, and no feature is a known label")
+        note = f"none of the features {some(keys, 20)} is a known label; --label_column names one"
+        source, unusable = replace(source, notes=source.notes + (() if options.pictures_only else (note,))), {}
+    if not images.encoded:
+        unusable["its bytes do not make a raw picture, as the other records' do"] = entries["span"]["shape"][:, 0] == 0
+    return _without(source, unusable)
+
+
+def _family(file: Path) -> str:
+    return re.sub(r"\d+", "0", file.name)
+
+
+def _find_shards(paths: Sequence[Path], options: ReadOptions) -> list[Path]:
+    files = [path for path in paths if not path.is_dir()]
+    shards = files if len(paths) == 1 else shards_among(files)
+    for folder in (path for path in paths if path.is_dir()):
+        shards = shards + _shards_in(folder, options)
+    if not shards:
+        raise DataError(f"{paths[0]}: no TFRecord files here")
+    return shards
+
+
+def _shards_in(folder: Path, options: ReadOptions) -> list[Path]:
+    if manifest := read_manifest(folder):
+        return manifest.shards_in(folder)
+    return files_of_split(shards_among(list(map(Path, Walk().entries(folder)[1]))), options)
+
+
+def _missing_shards(shards: Sequence[Path]) -> list[Problem]:
+    sets: dict[tuple[Path, str, int], int] = {}
+    for shard in shards:
+        if match := _SHARD_COUNT.match(shard.name):
+            key = (shard.parent, match[1], int(match[2]))
+            sets[key] = sets.get(key, 0) + 1
+    return [
+        Problem(str(folder), f"only {found} of the {total} shards named {prefix}* are read", fatal=False)
+        for (folder, prefix, total), found in sets.items()
+        if found < total
+    ]
+
+
+def _shard_problems(shard: Path, index: ShardIndex, manifest: Manifest | None) -> list[Problem]:
+    problems = [Problem(record_place(shard, record), what) for record, what in index.faults]
+    found = len(index.entries)
+    if not problems and manifest and (packed := manifest.shards.get(shard.name, found)) != found:
+        return [Problem(str(shard), f"the shard has {found:,} records, but {packed:,} were packed; copy it again")]
+    return problems if problems or found else [Problem(str(shard), "the shard is empty", fatal=False)]
+
+
+def _join(indexes: Sequence[ShardIndex]) -> tuple[np.ndarray, np.ndarray, list[Label]]:
+    """All the entries and boxes, with their labels numbered in one table."""
+    labels: dict[Label, int] = {}
+    for shard, index in enumerate(indexes):
+        renumbered = np.array([*(labels.setdefault(label, len(labels)) for label in index.labels), -1], np.int32)
+        index.entries["span"]["shard"] = shard
+        index.entries["label"] = renumbered[index.entries["label"]]
+        index.boxes["label"] = renumbered[index.boxes["label"]]
+    entries = np.concatenate([index.entries for index in indexes])
+    return entries, np.concatenate([index.boxes for index in indexes]), list(labels)
+
+
+def _require_feature(key: str, shard: Path, indexes: Sequence[ShardIndex]) -> None:
+    keys = sorted({key for index in indexes for key in index.keys})
+    if key not in keys:
+        raise DataError(f"{shard}: no feature is named {key!r} (--label_column); the records have {some(keys, 20)}")
+
+
+def _are_encoded(entries: np.ndarray, shards: Sequence[Path]) -> bool:
+    encoded = np.count_nonzero(entries["encoded"])
+    raw = np.count_nonzero(~entries["encoded"] & (entries["span"]["shape"][:, 0] > 0))
+    if not encoded and not raw:
+        span = entries["span"][0]
+        raise DataError(
+            f"{record_place(shards[span['shard']], span['record'])}: the picture's {span['length']:,} bytes are not an "
+            "image file, nor raw uint8 grey or RGB pixels that fill a square or the record's `height` and `width`; "
+            "--image_column names another feature"
+        )
+    return bool(encoded >= raw)
+
+
+def _describe(entries: np.ndarray, encoded: bool) -> list[str]:
+    shapes = entries["span"]["shape"]
+    return [] if encoded else [f"pictures are raw pixels, the first {'×'.join(map(str, shapes[shapes[:, 0] > 0][0]))}"]
+
+
+def _name(labels: list[Label], folder: Path, manifests: list[Manifest | None], options: ReadOptions) -> Naming:
+    if options.label_column or options.pictures_only:
+        return as_written(labels)
+    if not any(manifests):
+        return name_labels(labels, folder, options.corrected)
+    # A pack's records carry their class names, so packs with different classes can be read together.
+    names = [label.names[0] if label.names else label.value for label in labels]
+    classes = [name for manifest in manifests if manifest for name in manifest.classes]
+    position_of = {name: position for position, name in enumerate(dict.fromkeys(classes + names))}
+    positions = np.array([position_of[name] for name in names], np.int32)
+    return Naming(tuple(position_of), positions, ordered=len(manifests) == 1)
+
+
+def _with_boxes(source: Source, entries: np.ndarray, boxes: np.ndarray, naming: Naming) -> Source:
+    sizes = entries["size"].copy()
+    problems = []
+    for example in np.flatnonzero(entries["box_count"] < 0).tolist():  # Some writers leave empty features out.
+        try:
+            sizes[example] = upright_size(source.images.read(example))
+        except DataError as error:
+            problems.append(Problem(source.where(example), str(error)))
+    offsets = np.concatenate([[0], np.cumsum(np.maximum(entries["box_count"], 0), dtype=np.int64)])
+    found = Boxes(offsets, boxes["corners"], naming.positions[boxes["label"]], boxes["ignored"], boxes["crowd"])
+    source = replace(source, sizes=sizes, problems=(*source.problems, *problems))
+    return with_clean_boxes(source, found).take(np.flatnonzero(sizes[:, 0] > 0))
+
+
+def _without(source: Source, unusable: dict[str, np.ndarray]) -> Source:
+    """`unusable` marks, for each reason, pictures by their number."""
+    for what, marked in unusable.items():
+        bad = marked[source.image_ids]
+        problems = [Problem(source.where(example), what) for example in np.flatnonzero(bad).tolist()]
+        source = replace(source, problems=(*source.problems, *problems)).take(np.flatnonzero(~bad))
+    return source

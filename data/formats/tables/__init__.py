@@ -1,0 +1,1 @@
+"""Readers of lists, CSV files and other tables."""

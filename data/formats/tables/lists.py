@@ -1,0 +1,122 @@
+"""Tables with a picture on each row: `path label` lists, and CSV and TSV files."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...errors import DataError, Problem
+from ...labels import some, whole_number
+from ...source import Source
+from ..detection.annotations import source_of_annotations
+from ..detection.box_tables import boxes_to_read, parse_corners
+from ..lookup import source_of_listings
+from ..numbers import as_number
+from ..options import ReadOptions
+from ..parsed import Listing
+from . import columns
+from .box_columns import named_box_columns
+from .column_words import LABEL_WORDS, word
+from .cub import cub_folder, parse_cub
+from .dialect import SPACES
+from .layout import Layout, checked_rows, lay_out
+from .one_hot import add_one_hot, class_columns
+
+
+def table_format(path: Path, options: ReadOptions) -> str:
+    if cub_folder(path):
+        return "list"
+    layout = lay_out(path, options)
+    table = layout.table
+    has_class = options.corrected and any(word(title) in LABEL_WORDS for title in table.header)
+    if options.label_column is None and not has_class and columns.is_face_table(table, layout.image):
+        return "aflw"
+    return "list" if table.separator == SPACES and not boxes_to_read(layout, options) else "csv"
+
+
+def read_lists(paths: Sequence[Path], options: ReadOptions) -> Source:
+    """A label for each picture, whatever else the table holds."""
+    listings = [
+        parse_cub(path, options) if cub_folder(path) else _parse_labels(lay_out(path, options), options)
+        for path in paths
+    ]
+    return source_of_listings("list", listings, options)
+
+
+def read_csv(paths: Sequence[Path], options: ReadOptions) -> Source:
+    """Labels, or boxes if the header names their columns."""
+    layouts = [lay_out(path, options) for path in paths]
+    boxes = [boxes_to_read(layout, options) for layout in layouts]
+    if not any(boxes):
+        return source_of_listings("csv", [_parse_labels(layout, options) for layout in layouts], options)
+    if None in boxes:
+        raise DataError(f"{paths[boxes.index(None)]} has no boxes, while the files beside it do; narrow the pattern")
+    parts = [parse_corners(at, box.columns, options, box.form) for at, box in zip(layouts, boxes, strict=True) if box]
+    return source_of_annotations("csv", parts, options)
+
+
+def _parse_labels(layout: Layout, options: ReadOptions) -> Listing:
+    table, image = layout.table, layout.image
+    listing = Listing(table.path, layout.folders)
+    if flags := class_columns(table, image, options):
+        add_one_hot(listing, table, checked_rows(layout, None, listing, options), image, flags)
+        return listing
+    box = named_box_columns(table) if options.corrected and options.format != "list" else None
+    label = columns.label_column(table, image, options, box.columns if box else ())
+    if box and label is not None:
+        what = "its boxes are left out, and each image has its box's class. --task=detection reads the boxes"
+        listing.problems.append(Problem(str(table.path), what, fatal=False))
+    rows = checked_rows(layout, label, listing, options)
+    if label is None:
+        for line, cells in rows:
+            listing.add(cells[image], None, line)
+        return listing
+
+    if table.header:
+        titles = [*table.header, *[""] * table.width]
+        listing.notes.append(f"pictures are the column {titles[image]!r}, and labels {titles[label]!r}")
+        listing.label_title = titles[label]
+    runs_on, spaced = columns.label_runs_on(table, image, label), table.separator == SPACES and not table.header
+    longer = 0
+    for line, cells in rows:
+        text = cells[label]
+        if len(cells) > label + 1 and label > image:
+            if runs_on or (spaced and label == image + 1 and as_number(text) is None):
+                text = " ".join(cells[label:]).strip()
+            else:
+                longer += spaced and cells[label + 1] != ""
+        if word(listing.label_title) == "predictionstring" and options.corrected and (names := _boxed_classes(text)):
+            if len(names) > 1:
+                listing.reject(line, f"{cells[image]} has several classes: {some(names)}")
+                continue
+            text = names[0]
+        listing.add(cells[image], text, line)
+    if longer:
+        listing.notes.append(f"ignored the fields after the label on {longer:,} lines")
+    _reject_stray_labels(listing)
+    return listing
+
+
+def _boxed_classes(cell: str) -> list[str]:
+    """The classes in Kaggle's `class left top right bottom class left ...`; none if the cell is anything else."""
+    fields = cell.split()
+    boxed = not len(fields) % 5 and all(as_number(field) is not None for at, field in enumerate(fields) if at % 5)
+    return list(dict.fromkeys(fields[::5])) if boxed else []
+
+
+def _reject_stray_labels(listing: Listing) -> None:
+    """Among whole numbers, a word that appears once is a slip, and would otherwise become a class."""
+    counts = Counter(listing.labels)
+    words = {label for label in counts if whole_number(label) is None}
+    if (
+        not words
+        or len(words) > len(listing.labels) / 4
+        or any(counts[label] > 1 or as_number(label) for label in words)
+    ):
+        return
+    entries = list(zip(listing.names, listing.labels, listing.lines, strict=True))
+    del listing.names[:], listing.labels[:], listing.lines[:]
+    for name, label, line in entries:
+        if label in words:
+            listing.reject(line, f"the label {label!r} is not a whole number, as all the others are")
+        else:
+            listing.add(name, label, line)

@@ -1,0 +1,78 @@
+"""Questions images that decoding leaves blank or nearly so, and finds the setting that would show them."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ..errors import DataError, Problem
+from ..source import Source
+from .pillow import BACKGROUNDS, Conversion, decode_pixels, deep_values
+
+BLANK_SPREAD = 15  # What 12 bits come to when they are taken for 16.
+DARK_LEVEL = 63  # The same for 14 bits.
+SAMPLES, SAMPLED_PIXELS = 128, 30_000_000
+
+
+def is_blank(levels: np.ndarray) -> np.ndarray:
+    """`levels` [..., 2] are the least and the greatest value of each decoded image."""
+    return levels[..., 1] - levels[..., 0] <= BLANK_SPREAD
+
+
+def question_sample(source: Source, conversion: Conversion) -> list[Problem]:
+    """Looks at a few images from all over the source, and at fewer if they are large."""
+    count = min(SAMPLES, len(source))
+    spread = np.random.default_rng(0).permutation(np.linspace(0, len(source) - 1, count).astype(np.int64))
+    levels, pixels = {}, 0
+    for example in spread.tolist():
+        with suppress(DataError):  # It is reported when training meets it.
+            image = decode_pixels(_read(source, example), conversion)
+            levels[example], pixels = (image.min(), image.max()), pixels + image.size // 3
+        if pixels > SAMPLED_PIXELS:
+            break
+    examples = sorted(levels)
+    return question(source, np.array(examples), np.array([levels[e] for e in examples], int), conversion)
+
+
+def question(source: Source, examples: np.ndarray, levels: np.ndarray, conversion: Conversion) -> list[Problem]:
+    """At most one note for each cause, about the `examples` whose `levels` are given."""
+    if not len(examples):
+        return []
+    of = f"of {len(examples):,} {'sampled ' * (len(examples) < len(source))}images"
+    blank, problems = is_blank(levels), []
+    suspects = examples[blank | (levels[:, 1] <= DARK_LEVEL)]
+    if deep := _deep_ranges(source, suspects[:: max(1, len(suspects) // 8)]):
+        low, high = min(low for low, _ in deep.values()), max(high for _, high in deep.values())
+        what = f"{len(suspects):,} {of} come out dark or blank. This one is 16-bit or float, and such images' values"
+        what += (
+            f" run from {low:g} to {high:g} here; give the range that matters, such as --pixel_range={low:g},{high:g}"
+        )
+        problems.append(Problem(source.where(min(deep)), what, fatal=False))
+    elif blank.any():
+        first = int(examples[blank][0])
+        what = f"{blank.sum():,} {of} come out blank or nearly so, like this one"
+        if alpha := _alpha_that_shows(_read(source, first), conversion):
+            what += f"; it is transparent, and --alpha={alpha} shows it"
+        elif not source.images.encoded:
+            what += "; if the array has an alpha channel or over 8 bits, see --alpha and --pixel_range"
+        problems.append(Problem(source.where(first), what, fatal=False))
+    return problems
+
+
+def _read(source: Source, example: int) -> bytes | np.ndarray:
+    return source.images.read(int(source.image_ids[example]))
+
+
+def _deep_ranges(source: Source, examples: np.ndarray) -> dict[int, tuple[float, float]]:
+    """Of those that have more than 8 bits, and something in them."""
+    ranges = {}
+    for example in examples.tolist():
+        values = deep_values(data) if isinstance(data := _read(source, example), bytes) else None
+        if values is not None and len(known := values[np.isfinite(values)]) and known.min() < known.max():
+            ranges[example] = float(known.min()), float(known.max())
+    return ranges
+
+
+def _alpha_that_shows(data: bytes | np.ndarray, conversion: Conversion) -> str | None:
+    images = {alpha: decode_pixels(data, replace(conversion, alpha=alpha)) for alpha in (*BACKGROUNDS, "drop")}
+    return next((alpha for alpha, image in images.items() if np.ptp(image) > BLANK_SPREAD), None)

@@ -1,0 +1,59 @@
+"""Decodes many pictures in parallel, passing over those that fail."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..source import Images
+
+Tick = Callable[[int, int], None]
+"""Hears how many of how many are done."""
+
+CHUNK_BYTES = 2**24
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def on_threads(dataset: tf.data.Dataset, threads: int) -> tf.data.Dataset:
+    """Parallel over examples, not within one, on threads that the training step does not queue behind."""
+    options = tf.data.Options()
+    options.threading.private_threadpool_size = threads
+    options.threading.max_intra_op_parallelism = 1
+    # The autotuner would parallelise and prefetch what must stay lazy, and take memory as it pleases.
+    options.autotune.enabled = False
+    options.experimental_optimization.map_parallelization = False
+    options.experimental_optimization.inject_prefetch = False
+    # An example depends on its number alone, so op determinism need not make the reading serial.
+    options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
+    return dataset.with_options(options)
+
+
+def scan(
+    images: Images, ids: np.ndarray, convert: Callable[[tf.Tensor], tf.Tensor], threads: int, tick: Tick | None = None
+) -> Iterator[tuple[np.ndarray, Any]]:
+    """Batches of (positions in `ids`, what `convert` makes of those pictures), in order."""
+    read = images.reader()
+    with tf.device("CPU"):
+        converted = (
+            tf.data.Dataset.from_tensor_slices(ids)
+            .enumerate()
+            .map(as_written(lambda position, image_id: (position, convert(read(image_id)))), threads)
+            .ignore_errors()
+        )
+        elements = converted.element_spec[1].shape.num_elements()
+        batches = converted.batch(int(np.clip(CHUNK_BYTES // elements, 1, 256)) if elements else 1)
+        iterator = on_threads(batches.prefetch(2), threads).as_numpy_iterator()
+    for positions, values in iterator:
+        yield positions, values
+        if tick:
+            tick(int(positions[-1]) + 1, len(ids))
+
+
+def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
+    """AutoGraph would rewrite every function that this one calls, which takes seconds and changes nothing."""
+    return tf.autograph.experimental.do_not_convert(function)

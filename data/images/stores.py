@@ -1,0 +1,136 @@
+"""Pictures kept as files, and pictures kept in memory."""
+
+import hashlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+import tensorflow as tf
+
+from ..errors import DataError
+from ..io.files import file_size
+from ..limits import MAX_IMAGE_BYTES, check_bytes
+
+
+class FileImages:
+    encoded = True
+
+    def __init__(self, paths: Sequence[str], byte_sizes: np.ndarray | None = None) -> None:
+        """`byte_sizes` saves asking the disk again, for a caller that already has."""
+        self.paths = paths
+        self._byte_sizes = byte_sizes
+        self.former_sizes: Mapping[str, int] = {}  # What `identity` takes for files that were mended, by their `name`.
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def where(self, index: int) -> str:
+        return self.paths[index]
+
+    def read(self, index: int) -> bytes:
+        try:
+            with open(self.paths[index], "rb") as file:
+                check_bytes(os.fstat(file.fileno()).st_size, MAX_IMAGE_BYTES, "the file")
+                return file.read()
+        except FileNotFoundError:
+            raise DataError("no such file") from None
+        except OSError as error:
+            raise DataError(f"cannot read the file: {error.strerror}") from None
+
+    def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        # One string and offsets into it: a tensor of a million strings takes three times the memory.
+        lengths = np.fromiter((len(os.fsencode(path)) for path in self.paths), np.int64, len(self))
+        starts = np.cumsum(lengths) - lengths
+        lengths[self._sizes() > MAX_IMAGE_BYTES] = 0  # An empty name fails without reading anything.
+        with tf.device("CPU"):
+            names = tf.constant(os.fsencode("".join(self.paths)))
+            spans = tf.constant(np.stack([starts, lengths], axis=1))
+
+        def read(index: tf.Tensor) -> tf.Tensor:
+            start, length = tf.unstack(tf.gather(spans, index))
+            return tf.io.read_file(tf.strings.substr(names, start, length))
+
+        return read
+
+    def identity(self) -> str:
+        sizes, names = self._sizes().astype("<i8"), list(map(self.name, range(len(self))))
+        for index, name in enumerate(names) if self.former_sizes else ():
+            sizes[index] = self.former_sizes.get(name, sizes[index])
+        digest = hashlib.sha256(sizes.tobytes())
+        for name in names:
+            digest.update(os.fsencode(name) + b"\0")
+        return digest.hexdigest()
+
+    def name(self, index: int) -> str:
+        """The file's path below the folder that all share."""
+        return self.paths[index][self._root_length :]
+
+    def size(self, index: int) -> int:
+        """As it was when the data was read."""
+        return int(self._sizes()[index])
+
+    @cached_property
+    def _root_length(self) -> int:
+        return os.path.commonprefix(list(self.paths)).rfind(os.sep) + 1  # noqa: RUF071  Cut at a separator.
+
+    def stamp(self) -> str:
+        return stamp_files(self.paths)
+
+    def _sizes(self) -> np.ndarray:
+        if self._byte_sizes is None:
+            self._byte_sizes = np.fromiter(map(file_size, self.paths), np.int64, len(self))
+        return self._byte_sizes
+
+
+class ArrayImages:
+    encoded = False
+
+    def __init__(self, pixels: np.ndarray, name: str) -> None:
+        if pixels.dtype != np.uint8 or pixels.ndim != 4 or pixels.shape[3] not in (1, 3):
+            raise ValueError(f"expected uint8 [count, height, width, 1 or 3], not {pixels.dtype} {pixels.shape}")
+        self.pixels = np.ascontiguousarray(pixels)
+        self.name = name
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def where(self, index: int) -> str:
+        return f"{self.name}[{index}]"
+
+    def read(self, index: int) -> np.ndarray:
+        return self.pixels[index]
+
+    def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        pixels = self._tensor
+        return lambda index: tf.gather(pixels, index)
+
+    def identity(self) -> str:
+        return self._digest
+
+    def stamp(self) -> str:
+        return self._digest
+
+    @cached_property
+    def _tensor(self) -> tf.Tensor:
+        with tf.device("CPU"):
+            return tf.constant(self.pixels)
+
+    @cached_property
+    def _digest(self) -> str:
+        digest = hashlib.sha256(repr(self.pixels.shape).encode())
+        digest.update(self.pixels.reshape(-1).data)
+        return digest.hexdigest()
+
+
+def stamp_files(paths: Sequence[str]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        try:
+            status = os.stat(path)
+            # The change time catches a rewrite that kept the size and restored the modification time.
+            facts = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        except OSError:
+            facts = "missing"
+        digest.update(os.fsencode(f"{path}\0{facts}\0"))
+    return digest.hexdigest()

@@ -1,0 +1,25 @@
+"""The folder where work that can be redone is kept between runs."""
+
+import hashlib
+import os
+from pathlib import Path
+
+from ..errors import DataError
+from .writing import atomic_write
+
+__all__ = ["atomic_write", "cache_folder", "file_key"]
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("TAPEWRIGHT_CACHE"):
+        if "://" in chosen:
+            raise DataError(f"TAPEWRIGHT_CACHE={chosen}: only local paths work here, not URLs.")
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tapewright"
+
+
+def file_key(path: Path, *settings: object) -> str:
+    """A name for something derived from a file. It changes when the file is rewritten."""
+    status = path.stat()
+    facts = (str(path.resolve()), status.st_size, status.st_mtime_ns, *settings)
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]

@@ -1,0 +1,145 @@
+"""The input stream: example k of a run, augmentation included, is a function of (seed, k)."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..images.scan import as_written, available_cores, on_threads
+from ..source import Source
+from ..transforms import Example, Transform
+from .bad_examples import ATTEMPTS, BadExamples
+from .cache import Cache
+from .order import Order, draws
+
+PARTS_IN_FLIGHT = 2
+
+
+class Stream:
+    """Gives the same examples with any cache, any number of threads, and however the run is cut into parts."""
+
+    def __init__(
+        self,
+        source: Source,
+        transform: Transform,
+        order: Order,
+        *,
+        seed: int = 0,
+        cache: Cache | None = None,
+        threads: int = 0,
+        tolerated_share: float = 0.0,
+        stop_at_bad: bool = False,
+    ) -> None:
+        """A bad example is noted in `bad`, and replaced. With `stop_at_bad`, its part raises an `OpError` instead."""
+        self._stop_at_bad = stop_at_bad
+        self.source, self.transform, self.cache = source, transform, cache
+        self.bad = BadExamples(source, tolerated_share)
+        self._order, self._seed, self._threads = order, seed, threads or available_cores()
+        with tf.device("CPU"):
+            self._annotate = _annotator(source)
+            self._read = cache.reader() if cache else source.images.reader()
+            self._pictures = tf.constant(cache.rows(source) if cache else source.image_ids, tf.int64)
+            self._stand_ins = self._replace_unreadable(cache.unreadable(source)) if cache else None
+
+    def parts(self, places: tf.data.Dataset) -> tf.data.Dataset:
+        """A batch for each vector of consecutive places in the run. The vectors' length must be static."""
+        size = places.element_spec.shape[0]
+        with tf.device("CPU"):
+            requests = places.map(as_written(self._request))
+            if not self.cache:
+                parts = self._from_files(requests, size)
+            elif self.transform.varies_batches:
+                parts = requests.map(as_written(self._load), min(self._threads, 2 * PARTS_IN_FLIGHT))
+            else:
+                parts = requests.unbatch().map(as_written(self._load), self._threads).batch(size, drop_remainder=True)
+            return on_threads(parts.prefetch(PARTS_IN_FLIGHT), self._threads)
+
+    def example(self, place: int) -> dict[str, np.ndarray]:
+        """Eager: one example, to look at. It raises an `OpError` if its picture is bad."""
+        with tf.device("CPU"):
+            return {name: value.numpy() for name, value in self._example(tf.constant([place], tf.int64)).items()}
+
+    def stages(self) -> dict[str, Callable[[tf.Tensor, tf.Tensor], Any]]:
+        """For timing. Each is traced, and takes an example and its draws from the start up to that stage's end."""
+
+        def read(example: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+            return self._read(tf.gather(self._pictures, example))
+
+        from_files = {"read": read, "decode": lambda example, numbers: self.transform.fix(read(example, numbers))}
+        return {**({} if self.cache else from_files), "augment": self._load}
+
+    @functools.cached_property
+    def _example(self) -> Callable[[tf.Tensor], Example]:
+        def load(places: tf.Tensor) -> Example:
+            examples, numbers = self._request(places)
+            return self._load(examples[0], numbers[0])
+
+        return tf.function(load, autograph=False)
+
+    def _request(self, places: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        examples = self._order(places)
+        return examples if self._stand_ins is None else tf.gather(self._stand_ins, examples), draws(places, self._seed)
+
+    def _load(self, example: tf.Tensor, numbers: tf.Tensor) -> Example:
+        finish = self.transform.vary if self.cache else self.transform
+        return finish(self._read(tf.gather(self._pictures, example)), self._annotate(example), numbers)
+
+    def _from_files(self, requests: tf.data.Dataset, size: int) -> tf.data.Dataset:
+        """A graph cannot catch an error, but a data set can drop it and fall through to the next one in a chain."""
+        load = as_written(tf.function(self._load, autograph=False))
+        rows = tf.data.Dataset.from_tensor_slices
+
+        def load_or_replace(example: tf.Tensor, numbers: tf.Tensor) -> tf.data.Dataset:
+            def attempt(count: tf.Tensor) -> Example:
+                stand_in = tf.numpy_function(self._stand_in, [example, count], tf.int64)
+                return load(tf.reshape(stand_in, []), numbers)
+
+            failure = tf.data.Dataset.from_tensors((example, numbers)).map(load)
+            attempts = tf.data.Dataset.range(2 if self._stop_at_bad else ATTEMPTS).map(as_written(attempt))
+            return attempts.ignore_errors().concatenate(failure).take(1)
+
+        def load_part(examples: tf.Tensor, numbers: tf.Tensor) -> tf.data.Dataset:
+            quick = rows((examples, numbers)).map(load, self._threads).batch(size, drop_remainder=True).ignore_errors()
+            careful = rows((examples, numbers)).flat_map(as_written(load_or_replace)).batch(size, drop_remainder=True)
+            return quick.concatenate(careful).take(1)
+
+        # Small parts cannot keep many threads busy on their own.
+        at_once = max(PARTS_IN_FLIGHT, -(-self._threads // size))
+        return requests.interleave(as_written(load_part), at_once, num_parallel_calls=at_once, deterministic=True)
+
+    def _stand_in(self, example: np.ndarray, attempt: np.ndarray) -> np.int64:
+        stand_in = self.bad.stand_in(int(example), int(attempt))
+        return np.int64(example if self._stop_at_bad else stand_in)
+
+    def _replace_unreadable(self, unreadable: np.ndarray) -> tf.Tensor | None:
+        if not unreadable.any():
+            return None
+        stand_ins = np.arange(len(unreadable))
+        for example in np.flatnonzero(unreadable).tolist():
+            candidates = (self.bad.stand_in(example, attempt) for attempt in range(1, ATTEMPTS))
+            stand_ins[example] = next((other for other in candidates if not unreadable[other]), example)
+        self.bad.check()
+        return tf.constant(stand_ins, tf.int64)
+
+
+def _annotator(source: Source) -> Callable[[tf.Tensor], Example]:
+    labels = None if source.labels is None else tf.constant(source.labels, tf.int32)
+    offsets, columns = None, {}
+    if boxes := source.boxes:
+        offsets = tf.constant(boxes.offsets, tf.int64)
+        columns = {
+            "boxes": tf.constant(boxes.corners, tf.float32),
+            "box_labels": tf.constant(boxes.labels, tf.int32),
+            "ignored": tf.constant(boxes.ignored, tf.bool),
+        }
+
+    def annotate(example: tf.Tensor) -> Example:
+        notes = {} if labels is None else {"label": tf.gather(labels, example)}
+        if offsets is not None:
+            own = tf.range(offsets[example], offsets[example + 1])
+            notes |= {name: tf.gather(column, own) for name, column in columns.items()}
+        return notes
+
+    return annotate
