@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from .commands import COMMANDS, run_command
 from .config import Config, overlay
-from .settings import Settings
+from .config.fields import Settings
 
 if TYPE_CHECKING:
     from .commands.bench import BenchResult

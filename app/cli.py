@@ -13,11 +13,11 @@ from typing import Any, NoReturn
 
 from absl import app, flags, logging
 
-from . import values
 from .commands import COMMANDS, run_command
+from .config import parsers as values
+from .config.fields import Settings, as_text, did_you_mean
 from .console import printable
 from .errors import PeerLostError, TapewrightError, UsageError
-from .settings import Settings, as_text, did_you_mean
 
 HELP_FLAGS = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
 ARGUMENTS = "Arguments"  # The group of a setting that is given without a flag.

@@ -4,13 +4,13 @@ import importlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .. import options
-from ..command_inputs import also_reading
 from ..config import Config
+from ..config import commands as options
+from ..config.fields import Settings
 from ..console import transcript
 from ..errors import explained
-from ..settings import Settings
-from ..trust import trusting
+from ..safety.inputs import also_reading
+from ..safety.trust import trusting
 
 
 class Command(NamedTuple):

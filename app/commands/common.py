@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from ..config import Config
+from ..config.commands import RunOptions
 from ..errors import UsageError
-from ..guard import Guard
-from ..options import RunOptions
-from ..run_folder import RunFolder, StoredRun
+from ..run.folder import RunFolder, StoredRun
 from ..runtime import start_tensorflow
+from ..safety.guard import Guard
 
 
 def find_run(options: RunOptions) -> tuple[RunFolder, StoredRun]:

@@ -3,10 +3,10 @@
 import logging
 from typing import Any
 
+from ..config.commands import EvaluateOptions
 from ..console import progress
-from ..options import EvaluateOptions
 from ..results import EvaluateResult
-from ..run_folder import StoredRun
+from ..run.folder import StoredRun
 from .common import find_run
 
 log = logging.getLogger(__name__)
@@ -23,13 +23,13 @@ def run(options: EvaluateOptions) -> EvaluateResult:
 
     import tensorflow as tf
 
-    from ..assemble import make_evaluator
-    from ..datasets import identity, read_validation
+    from ..assembly.datasets import identity, read_validation
+    from ..assembly.job import make_evaluator
+    from ..assembly.mending import allow_for_mending
+    from ..assembly.streams import validation_stream
+    from ..assembly.trained_run import TrainedRun
     from ..engine.network import Network
     from ..engine.replicas import copy_variables
-    from ..mending import allow_for_mending
-    from ..streams import validation_stream
-    from ..trained import TrainedRun
 
     trained = TrainedRun.open(folder, stored, options.checkpoint, **_changes(options, stored))
     task, hardware = trained.task, trained.hardware

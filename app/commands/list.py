@@ -2,12 +2,12 @@
 
 import logging
 
+from ..config.fields import Settings
+from ..config.recipes import RECIPES
 from ..models.catalog import MODELS
 from ..models.networks.applications import APPLICATIONS
-from ..recipes import RECIPES
 from ..results import ListResult
 from ..runtime import start_tensorflow
-from ..settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..config.commands import PackOptions
 from ..console import progress
 from ..errors import UsageError
-from ..options import PackOptions
 from ..results import Result
 from .common import guard_of, settings_without_a_run
 
@@ -30,7 +30,7 @@ def run(options: PackOptions) -> PackResult:
     config = settings_without_a_run(options)
     guard_of(config).folder("output", Path(options.output), [Path(options.output, "shard-00000-of-00001.tfrecord")])
 
-    from .. import datasets
+    from ..assembly import datasets
     from ..data.classes import choose_classes, with_classes
     from ..data.formats.records.pack import write_shards
     from ..data.pipeline.bad_examples import list_problems

@@ -5,12 +5,12 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..config.commands import ReportOptions
 from ..errors import UsageError
-from ..guard import Guard
-from ..options import ReportOptions
 from ..reporting import write_report
 from ..results import Result
-from ..run_folder import RunFolder
+from ..run.folder import RunFolder
+from ..safety.guard import Guard
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ import time
 from ..config import Config
 from ..console import Transcript, transcript
 from ..errors import DivergedError
-from ..guard import Guard
 from ..results import TrainResult
-from ..run_folder import RunFolder
+from ..run.folder import RunFolder
 from ..runtime import start_tensorflow
+from ..safety.guard import Guard
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def run(config: Config) -> TrainResult:
     guard.cache()
     start_tensorflow(config.optimizer)
 
-    from ..training import train
+    from ..training.session import train
 
     with transcript() as lines:
         try:

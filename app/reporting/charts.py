@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .axes import Axis, linear_axis
+from .formatting import number, tick_label
 from .markup import Html, join, tag
 from .series import Series, Thinned, thin
-from .wording import number, tick_label
 
 WIDTH, HEIGHT = 340, 200
 LEFT, RIGHT, TOP, BOTTOM = 46, 328, 10, 166

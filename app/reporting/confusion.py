@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .charts import svg
+from .formatting import shortened
 from .markup import Html, card, table, tag
-from .wording import shortened
 
 MOST_IN_FULL, MOST_CONFUSED, LISTED = 50, 20, 8
 SIDE, LARGEST_CELL, SMALLEST_NUMBERED_CELL = 600, 64, 24

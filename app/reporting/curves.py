@@ -7,9 +7,9 @@ import numpy as np
 
 from .axes import linear_axis, value_axis
 from .charts import MOST_POINTS, Line, Mark, Plot, legend, line_style
+from .formatting import counted, title_of
 from .markup import Html, card, grid, note, section
-from .story import Story
-from .wording import counted, title_of
+from .run_history import Story
 
 SPEED_KEYS = ("images_per_second", "input_wait")  # They have their own section.
 INCIDENTAL_KEYS = ("penalty", "loss_scale", "skipped_steps", "bad_examples")  # Drawn last, and only if not all 0.

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from .axes import linear_axis
 from .charts import Line, Plot, histogram, line_style
 from .confusion import list_cards, matrix_card
-from .evidence import Mistake, Spread
+from .findings import Mistake, Spread
+from .formatting import counted, shortened
 from .markup import Html, card, grid, note, section, tag
-from .story import Story
-from .wording import counted, shortened
+from .run_history import Story
 
 SMALL_PICTURE = 200  # Pixels.
 SMALL_MATRIX = 6  # Classes. It is read at a glance, without lists beside it.

@@ -5,13 +5,13 @@ from importlib.resources import files
 from pathlib import Path
 
 from ..data.io.writing import write_whole
-from ..run_folder import RunFolder
+from ..run.folder import RunFolder
 from .curves import curves_section
 from .markup import Html, tag
 from .mistakes import compared_mistakes_section, mistakes_section
+from .run_history import Story, read_stories
 from .setup_sections import differences_section, repeat_section, settings_section
 from .speed import speed_section
-from .story import Story, read_stories
 from .summary import comparison_summary, run_summary
 
 # A second guard behind the escaping: the browser runs no script and fetches nothing.

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..config import Config
+from ..config.fields import as_flags, flag_words
 from ..errors import UsageError
-from ..run_folder import RunFolder, StoredRun
-from ..settings import as_flags, flag_words
+from ..run.folder import RunFolder, StoredRun
 
 
 def repeat_command(folder: RunFolder, stored: StoredRun) -> list[str]:

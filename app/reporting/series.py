@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..run_folder import read_lines
+from ..run.folder import read_lines
 
 LARGEST = 1e100  # Beyond it a value counts as not finite, so that sums and spans never overflow.
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..config import Config
-from ..settings import as_text
+from ..config.fields import as_text
 from .charts import line_style, swatch
+from .formatting import MISSING, shortened
 from .markup import Html, card, grid, join, note, section, table, tag
 from .repeat import repeat_command
-from .story import Story
-from .wording import MISSING, shortened
+from .run_history import Story
 
 LONGEST_VALUE = 200
 

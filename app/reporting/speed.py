@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from .curves import SPEED_KEYS, TRAINING, curve_card
+from .formatting import MISSING, duration, title_of
 from .markup import Html, card, grid, note, section, table, tag
-from .story import Story
-from .wording import MISSING, duration, title_of
+from .run_history import Story
 
 ACTIVITIES = {
     "train": "training",

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from .charts import line_style, swatch
+from .formatting import MISSING, counted, number, shortened, title_of
 from .markup import Html, grid, join, note, table, tag
+from .run_history import Story
 from .speed import throughput, time_spent
-from .story import Story
-from .wording import MISSING, counted, number, shortened, title_of
 
 STATUSES = {
     "finished": "Finished",

@@ -1,9 +1,9 @@
 """The table of tasks. A task picks transforms from `data`, and heads, losses and scorers from `models`."""
 
+from ..config.fields import did_you_mean
 from ..data.source import Source
 from ..errors import UsageError
 from ..models.user_code import allow, load_symbol
-from ..settings import did_you_mean
 from .base import Marks, Overlay, Prediction, Task
 from .calibration import Calibration
 from .classification import Classification

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..config import AUGMENTATIONS, Config
+from ..config.fields import did_you_mean
 from ..data import synthetic
 from ..data.classes import choose_classes, with_classes
 from ..data.formats.options import Wanted
@@ -17,8 +18,7 @@ from ..data.source import Source
 from ..data.transforms import Example, Fitted, ResizedCrop, Transform, geometry
 from ..engine import Objective
 from ..errors import UsageError
-from ..portable import pictures
-from ..settings import did_you_mean
+from .serving import preprocessing as pictures
 
 log = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from ..engine import Terms
 from ..errors import UsageError
 from ..models.detection.boxes import iou
 from ..models.detection.calibration import IDENTITY, PATTERNS, correct, mean_pattern, window_for
-from ..portable import pictures
 from .base import CORNERS, Line, Marks, Overlay, Prediction, Rows, box_rows, spread
 from .classification import Classification
+from .serving import preprocessing as pictures
 
 CLASSES = tuple(str(label) for label in range(len(PATTERNS)))
 WHOLE = (0.0, 0.0, 1.0, 1.0)

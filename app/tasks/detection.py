@@ -17,9 +17,9 @@ from ..models.detection.anchors import anchors
 from ..models.detection.average_precision import DetectionScore, score_detections
 from ..models.detection.loss import LossOptions, detection_loss
 from ..models.detection.nms import Detections, detect
-from ..portable import detection as portable
-from ..portable import pictures
 from .base import Line, Marks, Overlay, Prediction, Rows, Task, box_rows
+from .serving import detection as portable
+from .serving import preprocessing as pictures
 
 PADDED_MULTIPLE = 128  # The coarsest stride of the anchors.
 SHOWN_SCORE = 0.5

@@ -3,9 +3,9 @@
 import logging
 from dataclasses import dataclass
 
-from ...options import DoctorOptions
+from ...config.commands import DoctorOptions
+from ...config.parsers import seconds_in
 from ...results import Result
-from ...values import seconds_in
 from .checks import Check, all_checks
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,207 @@
+"""From a run's settings to its training and validation examples."""
+
+import hashlib
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..config import Config
+from ..config.recipes import RECIPES
+from ..data import labels
+from ..data.classes import read_class_names
+from ..data.errors import Problem
+from ..data.formats.discovery import ReadOptions, read_source
+from ..data.formats.label_doubts import question_labels
+from ..data.images.blank import question_sample
+from ..data.images.pillow import Conversion
+from ..data.io.text import decoding
+from ..data.pipeline.bad_examples import list_problems
+from ..data.source import Source
+from ..data.split import split_source
+from ..data.synthetic import SYNTHETIC
+from ..errors import UsageError
+from ..models.catalog import describe, is_user_code
+from ..tasks import Task
+
+log = logging.getLogger(__name__)
+
+DEFAULT_VAL_FRACTION = 0.1
+Vet = Callable[[Source, Config], None]
+
+
+@dataclass(frozen=True)
+class Datasets:
+    train: Source
+    val: Source | None
+
+    def identities(self) -> dict[str, dict]:
+        """What says, on a resume, whether this is the same data."""
+        return {name: identity(source) for name, source in vars(self).items() if source is not None}
+
+
+def refuse_problems(source: Source, config: Config) -> None:
+    fatal = [problem for problem in source.problems if problem.fatal]
+    if harmless := [problem for problem in source.problems if not problem.fatal]:
+        log.warning("%d oddities in the data do not stop training:\n%s", len(harmless), list_problems(harmless))
+    if not fatal:
+        return
+    summary = f"{len(fatal):,} of {len(fatal) + len(source):,} entries cannot be used"
+    too_many = len(fatal) > config.max_bad_fraction * (len(fatal) + len(source))
+    if config.on_bad_example == "error":
+        raise UsageError(f"{summary}:\n{list_problems(fatal)}\n{_remedy(fatal, len(source), too_many)}")
+    if too_many:
+        raise UsageError(f"{summary}, more than --max_bad_fraction={config.max_bad_fraction}:\n{list_problems(fatal)}")
+    log.warning("%s, and are left out:\n%s", summary, list_problems(fatal))
+
+
+def _remedy(fatal: list[Problem], usable: int, too_many: bool) -> str:
+    if len(fatal) > usable:
+        if sum("no such file" in problem.what for problem in fatal) > len(fatal) / 2:
+            return "If the images are elsewhere, give their folder as --data_root or --val_root."
+        return "Mend them: they are too many to skip."
+    room = f" --max_bad_fraction={math.ceil(100 * len(fatal) / (len(fatal) + usable)) / 100}" * too_many
+    return f"Mend or remove them, or pass --on_bad_example=skip{room}."
+
+
+def read(task: Task, split: str, vet: Vet = refuse_problems) -> Source:
+    """The training or validation data, as it is on the disk. Without `--val_data`, both are in `--train_data`."""
+    config, training = task.config, split == "train"
+    spec = config.train_data if training else config.val_data or config.train_data
+    if spec == SYNTHETIC:
+        side = usual_side(task)
+        return task.synthetic(config.image_size or (side, side), split)
+    source = read_source(spec, read_options(task, split))
+    if config.reader_version == 1:
+        source = replace(source, notes=("read as Tapewright 0.1 did (--reader_version=1)", *source.notes))
+    elif training and task.labels_are_classes(source):
+        source = replace(source, problems=(*question_labels(source, spec), *source.problems))
+    accept(source, f"--{split}_data" if training or config.val_data else "Validation data", config, vet)
+    if not len(source):
+        raise UsageError(f"{spec} holds no examples that can be used.")
+    return source
+
+
+def accept(source: Source, title: str, config: Config, vet: Vet) -> None:
+    """Logs what was read, and deals with its problems."""
+    log.info("%s: %s, %s examples.", title, source.format, f"{len(source):,}")
+    for note in source.notes:
+        log.info("  %s", note)
+    vet(source, config)
+
+
+def read_options(task: Task, split: str) -> ReadOptions:
+    config, training = task.config, split == "train"
+    return ReadOptions(
+        root=config.data_root if training else config.val_root or config.data_root,
+        format=config.data_format,
+        image_column=config.image_column,
+        label_column=config.label_column,
+        split="train" if training else "val",
+        box_format=config.box_format,
+        encoding=config.encoding,
+        alpha=config.alpha,
+        pixel_range=config.pixel_range,
+        wanted=task.wanted(),
+        version=config.reader_version,
+    )
+
+
+def settle_data(config: Config, source: Source) -> Config:
+    """The settings that depend on what the training data is.
+
+    `val_data` and `val_fraction` both stay None where the data has a validation split of its own.
+    """
+    if leaves_validation_open(config) and not source.val_part:
+        generated = config.train_data == SYNTHETIC
+        config = config.with_values(**{"val_data": SYNTHETIC} if generated else {"val_fraction": DEFAULT_VAL_FRACTION})
+    from_recipe = config.recipe and "classes" in RECIPES[config.recipe].settings and "classes" not in config.asked
+    if from_recipe and config.classes and not set(config.classes) & set(source.label_names):
+        log.info(
+            "The data has none of the recipe's classes (%s), so all of its own are used.", ",".join(config.classes)
+        )
+        config = config.with_values(classes=())
+    return config
+
+
+def conversion_of(config: Config) -> Conversion:
+    return Conversion(config.alpha, config.pixel_range)
+
+
+def warn_of_blank_images(source: Source, config: Config) -> None:
+    for problem in question_sample(source, conversion_of(config)) if source.format != SYNTHETIC else ():
+        log.warning("%s: %s.", problem.where, problem.what)
+
+
+def usual_side(task: Task) -> int:
+    """The model's usual image size. The user's own model takes that of the model that it replaces in a recipe."""
+    config = task.config
+    model = config.model or task.default_model
+    if is_user_code(model) and config.ever_asked.get("recipe"):
+        model = RECIPES[config.ever_asked["recipe"]].settings.get("model", task.default_model)
+    return describe(model).image_size
+
+
+def leaves_validation_open(config: Config) -> bool:
+    return config.val_data is None and config.val_fraction is None
+
+
+def display_names(config: Config, classes: tuple[str, ...], all_labels: Sequence[str] = ()) -> tuple[str, ...]:
+    """`all_labels` are the data's, where the classes are a choice among them."""
+    if not config.class_names:
+        return classes
+    with decoding(config.encoding) as encodings:
+        if config.reader_version == 1:
+            names = labels.read_class_names(config.class_names, classes)
+        else:
+            names = read_class_names(config.class_names, classes, labels=all_labels)
+    for note in encodings.notes():
+        log.info("--class_names: %s", note)
+    return names
+
+
+def load_datasets(task: Task, source: Source, vet: Vet = refuse_problems, declared: Source | None = None) -> Datasets:
+    """`source` is the training data as read, `declared` its own validation split, and `task` knows its classes."""
+    config, train, val = task.config, _selected(task, source), None
+    if declared is not None:
+        val = task.examples(_selected(task, declared))
+    elif config.val_data:
+        val = read_validation(task, vet)
+    elif config.val_fraction:
+        train, held_out = split_source(
+            train, config.val_fraction, config.split_seed, task.groups(train), task.stratified(train)
+        )
+        val = task.examples(held_out)
+    return Datasets(task.examples(train), val)
+
+
+def read_validation(task: Task, vet: Vet = refuse_problems) -> Source:
+    """A run's validation examples; the training data is read only if they were held out of it."""
+    if task.config.val_data or task.config.val_fraction is None:
+        return task.examples(_selected(task, read(task, "val", vet)))
+    if task.config.val_fraction and (val := load_datasets(task, read(task, "train", vet)).val):
+        return val
+    raise UsageError("This run has no validation data. Give --val_data.")
+
+
+def identity(source: Source) -> dict:
+    digest = hashlib.sha256(source.images.identity().encode())
+    arrays = [source.image_ids, source.labels]
+    if source.boxes:
+        arrays += [source.boxes.offsets, source.boxes.labels, source.boxes.ignored]
+        # Windows that a task worked out are left out, as another CPU may round them differently.
+        arrays += [np.round(source.boxes.corners * 1e4)] if source.labels is None else []
+    for array in arrays:
+        digest.update(b"" if array is None else np.asarray(array, "<i8").tobytes())
+    return {"examples": len(source), "digest": digest.hexdigest()[:32]}
+
+
+def _selected(task: Task, source: Source) -> Source:
+    selected = task.select(source)
+    if not len(selected):
+        raise UsageError(
+            f"None of the examples, from {source.where(0)} on, is of the classes {','.join(task.classes)}."
+        )
+    return selected

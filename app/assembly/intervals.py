@@ -1,0 +1,60 @@
+"""Turns a run's lengths and intervals into steps, once the size of an epoch is known."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from ..config import Config
+from ..config.parsers import seconds_in, steps_in
+from ..engine import Interval, Plan, Schedule
+from ..errors import UsageError
+
+
+@dataclass(frozen=True)
+class Cadence:
+    config: Config
+    examples: int
+
+    @property
+    def train_steps(self) -> int:
+        return self.steps(self.config.train_for)
+
+    def steps(self, length: str) -> int:
+        return int(self._exact(length))
+
+    def schedule(self) -> Schedule:
+        config = self.config
+        piecewise = config.lr_schedule == "piecewise"
+        return Schedule(
+            config.lr_schedule,
+            config.learning_rate,
+            warmup=self.steps(config.warmup),
+            decay_for=self.steps(config.decay_for or config.train_for),
+            end_learning_rate=config.end_learning_rate,
+            power=config.lr_power,
+            decay_every=float(self._exact(config.decay_every)),
+            decay_rate=config.decay_rate,
+            staircase=config.staircase,
+            boundaries=tuple(map(self.steps, config.lr_boundaries)) if piecewise else (),
+            values=config.lr_values,
+        )
+
+    def plan(self) -> Plan:
+        config = self.config
+        if config.profile and config.profile[0] > self.train_steps:
+            raise UsageError(f"--profile begins after the run's last step, {self.train_steps}.")
+        return Plan(
+            self.train_steps,
+            log_every=self._interval(config.log_every),
+            save_every=self._interval(config.save_every),
+            eval_every=self._exact(config.eval_every),
+            stop_after=self._interval(config.stop_after) if config.stop_after else Interval(),
+            patience=config.patience,
+            steps_per_loop=config.steps_per_loop,
+            halts=(config.profile[0] - 1, config.profile[1]) if config.profile else (),
+        )
+
+    def _exact(self, length: str) -> Fraction:
+        return steps_in(length, Fraction(self.examples, self.config.batch_size))
+
+    def _interval(self, interval: str) -> Interval:
+        return Interval(self._exact(interval), seconds_in(interval))

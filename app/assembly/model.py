@@ -1,0 +1,122 @@
+"""Builds a run's model: its precision, its first weights, and what of it learns."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from ..config import Config
+from ..engine import UpdateRule
+from ..models import ends, pretrained, tuning
+from ..models.catalog import build_model, describe, is_user_code
+from ..models.graph import all_layers
+from ..run.checkpoints import read_checkpoint
+from ..run.folder import RunFolder
+from ..tasks import Task
+
+log = logging.getLogger(__name__)
+
+
+def first_weights(config: Config, class_names: Sequence[str] | None = None) -> pretrained.Pretrained | None:
+    """Another run's head is only kept if that run had these `class_names`, in this order."""
+    if not config.init_from:
+        return None
+    if not Path(config.init_from).is_absolute() or not Path(config.init_from).is_dir():
+        return pretrained.resolve(config.init_from, config.model or "")
+    folder = RunFolder(Path(config.init_from))
+    stored, saved = folder.require(), read_checkpoint(folder, None)
+    same = class_names is None or tuple(class_names) in (stored.class_names, stored.classes)
+    load = functools.partial(
+        pretrained.load_arrays,
+        arrays=saved.evaluated_weights,
+        origin=f"step {saved.step} of {folder.path}",
+        other_head="" if same else "that run has other classes, or has them in another order",
+    )
+    return pretrained.Pretrained(stored.resolved["normalize"], load)
+
+
+def build_network(task: Task, *, for_gpu: bool = False, portable: bool = False) -> keras.Model:
+    """With the weights that the seed gives."""
+    config = task.config
+    assert config.model is not None
+    shape = (None, None, 3) if task.native_size else (*config.size, 3)
+    keras.utils.set_random_seed(config.seed)
+    previous = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(config.precision)
+    try:
+        with tf.device("CPU:0"):  # The engine makes its own copies on the devices.
+            return build_model(config.model, shape, task.num_outputs, portable=portable, for_gpu=for_gpu)
+    finally:
+        keras.config.set_dtype_policy(previous)
+
+
+def choose_normalization(model: keras.Model, config: Config, of_weights: str | None) -> str:
+    """What was asked for, else what the first weights were trained with, else what the model needs."""
+    assert config.model is not None
+    chosen, usual = config.normalize or of_weights, describe(config.model).normalize
+    worth_trying = chosen != "none" and (is_user_code(config.model) or (chosen and usual == "none"))
+    with tf.device("CPU:0"):
+        scaling = ends.own_scaling(model, config.size) if worth_trying else None
+    if scaling and chosen:
+        log.warning(
+            "The model scales its pixels itself (%s), so after --normalize=%s too little of an image is left to learn "
+            "from. Pass --normalize=none.",
+            *(scaling, chosen),
+        )
+    elif scaling:
+        log.info("The model scales its pixels itself (%s), so --normalize=none.", scaling)
+    return chosen or ("none" if scaling else usual)
+
+
+def question_outputs(model: keras.Model, task: Task) -> None:
+    if task.takes_logits and (activation := ends.final_activation(model)):
+        log.warning(
+            "--model ends in %s, but the loss takes logits and applies a softmax of its own. The run will learn "
+            "poorly, and its scores will mislead. Remove that activation.",
+            activation,
+        )
+
+
+def choose_what_learns(model: keras.Model, config: Config) -> None:
+    if config.freeze:
+        log.info("Froze %d layers.", tuning.freeze(model, config.freeze))
+    if config.freeze_bn:
+        tuning.freeze_batch_norm(model)
+    if config.l2:
+        for variable, is_kernel in zip(model.trainable_variables, tuning.kernels(model), strict=True):
+            if is_kernel:
+                penalty = keras.regularizers.L2(config.l2)  # Bare if it can be: the engine knows that it is a sum.
+                variable.regularizer = _Sum([variable.regularizer, penalty]) if variable.regularizer else penalty
+
+
+def set_statistics_momentum(model: keras.Model, config: Config, parts: int) -> None:
+    if config.bn_momentum is not None:
+        tuning.set_batch_norm_momentum(model, config.bn_momentum)
+    if config.bn_momentum_per == "part":
+        for layer in all_layers(model):
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.momentum **= parts
+
+
+def update_rule(model: keras.Model, config: Config) -> UpdateRule:
+    return UpdateRule(
+        config.optimizer,
+        config.momentum,
+        config.optimizer_option,
+        config.weight_decay,
+        tuning.kernels(model),
+        config.clip_norm,
+        config.ema_decay,
+        tuning.layer_rate_scales(model, config.layer_decay) if config.layer_decay < 1 else None,
+    )
+
+
+class _Sum(keras.regularizers.Regularizer):
+    def __init__(self, terms: Sequence[keras.regularizers.Regularizer]) -> None:
+        self._terms = terms
+
+    def __call__(self, weight: tf.Tensor) -> tf.Tensor:
+        return tf.add_n([term(weight) for term in self._terms])

@@ -1,0 +1,120 @@
+"""Opens the streams of a run, with the cache that its settings and the machine call for."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from ..config import Config
+from ..console import progress
+from ..data.images.scan import available_cores, scan
+from ..data.pipeline import cache as caches
+from ..data.pipeline import order
+from ..data.pipeline.bad_examples import BadExamples
+from ..data.pipeline.stream import Stream
+from ..data.source import Source
+from ..data.transforms import Transform
+from ..engine import Feed
+from ..engine.determinism import parallel_input
+from ..engine.memory import host_memory
+from ..errors import UsageError
+from ..tasks import Task
+from .datasets import conversion_of
+
+log = logging.getLogger(__name__)
+
+AUTO_MEMORY_SHARE, MOST_MEMORY_SHARE = 0.25, 0.8
+AUTO_MOST_PICTURES = 100_000  # A cache is filled before the first step, which should not be long in coming.
+AUTO_LEAST_VISITS = 2
+
+
+def feed_of(stream: Stream) -> Feed:
+    return lambda share: stream.parts(share.example_numbers())
+
+
+def transform_of(task: Task, source: Source, training: bool) -> Transform:
+    return task.transform(source, training).converting(conversion_of(task.config))
+
+
+def whole_images(config: Config) -> Transform:
+    """Decodes as the run does, and no more."""
+    return Transform(shrink_to=config.shrink_to, conversion=conversion_of(config))
+
+
+def training_stream(task: Task, source: Source, uses: float, *, exact: bool = True) -> Stream:
+    """`uses` is about how many examples will be drawn. If `exact`, a stand-in is only used where it was asked for."""
+    config, transform = task.config, transform_of(task, source, training=True)
+    if config.balance == "sample" and source.labels is not None:
+        in_turn = order.balanced(source.labels, config.seed)
+    else:
+        in_turn = order.shuffled(len(source), config.seed)
+    cache = _open_cache(config, source, transform, uses)
+    return Stream(
+        source,
+        transform,
+        in_turn,
+        seed=config.seed,
+        cache=cache,
+        threads=config.data_threads,
+        tolerated_share=_tolerated_share(config),
+        stop_at_bad=exact and config.on_bad_example == "error",
+    )
+
+
+def validation_stream(task: Task, source: Source, passes: float) -> Stream:
+    """In order. A bad example that is skipped is left out: a stand-in would be scored twice."""
+    config, transform = task.config, transform_of(task, source, training=False)
+    cache = _open_cache(config, source, transform, passes * len(source))
+    if config.on_bad_example == "skip":
+        unreadable = cache.unreadable(source) if cache else _unreadable(config, source, transform)
+        bad = BadExamples(source, _tolerated_share(config))
+        for example in np.flatnonzero(unreadable).tolist():
+            bad.report(example)
+        bad.check()
+        source = source.take(np.flatnonzero(~unreadable))
+    return Stream(source, transform, order.in_order(len(source)), cache=cache, threads=config.data_threads)
+
+
+def _tolerated_share(config: Config) -> float:
+    return config.max_bad_fraction if config.on_bad_example == "skip" else 0.0
+
+
+@parallel_input()
+def _unreadable(config: Config, source: Source, transform: Transform) -> np.ndarray:
+    ids, threads = np.unique(source.image_ids), config.data_threads or available_cores()
+    with progress("Checking pictures") as tick:
+        batches = scan(source.images, ids, lambda data: tf.reduce_max(transform.fix(data)), threads, tick)
+        good = [ids[rows] for rows, _ in batches]
+    return ~np.isin(source.image_ids, np.concatenate([ids[:0], *good]))
+
+
+@parallel_input()
+def _open_cache(config: Config, source: Source, transform: Transform, uses: float) -> caches.Cache | None:
+    if config.cache == "none":
+        return None
+    threads, automatic = config.data_threads or available_cores(), config.cache == "auto"
+    if not automatic and config.cache != "memory":
+        with progress("Caching pictures") as tick:
+            return caches.on_disk(source, transform, threads, Path(config.cache), tick)
+    if automatic and not _worth_caching(config, source, transform, uses):
+        return None
+    limit = int(host_memory() * (AUTO_MEMORY_SHARE if automatic else MOST_MEMORY_SHARE))
+    needed, cache = caches.estimated_bytes(source, transform), None
+    if needed <= limit:
+        with progress("Caching pictures") as tick:
+            cache = caches.in_memory(source, transform, threads, limit, tick)
+    if cache is None and not automatic:
+        raise UsageError(
+            f"--cache=memory needs about {max(needed, limit) / 2**30:.1f} GiB, too much for this machine. "
+            "Give --cache a folder, or make the pictures smaller with --shrink_to."
+        )
+    return cache
+
+
+def _worth_caching(config: Config, source: Source, transform: Transform, uses: float) -> bool:
+    if caches.is_copied(source.images, transform):
+        return True
+    pictures = len(np.unique(source.image_ids))
+    # A worker that filled a cache would decode every picture, not only its own.
+    return config.cluster == "none" and pictures <= AUTO_MOST_PICTURES and uses >= AUTO_LEAST_VISITS * pictures

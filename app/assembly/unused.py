@@ -1,0 +1,87 @@
+"""The one table of settings that have no effect beside others, so that none is dropped in silence."""
+
+import logging
+import math
+from collections.abc import Callable
+
+from ..config import Config
+from ..tasks import Task
+from ..tasks.base import RESIZED_CROPS
+
+log = logging.getLogger(__name__)
+
+Reason = Callable[[Config], str | None]
+"""Why a setting has no effect in a config whose values have been worked out, or None if it has one."""
+
+
+def _only_with(other: str, *values: str) -> Reason:
+    def reason(config: Config) -> str | None:
+        value = getattr(config, other)
+        return (
+            None
+            if str(value).lower() in map(str.lower, values)
+            else f"with --{other}={value}; it is for {', '.join(values)}"
+        )
+
+    return reason
+
+
+def _momentum(config: Config) -> str | None:
+    if "momentum" in config.optimizer_option:
+        return "beside --optimizer_option=momentum"
+    if config.optimizer_option.get("inner") == "SGDW":
+        return None
+    return _only_with("optimizer", "momentum", "nesterov", "addons.SGDW")(config)
+
+
+def _learning_rate(config: Config) -> str | None:
+    if (
+        config.lr_schedule == "piecewise"
+        and config.lr_values
+        and not math.isclose(config.learning_rate, config.lr_values[0])
+    ):
+        return f"beside --lr_values, which begin at {config.lr_values[0]:g}"
+    return None
+
+
+def _needs_validation(config: Config) -> str | None:
+    return "without validation data" if config.val_fraction == 0 and not config.val_data else None
+
+
+UNUSED: dict[str, Reason] = {
+    "decay_for": _only_with("lr_schedule", "polynomial", "cosine"),
+    "end_learning_rate": _only_with("lr_schedule", "polynomial", "cosine"),
+    "lr_power": _only_with("lr_schedule", "polynomial"),
+    "decay_every": _only_with("lr_schedule", "exponential"),
+    "decay_rate": _only_with("lr_schedule", "exponential"),
+    "staircase": _only_with("lr_schedule", "exponential"),
+    "lr_boundaries": _only_with("lr_schedule", "piecewise"),
+    "lr_values": _only_with("lr_schedule", "piecewise"),
+    "learning_rate": _learning_rate,
+    "momentum": _momentum,
+    "min_crop_area": _only_with("augment", *RESIZED_CROPS),
+    "max_bad_fraction": _only_with("on_bad_example", "skip"),
+    "split_seed": lambda config: None if config.val_fraction else "when no validation data is held out",
+    "val_root": lambda config: "when validation data is held out" if config.val_fraction else _needs_validation(config),
+    "best_metric": _needs_validation,
+    "eval_every": _needs_validation,
+}
+FOR_BATCH_NORM = ("freeze_bn", "bn_momentum", "bn_momentum_per")
+
+
+def warn_of_unused(task: Task, has_batch_norm: bool) -> None:
+    """Of what the user gave. A config file may list every setting, so there only what differs from usual counts."""
+    config = task.config
+    usual = Config(recipe=config.recipe, train_data=config.train_data)
+    for name, value in config.asked.items():
+        if value is None or (name not in config.given and value == getattr(usual, name, value)):
+            continue
+        if name in task.unused_settings:
+            option = f"; it has --task_option={name}=VALUE" * hasattr(task.options, name)
+            reason: str | None = f"with --task={config.task}{option}"
+        elif name in FOR_BATCH_NORM:
+            reason = None if has_batch_norm else "on a model without batch norm"
+        else:
+            reason = UNUSED[name](config) if name in UNUSED else None
+        if reason:
+            log.warning("--%s has no effect %s.", name, reason)

@@ -1,1 +1,0 @@
-"""Measures throughput, and says what limits it."""

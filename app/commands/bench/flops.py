@@ -1,0 +1,65 @@
+"""The arithmetic that a training step needs, and what a device can do."""
+
+import math
+
+import keras
+import tensorflow as tf
+
+from ...engine.network import Network
+from .stopwatch import median_seconds
+
+PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
+
+
+def training_flops(model: keras.Model, size: tuple[int, int]) -> int:
+    """For one image, forward and back: two for each multiply-add of a convolution or matrix product.
+
+    Give it stock layers: work that a faster layer avoids still counts, so that figures compare with other engines'.
+    """
+    network = Network(model)
+
+    def gradients(values: list[tf.Tensor], images: tf.Tensor) -> list[tf.Tensor | None]:
+        weights, state = network.separate(values)
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            outputs, _ = network(weights, state, images, tf.zeros([2], tf.int64), True)
+        return [outputs, *tape.gradient(outputs, weights)]
+
+    specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in model.weights]
+    function = tf.function(gradients).get_concrete_function(specs, tf.TensorSpec([1, *size, 3]))
+    used, waiting = set(), [tensor.op for tensor in function.graph.outputs]
+    while waiting:  # The tape also leaves ops behind for gradients that nobody asked for.
+        if (op := waiting.pop()) not in used:
+            used.add(op)
+            waiting += [tensor.op for tensor in op.inputs]
+    return 2 * sum(map(_multiply_adds, used))
+
+
+def _multiply_adds(op: tf.Operation) -> int:
+    if op.type in PRODUCTS:
+        transposed = op.get_attr("transpose_a" if op.type == "MatMul" else "adj_x")
+        return _count(op.outputs[0]) * (op.inputs[0].shape[-2 if transposed else -1] or 0)
+    if not op.type.startswith(("Conv2D", "DepthwiseConv2d")):
+        return 0
+    kernel = op.outputs[0] if op.type.endswith("Filter") else op.inputs[1]
+    result = op.inputs[2] if "Backprop" in op.type else op.outputs[0]
+    return _count(kernel) * _count(result) // (result.shape[-1] or 1)
+
+
+def _count(tensor: tf.Tensor) -> int:
+    return math.prod(side or 1 for side in tensor.shape) if tensor.shape.rank is not None else 0
+
+
+def matrix_product_rate(device: str, dtype: str, seconds: float) -> float:
+    """FLOP/s. On a CPU it is always measured in float32, which is what most of them work in."""
+    on_gpu = "GPU" in device
+    side = 8192 if on_gpu else 1024
+    with tf.device(device):
+        matrix = tf.cast(tf.random.stateless_normal([side, side], [0, 0]), dtype if on_gpu else tf.float32)
+
+        def multiply(count: int) -> None:
+            for _ in range(count):
+                product = matrix @ matrix
+            product[0, 0].numpy()
+
+        return 2 * side**3 / median_seconds({"product": multiply}, seconds)["product"]

@@ -1,0 +1,80 @@
+"""`tapewright check`."""
+
+import re
+import tempfile
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from ...config.commands import CheckOptions
+from ...data.io.writing import copy_whole
+from ...errors import UsageError
+from ...results import Result
+from ..common import guard_of, settings_without_a_run
+
+CLASSES_SHOWN = 12
+LIKE_NOTES_SHOWN = 5
+PARTICULARS = re.compile(r"'.*'|/.*?(?=, which |$)|[\d,]*\d")  # Names, paths and numbers.
+
+
+@dataclass(frozen=True)
+class CheckResult(Result):
+    train: dict[str, Any] | None
+    val: dict[str, Any] | None
+    problems: list[dict[str, Any]]  # `fatal` ones stop a training that does not skip bad examples.
+    would_stop: bool
+    samples: str | None
+
+    @property
+    def exit_status(self) -> int:
+        return 2 if self.would_stop else 0
+
+    def describe(self) -> str:
+        lines = [line for name in ("train", "val") if getattr(self, name) for line in _split(name, getattr(self, name))]
+        lines += _notes([problem for problem in self.problems if not problem["fatal"]])
+        lines += [f"Error: {problem['where']}: {problem['what']}" for problem in self.problems if problem["fatal"]]
+        lines += [f"Samples: {self.samples}"] if self.samples else []
+        verdict = "Training would stop." if self.would_stop else "Nothing would stop training."
+        return "\n".join([*lines, f"{len(self.problems):,} problem(s). {verdict}"])
+
+
+def run(options: CheckOptions) -> CheckResult:
+    file = Path(options.output) / "samples.png" if options.output else None
+    if file and file.parent.is_file():
+        raise UsageError(f"--output={options.output} is a file. Give a folder.")
+    config = settings_without_a_run(options)
+    if file:
+        guard_of(config).folder("output", file.parent, [file])
+
+    from .inspection import inspect
+
+    with tempfile.TemporaryDirectory(prefix="tapewright-") as scratch:
+        draft = Path(scratch, "samples.png")
+        facts, problems, would_stop = inspect(config, file and draft)
+        samples = str(file) if draft.exists() else None
+        if samples:
+            copy_whole(draft, samples)
+    listed = [asdict(problem) for problem in sorted(problems, key=lambda problem: problem.fatal)]
+    return CheckResult(facts.get("train"), facts.get("val"), listed, would_stop, samples)
+
+
+def _notes(notes: list[dict[str, Any]]) -> list[str]:
+    """Many notes that differ only in their particulars are folded into the first."""
+    alike: dict[str, list[str]] = {}
+    for note in notes:
+        alike.setdefault(PARTICULARS.sub("", note["what"]), []).append(f"Note: {note['where']}: {note['what']}")
+    folded = "{} (and {:,} more like it; --json lists them)"
+    return [
+        line
+        for lines in alike.values()
+        for line in (lines if len(lines) <= LIKE_NOTES_SHOWN else [folded.format(lines[0], len(lines) - 1)])
+    ]
+
+
+def _split(name: str, facts: dict[str, Any]) -> list[str]:
+    sizes = ", ".join(f"{kind} {height}×{width}" for kind, (height, width) in facts["sizes"].items())
+    counts = [f"  {count:>9,}  {label}" for label, count in sorted(facts["classes"].items(), key=lambda item: -item[1])]
+    if len(counts) > CLASSES_SHOWN:
+        half = CLASSES_SHOWN // 2
+        counts[half:-half] = [f"{'…':>11}  {len(counts) - CLASSES_SHOWN:,} more classes; --json lists them"]
+    return [f"{name}: {facts['examples']:,} examples; {sizes}", *counts]

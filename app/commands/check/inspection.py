@@ -1,0 +1,126 @@
+"""What `check` finds out about a run's data."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...assembly import datasets
+from ...assembly.job import Job, prepare_job
+from ...assembly.streams import transform_of
+from ...config import Config
+from ...console import progress
+from ...data import survey
+from ...data.classes import class_counts
+from ...data.errors import DataError, Problem
+from ...data.images import blank
+from ...data.images.pillow import Conversion
+from ...data.images.scan import available_cores
+from ...data.pipeline import order
+from ...data.pipeline.stream import Stream
+from ...data.source import Source
+from ...errors import UsageError
+from ...tasks import Task, find_task, task_for
+from ...tasks.drawing import sheet
+
+IMBALANCE = 10
+SAMPLES = 30
+
+
+def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, Any]], list[Problem], bool]:
+    """Facts by split, every problem, and whether training would stop.
+
+    What stops the data from being read at all is one more problem.
+    """
+    problems: list[Problem] = []
+    bad_shares: list[float] = []
+
+    def collect(source: Source, _: Config) -> None:
+        problems.extend(source.problems)
+        missing = sum(problem.fatal for problem in source.problems)
+        bad_shares.append(missing / max(1, missing + len(source)))
+
+    try:
+        source = datasets.read(find_task(config.task)(config), "train", collect)
+        if not {"task", "recipe", "model_dir"} & config.asked.keys():
+            suited = task_for(source)
+            if suited != config.task:
+                what = f"its labels suit --task={suited}, and it is checked as that; training needs the flag"
+                problems.append(Problem("the data", what, fatal=False))
+            config = config.with_values(task=suited)
+        job = prepare_job(config, vet=collect, source=source)
+    except (DataError, UsageError) as error:
+        if not problems:
+            raise
+        return {}, [*problems, Problem("the data", str(error))], True
+    splits = {name: source for name, source in vars(job.data).items() if source is not None}
+    pictures = {name: _one_for_each_picture(source) for name, source in splits.items()}
+    seen, conversion = {}, datasets.conversion_of(config)
+    for name, source in pictures.items():
+        with progress(f"Reading {name}") as tick:
+            seen[name] = survey.survey(source, config.data_threads or available_cores(), tick, conversion)
+        problems += _blank_images(source, seen[name], conversion)
+        bad_shares.append(float(np.mean(~seen[name].readable)))
+        problems += seen[name].problems + survey.duplicates(source, seen[name])
+    if "val" in splits:
+        problems += survey.leaks(pictures["train"], seen["train"], pictures["val"], seen["val"])
+    facts = {name: _facts(job, source, seen[name]) for name, source in splits.items()}
+    if output:
+        good = np.isin(job.data.train.image_ids, pictures["train"].image_ids[seen["train"].readable])
+        _draw_samples(job, job.data.train.take(np.flatnonzero(good)), output)
+    tolerated = config.max_bad_fraction if config.on_bad_example == "skip" else 0
+    return facts, list(dict.fromkeys(problems + _class_problems(facts, job.task))), max(bad_shares) > tolerated
+
+
+def _one_for_each_picture(source: Source) -> Source:
+    """Windows that a task cut from one picture are not duplicates of each other."""
+    if source.labels is None or source.boxes is None:
+        return source
+    return replace(source.take(np.unique(source.image_ids, return_index=True)[1]), labels=None)
+
+
+def _blank_images(source: Source, seen: survey.Survey, conversion: Conversion) -> list[Problem]:
+    assert seen.levels is not None
+    readable = source.take(np.flatnonzero(seen.readable))
+    return blank.question(readable, np.arange(len(readable)), seen.levels[seen.readable], conversion)
+
+
+def _facts(job: Job, source: Source, seen: survey.Survey) -> dict[str, Any]:
+    names, sizes = job.task.class_names, seen.sizes[seen.readable]
+    by_area = sizes[np.argsort(sizes.prod(axis=1), kind="stable")].tolist()
+    return {
+        "examples": len(source),
+        "classes": dict(zip(names, class_counts(source).tolist(), strict=True)) if names else {},
+        "unreadable": len(seen.problems),
+        "sizes": {"smallest": by_area[0], "median": by_area[len(sizes) // 2], "largest": by_area[-1]}
+        if by_area
+        else {},
+    }
+
+
+def _class_problems(facts: dict[str, dict[str, Any]], task: Task) -> list[Problem]:
+    problems = [
+        Problem(f"class {name}", f"has no examples in {split}", fatal=False)
+        for split, found in facts.items()
+        for name, count in found["classes"].items()
+        if not count
+    ]
+    counts = {name: count for name, count in facts["train"]["classes"].items() if count}
+    if counts and max(counts.values()) >= IMBALANCE * min(counts.values()):
+        rare, common = (pick(counts, key=counts.__getitem__) for pick in (min, max))
+        what = f"imbalance: it has {counts[rare]:,} examples, and {common} has {counts[common]:,}"
+        what += "; consider --balance=loss" if "balance" in task.aids and task.config.balance == "none" else ""
+        problems.append(Problem(f"class {rare}", what, fatal=False))
+    return problems
+
+
+def _draw_samples(job: Job, source: Source, file: Path) -> None:
+    if len(source):
+        seed = job.config.seed
+        stream = Stream(
+            source, transform_of(job.task, source, training=True), order.shuffled(len(source), seed), seed=seed
+        )
+        examples = [stream.example(place) for place in range(SAMPLES)]
+        file.parent.mkdir(parents=True, exist_ok=True)
+        sheet([(example["image"], job.task.marks(example)) for example in examples]).save(file)

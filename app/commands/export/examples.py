@@ -1,0 +1,112 @@
+"""The pictures that an export is checked on, and that int8 is calibrated with."""
+
+import logging
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ...assembly.datasets import load_datasets, read, read_validation
+from ...assembly.streams import transform_of, whole_images
+from ...assembly.trained_run import TrainedRun
+from ...config.commands import ExportOptions
+from ...data.errors import DataError
+from ...data.formats.discovery import read_pictures
+from ...data.images.scan import scan
+from ...data.pipeline import order
+from ...data.pipeline.stream import Stream
+from ...data.source import Source
+from ...data.synthetic import SYNTHETIC
+from ...errors import UsageError
+from ...tasks import Task, find_task
+
+log = logging.getLogger(__name__)
+
+CHECKED, CALIBRATED = 8, 64  # Examples. Each gives a whole picture, and the view of it that evaluation scores.
+
+
+class Examples(NamedTuple):
+    origin: str
+    pictures: list[np.ndarray]
+
+
+def for_checking(trained: TrainedRun, options: ExportOptions) -> Examples:
+    task = trained.task
+    if options.examples:
+        return _given(task, options.examples, CHECKED)
+    try:
+        return _of_the_run(trained, ("validation", "training"), CHECKED)
+    except _UnavailableError as error:
+        log.warning("The run's data cannot be read, so generated pictures stand in; --examples names others. %s", error)
+    generated = task.synthetic(task.config.size, "val")
+    return Examples("generated pictures", _whole(task, _spread(generated, CHECKED)))
+
+
+def for_calibrating(trained: TrainedRun, options: ExportOptions) -> Examples:
+    if options.examples:
+        return _given(trained.task, options.examples, 2 * CALIBRATED)
+    try:
+        return _of_the_run(trained, ("training", "validation"), CALIBRATED)
+    except _UnavailableError as error:
+        raise UsageError(
+            f"int8 needs real pictures, and the run's data cannot be read. Name some with --examples. {error}"
+        ) from None
+
+
+class _UnavailableError(Exception):
+    pass
+
+
+def _given(task: Task, spec: str, count: int) -> Examples:
+    if pictures := _whole(task, _spread(read_pictures(spec), count)):
+        return Examples(spec, pictures)
+    raise UsageError(f"No picture of --examples={spec} can be read. `tapewright check` says why.")
+
+
+def _of_the_run(trained: TrainedRun, splits: tuple[str, ...], count: int) -> Examples:
+    """From the first of the splits that can be read."""
+    task, config, failures = trained.task, trained.task.config, []
+    for split in splits:
+        used = "val_data" if split == "validation" and config.val_data else "train_data"
+        try:
+            source = _spread(read_validation(task, _lenient) if split == "validation" else _training(task), count)
+        except (DataError, UsageError) as error:
+            failures.append(str(error))
+            continue
+        if pictures := _whole(task, source):
+            generated = "generated " * (getattr(config, used) == SYNTHETIC)
+            return Examples(f"the run's {generated}{split} data", pictures + _views(task, source))
+        failures.append(f"No picture, from {source.where(0)} on, can be read.")
+    raise _UnavailableError(failures[0])
+
+
+def _training(task: Task) -> Source:
+    alone = find_task(task.config.task)(task.config.with_values(val_data=None), task.classes, task.class_names)
+    if task.config.val_data:
+        alone.config = alone.config.with_values(val_fraction=0.0)
+    return load_datasets(alone, read(alone, "train", _lenient)).train
+
+
+def _lenient(*_: object) -> None:
+    """A few missing files do not matter here."""
+
+
+def _spread(source: Source, count: int) -> Source:
+    return source.take(np.unique(np.linspace(0, len(source) - 1, min(count, len(source))).astype(np.int64)))
+
+
+def _whole(task: Task, source: Source) -> list[np.ndarray]:
+    decode = whole_images(task.config).fix
+    return [picture for _, batch in scan(source.images, source.image_ids, decode, 1) for picture in batch]
+
+
+def _views(task: Task, source: Source) -> list[np.ndarray]:
+    """Cut out or turned, as the task has it, where a whole picture is not what the model was made for."""
+    if task.native_size:
+        return []
+    stream, views = Stream(source, transform_of(task, source, training=False), order.in_order(len(source))), []
+    for place in range(len(source)):
+        with suppress(tf.errors.OpError):
+            views.append(stream.example(place)["image"])
+    return views

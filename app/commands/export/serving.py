@@ -1,0 +1,41 @@
+"""What every format is written from, and what it is loaded as."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ...tasks import Task
+from ...tasks.base import Rows
+from ..predict.frozen import frozen
+
+IMAGES = tf.TensorSpec([None, None, None, 3], tf.uint8, name="images")
+NETWORK_SCOPE = "trained_network"
+
+Runner = Callable[[np.ndarray], Rows]  # A loaded export: from a batch of pictures to its outputs by name.
+
+
+@dataclass(frozen=True)
+class Serving:
+    task: Task
+    model: keras.Model  # Portable, in float32.
+    quantize: str | None = None
+    calibration_pictures: Sequence[np.ndarray] = ()
+
+    def function(self) -> tf.types.experimental.PolymorphicFunction:
+        forward = frozen(self.model)
+
+        def network(inputs: tf.Tensor) -> tf.Tensor:
+            with tf.name_scope(NETWORK_SCOPE):
+                return forward(inputs)
+
+        def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
+            return dict(self.task.infer(network, images))
+
+        return tf.function(serve, [IMAGES], autograph=False)
+
+
+def as_arrays(outputs: dict[str, tf.Tensor]) -> Rows:
+    return {name: value.numpy() for name, value in outputs.items()}

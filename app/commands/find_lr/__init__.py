@@ -1,0 +1,48 @@
+"""`tapewright find_lr`."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...config.commands import FindLrOptions
+from ...errors import UsageError
+from ...results import Result
+from ..common import guard_of, settings_without_a_run
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class FindLrResult(Result):
+    learning_rate: float
+    plot: str
+    rates: list[float]
+    losses: list[float]
+
+    def describe(self) -> str:
+        return f"Suggested: --learning_rate={self.learning_rate:g}\nPlot: {self.plot}"
+
+
+def run(options: FindLrOptions) -> FindLrResult:
+    if options.min_lr >= options.max_lr:
+        raise UsageError(f"--min_lr={options.min_lr:g} must be below --max_lr={options.max_lr:g}.")
+    file = Path(options.output or "find_lr.png").absolute()
+    file = file / "find_lr.png" if file.is_dir() or not file.suffix else file
+    if file.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UsageError(f"--output={options.output} must be a folder, or end in .png, .svg or .pdf.")
+    config = settings_without_a_run(options)
+    guard = guard_of(config)
+    guard.cache()
+    target = guard.file("output", file)
+
+    from . import range_test as rate_sweep
+
+    rates, losses = rate_sweep.sweep(config, options.min_lr, options.max_lr, options.sweep_steps)
+    smooth = rate_sweep.smoothed(losses, options.sweep_steps)
+    if smooth.argmin() == len(smooth) - 1:
+        log.warning("The loss was still falling at the last rate, so a higher one may do better. Raise --max_lr.")
+    elif smooth.min() > smooth[0] - 0.05 * abs(smooth[0]):
+        log.warning("The loss hardly fell at any rate, so the suggestion is weak. Raise --sweep_steps.")
+    suggested = rate_sweep.suggest(rates, smooth)
+    rate_sweep.plot(target, rates, losses, smooth, suggested, file.suffix)
+    return FindLrResult(suggested, str(file), rates, losses)

@@ -1,0 +1,77 @@
+"""Trains for a few steps at a rate that keeps rising, and reads a good rate off the loss."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from ...assembly import job as assemble
+from ...assembly.devices import open_devices
+from ...assembly.streams import training_stream
+from ...config import Config
+from ...console import progress
+from ...data.io.writing import atomic_write
+from ...engine import Schedule
+from ...errors import UsageError
+
+BLOWN_UP = 3.0  # Times the lowest smoothed loss.
+SMOOTHING = 0.06  # Of the sweep's length.
+BACK_OFF = 10  # The loss trails the rate: by its lowest point, the rate has been too high for a while.
+
+
+def sweep(config: Config, first: float, last: float, steps: int) -> tuple[list[float], list[float]]:
+    """The rate and the loss of each step that was not skipped."""
+    config, hardware = open_devices(config)
+    job = assemble.prepare_job(assemble.fit_recipe_part(config, hardware.replicas))
+    job, replicas = assemble.make_replicas(job, hardware)
+    stream = training_stream(job.task, job.data.train, steps * config.batch_size, exact=False)
+    schedule = Schedule("exponential", first, decay_every=steps - 1, decay_rate=last / first)
+    step = assemble.make_step(job, replicas, stream, schedule)
+    assemble.describe_job(job, replicas, stream)
+    rates: list[float] = []
+    losses: list[float] = []
+    with progress("Sweeping") as tick:
+        for done in range(steps):
+            totals, _ = step.run(1)
+            stream.bad.check()
+            if replicas.skips()[1]:
+                break
+            if totals["steps"]:
+                rates.append(float(schedule(done)))
+                losses.append(totals["loss"] / max(1.0, totals["weight"]))
+                tick(done + 1, steps, f"rate {rates[-1]:.2g}  loss {losses[-1]:.4f}")
+                smooth = smoothed(losses, steps)
+                if smooth[-1] > max(BLOWN_UP * smooth.min(), smooth[0]):
+                    break
+    if len(losses) < 3:
+        raise UsageError(f"The loss blew up at once. Begin below --min_lr={first:g}, or try --precision=float32.")
+    return rates, losses
+
+
+def smoothed(losses: list[float], steps: int) -> np.ndarray:
+    """Centred, so that it does not lag."""
+    places = np.arange(len(losses))
+    weights = np.exp(-0.5 * ((places[:, None] - places) / (SMOOTHING * steps / 2)) ** 2)
+    return weights @ losses / weights.sum(axis=1)
+
+
+def suggest(rates: list[float], smooth: np.ndarray) -> float:
+    rate = max(rates[0], rates[int(np.argmin(smooth))] / BACK_OFF)
+    return round(rate, 1 - math.floor(math.log10(rate)))
+
+
+def plot(
+    file: Path, rates: list[float], losses: list[float], smooth: np.ndarray, suggested: float, kind: str = ""
+) -> None:
+    """`kind` is an ending such as .svg, if it is not the file's own."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.add_subplot(xscale="log", xlabel="learning rate", ylabel="training loss")
+    axes.plot(rates, losses, color="0.8", label="each step")
+    axes.plot(rates, smooth, label="smoothed")
+    axes.axvline(suggested, color="tab:red", linestyle="--", label=f"suggested: {suggested:g}")
+    axes.set_ylim(top=min(axes.get_ylim()[1], smooth[0] + abs(smooth[0])), bottom=min(losses) - 0.05 * abs(smooth[0]))
+    axes.legend()
+    with atomic_write(file) as drawn:
+        figure.savefig(drawn, format=(kind or file.suffix).removeprefix(".") or None, dpi=120)

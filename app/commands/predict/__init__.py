@@ -1,0 +1,168 @@
+"""`tapewright predict`."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...config.commands import PredictOptions
+from ...console import progress
+from ...data.errors import Problem
+from ...errors import UsageError
+from ...results import Result
+from ...safety.guard import Guard
+from ..common import find_run
+from . import writers
+from .writers import Line
+
+if TYPE_CHECKING:
+    from ...data.source import Source
+    from ...tasks import Prediction, Task
+    from .gallery import Gallery
+
+log = logging.getLogger(__name__)
+
+TABLE, JSON_LINES, FDDB = ".csv", ".jsonl", ".txt"
+SCORE_THRESHOLD = 0.5
+NOT_A_NUMBER = "the model gives NaN for it"
+
+
+@dataclass(frozen=True)
+class PredictResult(Result):
+    step: int
+    images: int  # Those that have a prediction.
+    unreadable: list[dict[str, str]]  # Each with `where` and `what`.
+    output: str | None
+    draw: str | None
+    predictions: Sequence[Line] | None  # Without an `output`.
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {"predictions": None if self.predictions is None else list(self.predictions)}
+
+    def describe(self) -> str:
+        """Prints the lines one by one: together they may not fit in memory."""
+        for line in self.predictions or ():
+            print(json.dumps(line))
+        return ""
+
+
+def run(options: PredictOptions) -> PredictResult:
+    _check_paths(options)
+    folder, stored = find_run(options)
+    guard = Guard(options, folder)
+    output = guard.file("output", Path(options.output)) if options.output else None
+
+    from ...assembly.trained_run import TrainedRun
+    from ...data.pipeline.bad_examples import diagnose
+    from .inputs import read_input
+    from .pipeline import predictions
+    from .predictor import Predictor
+
+    hardware = {name: getattr(options, name) for name in ("devices", "precision", "xla", "data_threads")}
+    conversion = {name: value for name in ("alpha", "pixel_range") if (value := getattr(options, name))}
+    trained = TrainedRun.open(folder, stored, options.checkpoint, **hardware, **conversion)
+    options = options.with_values(alpha=trained.task.config.alpha, pixel_range=trained.task.config.pixel_range)
+    task = trained.task
+    if options.score_threshold is not None or _ending(options) != FDDB:
+        task.keep_scores_from(SCORE_THRESHOLD if options.score_threshold is None else options.score_threshold)
+    source = read_input(options, with_windows=task.window_transform() is not None)
+    gallery = _gallery(Path(options.draw), source, guard, task) if options.draw else None
+    rows = len(source) if source.boxes is None else len(source.boxes.corners)
+    predictor = Predictor(trained, min(trained.part_size(options.batch_size), max(1, rows)))
+
+    unreadable = [_warned(problem) for problem in source.problems if problem.fatal]
+    done, sink = 0, output or writers.Spool()
+    with _writer(options, task, source, sink) as write, progress("Predicting") as tick:
+        for example, prediction in predictions(source, predictor):
+            tick(example, len(source))
+            if prediction is None:
+                unreadable.append(_warned(diagnose(source.images, int(source.image_ids[example]))))
+                continue
+            if _has_nan(prediction):
+                unreadable.append(_warned(Problem(source.where(example), NOT_A_NUMBER)))
+                continue
+            line = task.line(prediction)
+            write(source.where(example), line | _all_scores(task, prediction) if options.scores == "all" else line)
+            if gallery:
+                gallery.save(example, task.overlay(line))
+            done += 1
+        if not done:
+            first = "{where}: {what}".format(**unreadable[0])
+            if any(problem["what"] == NOT_A_NUMBER for problem in unreadable):
+                remedy = "Pass --precision=float32" if options.precision != "float32" else "Try another --checkpoint"
+                raise UsageError(f"The model gives NaN for every image of --input that can be read. {remedy}.")
+            raise UsageError(f"No picture of --input can be read ({first}). Mend them, or check --data_root.")
+    written = "".join(f" Wrote {path}." for path in (options.output, options.draw) if path)
+    left_out = f"; {len(unreadable):,} were left out" if unreadable else ""
+    log.info("Predicted %s picture(s) with step %d%s.%s", f"{done:,}", trained.checkpoint.step, left_out, written)
+    lines = sink if isinstance(sink, writers.Spool) else None
+    return PredictResult(trained.checkpoint.step, done, unreadable, options.output, options.draw, lines)
+
+
+def _ending(options: PredictOptions) -> str:
+    return Path(options.output).suffix.lower() if options.output else JSON_LINES
+
+
+def _check_paths(options: PredictOptions) -> None:
+    if options.input is None:
+        raise UsageError("Give --input: a picture, a folder, a glob or a list.")
+    if options.output and (_ending(options) not in (TABLE, JSON_LINES, FDDB) or os.path.isdir(options.output)):
+        raise UsageError(f"--output={options.output} must be a file that ends in .csv, .jsonl or, for FDDB, .txt.")
+
+
+def _gallery(folder: Path, source: Source, guard: Guard, task: Task) -> Gallery:
+    from ...assembly.datasets import conversion_of
+    from .gallery import Gallery, is_drawing
+
+    gallery = Gallery(folder, source, conversion_of(task.config))
+    targets = gallery.targets()
+    guard.folder("draw", folder, targets)
+    for target in targets if guard.inputs.unread_loader else ():
+        if target.exists() and not is_drawing(target):
+            raise UsageError(
+                f"--draw={folder} would overwrite {target}, which may be an image of the run's loader "
+                f"({guard.inputs.unread_loader}). Nothing was changed. Give it a folder of its own."
+            )
+    gallery.make_folder()
+    return gallery
+
+
+@contextmanager
+def _writer(
+    options: PredictOptions, task: Task, source: Source, sink: Path | writers.Spool
+) -> Iterator[writers.Writer]:
+    from .inputs import short_namer
+
+    if isinstance(sink, writers.Spool):
+        yield sink.write
+        return
+    with writers.whole_file(sink) as file:
+        if _ending(options) == FDDB:
+            yield writers.fddb(file, short_namer(source, options))
+        elif _ending(options) == TABLE:
+            all_scores = options.scores == "all"
+            yield writers.table(file, (lambda line: [line["probabilities"]]) if all_scores else task.table_rows)
+        else:
+            yield writers.json_lines(file)
+
+
+def _has_nan(prediction: Prediction) -> bool:
+    return any((values != values).any() for values in prediction.found.values())
+
+
+def _all_scores(task: Task, prediction: Prediction) -> Line:
+    scores = prediction.found.get("probabilities")
+    if scores is None or prediction.windows is not None or scores.shape[1:] != (len(task.class_names),):
+        raise UsageError("--scores=all needs one probability a class for each picture, unlike here. Leave it out.")
+    return {"probabilities": dict(zip(task.class_names, scores[0].tolist(), strict=True))}
+
+
+def _warned(problem: Problem) -> dict[str, str]:
+    log.warning("Left out %s: %s.", problem.where, problem.what)
+    return {"where": problem.where, "what": problem.what}

@@ -1,0 +1,87 @@
+"""The folder of `--draw`: each picture at its own size, with its prediction drawn on it."""
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageDraw, ImageFont
+
+from ...data.images.pillow import AS_STORED, Conversion, decode_pixels
+from ...data.images.stores import FileImages
+from ...data.io.writing import atomic_write, make_folder
+from ...data.source import Source
+from ...errors import UsageError
+from ...tasks import Overlay
+from ...tasks.drawing import FOUND_COLOUR, TRUE_COLOUR
+from .inputs import common_folder
+
+KEPT_EXTENSIONS = (".jpg", ".jpeg", ".png")
+SMALLEST_CAPTIONED_SIDE = 160
+SIGNATURE = "tapewright predict --draw"
+
+
+class Gallery:
+    """Pictures keep their paths below the folder that they share, so equal base names stay apart."""
+
+    def __init__(self, folder: Path, source: Source, conversion: Conversion = AS_STORED) -> None:
+        self._conversion = conversion
+        self._folder, self._source, self._shared = folder, source, common_folder(source)
+        self._inputs = set(source.images.paths) if isinstance(source.images, FileImages) else set()
+
+    def targets(self) -> list[Path]:
+        return list(map(self._target, range(len(self._source))))
+
+    def make_folder(self) -> None:
+        try:
+            make_folder(self._folder)
+        except OSError as error:
+            raise UsageError(f"--draw={self._folder} cannot be made a folder: {error.strerror}.") from None
+
+    def save(self, example: int, overlay: Overlay) -> None:
+        pixels = decode_pixels(self._source.images.read(int(self._source.image_ids[example])), self._conversion)
+        target, exif = self._target(example), Image.Exif()
+        exif[ExifTags.Base.Software] = SIGNATURE
+        with atomic_write(target) as file:
+            kind = "PNG" if target.name.lower().endswith(".png") else "JPEG"
+            overlaid(pixels, overlay).save(file, kind, quality=92, exif=exif)
+
+    def _target(self, example: int) -> Path:
+        if self._shared is None:
+            return self._folder / f"{example:06}.png"
+        path = own = self._source.where(example)
+        while not path.lower().endswith(KEPT_EXTENSIONS) or (path != own and path in self._inputs):
+            path += ".png"
+        return self._folder / os.path.relpath(path, self._shared)
+
+
+def is_drawing(path: Path) -> bool:
+    try:
+        with Image.open(path, formats=["JPEG", "PNG"]) as image:
+            return image.getexif().get(ExifTags.Base.Software) == SIGNATURE
+    except (OSError, Image.DecompressionBombError):
+        return False
+
+
+def overlaid(pixels: np.ndarray, overlay: Overlay) -> Image.Image:
+    picture = Image.fromarray(pixels)
+    # Text needs room, so a tiny picture is enlarged.
+    zoom = math.ceil(SMALLEST_CAPTIONED_SIDE / max(picture.size)) if overlay.caption else 1
+    picture = picture.resize((zoom * picture.width, zoom * picture.height), Image.Resampling.NEAREST)
+    pen, thickness = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))
+    for boxes, colour in ((overlay.given_boxes, TRUE_COLOUR), (overlay.boxes, FOUND_COLOUR)):
+        for box in np.nan_to_num(np.reshape(boxes, (-1, 4))) * zoom:
+            pen.rectangle([*box[:2], *np.maximum(box[:2], box[2:] - 1)], outline=colour, width=thickness)
+    small, large = max(10, max(picture.size) // 80), max(13, max(picture.size) // 25)
+    for box, caption in reversed(list(zip(overlay.boxes, overlay.box_captions, strict=False))):  # The best on top.
+        _label(pen, (box[0] * zoom, max(0, box[1] * zoom - small - 2)), caption, small, FOUND_COLOUR)
+    if overlay.caption:
+        _label(pen, (0, 0), overlay.caption, large, (0, 0, 0))
+    return picture.rotate(np.nan_to_num(overlay.turn), Image.Resampling.BICUBIC, expand=True)
+
+
+def _label(pen: ImageDraw.ImageDraw, corner: tuple[float, float], text: str, size: int, fill: tuple[int, ...]) -> None:
+    text, font = " ".join(text.split()), ImageFont.load_default(size)
+    left, top = corner
+    pen.rectangle((left, top, left + pen.textlength(text, font) + 4, top + 1.2 * size), fill)
+    pen.text((left + 2, top), text, "white", font)

@@ -1,0 +1,75 @@
+"""From `--input` to a source, and the names that its pictures go by."""
+
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path, PurePath
+
+from ...config.commands import PredictOptions
+from ...data.errors import DataError
+from ...data.formats.discovery import ReadOptions, read_pictures, read_source
+from ...data.images.stores import FileImages
+from ...data.io.text import content_lines, decoding
+from ...data.source import Source
+from ...errors import UsageError
+
+log = logging.getLogger(__name__)
+
+WITHOUT_BOXES = ("pictures", "folders", "list", "idx", "npz", "loader")
+SOMETIMES_WITH_BOXES = ("csv", "tfrecord")
+LISTS = ("list", "fddb", "wider")
+
+
+def read_input(options: PredictOptions, with_windows: bool) -> Source:
+    """The source has boxes only if they are wanted as windows, and the input has some."""
+    assert options.input is not None
+    how = ReadOptions(
+        options.data_root,
+        options.data_format,
+        options.image_column,
+        split="val",
+        box_format=options.box_format,
+        encoding=options.encoding,
+        alpha=options.alpha or "drop",
+        pixel_range=options.pixel_range,
+    )
+    source = read_pictures(options.input, options=how)
+    if with_windows and source.format not in WITHOUT_BOXES:
+        try:
+            annotated = read_source(options.input, how)
+            source = source if annotated.boxes is None else annotated
+        except DataError as error:
+            if source.format not in SOMETIMES_WITH_BOXES:
+                raise
+            log.warning("No boxes were read, so each picture is taken as one patch: %s", error)
+    log.info("--input: %s, %s picture(s).", source.format, f"{len(source):,}")
+    for note in source.notes:
+        log.info("  %s", note)
+    if not len(source) and not source.problems:
+        raise UsageError(f"{options.input} holds no pictures. Give --input a picture, a folder, a glob or a list.")
+    return source
+
+
+def common_folder(source: Source) -> str | None:
+    """The deepest folder that holds all the pictures, if they are files."""
+    if not isinstance(source.images, FileImages) or not len(source.images):
+        return None
+    return os.path.commonpath({os.path.dirname(path) for path in source.images.paths})
+
+
+def short_namer(source: Source, options: PredictOptions) -> Callable[[str], str]:
+    """Names a picture as FDDB's scorer expects: as its list spells it, else from the root, without an extension."""
+    given = Path(options.input or "")
+    with decoding(options.encoding):
+        listed = {line for _, line in content_lines(given)} if source.format in LISTS and given.is_file() else set()
+    if (shared := common_folder(source)) is None:
+        return str
+    root = options.data_root or (given if given.is_dir() else shared)
+
+    def name(path: str) -> str:
+        parts = PurePath(path).parts
+        endings = (PurePath(*parts[first:]).as_posix() for first in range(len(parts)))
+        spellings = (spelling for ending in endings for spelling in (ending, os.path.splitext(ending)[0]))
+        return next(filter(listed.__contains__, spellings), os.path.splitext(os.path.relpath(path, root))[0])
+
+    return name

@@ -1,0 +1,98 @@
+"""Streams a source's pictures through a predictor, in order, holding only a few batches at a time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ...assembly.streams import whole_images
+from ...data.errors import DataError
+from ...data.images.pillow import upright_size
+from ...data.images.scan import as_written, available_cores, on_threads
+from ...data.source import Source
+from ...tasks import Prediction
+from ...tasks.base import Rows
+from .predictor import Predictor
+
+BATCHES_AHEAD = 2
+
+
+class _Picture(NamedTuple):
+    example: int
+    size: np.ndarray
+    images: np.ndarray  # The picture, or each of its windows.
+
+
+def predictions(source: Source, predictor: Predictor) -> Iterator[tuple[int, Prediction | None]]:
+    """Every example with its prediction, or with None if its picture cannot be read."""
+    expected = 0
+    for pictures in _batches(_read(source, predictor), predictor.batch_size):
+        found, start = _predict(pictures, predictor), 0
+        for picture in pictures:
+            yield from ((example, None) for example in range(expected, picture.example))
+            rows = {name: values[start : start + len(picture.images)] for name, values in found.items()}
+            start, expected = start + len(picture.images), picture.example + 1
+            yield picture.example, _prediction(source, picture, rows, predictor.task.config.shrink_to)
+    yield from ((example, None) for example in range(expected, len(source)))
+
+
+def _read(source: Source, predictor: Predictor) -> Iterator[_Picture]:
+    config, window = predictor.task.config, predictor.task.window_transform()
+    threads = config.data_threads or available_cores()
+    with tf.device("CPU"):
+        read, decode = source.images.reader(), whole_images(config).fix
+        if source.boxes is not None:
+            windows = tf.RaggedTensor.from_row_splits(source.boxes.corners, source.boxes.offsets)
+
+        def load(example: tf.Tensor, image_id: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+            pixels = decode(read(image_id))
+            if source.boxes is None or window is None:
+                return example, tf.shape(pixels)[:2], predictor.ready(pixels)[None]
+
+            def cut(box: tf.Tensor) -> tf.Tensor:
+                return window.vary(pixels, {"boxes": box[None]}, tf.zeros([0]))["image"]
+
+            shape = tf.TensorSpec([*config.size, 3], tf.uint8)
+            return (
+                example,
+                tf.shape(pixels)[:2],
+                tf.map_fn(as_written(cut), windows[example], fn_output_signature=shape),
+            )
+
+        loaded = tf.data.Dataset.from_tensor_slices(source.image_ids).enumerate().map(as_written(load), threads)
+        ahead = loaded.ignore_errors().prefetch(BATCHES_AHEAD * predictor.batch_size)
+        iterator = on_threads(ahead, threads).as_numpy_iterator()
+    return (_Picture(int(example), size, images) for example, size, images in iterator)
+
+
+def _batches(pictures: Iterator[_Picture], size: int) -> Iterator[list[_Picture]]:
+    """As many whole pictures as fit, or one that has more windows than that."""
+    batch: list[_Picture] = []
+    count = 0
+    for picture in pictures:
+        rows = max(1, len(picture.images))
+        if batch and count + rows > size:
+            yield batch
+            batch, count = [], 0
+        batch.append(picture)
+        count += rows
+    if batch:
+        yield batch
+
+
+def _predict(pictures: list[_Picture], predictor: Predictor) -> Rows:
+    images = [image for picture in pictures for image in picture.images]
+    # Pictures without windows still need the names and shapes of the results.
+    return predictor(images or [np.zeros((*predictor.task.config.size, 3), np.uint8)])
+
+
+def _prediction(source: Source, picture: _Picture, found: Rows, shrink_to: int) -> Prediction | None:
+    height, width = picture.size.tolist()
+    if shrink_to and min(height, width) >= shrink_to:
+        try:
+            height, width = upright_size(source.images.read(int(source.image_ids[picture.example])))
+        except DataError:
+            return None
+    windows = None if source.boxes is None else source.boxes.corners[source.boxes.rows(picture.example)]
+    return Prediction(found, (height, width), windows)

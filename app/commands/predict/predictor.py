@@ -1,0 +1,57 @@
+"""Runs a checkpoint on batches of images, a part on each device in turn."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from ...assembly.trained_run import TrainedRun
+from ...engine.network import Network
+from ...engine.replicas import copy_variables
+from ...tasks.base import Rows
+from .frozen import frozen
+
+
+class Predictor:
+    def __init__(self, trained: TrainedRun, part_size: int) -> None:
+        self.task, self._hardware = trained.task, trained.hardware
+        self._part_size = 1 if self.task.native_size else part_size
+        self.batch_size = self._part_size * len(self._hardware.devices)
+        network = Network(trained.model())
+        self._programs = [(device, self._program(network, device)) for device in self._hardware.devices]
+
+    def ready(self, pixels: tf.Tensor) -> tf.Tensor:
+        """Traced or eager: one picture in the form in which it joins a batch."""
+        return pixels if self.task.native_size else self.task.preprocess(pixels[None])[0]
+
+    def __call__(self, images: list[np.ndarray]) -> Rows:
+        """What the task decodes, with a row for each image that is `ready`."""
+        launched = []
+        for start, (device, program) in zip(range(0, len(images), self._part_size), itertools.cycle(self._programs)):
+            part = images[start : start + self._part_size]
+            # The last part is filled up, as in evaluation: another shape could round differently.
+            with tf.device(device):
+                launched.append(program(np.stack(part + part[-1:] * (self._part_size - len(part)))))
+        return {name: np.concatenate([part[name] for part in launched])[: len(images)] for name in launched[0]}
+
+    def _program(self, network: Network, device: str) -> Callable[[np.ndarray], dict[str, tf.Tensor]]:
+        task, forward = self.task, self._forward(network, device)
+        if task.native_size:
+            signature = [tf.TensorSpec([1, None, None, 3], tf.uint8)]
+            return tf.function(lambda images: task.infer(forward, images), signature, autograph=False)
+        return tf.function(lambda images: task.decode(forward(task.normalise(images)), images), autograph=False)
+
+    def _forward(self, network: Network, device: str) -> Callable[[tf.Tensor], tf.Tensor]:
+        xla = self.task.config.xla == "on" and not self.task.native_size
+        if self._part_size == 1 and not (xla or self._hardware.on_gpu):
+            with_constants = frozen(network.model)
+            return lambda inputs: tf.cast(with_constants(inputs), tf.float32)
+        with tf.device(device):
+            variables = copy_variables(network.model.get_weights())
+
+        def forward(inputs: tf.Tensor) -> tf.Tensor:
+            values = [tf.convert_to_tensor(variable) for variable in variables]
+            return network(*network.separate(values), inputs, tf.zeros([2], tf.int64), False)[0]
+
+        return tf.function(forward, jit_compile=xla, autograph=False)

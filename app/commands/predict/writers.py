@@ -1,0 +1,98 @@
+"""Writes predictions as JSON lines, as a table, or in FDDB's submission format."""
+
+import csv
+import json
+import re
+import tempfile
+import weakref
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from ...data.io.writing import atomic_write_text
+from ...errors import UsageError
+from ...results import plain
+
+Line = dict[str, Any]
+Writer = Callable[[str, Line], None]  # Takes a picture's place and its line.
+
+# A number such as -1 is no formula, and stays as it is.
+FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)(\s*[-+=@\uff0d\uff0b\uff1d\uff20]|[\t\r\n])")
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[TextIO]:
+    """`path` keeps its old content unless the block ends well."""
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(atomic_write_text(path))
+        except OSError as error:
+            raise UsageError(f"--output={path} cannot be written: {error.strerror}. Choose another place.") from None
+        yield file
+
+
+def json_lines(file: TextIO) -> Writer:
+    return lambda where, line: print(_as_json(where, line), file=file)
+
+
+def table(file: TextIO, rows_of: Callable[[Line], list[dict[str, Any]]]) -> Writer:
+    writer, started = csv.writer(file), False
+
+    def write(where: str, line: Line) -> None:
+        nonlocal started
+        rows = rows_of(line)
+        header = [] if started else [["file", *rows[0]]]
+        writer.writerows(map(_inert, cells) for cells in [*header, *([where, *row.values()] for row in rows)])
+        started = True
+
+    return write
+
+
+def fddb(file: TextIO, name_of: Callable[[str], str]) -> Writer:
+    def write(where: str, line: Line) -> None:
+        if not {"boxes", "scores"} <= line.keys():
+            raise UsageError("A .txt --output is FDDB's format for boxes, and this run gives none. Use .csv or .jsonl.")
+        print(name_of(where), len(line["boxes"]), sep="\n", file=file)
+        for box, score in zip(line["boxes"], line["scores"], strict=True):
+            left, top, right, bottom = map(round, box)
+            print(left, top, right - left, bottom - top, score, file=file)
+
+    return write
+
+
+class Spool(Sequence[Line]):
+    """Lines that were given no file. They wait in a temporary one, so that their number costs no memory."""
+
+    def __init__(self) -> None:
+        self._file, self._ends = tempfile.TemporaryFile(), array("q", [0])  # noqa: SIM115  Closed with this object.
+        weakref.finalize(self, self._file.close)
+
+    def write(self, where: str, line: Line) -> None:
+        self._ends.append(self._ends[-1] + self._file.write(_as_json(where, line).encode()))
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __reduce__(self) -> tuple[type, tuple[list[Line]]]:
+        return list, (list(self),)
+
+    def __getitem__(self, index: Any) -> Any:
+        place = range(len(self))[index]
+        if isinstance(place, range):
+            return [self[one] for one in place]
+        self._file.seek(self._ends[place])
+        return json.loads(self._file.read(self._ends[place + 1] - self._ends[place]))
+
+
+def _as_json(where: str, line: Line) -> str:
+    return json.dumps(plain({"file": where, **line}))
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run a name that begins like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell

@@ -1,0 +1,12 @@
+"""Settings: their defaults, parsers and help, and the recipes and files that they come from."""
+
+from .train import (
+    ALTERNATIVES,
+    AUGMENTATIONS,
+    PRECISIONS,
+    SCHEDULES,
+    Config,
+    overlay,
+)
+
+__all__ = ["ALTERNATIVES", "AUGMENTATIONS", "PRECISIONS", "SCHEDULES", "Config", "overlay"]

@@ -1,0 +1,133 @@
+"""The settings of the commands other than `train`."""
+
+from dataclasses import dataclass
+
+from ..data.formats.options import READER_VERSION
+from . import parsers as v
+from .fields import Settings, setting
+from .train import BOX_FORMAT_HELP, ENCODING_HELP, PRECISIONS, Config
+
+SWEEPS = ("xla", "precision", "batch_size", "devices")
+STEP_GROUPS = ("Run", "Task", "Model", "Data", "Images", "Batch", "Hardware", "Optimizer")
+
+
+def _checkpoint(value: object) -> str:
+    try:
+        return str(value) if value in ("best", "latest") else str(v.integer(0, 2**62)(value))
+    except ValueError:
+        raise ValueError("give best, latest or a step") from None
+
+
+# fmt: off
+@dataclass(frozen=True, init=False)
+class RunOptions(Settings):
+    """Names a trained model."""
+
+    model_dir: str | None = setting(None, v.path, "Run", "The run's folder")
+    checkpoint: str | None = setting(None, _checkpoint, "Run", "best, latest or a step. Default: best, else latest")
+    trust_code: bool = setting(False, v.boolean, "Run", "Run the Python that the run's config names")
+
+
+@dataclass(frozen=True, init=False)
+class ReadingOptions(RunOptions):
+    """A trained model, and how to feed it."""
+
+    data_root: str | None = setting(None, v.path, "Data", "What a list's paths are relative to")
+    data_format: str | None = setting(None, v.text, "Data", "Default: found from the content")
+    image_column: str | None = setting(None, v.text, "Data", "A table's column of pictures")
+    box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP)
+    encoding: str | None = setting(None, v.encoding, "Data", ENCODING_HELP)
+    alpha: str | None = setting(None, v.choice("white", "black", "drop"), "Data",
+        "What lies behind transparent pixels: white, black or drop. Default: the run's")
+    pixel_range: tuple[float, float] | None = setting(None, v.value_range, "Data",
+        "LOW,HIGH: the values of a 16-bit or float image that become 0 and 255. Default: the run's")
+    data_threads: int = setting(0, v.integer(0, 1024), "Data", "Threads that read; 0 for one a core")
+    batch_size: int | None = setting(None, v.integer(1, v.LARGEST_BATCH), "Hardware",
+        "Pictures at once. Default: a part a device")
+    devices: str = setting("auto", v.text, "Hardware", "auto, gpu:0,1, cpu or cpu:2")
+    precision: str = setting("float32", v.choice("auto", *PRECISIONS), "Hardware", ", ".join(("auto", *PRECISIONS)))
+    xla: str = setting("auto", v.switch, "Hardware", "auto (on for GPUs), on or off")
+
+
+@dataclass(frozen=True, init=False)
+class EvaluateOptions(ReadingOptions):
+    val_data: str | None = setting(None, v.path_or("synthetic"), "Data", "Default: the run's own validation data")
+    val_root: str | None = setting(None, v.path, "Data", "The same as --data_root, for --val_data alone")
+    train_data: str | None = setting(None, v.path, "Data", "Where the data is now, if validation was held out of it")
+    label_column: str | None = setting(None, v.text, "Data", "A table's column of labels")
+    reader_version: int | None = setting(None, v.integer(1, READER_VERSION), "Data",
+        "1 reads data as Tapewright 0.1 did. Default: the run's")
+    on_bad_example: str | None = setting(None, v.choice("error", "skip"), "Data", "error or skip. Default: the run's")
+
+
+@dataclass(frozen=True, init=False)
+class PredictOptions(ReadingOptions):
+    input: str | None = setting(None, v.path, "Predict", "A picture, a folder, a glob or a list")
+    output: str | None = setting(None, v.path, "Predict",
+        "A .csv or .jsonl file, or .txt for FDDB's format. Default: JSON lines on standard output")
+    scores: str = setting("top", v.choice("top", "all"), "Predict", "top, or all for a column a class")
+    score_threshold: float | None = setting(None, v.real(0, 1), "Predict",
+        "The lowest score of a box that is written. Default: 0.5, or the run's own for FDDB's format")
+    draw: str | None = setting(None, v.path, "Predict", "A folder for pictures with the predictions drawn")
+
+
+@dataclass(frozen=True, init=False)
+class ExportOptions(RunOptions):
+    format: str | None = setting(None, v.choice("saved_model", "tflite", "onnx", "keras"), "Export",
+        "saved_model, tflite, onnx or keras. Default: by the ending of --output, else saved_model")
+    output: str | None = setting(None, v.path, "Export", "Where to write. Default: in the run's folder, under export/")
+    quantize: str | None = setting(None, v.choice("float16", "int8"), "Export", "float16 or int8, for tflite")
+    examples: str | None = setting(None, v.path, "Export",
+        "Pictures to check the export on, and to calibrate int8 with. Default: the run's own data")
+
+
+@dataclass(frozen=True, init=False)
+class ReportOptions(Settings):
+    runs: tuple[str, ...] = setting((), v.list_of(v.path), "Arguments", "The runs' folders")
+    model_dir: str | None = setting(None, v.path, "Report", "A run, if none is named as an argument")
+    output: str | None = setting(None, v.path, "Report", "Default: report.html; for one run, in its folder")
+
+
+@dataclass(frozen=True, init=False)
+class BenchOptions(Config):
+    GROUPS = ("Bench", *STEP_GROUPS)
+
+    seconds: float = setting(6.0, v.real(above=True), "Bench", "How long each of the three rates is measured")
+    sweep: tuple[str, ...] = setting((), v.list_of(v.choice(*SWEEPS)), "Bench",
+        f"Compare settings, each in a process of its own: any of {','.join(SWEEPS)}")
+    dump_hlo: str | None = setting(None, v.path, "Bench", "A folder for the step's programs, as StableHLO")
+
+
+@dataclass(frozen=True, init=False)
+class CheckOptions(Config):
+    GROUPS = ("Check", "Run", "Task", "Data", "Images")
+
+    output: str | None = setting(None, v.path, "Check", "A folder for a sheet of augmented samples")
+
+
+@dataclass(frozen=True, init=False)
+class PackOptions(Config):
+    GROUPS = ("Pack", "Data")
+
+    output: str | None = setting(None, v.path, "Pack", "A new or empty folder for the shards")
+    split: str = setting("train", v.choice("train", "val"), "Pack", "train or val: the part, of data that has both")
+    resize: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Pack", "Shrink pictures to this short side; 0 does not")
+    shard_megabytes: float = setting(128.0, v.real(above=True), "Pack", "The size of a shard")
+
+
+@dataclass(frozen=True, init=False)
+class FindLrOptions(Config):
+    GROUPS = ("Sweep", *STEP_GROUPS)
+
+    min_lr: float = setting(1e-6, v.real(above=True), "Sweep", "The first rate")
+    max_lr: float = setting(10.0, v.real(above=True), "Sweep", "The last rate, if the loss has not blown up by then")
+    sweep_steps: int = setting(100, v.integer(10), "Sweep", "The steps from one to the other")
+    output: str | None = setting(None, v.path, "Sweep", "The plot's file. Default: find_lr.png")
+
+
+@dataclass(frozen=True, init=False)
+class DoctorOptions(Settings):
+    devices: str = setting("auto", v.text, "Doctor", "auto (every GPU, else the CPU), gpu:0,1, cpu or cpu:2")
+    check_timeout: str = setting("5m", v.duration, "Doctor",
+        "How long one check may take before it counts as a hang; 0 for ever")
+# fmt: on

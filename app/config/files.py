@@ -1,0 +1,80 @@
+"""Reads the JSON files that settings come from."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+
+FORMAT = 1
+MAX_CONFIG_BYTES = 16 * 2**20  # A run's config holds its class names.
+
+
+def read_json_object(path: str | Path) -> dict[str, Any]:
+    def refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        seen: dict[str, Any] = {}
+        for key, value in pairs:
+            if seen.setdefault(key, value) is not value and seen[key] != value:
+                raise UsageError(f"{path}: {key} is given twice. Keep one.")
+        return seen
+
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}.") from None
+    if len(content) > MAX_CONFIG_BYTES:
+        raise UsageError(f"{path} is over the limit of {MAX_CONFIG_BYTES:,} bytes for a config file.")
+    try:
+        document = json.loads(content, object_pairs_hook=refuse_repeats)
+    except UsageError:
+        raise
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path}, line {error.lineno}, column {error.colno}: not JSON ({error.msg}).") from None
+    except (ValueError, RecursionError):
+        raise UsageError(f"{path} is not JSON in UTF-8 or UTF-16. Save it again as UTF-8.") from None
+    if not isinstance(document, dict):
+        raise UsageError(f'{path} must hold one JSON object, such as {{"batch_size": 32}}.')
+    return document
+
+
+def check_format(document: dict[str, Any], path: str | Path) -> None:
+    version = document.get("format")
+    if isinstance(version, int) and version > FORMAT:
+        raise UsageError(f"{path} has run format {version}, and this Tapewright reads up to {FORMAT}. Upgrade it.")
+    if version != FORMAT or not isinstance(document.get("settings"), dict):
+        raise UsageError(f"{path} is not the config of a Tapewright run.")
+
+
+def read_config_file(path: str, run_defaults: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Settings by name: from a plain object of them, from a run's config.json, or from FaceBoxes's.
+
+    `run_defaults` fill in what a run's config.json lacks.
+    """
+    document = read_json_object(path)
+    if "format" in document:
+        check_format(document, path)
+        return {**(run_defaults or {}), **document["settings"]}
+    if document.keys() & {"model_params", "input_pipeline_params"}:
+        return _from_faceboxes(document, path)
+    return document
+
+
+def _from_faceboxes(document: dict[str, Any], path: str) -> dict[str, Any]:
+    sections = [document.pop(name, {}) for name in ("model_params", "input_pipeline_params")]
+    if not all(isinstance(section, dict) for section in sections):
+        raise UsageError(f"{path}: model_params and input_pipeline_params must each be an object.")
+    params = sections[0] | sections[1]
+    renamed = {"train_dataset": "train_data", "val_dataset": "val_data", "num_steps": "train_for"}
+    renamed |= {name: name for name in ("model_dir", "lr_boundaries", "lr_values", "batch_size")}
+    settings = {ours: params.pop(theirs) for theirs, ours in renamed.items() if theirs in params}
+    try:
+        if "image_size" in params:
+            width, height = params.pop("image_size")
+            settings["image_size"] = [height, width]
+        if "weight_decay" in params:
+            settings["l2"] = float(params.pop("weight_decay")) / 2  # Its penalty is half the sum of squares.
+    except (TypeError, ValueError):
+        raise UsageError(f"{path}: image_size must be [width, height], and weight_decay a number.") from None
+    return {"recipe": "faceboxes", **settings, "task_option": params, **document}

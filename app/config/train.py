@@ -1,0 +1,219 @@
+"""The settings of a training run. Later sources win: defaults, the recipe, a config file, keywords or flags."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from ..data.formats.options import READER_VERSION
+from ..errors import UsageError
+from . import parsers as v
+from .fields import Settings, setting
+from .files import read_config_file
+from .recipes import RECIPES
+
+AUGMENTATIONS = ("none", "flip", "crop", "resized_crop", "randaugment")
+PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
+SCHEDULES = ("polynomial", "exponential", "cosine", "piecewise", "constant")
+ALTERNATIVES = (("accum_steps", "part_size"), ("val_data", "val_fraction"))  # Giving one drops the other.
+BOX_FORMAT_HELP = "What a box's numbers are, where the data does not say: xyxy, xywh or cxcywh (centre and size)"
+ENCODING_HELP = "The code page of text files that are not Unicode, such as cp1251 or shift_jis. Default: cp1252"
+
+_length, _interval, _share = v.span(), v.span(time=True), v.real(0, 1, below=True)
+_data = v.path_or("synthetic")
+
+
+# fmt: off
+@dataclass(frozen=True, init=False)
+class Config(Settings):
+    """`Config(recipe="finetune", train_data="photos")`. A value of None is worked out when the run starts."""
+
+    asked: ClassVar[dict[str, Any]]  # What was given, over what the config file says.
+    ever_asked: ClassVar[dict[str, Any]]  # That, over what a run's earlier invocations asked.
+
+    model_dir: str | None = setting(None, v.path, "Run",
+        "The run's folder; a run that is there is continued. Default: runs/RECIPE, else runs/default", role="once")
+    recipe: str | None = setting(None, v.choice(*RECIPES), "Run", f"One of {', '.join(RECIPES)}")
+    config: str | None = setting(None, v.path, "Run",
+        "A JSON file of settings, a run's config.json, or FaceBoxes's", role="once")
+    seed: int = setting(0, v.integer(0, 2**32 - 1), "Run", "Decides the first weights, the order and all randomness")
+    train_for: str = setting("10ep", _length, "Run", "Steps (500) or epochs (3ep); more extends a run", role="free")
+    stop_after: str | None = setting(None, _interval, "Run",
+        "Pause this invocation after so many steps or epochs, or a time (90s, 10m, 2h)", role="once")
+    allow_change: bool = setting(False, v.boolean, "Run", "Continue a run with other settings or data", role="once")
+
+    task: str = setting("classification", v.code_or_name, "Task",
+        "classification, detection, calibration, orientation or FILE.py:NAME")
+    task_option: Mapping[str, Any] = setting({}, v.options, "Task", "KEY=VALUE for the task; repeatable")
+    ignore_regions: bool = setting(True, v.boolean, "Task",
+        "What lies inside a crowd or another ignored box counts neither in the loss nor in the score",
+        first_release=False)
+
+    model: str | None = setting(None, v.code_or_name, "Model",
+        "A name, keras:APPLICATION, FILE.py:FUNCTION or module:FUNCTION. Default: the task's")
+    init_from: str | None = setting(None, v.weights, "Model",
+        "First weights: a run, a file, hf://REPO or imagenet; empty for none")
+    freeze: str = setting("", v.text, "Model", "Layers that do not learn: backbone, or a regular expression")
+    freeze_bn: bool = setting(False, v.boolean, "Model", "Batch norm keeps its statistics, scale and offset")
+    bn_momentum: float | None = setting(None, v.real(0, 1), "Model", "Replaces the model's batch-norm momentum")
+    bn_momentum_per: str = setting("step", v.choice("step", "part"), "Model",
+        "step, or part: statistics move once a step, so a momentum per part is raised to the number of parts")
+    trust_code: bool = setting(False, v.boolean, "Model", "Run Python that only a stored config names", role="once")
+
+    train_data: str = setting("synthetic", _data, "Data",
+        "A path or a glob in any format, FILE.py:FUNCTION, or synthetic", role="free")
+    val_data: str | None = setting(None, _data, "Data", "The same, for validation", role="free")
+    data_root: str | None = setting(None, v.path, "Data",
+        "What a list's paths are relative to. Default: the list's folder", role="free")
+    val_root: str | None = setting(None, v.path, "Data", "The same, for validation. Default: --data_root", role="free")
+    data_format: str | None = setting(None, v.text, "Data", "Default: found from the content", role="free")
+    image_column: str | None = setting(None, v.text, "Data", "A table's column of pictures", role="free")
+    label_column: str | None = setting(None, v.text, "Data", "A table's column of labels", role="free")
+    box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP, role="free")
+    encoding: str | None = setting(None, v.encoding, "Data", ENCODING_HELP, role="free")
+    reader_version: int = setting(READER_VERSION, v.integer(1, READER_VERSION), "Data",
+        "1 reads data as Tapewright 0.1 did, with its mistakes; that release's runs keep it", first_release=1)
+    val_fraction: float | None = setting(None, _share, "Data",
+        "The share held out for validation; 0 for none. Default: the data's own validation split, else 0.1")
+    split_seed: int = setting(0, v.integer(0, 2**32 - 1), "Data", "Decides which examples are held out")
+    classes: tuple[str, ...] = setting((), v.list_of(v.text), "Data", "Use only these labels, in this order")
+    class_names: str | None = setting(None, v.path, "Data", "A file with a name for each label", role="free")
+    balance: str = setting("none", v.choice("none", "loss", "sample"), "Data",
+        "none; loss weighs rare classes more; sample draws all classes equally often")
+    on_bad_example: str = setting("error", v.choice("error", "skip"), "Data",
+        "error, or skip to replace what cannot be read", role="free")
+    max_bad_fraction: float = setting(0.1, v.real(0, 0.5, above=True), "Data",
+        "The share of examples that may be skipped", role="free")
+    cache: str = setting("auto", v.cache, "Data",
+        "Where decoded pictures are kept: auto, memory, a folder or none. It changes no result", role="free")
+    data_threads: int = setting(0, v.integer(0, 1024), "Data", "Threads that read; 0 for one a core", role="free")
+
+    image_size: tuple[int, int] | None = setting(None, v.image_size, "Images",
+        "N or HxW. Default: the model's, or the pictures' own if they are all of one smaller size")
+    augment: str | None = setting(None, v.choice(*AUGMENTATIONS), "Images",
+        f"{', '.join(AUGMENTATIONS)}. Default: crop for detection, else none")
+    min_crop_area: float = setting(0.08, v.real(0, 1, above=True), "Images", "The least that resized_crop keeps")
+    mixup: float = setting(0.0, v.real(0, 100), "Images", "Mixup's alpha; 0.2 is usual")
+    cutmix: float = setting(0.0, v.real(0, 100), "Images", "CutMix's alpha; 1 is usual")
+    eval_crop: float | None = setting(None, v.real(0.1, 1), "Images",
+        "The centred share of a picture that evaluation sees. Default: 0.875 with resized crops, else 1")
+    normalize: str | None = setting(None, v.normalization, "Images",
+        f"{', '.join(v.NORMALIZATIONS)}, or means/deviations as R,G,B/R,G,B. Default: the weights' or the model's")
+    alpha: str = setting("white", v.choice("white", "black", "drop"), "Images",
+        "What lies behind transparent pixels: white or black; drop shows the colours under them", first_release="drop")
+    pixel_range: tuple[float, float] | None = setting(None, v.value_range, "Images",
+        "LOW,HIGH: the values of a 16-bit or float image that become 0 and 255. Default: 0,65535, or 0,1 for floats")
+    shrink_to: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Images",
+        "Shrink pictures to this short side as they are decoded, which makes large ones much quicker; 0 does not")
+
+    batch_size: int = setting(64, v.integer(1, v.LARGEST_BATCH), "Batch",
+        "The whole batch of one step, over all devices and parts")
+    accum_steps: int | str | None = setting(None, v.integer_or_auto, "Batch",
+        "Parts for each device in a step, or auto for the fewest that fit in memory. Default: 1", role="free")
+    part_size: int | None = setting(None, v.integer(1), "Batch", "Examples in a part, in place of --accum_steps")
+
+    devices: str = setting("auto", v.text, "Hardware",
+        "auto (every GPU, else the CPU), gpu:0,1, cpu, or cpu:2 for two logical CPUs", role="free")
+    cluster: str = setting("none", v.choice("none", "tf_config", "slurm"), "Hardware",
+        "none, tf_config or slurm: how to find the other machines", role="free")
+    collective_timeout: str = setting("30m", v.duration, "Hardware",
+        "How long replicas or workers may wait for each other before the run ends; 0 for ever", role="free")
+    precision: str = setting("auto", v.choice("auto", *PRECISIONS), "Hardware",
+        f"auto (mixed on a GPU that has it), {', '.join(PRECISIONS)}", role="free")
+    xla: str = setting("auto", v.switch, "Hardware", "auto (on for GPUs), on or off", role="free")
+    steps_per_loop: int = setting(0, v.integer(0), "Hardware",
+        "Most steps between returns to Python; 0 for about half a second's. It changes no result", role="free")
+    deterministic: bool = setting(False, v.boolean, "Hardware", "Repeatable GPU kernels, at some cost", role="free")
+    profile: tuple[int, int] | None = setting(None, v.step_range, "Hardware",
+        "FIRST,LAST: trace these steps for XProf", role="once")
+
+    optimizer: str = setting("adam", v.text, "Optimizer",
+        "sgd, momentum, nesterov, adam, adamw, addons.NAME and the others that `list` shows")
+    optimizer_option: Mapping[str, Any] = setting({}, v.options, "Optimizer",
+        "KEY=VALUE for the optimizer, such as beta_2=0.99; repeatable")
+    momentum: float = setting(0.9, v.real(0, 1), "Optimizer", "For momentum, nesterov and addons.SGDW")
+    l2: float = setting(0.0, v.real(), "Optimizer", "Adds this times the kernels' sum of squares to the loss")
+    weight_decay: float | None = setting(None, v.real(), "Optimizer",
+        "Decoupled, times the rate; not on biases or norms. Default: 0.004 for adamw, else 0")
+    clip_norm: float = setting(0.0, v.real(), "Optimizer", "The largest norm of a whole batch's gradient; 0 for any")
+    ema_decay: float = setting(0.0, _share, "Optimizer", "Evaluate and export a moving average of the weights")
+    label_smoothing: float = setting(0.0, _share, "Optimizer", "The share of a label that is spread over all classes")
+    layer_decay: float = setting(1.0, v.real(0, 1, above=True), "Optimizer",
+        "Each block learns at this share of the next one's rate")
+
+    lr_schedule: str = setting("polynomial", v.choice(*SCHEDULES), "Schedule", ", ".join(SCHEDULES))
+    learning_rate: float = setting(1e-3, v.real(), "Schedule", "The rate after warm-up; it rescales --lr_values")
+    warmup: str = setting("0", v.span(zero=True), "Schedule", "Steps or epochs over which the rate rises")
+    decay_for: str | None = setting(None, _length, "Schedule",
+        "Where polynomial and cosine decay end. Default: --train_for")
+    end_learning_rate: float = setting(0.0, v.real(), "Schedule", "The rate that they end at")
+    lr_power: float = setting(1.0, v.real(above=True), "Schedule", "The polynomial's power")
+    decay_every: str = setting("1ep", _length, "Schedule", "The exponential's period")
+    decay_rate: float = setting(0.9, v.real(above=True), "Schedule", "Its factor for each period")
+    staircase: bool = setting(False, v.boolean, "Schedule", "It falls in steps, not smoothly")
+    lr_boundaries: tuple[str, ...] = setting((), v.list_of(_length), "Schedule", "Where a piecewise rate changes")
+    lr_values: tuple[float, ...] = setting((), v.list_of(v.real()), "Schedule", "Its rates: one more than boundaries")
+
+    log_every: str = setting("50", _interval, "Cadence", "Steps, epochs or a time between log lines", role="free")
+    save_every: str = setting("10m", _interval, "Cadence", "The same, between checkpoints", role="free")
+    eval_every: str = setting("1ep", v.span(zero=True), "Cadence",
+        "Steps or epochs between evaluations; 0 for only at the end", role="free")
+    keep_checkpoints: int = setting(3, v.integer(1), "Cadence", "How many of the latest to keep", role="free")
+    best_metric: str | None = setting(None, v.text, "Cadence",
+        "What makes a checkpoint the best. Default: the task's", role="free")
+    patience: int = setting(0, v.integer(0), "Cadence",
+        "Stop after so many evaluations without an improvement; 0 never does", role="free")
+    # fmt: on
+
+    def __init__(self, **given: Any) -> None:
+        given = self.parse(given)
+        file = given.get("config")
+        from_file = self.parse(read_config_file(file, self.first_release()), file) if file else {}
+        from_file.pop("trust_code", None)  # Only the user can give that.
+        asked = overlay(from_file, given)
+        recipe = asked.get("recipe", None if "train_data" in asked else "quickstart")
+        layered = overlay(self.defaults() | self._recipe(recipe), asked)
+        self._assign(layered | {"given": given, "asked": asked, "ever_asked": asked})
+
+    def over(self, stored: Mapping[str, Any], asked_before: Mapping[str, Any]) -> Self:
+        """What was asked for now, over a run's stored settings in place of today's defaults and recipe."""
+        base = {**self.defaults(), **stored}
+        if self.asked.get("recipe", base["recipe"]) != base["recipe"]:
+            inherited = {name: base[name] for name in self.first_release()}
+            base = overlay(self.defaults() | inherited | self._recipe(self.recipe), asked_before)
+        return self.with_values(**overlay(base, self.asked), ever_asked=overlay(asked_before, self.asked))
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.model_dir or f"runs/{self.recipe or 'default'}").absolute()
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """`image_size`, once it has been worked out."""
+        assert self.image_size is not None
+        return self.image_size
+
+    def remembered(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Config.names("fixed", "free")}
+
+    def _recipe(self, name: str | None) -> dict[str, Any]:
+        return {"recipe": name, **self.parse(RECIPES[name].settings)} if name else {}
+
+
+def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**earlier, **later}
+    for pair in ALTERNATIVES:
+        present = [name for name in pair if later.get(name) is not None]
+        if len(present) == 2:
+            raise UsageError(f"Give either --{pair[0]} or --{pair[1]}, not both.")
+        if present:
+            merged |= {name: None for name in pair if name not in present and name in merged}
+    for name, owner in (("task_option", "task"), ("optimizer_option", "optimizer")):
+        same_owner = later.get(owner, earlier.get(owner)) == earlier.get(owner, later.get(owner))
+        if name in merged:
+            merged[name] = {**(earlier.get(name, {}) if same_owner else {}), **later.get(name, {})}
+    rates = earlier.get("lr_values")
+    if rates and rates[0] and "learning_rate" in later and "lr_values" not in later:
+        # Rounded, so that rescaling them a second time changes nothing.
+        merged["lr_values"] = tuple(float(f"{rate * later['learning_rate'] / rates[0]:.12g}") for rate in rates)
+    return merged

@@ -1,0 +1,101 @@
+"""What a run's files say happened. The run may be training, so they can be a little out of step with one another."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..results import Best
+from ..run.folder import RunFolder
+from .findings import read_evidence
+from .series import Series, as_number, read_curves
+
+ENDINGS = ("finished", "stopped_early", "paused", "failed")
+
+
+class Story:
+    def __init__(self, folder: RunFolder, name: str) -> None:
+        self.folder, self.name, self.stored = folder, name, folder.require()
+        curves = read_curves(folder.metrics_file, ("train", "val"))
+        self.train, self.val = curves["train"], curves["val"]
+        self.evidence = read_evidence(folder.findings_file, len(self.stored.class_names))
+
+        events = _since_fresh_start(folder.history())
+        starts, ends = ([entry for entry in events if entry["event"] == kind] for kind in ("start", "end"))
+        ending = events[-1] if events and events[-1].get("status") in ENDINGS else {}
+        self.status: str = ending.get("status", "unfinished")
+        self.message = str(ending.get("message", ""))
+        self.step = int(max(_last_step(self.train), _last_step(self.val), events[-1]["step"] if events else 0))
+        self.parameters = as_number(starts[-1].get("parameters")) if starts else math.nan
+        self.resumes = self._resumes(starts)
+        self.metric: str = self.stored.resolved["best_metric"] or "loss"
+        self.best = self._best(ends, bool(ending))
+
+        timed: dict[str, Any] = next((end for end in reversed(ends) if isinstance(end.get("seconds"), dict)), {})
+        self.seconds = {name: float(spent) for name, spent in timed.get("seconds", {}).items() if as_number(spent) > 0}
+        self.timed_step = int(timed.get("step", 0))  # The seconds add up over invocations, as far as this step.
+
+    @property
+    def result_step(self) -> int:
+        """The best evaluation, else the last, else the last line of training."""
+        return self.best.step if self.best else int(_last_step(self.val or self.train))
+
+    def result(self) -> dict[str, float]:
+        """The validation metrics at `result_step`, the deciding one first."""
+        found = {self.best.metric: self.best.value} if self.best else {}
+        for key in sorted(self.val, key=lambda key: key != self.metric):
+            if (value := self.val[key].at(self.result_step)) is not None:
+                found.setdefault(key, value)
+        return found
+
+    def _resumes(self, starts: list[dict[str, Any]]) -> list[int]:
+        steps: list[int] = []
+        for start in starts:
+            if start.get("resumed"):  # It undoes whatever had come after its checkpoint.
+                steps = [step for step in steps if step < start["step"]] + [int(start["step"])]
+        return [step for step in steps if step < self.step]  # Running a finished run again resumes nothing.
+
+    def _best(self, ends: list[dict[str, Any]], has_ended: bool) -> Best | None:
+        """Only the task knows which way a metric improves, so this goes by what training recorded."""
+        recorded = next((best for end in reversed(ends) if (best := _recorded_best(end))), None)
+        if has_ended and "best" in ends[-1]:
+            return _recorded_best(ends[-1])
+        if self.evidence and self.metric in self.val:
+            value = self.val[self.metric].at(self.evidence.step)
+            if value is not None and math.isfinite(value):
+                return Best(self.evidence.step, self.metric, value)
+        return recorded
+
+
+def read_stories(folders: Sequence[RunFolder]) -> list[Story]:
+    """Each is named by as much of the end of its path as tells it from the others."""
+    paths = [folder.path.absolute().parts for folder in folders]
+
+    def name(parts: tuple[str, ...]) -> str:
+        others = [other for other in paths if other != parts]
+        unique = (depth for depth in range(1, len(parts)) if all(parts[-depth:] != o[-depth:] for o in others))
+        return Path(*parts[-next(unique, len(parts)) :]).as_posix()
+
+    return [Story(folder, name(parts)) for folder, parts in zip(folders, paths, strict=True)]
+
+
+def _since_fresh_start(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A run that was killed before its first checkpoint begins again, and its earlier events no longer count."""
+    events: list[dict[str, Any]] = []
+    for entry in history:
+        if entry.get("event") in ("start", "end") and as_number(entry.get("step")) >= 0:
+            if entry["event"] == "start" and not entry.get("resumed"):
+                events.clear()
+            events.append(entry)
+    return events
+
+
+def _recorded_best(end: dict[str, Any]) -> Best | None:
+    best = end.get("best")
+    if isinstance(best, dict) and as_number(best.get("step")) >= 0:
+        return Best(int(best["step"]), str(best.get("metric")), as_number(best.get("value")))
+    return None
+
+
+def _last_step(curves: dict[str, Series]) -> float:
+    return max((series.x[-1] for series in curves.values()), default=0)

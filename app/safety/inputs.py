@@ -1,0 +1,155 @@
+"""The files and folders that a command and its runs read."""
+
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..config.fields import Settings
+from ..data.errors import DataError
+from ..data.formats.options import READER_VERSION, ReadOptions
+from ..data.io.files import glob_reaches, has_image_extension, split_glob
+from ..models.user_code import UntrustedCode
+from ..run.folder import RunFolder
+
+OUTPUTS = ("model_dir", "output", "draw", "dump_hlo", "cache")  # Every other setting that is a path is an input.
+DATA, IMAGES_ALONE, ROOTS = ("train_data", "val_data"), ("input", "examples"), ("data_root", "val_root")
+
+_other_files: ContextVar[Sequence[str]] = ContextVar("other_files", default=())
+
+
+@contextmanager
+def also_reading(files: Sequence[str]) -> Iterator[None]:
+    """For files that a command's settings came from, and do not name."""
+    token = _other_files.set(files)
+    try:
+        yield
+    finally:
+        _other_files.reset(token)
+
+
+class Area(NamedTuple):
+    """A place where a new file could be taken for data."""
+
+    title: str
+    folder: Path
+    pattern: str = ""  # A glob within the folder.
+    images_only: bool = False  # Other files do no harm there.
+
+
+class Inputs:
+    def __init__(self, settings: Settings, runs: Sequence[RunFolder]) -> None:
+        self.unread_loader: str | None = None  # It is not trusted, so its images are not known.
+        self._real = functools.cache(lambda path: Path(os.path.realpath(path)))
+        self._files: dict[Path, str] = {}
+        self._areas: dict[Path, list[Area]] = {}
+        self._data: list[tuple[str, str, ReadOptions]] = []
+        self._listed: set[bool] = set()
+        self._runs: list[RunFolder] = []
+        self._add_settings(settings.values(), "")
+        for run in runs:
+            self._add_run(run)
+            if stored := run.stored():
+                self._add_settings(stored.resolved, "the run's ")
+        for file in filter(os.path.isfile, _other_files.get()):
+            self._add_file(file, "a file that the settings come from")
+
+    def title_of(self, path: Path) -> str | None:
+        """What would be lost by replacing this entry of its folder."""
+        return self._files.get(self._real(path.parent) / path.name)
+
+    def area_with(self, path: Path) -> Area | None:
+        is_image = has_image_extension(path.name)
+        # A link on the way may lead into an area, or out of one that is searched through it.
+        for spelling in dict.fromkeys(self._real(folder) / path.relative_to(folder) for folder in path.parents):
+            outermost_first = (*reversed(spelling.parents), spelling)
+            for area in (area for folder in outermost_first for area in self._areas.get(folder, ())):
+                harmless = not is_image and (area.images_only or self._is_in_a_run_within(area.folder, spelling))
+                if not harmless and glob_reaches(area.pattern, spelling.relative_to(area.folder)):
+                    return area
+        return None
+
+    def is_in_a_run(self, folder: Path) -> bool:
+        return any(self._real(folder).is_relative_to(self._real(run.path)) for run in self._runs)
+
+    def add_listed(self, *, images: bool) -> None:
+        """Reads the data, for the images or the text files that it names. That is slow, so it waits until asked."""
+        if images in self._listed:
+            return
+        self._listed.add(images)
+
+        from ..data.formats.discovery import files_read
+
+        for title, spec, options in self._data:
+            try:
+                with suppress(DataError):  # Data that has gone is in no danger, and faults are the reader's to tell.
+                    found = files_read(spec, options, images=images)
+                    places = [place for file in found.files for place in self._add_file(file, f"a file of {title}")]
+                    for folder in {place.parent for place in places} if images else ():
+                        self._add_image_folder(folder, title, None if found.searched else spec)
+            except UntrustedCode:
+                self.unread_loader = spec
+
+    def _add_settings(self, values: Mapping[str, Any], owner: str) -> None:
+        for name, value in values.items():
+            if name in OUTPUTS or not (isinstance(value, str) and os.path.isabs(value)):
+                continue
+            title, code = f"{owner}--{name}", value.rpartition(":")[0]
+            if os.path.isfile(value) or code.endswith(".py"):
+                self._add_file(value if os.path.isfile(value) else code, title)
+            elif name in (*DATA, *IMAGES_ALONE):
+                folder, pattern = split_glob(value)
+                self._add_area(Area(title, self._real(folder), pattern, name in IMAGES_ALONE))
+            elif name in ROOTS:
+                self._add_image_folder(self._real(value), title, values.get("train_data") or values.get("input"))
+            elif name == "init_from":
+                self._add_run(RunFolder(Path(value)))
+            if name in (*DATA, *IMAGES_ALONE):
+                self._data.append((title, value, _read_options(values, name)))
+
+    def _add_run(self, run: RunFolder) -> None:
+        self._runs.append(run)
+        for file in run.own_files():
+            self._add_file(file, "one of the run's own files")
+        for folder in (run.checkpoints, run.tensorboard):
+            self._add_area(Area("the run's own files", self._real(folder)))
+
+    def _add_file(self, file: str | Path, title: str) -> list[Path]:
+        """Returns its place, and if it is a link, that of what it leads to."""
+        place = self._real(os.path.dirname(file)) / os.path.basename(file)
+        places = [place, self._real(place)] if place.is_symlink() else [place]
+        for each in places:
+            self._files.setdefault(each, title)
+        return places
+
+    def _add_image_folder(self, folder: Path, title: str, listing: str | None) -> None:
+        """Images that lie beside their list, or in the working folder, do not make it theirs alone."""
+        shared = (Path.cwd(), self._real(split_glob(listing)[0])) if listing else ()
+        if not any(place.is_relative_to(folder) for place in shared):
+            self._add_area(Area(f"the images of {title}", folder, images_only=True))
+
+    def _add_area(self, area: Area) -> None:
+        self._areas.setdefault(area.folder, []).append(area)
+
+    def _is_in_a_run_within(self, folder: Path, path: Path) -> bool:
+        """A run that already lies in its data can go on."""
+        begun = (self._real(run.path) for run in self._runs if run.config_file.exists())
+        return any(run.is_relative_to(folder) and path.is_relative_to(run) for run in begun)
+
+
+def _read_options(values: Mapping[str, Any], name: str) -> ReadOptions:
+    """As far as they decide which files are read."""
+    return ReadOptions(
+        root=(name == "val_data" and values.get("val_root")) or values.get("data_root"),
+        format=values.get("data_format"),
+        image_column=values.get("image_column"),
+        label_column=values.get("label_column"),
+        box_format=values.get("box_format"),
+        encoding=values.get("encoding"),
+        split="train" if name == "train_data" else "val",
+        pictures_only=name in IMAGES_ALONE,
+        version=values.get("reader_version") or READER_VERSION,
+    )

@@ -1,0 +1,90 @@
+"""What may change when a run is continued, and what it keeps from its start."""
+
+import logging
+import os
+from typing import Any
+
+from ..assembly.datasets import leaves_validation_open
+from ..assembly.job import Job
+from ..config import Config
+from ..config.fields import as_text
+from ..engine import Schedule
+from ..errors import UsageError
+from ..run.folder import StoredRun
+
+log = logging.getLogger(__name__)
+
+WORKED_OUT_ONCE = ("model", "image_size", "augment", "eval_crop", "normalize", "decay_for", "classes")
+
+
+def keep_resolved(config: Config, stored: StoredRun, replicas: int) -> Config:
+    """What was worked out at the start stays, unless the user now asks for something else."""
+    kept = {name: stored.resolved[name] for name in WORKED_OUT_ONCE if getattr(config, name) == stored.settings[name]}
+    if leaves_validation_open(config):  # A split that the data has gained since is not used.
+        kept["val_fraction"] = stored.resolved["val_fraction"]
+    part_size = stored.resolved["part_size"]
+    split = (config.accum_steps, config.part_size)
+    same_split = split == (stored.settings["accum_steps"], stored.settings["part_size"])
+    if config.accum_steps == "auto":
+        same_split = not (config.allow_change and "accum_steps" in config.asked)
+    if same_split and config.batch_size == stored.resolved["batch_size"]:
+        if config.batch_size % (part_size * replicas) == 0:
+            kept |= {"part_size": part_size, "accum_steps": None}
+        elif config.allow_change:
+            kept |= {"part_size": None}
+        else:
+            raise UsageError(
+                f"This run has {config.batch_size // part_size} part(s) of {part_size} a step, which {replicas} "
+                "devices cannot share equally. Choose other --devices, or pass --allow_change for another part size."
+            )
+    return config.with_values(**kept)
+
+
+def refuse_changes(job: Job, stored: StoredRun, part_size: int | None, folder: object) -> bool:
+    """Returns whether there are changes that were allowed. `part_size` is None if it is still to be found."""
+    config = job.config
+    now = config.remembered() | {"part_size": part_size, "normalize": config.normalize or "the model's"}
+    changes = [
+        f"--{name}: {_shown(stored.resolved[name])} → {_shown(now[name])}"
+        for name in Config.names("fixed")
+        if _meaning(now[name]) != _meaning(stored.resolved[name])
+    ]
+    if job.cadence.train_steps < stored.train_steps:
+        changes.append(f"--train_for: {stored.resolved['train_for']} → {config.train_for}, which is shorter")
+    data = job.data.identities()
+    for split in ("train", "val"):
+        before, after = (identities.get(split, {"examples": 0}) for identities in (stored.data, data))
+        if before != after:
+            changes.append(f"--{split}_data: other examples ({before['examples']:,} before, {after['examples']:,} now)")
+    listed = "".join(f"\n  {change}" for change in changes)
+    if changes and not config.allow_change:
+        raise UsageError(
+            f"The run in {folder} was started with other settings:{listed}\n"
+            "Pass --allow_change to continue it with these, or use another --model_dir."
+        )
+    if changes:
+        log.warning("Continuing with other settings:%s", listed)
+    return bool(changes)
+
+
+def refuse_idle_extension(job: Job, stored: StoredRun, schedule: Schedule) -> None:
+    steps = job.cadence.train_steps
+    if steps > stored.train_steps and float(schedule(steps - 1)) < 1e-30:
+        raise UsageError(
+            f"This run's learning rate has decayed to 0 by --decay_for={job.config.decay_for}, so the added steps "
+            f"would learn nothing. To stretch the decay, add --decay_for={job.config.train_for} --allow_change."
+        )
+
+
+def note_environment(before: dict[str, Any], now: dict[str, Any]) -> None:
+    if changes := [f"{name} {before[name]} → {now[name]}" for name in now if before.get(name, now[name]) != now[name]]:
+        log.warning("The set-up has changed (%s), so rounding may differ from an unbroken run's.", "; ".join(changes))
+
+
+def _meaning(value: Any) -> Any:
+    """Code and weights that moved to another folder are still the same."""
+    return os.path.basename(value) if isinstance(value, str) and os.path.isabs(value) else value
+
+
+def _shown(value: Any) -> str:
+    return as_text(value) if value not in (None, (), "", {}) else "none"

@@ -1,0 +1,213 @@
+"""One invocation of training: from settings to a loop that is ready to run, and from its outcome to a result."""
+
+import json
+import logging
+import platform
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from importlib.metadata import version
+
+import tensorflow as tf
+
+from ..assembly import job as assemble
+from ..assembly.devices import environment, open_devices
+from ..assembly.mending import allow_for_mending, bad_files
+from ..assembly.streams import training_stream, validation_stream
+from ..config import Config
+from ..console import Transcript, progress
+from ..engine import Goal, Hardware, Keeper, Loop, Observer, Outcome
+from ..errors import PeerLostError, TapewrightError, UsageError, explained
+from ..models.weights.loading import refresh_normalization
+from ..results import Best, TrainResult
+from ..run.folder import RunFolder, StoredRun
+from ..run.metrics_writer import Journal
+from . import resume as continuation
+from .observers import Chief, Worker
+
+log = logging.getLogger(__name__)
+
+SEEN_BY_EVALUATION = ("image_size", "eval_crop", "normalize", "shrink_to")
+ALSO_SEEN = {"alpha": "drop", "pixel_range": None, "ignore_regions": False}
+CUT_OFF = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
+
+
+def train(
+    settings: Config, folder: RunFolder, stored: StoredRun | None, lines: Transcript, started: float
+) -> TrainResult:
+    """Nothing is written until the settings, the data and the model have all been accepted."""
+    config, hardware = open_devices(settings)
+    try:
+        with ExitStack() as stack:
+            session = Session(settings, config, hardware, folder, stored, stack)
+            return session.run(lines, started)
+    except tf.errors.OpError as error:
+        if hardware.workers > 1 and (isinstance(error, CUT_OFF) or "ollective" in error.message):
+            raise PeerLostError("Another worker has stopped. Start them all again to resume the run.") from error
+        raise
+
+
+class Session:
+    def __init__(
+        self,
+        settings: Config,
+        config: Config,
+        hardware: Hardware,
+        folder: RunFolder,
+        stored: StoredRun | None,
+        stack: ExitStack,
+    ) -> None:
+        """`settings` are as the user gave them, and `config` has the hardware worked out."""
+        self._settings, self._hardware, self._folder, self._stored, self._stack = (
+            settings,
+            hardware,
+            folder,
+            stored,
+            stack,
+        )
+        if stored and hardware.is_chief:
+            stack.enter_context(folder.locked())
+        # A run that never reached a checkpoint has nothing that a change could spoil.
+        self._continued = stored if stored and folder.has_saved() else None
+        if self._continued:
+            self._continued.require_worked_out(folder.config_file)
+        job = self._prepare(config)
+        self.job, self.replicas = assemble.make_replicas(job, hardware, load_first_weights=not self._continued)
+        self._identities = job.data.identities()
+        config, metric = self.job.config, self.job.config.best_metric or "loss"
+        scope = [self._identities.get("val", {}).get("digest"), *(getattr(config, name) for name in SEEN_BY_EVALUATION)]
+        # These are left out where they are as in the first release, whose checkpoints hold a scope without them.
+        scope += [{name: value} for name, old in ALSO_SEEN.items() if (value := getattr(config, name)) != old]
+        goal = Goal(metric, self.job.task.maximises(metric), json.dumps(scope))
+        self.keeper = Keeper(folder.checkpoints, self.replicas, goal, config.keep_checkpoints)
+        self.note = self.keeper.resume(bool(self._continued), stored.resolved["best_metric"] if stored else None)
+        if self._changed and self.replicas.step >= self._plan.train_steps:
+            raise UsageError(
+                f"This run is at step {self.replicas.step:,}, so no step is left to train with other settings. Raise "
+                "--train_for, or use `evaluate --val_data` to score it on other data."
+            )
+        if self.note:
+            refresh_normalization(self.replicas.write_to_model())
+
+    def _prepare(self, config: Config) -> assemble.Job:
+        continued, replicas = self._continued, self._hardware.replicas
+        if continued:
+            config = continuation.keep_resolved(config, continued, replicas)
+        else:
+            config = assemble.fit_recipe_part(config, replicas)
+        part_size = None if config.accum_steps == "auto" else assemble.split_of(config, replicas).part_size
+        job = assemble.prepare_job(config, continued)
+        allow_for_mending(self._folder, job.data.train, job.data.val)
+        self._plan, self._schedule = job.cadence.plan(), job.cadence.schedule()
+        self._changed = False
+        if continued:
+            self._changed = continuation.refuse_changes(job, continued, part_size, self._folder.path)
+            continuation.refuse_idle_extension(job, continued, self._schedule)
+            continuation.note_environment(continued.environment, environment(config, self._hardware))
+        if config.patience and job.data.val is None:
+            raise UsageError("--patience needs validation data. Give --val_data or --val_fraction.")
+        return job
+
+    def run(self, lines: Transcript, started: float) -> TrainResult:
+        job, replicas, plan, first_step = self.job, self.replicas, self._plan, self.replicas.step
+        steps_left = max(0, plan.train_steps - first_step)
+        self._train = training_stream(job.task, job.data.train, steps_left * job.config.batch_size)
+        self._val = evaluator = None
+        if job.data.val is not None:
+            passes = 1 + (steps_left / plan.eval_every if plan.eval_every else 0)
+            self._val = validation_stream(job.task, job.data.val, float(passes) if steps_left else 0)
+            part_size = job.config.part_size or 1
+            evaluator = assemble.make_evaluator(job.task, replicas.network, self._hardware, self._val, part_size)
+        step = assemble.make_step(job, replicas, self._train, self._schedule)
+        assemble.describe_job(job, replicas, self._train)
+        resuming = f"resuming at step {first_step:,} of " if self.note else ""
+        log.info("Run      %s, %s%s steps", self._folder.path, resuming, f"{plan.train_steps:,}")
+
+        observer = self._open_folder(lines) if self._hardware.is_chief else Worker(self._train)
+        loop = Loop(
+            step, plan, evaluator=evaluator, keeper=self.keeper, note=self.note, observer=observer, started=started
+        )
+        try:
+            with explained():
+                outcome = loop.run()
+        except TapewrightError as error:
+            log.error("%s", error)
+            self._record_end(
+                status="failed",
+                step=loop.step,
+                message=str(error),
+                seconds=loop.seconds,
+                bad_files=bad_files(self._train, self._val),
+            )
+            if step.cut_short and self._hardware.workers > 1:  # The others are waiting in the next all-reduce.
+                raise PeerLostError(str(error), error.exit_status) from error
+            raise
+        self._record_end(**asdict(outcome))
+        return self._result(outcome, first_step)
+
+    def _open_folder(self, lines: Transcript) -> Observer:
+        folder, stack, job, first_step = self._folder, self._stack, self.job, self.replicas.step
+        if not self._stored:
+            stack.enter_context(folder.locked())
+            folder.refuse_other_content(job.config.cache)  # Another process may have begun a run here in the meantime.
+        asked = {name: value for name, value in self._settings.ever_asked.items() if name in job.config.remembered()}
+        folder.store(
+            StoredRun(
+                asked,
+                self._settings.remembered(),
+                job.config.remembered(),
+                job.task.classes,
+                job.task.class_names,
+                self._identities,
+                environment(job.config, self._hardware),
+                {"python": platform.python_version()} | {p: version(p) for p in ("tapewright", "keras", "numpy")},
+                self._plan.train_steps,
+            )
+        )
+        lines.copy_to(folder.log_file)
+        parameters = assemble.count_parameters(self.replicas.network.model)
+        folder.record("start", step=first_step, resumed=bool(self.note), parameters=parameters)
+        journal = stack.enter_context(closing(Journal(folder, self.note["logs"] if self.note else {}, first_step)))
+        tick = stack.enter_context(progress("Training", plain_lines=False))
+        chief = Chief(
+            job.task,
+            self._train,
+            self._val,
+            folder,
+            journal,
+            lambda step, note: tick(step, self._plan.train_steps, note),
+        )
+        chief.profile_from(first_step)
+        stack.callback(chief.profile_from, 2**62)
+        return chief
+
+    def _record_end(self, **facts: object) -> None:
+        if self._hardware.is_chief:
+            try:
+                self._folder.record("end", **facts)
+            except OSError as error:
+                log.warning("Could not write %s: %s.", self._folder.history_file, error.strerror)
+
+    def _result(self, outcome: Outcome, first_step: int) -> TrainResult:
+        best = Best(**asdict(outcome.best)) if outcome.best else None
+        endings = {
+            "finished": "Finished" if outcome.step > first_step else "Already finished",
+            "stopped_early": "Stopped early, out of --patience,",
+            "paused": "Saved and paused",
+        }
+        best_text = f" Best {best.metric}: {best.value:.5g}, at step {best.step:,}." if best else ""
+        hint = " Run the same command to continue." * (outcome.status == "paused")
+        log.info("%s at step %s.%s%s", endings[outcome.status], f"{outcome.step:,}", best_text, hint)
+        if bad := len(self._train.bad):
+            log.warning("%d bad example(s) were replaced. `tapewright check` lists them.", bad)
+        resumed_from = first_step if self.note else None
+        return TrainResult(
+            outcome.status,
+            outcome.step,
+            resumed_from,
+            outcome.val,
+            best,
+            outcome.skipped_steps,
+            bad,
+            str(self._folder.path),
+            outcome.signal,
+        )
