@@ -16,7 +16,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 import tapewright
-from tapewright.run_folder import RunFolder
+from tapewright.run.folder import RunFolder
 from tapewright.runtime import start_tensorflow
 
 VARIANTS = {"float32": None, "float16": "float16", "int8": "int8"}
@@ -25,8 +25,8 @@ VARIANTS = {"float32": None, "float16": "float16", "int8": "int8"}
 def measure(model_dir: str, val_data: str, trust_code: bool) -> dict[str, dict[str, Any]]:
     start_tensorflow()
     from tapewright.data.classes import with_classes
-    from tapewright.data.discovery import ReadOptions, read_source
-    from tapewright.data.pixels import decode_pixels
+    from tapewright.data.formats.discovery import ReadOptions, read_source
+    from tapewright.data.images.pillow import decode_pixels
 
     classes = RunFolder(Path(model_dir)).require().classes
     source = with_classes(read_source(val_data, ReadOptions(split="val")), classes, drop_others=True)

@@ -14,10 +14,10 @@ PREFETCHED = 8  # Batches that either side may have ready when its turn begins.
 
 
 def our_side(folder: str, augment: str, cache: str) -> Side:
-    from tapewright.assemble import prepare_job
-    from tapewright.benching.costs import drain
+    from tapewright.assembly.job import prepare_job
+    from tapewright.assembly.streams import feed_of, training_stream
+    from tapewright.commands.bench.costs import drain
     from tapewright.engine import Share, Split
-    from tapewright.streams import feed_of, training_stream
 
     settings = {"image_size": 224, "eval_crop": 0.875, "val_fraction": 0, "augment": augment, "cache": cache}
     job = prepare_job(Config(train_data=folder, **settings))

@@ -12,7 +12,7 @@ import numpy as np
 from harness import command_line, tapewright
 
 from tapewright.engine.checkpoints import CheckpointFolder
-from tapewright.run_folder import read_lines
+from tapewright.run.folder import read_lines
 
 STEPS_PER_KILL = 8
 FLAGS = "--train_data=synthetic --image_size=12 --batch_size=16 --devices=cpu:2 --augment=crop --mixup=0.2"

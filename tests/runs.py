@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 import tapewright
+from tapewright.config.fields import flag_words
 from tapewright.engine.checkpoints import CheckpointFolder
-from tapewright.run_folder import read_lines
-from tapewright.settings import flag_words
+from tapewright.run.folder import read_lines
 
 TINY_MODEL = f"{__file__.removesuffix('runs.py')}tiny_model.py:build"
 TINY = {"model": TINY_MODEL, "train_data": "synthetic", "image_size": 12, "batch_size": 16, "train_for": 6}

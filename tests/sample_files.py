@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from tapewright.data.discovery import ReadOptions, read_source
+from tapewright.data.formats.discovery import ReadOptions, read_source
 
 
 def pixels(seed=0, height=12, width=16):

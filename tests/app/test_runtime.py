@@ -9,9 +9,9 @@ import tensorflow as tf
 import toy
 
 from tapewright import nvidia, runtime
-from tapewright.data import order
-from tapewright.data.discovery import read_source
-from tapewright.data.stream import Stream
+from tapewright.data.formats.discovery import read_source
+from tapewright.data.pipeline import order
+from tapewright.data.pipeline.stream import Stream
 from tapewright.data.transforms import Transform
 from tapewright.engine import open_hardware
 from tapewright.engine.determinism import is_deterministic, set_determinism

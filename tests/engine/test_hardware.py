@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 import toy
 
-from tapewright import devices
+from tapewright.assembly import devices
 from tapewright.engine import Keeper, SetupError, Split, hardware, memory, open_hardware
 from tapewright.engine.cluster import resolve_cluster
 

@@ -1,0 +1,104 @@
+import os
+
+import keras
+import pytest
+from PIL import Image
+from runs import TINY, class_folders
+
+import tapewright
+from tapewright.commands.bench import sweep, verdict
+from tapewright.commands.bench.flops import training_flops
+from tapewright.commands.bench.stopwatch import Rate
+
+
+def test_bench_reports_every_figure_and_writes_no_run(tmp_path):
+    settings = TINY | {"train_data": class_folders(tmp_path / "photos"), "devices": "cpu:2", "cache": "none"}
+    result = tapewright.bench(**settings, model_dir=tmp_path / "run", seconds=0.1, dump_hlo=tmp_path / "hlo").as_json()
+    rates = {name: result[name]["images_per_second"] for name in ("model", "input", "end_to_end")}
+    assert min(rates.values()) > 0 and rates[result["limited_by"]] == min(rates["model"], rates["input"])
+    convolution, dense = 5 * 5 * 8 * 27, 200 * 2
+    assert result["flops_per_image"] == 2 * (2 * convolution + 3 * dense)  # The image itself needs no gradient.
+    assert result["seconds_per_image"].keys() == {"read", "decode", "augment"}
+    assert min(*result["seconds_per_step"].values(), result["utilisation"], result["peak_memory_bytes"]) > 0
+    assert "stablehlo.convolution" in (tmp_path / "hlo" / "part.mlir").read_text()
+    assert sorted(os.listdir(tmp_path)) == ["hlo", "photos"]
+
+
+def test_flops_of_a_depthwise_convolution():
+    layers = [keras.Input((8, 8, 3)), keras.layers.Conv2D(4, 1), keras.layers.DepthwiseConv2D(3, 2, "same")]
+    assert training_flops(keras.Sequential(layers), (8, 8)) == 2 * (2 * 64 * 12 + 3 * 16 * 4 * 9)
+
+
+def test_a_sweep_climbs_one_axis_at_a_time_and_survives_a_failure():
+    def pretend(settings):
+        now = {"xla": "off", "batch_size": 64, "devices": "gpu:0,1,2,3"} | settings
+        gpus, part = now["devices"].count(",") + 1, now.get("part_size", 16)
+        if part > 32:
+            return {"error": "out of memory"}
+        facts = now | {"replicas": gpus, "part_size": part, "on_gpu": True}
+        return {"images_per_second": (1 + (now["xla"] == "on")) * part * gpus**0.5, "result": {"settings": facts}}
+
+    trials, best = sweep.sweep({}, ["xla", "batch_size", "devices"], pretend)
+    assert best["flags"] == "--xla=on --batch_size=128 --part_size=32"
+    assert sum("error" in trial for trial in trials) == 1
+    assert [t["scaling_efficiency"] for t in trials if "scaling_efficiency" in t] == pytest.approx([0.5, 1, 0.5**0.5])
+
+
+def test_a_trial_that_is_killed_is_a_result(tmp_path):
+    (tmp_path / "hungry.py").write_text("import os\ndef build(*_):\n    os.kill(os.getpid(), 9)\n")
+    assert "out of memory" in sweep.run_trial({"model": f"{tmp_path}/hungry.py:build"})["error"]
+
+
+def test_a_real_sweep():
+    result = tapewright.bench(**TINY, seconds=0.05, sweep="xla")
+    assert [trial["flags"] for trial in result.sweep] == ["", "--xla=on"]
+    assert result.end_to_end.images_per_second == max(trial["images_per_second"] for trial in result.sweep)
+    assert "Fastest: " in result.describe()
+
+
+def test_the_advice_fits_the_limit():
+    found = {
+        "model": Rate(1000, 0),
+        "input": Rate(250, 0),
+        "end_to_end": Rate(240, 0),
+        "limited_by": "input",
+        "utilisation": 0.5,
+        "seconds_per_image": {"read": 1, "decode": 5, "augment": 1},
+        "seconds_per_step": {"parts": 1, "all_reduce": 1, "update": 0.1},
+        "settings": {
+            "cached": False,
+            "data_threads": 4,
+            "on_gpu": True,
+            "precision": "float32",
+            "xla": "on",
+            "replicas": 2,
+        },
+    }
+    assert "4.0×" in verdict.verdict(found)
+    assert [tip.split("=")[0].split()[0] for tip in verdict.advice(found)] == [
+        "--cache",
+        "--shrink_to",
+        "--data_threads",
+    ]
+    tips = " ".join(verdict.advice(found | {"input": Rate(9000, 0), "limited_by": "model"}))
+    assert "mixed_bfloat16" in tips and "all-reduce" in tips and "--cache" not in tips and "--xla" not in tips
+
+
+def test_find_lr_suggests_a_rate_that_trains_and_leaves_no_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = TINY | {"optimizer": "sgd", "batch_size": 128}
+    result = tapewright.find_lr(**settings, max_lr=1000)
+    assert os.listdir(tmp_path) == ["find_lr.png"] and Image.open(result.plot).width > 500
+    assert result.rates[0] == pytest.approx(1e-6) and result.rates[-1] < 1000
+    losses = [
+        tapewright.train(**settings | {"train_for": 150}, learning_rate=rate, eval_every=0, model_dir=str(rate)).val[
+            "loss"
+        ]
+        for rate in (result.learning_rate, result.learning_rate / 100)
+    ]
+    assert losses[0] < 0.85 * losses[1]
+
+
+def test_list_names_what_can_be_chosen():
+    shown = tapewright.available().describe()
+    assert all(name in shown for name in ("faceboxes", "resnet50", "orientation", "addons.LAMB", "tfrecord", "cpu"))

@@ -1,0 +1,144 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+from runs import TINY_MODEL, class_folders, curves, saved
+
+import tapewright
+from tapewright import Config, UsageError
+from tapewright.assembly import job as assemble
+from tapewright.assembly import model as networks
+from tapewright.assembly.devices import open_devices
+from tapewright.config.recipes import RECIPES
+from tapewright.engine import Split, from_batches
+from tapewright.engine.part import Part
+
+QUICK = {"eval_every": 0, "log_every": 10, "batch_size": 32}
+SMALL = QUICK | {"model": "small_cnn", "init_from": None, "image_size": 16, "train_for": 80}
+# Each on its own schedule and optimizer, with a network and images that a test can afford.
+LEARNS = {
+    "finetune": (SMALL | {"min_crop_area": 0.8}, "accuracy", 0.6),
+    "imagenet": (SMALL | {"min_crop_area": 0.8, "warmup": 20, "learning_rate": 0.02}, "accuracy", 0.5),
+    "finegrained": (SMALL | {"batch_size": 64, "train_for": 50, "learning_rate": 0.02}, "accuracy", 0.6),
+    "vgg_bn": (SMALL, "accuracy", 0.6),
+    "faceboxes": (QUICK | {"image_size": 128, "batch_size": 8, "train_for": 80}, "ap50", 0.3),
+    "calibration48": (QUICK | {"image_size": 12, "train_for": 150}, "iou_after", 0.7),
+    "orientation": (SMALL | {"train_for": 60}, "angle_error", 20),
+}
+
+
+def test_every_recipe_is_tried():
+    assert {*LEARNS, "quickstart"} == set(RECIPES)
+
+
+@pytest.mark.parametrize("recipe", LEARNS)
+def test_each_recipe_learns_on_generated_data(recipe, tmp_path):
+    settings, metric, bound = LEARNS[recipe]
+    value = tapewright.train(recipe=recipe, model_dir=tmp_path, **settings).val[metric]
+    assert value < bound if metric == "angle_error" else value > bound
+    assert (tmp_path / "findings.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "parameters"),
+    [("vgg_bn", 128_774_530 + 3 * 4097), ("finegrained", 23_519_360 + 5 * 2049), ("orientation", 3_209_026)],
+)
+def test_the_large_recipes_trace_with_their_own_networks(recipe, parameters):
+    config, _ = open_devices(Config(recipe=recipe, normalize="unit"))
+    job = assemble.prepare_job(config)
+    model = networks.build_network(job.task)
+    spec = {"image": tf.TensorSpec([2, *job.config.size, 3], tf.uint8), "label": tf.TensorSpec([2], tf.int32)}
+    part = Part(assemble.Network(model), job.task, spec, 2, xla=False, flat=False)
+    assert sum(gradient.shape.num_elements() for gradient in part.buffers.structure.gradients) == parameters
+
+
+def test_finegrained_restates_the_batch_norm_momentum_per_step():
+    config, hardware = open_devices(Config(recipe="finegrained", model=TINY_MODEL, init_from=None, image_size=8))
+    job, replicas = assemble.make_replicas(assemble.prepare_job(config), hardware)
+    assert assemble.split_of(job.config, 2) == Split(384, 2, 6)
+    assert replicas.network.model.layers[-1].get_layer("norm").momentum == pytest.approx(0.8**12)
+
+
+def test_the_detectors_gradient_on_unequal_parts_is_the_whole_batchs():
+    boxes = np.tile(np.float32([[0.1, 0.1, 0.4, 0.4], [0.5, 0.5, 0.9, 0.9], [0.1, 0.6, 0.35, 0.85]]), (4, 1, 1))
+    batch = {
+        "image": np.random.default_rng(0).integers(0, 256, (4, 128, 128, 3), np.uint8),
+        "boxes": boxes,
+        "box_labels": np.zeros((4, 3), np.int32),
+        "ignored": np.zeros((4, 3), bool),
+        "valid": np.arange(3) < np.array([[3], [0], [1], [2]]),
+    }
+    settings = {"image_size": 128, "batch_size": 4, "freeze_bn": True, "optimizer": "sgd", "l2": 0, "accum_steps": 2}
+    config, hardware = open_devices(Config(recipe="faceboxes", devices="cpu:2", **settings))
+    job, replicas = assemble.make_replicas(assemble.prepare_job(config), hardware)
+    model = replicas.network.model
+    images, targets = job.task.prepare(tf.nest.map_structure(tf.constant, batch), None, True)
+    with tf.GradientTape() as tape:
+        terms = job.task.score(model(images, training=True), targets)
+        loss = tf.reduce_sum(terms.loss) / tf.reduce_sum(terms.weight)
+    assert len(set(terms.weight.numpy())) == 4
+
+    feed = from_batches(lambda _: tf.data.Dataset.from_tensors(batch).repeat())
+    assemble.TrainStep(replicas, job.task, feed, Split(4, 2, 2), assemble.Schedule(learning_rate=1.0)).run(1)
+    gradients = tape.gradient(loss, model.trainable_variables)
+    for before, after, gradient in zip(model.trainable_variables, replicas.first.weights, gradients, strict=True):
+        np.testing.assert_allclose(before.numpy() - after.numpy(), gradient, atol=1e-5)
+
+
+@pytest.mark.parametrize("task", ["detection", "calibration", "orientation"])
+def test_every_task_trains_on_the_tuned_path(task, tmp_path):
+    tuned = {"devices": "cpu:2", "accum_steps": 2, "precision": "mixed_bfloat16", "xla": "on", "batch_size": 8}
+    small = {"image_size": 64} if task == "detection" else {"image_size": 12, "model": TINY_MODEL}
+    result = tapewright.train(task=task, model_dir=tmp_path, train_for=2, val_fraction=0.02, **tuned, **small)
+    assert (result.skipped_steps, saved(tmp_path).step) == (0, 2)
+    assert np.isfinite([curves(tmp_path)[0]["loss"], result.val["loss"]]).all()
+
+
+@pytest.mark.parametrize("task", ["calibration", "orientation"])
+@pytest.mark.parametrize("flag", [{"augment": "flip"}, {"mixup": 0.2}])
+def test_what_would_change_the_label_is_refused(task, flag, tmp_path):
+    with pytest.raises(UsageError, match=f"--{next(iter(flag))}"):
+        tapewright.train(task=task, model_dir=tmp_path, **flag)
+
+
+def test_calibration_windows_follow_the_worked_example(tmp_path):
+    for name in "ab":
+        Image.new("RGB", (400, 500)).save(tmp_path / f"{name}.jpg")
+    (tmp_path / "AFLW_ann.txt").write_text("a.jpg 100 100 200 200\na.jpg 5 5 23 90\nb.jpg 10 20 30 40\n")
+    settings = {"recipe": "calibration48", "train_data": tmp_path / "AFLW_ann.txt"}
+    windows = assemble.prepare_job(Config(**settings, val_fraction=0)).data.train
+    assert windows.labels.tolist() == [*range(45)] * 2
+    np.testing.assert_allclose(
+        windows.boxes.corners[0] * [500, 400, 500, 400], [140.96, 140.96, 381.93, 381.93], atol=0.01
+    )
+    data = assemble.prepare_job(Config(**settings, val_fraction=0.5)).data
+    assert not set(data.train.image_ids) & set(data.val.image_ids)
+
+
+def test_ready_patches_of_one_photograph_stay_on_one_side(tmp_path):
+    lines = []
+    for label in (0, 22, 44):
+        (tmp_path / f"cal_positive_{label + 1}_48").mkdir()
+        for face, photograph in enumerate("aabbccdd"):
+            lines.append(f"cal_positive_{label + 1}_48/{face}{photograph}.jpg {label}")
+            Image.new("RGB", (48, 48)).save(tmp_path / lines[-1].split()[0])
+    (tmp_path / "list.txt").write_text("\n".join(lines))
+    data = assemble.prepare_job(Config(task="calibration", train_data=tmp_path / "list.txt", val_fraction=0.25)).data
+    assert len({data.val.where(i)[-5] for i in range(len(data.val))}) == 1
+    assert sorted(data.val.labels) == [0, 0, 22, 22, 44, 44]
+
+
+def test_angles_wrap_and_a_perfect_prediction_has_a_gradient(tmp_path):
+    photos = class_folders(tmp_path / "photos", (("0", 1), ("1", 1)))
+    (photos / "angles.txt").write_text("0/00.jpg -10\n1/00.jpg 725\n")
+    job = assemble.prepare_job(Config(task="orientation", train_data=photos / "angles.txt", val_fraction=0))
+    assert job.data.train.labels.tolist() == [350, 5]
+    outputs = tf.constant([[0.0, 3.0], [np.sin(np.radians(5)), np.cos(np.radians(5))]], tf.float32)
+    with tf.GradientTape() as tape:
+        tape.watch(outputs)
+        terms = job.task.score(outputs, {"angle": tf.constant([350.0, 5.0])})
+    np.testing.assert_allclose(terms.metrics["angle_error"], [10, 0], atol=1e-3)
+    np.testing.assert_allclose(terms.loss, [1 - np.cos(np.radians(10)), 0], atol=1e-6)
+    assert np.isfinite(tape.gradient(terms.loss, outputs)).all()
+    with pytest.raises(UsageError, match="angles or classes"):
+        assemble.prepare_job(Config(task="orientation", train_data=photos, data_format="folders"))

@@ -1,0 +1,484 @@
+import base64
+import io
+import json
+import logging
+import os
+import re
+import shlex
+import subprocess
+import sys
+from html.parser import HTMLParser
+from xml.etree.ElementTree import TreeBuilder
+
+import numpy as np
+import pytest
+import runs
+from PIL import Image
+
+import tapewright
+from tapewright import Config, UsageError, cli, reporting
+from tapewright.config.recipes import RECIPES
+from tapewright.reporting.axes import value_axis
+from tapewright.reporting.charts import BOTTOM, LEFT, RIGHT, TOP
+from tapewright.run.folder import RunFolder, StoredRun
+from tapewright.safety.trust import require_trust
+
+MARKUP = "\"'></title></style></svg><script>alert(1)</script><img src=//example.invalid onerror=x>"
+
+
+class Page(HTMLParser):
+    """A report as a tree. Parsing fails if an element is left open."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.source, self._builder, self._open = path.read_text(encoding="utf-8"), TreeBuilder(), []
+        self.feed(self.source)
+        assert not self._open
+        self.root = self._builder.close()
+        self.text = text_of(self.root.find("body"))
+
+    def handle_starttag(self, name, attributes):
+        self._builder.start(name, dict(attributes))
+        self._open.append(name)
+        if name in ("img", "meta"):
+            self.handle_endtag(name)
+
+    def handle_endtag(self, name):
+        assert self._open.pop() == name
+        self._builder.end(name)
+
+    def handle_data(self, text):
+        if self._open:
+            self._builder.data(text)
+
+    def card(self, title):
+        return next(figure for figure in self.root.iter("figure") if text_of(figure.find("figcaption")) == title)
+
+    def section(self, title):
+        return next(section for section in self.root.iter("section") if section.findtext("h2") == title)
+
+    def tiles(self):
+        return {tile.findtext("span"): tile.findtext("b") for tiles in styled(self.root, "tiles") for tile in tiles}
+
+    def command(self):
+        return shlex.split("".join(self.root.find(".//pre").itertext()))
+
+
+def text_of(element):
+    return " ".join(element.itertext())
+
+
+def styled(element, classes):
+    return [child for child in element.iter() if set(classes.split()) <= set(child.get("class", "").split())]
+
+
+def rows_of(element):
+    return [[text_of(cell) for cell in row] for row in element.iter("tr")]
+
+
+def points_of(path):
+    return np.array(re.findall(r"[ML]([\d.]+) ([\d.]+)", path.get("d")), float)
+
+
+def report(*folders, **options):
+    return Page(folders[0].parent / tapewright.report(*folders, **options).output)
+
+
+def train_row(step, **values):
+    speed = {"learning_rate": 0.1, "images_per_second": 500.0, "input_wait": 0.02, "skipped_steps": 0}
+    return {"step": step, "split": "train", "loss": 2 - step / 1e6, "penalty": 0.0, **speed, **values}
+
+
+def val_row(step, accuracy):
+    return {"step": step, "split": "val", "loss": 1.5, "accuracy": accuracy}
+
+
+def started(step=0):
+    return {"event": "start", "step": step, "resumed": step > 0, "parameters": 1234}
+
+
+def ended(step=100, status="finished", best=(50, 0.75)):
+    best = best and {"step": best[0], "metric": "accuracy", "value": best[1]}
+    seconds = {"compile": 10.0, "train": 150.0, "evaluate": 40.0}
+    return {"event": "end", "status": status, "step": step, "best": best, "seconds": seconds}
+
+
+def mistake(caption="cat, taken for dog", where="/photos/cat/1.jpg"):
+    jpeg = io.BytesIO()
+    Image.new("RGB", (160, 160), "teal").save(jpeg, "JPEG")
+    return {"where": where, "caption": caption, "jpeg": base64.b64encode(jpeg.getvalue()).decode()}
+
+
+def found(worst=(), **charts):
+    return {"step": 50, "examples": 20, "charts": charts, "worst": list(worst)}
+
+
+ROWS = (*map(train_row, range(10, 101, 10)), val_row(25, 0.5), val_row(50, 0.75), val_row(100, 0.625))
+
+
+def write_run(path, rows=ROWS, history=None, findings=None, names=("cat", "dog"), val="a", resolved=(), **asked):
+    config, folder = Config(**asked), RunFolder(path)
+    worked_out = config.remembered() | {"best_metric": "accuracy", "model": config.model or "small_cnn"}
+    worked_out |= {"decay_for": config.decay_for or config.train_for, **dict(resolved)}
+    data = {"train": {"examples": 80}} | ({"val": {"examples": 20, "digest": val}} if val else {})
+    path.mkdir(parents=True)
+    folder.store(StoredRun(config.asked, config.remembered(), worked_out, names, names, data, {}, {}, 100))
+    history = [started(), ended()] if history is None else history
+    for file, lines in ((folder.metrics_file, rows), (folder.history_file, history)):
+        file.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    if findings:
+        folder.findings_file.write_text(json.dumps(findings))
+    return path
+
+
+def write_long_run(path):
+    """A million steps, with one spike and one loss that was not finite."""
+    losses = 1 + np.exp(-np.arange(40_000) / 8000) + np.random.default_rng(0).normal(0, 0.03, 40_000)
+    rows = [train_row(25 * (index + 1), loss=loss) for index, loss in enumerate(losses.tolist())]
+    rows[10_000]["loss"], rows[30_000]["loss"] = 5.0, None
+    rows += [val_row(step, step / 2e6) for step in range(1000, 1_000_001, 1000)]
+    return write_run(path, rows, [started(), started(400_000), ended(1_000_000, best=(1_000_000, 0.5))])
+
+
+def write_wide_run(path):
+    """1,000 classes, of which 700 is most often taken for 3."""
+    classes = tuple(f"n{number:04} a class with a rather long name, number {number}" for number in range(1000))
+    wrong = np.unique(np.random.default_rng(0).integers(0, 500, (10_000, 2)) + np.array([0, 500]), axis=0)
+    cells = [*([at, at, 40] for at in range(1000)), *([*pair, 1] for pair in wrong.tolist()), [700, 3, 60]]
+    return write_run(path, findings=found([mistake()] * 12, confusion=cells), names=classes)
+
+
+@pytest.fixture
+def warnings():
+    said, handler = [], logging.Handler(logging.WARNING)
+    handler.emit = lambda record: said.append(record.getMessage())
+    logging.getLogger("tapewright").addHandler(handler)
+    yield said
+    logging.getLogger("tapewright").removeHandler(handler)
+
+
+# Real runs
+
+
+def test_training_writes_its_report_and_the_command_in_it_repeats_the_run(tmp_path, monkeypatch):
+    first = tmp_path / "first"
+    runs.train(first, stop_after=3, log_every=1, eval_every=0, learning_rate=0.01)
+    paused = Page(first / "report.html")
+    assert "Paused" in paused.text and "No evaluation yet." in paused.text
+
+    result = tapewright.train(model_dir=first, trust_code=True)
+    page = Page(first / "report.html")
+    assert float(page.tiles()["accuracy"]) == pytest.approx(result.best.value, abs=1e-4)
+    assert "Finished" in page.text and "resumed at 3" in page.text
+    counts = [int(text.text) for text in styled(page.root, "count")]
+    assert sum(counts) == RunFolder(first).require().data["val"]["examples"]
+    assert len(page.root.findall(".//img")) == 12
+
+    monkeypatch.chdir(tmp_path)
+    again = tapewright.train(cli.parse_flags("train", page.command()[2:])[0])
+    assert again.resumed_from is None and again.model_dir != str(first)
+    assert runs.difference(first, tmp_path / again.model_dir) == 0
+
+
+def test_a_failure_to_draw_never_fails_a_run(tmp_path, monkeypatch, warnings):
+    monkeypatch.setattr(reporting.page, "curves_section", lambda stories: 1 / 0)
+    result = runs.train(tmp_path / "run", train_for=1)
+    assert (result.status, result.exit_status) == ("finished", 0)
+    assert any("Could not write the report" in warning for warning in warnings)
+    assert not list((tmp_path / "run").glob("report*"))
+
+
+# One run
+
+
+def test_the_result_comes_first_and_is_that_of_the_best_step(tmp_path):
+    page = report(write_run(tmp_path / "run"))
+    assert list(page.tiles().items()) == [("accuracy", "0.7500"), ("loss", "1.500")]
+    header = text_of(page.root.find("body/main")[0])
+    assert "0.7500" in header and "best step, 50" in header and "At step 100, accuracy was 0.6250" in header
+
+
+def test_the_best_step_and_each_resume_are_marked_where_they_were(tmp_path):
+    history = [started(), ended(20, "paused", None), started(20), started(90), started(80), ended(), started(100)]
+    page = report(write_run(tmp_path / "run", history=[*history, ended()]))
+    for title in ("loss", "accuracy", "learning rate"):
+        rules = {rule.findtext("title"): points_of(rule)[0, 0] for rule in styled(page.card(title), "rule")}
+        steps = {label: round(100 * (x - LEFT) / (RIGHT - LEFT)) for label, x in rules.items()}
+        assert steps == {"resumed at step 20": 20, "resumed at step 80": 80, "best at step 50": 50}
+    (ring,), (line,) = (styled(page.card("accuracy"), kind) for kind in ("ring", "line"))
+    assert [float(ring.get("cx")), float(ring.get("cy"))] == pytest.approx(points_of(line)[1], abs=0.1)
+
+
+def test_it_says_how_fast_the_run_was_and_where_the_time_went(tmp_path):
+    page = report(write_run(tmp_path / "run"))
+    assert "500 images/s" in page.text and styled(page.card("images per second"), "line")
+    assert rows_of(page.card("where the time went 3 min 20 s")) == [
+        ["training", "", "2 min 30 s", "75%"],
+        ["evaluating", "", "40 s", "20%"],
+        ["compiling", "", "10 s", "5%"],
+    ]
+
+
+def test_whatever_a_task_logs_and_keeps_is_drawn(tmp_path):
+    rows = [train_row(step, depth_error=1 / step) for step in (1, 2)]
+    spread = {"title": "Depth error", "edges": [0, 1, 2, 3], "counts": [10, 0, 5]}
+    findings = found(precision_recall=[[0.25, 1], [1, 0.5]], spread=spread, unheard_of=[1])
+    page = report(write_run(tmp_path / "run", rows, findings=findings, task="depth.py:Depth"))
+    assert len(styled(page.card("depth error"), "dot")) == 2
+    curve = points_of(styled(page.card("precision by recall"), "line")[0])
+    assert ((curve - [LEFT, BOTTOM]) / [RIGHT - LEFT, TOP - BOTTOM]).tolist() == [[0.25, 1], [1, 0.5]]
+    bars = {bar.findtext("title"): float(bar.get("height")) for bar in styled(page.root, "bar")}
+    assert bars == {"0 to 1: 10": BOTTOM - TOP, "2 to 3: 5": (BOTTOM - TOP) / 2}
+
+
+def test_the_matrix_has_true_classes_in_rows_and_the_mistakes_are_pictures(tmp_path):
+    worst = mistake()
+    page = report(write_run(tmp_path / "run", findings=found([worst], confusion=[[0, 0, 6], [0, 1, 4], [1, 1, 10]])))
+    (wrong,) = styled(page.root, "wrong")
+    assert wrong.findtext("title") == "cat taken for dog: 4 (40%)"
+    assert float(wrong.get("x")) > float(wrong.get("y")) == 0
+    assert page.root.find(".//img").get("src") == "data:image/jpeg;base64," + worst["jpeg"]
+    assert "cat, taken for dog cat/1.jpg" in page.text
+
+
+FAILED = {"event": "end", "status": "failed", "step": 30, "message": "Training diverged: no more."}
+STATES = {
+    "just begun": ({"rows": [], "history": []}, ["Still training, or killed", "Nothing has been logged yet."]),
+    "not evaluated": ({"rows": ROWS[:2], "history": [started()]}, ["step 20 of 100", "No evaluation yet."]),
+    "killed": ({"history": [started()], "findings": found()}, ["Still training, or killed", "best step, 50"]),
+    "killed without findings": ({"history": [started()]}, ["0.6250", "Validation at step 100."]),
+    "resumed and training": (
+        {"history": [started(), ended(30, "paused", (25, 0.5)), started(30)], "findings": found()},
+        ["Still training, or killed", "best step, 50", "3 min 20 s to step 30"],
+    ),
+    "rewound to before its best": (
+        {"rows": ROWS[:2], "history": [started(), started(10)], "findings": found()},
+        ["step 20 of 100", "examples at step 50"],
+    ),
+    "stopped early": ({"history": [started(), ended(status="stopped_early")]}, ["Stopped early"]),
+    "no validation": (
+        {"rows": ROWS[:10], "history": [started(), ended(best=None)], "val": None},
+        ["2.000 training loss", "This run has no validation data."],
+    ),
+    "diverged": (
+        {"rows": [train_row(10, loss=1e38), train_row(20, loss=None, skipped_steps=9)], "history": [started(), FAILED]},
+        ["Failed", "Training diverged: no more.", "not finite training loss", "was not finite: 9."],
+    ),
+    "never finite": ({"rows": [train_row(10, loss=None)], "history": [started(), FAILED]}, ["training: not finite"]),
+}
+
+
+@pytest.mark.parametrize(("files", "phrases"), STATES.values(), ids=STATES)
+def test_a_run_in_any_state_has_a_report_that_says_so(tmp_path, files, phrases):
+    folder = write_run(tmp_path / "run", **files)
+    for name in ("metrics.jsonl", "history.jsonl"):
+        with (folder / name).open("a") as file:
+            file.write('{"step": 110, "spl')
+    page = report(folder)
+    assert [phrase for phrase in phrases if phrase not in page.text] == []
+    compared = report(folder, write_run(tmp_path / "other"), output=tmp_path)
+    assert len(rows_of(compared.root.find(".//header"))) == 3
+    assert not re.search(r"\b(nan|inf)\b", page.source + compared.source)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[0], [1], [-3, -3], [1, 1 + 1e-12], [5e-324, 0], [5e-324, 1e-320, 1e99], [-1e99, 1e99], [0.3, 0.3, 2.5], [7, 9]],
+    ids=str,
+)
+def test_an_axis_has_distinct_ticks_and_room_for_any_values(values):
+    axis = value_axis(np.array(values, float))
+    assert 1 <= len(set(axis.ticks)) == len(axis.ticks) <= 8
+    slack = 1e-5 * (axis.high - axis.low) + 1e-299
+    assert axis.low - slack <= min(values) and max(values) <= axis.high + slack
+    assert np.isfinite(axis.share(np.array(values))).all()
+
+
+# Large runs
+
+
+def test_a_million_steps_make_a_small_page_that_hides_no_spike(tmp_path):
+    page = report(write_long_run(tmp_path / "run"))
+    assert len(page.source) < 100_000
+    extremes = points_of(styled(page.card("loss"), "range colour0")[0])
+    assert extremes[extremes[:, 1].argmin()] == pytest.approx([LEFT + 0.25 * (RIGHT - LEFT), TOP], abs=1)
+    broken = points_of(styled(page.card("loss"), "broken")[0])
+    assert broken[:, 0] == pytest.approx([LEFT + 0.75 * (RIGHT - LEFT)], abs=1)
+
+
+def test_a_thousand_classes_make_a_small_page_of_the_most_confused(tmp_path):
+    page = report(write_wide_run(tmp_path / "run"))
+    assert len(page.source) < 100_000 and "the 20 most confused of 1,000 classes" in page.text
+    true, taken, times = rows_of(page.card("most often confused"))[1]
+    assert (true[:5], taken[:5], times) == ("n0700", "n0003", "60")
+    assert rows_of(page.card("weakest classes"))[1][1:] == ["40 of 100", "40%"]
+
+
+# Several runs
+
+
+def test_a_comparison_has_results_overlaid_curves_and_only_the_settings_that_differ(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    slow = write_run(tmp_path / "slow" / "run", seed=4, learning_rate=0.01)
+    history = [started(), ended(best=(100, 0.625))]
+    fast = write_run(tmp_path / "fast" / "run", history=history, seed=4, learning_rate=0.5, task_option="side=3")
+    page = report(slow, fast)
+    assert (tmp_path / "report.html").exists() and not (slow / "report.html").exists()
+    assert [row[:5] for row in rows_of(page.root.find(".//header"))] == [
+        ["run", "status", "accuracy", "loss", "best step"],
+        ["slow/run", "Finished", "0.7500", "1.500", "50"],
+        ["fast/run", "Finished", "0.6250", "1.500", "100"],
+    ]
+    differences = rows_of(page.section("Settings that differ"))[1:]
+    assert differences == [["learning_rate", "0.01", "0.5"], ["task_option side", "–", "3"]]
+    for title in ("loss training", "loss validation", "accuracy validation"):
+        lines = styled(page.card(title), "line")
+        assert [line.findtext("title") for line in lines] == ["slow/run", "fast/run"]
+        assert lines[0].get("class") != lines[1].get("class")
+    assert "different validation data" not in page.text
+    assert "different validation data" in report(slow, write_run(tmp_path / "other", val="b")).text
+
+
+# The command that repeats a run
+
+
+def repeated(folder):
+    program, command, *flags = report(folder).command()
+    assert (program, command) == ("tapewright", "train")
+    return Config(**cli.parse_flags(command, flags)[0])
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {},
+        *({"recipe": name, "learning_rate": 0.03} for name in RECIPES),
+        {"train_data": "/my photos/it's $HOME/*.csv", "image_size": "24x32", "classes": "b,a", "freeze": r"conv\d|bn"},
+        {"recipe": "orientation", "staircase": False, "deterministic": True, "task_option": ["a=1.5", "b=x", "c=True"]},
+        {"recipe": "finetune", "init_from": ""},
+        {"recipe": "vgg_bn", "classes": ""},
+        {"recipe": "finegrained", "accum_steps": 4},
+        {"classes": ["tench, Tinca tinca", "two\nlines"], "model": "net.py:build"},
+        {"task_option": {"digits": "1", "words": ["a"], "none": None}},
+    ],
+    ids=str,
+)
+def test_the_pasted_command_gives_the_same_settings_in_a_new_folder(tmp_path, asked):
+    config = repeated(write_run(tmp_path / "run", **asked))
+    assert config.remembered() == Config(**asked).remembered()
+    assert config.folder not in (tmp_path / "run", Config(**asked).folder)
+    require_trust(config.values(), config.given, "the command")
+
+
+def test_the_command_is_no_longer_than_what_was_asked(tmp_path):
+    page = report(write_run(tmp_path / "run", recipe="finetune", seed=3))
+    assert page.command()[2:] == ["--model_dir=runs/run-again", "--recipe=finetune", "--seed=3"]
+
+
+def test_the_command_keeps_the_schedule_of_an_extended_run_and_the_recipe_of_its_day(tmp_path, monkeypatch):
+    folder = write_run(tmp_path / "run", recipe="finetune", train_for=100, resolved={"decay_for": "60"})
+    monkeypatch.setitem(RECIPES["finetune"].settings, "label_smoothing", 0.5)
+    config = repeated(folder)
+    assert (config.train_for, config.decay_for) == ("100", "60") and config.label_smoothing != 0.5
+
+
+# Names and damaged files
+
+
+def test_names_stay_text_and_the_page_needs_nothing_else(tmp_path):
+    def pages(name, folder_name):
+        rows = [*ROWS, {**val_row(60, 0.5), name: 1}, {**val_row(70, 0.5), name: 2}]
+        history = [started(), {**ended(30, "paused"), "seconds": {name: 1}}, started(30), {**FAILED, "message": name}]
+        spread = {"title": name, "edges": [0, 1], "counts": [1]}
+        findings = found([mistake(name, name)], confusion=[[0, 1, 3]], spread=spread)
+        files = {"rows": rows, "history": history, "findings": findings, "names": (name, f"{name}\udcff\x1b")}
+        folder = write_run(tmp_path / folder_name, **files, freeze=name, task_option={name.replace("=", ""): 1})
+        return report(folder), report(folder, other, output=tmp_path)
+
+    other = write_run(tmp_path / "other")
+    for page, plain in zip(pages(MARKUP, "<b a=\"'>&lt;"), pages("x" * len(MARKUP), "plain"), strict=True):
+        assert MARKUP in page.text and "<b a=\"'>&lt;" in page.text and "\x1b" not in page.source
+        shapes = [[(element.tag, *element.attrib) for element in each.root.iter()] for each in (page, plain)]
+        assert shapes[0] == shapes[1]
+        assert not re.search(r"<script|<link|href=|url\(|@import", page.source)
+        assert all(image.get("src").startswith("data:") for image in page.root.iter("img"))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"confusion": [[0, 2, 1]]},
+        {"confusion": [[-1, 0, 1]]},
+        {"confusion": [[0, 1, 10**30]]},
+        {"confusion": MARKUP},
+        {"precision_recall": [[0.5]]},
+        {"spread": {"title": "", "edges": [0, None], "counts": [1]}},
+        {"spread": []},
+        {"worst": [{**mistake(), "jpeg": MARKUP}]},
+        {"worst": [{**mistake(), "jpeg": base64.b64encode(b"<svg/>").decode()}]},
+        {"worst": [3]},
+    ],
+)
+def test_a_damaged_part_of_the_findings_is_named_and_costs_nothing_else(tmp_path, warnings, damage):
+    sound = {"precision_recall": [[0.5, 1]]} if "worst" in damage else {"worst": [mistake()]}
+    page = report(write_run(tmp_path / "run", findings=found(**sound, **damage)))
+    assert len(warnings) == 1 and f"`{next(iter(damage))}` is damaged" in warnings[0]
+    assert len(list(page.section("Mistakes").iter("figure"))) == 1 and "alert(1)" not in page.source
+
+
+@pytest.mark.parametrize("content", ['{"step": 5', "[]", '{"step": null}', "[" * 100_000], ids=lambda text: text[:12])
+def test_unreadable_findings_and_stray_lines_cost_only_themselves(tmp_path, warnings, content):
+    strays = [{}, {"step": "x", "split": "val", "loss": 1}, {"step": 5, "split": []}, train_row(5, loss=10**400)]
+    history = [{"event": "end"}, started(), {**ended(30), "best": 3, "seconds": {"a": None}}, started(30), ended()]
+    folder = write_run(tmp_path / "run", [*strays, *ROWS], history)
+    (folder / "findings.json").write_text(content)
+    assert report(folder).tiles()["accuracy"] == "0.7500"
+    assert len(warnings) == 1 and "findings.json cannot be read" in warnings[0]
+
+
+# The command line
+
+
+def test_the_command_prints_its_result_and_loads_no_tensorflow(tmp_path):
+    folder = write_run(tmp_path / "run", findings=found([mistake()], confusion=[[0, 1, 1]]))
+    arguments = [sys.executable, "-X", "importtime", "-m", "tapewright", "report", "run", "--json"]
+    process = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert json.loads(process.stdout) == {"output": str(folder / "report.html"), "runs": [str(folder)]}
+    assert not re.search(r"\| +(tensorflow|keras|matplotlib)\b", process.stderr) and "numpy" in process.stderr
+
+
+def test_the_output_may_be_a_new_path_or_a_folder(tmp_path):
+    folder = write_run(tmp_path / "run")
+    assert tapewright.report(model_dir=folder, output=tmp_path / "new" / "a.html").runs == [str(folder)]
+    assert tapewright.report(folder, folder, output=tmp_path / "new").runs == [str(folder)]
+    assert sorted(os.listdir(tmp_path / "new")) == ["a.html", "report.html"]
+
+
+@pytest.mark.parametrize(
+    ("names", "output", "message"),
+    [
+        ([], None, "Name the folder of a run"),
+        (["run", "missing"], "new/a.html", "missing holds no run"),
+        (["run"], "run/config.json", "ends in .html"),
+        (["run"], "run/config.json/a.html", "cannot be written"),
+    ],
+)
+def test_bad_input_is_refused_and_changes_nothing(tmp_path, monkeypatch, names, output, message):
+    monkeypatch.chdir(tmp_path)
+    write_run(tmp_path / "run")
+    before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    with pytest.raises(UsageError, match=message):
+        tapewright.report(*names, output=output)
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
+
+
+def test_a_write_that_fails_leaves_the_old_page(tmp_path, monkeypatch):
+    def fill_the_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    folder = write_run(tmp_path / "run")
+    (folder / "report.html").write_text("old")
+    monkeypatch.setattr(os, "fsync", fill_the_disk)
+    with pytest.raises(tapewright.TapewrightError, match=r"report\.html: No space left"):
+        tapewright.report(folder)
+    assert [(path.name, path.read_text()) for path in folder.glob("report*")] == [("report.html", "old")]

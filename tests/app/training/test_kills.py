@@ -1,0 +1,183 @@
+"""Real processes, killed, signalled, starved of disk and started twice."""
+
+import json
+import resource
+import signal
+import socket
+import time
+
+import pytest
+import runs
+from runs import TINY, curves, difference, last_logged_step, result_of, saved, start, train, wait_for
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+from tapewright import UsageError
+
+BUSY = TINY | {"train_for": 60, "augment": "crop", "log_every": 2, "save_every": 3, "eval_every": 10}
+BUSY |= {"learning_rate": 0.02, "optimizer": "nesterov", "ema_decay": 0.8, "batch_size": 32, "part_size": 8}
+TWO_REPLICAS = BUSY | {"devices": "cpu:2"}
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    train(folder, **TWO_REPLICAS)
+    return folder
+
+
+def tensorboard_losses(folder, split):
+    files = sorted((folder / "tensorboard" / split).iterdir())
+    events = [event for file in files for event in LegacyEventFileLoader(str(file)).Load()]
+    return [(event.step, v.simple_value) for event in events for v in event.summary.value if v.tag == "loss"]
+
+
+def assert_same_run(folder, other):
+    assert (difference(folder, other), difference(folder, other, "best")) == (0, 0)
+    assert curves(folder) == curves(other)
+    for split in ("train", "val"):
+        logged = [(row["step"], pytest.approx(row["loss"])) for row in curves(other) if row["split"] == split]
+        assert tensorboard_losses(folder, split) == logged
+
+
+def test_a_run_that_is_killed_again_and_again_ends_bit_for_bit_the_same(unbroken, tmp_path):
+    def saving(kind):
+        return any((tmp_path / "checkpoints" / kind).glob("*_temp*"))
+
+    moments = [
+        (signal.SIGKILL, lambda: last_logged_step(tmp_path) >= 8),
+        (signal.SIGKILL, lambda: last_logged_step(tmp_path) >= (14 if saving("latest") else 20)),
+        (signal.SIGTERM, lambda: last_logged_step(tmp_path) >= 26),
+        (signal.SIGKILL, lambda: last_logged_step(tmp_path) >= (36 if saving("best") else 42)),
+    ]
+    for number, moment in moments:
+        process = start("train", model_dir=tmp_path, **TWO_REPLICAS)
+        wait_for(moment, process)
+        process.send_signal(number)
+        if number == signal.SIGKILL:
+            process.communicate()
+        else:
+            result = result_of(process, 128 + number)
+            assert (result["status"], result["step"]) == ("paused", saved(tmp_path).step)
+    assert result_of(start("train", model_dir=tmp_path, trust_code=True))["resumed_from"] >= 30
+    assert_same_run(tmp_path, unbroken)
+    assert len(list((tmp_path / "checkpoints" / "latest").iterdir())) == 1 + 2 * 3
+
+
+def test_a_second_trainer_is_refused_and_sigint_saves(tmp_path):
+    endless = TINY | {"train_for": 10**8, "log_every": 1}
+    first = start("train", model_dir=tmp_path, **endless)
+    try:
+        wait_for(lambda: last_logged_step(tmp_path), first)
+        with pytest.raises(UsageError, match="Another process is training"):
+            train(tmp_path, **endless)
+    finally:
+        first.send_signal(signal.SIGINT)
+    assert result_of(first, 130)["step"] == saved(tmp_path).step
+
+
+def test_a_second_sigint_exits_in_the_middle_of_a_step(tmp_path):
+    (tmp_path / "stuck.py").write_text(
+        "import pathlib, time, tensorflow as tf\n"
+        "from tapewright.tasks import Classification\n"
+        "def hang():\n"
+        "    pathlib.Path(__file__).with_name('in_step').touch()\n"
+        "    time.sleep(3600)\n"
+        "class Stuck(Classification):\n"
+        "    def penalty(self, weights):\n"
+        "        return tf.reshape(tf.numpy_function(hang, [], tf.float32), [])\n"
+    )
+    process = start("train", model_dir=tmp_path / "run", task=f"{tmp_path}/stuck.py:Stuck", **TINY)
+    wait_for((tmp_path / "in_step").exists, process)
+    process.send_signal(signal.SIGINT)
+    time.sleep(0.5)
+    assert process.poll() is None
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=120)
+    assert process.returncode == 130
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(tmp_path):
+    settings = TINY | {"image_size": 32, "val_fraction": 0}
+    train(tmp_path, **settings, stop_after=2)
+    before = sorted((tmp_path / "checkpoints" / "latest").iterdir())
+    limit = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))}
+    done = runs.cli("train", process=limit, model_dir=tmp_path, **settings)
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert "Could not write the checkpoint of step 6" in done.stderr.splitlines()[-1]
+    assert sorted((tmp_path / "checkpoints" / "latest").iterdir()) == before
+    assert train(tmp_path, **settings).resumed_from == 2
+
+
+def free_ports(count):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [listener.getsockname()[1] for listener in sockets]
+    for listener in sockets:
+        listener.close()
+    return ports
+
+
+# It stays alive, so that TensorFlow's own heartbeat notices nothing.
+HANGING_WORKER = """
+import time
+from tapewright import cli, runtime
+runtime.start_tensorflow()
+from tapewright.training.observers import Worker
+Worker.on_steps = lambda self, step, *_: time.sleep(600 * (step >= 44))
+cli.main()"""
+
+
+@pytest.fixture
+def workers():
+    started = []
+
+    def start_two(folder, hanging=False, **more):
+        cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(2)]}
+        for index in (0, 1):
+            place = {"TF_CONFIG": json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})}
+            program = ("-c", HANGING_WORKER) if hanging and index else ("-m", "tapewright")
+            settings = {"model_dir": folder, "cluster": "tf_config", **BUSY, **more}
+            started.append(start("train", {"env": place}, program, **settings))
+        return started[-2:]
+
+    yield start_two
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def test_two_workers_match_two_replicas_and_survive_a_signal_a_death_and_a_hang(workers, unbroken, tmp_path):
+    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    chief, other = (result_of(process) for process in workers(whole))
+    assert chief == other
+    assert difference(whole, unbroken) < 1e-5
+    assert chief["val"]["loss"] == pytest.approx(curves(unbroken)[-1]["loss"], abs=1e-5)
+
+    chief, other = workers(broken)
+    wait_for(lambda: last_logged_step(broken) >= 8, chief)
+    other.send_signal(signal.SIGUSR1)
+    steps = {result_of(process, 128 + signal.SIGUSR1)["step"] for process in (chief, other)}
+    assert steps == {saved(broken).step}
+
+    chief, other = workers(broken)
+    wait_for(lambda: last_logged_step(broken) >= 30, chief)
+    other.kill()
+    said = chief.communicate(timeout=300)[1]
+    assert chief.returncode == 1 and "Another worker has stopped" in said and "Traceback" not in said
+
+    chief, other = workers(broken, hanging=True, collective_timeout="20s")
+    said = chief.communicate(timeout=300)[1]
+    assert chief.returncode == 1 and "raise --collective_timeout" in said and "Traceback" not in said, said
+    other.kill()
+
+    assert all(result_of(process)["resumed_from"] >= 39 for process in workers(broken))
+    assert_same_run(broken, whole)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cluster"),
+    [("SLURM_STEP_NUM_TASKS", "2", "slurm"), ("TF_CONFIG", '{"cluster": {"worker": ["a:1", "b:1"]}}', "tf_config")],
+)
+def test_one_of_several_tasks_does_not_train_alone(name, value, cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(UsageError, match=f"--cluster={cluster}"):
+        train(tmp_path / "run")

@@ -1,0 +1,56 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sample_files import labels_of, read, write, write_pictures
+
+import tapewright
+from tapewright.data.errors import DataError
+from tapewright.data.io.text import read_text
+
+WESTERN = ["é", "à", "Ñu", "größe", "œuf", "°", "“big”", "€5", "µm", "ÀÉÎ", "cat"]
+OTHERS = ["кошка", "猫", "🐱", "→", "ก"]
+
+
+@settings(max_examples=300)
+@given(st.data(), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]), st.sampled_from(["", "\n"]))
+def test_the_shortest_files_read_back(tmp_path_factory, data, encoding, end):
+    words = st.sampled_from(WESTERN + OTHERS * (encoding != "cp1252"))
+    text = "\n".join(data.draw(st.lists(words, min_size=1, max_size=4))) + end
+    assert read_text(write(tmp_path_factory.getbasetemp() / "short.txt", text.encode(encoding))) == text
+
+
+def test_one_accent_at_the_end_of_a_long_file(tmp_path):
+    text = "a.jpg cat\n" * 50_000 + "a.jpg café\n"
+    for encoding in ("utf-8", "cp1252"):
+        assert read_text(write(tmp_path / "long.txt", text.encode(encoding))) == text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "named"),
+    [("utf-8-sig", []), ("utf-16", ["utf-16"]), ("utf-16-be", ["utf-16-be"]), ("cp1252", ["cp1252"])],
+)
+def test_any_encoding_but_utf_8_is_named(tmp_path, encoding, named):
+    write_pictures(tmp_path, ["a.jpg"])
+    notes = read(write(tmp_path / "list.txt", "a.jpg café\n".encode(encoding))).notes
+    assert [note.split("read as ")[1].split(";")[0] for note in notes if "not UTF-8" in note] == named
+
+
+@pytest.mark.parametrize(("encoding", "label"), [("cp1250", "żółw"), ("shift_jis", "ねこ"), ("cp1253", "γάτα")])
+def test_another_code_page_is_read_once_it_is_named(tmp_path, encoding, label):
+    write_pictures(tmp_path, ["a.jpg"])
+    path = write(tmp_path / "list.txt", f"a.jpg {label}\n".encode(encoding))
+    assert any("--encoding" in note for note in read(path).notes)
+    assert labels_of(read(path, encoding=encoding)) == [label]
+    assert labels_of(read(write(path, f"a.jpg {label}\n"), encoding=encoding)) == [label]
+
+
+def test_the_flag_reaches_the_labels_and_the_names(tmp_path):
+    write_pictures(tmp_path, ["a.jpg", "b.jpg"])
+    path = write(tmp_path / "list.txt", "a.jpg ёж\nb.jpg уж\n".encode("cp1251"))
+    names = write(tmp_path / "names.txt", "уж змея\nёж ёжик\n".encode("cp1251"))
+    result = tapewright.check(train_data=path, class_names=names, encoding="Windows-1251", val_fraction=0)
+    assert result.train["classes"] == {"змея": 1, "ёжик": 1}
+    with pytest.raises(DataError, match="neither Unicode nor --encoding=euc_kr"):
+        read(write(path, b"a.jpg \xff\n"), encoding="euc_kr")
+    with pytest.raises(tapewright.UsageError, match="an encoding's name"):
+        tapewright.Config(encoding="zlib")

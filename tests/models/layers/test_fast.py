@@ -1,0 +1,158 @@
+"""Each faster layer against the stock one: outputs, gradients, moving statistics and weight files."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+from tapewright.models.layers import fast as fast_layers
+
+
+def pair(make_layer, shape, for_gpu=True):
+    """A stock model and a sped-up one, with the same random weights."""
+    stock, fast = (keras.Sequential([keras.Input(shape), make_layer()]) for _ in range(2))
+    fast_layers.speed_up(fast, for_gpu=for_gpu)
+    assert type(fast.layers[0]).__module__ == fast_layers.__name__
+    rng = np.random.default_rng(0)
+    for ours, theirs in zip(fast.weights, stock.weights, strict=True):
+        theirs.assign(rng.uniform(0.5, 1.5, theirs.shape))
+        ours.assign(theirs)
+    return stock, fast
+
+
+def step(model, x, xla, training=True, signature=None):
+    weights, state = (
+        [tf.constant(v.numpy()) for v in group] for group in (model.trainable_variables, model.non_trainable_variables)
+    )
+
+    @tf.function(jit_compile=xla, input_signature=signature, autograph=False)
+    def run(x):
+        with tf.GradientTape() as tape:
+            tape.watch([x, weights])
+            outputs, new_state = model.stateless_call(weights, state, x, training=training)
+            ripple = tf.sin(tf.reshape(tf.range(tf.size(outputs), dtype=tf.float32), tf.shape(outputs)))
+            loss = tf.reduce_sum(tf.cast(outputs, tf.float32) * ripple)
+        return outputs, new_state, tape.gradient(loss, [x, weights])
+
+    return tf.nest.flatten(run(x))
+
+
+def assert_same_step(stock, fast, shape, xla, tolerance=1e-5, **options):
+    x = tf.constant(np.random.default_rng(1).normal(1, 2, shape), tf.float32)
+    for ours, theirs in zip(step(fast, x, xla, **options), step(stock, x, False, **options), strict=True):
+        assert ours.dtype == theirs.dtype
+        ours, theirs = (tf.cast(value, tf.float32).numpy() for value in (ours, theirs))
+        np.testing.assert_allclose(ours, theirs, atol=tolerance * max(1, np.abs(theirs).max()))
+
+
+@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [
+        ({}, 1e-5),
+        ({"scale": False, "center": False}, 1e-5),
+        ({"dtype": "mixed_float16"}, 2e-3),
+        ({"dtype": "mixed_bfloat16"}, 1e-2),
+    ],
+)
+def test_batch_norm_trains_as_the_stock_layer(options, tolerance, xla):
+    # Twelve values a channel, so that a variance divided by n − 1 would be 9% off.
+    stock, fast = pair(lambda: layers.BatchNormalization(momentum=0.3, **options), (3, 2, 5))
+    assert_same_step(stock, fast, (2, 3, 2, 5), xla, tolerance)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "training"),
+    [
+        ((2, 3, 2, 5), {}, False),
+        ((2, 3, 2, 5), {"trainable": False}, True),
+        ((2, 3, 2, 5), {"axis": 1}, True),
+        ((6, 5), {}, True),
+        ((1, 1, 1, 5), {"epsilon": 0.1}, True),
+    ],
+)
+def test_batch_norm_at_the_edges_of_the_fast_path(shape, options, training):
+    stock, fast = pair(lambda: layers.BatchNormalization(momentum=0.3, **options), shape[1:])
+    assert_same_step(stock, fast, shape, xla=False, training=training)
+
+
+def test_batch_norm_with_sizes_unknown_when_traced():
+    stock, fast = pair(lambda: layers.BatchNormalization(momentum=0.3), (None, None, 5))
+    assert_same_step(stock, fast, (2, 3, 2, 5), xla=False, signature=[tf.TensorSpec([None, None, None, 5])])
+
+
+@pytest.mark.parametrize(
+    ("policy", "tolerance", "xla"), [("float32", 1e-5, False), ("float32", 1e-5, True), ("mixed_bfloat16", 3e-2, True)]
+)
+def test_space_to_depth_stem_equals_the_strided_convolution(policy, tolerance, xla):
+    stock, fast = pair(lambda: layers.Conv2D(4, 7, 2, dtype=policy), (13, 16, 3))
+    assert_same_step(stock, fast, (2, 13, 16, 3), xla, tolerance)
+
+
+def operations(model, shape, xla=False):
+    graph = tf.function(model, jit_compile=xla, autograph=False).get_concrete_function(tf.TensorSpec(shape)).graph
+    return {operation.type for operation in graph.get_operations()}
+
+
+@pytest.mark.parametrize("shape", [(16, 8, 12, 96), (15, 11, 19, 96), (128, 4, 4, 96)])
+def test_winograd_equals_the_direct_convolution(shape):
+    stock, fast = pair(lambda: layers.Conv2D(80, 3, padding="same"), shape[1:], for_gpu=False)
+    assert "Conv2D" not in operations(fast, shape)
+    assert_same_step(stock, fast, shape, xla=False, tolerance=2e-5)
+
+
+@pytest.mark.parametrize("odd", [{"groups": 2}, {"dilation_rate": 2}, {"strides": 2}, {"kernel_size": 7, "strides": 2}])
+def test_other_convolutions_on_a_cpu_stay_direct(odd):
+    stock, fast = pair(lambda: layers.Conv2D(80, **{"kernel_size": 3, "padding": "same", **odd}), (8, 12, 96), False)
+    assert operations(fast, (16, 8, 12, 96)) == operations(stock, (16, 8, 12, 96))
+
+
+def test_a_lone_image_is_doubled_and_gives_the_same_step():
+    stock, fast = pair(lambda: layers.Conv2D(4, 5, 2), (9, 9, 3), for_gpu=False)
+    assert "ConcatV2" in operations(fast, (1, 9, 9, 3)) - operations(fast, (2, 9, 9, 3))
+    assert_same_step(stock, fast, (1, 9, 9, 3), xla=False)
+
+
+@pytest.mark.parametrize(
+    ("shape", "policy", "xla"),
+    [
+        ((16, 8, 12, 96), "mixed_bfloat16", False),
+        ((16, 8, 12, 96), "float32", True),
+        ((None, 8, 12, 96), "float32", False),
+        ((1, 4, 4, 96), "float32", False),
+        ((16, 8, 12, 3), "float32", False),
+    ],
+)
+def test_winograd_is_kept_from_where_it_would_be_slow_or_inexact(shape, policy, xla):
+    _, fast = pair(lambda: layers.Conv2D(80, 3, padding="same", dtype=policy), shape[1:], for_gpu=False)
+    assert "Conv2D" in operations(fast, shape, xla)
+
+
+@pytest.mark.parametrize(
+    ("make_layer", "for_gpu"),
+    [
+        (layers.BatchNormalization, False),
+        (lambda: layers.Conv2D(4, 7, 2), True),
+        (lambda: layers.Conv2D(4, 3, padding="same"), False),
+    ],
+)
+def test_weight_files_pass_between_fast_and_stock_layers(tmp_path, make_layer, for_gpu):
+    stock, fast = pair(make_layer, (8, 8, 3), for_gpu)
+    expected = stock.get_weights()
+    for source, target in ((stock, fast), (fast, stock)):
+        source.save_weights(tmp_path / "model.weights.h5")
+        target.set_weights([0 * array for array in expected])
+        target.load_weights(tmp_path / "model.weights.h5")
+        np.testing.assert_equal(target.get_weights(), expected)
+
+
+@pytest.mark.parametrize("for_gpu", [False, True])
+def test_layers_with_other_behaviour_are_left_alone(for_gpu):
+    class Own(layers.BatchNormalization):
+        pass
+
+    others = [Own(), layers.BatchNormalization(renorm=True), *([layers.Conv2D(4, 7, 2, "same")] if for_gpu else [])]
+    classes = [type(layer) for layer in others]
+    fast_layers.speed_up(keras.Sequential([keras.Input((8, 8, 3)), *others]), for_gpu=for_gpu)
+    assert [type(layer) for layer in others] == classes
