@@ -49,11 +49,11 @@ def rotated_fashion(paths: argparse.Namespace) -> list[str]:
     flags, rng = [], np.random.default_rng(0)
     for split, part, count in (("train", "train", 20_000), ("val", "t10k", 2000)):
         content = gzip.decompress((paths.fashion / f"{part}-images-idx3-ubyte.gz").read_bytes())
-        pictures = np.frombuffer(content, np.uint8, offset=16).reshape(-1, 28, 28)[:count]
+        images = np.frombuffer(content, np.uint8, offset=16).reshape(-1, 28, 28)[:count]
         file = paths.work / f"output_{split}_part0.tfrecords"
         with tf.io.TFRecordWriter(str(file)) as writer:
-            for picture, angle in zip(pictures, rng.integers(0, 360, count).tolist(), strict=True):
-                turned = Image.fromarray(picture).convert("RGB").rotate(angle, Image.Resampling.BILINEAR)
+            for image, angle in zip(images, rng.integers(0, 360, count).tolist(), strict=True):
+                turned = Image.fromarray(image).convert("RGB").rotate(angle, Image.Resampling.BILINEAR)
                 example = tf.train.Example()
                 example.features.feature["image"].bytes_list.value.append(turned.tobytes())
                 example.features.feature["label"].int64_list.value.append(angle)

@@ -36,8 +36,8 @@ def measure(model_dir: str, val_data: str, trust_code: bool) -> dict[str, dict[s
             output = Path(folder, f"{name}.tflite")
             result = tapewright.export(model_dir=model_dir, output=output, quantize=quantize, trust_code=trust_code)
             run = Interpreter(result.output).get_signature_runner()
-            pictures = (decode_pixels(source.images.read(image_id)) for image_id in source.image_ids)
-            answers[name] = np.array([run(images=picture[None])["probabilities"].argmax() for picture in pictures])
+            images = (decode_pixels(source.images.read(image_id)) for image_id in source.image_ids)
+            answers[name] = np.array([run(images=image[None])["probabilities"].argmax() for image in images])
             figures[name] = {
                 "examples": len(source),
                 "accuracy": float(np.mean(answers[name] == source.labels)),

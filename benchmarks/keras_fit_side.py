@@ -20,12 +20,12 @@ def main() -> None:
     size = (flags.image_size, flags.image_size)
 
     def dataset(split: str) -> tf.data.Dataset:
-        pictures = keras.utils.image_dataset_from_directory(
+        images = keras.utils.image_dataset_from_directory(
             f"{flags.flowers}/{split}", image_size=size, batch_size=None, crop_to_aspect_ratio=True, seed=0
         ).map(lambda image, label: (image / 127.5 - 1, label), tf.data.AUTOTUNE)
         if flags.cache:
-            pictures = pictures.cache().shuffle(len(pictures)) if split == "train" else pictures.cache()
-        return pictures.batch(flags.batch_size).prefetch(tf.data.AUTOTUNE)
+            images = images.cache().shuffle(len(images)) if split == "train" else images.cache()
+        return images.batch(flags.batch_size).prefetch(tf.data.AUTOTUNE)
 
     train, model = dataset("train"), build_model("small_cnn", (*size, 3), 5, portable=True)
     rate = keras.optimizers.schedules.PolynomialDecay(1e-3, flags.epochs * len(train), 0.0)

@@ -1,6 +1,6 @@
 """Time and memory to the first step for long lists, and what a resume deep into TFRecords reads.
 
-Each entry of a list is a file of its own: a hard link to one of a few small pictures.
+Each entry of a list is a file of its own: a hard link to one of a few small images.
 """
 
 import argparse

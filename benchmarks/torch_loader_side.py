@@ -15,10 +15,10 @@ def build(flags: argparse.Namespace) -> tuple[dict[str, Side], dict[str, Any]]:
     def side(*crop: object) -> Side:
         # Bytes, as ours gives: normalising is left to the device.
         steps = transforms.Compose([*crop, transforms.RandomHorizontalFlip(), transforms.PILToTensor()])
-        pictures = torchvision.datasets.ImageFolder(flags.folder, steps)
-        endless = torch.utils.data.RandomSampler(pictures, num_samples=10**9)
+        images = torchvision.datasets.ImageFolder(flags.folder, steps)
+        endless = torch.utils.data.RandomSampler(images, num_samples=10**9)
         workers = len(os.sched_getaffinity(0))
-        batches = iter(torch.utils.data.DataLoader(pictures, flags.batch_size, sampler=endless, num_workers=workers))
+        batches = iter(torch.utils.data.DataLoader(images, flags.batch_size, sampler=endless, num_workers=workers))
         return lambda count: [next(batches).clear() for _ in range(count)]
 
     sides = {

@@ -30,7 +30,7 @@ def choose_classes(source: Source, only: Sequence[str] = ()) -> tuple[str, ...]:
 
 
 def with_classes(source: Source, classes: Sequence[str], *, drop_others: bool) -> Source:
-    """The source with `label_names == classes`. Dropping a box keeps its picture."""
+    """The source with `label_names == classes`. Dropping a box keeps its image."""
     old = _labels_of(source)
     new = np.array(list(map(_matcher(classes), source.label_names)), np.int32)[old]
     kept = new >= 0

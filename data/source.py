@@ -11,16 +11,16 @@ from .errors import Problem
 
 
 class Images(Protocol):
-    """Pictures by number, in any order."""
+    """Images by number, in any order."""
 
     @property
     def encoded(self) -> bool:
-        """Whether a picture is an image file's bytes, rather than uint8 pixels [height, width, 1 or 3]."""
+        """Whether `read` gives a file's bytes, rather than uint8 pixels [height, width, 1 or 3]."""
 
     def __len__(self) -> int: ...
 
     def where(self, index: int) -> str:
-        """The picture's place for a person: its path, or its shard and record."""
+        """The image's place for a person: its path, or its shard and record."""
 
     def read(self, index: int) -> bytes | np.ndarray:
         """Eager and thread-safe. Raises `DataError` with the cause; the caller adds the place."""
@@ -32,7 +32,7 @@ class Images(Protocol):
         """A quick digest of the content. Moving or copying the data does not change it."""
 
     def stamp(self) -> str:
-        """A digest that changes whenever any picture is rewritten, for caches. A copy may change it too."""
+        """A digest that changes whenever any image is rewritten, for caches. A copy may change it too."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Boxes:
     """The boxes of all examples, end to end: example i owns rows `offsets[i]:offsets[i + 1]`."""
 
     offsets: np.ndarray  # int64 [examples + 1]
-    corners: np.ndarray  # float32 [boxes, 4]: ymin, xmin, ymax, xmax, as fractions of the upright picture
+    corners: np.ndarray  # float32 [boxes, 4]: ymin, xmin, ymax, xmax, as fractions of the upright image
     labels: np.ndarray  # int32 [boxes], into `Source.label_names`
     ignored: np.ndarray  # bool [boxes]: invalid, crowd or difficult; not trained on, and not scored
     # bool [boxes]: the ignored boxes that hold many objects, any number of which may be detected. Default: none.
@@ -69,7 +69,7 @@ class Boxes:
 
 @dataclass(frozen=True)
 class Source:
-    """Examples, each a picture with a label, with boxes, or with neither."""
+    """Examples, each an image with a label, with boxes, or with neither."""
 
     format: str
     images: Images

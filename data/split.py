@@ -15,7 +15,7 @@ def split_source(
 ) -> tuple[Source, Source]:
     """Training and validation examples, each in their old order.
 
-    Examples that share a picture or a group stay on one side, and every class keeps an example for training.
+    Examples that share an image or a group stay on one side, and every class keeps an example for training.
     """
     if not 0 < val_fraction < 1:
         raise DataError(f"--val_fraction must be between 0 and 1, not {val_fraction}")
@@ -60,7 +60,7 @@ def _name_ranks(source: Source, examples: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _units(image_ids: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """One number for all the examples that are linked through pictures and groups."""
+    """One number for all the examples that are linked through images and groups."""
     if groups is None:
         return image_ids
     links = [np.unique(keys, return_inverse=True)[1] for keys in (image_ids, groups)]

@@ -1,4 +1,4 @@
-"""Decodes every picture of a source, to find those that are unreadable, blank or the same."""
+"""Decodes every image of a source, to find those that are unreadable, blank or the same."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +19,7 @@ from .source import Source
 class Survey:
     """A row for each example."""
 
-    sizes: np.ndarray  # int64 [examples, 2]; 0 if the picture is unreadable
+    sizes: np.ndarray  # int64 [examples, 2]; 0 if the image is unreadable
     fingerprints: np.ndarray  # int64 [examples], of the decoded pixels
     problems: list[Problem]
     levels: np.ndarray | None = None  # int64 [examples, 2]: the least and the greatest decoded value
@@ -40,16 +40,16 @@ def survey(source: Source, threads: int, tick: Tick | None = None, conversion: C
         )
         return tf.stack([height, width, tf.bitcast(print_of[0], tf.int64), least, greatest])
 
-    ids, picture_of = np.unique(source.image_ids, return_inverse=True)
+    ids, image_of = np.unique(source.image_ids, return_inverse=True)
     facts = np.zeros((len(ids), 5), np.int64)
     for rows, values in scan(source.images, ids, describe, threads, tick):
         facts[rows] = values
     problems = [diagnose(source.images, int(image_id)) for image_id in ids[facts[:, 0] == 0]]
-    return Survey(facts[picture_of, :2], facts[picture_of, 2], problems, facts[picture_of, 3:])
+    return Survey(facts[image_of, :2], facts[image_of, 2], problems, facts[image_of, 3:])
 
 
 def duplicates(source: Source, seen: Survey) -> list[Problem]:
-    """Each example whose picture an earlier one has, under another name or the same."""
+    """Each example whose image an earlier one has, under another name or the same."""
     problems = []
     firsts: dict[int, int] = {}
     for example in np.flatnonzero(seen.readable).tolist():
@@ -62,7 +62,7 @@ def duplicates(source: Source, seen: Survey) -> list[Problem]:
 
 
 def leaks(train: Source, train_seen: Survey, val: Source, val_seen: Survey) -> list[Problem]:
-    """The validation pictures that training has too."""
+    """The validation images that training has too."""
     trained = {int(train_seen.fingerprints[example]): int(example) for example in np.flatnonzero(train_seen.readable)}
     return [
         Problem(val.where(example), f"in both validation and training, as {train.where(twin)}", fatal=False)

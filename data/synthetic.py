@@ -1,4 +1,4 @@
-"""Generated pictures, so that every task can be tried without data."""
+"""Generated images, so that every task can be tried without data."""
 
 from collections.abc import Callable
 
@@ -34,47 +34,47 @@ SHAPES: dict[str, Callable[[ImageDraw.ImageDraw, Frame, Colour], None]] = {
 
 
 def shapes(size: Size, split: str) -> Source:
-    """One shape a picture, which is its label."""
+    """One shape an image, which is its label."""
     rng, count = _plan(size, split, 2048)
     labels = np.arange(count, dtype=np.int32) % len(SHAPES)
-    pictures = [_canvas(rng, size) for _ in labels]
-    for picture, label in zip(pictures, labels, strict=True):
+    images = [_canvas(rng, size) for _ in labels]
+    for image, label in zip(images, labels, strict=True):
         side = max(2, round(min(size) * rng.uniform(0.45, 0.75)))
-        _draw(rng, picture, list(SHAPES)[label], side, (0, 0, *picture.size))
-    return _source(pictures, split, label_names=tuple(SHAPES), labels=labels)
+        _draw(rng, image, list(SHAPES)[label], side, (0, 0, *image.size))
+    return _source(images, split, label_names=tuple(SHAPES), labels=labels)
 
 
 def boxed_shapes(size: Size, split: str) -> Source:
-    """Up to four discs and squares a picture, one to a quarter, each with its box."""
+    """Up to four discs and squares an image, one to a quarter, each with its box."""
     rng, count = _plan(size, split, 256)
     names, (height, width) = ("disc", "square"), size
-    pictures = [_canvas(rng, size) for _ in range(count)]
+    images = [_canvas(rng, size) for _ in range(count)]
     counts = rng.randint(1, 5, count)
     labels = rng.randint(len(names), size=int(counts.sum())).astype(np.int32)
     corners: list[list[float]] = []
-    for picture, wanted in zip(pictures, counts, strict=True):
+    for image, wanted in zip(images, counts, strict=True):
         for quarter in rng.permutation(4)[:wanted]:
             x, y = quarter % 2 * width // 2, quarter // 2 * height // 2
             side = max(2, round(min(size) * rng.uniform(0.22, 0.42)))
             area = (x, y, x + width // 2, y + height // 2)
-            left, top, right, bottom = _draw(rng, picture, names[labels[len(corners)]], side, area)
+            left, top, right, bottom = _draw(rng, image, names[labels[len(corners)]], side, area)
             corners.append([top / height, left / width, bottom / height, right / width])
     offsets = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
     boxes = Boxes(offsets, np.array(corners, np.float32), labels, np.zeros(len(labels), bool))
-    return _source(pictures, split, label_names=names, boxes=boxes, sizes=np.full((count, 2), size, np.int32))
+    return _source(images, split, label_names=names, boxes=boxes, sizes=np.full((count, 2), size, np.int32))
 
 
 def landscapes(size: Size, split: str) -> Source:
     """Upright and unlabelled: a bright sky over dark ground, with shapes in front."""
     rng, count = _plan(size, split, 512)
     height, width = size
-    pictures = [_canvas(rng, size) for _ in range(count)]
-    for picture in pictures:
+    images = [_canvas(rng, size) for _ in range(count)]
+    for image in images:
         sky = tuple(rng.randint(140, 256, 3).tolist())
-        ImageDraw.Draw(picture).rectangle((0, 0, width, height * rng.uniform(0.4, 0.6)), sky)
+        ImageDraw.Draw(image).rectangle((0, 0, width, height * rng.uniform(0.4, 0.6)), sky)
         for name in rng.choice(list(SHAPES), 4):
-            _draw(rng, picture, name, max(2, round(min(size) * rng.uniform(0.08, 0.2))), (0, 0, width, height))
-    return _source(pictures, split)
+            _draw(rng, image, name, max(2, round(min(size) * rng.uniform(0.08, 0.2))), (0, 0, width, height))
+    return _source(images, split)
 
 
 def _plan(size: Size, split: str, most: int) -> tuple[np.random.RandomState, int]:
@@ -88,10 +88,10 @@ def _canvas(rng: np.random.RandomState, size: Size) -> Image.Image:
     return Image.fromarray(mottling.astype(np.uint8)).resize(size[::-1], Image.Resampling.BILINEAR)
 
 
-def _draw(rng: np.random.RandomState, picture: Image.Image, name: str, side: int, area: Frame) -> Frame:
+def _draw(rng: np.random.RandomState, image: Image.Image, name: str, side: int, area: Frame) -> Frame:
     left, top = (rng.randint(low, max(low, high - side) + 1) for low, high in (area[::2], area[1::2]))
     colour = tuple(rng.randint(130, 256, 3).tolist())
-    SHAPES[name](ImageDraw.Draw(picture), (left, top, left + side - 1, top + side - 1), colour)
+    SHAPES[name](ImageDraw.Draw(image), (left, top, left + side - 1, top + side - 1), colour)
     return left, top, left + side, top + side
 
 

@@ -1,4 +1,4 @@
-"""A task of your own: estimate a number, such as an age, that is each picture's label.
+"""A task of your own: estimate a number, such as an age, that is each image's label.
 
 tapewright train --task=examples/own_task.py:Regression --train_data=ages.csv
 """

@@ -95,7 +95,7 @@ def coco(names, boxes, categories=((1, "cat"),), **fields):
 
 
 def write_files(folder, files):
-    """A name without content is a picture."""
+    """A name without content is an image."""
     write_pictures(folder, [name for name, content in files.items() if content is None])
     for name, content in files.items():
         if content is not None:

@@ -1,4 +1,4 @@
-"""A tiny trained run for each task, made once a process, and pictures to try them on."""
+"""A tiny trained run for each task, made once a process, and images to try them on."""
 
 import functools
 

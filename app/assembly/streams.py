@@ -83,7 +83,7 @@ def _tolerated_share(config: Config) -> float:
 @parallel_input()
 def _unreadable(config: Config, source: Source, transform: Transform) -> np.ndarray:
     ids, threads = np.unique(source.image_ids), config.data_threads or available_cores()
-    with progress("Checking pictures") as tick:
+    with progress("Checking images") as tick:
         batches = scan(source.images, ids, lambda data: tf.reduce_max(transform.fix(data)), threads, tick)
         good = [ids[rows] for rows, _ in batches]
     return ~np.isin(source.image_ids, np.concatenate([ids[:0], *good]))
@@ -95,19 +95,19 @@ def _open_cache(config: Config, source: Source, transform: Transform, uses: floa
         return None
     threads, automatic = config.data_threads or available_cores(), config.cache == "auto"
     if not automatic and config.cache != "memory":
-        with progress("Caching pictures") as tick:
+        with progress("Caching images") as tick:
             return caches.on_disk(source, transform, threads, Path(config.cache), tick)
     if automatic and not _worth_caching(config, source, transform, uses):
         return None
     limit = int(host_memory() * (AUTO_MEMORY_SHARE if automatic else MOST_MEMORY_SHARE))
     needed, cache = caches.estimated_bytes(source, transform), None
     if needed <= limit:
-        with progress("Caching pictures") as tick:
+        with progress("Caching images") as tick:
             cache = caches.in_memory(source, transform, threads, limit, tick)
     if cache is None and not automatic:
         raise UsageError(
             f"--cache=memory needs about {max(needed, limit) / 2**30:.1f} GiB, too much for this machine. "
-            "Give --cache a folder, or make the pictures smaller with --shrink_to."
+            "Give --cache a folder, or make the images smaller with --shrink_to."
         )
     return cache
 
@@ -115,6 +115,6 @@ def _open_cache(config: Config, source: Source, transform: Transform, uses: floa
 def _worth_caching(config: Config, source: Source, transform: Transform, uses: float) -> bool:
     if caches.is_copied(source.images, transform):
         return True
-    pictures = len(np.unique(source.image_ids))
-    # A worker that filled a cache would decode every picture, not only its own.
-    return config.cluster == "none" and pictures <= AUTO_MOST_PICTURES and uses >= AUTO_LEAST_VISITS * pictures
+    images = len(np.unique(source.image_ids))
+    # A worker that filled a cache would decode every image, not only its own.
+    return config.cluster == "none" and images <= AUTO_MOST_PICTURES and uses >= AUTO_LEAST_VISITS * images

@@ -21,7 +21,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "train": Command(Config, "Train, or continue the run in --model_dir"),
     "evaluate": Command(options.EvaluateOptions, "Score a run on its own or other validation data"),
-    "predict": Command(options.PredictOptions, "Run a trained model on pictures"),
+    "predict": Command(options.PredictOptions, "Run a trained model on images"),
     "export": Command(options.ExportOptions, "Write a trained model as SavedModel, TFLite, ONNX or Keras"),
     "report": Command(options.ReportOptions, "Write one HTML page for one or more runs"),
     "bench": Command(options.BenchOptions, "Measure throughput for train's flags, and say what limits it"),

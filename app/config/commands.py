@@ -34,7 +34,7 @@ class ReadingOptions(RunOptions):
 
     data_root: str | None = setting(None, v.path, "Data", "What a list's paths are relative to")
     data_format: str | None = setting(None, v.text, "Data", "Default: found from the content")
-    image_column: str | None = setting(None, v.text, "Data", "A table's column of pictures")
+    image_column: str | None = setting(None, v.text, "Data", "A table's column of images")
     box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP)
     encoding: str | None = setting(None, v.encoding, "Data", ENCODING_HELP)
     alpha: str | None = setting(None, v.choice("white", "black", "drop"), "Data",
@@ -43,7 +43,7 @@ class ReadingOptions(RunOptions):
         "LOW,HIGH: the values of a 16-bit or float image that become 0 and 255. Default: the run's")
     data_threads: int = setting(0, v.integer(0, 1024), "Data", "Threads that read; 0 for one a core")
     batch_size: int | None = setting(None, v.integer(1, v.LARGEST_BATCH), "Hardware",
-        "Pictures at once. Default: a part a device")
+        "Images at once. Default: a part a device")
     devices: str = setting("auto", v.text, "Hardware", "auto, gpu:0,1, cpu or cpu:2")
     precision: str = setting("float32", v.choice("auto", *PRECISIONS), "Hardware", ", ".join(("auto", *PRECISIONS)))
     xla: str = setting("auto", v.switch, "Hardware", "auto (on for GPUs), on or off")
@@ -62,13 +62,13 @@ class EvaluateOptions(ReadingOptions):
 
 @dataclass(frozen=True, init=False)
 class PredictOptions(ReadingOptions):
-    input: str | None = setting(None, v.path, "Predict", "A picture, a folder, a glob or a list")
+    input: str | None = setting(None, v.path, "Predict", "An image, a folder, a glob or a list")
     output: str | None = setting(None, v.path, "Predict",
         "A .csv or .jsonl file, or .txt for FDDB's format. Default: JSON lines on standard output")
     scores: str = setting("top", v.choice("top", "all"), "Predict", "top, or all for a column a class")
     score_threshold: float | None = setting(None, v.real(0, 1), "Predict",
         "The lowest score of a box that is written. Default: 0.5, or the run's own for FDDB's format")
-    draw: str | None = setting(None, v.path, "Predict", "A folder for pictures with the predictions drawn")
+    draw: str | None = setting(None, v.path, "Predict", "A folder for images with the predictions drawn")
 
 
 @dataclass(frozen=True, init=False)
@@ -78,7 +78,7 @@ class ExportOptions(RunOptions):
     output: str | None = setting(None, v.path, "Export", "Where to write. Default: in the run's folder, under export/")
     quantize: str | None = setting(None, v.choice("float16", "int8"), "Export", "float16 or int8, for tflite")
     examples: str | None = setting(None, v.path, "Export",
-        "Pictures to check the export on, and to calibrate int8 with. Default: the run's own data")
+        "Images to check the export on, and to calibrate int8 with. Default: the run's own data")
 
 
 @dataclass(frozen=True, init=False)
@@ -111,7 +111,7 @@ class PackOptions(Config):
 
     output: str | None = setting(None, v.path, "Pack", "A new or empty folder for the shards")
     split: str = setting("train", v.choice("train", "val"), "Pack", "train or val: the part, of data that has both")
-    resize: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Pack", "Shrink pictures to this short side; 0 does not")
+    resize: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Pack", "Shrink images to this short side; 0 does not")
     shard_megabytes: float = setting(128.0, v.real(above=True), "Pack", "The size of a shard")
 
 

@@ -67,7 +67,7 @@ class Config(Settings):
         "What a list's paths are relative to. Default: the list's folder", role="free")
     val_root: str | None = setting(None, v.path, "Data", "The same, for validation. Default: --data_root", role="free")
     data_format: str | None = setting(None, v.text, "Data", "Default: found from the content", role="free")
-    image_column: str | None = setting(None, v.text, "Data", "A table's column of pictures", role="free")
+    image_column: str | None = setting(None, v.text, "Data", "A table's column of images", role="free")
     label_column: str | None = setting(None, v.text, "Data", "A table's column of labels", role="free")
     box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP, role="free")
     encoding: str | None = setting(None, v.encoding, "Data", ENCODING_HELP, role="free")
@@ -85,18 +85,18 @@ class Config(Settings):
     max_bad_fraction: float = setting(0.1, v.real(0, 0.5, above=True), "Data",
         "The share of examples that may be skipped", role="free")
     cache: str = setting("auto", v.cache, "Data",
-        "Where decoded pictures are kept: auto, memory, a folder or none. It changes no result", role="free")
+        "Where decoded images are kept: auto, memory, a folder or none. It changes no result", role="free")
     data_threads: int = setting(0, v.integer(0, 1024), "Data", "Threads that read; 0 for one a core", role="free")
 
     image_size: tuple[int, int] | None = setting(None, v.image_size, "Images",
-        "N or HxW. Default: the model's, or the pictures' own if they are all of one smaller size")
+        "N or HxW. Default: the model's, or the images' own if they are all of one smaller size")
     augment: str | None = setting(None, v.choice(*AUGMENTATIONS), "Images",
         f"{', '.join(AUGMENTATIONS)}. Default: crop for detection, else none")
     min_crop_area: float = setting(0.08, v.real(0, 1, above=True), "Images", "The least that resized_crop keeps")
     mixup: float = setting(0.0, v.real(0, 100), "Images", "Mixup's alpha; 0.2 is usual")
     cutmix: float = setting(0.0, v.real(0, 100), "Images", "CutMix's alpha; 1 is usual")
     eval_crop: float | None = setting(None, v.real(0.1, 1), "Images",
-        "The centred share of a picture that evaluation sees. Default: 0.875 with resized crops, else 1")
+        "The centred share of an image that evaluation sees. Default: 0.875 with resized crops, else 1")
     normalize: str | None = setting(None, v.normalization, "Images",
         f"{', '.join(v.NORMALIZATIONS)}, or means/deviations as R,G,B/R,G,B. Default: the weights' or the model's")
     alpha: str = setting("white", v.choice("white", "black", "drop"), "Images",
@@ -104,7 +104,7 @@ class Config(Settings):
     pixel_range: tuple[float, float] | None = setting(None, v.value_range, "Images",
         "LOW,HIGH: the values of a 16-bit or float image that become 0 and 255. Default: 0,65535, or 0,1 for floats")
     shrink_to: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Images",
-        "Shrink pictures to this short side as they are decoded, which makes large ones much quicker; 0 does not")
+        "Shrink images to this short side as they are decoded, which makes large ones much quicker; 0 does not")
 
     batch_size: int = setting(64, v.integer(1, v.LARGEST_BATCH), "Batch",
         "The whole batch of one step, over all devices and parts")

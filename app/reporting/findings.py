@@ -99,5 +99,5 @@ def _mistakes(entries: Any) -> list[Mistake]:
 
 def _mistake(entry: Any) -> Mistake:
     jpeg = base64.b64decode(entry["jpeg"], validate=True)
-    with Image.open(io.BytesIO(jpeg), formats=["JPEG"]) as picture:  # This reads only the header.
-        return Mistake(str(entry["where"]), str(entry["caption"]), jpeg, max(picture.size))
+    with Image.open(io.BytesIO(jpeg), formats=["JPEG"]) as image:  # This reads only the header.
+        return Mistake(str(entry["where"]), str(entry["caption"]), jpeg, max(image.size))

@@ -32,8 +32,8 @@ def mistakes_section(story: Story) -> Html:
     layout = "gallery large" if worst and worst[0].longer_side > SMALL_PICTURE else "gallery"
     scope = f"{counted(evidence.examples, 'validation example')} at step {evidence.step:,}."
     said = f"None, among {scope}" if evidence.worst == [] else f"Among {scope}"
-    said += " The pictures are the worst, in order." * bool(worst)
-    return section("Mistakes", note(said), overview, grid(charts, map(_picture, worst), class_=layout))
+    said += " The images are the worst, in order." * bool(worst)
+    return section("Mistakes", note(said), overview, grid(charts, map(_image, worst), class_=layout))
 
 
 def compared_mistakes_section(stories: Sequence[Story]) -> Html:
@@ -61,8 +61,8 @@ def _spread_card(spread: Spread | None, run_name: str = "") -> Html:
     return card("spread of the examples", histogram(title, spread.edges, spread.counts), remark=run_name)
 
 
-def _picture(mistake: Mistake) -> Html:
+def _image(mistake: Mistake) -> Html:
     caption, file = shortened(mistake.caption, 160), "/".join(re.split(r"[/\\]", mistake.where)[-2:])
     image = tag("img", src="data:image/jpeg;base64," + base64.b64encode(mistake.jpeg).decode(), alt=caption)
     place = tag("small", shortened(file, 60), title=shortened(mistake.where, 1000))
-    return tag("figure", image, tag("figcaption", caption, place), class_="card picture")
+    return tag("figure", image, tag("figcaption", caption, place), class_="card image")

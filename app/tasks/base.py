@@ -1,4 +1,4 @@
-"""What a task says about data, the model, scoring and results. The defaults suit one label a picture."""
+"""What a task says about data, the model, scoring and results. The defaults suit one label an image."""
 
 import logging
 import re
@@ -18,12 +18,12 @@ from ..data.source import Source
 from ..data.transforms import Example, Fitted, ResizedCrop, Transform, geometry
 from ..engine import Objective
 from ..errors import UsageError
-from .serving import preprocessing as pictures
+from .serving import preprocessing
 
 log = logging.getLogger(__name__)
 
 Rows = dict[str, np.ndarray]
-Line = dict[str, Any]  # What `predict` says of one picture, as JSON.
+Line = dict[str, Any]  # What `predict` says of one image, as JSON.
 RESIZED_CROPS = ("resized_crop", "randaugment")
 LOWER_IS_BETTER = re.compile(
     r"(loss|error)$|(^|_)(mae|r?mse|mape|r?msle|err|nll|distance|perplexity)(_|$)", re.IGNORECASE
@@ -41,9 +41,9 @@ class Marks(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    found: Rows  # What `decode` gave: one row for the picture, or one for each of its windows.
-    size: geometry.Size  # The upright picture's own, before any --shrink_to.
-    windows: np.ndarray | None = None  # As fractions of the picture, like the boxes of `Marks`.
+    found: Rows  # What `decode` gave: one row for the image, or one for each of its windows.
+    size: geometry.Size  # The upright image's own, before any --shrink_to.
+    windows: np.ndarray | None = None  # As fractions of the image, like the boxes of `Marks`.
 
     def in_pixels(self, boxes: np.ndarray) -> list[list[float]]:
         """From such fractions to (xmin, ymin, xmax, ymax)."""
@@ -51,7 +51,7 @@ class Prediction(NamedTuple):
 
 
 class Overlay(NamedTuple):
-    """What `predict --draw` does to a picture. Boxes are (xmin, ymin, xmax, ymax) in its pixels."""
+    """What `predict --draw` does to an image. Boxes are (xmin, ymin, xmax, ymax) in its pixels."""
 
     caption: str = ""
     boxes: Sequence[Sequence[float]] = ()
@@ -74,7 +74,7 @@ class Task(Objective):
     directions: ClassVar[Mapping[str, str]] = {}  # For each metric, "max" or "min": which way it improves.
     unused_settings: ClassVar[tuple[str, ...]] = ("ignore_regions",)  # Giving one of these draws a warning.
     takes_logits: ClassVar[bool] = False  # The loss applies a softmax, so the model must end without an activation.
-    native_size: ClassVar[bool] = False  # Evaluation takes each picture at its own size, one at a time.
+    native_size: ClassVar[bool] = False  # Evaluation takes each image at its own size, one at a time.
 
     @dataclass(frozen=True)
     class Options:
@@ -107,7 +107,7 @@ class Task(Objective):
         return synthetic.shapes(size, split)
 
     def own_size(self, source: Source) -> bool:
-        """Whether pictures that are all of one small size should set the default image size."""
+        """Whether images that are all of one small size should set the default image size."""
         return True
 
     def choose_classes(self, source: Source) -> tuple[str, ...]:
@@ -149,7 +149,7 @@ class Task(Objective):
             unlabelled = "no labels; name the file that lists them, or put the images in a folder for each class"
             has = "boxes; try --task=detection" if source.boxes else unlabelled
             raise UsageError(
-                f"--task={self.config.task} needs a label for each picture, but {source.where(0)} has {has}."
+                f"--task={self.config.task} needs a label for each image, but {source.where(0)} has {has}."
             )
 
     # The model and its score; see Objective
@@ -159,7 +159,7 @@ class Task(Objective):
         return len(self.classes)
 
     def normalise(self, images: tf.Tensor) -> tf.Tensor:
-        return pictures.normalise(images, self.config.normalize or "unit")
+        return preprocessing.normalise(images, self.config.normalize or "unit")
 
     def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
         return self.normalise(batch["image"]), {name: value for name, value in batch.items() if name != "image"}
@@ -186,8 +186,8 @@ class Task(Objective):
     # After training
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
-        """Traced and exported: from uint8 pictures of any one size to the uint8 images that evaluation gives."""
-        return pictures.fit(images, self.config.size, self.config.eval_crop or 1.0)
+        """Traced and exported: from uint8 images of any one size to the uint8 images that evaluation gives."""
+        return preprocessing.fit(images, self.config.size, self.config.eval_crop or 1.0)
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """Traced and exported: what a user wants of the model's outputs. Only `keras.ops` can go into a .keras file.
@@ -202,7 +202,7 @@ class Task(Objective):
         return self.decode(network(self.normalise(prepared)), images if self.native_size else prepared)
 
     def difference(self, expected: Rows, actual: Rows) -> float:
-        """Between two results of `decode` for one picture, on a scale where 1 is a wholly different answer."""
+        """Between two results of `decode` for one image, on a scale where 1 is a wholly different answer."""
         gaps = (
             np.abs(1.0 * actual[name] - value).max() / max(1, np.abs(value).max()) for name, value in expected.items()
         )
@@ -243,7 +243,7 @@ class Task(Objective):
 
 
 def box_rows(line: Line) -> list[dict[str, Any]]:
-    """A row for each box, or an empty one for a picture without any."""
+    """A row for each box, or an empty one for an image without any."""
     boxes = zip(line["labels"], line["scores"], line["boxes"], strict=True)
     rows = [(label, score, *box) for label, score, box in boxes] or [("",) * 6]
     return [dict(zip(("label", "score", *CORNERS), row, strict=True)) for row in rows]

@@ -20,7 +20,7 @@ from ..models.detection.boxes import iou
 from ..models.detection.calibration import IDENTITY, PATTERNS, correct, mean_pattern, window_for
 from .base import CORNERS, Line, Marks, Overlay, Prediction, Rows, box_rows, spread
 from .classification import Classification
-from .serving import preprocessing as pictures
+from .serving import preprocessing
 
 CLASSES = tuple(str(label) for label in range(len(PATTERNS)))
 WHOLE = (0.0, 0.0, 1.0, 1.0)
@@ -89,8 +89,8 @@ class Calibration(Classification):
             x, y, width, height = window_for(faces[face], label).numpy().T
         corners = (np.stack([y, x, y + height, x + width], 1) / scale[face]).astype(np.float32)
         windows = Boxes(np.arange(len(face) + 1), corners, label, np.zeros(len(face), bool))
-        pictures = replace(source, boxes=None).take(owners[face])
-        return replace(pictures, labels=label, label_names=CLASSES, boxes=windows)
+        images = replace(source, boxes=None).take(owners[face])
+        return replace(images, labels=label, label_names=CLASSES, boxes=windows)
 
     def transform(self, source: Source, training: bool) -> Transform:
         kind = Stretched if source.boxes is None else Window
@@ -112,7 +112,7 @@ class Calibration(Classification):
         return {**super().records(outputs, targets), "box": self._box(outputs), "iou": overlap}
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
-        return pictures.stretch(images, self.config.size)
+        return preprocessing.stretch(images, self.config.size)
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """`box` is the face, as fractions of the patch."""

@@ -1,4 +1,4 @@
-"""One label a picture."""
+"""One label an image."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -22,7 +22,7 @@ TOP = 5
 class Classification(Task):
     """Smoothing, mixing and class weights shape training only: the validation loss is the plain cross-entropy."""
 
-    description = "One label a picture"
+    description = "One label an image"
     aids: ClassVar[tuple[str, ...]] = ("mixup", "cutmix", "label_smoothing", "balance")
     metrics: ClassVar[tuple[str, ...]] = ("accuracy", "top5_accuracy", "mean_class_accuracy")
     directions: ClassVar[Mapping[str, str]] = dict.fromkeys(metrics, "max")

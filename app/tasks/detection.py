@@ -19,7 +19,7 @@ from ..models.detection.loss import LossOptions, detection_loss
 from ..models.detection.nms import Detections, detect
 from .base import Line, Marks, Overlay, Prediction, Rows, Task, box_rows
 from .serving import detection as portable
-from .serving import preprocessing as pictures
+from .serving import preprocessing
 
 PADDED_MULTIPLE = 128  # The coarsest stride of the anchors.
 SHOWN_SCORE = 0.5
@@ -115,11 +115,11 @@ class Detection(Task):
         return {"ap50": score.ap50, **point, "class_ap50": by_class}
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
-        return pictures.pad_to_multiple(images, PADDED_MULTIPLE)
+        return preprocessing.pad_to_multiple(images, PADDED_MULTIPLE)
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Boxes are fractions of the picture as it was given."""
-        if pictures.is_symbolic(images):
+        """Boxes are fractions of the image as it was given."""
+        if preprocessing.is_symbolic(images):
             return portable.detect(outputs, images, self.num_outputs, PADDED_MULTIPLE, **self._limits())
         size = tf.shape(images)[1:3]
         padded = (size + PADDED_MULTIPLE - 1) // PADDED_MULTIPLE * PADDED_MULTIPLE
@@ -175,7 +175,7 @@ class Detection(Task):
         return {"precision_recall": np.column_stack([curve.recall, curve.precision])[reached].tolist()}
 
     def _detect(self, outputs: tf.Tensor, all_anchors: tf.Tensor, extent: tf.Tensor) -> Detections:
-        """`extent` [batch or 1, 2] is the share of the padded image that the picture fills."""
+        """`extent` [batch or 1, 2] is the share of the model's input that is not padding."""
         found = detect(outputs, all_anchors, **self._limits())
         return found._replace(boxes=tf.minimum(found.boxes, tf.concat([extent, extent], 1)[:, None]))
 

@@ -21,14 +21,14 @@ def marked(pixels: np.ndarray, marks: Marks, side: int) -> Image.Image:
         boxes = [(group + MARGIN) / (1 + 2 * MARGIN) for group in boxes]
     scale = side / max(pixels.shape[:2])
     width, height = (max(1, round(length * scale)) for length in (pixels.shape[1], pixels.shape[0]))
-    picture = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR)
-    pen = ImageDraw.Draw(picture)
+    image = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR)
+    pen = ImageDraw.Draw(image)
     for group, colour in zip(boxes, (TRUE_COLOUR, FOUND_COLOUR), strict=True):
         for top, left, bottom, right in np.clip(group, 0, 1):
             corners = (left * (width - 1), top * (height - 1), right * (width - 1), bottom * (height - 1))
             if left <= right and top <= bottom:
                 pen.rectangle(corners, outline=colour, width=2)
-    return picture
+    return image
 
 
 def sheet(examples: Sequence[tuple[np.ndarray, Marks]], columns: int = 6) -> Image.Image:

@@ -1,4 +1,4 @@
-"""Says by how many degrees a picture is turned, counter-clockwise."""
+"""Says by how many degrees an image is turned, counter-clockwise."""
 
 import math
 from dataclasses import dataclass, replace
@@ -21,9 +21,9 @@ DEGREES = tuple(map(str, range(360)))
 
 
 class Orientation(Task):
-    """Takes pictures that are labelled with their angle, or upright ones, which it turns."""
+    """Takes images that are labelled with their angle, or upright ones, which it turns."""
 
-    description = "The angle that a picture is turned by"
+    description = "The angle that an image is turned by"
     default_model = "mobilenet_v1"
     augmentations = ("none",)
     metrics = ("angle_error",)
@@ -123,7 +123,7 @@ class Orientation(Task):
         if numeric and (source.format in ("folders", "idx", "npz") or _counts_up(source.label_names)):
             raise UsageError(
                 f"The labels, as of {source.where(0)}, could be angles or classes. Pass --task_option=angles=labels "
-                "if they are degrees, or --task_option=angles=generated if the pictures are upright."
+                "if they are degrees, or --task_option=angles=generated if the images are upright."
             )
         return numeric
 

@@ -76,7 +76,7 @@ class Chief(Worker):
             try:
                 found = findings(self._task, self._val, step, evaluation)
                 write_whole(self._folder.findings_file, json.dumps(plain(found)))
-            except Exception as error:  # A picture for the report is never worth a run.
+            except Exception as error:  # An image for the report is never worth a run.
                 log.warning("Could not keep this evaluation's mistakes for the report: %r", error)
 
     def mark(self) -> Any:

@@ -19,7 +19,7 @@ def findings(task: Task, stream: Stream, step: int, evaluation: Evaluation) -> d
     records = evaluation.records
     badness = np.nan_to_num(task.badness(records))
     ranked = np.argsort(-badness, kind="stable")
-    _, firsts = np.unique(stream.source.image_ids[ranked], return_index=True)  # One example a picture.
+    _, firsts = np.unique(stream.source.image_ids[ranked], return_index=True)  # One example an image.
     worst = [int(example) for example in ranked[np.sort(firsts)[:WORST]] if badness[example] > 0]
     return {
         "step": step,

@@ -16,7 +16,7 @@ def source_of_arrays(format_name: str, images: ArrayImages, labels: np.ndarray |
     if labels is None:
         return Source(format_name, images, ids, notes=tuple(notes))
     if labels.ndim == 0 or len(labels) != len(images):
-        raise DataError(f"{images.name}: {len(images):,} pictures, but labels of shape {labels.shape}")
+        raise DataError(f"{images.name}: {len(images):,} images, but labels of shape {labels.shape}")
     if labels.shape[1:3] == images.pixels.shape[1:3] != (1, 1) or labels.shape[2:] == images.pixels.shape[1:3]:
         raise segmentation_error(images.name, "it has a label for each pixel")
     labels = labels.reshape(len(labels), -1)
@@ -26,7 +26,7 @@ def source_of_arrays(format_name: str, images: ArrayImages, labels: np.ndarray |
         labels = labels.argmax(axis=1)
     else:
         raise DataError(
-            f"{images.name}: each picture has {labels.shape[1]} labels, and they are not one-hot. Multi-label data "
+            f"{images.name}: each image has {labels.shape[1]} labels, and they are not one-hot. Multi-label data "
             "and coordinates are not read"
         )
     good = np.isfinite(labels) if labels.dtype.kind == "f" else np.ones(len(labels), bool)

@@ -31,9 +31,9 @@ _ANNOTATED_FOLDERS = {
 _NOT_READ = {
     b"\x1f\x8b": "a gzip archive that holds neither TFRecords nor IDX; unpack it",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
-    b"PAR1": "a Parquet file; write its pictures to files, or list them in a loader (FILE.py:FUNCTION)",
+    b"PAR1": "a Parquet file; write its images to files, or list them in a loader (FILE.py:FUNCTION)",
     b"\x89HDF": "an HDF5 file; save its arrays as .npz",
-    b"\x93NUMPY": "a single array; save the pictures and their labels together with numpy.savez",
+    b"\x93NUMPY": "a single array; save the images and their labels together with numpy.savez",
     b"MATLAB": "a MATLAB file; read it in a loader (FILE.py:FUNCTION)",
     b"SQLite format": "an SQLite database; export its table as CSV",
     b"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
@@ -54,9 +54,9 @@ def detect_format(paths: Sequence[Path], options: ReadOptions) -> str:
         first = next(path for path in probed if path.is_dir())
         inner = _of_folder(first, options)
         return "folders" if inner in ("folders", "pictures") and not options.pictures_only else inner
-    if pictures := [file for file in files if has_image_extension(file.name) or has_image_content(file)]:
+    if images := [file for file in files if has_image_extension(file.name) or has_image_content(file)]:
         several_folders = len({path.parent for path in paths}) > 1
-        if not options.pictures_only and len(pictures) < len(files) and is_yolo(pictures[0].parent, options):
+        if not options.pictures_only and len(images) < len(files) and is_yolo(images[0].parent, options):
             return "yolo"
         return "folders" if several_folders and not options.pictures_only else "pictures"
     return _of_file(next((file for file in files if file.stat().st_size), files[0]), options)
@@ -69,8 +69,8 @@ def _of_folder(folder: Path, options: ReadOptions) -> str:
         return "tfrecord"
     if not options.pictures_only and (annotated := _of_annotated_folder(folder, options)):
         return annotated
-    # Records or arrays that lie among the pictures they were made from are read only when named.
-    if sum(map(_has_pictures, folders[:_PROBED_FILES])) < 2:
+    # Records or arrays that lie among the images they were made from are read only when named.
+    if sum(map(_has_images, folders[:_PROBED_FILES])) < 2:
         if shards_among(others):
             return "tfrecord"
         if any(idx_rank(file) >= 3 for file in others):
@@ -88,7 +88,7 @@ def _of_annotated_folder(folder: Path, options: ReadOptions) -> str | None:
     return next(found, None) or ("yolo" if is_yolo(folder, options) else None)
 
 
-def _has_pictures(folder: str) -> bool:
+def _has_images(folder: str) -> bool:
     with os.scandir(folder) as entries:
         return any(has_image_extension(entry.name) for entry in entries)
 

@@ -79,7 +79,7 @@ def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
 
 
 def read_pictures(spec: str, root: str | None = None, options: ReadOptions = _DEFAULTS) -> Source:
-    """The pictures to predict on. Folders are searched to any depth, and a listed file stays in though missing."""
+    """The images to predict on. Folders are searched to any depth, and a listed file stays in though missing."""
     return read_source(spec, replace(options, root=root or options.root, split="val", pictures_only=True))
 
 

@@ -15,7 +15,7 @@ _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "test
 
 
 def parse_folders(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
-    """From the folder that holds the class folders, or from a glob of class folders or of their pictures."""
+    """From the folder that holds the class folders, or from a glob of class folders or of their images."""
     walk = Walk()
     listing = Listing(paths[0], [paths[0].parent])
     if len(paths) == 1 and paths[0].is_dir():
@@ -33,11 +33,11 @@ def parse_folders(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
         _refuse_splits([folder for folder, pictures in classes.items() if pictures])
     for folder, pictures in classes.items():
         if not pictures:
-            listing.problems.append(Problem(folder, "the folder has no pictures, so it is not a class", fatal=False))
+            listing.problems.append(Problem(folder, "the folder has no images, so it is not a class", fatal=False))
         for picture in pictures:
             listing.add(picture, os.path.basename(folder))
     if not listing.names:
-        raise DataError(f"{paths[0]}: no class folders with pictures in them")
+        raise DataError(f"{paths[0]}: no class folders with images in them")
     listing.notes += walk.notes()
     return [listing]
 
@@ -45,7 +45,7 @@ def parse_folders(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
 def _classes_under(folder: Path, walk: Walk, listing: Listing, *, forced: bool) -> dict[str, list[str]]:
     folders, files = walk.entries(folder)
     if loose := walk.pictures_among(files):
-        what = f"{len(loose):,} pictures are in no class folder and are left out, such as {os.path.basename(loose[0])}"
+        what = f"{len(loose):,} images are in no class folder and are left out, such as {os.path.basename(loose[0])}"
         listing.problems.append(Problem(str(folder), what, fatal=False))
     if len(folders) == 1 and not forced:
         inner_folders, inner_files = Walk().entries(folders[0])

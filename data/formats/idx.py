@@ -43,7 +43,7 @@ def _read_pair(path: Path) -> Source:
     if pixels.ndim == 3:
         pixels = pixels[..., None]
     if pixels.shape[3] not in (1, 3) or 0 in pixels.shape:
-        raise DataError(f"{path}: an array of shape {pixels.shape} is not grey or RGB pictures")
+        raise DataError(f"{path}: an array of shape {pixels.shape} is not grey or RGB images")
     images = ArrayImages(pixels, str(path))
     wanted = _bare_name(path).replace("images", "labels")
     beside = [other for other in sorted(path.parent.iterdir()) if _bare_name(other) == wanted and idx_rank(other) == 1]

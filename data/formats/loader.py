@@ -68,21 +68,21 @@ def _paths_and_labels(origin: Path, result: Any) -> tuple[list[Any], list[Any] |
         if all(isinstance(item, Iterable) and not _is_path(item) for item in result):
             rows = [list(item) for item in result]
             pairs = all(len(row) == 2 for row in rows)
-            # Two rows of two are pairs only if the second starts with a picture, or the first ends with a label.
-            if pairs and (len(rows) != 2 or _is_picture(rows[1][0]) or not _is_path(rows[0][1])):
+            # Two rows of two are pairs only if the second starts with an image, or the first ends with a label.
+            if pairs and (len(rows) != 2 or _is_image(rows[1][0]) or not _is_path(rows[0][1])):
                 return [row[0] for row in rows], [row[1] for row in rows]
             if len(rows) == 2 and len(rows[0]) != len(rows[1]):
                 raise DataError(f"{origin}: it returned {len(rows[0]):,} paths, but {len(rows[1]):,} labels")
             if len(rows) == 2 and rows[0]:
                 return rows[0], rows[1]
-    raise DataError(f"{origin}: it must return `(paths, labels)` or `(path, label)` pairs, with at least one picture")
+    raise DataError(f"{origin}: it must return `(paths, labels)` or `(path, label)` pairs, with at least one image")
 
 
 def _is_path(value: object) -> bool:
     return isinstance(value, str | bytes | os.PathLike)
 
 
-def _is_picture(value: Any) -> bool:
+def _is_image(value: Any) -> bool:
     return _is_path(value) and has_image_extension(os.fsdecode(value))
 
 

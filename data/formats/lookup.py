@@ -1,4 +1,4 @@
-"""Finds the pictures that a parser named, and makes the source."""
+"""Finds the images that a parser named, and makes the source."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _URL = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 
 
 def candidate_roots(folders: Sequence[Path], options: ReadOptions) -> list[str]:
-    """The customary folders. A user's root replaces them, and may be the folder above the pictures' own."""
+    """The customary folders. A user's root replaces them, and may be the folder above the images' own."""
     if options.root is not None:
         root = Path(os.path.abspath(os.path.expanduser(options.root)))
         if not root.is_dir():
@@ -90,9 +90,7 @@ def missing_file(where: str, path: str) -> Problem:
 def root_advice(found: int, missing: int) -> list[str]:
     if missing <= found:
         return []
-    return [
-        f"{missing:,} of {found + missing:,} pictures were not found; --data_root and --val_root say where they are"
-    ]
+    return [f"{missing:,} of {found + missing:,} images were not found; --data_root and --val_root say where they are"]
 
 
 def number_labels(labels: Sequence[str], *, as_written: bool = False) -> tuple[tuple[str, ...], np.ndarray]:
@@ -123,7 +121,7 @@ def source_of_listings(format_name: str, listings: Sequence[Listing], options: R
         unlabelled = next(listing for listing in listings if listing.names and not listing.labels)
         raise DataError(f"{unlabelled.origin} has no labels, while the files beside it do; narrow the pattern")
     finder = Finder()
-    id_of: dict[str, int] = {}  # A file listed twice is one picture, so a split keeps its examples together.
+    id_of: dict[str, int] = {}  # A file listed twice is one image, so a split keeps its examples together.
     byte_sizes, image_ids = array("q"), array("q")
     labels: list[str] = []
     notes = [note for listing in listings for note in listing.notes]
@@ -146,7 +144,7 @@ def source_of_listings(format_name: str, listings: Sequence[Listing], options: R
 
     notes += root_advice(len(image_ids), sum(len(listing.names) for listing in listings) - len(image_ids))
     if repeats := len(image_ids) - len(id_of):
-        notes.append(f"{repeats:,} entries name a picture that is already listed")
+        notes.append(f"{repeats:,} entries name an image that is already listed")
     label_names, label_ids = number_labels(labels, as_written=format_name == "folders")
     return Source(
         format=format_name,

@@ -1,4 +1,4 @@
-"""NumPy's .npz: an array of pictures and an array of labels, or Keras's x_train, y_train, x_test and y_test."""
+"""NumPy's .npz: an array of images and an array of labels, or Keras's x_train, y_train, x_test and y_test."""
 
 import math
 import zipfile
@@ -47,9 +47,9 @@ def read_npz(paths: Sequence[Path], options: ReadOptions) -> Source:
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(f"{path}: not a readable .npz file of plain arrays: {error}") from None
     where = f"{path}:{image_key}"
-    notes = [f"pictures are the array {image_key!r}" + (f", and labels {label_key!r}" if label_key else "")]
+    notes = [f"images are the array {image_key!r}" + (f", and labels {label_key!r}" if label_key else "")]
     source = source_of_arrays(
-        "npz", ArrayImages(_to_rgb(_to_pictures(pixels, where), where, options), where), labels, notes
+        "npz", ArrayImages(_to_rgb(_to_images(pixels, where), where, options), where), labels, notes
     )
     val_key = image_key
     with suppress(DataError):
@@ -67,19 +67,19 @@ def _choose_keys(path: Path, keys: list[str], options: ReadOptions) -> tuple[str
         names = [name for word in words for name in ((f"{word}_{split}", f"{split}_{word}") if split else (word,))]
         return next((by_lower[name] for name in names if name in by_lower), None)
 
-    # A file of test pictures alone serves any purpose, but training pictures never stand in for validation.
+    # A file of test images alone serves any purpose, but training images never stand in for validation.
     for split in (*_SPLIT_WORDS[options.split], "", *_SPLIT_WORDS["val"]):
         if (image_key := find(_IMAGE_WORDS, split)) and options.image_column in (None, image_key):
             return image_key, options.label_column or find(_LABEL_WORDS, split)
     if options.image_column or (len(keys) == 1 and options.split == "train"):
         return options.image_column or keys[0], options.label_column or find(_LABEL_WORDS, "")
     raise DataError(
-        f"{path}: cannot tell which of {some(keys)} holds the {options.split} pictures; name the arrays with "
+        f"{path}: cannot tell which of {some(keys)} holds the {options.split} images; name the arrays with "
         "--image_column and --label_column. If this is an archive or a workbook, unpack it or save it as CSV"
     )
 
 
-def _to_pictures(pixels: np.ndarray, where: str) -> np.ndarray:
+def _to_images(pixels: np.ndarray, where: str) -> np.ndarray:
     if pixels.ndim == 2 and (side := math.isqrt(pixels.shape[1])) ** 2 == pixels.shape[1]:
         pixels = pixels.reshape(len(pixels), side, side)
     if pixels.ndim == 3:
@@ -106,7 +106,7 @@ def _to_bytes(pixels: np.ndarray, where: str) -> np.ndarray:
     if pixels.dtype == np.uint8:
         return pixels
     if pixels.dtype.kind not in "biuf":
-        raise DataError(f"{where}: pictures must be numbers, not {pixels.dtype}")
+        raise DataError(f"{where}: images must be numbers, not {pixels.dtype}")
     low, high = pixels.min(), pixels.max()
     if pixels.dtype == np.uint16 and high > 255:
         return (pixels >> 8).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""What the parsers give: file names with labels or boxes, before any picture is looked for."""
+"""What the parsers give: file names with labels or boxes, before any image is looked for."""
 
 from array import array
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ NO_LABEL = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "nul
 
 @dataclass
 class Listing:
-    """Pictures named in one place, with a label each or with none."""
+    """Images named in one place, with a label each or with none."""
 
     origin: Path
     folders: list[Path]  # Where the names may start from, if the user gives no root.
@@ -31,7 +31,7 @@ class Listing:
 
     def add(self, name: str, label: str | None, line: int = 0) -> None:
         if not name:
-            self.reject(line, "no picture is named")
+            self.reject(line, "no image is named")
         elif label == "" or (line and label in NO_LABEL):
             self.reject(line, f"{name} has no label" + (f": {label!r} marks a missing value" if label else ""))
         else:
@@ -76,9 +76,9 @@ class AnnotatedPicture:
 
 @dataclass
 class Annotations:
-    """Pictures with boxes, in pixels unless `fractions`."""
+    """Images with boxes, in pixels unless `fractions`."""
 
-    folders: list[Path]  # Where the format customarily keeps its pictures.
+    folders: list[Path]  # Where the format customarily keeps its images.
     pictures: list[AnnotatedPicture] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)  # In order, where the data states them.
     fractions: bool = False

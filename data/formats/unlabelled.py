@@ -1,4 +1,4 @@
-"""Pictures without labels: files, and folders searched to any depth."""
+"""Images without labels: files, and folders searched to any depth."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,9 +13,9 @@ def parse_pictures(paths: Sequence[Path], options: ReadOptions) -> list[Listing]
     walk = Walk()
     listing = Listing(paths[0], [paths[0].parent])
     for path in paths:
-        for picture in walk.pictures(path) if path.is_dir() else walk.pictures_among([str(path)]):
-            listing.add(picture, None)
+        for image in walk.pictures(path) if path.is_dir() else walk.pictures_among([str(path)]):
+            listing.add(image, None)
     if not listing.names:
-        raise DataError(f"{paths[0]}: no pictures here")
+        raise DataError(f"{paths[0]}: no images here")
     listing.notes += walk.notes()
     return [listing]

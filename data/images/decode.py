@@ -1,4 +1,4 @@
-"""Decodes pictures inside a graph: with TensorFlow's decoders where they equal Pillow, and with Pillow elsewhere."""
+"""Decodes images inside a graph: with TensorFlow's decoders where they equal Pillow, and with Pillow elsewhere."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,7 +21,7 @@ _MAY_BE_TURNED = (
 _MAY_HAVE_ALPHA = r"\C{25}[\x04\x06]\C*|\C*tRNS\C*"  # A PNG's colour type, or its chunk of transparent colours.
 _METADATA_BYTES = 2**20
 _JPEG_SCALES = (1, 2, 4, 8)
-# libjpeg upsamples colour at a window's edge as if the picture ended there, so a wider one is decoded.
+# libjpeg upsamples colour at a window's edge as if the image ended there, so a wider one is decoded.
 _WINDOW_MARGIN = (2, 8)
 
 

@@ -1,4 +1,4 @@
-"""Decodes pictures with Pillow. This defines the pixels that the traced decoders must match."""
+"""Decodes images with Pillow. This defines the pixels that the traced decoders must match."""
 
 import io
 import os
@@ -112,33 +112,33 @@ def _opened(data: bytes | str | os.PathLike[str]) -> Iterator[ImageFile.ImageFil
     except DataError:
         raise
     except Image.DecompressionBombError:
-        raise DataError(f"the picture is over the limit of {MAX_PIXELS:,} pixels; shrink it") from None
+        raise DataError(f"the image is over the limit of {MAX_PIXELS:,} pixels; shrink it") from None
     except UnidentifiedImageError:
         raise DataError(_what_it_is(data if isinstance(data, bytes) else b"")) from None
     except Exception as error:  # Pillow's decoders raise many kinds on damaged input.
         if isinstance(error, OSError) and error.strerror:
             raise DataError(f"cannot read the file: {error.strerror}") from None
-        raise DataError(f"the picture is damaged or cut short: {error}") from None
+        raise DataError(f"the image is damaged or cut short: {error}") from None
 
 
 def _what_it_is(data: bytes) -> str:
     start = data[:64].lstrip().lower()
     if start.startswith((b"<!doctype html", b"<html")):
-        return "this is a web page, not a picture; its download probably failed"
+        return "this is a web page, not an image; its download probably failed"
     if start.startswith(b"version https://git-lfs"):
-        return "this is a Git LFS pointer, not a picture; run `git lfs pull`"
+        return "this is a Git LFS pointer, not an image; run `git lfs pull`"
     if start[4:10] in (b"ftyphe", b"ftypmi"):
-        return "HEIC pictures are not read; convert them to JPEG"
-    return "not a JPEG, PNG, WebP, BMP, GIF or TIFF picture, or its header is damaged"
+        return "HEIC images are not read; convert them to JPEG"
+    return "not a JPEG, PNG, WebP, BMP, GIF or TIFF image, or its header is damaged"
 
 
 def _orientation(image: Image.Image) -> int:
     if image.format == "TIFF":  # Pillow turns these itself.
         return 1
     try:
-        # The base method, because PNG's own decodes the whole picture to look for late metadata.
+        # The base method, because PNG's own decodes the whole image to look for late metadata.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-    except Exception:  # Viewers show a picture with broken metadata as it is stored.
+    except Exception:  # Viewers show an image with broken metadata as it is stored.
         return 1
     return int(orientation) if orientation in _TO_UPRIGHT else 1
 

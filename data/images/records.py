@@ -1,4 +1,4 @@
-"""Pictures inside TFRecord shards, read by their offsets."""
+"""Images inside TFRecord shards, read by their offsets."""
 
 import hashlib
 import os
@@ -16,7 +16,7 @@ SPAN = np.dtype(
     [
         ("shard", "<i4"),
         ("record", "<i8"),
-        ("offset", "<i8"),  # Of the picture's own bytes, so that reading it parses nothing.
+        ("offset", "<i8"),  # Of the image's own bytes, so that reading it parses nothing.
         ("length", "<i4"),
         ("checksum", "<u4"),
         ("shape", "<i4", 3),  # As raw pixels; zeros if the bytes cannot be those.
@@ -30,7 +30,7 @@ def record_place(shard: Path, record: int) -> str:
 
 class RecordImages:
     def __init__(self, shards: Sequence[Path], plain_files: Sequence[Path], spans: np.ndarray, encoded: bool) -> None:
-        """`plain_files` are the shards, or their inflated copies; `spans` has a `SPAN` for each picture."""
+        """`plain_files` are the shards, or their inflated copies; `spans` has a `SPAN` for each image."""
         self.shards = shards
         self.encoded = encoded
         self._plain_files = plain_files
@@ -68,8 +68,8 @@ class RecordImages:
                 return np.zeros(0, dtype.as_numpy_dtype)
 
         def read(index: tf.Tensor) -> tf.Tensor:
-            picture = tf.numpy_function(picture_or_nothing, [index], dtype, stateful=False)
-            return tf.ensure_shape(picture, shape)  # Fails on nothing.
+            image = tf.numpy_function(picture_or_nothing, [index], dtype, stateful=False)
+            return tf.ensure_shape(image, shape)  # Fails on nothing.
 
         return read
 

@@ -1,4 +1,4 @@
-"""Decodes many pictures in parallel, passing over those that fail."""
+"""Decodes many images in parallel, passing over those that fail."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -36,7 +36,7 @@ def on_threads(dataset: tf.data.Dataset, threads: int) -> tf.data.Dataset:
 def scan(
     images: Images, ids: np.ndarray, convert: Callable[[tf.Tensor], tf.Tensor], threads: int, tick: Tick | None = None
 ) -> Iterator[tuple[np.ndarray, Any]]:
-    """Batches of (positions in `ids`, what `convert` makes of those pictures), in order."""
+    """Batches of (positions in `ids`, what `convert` makes of those images), in order."""
     read = images.reader()
     with tf.device("CPU"):
         converted = (

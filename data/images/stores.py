@@ -1,4 +1,4 @@
-"""Pictures kept as files, and pictures kept in memory."""
+"""Images kept as files, and images kept in memory."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""Finds pictures on disk, past what operating systems and tools leave among them."""
+"""Finds images on disk, past what operating systems and tools leave among them."""
 
 import os
 import re
@@ -97,15 +97,15 @@ class Walk:
         return files
 
     def pictures_among(self, files: list[str]) -> list[str]:
-        pictures = [path for path in files if is_picture(path)]
-        self.other_files += len(files) - len(pictures)
-        return pictures
+        images = [path for path in files if is_picture(path)]
+        self.other_files += len(files) - len(images)
+        return images
 
     def pictures(self, folder: str | os.PathLike[str]) -> list[str]:
         return self.pictures_among(self.files(folder))
 
     def notes(self) -> list[str]:
-        counts = {"hidden or system files and folders": self.litter, "files that are not pictures": self.other_files}
+        counts = {"hidden or system files and folders": self.litter, "files that are not images": self.other_files}
         return [f"ignored {count:,} {what}" for what, count in counts.items() if count]
 
 

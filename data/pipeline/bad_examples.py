@@ -1,4 +1,4 @@
-"""Examples whose picture cannot be read: naming them, counting them, and choosing what takes their place."""
+"""Examples whose image cannot be read: naming them, counting them, and choosing what takes their place."""
 
 import hashlib
 import logging
@@ -16,12 +16,12 @@ SHOWN = 10
 
 
 def diagnose(images: Images, image_id: int) -> Problem:
-    """Why a picture failed in the graph, where errors carry no file name."""
+    """Why an image failed in the graph, where errors carry no file name."""
     try:
         decode_pixels(images.read(image_id))
     except DataError as error:
         return Problem(images.where(image_id), str(error))
-    return Problem(images.where(image_id), "the picture's compressed data is damaged")
+    return Problem(images.where(image_id), "the image's compressed data is damaged")
 
 
 def list_problems(problems: list[Problem]) -> str:

@@ -1,4 +1,4 @@
-"""Decoded pictures by id, before any randomness, in memory or on disk. A cache never changes a pixel."""
+"""Decoded images by id, before any randomness, in memory or on disk. A cache never changes a pixel."""
 
 import hashlib
 import logging
@@ -30,10 +30,10 @@ SAMPLES = 24
 
 @dataclass(frozen=True)
 class Cache:
-    ids: np.ndarray  # int64 [pictures], sorted
-    table: np.ndarray  # int64 [pictures, 3]: offset, height and width; a height of 0 marks an unreadable picture
+    ids: np.ndarray  # int64 [images], sorted
+    table: np.ndarray  # int64 [images, 3]: offset, height and width; a height of 0 marks an unreadable image
     pixels: np.ndarray  # uint8, flat
-    size: Size | None  # If all pictures have it, they lie end to end, unreadable ones as black.
+    size: Size | None  # If all images have it, they lie end to end, unreadable ones as black.
 
     def rows(self, source: Source) -> np.ndarray:
         return np.searchsorted(self.ids, source.image_ids)
@@ -43,7 +43,7 @@ class Cache:
         return self.table[self.rows(source), 1] == 0
 
     def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
-        """Traced: from a row to its picture. With a `size`, also from a vector of rows to a batch."""
+        """Traced: from a row to its image. With a `size`, also from a vector of rows to a batch."""
         shaped = self.pixels.reshape(-1, *self.size, 3) if self.size else self.pixels
         pixels = tf.experimental.dlpack.from_dlpack(shaped.__dlpack__())  # Any other way in makes a copy.
         if self.size:
@@ -58,7 +58,7 @@ class Cache:
 
 
 def sample_sizes(source: Source) -> list[Size]:
-    """The sizes of a few pictures from all over the source, read from their headers."""
+    """The sizes of a few images from all over the source, read from their headers."""
     sizes = []
     for image_id in source.image_ids[np.unique(np.linspace(0, len(source) - 1, SAMPLES).astype(int))]:
         try:
@@ -81,7 +81,7 @@ def is_copied(images: Images, transform: Transform) -> TypeGuard[ArrayImages]:
 
 
 def in_memory(source: Source, transform: Transform, threads: int, limit: int, tick: Tick | None = None) -> Cache | None:
-    """None if the pictures turn out to need more than `limit` bytes."""
+    """None if the images turn out to need more than `limit` bytes."""
     ids, size = np.unique(source.image_ids), transform.fixed_size
     # Pages that are never written cost nothing, so the whole allowance can be reserved.
     length = len(ids) * size[0] * size[1] * 3 if size else limit
@@ -160,10 +160,10 @@ def _fill(
         table[:, 1:] = images.pixels.shape[1:3]
         return table
     for rows, batch in scan(images, ids, transform.fix, threads, tick):
-        for row, picture in zip(rows.tolist(), batch, strict=True):
-            offset = row * picture.size if transform.fixed_size else end + -end % ALIGNMENT
-            write(offset, picture)
-            table[row], end = (offset, *picture.shape[:2]), offset + picture.size
+        for row, image in zip(rows.tolist(), batch, strict=True):
+            offset = row * image.size if transform.fixed_size else end + -end % ALIGNMENT
+            write(offset, image)
+            table[row], end = (offset, *image.shape[:2]), offset + image.size
     return table
 
 

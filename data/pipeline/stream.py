@@ -40,7 +40,7 @@ class Stream:
         with tf.device("CPU"):
             self._annotate = _annotator(source)
             self._read = cache.reader() if cache else source.images.reader()
-            self._pictures = tf.constant(cache.rows(source) if cache else source.image_ids, tf.int64)
+            self._images = tf.constant(cache.rows(source) if cache else source.image_ids, tf.int64)
             self._stand_ins = self._replace_unreadable(cache.unreadable(source)) if cache else None
 
     def parts(self, places: tf.data.Dataset) -> tf.data.Dataset:
@@ -57,7 +57,7 @@ class Stream:
             return on_threads(parts.prefetch(PARTS_IN_FLIGHT), self._threads)
 
     def example(self, place: int) -> dict[str, np.ndarray]:
-        """Eager: one example, to look at. It raises an `OpError` if its picture is bad."""
+        """Eager: one example, to look at. It raises an `OpError` if its image is bad."""
         with tf.device("CPU"):
             return {name: value.numpy() for name, value in self._example(tf.constant([place], tf.int64)).items()}
 
@@ -65,7 +65,7 @@ class Stream:
         """For timing. Each is traced, and takes an example and its draws from the start up to that stage's end."""
 
         def read(example: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
-            return self._read(tf.gather(self._pictures, example))
+            return self._read(tf.gather(self._images, example))
 
         from_files = {"read": read, "decode": lambda example, numbers: self.transform.fix(read(example, numbers))}
         return {**({} if self.cache else from_files), "augment": self._load}
@@ -84,7 +84,7 @@ class Stream:
 
     def _load(self, example: tf.Tensor, numbers: tf.Tensor) -> Example:
         finish = self.transform.vary if self.cache else self.transform
-        return finish(self._read(tf.gather(self._pictures, example)), self._annotate(example), numbers)
+        return finish(self._read(tf.gather(self._images, example)), self._annotate(example), numbers)
 
     def _from_files(self, requests: tf.data.Dataset, size: int) -> tf.data.Dataset:
         """A graph cannot catch an error, but a data set can drop it and fall through to the next one in a chain."""

@@ -1,4 +1,4 @@
-"""From a picture and its annotations to one example for a model."""
+"""From an image and its annotations to one example for a model."""
 
 from .base import Example, Transform
 from .boxes import BoxCrop, NativeSize

@@ -18,7 +18,7 @@ Example = dict[str, tf.Tensor]
 class Transform:
     """Two traced stages: `fix` has no randomness, so a cache may hold its result; `vary` runs on every use."""
 
-    shrink_to: int = field(default=0, kw_only=True)  # The longest that a picture's short side may stay.
+    shrink_to: int = field(default=0, kw_only=True)  # The longest that an image's short side may stay.
     conversion: Conversion = field(default=AS_STORED, kw_only=True)
 
     def converting(self, conversion: Conversion) -> Self:
@@ -29,7 +29,7 @@ class Transform:
 
     @property
     def fixed_size(self) -> Size | None:
-        """The size that `fix` gives, if it is the same for all pictures."""
+        """The size that `fix` gives, if it is the same for all images."""
         return None
 
     @property
@@ -39,11 +39,11 @@ class Transform:
 
     @property
     def varies_batches(self) -> bool:
-        """Whether `vary` also takes a whole batch of fixed pictures at once."""
+        """Whether `vary` also takes a whole batch of fixed images at once."""
         return False
 
     def keeps(self, size: Size) -> bool:
-        """Whether `size` is the fixed size, and `fix` leaves a picture that has it as it is."""
+        """Whether `size` is the fixed size, and `fix` leaves an image that has it as it is."""
         return False
 
     def fix(self, data: tf.Tensor) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""Transforms that move boxes with the picture. Boxes are (ymin, xmin, ymax, xmax), as fractions of the image."""
+"""Transforms that move boxes with the image. Boxes are (ymin, xmin, ymax, xmax), as fractions of it."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ HELD_SHARE, KEPT_SHARE = 0.9, 0.4  # A crop must hold this much of some box, and
 
 @dataclass(frozen=True)
 class NativeSize(Transform):
-    """The whole picture, padded with black to a multiple of `multiple`. `extent` is the share that it fills."""
+    """The whole image, padded with black to a multiple of `multiple`. `extent` is the share that it fills."""
 
     multiple: int
     max_boxes: int

@@ -1,4 +1,4 @@
-"""Transforms that leave a picture's label as it is."""
+"""Transforms that leave an image's label as it is."""
 
 from dataclasses import dataclass
 
@@ -9,14 +9,14 @@ from .base import Example, Transform
 from .geometry import Size, centre, cut, first_allowed, fit, mirror, random_windows, resize, to_bytes, with_margin
 from .randaugment import rand_augment
 
-PADDED_SHARE = 8  # Without a margin to move in, a picture shifts by up to an eighth, over black.
+PADDED_SHARE = 8  # Without a margin to move in, an image shifts by up to an eighth, over black.
 ASPECTS = (3 / 4, 4 / 3)
 TRIES = 10
 
 
 @dataclass(frozen=True)
 class Fitted(Transform):
-    """The centre of a picture, resized so that `size` is the share `crop` of it. It may be mirrored and shifted."""
+    """The centre of an image, resized so that `size` is the share `crop` of it. It may be mirrored and shifted."""
 
     size: Size
     crop: float = 1.0

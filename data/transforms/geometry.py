@@ -16,7 +16,7 @@ def to_bytes(values: tf.Tensor) -> tf.Tensor:
 
 
 def resize(pixels: tf.Tensor, size: Size | tf.Tensor) -> tf.Tensor:
-    """One picture, bilinear, to float32. There is no antialiasing, which TFLite and ONNX could not repeat."""
+    """One image, bilinear, to float32. There is no antialiasing, which TFLite and ONNX could not repeat."""
     return tf.raw_ops.ResizeBilinear(images=pixels[None], size=size, half_pixel_centers=True)[0]
 
 
@@ -35,7 +35,7 @@ def with_margin(size: Size, crop: float) -> Size:
 
 
 def centre(images: tf.Tensor, size: Size) -> tf.Tensor:
-    """Of a picture or a batch whose size is static."""
+    """Of an image or a batch whose size is static."""
     height, width = images.shape[-3:-1]
     if (height, width) == size:
         return images
@@ -67,7 +67,7 @@ def cut(pixels: tf.Tensor, window: tf.Tensor) -> tf.Tensor:
 
 
 def mirror(images: tf.Tensor, flipped: tf.Tensor) -> tf.Tensor:
-    """A picture with a flag, or a batch with one for each."""
+    """An image with a flag, or a batch with one for each."""
     if flipped.shape.rank:
         return tf.raw_ops.Select(condition=flipped, x=tf.reverse(images, [2]), y=images)
     return tf.cond(flipped, lambda: tf.reverse(images, [1]), lambda: images)
@@ -80,7 +80,7 @@ def between(draw: tf.Tensor, low: float, high: float) -> tf.Tensor:
 def random_windows(
     size: tf.Tensor, draws: tf.Tensor, areas: tuple[float, float], aspects: tuple[float, float]
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """For draws [tries, 4]: int32 windows (y, x, height, width), and whether each lies within a picture of `size`."""
+    """For draws [tries, 4]: int32 windows (y, x, height, width), and whether each lies within an image of `size`."""
     whole = tf.cast(size, tf.float32)
     area = between(draws[:, :1], *areas) * tf.reduce_prod(whole)
     half_log_aspect = between(draws[:, 1:2], math.log(aspects[0]) / 2, math.log(aspects[1]) / 2)
@@ -91,7 +91,7 @@ def random_windows(
 
 
 def first_allowed(windows: tf.Tensor, allowed: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    """The whole picture if none is."""
+    """The whole image if none is."""
     return tf.concat([tf.gather(windows, tf.where(allowed)[:, 0]), tf.pad(size, [[2, 0]])[None]], 0)[0]
 
 
@@ -113,6 +113,6 @@ def warp(pixels: tf.Tensor, matrix: list[tf.Tensor | float], size: Size, fill: s
 
 
 def rotation(degrees: tf.Tensor, scale: tf.Tensor | float = 1.0) -> list[tf.Tensor | float]:
-    """The matrix for `warp` that turns a picture counter-clockwise."""
+    """The matrix for `warp` that turns an image counter-clockwise."""
     cos, sin = (scale * function(degrees * (math.pi / 180)) for function in (tf.cos, tf.sin))
     return [cos, -sin, 0.0, sin, cos, 0.0]

@@ -1,4 +1,4 @@
-"""Turns upright pictures by a random angle, counter-clockwise, which becomes the example's `angle` in degrees."""
+"""Turns upright images by a random angle, counter-clockwise, which becomes the example's `angle` in degrees."""
 
 import math
 from dataclasses import dataclass
@@ -15,13 +15,13 @@ CLOSEST_ZOOM = 0.75
 
 
 def cornerless_crop(size: Size) -> float:
-    """The share of a picture's short side that a view of this shape can span at any angle."""
+    """The share of an image's short side that a view of this shape can span at any angle."""
     return min(size) / math.hypot(*size)
 
 
 @dataclass(frozen=True)
 class Turn(Transform):
-    """Samples the picture once, at its own sharpness: what a model is shown of a photograph that was taken tilted."""
+    """Samples the image once, at its own sharpness: what a model is shown of a photograph that was taken tilted."""
 
     size: Size
     max_angle: float = 180.0
@@ -34,7 +34,7 @@ class Turn(Transform):
         angle = self._angle(draw)
         diameter = tf.cast(tf.reduce_min(tf.shape(pixels)[:2]), tf.float32)
         matrix = rotation(angle, zoom * diameter / math.hypot(*self.size))
-        # The view's circle stays within the picture's, so no corner is ever filled.
+        # The view's circle stays within the image's, so no corner is ever filled.
         matrix[2], matrix[5] = tf.unstack(offset * (1 - zoom) * diameter / 2 / math.sqrt(2))
         return {"image": warp(pixels, matrix, self.size, "NEAREST"), "angle": angle}
 
@@ -48,8 +48,8 @@ class Turn(Transform):
 
 @dataclass(frozen=True)
 class RandomTurn(Turn):
-    """For training. Pixel grids, JPEG blocks and interpolation all run along a picture's own axes, and a network
-    finds them sooner than the horizon. So the picture is oversampled and blurred alike in all directions, and the
+    """For training. Pixel grids, JPEG blocks and interpolation all run along an image's own axes, and a network
+    finds them sooner than the horizon. So the image is oversampled and blurred alike in all directions, and the
     view is zoomed and moved at random."""
 
     @property

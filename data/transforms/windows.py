@@ -1,4 +1,4 @@
-"""Patches whose framing is their label: a whole picture, or an example's one box cut out of it."""
+"""Patches whose framing is their label: a whole image, or an example's one box cut out of it."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from .geometry import Size, cut, resize, to_bytes
 
 @dataclass(frozen=True)
 class Stretched(Transform):
-    """The whole picture, resized to `size` whatever its shape."""
+    """The whole image, resized to `size` whatever its shape."""
 
     size: Size
 
@@ -32,7 +32,7 @@ class Stretched(Transform):
 
 @dataclass(frozen=True)
 class Window(Transform):
-    """The box may reach outside the picture, where it is black. It is resized to `size`, whatever its shape."""
+    """The box may reach outside the image, where it is black. It is resized to `size`, whatever its shape."""
 
     size: Size
 
@@ -43,7 +43,7 @@ class Window(Transform):
 
 
 def _overlap(box: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The part of the box within the picture, as (y, x, height, width), and the padding that restores the rest."""
+    """The part of the box within the image, as (y, x, height, width), and the padding that restores the rest."""
     first, last = tf.split(tf.cast(tf.round(box * tf.cast(tf.tile(size, [2]), tf.float32)), tf.int32), 2)
     corner = tf.clip_by_value(first, 0, size - 1)
     end = tf.clip_by_value(last, corner + 1, size)

@@ -43,7 +43,7 @@ def test_chosen_classes_filter_and_order():
         choose_classes(source, ["7"])
 
 
-def test_dropping_a_class_of_boxes_keeps_their_pictures():
+def test_dropping_a_class_of_boxes_keeps_their_images():
     boxes = Boxes(np.array([0, 1, 3]), np.float32([[0, 0, 1, 1]] * 3), np.int32([0, 1, 0]), np.zeros(3, bool))
     source = replace(labelled(["ant", "bee"]), labels=None, boxes=boxes, sizes=np.ones((2, 2), np.int32))
     assert boxes_of(with_classes(source, ["bee"], drop_others=True)) == [[], [(0, 0, 1, 1, "bee", False)]]
@@ -74,7 +74,7 @@ def test_a_split_is_a_stratified_partition_that_repeats(counts, fraction, seed):
     assert split_source(source, fraction, seed)[1].image_ids.tolist() == val.image_ids.tolist()
 
 
-def test_a_split_keeps_pictures_and_groups_on_one_side():
+def test_a_split_keeps_images_and_groups_on_one_side():
     source = labelled([0, 1] * 20).take(np.repeat(np.arange(40), 3))
     train, val = split_source(source, 0.3, 0, groups=source.image_ids // 4)
     assert not set(train.image_ids // 4) & set(val.image_ids // 4)

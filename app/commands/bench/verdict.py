@@ -26,11 +26,11 @@ def _for_input(found: dict[str, Any]) -> list[str]:
     settings, costs = found["settings"], found["seconds_per_image"]
     costliest, tips = max(costs, key=costs.get), []
     if not settings["cached"]:
-        tips.append("--cache=memory or --cache=DIR: each picture is then read and decoded once")
+        tips.append("--cache=memory or --cache=DIR: each image is then read and decoded once")
     if costliest == "read":
         tips.append("`tapewright pack`, to a local disk: reading is the largest cost")
     elif costliest == "decode":
-        tips.append("--shrink_to=N or `tapewright pack --resize=N`, if the pictures are much larger than --image_size")
+        tips.append("--shrink_to=N or `tapewright pack --resize=N`, if the images are much larger than --image_size")
     else:
         tips.append("a lighter --augment or a smaller --image_size: augmentation is the largest cost")
     if found["limited_by"] == "input":

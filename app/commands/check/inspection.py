@@ -55,26 +55,26 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
             raise
         return {}, [*problems, Problem("the data", str(error))], True
     splits = {name: source for name, source in vars(job.data).items() if source is not None}
-    pictures = {name: _one_for_each_picture(source) for name, source in splits.items()}
+    images = {name: _one_for_each_image(source) for name, source in splits.items()}
     seen, conversion = {}, datasets.conversion_of(config)
-    for name, source in pictures.items():
+    for name, source in images.items():
         with progress(f"Reading {name}") as tick:
             seen[name] = survey.survey(source, config.data_threads or available_cores(), tick, conversion)
         problems += _blank_images(source, seen[name], conversion)
         bad_shares.append(float(np.mean(~seen[name].readable)))
         problems += seen[name].problems + survey.duplicates(source, seen[name])
     if "val" in splits:
-        problems += survey.leaks(pictures["train"], seen["train"], pictures["val"], seen["val"])
+        problems += survey.leaks(images["train"], seen["train"], images["val"], seen["val"])
     facts = {name: _facts(job, source, seen[name]) for name, source in splits.items()}
     if output:
-        good = np.isin(job.data.train.image_ids, pictures["train"].image_ids[seen["train"].readable])
+        good = np.isin(job.data.train.image_ids, images["train"].image_ids[seen["train"].readable])
         _draw_samples(job, job.data.train.take(np.flatnonzero(good)), output)
     tolerated = config.max_bad_fraction if config.on_bad_example == "skip" else 0
     return facts, list(dict.fromkeys(problems + _class_problems(facts, job.task))), max(bad_shares) > tolerated
 
 
-def _one_for_each_picture(source: Source) -> Source:
-    """Windows that a task cut from one picture are not duplicates of each other."""
+def _one_for_each_image(source: Source) -> Source:
+    """Windows that a task cut from one image are not duplicates of each other."""
     if source.labels is None or source.boxes is None:
         return source
     return replace(source.take(np.unique(source.image_ids, return_index=True)[1]), labels=None)

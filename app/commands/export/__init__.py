@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# In float32 every picture must be within this. Quantising moves a doubtful picture far, so there the mean must be.
+# In float32 every image must be within this. Quantising moves a doubtful image far, so there the mean must be.
 TOLERANCES = {None: 1e-3, "float16": 0.02, "int8": 0.1}
 QUOTED_CHARACTERS = 600
 MLIR_LOCATION = re.compile(r"<unknown>:0: note: .*|<unknown>:0: error: (loc\(.*?\): )?")
@@ -44,7 +44,7 @@ class ExportResult(Result):
     max_difference: float
     mean_difference: float
     size_bytes: int
-    latency_ms: float  # For one picture of `latency_size` (height, width), on the CPU.
+    latency_ms: float  # For one image of `latency_size` (height, width), on the CPU.
     latency_size: list[int]
 
     def describe(self) -> str:
@@ -56,7 +56,7 @@ class ExportResult(Result):
             "Difference": f"at most {self.max_difference:.2g}, mean {self.mean_difference:.2g}, from the checkpoint "
             f"on {self.examples} examples of {self.checked_on}",
             "Size": f"{self.size_bytes / 1e6:.3g} MB",
-            "Latency": f"{self.latency_ms:.3g} ms for one {height}×{width} picture in {FORMATS[self.format].runtime}",
+            "Latency": f"{self.latency_ms:.3g} ms for one {height}×{width} image in {FORMATS[self.format].runtime}",
         }
         return "\n".join(f"{title:<12}{text}" for title, text in lines.items())
 
@@ -85,11 +85,9 @@ def _export(
 
     kind, trained = FORMATS[name], TrainedRun.open(folder, stored, options.checkpoint)
     if short_side := trained.task.config.shrink_to:
-        log.warning(
-            "The run shrank its pictures, and an export cannot. Shrink yours to a short side of %d.", short_side
-        )
+        log.warning("The run shrank its images, and an export cannot. Shrink yours to a short side of %d.", short_side)
     calibration = examples.for_calibrating(trained, options).pictures if options.quantize == "int8" else []
-    origin, pictures = examples.for_checking(trained, options)
+    origin, images = examples.for_checking(trained, options)
     serving = Serving(trained.task, trained.model(portable=True), options.quantize, calibration)
     predictor = Predictor(trained, 1)
 
@@ -100,8 +98,8 @@ def _export(
         log.info("Checking it in %s.", kind.runtime)
         with _converting(f"The export does not run in {kind.runtime}, so it was not kept"):
             loaded = kind.code().load(draft.path)
-            gaps = comparison.differences(loaded, predictor, pictures)
-            outputs, latency = sorted(loaded(pictures[0][None])), comparison.latency_ms(loaded, pictures[0])
+            gaps = comparison.differences(loaded, predictor, images)
+            outputs, latency = sorted(loaded(images[0][None])), comparison.latency_ms(loaded, images[0])
         _require_agreement(float(gaps.mean() if options.quantize else gaps.max()), options.quantize, origin)
         draft.write_manifest(_facts(trained, name, options.quantize, outputs))
     if destination.is_folder and "[" in str(destination.path):
@@ -121,7 +119,7 @@ def _export(
         mean_difference=float(gaps.mean()),
         size_bytes=destination.size(),
         latency_ms=latency,
-        latency_size=list(pictures[0].shape[:2]),
+        latency_size=list(images[0].shape[:2]),
     )
 
 

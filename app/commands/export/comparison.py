@@ -15,7 +15,7 @@ TIMED_RUNS = 5
 
 
 def differences(run: Runner, predictor: Predictor, pictures: Sequence[np.ndarray]) -> np.ndarray:
-    """One for each picture. The last also goes through in a batch, beside its mirror image."""
+    """One for each image. The last also goes through in a batch, beside its mirror image."""
     batches = [*(picture[None] for picture in pictures[:-1]), np.stack([pictures[-1], pictures[-1][:, ::-1]])]
     gaps = []
     for batch in batches:

@@ -1,4 +1,4 @@
-"""The pictures that an export is checked on, and that int8 is calibrated with."""
+"""The images that an export is checked on, and that int8 is calibrated with."""
 
 import logging
 from contextlib import suppress
@@ -23,7 +23,7 @@ from ...tasks import Task, find_task
 
 log = logging.getLogger(__name__)
 
-CHECKED, CALIBRATED = 8, 64  # Examples. Each gives a whole picture, and the view of it that evaluation scores.
+CHECKED, CALIBRATED = 8, 64  # Examples. Each gives a whole image, and the view of it that evaluation scores.
 
 
 class Examples(NamedTuple):
@@ -38,9 +38,9 @@ def for_checking(trained: TrainedRun, options: ExportOptions) -> Examples:
     try:
         return _of_the_run(trained, ("validation", "training"), CHECKED)
     except _UnavailableError as error:
-        log.warning("The run's data cannot be read, so generated pictures stand in; --examples names others. %s", error)
+        log.warning("The run's data cannot be read, so generated images stand in; --examples names others. %s", error)
     generated = task.synthetic(task.config.size, "val")
-    return Examples("generated pictures", _whole(task, _spread(generated, CHECKED)))
+    return Examples("generated images", _whole(task, _spread(generated, CHECKED)))
 
 
 def for_calibrating(trained: TrainedRun, options: ExportOptions) -> Examples:
@@ -50,7 +50,7 @@ def for_calibrating(trained: TrainedRun, options: ExportOptions) -> Examples:
         return _of_the_run(trained, ("training", "validation"), CALIBRATED)
     except _UnavailableError as error:
         raise UsageError(
-            f"int8 needs real pictures, and the run's data cannot be read. Name some with --examples. {error}"
+            f"int8 needs real images, and the run's data cannot be read. Name some with --examples. {error}"
         ) from None
 
 
@@ -59,9 +59,9 @@ class _UnavailableError(Exception):
 
 
 def _given(task: Task, spec: str, count: int) -> Examples:
-    if pictures := _whole(task, _spread(read_pictures(spec), count)):
-        return Examples(spec, pictures)
-    raise UsageError(f"No picture of --examples={spec} can be read. `tapewright check` says why.")
+    if images := _whole(task, _spread(read_pictures(spec), count)):
+        return Examples(spec, images)
+    raise UsageError(f"No image of --examples={spec} can be read. `tapewright check` says why.")
 
 
 def _of_the_run(trained: TrainedRun, splits: tuple[str, ...], count: int) -> Examples:
@@ -74,10 +74,10 @@ def _of_the_run(trained: TrainedRun, splits: tuple[str, ...], count: int) -> Exa
         except (DataError, UsageError) as error:
             failures.append(str(error))
             continue
-        if pictures := _whole(task, source):
+        if images := _whole(task, source):
             generated = "generated " * (getattr(config, used) == SYNTHETIC)
-            return Examples(f"the run's {generated}{split} data", pictures + _views(task, source))
-        failures.append(f"No picture, from {source.where(0)} on, can be read.")
+            return Examples(f"the run's {generated}{split} data", images + _views(task, source))
+        failures.append(f"No image, from {source.where(0)} on, can be read.")
     raise _UnavailableError(failures[0])
 
 
@@ -98,11 +98,11 @@ def _spread(source: Source, count: int) -> Source:
 
 def _whole(task: Task, source: Source) -> list[np.ndarray]:
     decode = whole_images(task.config).fix
-    return [picture for _, batch in scan(source.images, source.image_ids, decode, 1) for picture in batch]
+    return [image for _, batch in scan(source.images, source.image_ids, decode, 1) for image in batch]
 
 
 def _views(task: Task, source: Source) -> list[np.ndarray]:
-    """Cut out or turned, as the task has it, where a whole picture is not what the model was made for."""
+    """Cut out or turned, as the task has it, where a whole image is not what the model was made for."""
     if task.native_size:
         return []
     stream, views = Stream(source, transform_of(task, source, training=False), order.in_order(len(source))), []

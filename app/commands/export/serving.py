@@ -14,7 +14,7 @@ from ..predict.frozen import frozen
 IMAGES = tf.TensorSpec([None, None, None, 3], tf.uint8, name="images")
 NETWORK_SCOPE = "trained_network"
 
-Runner = Callable[[np.ndarray], Rows]  # A loaded export: from a batch of pictures to its outputs by name.
+Runner = Callable[[np.ndarray], Rows]  # A loaded export: from a batch of images to its outputs by name.
 
 
 @dataclass(frozen=True)

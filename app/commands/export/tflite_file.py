@@ -32,7 +32,7 @@ def _in_int8(converter: tf.lite.TFLiteConverter, serving: Serving) -> bytes:
     """Only the network: eight bits cannot hold a pixel's place, a box or a small probability."""
 
     def samples() -> Iterator[list[np.ndarray]]:
-        return ([picture[None]] for picture in serving.calibration_pictures)
+        return ([image[None]] for image in serving.calibration_pictures)
 
     converter.representative_dataset = samples
     # The debugger is the converter's one public way to leave chosen operations in float.

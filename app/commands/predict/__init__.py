@@ -97,7 +97,7 @@ def run(options: PredictOptions) -> PredictResult:
             if any(problem["what"] == NOT_A_NUMBER for problem in unreadable):
                 remedy = "Pass --precision=float32" if options.precision != "float32" else "Try another --checkpoint"
                 raise UsageError(f"The model gives NaN for every image of --input that can be read. {remedy}.")
-            raise UsageError(f"No picture of --input can be read ({first}). Mend them, or check --data_root.")
+            raise UsageError(f"No image of --input can be read ({first}). Mend them, or check --data_root.")
     written = "".join(f" Wrote {path}." for path in (options.output, options.draw) if path)
     left_out = f"; {len(unreadable):,} were left out" if unreadable else ""
     log.info("Predicted %s picture(s) with step %d%s.%s", f"{done:,}", trained.checkpoint.step, left_out, written)
@@ -111,7 +111,7 @@ def _ending(options: PredictOptions) -> str:
 
 def _check_paths(options: PredictOptions) -> None:
     if options.input is None:
-        raise UsageError("Give --input: a picture, a folder, a glob or a list.")
+        raise UsageError("Give --input: an image, a folder, a glob or a list.")
     if options.output and (_ending(options) not in (TABLE, JSON_LINES, FDDB) or os.path.isdir(options.output)):
         raise UsageError(f"--output={options.output} must be a file that ends in .csv, .jsonl or, for FDDB, .txt.")
 
@@ -159,7 +159,7 @@ def _has_nan(prediction: Prediction) -> bool:
 def _all_scores(task: Task, prediction: Prediction) -> Line:
     scores = prediction.found.get("probabilities")
     if scores is None or prediction.windows is not None or scores.shape[1:] != (len(task.class_names),):
-        raise UsageError("--scores=all needs one probability a class for each picture, unlike here. Leave it out.")
+        raise UsageError("--scores=all needs one probability a class for each image, unlike here. Leave it out.")
     return {"probabilities": dict(zip(task.class_names, scores[0].tolist(), strict=True))}
 
 

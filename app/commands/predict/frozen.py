@@ -1,6 +1,6 @@
 """A model with its weights as constants of the graph.
 
-Given one picture and a kernel that is not a constant, oneDNN on a CPU without AVX-512 falls back to its reference
+Given one image and a kernel that is not a constant, oneDNN on a CPU without AVX-512 falls back to its reference
 convolution, which is over a hundred times slower. Constants also let the graph fold batch norm.
 """
 

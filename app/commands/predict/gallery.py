@@ -1,4 +1,4 @@
-"""The folder of `--draw`: each picture at its own size, with its prediction drawn on it."""
+"""The folder of `--draw`: each image at its own size, with its prediction drawn on it."""
 
 import math
 import os
@@ -22,7 +22,7 @@ SIGNATURE = "tapewright predict --draw"
 
 
 class Gallery:
-    """Pictures keep their paths below the folder that they share, so equal base names stay apart."""
+    """Images keep their paths below the folder that they share, so equal base names stay apart."""
 
     def __init__(self, folder: Path, source: Source, conversion: Conversion = AS_STORED) -> None:
         self._conversion = conversion
@@ -64,20 +64,20 @@ def is_drawing(path: Path) -> bool:
 
 
 def overlaid(pixels: np.ndarray, overlay: Overlay) -> Image.Image:
-    picture = Image.fromarray(pixels)
-    # Text needs room, so a tiny picture is enlarged.
-    zoom = math.ceil(SMALLEST_CAPTIONED_SIDE / max(picture.size)) if overlay.caption else 1
-    picture = picture.resize((zoom * picture.width, zoom * picture.height), Image.Resampling.NEAREST)
-    pen, thickness = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))
+    image = Image.fromarray(pixels)
+    # Text needs room, so a tiny image is enlarged.
+    zoom = math.ceil(SMALLEST_CAPTIONED_SIDE / max(image.size)) if overlay.caption else 1
+    image = image.resize((zoom * image.width, zoom * image.height), Image.Resampling.NEAREST)
+    pen, thickness = ImageDraw.Draw(image), max(1, round(max(image.size) / 400))
     for boxes, colour in ((overlay.given_boxes, TRUE_COLOUR), (overlay.boxes, FOUND_COLOUR)):
         for box in np.nan_to_num(np.reshape(boxes, (-1, 4))) * zoom:
             pen.rectangle([*box[:2], *np.maximum(box[:2], box[2:] - 1)], outline=colour, width=thickness)
-    small, large = max(10, max(picture.size) // 80), max(13, max(picture.size) // 25)
+    small, large = max(10, max(image.size) // 80), max(13, max(image.size) // 25)
     for box, caption in reversed(list(zip(overlay.boxes, overlay.box_captions, strict=False))):  # The best on top.
         _label(pen, (box[0] * zoom, max(0, box[1] * zoom - small - 2)), caption, small, FOUND_COLOUR)
     if overlay.caption:
         _label(pen, (0, 0), overlay.caption, large, (0, 0, 0))
-    return picture.rotate(np.nan_to_num(overlay.turn), Image.Resampling.BICUBIC, expand=True)
+    return image.rotate(np.nan_to_num(overlay.turn), Image.Resampling.BICUBIC, expand=True)
 
 
 def _label(pen: ImageDraw.ImageDraw, corner: tuple[float, float], text: str, size: int, fill: tuple[int, ...]) -> None:

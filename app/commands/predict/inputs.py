@@ -1,4 +1,4 @@
-"""From `--input` to a source, and the names that its pictures go by."""
+"""From `--input` to a source, and the names that its images go by."""
 
 import logging
 import os
@@ -41,24 +41,24 @@ def read_input(options: PredictOptions, with_windows: bool) -> Source:
         except DataError as error:
             if source.format not in SOMETIMES_WITH_BOXES:
                 raise
-            log.warning("No boxes were read, so each picture is taken as one patch: %s", error)
+            log.warning("No boxes were read, so each image is taken as one patch: %s", error)
     log.info("--input: %s, %s picture(s).", source.format, f"{len(source):,}")
     for note in source.notes:
         log.info("  %s", note)
     if not len(source) and not source.problems:
-        raise UsageError(f"{options.input} holds no pictures. Give --input a picture, a folder, a glob or a list.")
+        raise UsageError(f"{options.input} holds no images. Give --input an image, a folder, a glob or a list.")
     return source
 
 
 def common_folder(source: Source) -> str | None:
-    """The deepest folder that holds all the pictures, if they are files."""
+    """The deepest folder that holds all the images, if they are files."""
     if not isinstance(source.images, FileImages) or not len(source.images):
         return None
     return os.path.commonpath({os.path.dirname(path) for path in source.images.paths})
 
 
 def short_namer(source: Source, options: PredictOptions) -> Callable[[str], str]:
-    """Names a picture as FDDB's scorer expects: as its list spells it, else from the root, without an extension."""
+    """Names an image as FDDB's scorer expects: as its list spells it, else from the root, without an extension."""
     given = Path(options.input or "")
     with decoding(options.encoding):
         listed = {line for _, line in content_lines(given)} if source.format in LISTS and given.is_file() else set()

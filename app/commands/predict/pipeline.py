@@ -1,4 +1,4 @@
-"""Streams a source's pictures through a predictor, in order, holding only a few batches at a time."""
+"""Streams a source's images through a predictor, in order, holding only a few batches at a time."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,26 +18,26 @@ from .predictor import Predictor
 BATCHES_AHEAD = 2
 
 
-class _Picture(NamedTuple):
+class _Image(NamedTuple):
     example: int
     size: np.ndarray
-    images: np.ndarray  # The picture, or each of its windows.
+    images: np.ndarray  # The image, or each of its windows.
 
 
 def predictions(source: Source, predictor: Predictor) -> Iterator[tuple[int, Prediction | None]]:
-    """Every example with its prediction, or with None if its picture cannot be read."""
+    """Every example with its prediction, or with None if its image cannot be read."""
     expected = 0
-    for pictures in _batches(_read(source, predictor), predictor.batch_size):
-        found, start = _predict(pictures, predictor), 0
-        for picture in pictures:
-            yield from ((example, None) for example in range(expected, picture.example))
-            rows = {name: values[start : start + len(picture.images)] for name, values in found.items()}
-            start, expected = start + len(picture.images), picture.example + 1
-            yield picture.example, _prediction(source, picture, rows, predictor.task.config.shrink_to)
+    for images in _batches(_read(source, predictor), predictor.batch_size):
+        found, start = _predict(images, predictor), 0
+        for image in images:
+            yield from ((example, None) for example in range(expected, image.example))
+            rows = {name: values[start : start + len(image.images)] for name, values in found.items()}
+            start, expected = start + len(image.images), image.example + 1
+            yield image.example, _prediction(source, image, rows, predictor.task.config.shrink_to)
     yield from ((example, None) for example in range(expected, len(source)))
 
 
-def _read(source: Source, predictor: Predictor) -> Iterator[_Picture]:
+def _read(source: Source, predictor: Predictor) -> Iterator[_Image]:
     config, window = predictor.task.config, predictor.task.window_transform()
     threads = config.data_threads or available_cores()
     with tf.device("CPU"):
@@ -63,36 +63,36 @@ def _read(source: Source, predictor: Predictor) -> Iterator[_Picture]:
         loaded = tf.data.Dataset.from_tensor_slices(source.image_ids).enumerate().map(as_written(load), threads)
         ahead = loaded.ignore_errors().prefetch(BATCHES_AHEAD * predictor.batch_size)
         iterator = on_threads(ahead, threads).as_numpy_iterator()
-    return (_Picture(int(example), size, images) for example, size, images in iterator)
+    return (_Image(int(example), size, images) for example, size, images in iterator)
 
 
-def _batches(pictures: Iterator[_Picture], size: int) -> Iterator[list[_Picture]]:
-    """As many whole pictures as fit, or one that has more windows than that."""
-    batch: list[_Picture] = []
+def _batches(images: Iterator[_Image], size: int) -> Iterator[list[_Image]]:
+    """As many whole images as fit, or one that has more windows than that."""
+    batch: list[_Image] = []
     count = 0
-    for picture in pictures:
-        rows = max(1, len(picture.images))
+    for image in images:
+        rows = max(1, len(image.images))
         if batch and count + rows > size:
             yield batch
             batch, count = [], 0
-        batch.append(picture)
+        batch.append(image)
         count += rows
     if batch:
         yield batch
 
 
-def _predict(pictures: list[_Picture], predictor: Predictor) -> Rows:
+def _predict(pictures: list[_Image], predictor: Predictor) -> Rows:
     images = [image for picture in pictures for image in picture.images]
-    # Pictures without windows still need the names and shapes of the results.
+    # Images without windows still need the names and shapes of the results.
     return predictor(images or [np.zeros((*predictor.task.config.size, 3), np.uint8)])
 
 
-def _prediction(source: Source, picture: _Picture, found: Rows, shrink_to: int) -> Prediction | None:
-    height, width = picture.size.tolist()
+def _prediction(source: Source, image: _Image, found: Rows, shrink_to: int) -> Prediction | None:
+    height, width = image.size.tolist()
     if shrink_to and min(height, width) >= shrink_to:
         try:
-            height, width = upright_size(source.images.read(int(source.image_ids[picture.example])))
+            height, width = upright_size(source.images.read(int(source.image_ids[image.example])))
         except DataError:
             return None
-    windows = None if source.boxes is None else source.boxes.corners[source.boxes.rows(picture.example)]
+    windows = None if source.boxes is None else source.boxes.corners[source.boxes.rows(image.example)]
     return Prediction(found, (height, width), windows)

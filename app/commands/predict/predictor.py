@@ -22,7 +22,7 @@ class Predictor:
         self._programs = [(device, self._program(network, device)) for device in self._hardware.devices]
 
     def ready(self, pixels: tf.Tensor) -> tf.Tensor:
-        """Traced or eager: one picture in the form in which it joins a batch."""
+        """Traced or eager: one image in the form in which it joins a batch."""
         return pixels if self.task.native_size else self.task.preprocess(pixels[None])[0]
 
     def __call__(self, images: list[np.ndarray]) -> Rows:

@@ -16,7 +16,7 @@ from ...errors import UsageError
 from ...results import plain
 
 Line = dict[str, Any]
-Writer = Callable[[str, Line], None]  # Takes a picture's place and its line.
+Writer = Callable[[str, Line], None]  # Takes an image's place and its line.
 
 # A number such as -1 is no formula, and stays as it is.
 FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)(\s*[-+=@\uff0d\uff0b\uff1d\uff20]|[\t\r\n])")

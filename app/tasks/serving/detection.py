@@ -85,7 +85,7 @@ def _round_inputs() -> list[KerasTensor]:
 
 
 def _round(iou_threshold: float) -> keras.Model:
-    """Takes each picture's best candidate, and strikes out those that it overlaps."""
+    """Takes each image's best candidate, and strikes out those that it overlaps."""
     scores, table, places = inputs = _round_inputs()
     best = ops.argmax(scores, 1, keepdims=True)
     taken = ops.equal(places, best)

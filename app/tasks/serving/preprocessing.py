@@ -1,7 +1,7 @@
 """Evaluation's preprocessing, for batches of any size, giving the same bytes in every runtime.
 
 Each runtime's own resize rounds differently, and TFLite's and ONNX's truncate bytes, so pixels are gathered and blended
-by the arithmetic of TensorFlow's op. One picture on its own, as `predict` gives, takes that op, which is faster.
+by the arithmetic of TensorFlow's op. One image on its own, as `predict` gives, takes that op, which is faster.
 """
 
 import math
@@ -29,7 +29,7 @@ def count(vector: Tensor) -> Tensor:
 
 
 def fit(images: Tensor, size: Size, crop: float) -> Tensor:
-    """The centre of the pictures, resized so that `size` is the share `crop` of it."""
+    """The centre of the images, resized so that `size` is the share `crop` of it."""
     outer = geometry.with_margin(size, crop)
     if images.shape[0] == 1:
         return geometry.to_bytes(geometry.centre(geometry.fit(images, outer), size))

@@ -1,4 +1,4 @@
-"""Makes a source from pictures with boxes."""
+"""Makes a source from images with boxes."""
 
 import os
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from ..parsed import AnnotatedPicture, Annotations
 
 
 def with_clean_boxes(source: Source, boxes: Boxes) -> Source:
-    """Clips the boxes to their pictures, and drops and counts those with no area left."""
+    """Clips the boxes to their images, and drops and counts those with no area left."""
     corners = np.clip(boxes.corners, 0, 1).astype(np.float32)
     kept = (corners[:, 2:] > corners[:, :2]).all(axis=1)
     notes, problems = list(source.notes), list(source.problems)
@@ -26,12 +26,12 @@ def with_clean_boxes(source: Source, boxes: Boxes) -> Source:
         return source.where(int(np.searchsorted(boxes.offsets, np.argmax(marked), "right")) - 1)
 
     if not kept.all():
-        notes.append(f"dropped {np.sum(~kept):,} boxes with no area in their picture, first in {first_place(~kept)}")
+        notes.append(f"dropped {np.sum(~kept):,} boxes with no area in their image, first in {first_place(~kept)}")
     far_out = ~kept | (np.abs(boxes.corners - corners) > 0.1).any(axis=1)
     if far_out.sum() > max(2, len(kept) / 3):
         what = (
-            f"{far_out.sum():,} of {len(kept):,} boxes are empty or reach far outside their picture; check the order "
-            "of their numbers (--box_format gives it for a table or COCO), and that the pictures were not resized"
+            f"{far_out.sum():,} of {len(kept):,} boxes are empty or reach far outside their image; check the order "
+            "of their numbers (--box_format gives it for a table or COCO), and that the images were not resized"
         )
         problems.append(Problem(first_place(far_out), what, fatal=False))
     clean = replace(boxes, corners=corners).keep(kept)
@@ -41,7 +41,7 @@ def with_clean_boxes(source: Source, boxes: Boxes) -> Source:
 def source_of_annotations(format_name: str, parts: Sequence[Annotations], options: ReadOptions) -> Source:
     notes = [note for part in parts for note in part.notes]
     problems = [] if options.pictures_only else [problem for part in parts for problem in part.problems]
-    found = _find_pictures(parts, options, notes, problems)
+    found = _find_images(parts, options, notes, problems)
     if options.pictures_only:
         paths = list(dict.fromkeys(path for path, _, _ in found))
         return Source(format_name, FileImages(paths), np.arange(len(paths), dtype=np.int64), notes=tuple(notes))
@@ -49,24 +49,24 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
     if options.corrected:
         _settle_fractions(parts, notes)
     id_of: dict[str, int] = {}
-    image_ids, sizes, pictures, scales = [], [], [], []
-    for path, picture, part in found:
+    image_ids, sizes, images, scales = [], [], [], []
+    for path, image, part in found:
         try:
             size = upright_size(path)
-            scales.append((1, 1) if part.fractions else _annotated_size(picture, size))
+            scales.append((1, 1) if part.fractions else _annotated_size(image, size))
         except DataError as error:
-            problems.append(Problem(picture.where, f"{path}: {error}"))
+            problems.append(Problem(image.where, f"{path}: {error}"))
             continue
         image_ids.append(id_of.setdefault(path, len(id_of)))
         sizes.append(size)
-        pictures.append(picture)
+        images.append(image)
     if resized := sum(scale not in (size, (1, 1)) for scale, size in zip(scales, sizes, strict=True)):
-        notes.append(f"{resized:,} pictures were resized after they were annotated; their boxes are scaled to fit")
+        notes.append(f"{resized:,} images were resized after they were annotated; their boxes are scaled to fit")
 
     stated = [name for part in parts for name in part.classes]
-    boxes = [box for picture in pictures for box in picture.boxes]
+    boxes = [box for image in images for box in image.boxes]
     names, labels = number_labels(stated + [box.label for box in boxes])
-    counts = [len(picture.boxes) for picture in pictures]
+    counts = [len(image.boxes) for image in images]
     corners = np.array([(box.top, box.left, box.bottom, box.right) for box in boxes], np.float64).reshape(-1, 4)
     corners /= np.repeat(np.tile(np.reshape(scales, (-1, 2)), 2), counts, axis=0)
     if options.corrected and parts[0].corner_assumed and parts[0].pictures:
@@ -88,40 +88,40 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
     return with_clean_boxes(source, Boxes(np.cumsum([0, *counts]), corners, labels[len(stated) :], ignored, crowd))
 
 
-def _find_pictures(
+def _find_images(
     parts: Sequence[Annotations], options: ReadOptions, notes: list[str], problems: list[Problem]
 ) -> list[tuple[str, AnnotatedPicture, Annotations]]:
     finder = Finder()
     found = []
     for part in parts:
-        names = [name for picture in part.pictures for name in (picture.name, *picture.other_names)]
+        names = [name for image in part.pictures for name in (image.name, *image.other_names)]
         root = choose_root(finder, names, part.folders, options)
         if names and not os.path.isabs(names[0]):
-            notes.append(f"pictures are looked for in {root}")
-        hits = [_first_found(finder, root, picture) for picture in part.pictures]
+            notes.append(f"images are looked for in {root}")
+        hits = [_first_found(finder, root, image) for image in part.pictures]
         if not part.located:
-            written = [(picture.other_names or (picture.name,))[0] for picture in part.pictures]
+            written = [(image.other_names or (image.name,))[0] for image in part.pictures]
             hits, moves = find_moved(finder, hits, written, part.folders, options)
             notes += moves
-        for picture, (path, size) in zip(part.pictures, hits, strict=True):
+        for image, (path, size) in zip(part.pictures, hits, strict=True):
             if size >= 0 or options.pictures_only:
-                found.append((path, picture, part))
+                found.append((path, image, part))
             else:
-                problems.append(missing_file(picture.where, path))
+                problems.append(missing_file(image.where, path))
     notes += root_advice(len(found), sum(len(part.pictures) for part in parts) - len(found))
     return found
 
 
-def _first_found(finder: Finder, root: str, picture: AnnotatedPicture) -> tuple[str, int]:
-    path, size = finder.find(root, picture.name)
-    if size < 0 and picture.other_names:
-        return max((finder.find(root, name) for name in picture.other_names), key=lambda hit: hit[1] >= 0)
+def _first_found(finder: Finder, root: str, image: AnnotatedPicture) -> tuple[str, int]:
+    path, size = finder.find(root, image.name)
+    if size < 0 and image.other_names:
+        return max((finder.find(root, name) for name in image.other_names), key=lambda hit: hit[1] >= 0)
     return path, size
 
 
 def _settle_fractions(parts: Sequence[Annotations], notes: list[str]) -> None:
     """No real boxes all end within the first pixel and a half."""
-    boxes = [box for part in parts if not part.fractions for picture in part.pictures for box in picture.boxes]
+    boxes = [box for part in parts if not part.fractions for image in part.pictures for box in image.boxes]
     if boxes and all(max(box.right, box.bottom) < 1.5 for box in boxes) and any(box.right > box.left for box in boxes):
         notes.append("the boxes are fractions of their images")
         for part in parts:
@@ -139,14 +139,14 @@ def _refuse_centres(corners: np.ndarray, part: Annotations) -> None:
         )
 
 
-def _annotated_size(picture: AnnotatedPicture, size: tuple[int, int]) -> tuple[int, int]:
+def _annotated_size(image: AnnotatedPicture, size: tuple[int, int]) -> tuple[int, int]:
     """The height and width in which the boxes were drawn."""
-    stated = picture.stated_size
+    stated = image.stated_size
     if stated is None or min(stated) <= 0 or stated == size:
         return size
     sizes = f"it is {size[1]}×{size[0]} when upright, but its annotation is for {stated[1]}×{stated[0]}"
     if stated == size[::-1]:
         raise DataError(f"{sizes}; if the boxes were drawn ignoring its EXIF orientation, remove that tag")
     if abs(stated[0] * size[1] / (stated[1] * size[0]) - 1) > 0.02:
-        raise DataError(f"{sizes}; correct the size, or use the picture that was annotated")
+        raise DataError(f"{sizes}; correct the size, or use the image that was annotated")
     return stated

@@ -67,25 +67,25 @@ def parse_corners(layout: Layout, corners: list[int], options: ReadOptions, form
     size_columns = [words.index(side) for side in ("height", "width") if side in words]
     size_columns = [column for column in size_columns if column not in corners]
 
-    def add_row(cells: list[str], picture: AnnotatedPicture) -> None:
+    def add_row(cells: list[str], image: AnnotatedPicture) -> None:
         texts = [cells[column] for column in corners]
         texts = re.findall(r"[^\s,;|()\[\]]+", texts[0]) if len(texts) == 1 else texts
         if all(text in NO_LABEL for text in texts):
-            return  # A picture with nothing in it.
+            return  # An image with nothing in it.
         if len(texts) != 4:
             raise DataError(f"a box needs four numbers, and this one has {len(texts)}")
         left, top, right, bottom = sides_of(numbers(texts), stated_form or "xywh")
         if label is not None and cells[label] in NO_LABEL:
             raise DataError("the box has no label")
         flags = (any(is_set(cells[column]) for column in marks) for marks in (ignored, crowd))
-        picture.boxes.append(Box(left, top, right, bottom, "object" if label is None else cells[label], *flags))
+        image.boxes.append(Box(left, top, right, bottom, "object" if label is None else cells[label], *flags))
         size = [round(as_number(cells[column]) or 0) for column in size_columns]
-        # Some tables give the box's height and width here, not the picture's.
+        # Some tables give the box's height and width here, not the image's.
         if len(size) == 2 and size[0] > bottom - top + 1 and size[1] > right - left + 1:
-            picture.stated_size = (size[0], size[1])
+            image.stated_size = (size[0], size[1])
 
     annotations = _parse(layout, label, add_row, options)
-    boxes = [box for picture in annotations.pictures for box in picture.boxes]
+    boxes = [box for image in annotations.pictures for box in image.boxes]
     annotations.fractions = all(max(box.right, box.bottom) < 1.5 for box in boxes)
     annotations.corner_assumed = not stated_form
     return annotations
@@ -95,12 +95,12 @@ def _parse_faces(layout: Layout, options: ReadOptions) -> Annotations:
     named = named_box_columns(layout.table) if options.corrected else None
     stated_form = options.box_format or (named.form if named else None)
 
-    def add_row(cells: list[str], picture: AnnotatedPicture) -> None:
+    def add_row(cells: list[str], image: AnnotatedPicture) -> None:
         if len(after := cells[layout.image + 1 :]) != 4:
             raise DataError(
                 f"a line needs `path x y width height`, and this one has {len(after)} fields after the path"
             )
-        picture.boxes.append(Box(*sides_of(numbers(after), stated_form or "xywh"), "face"))
+        image.boxes.append(Box(*sides_of(numbers(after), stated_form or "xywh"), "face"))
 
     annotations = _parse(layout, None, add_row, options)
     annotations.classes, annotations.corner_assumed = ["face"], not stated_form
@@ -109,16 +109,16 @@ def _parse_faces(layout: Layout, options: ReadOptions) -> Annotations:
 
 def _parse(layout: Layout, label: int | None, add_row: AddRow, options: ReadOptions) -> Annotations:
     annotations = Annotations(layout.folders)
-    pictures: dict[str, AnnotatedPicture] = {}
+    images: dict[str, AnnotatedPicture] = {}
     for line, cells in checked_rows(layout, label, annotations, options):
         name, where = cells[layout.image], place(layout.table.path, line)
         try:
             if not name:
-                raise DataError("no picture is named")
-            picture = pictures.get(name) or AnnotatedPicture(name, where)
-            add_row(cells, picture)
-            pictures[name] = picture
+                raise DataError("no image is named")
+            image = images.get(name) or AnnotatedPicture(name, where)
+            add_row(cells, image)
+            images[name] = image
         except DataError as error:
             annotations.problems.append(Problem(where, str(error)))
-    annotations.pictures = list(pictures.values())
+    annotations.pictures = list(images.values())
     return annotations

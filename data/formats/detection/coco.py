@@ -56,7 +56,7 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
     box_format = options.box_format or "xywh"
     if options.corrected and not options.box_format and not options.pictures_only:
         _refuse_corners(path, boxes)
-    annotations = Annotations(_picture_folders(path, options))
+    annotations = Annotations(_image_folders(path, options))
     names = _category_names(path, categories)
     if options.corrected:
         names = _own_names(names, categories, boxes)
@@ -66,7 +66,7 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
     for position, entry in enumerate(images):
         key, name, where = _key(entry.get("id")), entry.get("file_name"), f"{path}, images[{position}]"
         if key in pictures:
-            raise DataError(f"{where}: the id {key} is used twice, so its boxes could belong to either picture")
+            raise DataError(f"{where}: the id {key} is used twice, so its boxes could belong to either image")
         if not key or not name or not isinstance(name, str):
             annotations.problems.append(Problem(where, "the entry lacks its `id` or its `file_name`"))
             continue
@@ -75,7 +75,7 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
     for position, entry in enumerate(boxes):
         try:
             if (key := _key(entry.get("image_id"))) not in pictures:
-                raise DataError(f"no picture has the id {entry.get('image_id')!r}")
+                raise DataError(f"no image has the id {entry.get('image_id')!r}")
             pictures[key].boxes.append(_box(entry, names, box_format))
         except DataError as error:
             annotations.problems.append(Problem(f"{path}, annotations[{position}]", str(error)))
@@ -146,7 +146,7 @@ def _box(entry: dict[str, Any], names: dict[str, str], box_format: str) -> Box:
     return Box(*sides_of(numbers(bbox), box_format), names.get(category, category), ignored, crowd)
 
 
-def _picture_folders(path: Path, options: ReadOptions) -> list[Path]:
+def _image_folders(path: Path, options: ReadOptions) -> list[Path]:
     own = (path.stem.removeprefix("instances_"), split_named(path.name) or options.split)
     below = ("", *own, *(f"images/{name}" for name in own), "images", "data")
     return [base / name for base in (path.parent, path.parent.parent) for name in below]

@@ -1,4 +1,4 @@
-"""WIDER FACE and FDDB: a line with a picture's name, a line with a count, then a line for each face."""
+"""WIDER FACE and FDDB: a line with an image's name, a line with a count, then a line for each face."""
 
 import math
 import re
@@ -111,7 +111,7 @@ def _parse(path: Path, folders: list[Path], to_box: Callable[[list[float]], Box]
 
 def _faces(entry: _Entry) -> list[tuple[int, list[str]]]:
     if not entry.name:
-        raise DataError("these numbers follow no picture's name")
+        raise DataError("these numbers follow no image's name")
     if not entry.rows or len(entry.rows[0][1]) != 1:
         raise DataError(f"{entry.name} is not followed by a line with its number of faces")
     count, faces = entry.rows[0][1][0], entry.rows[1:]

@@ -1,4 +1,4 @@
-"""A file of boxes for each picture: Pascal VOC's XML, and the same fields in JSON as FaceBoxes writes them."""
+"""A file of boxes for each image: Pascal VOC's XML, and the same fields in JSON as FaceBoxes writes them."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box
 from ..splits import annotation_files, declared_part, files_of_split, split_named
 
-_PICTURE_FOLDERS = ("JPEGImages", "images", "Images")
+_IMAGE_FOLDERS = ("JPEGImages", "images", "Images")
 _ANNOTATION_FOLDERS = ("annotations", "annotation", "xmls", "labels")
 
 
@@ -60,8 +60,8 @@ def _parse(files: list[Path], read: Callable[[Path], Any]) -> list[Annotations]:
     parts: dict[Path, Annotations] = {}
 
     def part_of(folder: Path) -> Annotations:
-        beside = [base / name for base in (folder.parent, folder) for name in _PICTURE_FOLDERS]
-        mirrored = [folder.parent.parent / name / folder.name for name in _PICTURE_FOLDERS]
+        beside = [base / name for base in (folder.parent, folder) for name in _IMAGE_FOLDERS]
+        mirrored = [folder.parent.parent / name / folder.name for name in _IMAGE_FOLDERS]
         return parts.setdefault(folder, Annotations([folder, *beside, *mirrored, folder.parent]))
 
     documents = []
@@ -74,17 +74,17 @@ def _parse(files: list[Path], read: Callable[[Path], Any]) -> list[Annotations]:
     for document in documents:
         part = parts.get(document.parent) or part_of(document.parent)
         try:
-            part.pictures.append(_picture(document, read(document)))
+            part.pictures.append(_image(document, read(document)))
         except DataError as error:
             part.problems.append(Problem(str(document), str(error).removeprefix(str(document)).lstrip(":, ")))
     return list(parts.values())
 
 
 def _listed(image_set: Path, folder: Path, annotations: Annotations) -> list[Path]:
-    annotations.notes.append(f"read the pictures that {image_set} names")
+    annotations.notes.append(f"read the images that {image_set} names")
     documents = []
     for line, text in content_lines(image_set):
-        stem, _, mark = text.rpartition(" ")  # A class's own list marks each picture as with it or without.
+        stem, _, mark = text.rpartition(" ")  # A class's own list marks each image as with it or without.
         document = folder / f"{stem.strip() if stem and mark in ('1', '0', '-1') else text}.xml"
         document = document if document.is_file() else folder / f"{text}.xml"
         if document.is_file():
@@ -106,7 +106,7 @@ def _read_voc(path: Path) -> dict[str, Any]:
     return fields(root) | {"size": fields(root.find("size")), "object": objects}
 
 
-def _picture(path: Path, content: Any) -> AnnotatedPicture:
+def _image(path: Path, content: Any) -> AnnotatedPicture:
     try:
         objects = content["object"]
         boxes = [_box(item) for item in ([objects] if isinstance(objects, dict) else objects)]

@@ -1,4 +1,4 @@
-"""YOLO: a text file for each picture, with `class centre_x centre_y width height` in fractions on each line."""
+"""YOLO: a text file for each image, with `class centre_x centre_y width height` in fractions on each line."""
 
 import os
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _PROBED_FILES = 20
 
 
 def is_yolo(path: Path, options: ReadOptions) -> bool:
-    """Whether this is a label file, a list of pictures that have them, a data set's YAML file, or a folder of these."""
+    """Whether this is a label file, a list of images that have them, a data set's YAML file, or a folder of these."""
     if path.is_dir():
         folder = _split_folder(path, options)
         files = files_ending(folder, ".txt") + files_ending(_twin(folder, "images", "labels"), ".txt")
@@ -31,7 +31,7 @@ def is_yolo(path: Path, options: ReadOptions) -> bool:
         return True
     listed = [text for _, text in islice(content_lines(path), _PROBED_FILES) if has_image_extension(text)]
     listed = [text for text in listed if options.root or not is_url(text)]
-    return any(_is_label_file(_label_file(picture)) for picture in _listed_pictures(path, listed, options)[0])
+    return any(_is_label_file(_label_file(image)) for image in _listed_images(path, listed, options)[0])
 
 
 def parse_yolo(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
@@ -49,22 +49,22 @@ def parse_yolo(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]
         annotations.notes.append(f"class names are from {classes.origin}")
     pairs = [pair for where in places for pair in _pairs(where, options, annotations.notes)]
     if not pairs:
-        raise DataError(f"{places[0]}: no pictures or YOLO label files here")
+        raise DataError(f"{places[0]}: no images or YOLO label files here")
     found = read_boxes([labels for _, labels in pairs], classes, annotations, options)
-    for (picture, labels), boxes in zip(pairs, found, strict=True):
+    for (image, labels), boxes in zip(pairs, found, strict=True):
         if boxes is not None:
-            annotations.pictures.append(AnnotatedPicture(str(picture), str(labels), boxes))
+            annotations.pictures.append(AnnotatedPicture(str(image), str(labels), boxes))
     if classes.may_have_header and options.split == "train" and not options.pictures_only:
         refuse_header(classes, {box.label for boxes in found for box in boxes or ()})
     if unlabelled := sum(not labels.is_file() for _, labels in pairs):
         if unlabelled == len(pairs) and not options.pictures_only:
-            if not any(picture.is_file() for picture, _ in pairs):
+            if not any(image.is_file() for image, _ in pairs):
                 raise DataError(
                     f"{places[0]}: none of its images is here, such as {pairs[0][0]}. If they were left out of the "
                     "export, copy them beside their label files"
                 )
-            raise DataError(f"{places[0]}: none of the pictures has a label file, such as {pairs[0][1]}")
-        annotations.notes.append(f"{unlabelled:,} pictures have no label file, and count as having nothing in them")
+            raise DataError(f"{places[0]}: none of the images has a label file, such as {pairs[0][1]}")
+        annotations.notes.append(f"{unlabelled:,} images have no label file, and count as having nothing in them")
     return [annotations]
 
 
@@ -100,10 +100,10 @@ def _folders_around(where: Path) -> list[Path]:
     return folders
 
 
-def _label_file(picture: Path) -> Path:
-    name = os.path.splitext(picture.name)[0] + ".txt"
-    apart = _twin(picture.parent, "images", "labels") / name
-    return apart if apart.is_file() or not (picture.parent / name).is_file() else picture.parent / name
+def _label_file(image: Path) -> Path:
+    name = os.path.splitext(image.name)[0] + ".txt"
+    apart = _twin(image.parent, "images", "labels") / name
+    return apart if apart.is_file() or not (image.parent / name).is_file() else image.parent / name
 
 
 def _split_folder(path: Path, options: ReadOptions) -> Path:
@@ -119,7 +119,7 @@ def _split_folder(path: Path, options: ReadOptions) -> Path:
     return path
 
 
-def _listed_pictures(list_file: Path, names: list[str], options: ReadOptions) -> tuple[list[Path], list[str]]:
+def _listed_images(list_file: Path, names: list[str], options: ReadOptions) -> tuple[list[Path], list[str]]:
     """Their paths, and notes."""
     names = [unquote(name).replace("\\", "/") for name in names]
     roots = [Path(options.root).expanduser()] if options.root else [list_file.parent, list_file.parent.parent, Path()]
@@ -131,7 +131,7 @@ def _listed_pictures(list_file: Path, names: list[str], options: ReadOptions) ->
 
 
 def _pairs(where: Path, options: ReadOptions, notes: list[str]) -> list[tuple[Path, Path]]:
-    """Each picture with its label file. A picture that is known only from its label file lacks its extension."""
+    """Each image with its label file. An image that is known only from its label file lacks its extension."""
 
     def picture_of(labels: Path) -> Path:
         folder = Path(options.root).expanduser() if options.root else _twin(labels.parent, "labels", "images")
@@ -142,11 +142,11 @@ def _pairs(where: Path, options: ReadOptions, notes: list[str]) -> list[tuple[Pa
     if where.name in NAME_FILES:
         return []
     if not where.is_dir():
-        if not _lists_pictures(where):
+        if not _lists_images(where):
             return [(picture_of(where), where)]
-        pictures, moves = _listed_pictures(where, [text for _, text in content_lines(where)], options)
+        images, moves = _listed_images(where, [text for _, text in content_lines(where)], options)
         notes += moves
-        return [(picture, _label_file(picture)) for picture in pictures]
+        return [(image, _label_file(image)) for image in images]
     files = [] if options.root else Walk().files(_twin(where, "labels", "images"))
     pairs = [(Path(file), _label_file(Path(file))) for file in files if has_image_extension(file)]
     paired = {labels for _, labels in pairs}
@@ -154,5 +154,5 @@ def _pairs(where: Path, options: ReadOptions, notes: list[str]) -> list[tuple[Pa
     return pairs + [(picture_of(file), file) for file in texts if file not in paired and _is_label_file(file)]
 
 
-def _lists_pictures(path: Path) -> bool:
+def _lists_images(path: Path) -> bool:
     return any(has_image_extension(unquote(text)) for _, text in islice(content_lines(path), 5))

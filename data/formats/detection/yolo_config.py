@@ -69,7 +69,7 @@ def places_in(config: Path, options: ReadOptions) -> list[Path]:
     keys = ("train",) if options.split == "train" else ("val", "valid", "test")
     named = next((content[key] for key in keys if content.get(key)), None)
     if not named:
-        raise DataError(f"{config}: it has no `{keys[0]}` entry; add one, or name the pictures' folder")
+        raise DataError(f"{config}: it has no `{keys[0]}` entry; add one, or name the images' folder")
     bases = [config.parent / str(content.get("path", "")), config.parent]
     bases = [Path(options.root).expanduser().absolute()] if options.root else bases
     return [_place(config, str(name), bases) for name in (named if isinstance(named, list) else [named])]

@@ -73,7 +73,7 @@ def _box(cells: list[str], classes: YoloClasses, box_format: str) -> Box:
     if max(values[:4]) <= 1.5 < max(values):
         raise DataError("not a polygon; if keypoints or a track follow the box, pass --box_format=cxcywh")
     if max(values) > 1.5:
-        raise DataError("the numbers are not fractions of the picture; divide pixels by the width or height")
+        raise DataError("the numbers are not fractions of the image; divide pixels by the width or height")
     label = classes.names.get(number, str(number))
     if len(values) > 4:
         return Box(min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2]), label)

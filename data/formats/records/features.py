@@ -1,4 +1,4 @@
-"""Finds the picture, the label and the boxes among the features of one `tf.train.Example`."""
+"""Finds the image, the label and the boxes among the features of one `tf.train.Example`."""
 
 import math
 from collections.abc import Sequence
@@ -50,12 +50,12 @@ class Features:
         self.keys = frozenset(self._features)
 
     def picture(self) -> bytes:
-        key = self._options.image_column or self._first(_IMAGE_KEYS) or self._only_picture_key()
+        key = self._options.image_column or self._first(_IMAGE_KEYS) or self._only_image_key()
         if key is None or key not in self.keys:
-            raise DataError(self._picture_advice())
+            raise DataError(self._image_advice())
         values = self._features[key].bytes_list.value
         if len(values) != 1:
-            raise DataError(_not_one_picture(key, self._values(key)))
+            raise DataError(_not_one_image(key, self._values(key)))
         return values[0]
 
     def raw_shape(self, length: int) -> tuple[int, int, int] | None:
@@ -99,7 +99,7 @@ class Features:
         if any(len(column) != count for column in (*sides, values, names or values, *flags)):
             raise DataError("its lists of box corners, labels and flags differ in length")
         if not all(isinstance(value, int | float) and -2 <= value <= 3 for side in sides for value in side):
-            raise DataError("its box corners are not fractions of the picture; divide pixels by the height or width")
+            raise DataError("its box corners are not fractions of the image; divide pixels by the height or width")
         return RecordBoxes(
             list(zip(*sides, strict=True)),
             [Label(_text(value), (_text(names[at]),) if names else ()) for at, value in enumerate(values)],
@@ -123,15 +123,15 @@ class Features:
         feature = self._features[key]
         return getattr(feature, kind).value if (kind := feature.WhichOneof("kind")) else ()
 
-    def _only_picture_key(self) -> str | None:
+    def _only_image_key(self) -> str | None:
         keys = [key for key in self.keys if any(map(starts_like_picture, self._features[key].bytes_list.value))]
         return keys[0] if len(keys) == 1 else None
 
-    def _picture_advice(self) -> str:
+    def _image_advice(self) -> str:
         longest = max(sorted(self.keys), key=lambda key: len(self._values(key)), default=None)
         if longest and len(self._values(longest)) >= 64 and not self._options.image_column:
-            return _not_one_picture(longest, self._values(longest))
-        return f"cannot tell which of the features {some(sorted(self.keys), 20)} is the picture; use --image_column"
+            return _not_one_image(longest, self._values(longest))
+        return f"cannot tell which of the features {some(sorted(self.keys), 20)} is the image; use --image_column"
 
 
 def looks_like_floats(content: bytes) -> bool:
@@ -146,13 +146,13 @@ def looks_like_floats(content: bytes) -> bool:
     return False
 
 
-def _not_one_picture(key: str, values: Sequence[Any]) -> str:
+def _not_one_image(key: str, values: Sequence[Any]) -> str:
     if values and not isinstance(values[0], bytes):
         return (
-            f"{key!r} is a list of {len(values):,} numbers, whose scale is unknown; store each picture as an encoded "
+            f"{key!r} is a list of {len(values):,} numbers, whose scale is unknown; store each image as an encoded "
             "file or as raw uint8 bytes, or name the feature that holds one with --image_column"
         )
-    return f"{key!r} holds {len(values)} values, not one picture; --image_column names another feature"
+    return f"{key!r} holds {len(values)} values, not one image; --image_column names another feature"
 
 
 def _text(value: bytes | float) -> str:

@@ -1,4 +1,4 @@
-"""Where a shard's pictures lie, with their labels and boxes. It is found once, and kept in the user's cache."""
+"""Where a shard's images lie, with their labels and boxes. It is found once, and kept in the user's cache."""
 
 import json
 import zipfile
@@ -77,28 +77,28 @@ class _Indexer:
     def finish(self) -> ShardIndex:
         entries, boxes = np.array(self._entries, _ENTRY), np.array(self._boxes, _BOX)
         if self._all_floats:
-            what = "the picture's bytes are floats, whose scale is unknown; store an encoded file or raw uint8 bytes"
+            what = "the image's bytes are floats, whose scale is unknown; store an encoded file or raw uint8 bytes"
             self._faults += [(number, what) for number in entries["span"]["record"].tolist()]
             entries, boxes = entries[:0], boxes[:0]
         return ShardIndex(entries, boxes, list(self._labels), self._faults, sorted(self._keys))
 
     def _add_example(self, record: Record, features: Features) -> None:
         self._keys |= features.keys
-        picture = features.picture()
-        encoded, shape = starts_like_picture(picture), features.raw_shape(len(picture))
+        image = features.picture()
+        encoded, shape = starts_like_picture(image), features.raw_shape(len(image))
         if encoded:
             self._all_floats = False
-        elif shape and self._all_floats is not False and picture.strip(b"\0"):
-            self._all_floats = looks_like_floats(picture)
+        elif shape and self._all_floats is not False and image.strip(b"\0"):
+            self._all_floats = looks_like_floats(image)
 
         label = None if self._options.pictures_only else features.label()
         boxes = None if self._options.pictures_only or label else features.boxes()
         size = (0, 0)
         if boxes is not None:
-            size = shape[:2] if shape and not encoded else upright_size(picture)
+            size = shape[:2] if shape and not encoded else upright_size(image)
             self._add_boxes(boxes)
-        offset = record.offset + record.content.find(picture)
-        span = (0, record.number, offset, len(picture), google_crc32c.value(picture), shape or (0, 0, 0))
+        offset = record.offset + record.content.find(image)
+        span = (0, record.number, offset, len(image), google_crc32c.value(image), shape or (0, 0, 0))
         label_number = self._number(label) if label and label.value else -1
         self._entries.append((span, encoded, label_number, -1 if boxes is None else len(boxes.corners), size))
 

@@ -48,7 +48,7 @@ def write_shards(
 ) -> PackResult:
     """Packs into a new or empty folder. `on_example` is called once for each example, packed or skipped.
 
-    Every picture is decoded first. It keeps its own bytes, unless its short side is over `short_side` and is shrunk,
+    Every image is decoded first. It keeps its own bytes, unless its short side is over `short_side` and is shrunk,
     after `conversion`.
     """
     if short_side < 0 or shard_bytes < 1:
@@ -148,15 +148,13 @@ def _shuffled_records(source: Source, short_side: int, conversion: Conversion, s
 
 
 def _record(source: Source, example: int, short_side: int, conversion: Conversion) -> bytes:
-    picture, (height, width) = _stored_picture(
-        source.images.read(int(source.image_ids[example])), short_side, conversion
-    )
+    image, (height, width) = _stored_image(source.images.read(int(source.image_ids[example])), short_side, conversion)
     record = tf.train.Example()
     features = record.features.feature
-    if isinstance(picture, bytes):
-        features["image/encoded"].bytes_list.value.append(picture)
+    if isinstance(image, bytes):
+        features["image/encoded"].bytes_list.value.append(image)
     else:
-        features["image/raw"].bytes_list.value.append(picture.tobytes())
+        features["image/raw"].bytes_list.value.append(image.tobytes())
     features["image/height"].int64_list.value.append(height)
     features["image/width"].int64_list.value.append(width)
 
@@ -177,22 +175,22 @@ def _record(source: Source, example: int, short_side: int, conversion: Conversio
     return record.SerializeToString(deterministic=True)
 
 
-def _stored_picture(
-    picture: bytes | np.ndarray, short_side: int, conversion: Conversion
+def _stored_image(
+    image: bytes | np.ndarray, short_side: int, conversion: Conversion
 ) -> tuple[bytes | np.ndarray, tuple[int, int]]:
-    """The picture, encoded or raw as it came, and its upright height and width."""
-    pixels = decode_pixels(picture, conversion) if isinstance(picture, bytes) else picture
+    """The image, encoded or raw as it came, and its upright height and width."""
+    pixels = decode_pixels(image, conversion) if isinstance(image, bytes) else image
     height, width, channels = pixels.shape
     if not 0 < short_side < min(height, width):
-        return picture, (height, width)
+        return image, (height, width)
     height, width = (round(side * short_side / min(height, width)) for side in (height, width))
     small = Image.fromarray(pixels[..., 0] if channels == 1 else pixels).resize(
         (width, height), Image.Resampling.LANCZOS
     )
-    if not isinstance(picture, bytes):
+    if not isinstance(image, bytes):
         return np.asarray(small), (height, width)
     encoded = io.BytesIO()
-    if picture.startswith(b"\xff\xd8"):
+    if image.startswith(b"\xff\xd8"):
         small.save(encoded, "JPEG", quality=_JPEG_QUALITY)
     else:
         small.save(encoded, "PNG")

@@ -77,7 +77,7 @@ def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
         note = f"none of the features {some(keys, 20)} is a known label; --label_column names one"
         source, unusable = replace(source, notes=source.notes + (() if options.pictures_only else (note,))), {}
     if not images.encoded:
-        unusable["its bytes do not make a raw picture, as the other records' do"] = entries["span"]["shape"][:, 0] == 0
+        unusable["its bytes do not make a raw image, as the other records' do"] = entries["span"]["shape"][:, 0] == 0
     return _without(source, unusable)
 
 
@@ -146,7 +146,7 @@ def _are_encoded(entries: np.ndarray, shards: Sequence[Path]) -> bool:
     if not encoded and not raw:
         span = entries["span"][0]
         raise DataError(
-            f"{record_place(shards[span['shard']], span['record'])}: the picture's {span['length']:,} bytes are not an "
+            f"{record_place(shards[span['shard']], span['record'])}: the image's {span['length']:,} bytes are not an "
             "image file, nor raw uint8 grey or RGB pixels that fill a square or the record's `height` and `width`; "
             "--image_column names another feature"
         )
@@ -155,7 +155,7 @@ def _are_encoded(entries: np.ndarray, shards: Sequence[Path]) -> bool:
 
 def _describe(entries: np.ndarray, encoded: bool) -> list[str]:
     shapes = entries["span"]["shape"]
-    return [] if encoded else [f"pictures are raw pixels, the first {'×'.join(map(str, shapes[shapes[:, 0] > 0][0]))}"]
+    return [] if encoded else [f"images are raw pixels, the first {'×'.join(map(str, shapes[shapes[:, 0] > 0][0]))}"]
 
 
 def _name(labels: list[Label], folder: Path, manifests: list[Manifest | None], options: ReadOptions) -> Naming:
@@ -186,7 +186,7 @@ def _with_boxes(source: Source, entries: np.ndarray, boxes: np.ndarray, naming: 
 
 
 def _without(source: Source, unusable: dict[str, np.ndarray]) -> Source:
-    """`unusable` marks, for each reason, pictures by their number."""
+    """`unusable` marks, for each reason, images by their number."""
     for what, marked in unusable.items():
         bad = marked[source.image_ids]
         problems = [Problem(source.where(example), what) for example in np.flatnonzero(bad).tolist()]

@@ -1,4 +1,4 @@
-"""Decides which columns of a table hold the pictures, the labels and the boxes."""
+"""Decides which columns of a table hold the images, the labels and the boxes."""
 
 from collections.abc import Sequence
 
@@ -27,14 +27,14 @@ def image_column(table: Table, exists: Exists, options: ReadOptions) -> int:
     if options.image_column is not None:
         return _given(table, options.image_column, "--image_column")
     columns = range(table.width)
-    named = [column for column in columns if _holds_pictures(table, column)]
+    named = [column for column in columns if _holds_images(table, column)]
     if len(named) == 1 or (named and table.separator == SPACES):
         return named[0]
     if (column := _by_word(table, IMAGE_WORDS, named or columns)) is not None:
         return column
     if named:
         raise DataError(
-            f"{table.path}: {_titles(table, named)} all name pictures. Masks are segmentation data, which Tapewright "
+            f"{table.path}: {_titles(table, named)} all name images. Masks are segmentation data, which Tapewright "
             "does not train on; otherwise choose one with --image_column"
         )
     found = [sum(map(exists, set(filter(None, _cells(table, column)[:20])))) for column in columns]
@@ -44,8 +44,8 @@ def image_column(table: Table, exists: Exists, options: ReadOptions) -> int:
             return urls
     if not any(found):
         raise DataError(
-            f"{table.path}: no column names a picture file, or one that is found without its extension. If this is a "
-            "list of pictures, say where they are with --data_root, or name their column with --image_column"
+            f"{table.path}: no column names an image file, or one that is found without its extension. If this is a "
+            "list of images, say where they are with --data_root, or name their column with --image_column"
         )
     return found.index(max(found))
 
@@ -61,7 +61,7 @@ def label_column(table: Table, image: int, options: ReadOptions, taken: Sequence
     if options.label_column is not None:
         column = _given(table, options.label_column, "--label_column")
         if column == image:
-            raise DataError(f"{table.path}: --label_column={options.label_column} is the column of the pictures")
+            raise DataError(f"{table.path}: --label_column={options.label_column} is the column of the images")
         return column
     others = [column for column in range(table.width) if column not in (image, *taken) and any(_cells(table, column))]
     worded = _by_word(table, LABEL_WORDS, [at for at in range(table.width) if at != image])
@@ -83,7 +83,7 @@ def label_column(table: Table, image: int, options: ReadOptions, taken: Sequence
             hint *= bool(runs_of_numbers(table, [image, *taken]))
         titles = _titles(table, others)
         raise DataError(f"{table.path}: any of {titles} could be the label; choose with --label_column{hint}")
-    if others and _holds_pictures(table, others[0]):
+    if others and _holds_images(table, others[0]):
         raise segmentation_error(table.path, f"its labels, {_titles(table, others[:1])}, are images")
     return others[0] if others else None
 
@@ -92,7 +92,7 @@ def _refuse_masks(table: Table, others: list[int], label: int | None) -> None:
     """Mask files may come with a label for the whole image. Run-length codes come with their own class."""
     for column in (column for column in others if is_mask_column(word(_title(table, column)))):
         is_coded = any(len(cell.split()) > 3 for cell in _cells(table, column))
-        if is_coded or (label is None and _holds_pictures(table, column)):
+        if is_coded or (label is None and _holds_images(table, column)):
             remedy = "If another column holds a class for the whole image, name it with --label_column"
             raise segmentation_error(table.path, f"{_titles(table, [column])} holds masks", remedy * (len(others) > 1))
 
@@ -104,7 +104,7 @@ def corner_columns(table: Table) -> list[int] | None:
 
 
 def is_face_table(table: Table, image: int) -> bool:
-    """Whether the rows are AFLW's: a picture, then x, y, width and height."""
+    """Whether the rows are AFLW's: an image, then x, y, width and height."""
     if table.header and not _is_numbered(table.header):
         return [word(cell)[:1] for cell in table.header[image + 1 :]] == list("xywh")
     rows = [[as_number(cell) or 0 for cell in cells[3:]] for cells in table.sample if len(cells) == 5]
@@ -163,7 +163,7 @@ def _by_word(table: Table, words: Sequence[str], among: Sequence[int]) -> int | 
 
 
 def _is_label_and_extras(table: Table, image: int, others: list[int], options: ReadOptions) -> bool:
-    """In a plain list the label follows the picture, unless the fields could be a box or one flag a class."""
+    """In a plain list the label follows the image, unless the fields could be a box or one flag a class."""
     if others[0] != image + 1:
         return False
     if options.format == "list":
@@ -190,7 +190,7 @@ def _cells(table: Table, column: int) -> list[str]:
     return [cells[column] if column < len(cells) else "" for cells in table.sample]
 
 
-def _holds_pictures(table: Table, column: int) -> bool:
+def _holds_images(table: Table, column: int) -> bool:
     return sum(map(names_picture, _cells(table, column))) >= max(1, len(table.sample) / 2)
 
 

@@ -1,4 +1,4 @@
-"""CUB-200 and NABirds: text files that are joined on a picture's id."""
+"""CUB-200 and NABirds: text files that are joined on an image's id."""
 
 from pathlib import Path
 
@@ -7,28 +7,28 @@ from ...io.text import content_lines, place
 from ..options import ReadOptions
 from ..parsed import Listing
 
-_PICTURES, _LABELS, _SPLIT = "images.txt", "image_class_labels.txt", "train_test_split.txt"
+_IMAGES, _LABELS, _SPLIT = "images.txt", "image_class_labels.txt", "train_test_split.txt"
 _OTHER_FILES = ("classes.txt", "bounding_boxes.txt")
 
 
 def cub_folder(path: Path) -> Path | None:
     """The data set's folder, if this is that folder or one of its files."""
-    if not path.is_dir() and path.name not in (_PICTURES, _LABELS, _SPLIT, *_OTHER_FILES):
+    if not path.is_dir() and path.name not in (_IMAGES, _LABELS, _SPLIT, *_OTHER_FILES):
         return None
     folder = path if path.is_dir() else path.parent
-    return folder if (folder / _PICTURES).is_file() and (folder / _LABELS).is_file() else None
+    return folder if (folder / _IMAGES).is_file() and (folder / _LABELS).is_file() else None
 
 
 def parse_cub(path: Path, options: ReadOptions) -> Listing:
     folder = path if path.is_dir() else path.parent
-    if path != folder and path.name != _PICTURES:
-        raise DataError(f"{path}: this file holds ids, not pictures; name {_PICTURES} beside it, which is joined to it")
-    listing = Listing(folder / _PICTURES, [folder / "images", folder], notes=[f"labels are from {_LABELS}"])
+    if path != folder and path.name != _IMAGES:
+        raise DataError(f"{path}: this file holds ids, not images; name {_IMAGES} beside it, which is joined to it")
+    listing = Listing(folder / _IMAGES, [folder / "images", folder], notes=[f"labels are from {_LABELS}"])
     labels = _by_id(folder / _LABELS)
     in_training = _by_id(folder / _SPLIT) if (folder / _SPLIT).is_file() else None
     wanted = "1" if options.split == "train" else "0"
     if in_training is not None:
-        listing.notes.append(f"took the pictures that {_SPLIT} marks with {wanted}")
+        listing.notes.append(f"took the images that {_SPLIT} marks with {wanted}")
         if wanted == "1" and "0" in in_training.values():
             listing.val_part = f"the images that {_SPLIT} marks with 0"
     for line, text in content_lines(listing.origin):

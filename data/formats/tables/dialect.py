@@ -31,7 +31,7 @@ Exists = Callable[[str], bool]
 class Table:
     path: Path
     separator: str
-    leading: int = 0  # Between spaces: the fields before the picture's name, which may itself hold spaces.
+    leading: int = 0  # Between spaces: the fields before the image's name, which may itself hold spaces.
     name_first: bool = False  # Between spaces: a name with no extension is one word, and its label may be several.
     first_line: int = 1
     header: list[str] = field(default_factory=list)
@@ -86,7 +86,7 @@ class Table:
 
 
 def read_table(path: Path, exists: Exists, named_columns: Sequence[str] = ()) -> Table:
-    """`exists` says whether a cell names a picture on disk; `named_columns` are header words that the user gave."""
+    """`exists` says whether a cell names an image on disk; `named_columns` are header words that the user gave."""
     stated = None
     lines: list[tuple[int, str]] = []
     for number, line in islice(((n, line) for n, line in read_lines(path) if line.strip()), _SAMPLE_LINES):
@@ -137,7 +137,7 @@ def _spaced_table(path: Path, texts: list[str], exists: Exists, named: bool) -> 
 
 
 def _best_table(spaced: Table, lines: list[tuple[int, str]], exists: Exists, named: int, count: int) -> Table:
-    """The separator that sets most pictures' names apart; then the one whose names exist; then the evenest."""
+    """The separator that sets most images' names apart; then the one whose names exist; then the evenest."""
 
     def score(table: Table) -> tuple[int, int, int]:
         rows = [cells for _, cells in table.split(iter(lines)) if len(cells) > 1 and any(cells)]
@@ -222,7 +222,7 @@ def _is_all_text(cells: list[str]) -> bool:
 def _is_shaped_like(
     cells: list[str], data: list[str], table: Table, exists: Exists, known: Callable[[str], bool]
 ) -> bool:
-    # A header stays one though a picture is named `image.jpg`.
+    # A header stays one though a file is named `image.jpg`.
     if (
         sum(map(known, cells)) < min(2, _filled(cells))
         and not _is_numbering(cells)

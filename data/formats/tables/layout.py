@@ -1,4 +1,4 @@
-"""A table that names pictures: where they are, and the rows that can be trusted."""
+"""A table that names images: where they are, and the rows that can be trusted."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,20 +14,20 @@ from ..splits import split_named, wanted_and_val
 from . import columns, json_lines
 from .dialect import SPACES, Row, Table, names_picture, read_table
 
-_PICTURE_FOLDERS = ("images", "Images", "jpg", "JPEGImages")
+_IMAGE_FOLDERS = ("images", "Images", "jpg", "JPEGImages")
 
 
 @dataclass(frozen=True)
 class Layout:
     table: Table
     folders: list[Path]
-    image: int  # The column of the pictures.
+    image: int  # The column of the images.
 
 
 def lay_out(path: Path, options: ReadOptions) -> Layout:
     if path.is_dir():
         raise DataError(f"{path} is a folder; with --data_format={options.format}, name the list file")
-    folders = _picture_folders(path, options)
+    folders = _image_folders(path, options)
     finder, roots = Finder(), candidate_roots(folders, options)
 
     def exists(name: str) -> bool:
@@ -45,10 +45,10 @@ def lay_out(path: Path, options: ReadOptions) -> Layout:
     return Layout(table, folders, image)
 
 
-def _picture_folders(path: Path, options: ReadOptions) -> list[Path]:
-    """The list's own folder, then the places where well-known data sets keep the pictures of such a list."""
+def _image_folders(path: Path, options: ReadOptions) -> list[Path]:
+    """The list's own folder, then the places where well-known data sets keep the images of such a list."""
     own = [path.stem, split_named(path.name) or options.split]
-    below = ["", *own, *(f"images/{name}" for name in own), *_PICTURE_FOLDERS]
+    below = ["", *own, *(f"images/{name}" for name in own), *_IMAGE_FOLDERS]
     below += [f"{own[1]}_images", f"{own[1]}/{own[1]}"] if options.corrected else []
     return [*(base / name for base in (path.parent, path.parent.parent) for name in below), Path.cwd()]
 

@@ -1,4 +1,4 @@
-"""Tables with a picture on each row: `path label` lists, and CSV and TSV files."""
+"""Tables with an image on each row: `path label` lists, and CSV and TSV files."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ def table_format(path: Path, options: ReadOptions) -> str:
 
 
 def read_lists(paths: Sequence[Path], options: ReadOptions) -> Source:
-    """A label for each picture, whatever else the table holds."""
+    """A label for each image, whatever else the table holds."""
     listings = [
         parse_cub(path, options) if cub_folder(path) else _parse_labels(lay_out(path, options), options)
         for path in paths
@@ -73,7 +73,7 @@ def _parse_labels(layout: Layout, options: ReadOptions) -> Listing:
 
     if table.header:
         titles = [*table.header, *[""] * table.width]
-        listing.notes.append(f"pictures are the column {titles[image]!r}, and labels {titles[label]!r}")
+        listing.notes.append(f"images are the column {titles[image]!r}, and labels {titles[label]!r}")
         listing.label_title = titles[label]
     runs_on, spaced = columns.label_runs_on(table, image, label), table.separator == SPACES and not table.header
     longer = 0

@@ -23,7 +23,7 @@ from tapewright.data.transforms import Fitted, Stretched
 from tapewright.data.transforms.normalization import normalise
 from tapewright.errors import TapewrightError, UsageError
 from tapewright.tasks import Classification, Detection, Orientation
-from tapewright.tasks.serving import preprocessing as pictures
+from tapewright.tasks.serving import preprocessing
 
 TASKS = ("classification", "detection", "calibration", "orientation", "own")
 SIZES = [(150, 97), (150, 97), (150, 97), (128, 261), (9, 7)]  # A batch of three, and two of one.
@@ -97,7 +97,7 @@ def test_an_export_runs_without_tapewright_and_matches_predict(exported, task, n
         wanted |= {"box": np.concatenate(fractions)} if task == "calibration" else {}
     assert outputs.keys() == wanted.keys()
     for key, values in wanted.items():
-        assert np.ptp(values, axis=0).max() > 0.01, "the pictures must give different answers"
+        assert np.ptp(values, axis=0).max() > 0.01, "the images must give different answers"
         np.testing.assert_allclose(outputs[key], values, atol=1e-4, rtol=0, err_msg=key)
     assert result.max_difference < 1e-4
 
@@ -114,8 +114,8 @@ def test_a_batch_is_resized_to_the_very_bytes_of_evaluation(size, crop):
     for shape in ((333, 500), (701, 64), (1, 2)):
         images = tf.constant(np.random.default_rng(0).integers(0, 256, (2, *shape, 3), np.uint8))
         for batch, transform in (
-            (pictures.fit(images, size, crop), Fitted(size, crop)),
-            (pictures.stretch(images, size), Stretched(size)),
+            (preprocessing.fit(images, size, crop), Fitted(size, crop)),
+            (preprocessing.stretch(images, size), Stretched(size)),
         ):
             np.testing.assert_array_equal(batch[1], transform(images[1], {}, tf.zeros([3]))["image"])
 
@@ -123,7 +123,7 @@ def test_a_batch_is_resized_to_the_very_bytes_of_evaluation(size, crop):
 @pytest.mark.parametrize("kind", ["none", "imagenet", "caffe", "per_image", "0.1,0.2,0.3/0.4,0.5,0.6"])
 def test_stock_operations_normalise_as_training_does(kind):
     images, symbolic = np.random.default_rng(0).integers(0, 256, (2, 5, 6, 3), np.uint8), keras.Input((5, 6, 3))
-    stock = keras.Model(symbolic, pictures.normalise(symbolic, kind))
+    stock = keras.Model(symbolic, preprocessing.normalise(symbolic, kind))
     np.testing.assert_allclose(stock(images), normalise(images, kind), rtol=1e-5, atol=2e-5)
 
 
@@ -192,10 +192,10 @@ def test_only_an_earlier_export_is_replaced(run, tmp_path, output):
         Path(result.manifest).write_text("{}")
 
 
-def test_generated_pictures_stand_in_for_data_that_has_gone(run, tmp_path, capsys):
+def test_generated_images_stand_in_for_data_that_has_gone(run, tmp_path, capsys):
     gone = dict.fromkeys(("train_data", "val_data"), str(tmp_path / "gone"))
     folder = copy_with(run("classification"), tmp_path / "run", **gone)
-    assert export(folder).checked_on == "generated pictures"
+    assert export(folder).checked_on == "generated images"
     assert f"{tmp_path}/gone: no such file" in capsys.readouterr().err
     blotches(tmp_path / "mine", [(20, 30)] * 2)
     assert export(folder, examples=tmp_path / "mine").checked_on == str(tmp_path / "mine")

@@ -71,7 +71,7 @@ def test_unreadable_files_are_named_and_the_rest_keep_their_order_on_any_split(r
     assert all(path in log for path in bad)
 
 
-def test_pictures_are_read_only_a_little_ahead(run, tmp_path, monkeypatch):
+def test_images_are_read_only_a_little_ahead(run, tmp_path, monkeypatch):
     paths, line = blotches(tmp_path, [(8, 8)] * 200), Classification.line
     monkeypatch.setattr(Classification, "line", lambda *given: paths[40].unlink(missing_ok=True) or line(*given))
     result = predict(run("classification"), tmp_path, batch_size=4, data_threads=2)
@@ -100,7 +100,7 @@ def test_standard_output_is_lines_or_one_object(run, tmp_path, capsys):
     assert [list(line) for line in lines] == [["file", "angle"]] * 3
 
 
-def test_boxes_are_in_the_upright_pictures_own_pixels(run, tmp_path):
+def test_boxes_are_in_the_upright_images_own_pixels(run, tmp_path):
     large = Image.open(blotches(tmp_path, [(320, 480)])[0])
     Image.fromarray(geometry.shrink(tf.constant(np.asarray(large)), 160).numpy()).save(tmp_path / "1_shrunk.png")
     exif = Image.Exif()
@@ -120,7 +120,7 @@ def test_boxes_are_in_the_upright_pictures_own_pixels(run, tmp_path):
     ]
 
 
-def test_an_fddb_submission_names_pictures_as_the_fold_does(run, tmp_path):
+def test_an_fddb_submission_names_images_as_the_fold_does(run, tmp_path):
     path = blotches(tmp_path / "2002" / "08" / "big", [(100, 150)])[0]
     (tmp_path / "FDDB-folds").mkdir()
     fold = tmp_path / "FDDB-folds" / "FDDB-fold-01-ellipseList.txt"
@@ -164,7 +164,7 @@ def test_patches_and_windows_on_photographs_are_corrected(run, tmp_path):
     assert {RED, GREEN} <= {colour for _, colour in Image.open(tmp_path / "drawn" / "001.png").getcolors(2**20)}
 
 
-def test_drawing_turns_a_picture_back_by_its_angle(run, tmp_path):
+def test_drawing_turns_an_image_back_by_its_angle(run, tmp_path):
     pixels = np.zeros((101, 101, 3), np.uint8)
     pixels[48:53, 88:93] = 255  # To the right of the centre.
     Image.fromarray(pixels).save(tmp_path / "dot.png")
@@ -175,7 +175,7 @@ def test_drawing_turns_a_picture_back_by_its_angle(run, tmp_path):
     assert np.degrees(np.arctan2(down, right)) == pytest.approx(line["angle"], abs=1.5)
 
 
-def test_drawn_pictures_overwrite_neither_each_other_nor_the_input(run, tmp_path):
+def test_drawn_images_overwrite_neither_each_other_nor_the_input(run, tmp_path):
     inputs = [*blotches(tmp_path / "in" / "a", [(200, 210)]), *blotches(tmp_path / "in" / "b", [(200, 220)])]
     Image.new("RGB", (230, 200), "white").save(tmp_path / "in" / "a" / "000.bmp")
     Image.new("RGB", (240, 200), "white").save(tmp_path / "in" / "a" / "000.bmp.png")

@@ -231,7 +231,7 @@ def test_whatever_a_task_logs_and_keeps_is_drawn(tmp_path):
     assert bars == {"0 to 1: 10": BOTTOM - TOP, "2 to 3: 5": (BOTTOM - TOP) / 2}
 
 
-def test_the_matrix_has_true_classes_in_rows_and_the_mistakes_are_pictures(tmp_path):
+def test_the_matrix_has_true_classes_in_rows_and_the_mistakes_are_images(tmp_path):
     worst = mistake()
     page = report(write_run(tmp_path / "run", findings=found([worst], confusion=[[0, 0, 6], [0, 1, 4], [1, 1, 10]])))
     (wrong,) = styled(page.root, "wrong")

@@ -139,7 +139,7 @@ def test_running_out_of_memory_names_the_flag(tmp_path, monkeypatch):
         train(tmp_path)
 
 
-def test_a_bad_picture_is_named_and_costs_no_training(tmp_path):
+def test_a_bad_image_is_named_and_costs_no_training(tmp_path):
     photos = class_folders(tmp_path / "photos")
     (photos / "red" / "05.jpg").write_bytes(b"")
     settings = {"train_data": photos, "val_data": photos, "cache": "none", "train_for": 20, "eval_every": 0}

@@ -76,6 +76,6 @@ def test_npz_reads_back_from_bytes_or_fractions_and_numbers_or_one_hot(tmp_path_
 
 
 def test_a_keras_npz_gives_the_wanted_split(tmp_path):
-    pictures = np.zeros((2, 5, 5), np.uint8)
-    np.savez(tmp_path / "a.npz", x_train=pictures, y_train=[1, 2], x_test=pictures[:1], y_test=[3])
+    images = np.zeros((2, 5, 5), np.uint8)
+    np.savez(tmp_path / "a.npz", x_train=images, y_train=[1, 2], x_test=images[:1], y_test=[3])
     assert [labels_of(read(tmp_path / "a.npz", split=split)) for split in ("train", "val")] == [["1", "2"], ["3"]]

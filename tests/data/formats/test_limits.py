@@ -51,7 +51,7 @@ def test_too_many_pixels(make):
         decode(tf.constant(make()))
 
 
-def test_too_large_a_picture_file(tmp_path):
+def test_too_large_an_image_file(tmp_path):
     images = read(grow(write(tmp_path / "a.jpg", encode(pixels())), limits.MAX_IMAGE_BYTES + 1)).images
     with pytest.raises(DataError, match="over the limit"):
         images.read(0)

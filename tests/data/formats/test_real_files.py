@@ -1,4 +1,4 @@
-"""Files that other people wrote. The lists come without their pictures, so blank ones stand in."""
+"""Files that other people wrote. The lists come without their images, so blank ones stand in."""
 
 import csv
 import json
@@ -150,5 +150,5 @@ def test_float_pixels_and_files_of_names_are_refused(shared_data):
     with pytest.raises(DataError, match="784 numbers, whose scale is unknown"):
         read(shared_data / "tfrecords/tfx_mnist/mnist.tfrecord")
     for folder in ("tfx_cifar10", "slim_flowers"):
-        with pytest.raises(DataError, match="no column names a picture"):
+        with pytest.raises(DataError, match="no column names an image"):
             read(shared_data / "tfrecords" / folder / "labels.txt")

@@ -38,7 +38,7 @@ def assert_agrees_with_pillow(content, name=""):
         np.testing.assert_allclose(found.numpy().astype(int), wanted, atol=tolerance, rtol=0, err_msg=name)
 
 
-def test_all_the_awkward_real_pictures_agree_with_pillow(shared_data):
+def test_all_the_awkward_real_images_agree_with_pillow(shared_data):
     files = [file for file in (shared_data / "image_formats").glob("*/*") if file.parent.name != "licences"]
     assert len(files) == 58
     for file in files:
@@ -59,7 +59,7 @@ def test_the_bytes_choose_the_decoder(kind, mode):
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
 @pytest.mark.parametrize("orientation", range(2, 9))
-def test_pictures_are_upright(kind, orientation):
+def test_images_are_upright(kind, orientation):
     assert_agrees_with_pillow(encode(pixels(0, 24, 40), kind, orientation))
 
 
@@ -101,7 +101,7 @@ def test_raw_grey_pixels_get_three_channels():
     ],
     ids=["jpeg", "png", "empty", "html", "lfs"],
 )
-def test_a_bad_picture_fails_on_every_path(content, cause):
+def test_a_bad_image_fails_on_every_path(content, cause):
     with pytest.raises(DataError, match=cause):
         decode_pixels(content)
     for traced in (whole, middle):

@@ -117,7 +117,7 @@ def test_a_resume_reads_only_the_records_that_are_due(folders, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["none", "memory"])
-def test_a_picture_cut_short_is_named_or_replaced_in_place(kind, folders):
+def test_an_image_cut_short_is_named_or_replaced_in_place(kind, folders):
     clean = examples(open_stream(read_source(str(folders)), CROP), steps=3)
     bad = folders / "red" / "03.jpg"
     bad.write_bytes(bad.read_bytes()[:-300])

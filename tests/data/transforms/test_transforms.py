@@ -30,9 +30,9 @@ def one_box(*corners):
 
 
 def test_evaluation_sees_the_centre_as_pillow_cuts_it():
-    picture = smooth(24, 40)
-    expected = picture.crop((8, 0, 32, 24)).resize((32, 32), Image.Resampling.BILINEAR).crop((2, 2, 30, 30))
-    assert gap(many(Fitted((28, 28), 0.875), picture)[0]["image"], expected).max() <= 1
+    image = smooth(24, 40)
+    expected = image.crop((8, 0, 32, 24)).resize((32, 32), Image.Resampling.BILINEAR).crop((2, 2, 30, 30))
+    assert gap(many(Fitted((28, 28), 0.875), image)[0]["image"], expected).max() <= 1
 
 
 def test_each_example_gets_a_shift_and_a_true_mirror_of_its_own():
@@ -63,7 +63,7 @@ def test_boxes_stay_on_their_objects():
     assert np.ptp([example["boxes"][0, 1] for example in examples]) > 0.4
 
 
-def test_a_picture_without_boxes_is_cropped_all_the_same():
+def test_an_image_without_boxes_is_cropped_all_the_same():
     examples = many(BoxCrop((32, 32), 2), smooth(60, 60), {k: v[:0] for k, v in one_box(0.0, 0, 1, 1).items()})
     assert not any(example["valid"].any() for example in examples)
 
@@ -74,16 +74,16 @@ def test_native_size_pads_and_scales_boxes_into_the_padded_frame():
     np.testing.assert_allclose(example["boxes"][0], [0, 0.375, 0.5, 0.75])
 
 
-def test_a_window_is_black_outside_the_picture():
-    picture = smooth(40, 50)
-    expected = picture.crop((-5, 20, 25, 44)).resize((48, 48), Image.Resampling.BILINEAR)
-    assert gap(many(Window((48, 48)), picture, one_box(0.5, -0.1, 1.1, 0.5))[0]["image"], expected).max() <= 1
+def test_a_window_is_black_outside_the_image():
+    image = smooth(40, 50)
+    expected = image.crop((-5, 20, 25, 44)).resize((48, 48), Image.Resampling.BILINEAR)
+    assert gap(many(Window((48, 48)), image, one_box(0.5, -0.1, 1.1, 0.5))[0]["image"], expected).max() <= 1
 
 
 def test_angles_are_counter_clockwise_like_pillows():
-    picture = smooth(50, 50)  # The diagonal of 30 × 40, so the view is at the picture's own scale.
-    for example in many(Turn((30, 40)), picture)[:10]:
-        expected = picture.rotate(example["angle"], Image.Resampling.BILINEAR).crop((5, 10, 45, 40))
+    image = smooth(50, 50)  # The diagonal of 30 × 40, so the view is at the image's own scale.
+    for example in many(Turn((30, 40)), image)[:10]:
+        expected = image.rotate(example["angle"], Image.Resampling.BILINEAR).crop((5, 10, 45, 40))
         assert gap(example["image"], expected).mean() < 1
 
 
@@ -127,9 +127,9 @@ def test_interpolation_leaves_no_trace_of_the_angle():
     ],
 )
 def test_randaugment_operations_match_pillow(name, pillow):
-    picture = smooth(40, 48)
-    ours = randaugment.OPERATIONS[name](tf.constant(np.asarray(picture)), tf.constant(0.3))
-    assert gap(ours, pillow(picture))[6:-6, 6:-6].max() <= 2
+    image = smooth(40, 48)
+    ours = randaugment.OPERATIONS[name](tf.constant(np.asarray(image)), tf.constant(0.3))
+    assert gap(ours, pillow(image))[6:-6, 6:-6].max() <= 2
 
 
 def test_randaugment_changes_most_crops():

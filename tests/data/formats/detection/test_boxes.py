@@ -90,7 +90,7 @@ def write_yolo(folder, pictures):
     return write(folder / "data.yaml", f"train: images/train\nval: images/val\nnames: {CLASSES}\n")
 
 
-# Each format's writer, and whether it keeps labels, ignored flags, and pictures without boxes.
+# Each format's writer, and whether it keeps labels, ignored flags, and images without boxes.
 WRITERS = {
     "wider": (write_wider, False, True, True),
     "aflw": (write_aflw, False, False, False),
@@ -115,7 +115,7 @@ SAMPLE = {"a.jpg": [(10, 20, 50, 60, "zebra", False)], "b.jpg": [(0, 5, 100, 95,
 def test_every_box_format_reads_back(tmp_path_factory, name, lists, encoding, end):
     writer, labelled, flagged, keeps_empty = WRITERS[name]
     folder = tmp_path_factory.mktemp(name)
-    path = writer(folder, {f"picture {at}.jpg": boxes for at, boxes in enumerate(lists)})
+    path = writer(folder, {f"image {at}.jpg": boxes for at, boxes in enumerate(lists)})
     for file in folder.rglob("*.*"):
         if file.suffix != ".jpg":
             file.write_bytes(file.read_text().replace("\n", end).encode(encoding))
@@ -130,7 +130,7 @@ def test_every_box_format_reads_back(tmp_path_factory, name, lists, encoding, en
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_a_missing_picture_is_a_problem_but_stays_in_for_prediction(tmp_path, name):
+def test_a_missing_image_is_a_problem_but_stays_in_for_prediction(tmp_path, name):
     path = WRITERS[name][0](tmp_path, SAMPLE)
     next(tmp_path.rglob("a.jpg")).unlink()
     source = read(path)
@@ -184,7 +184,7 @@ def test_fddb_boxes_are_the_bounds_of_the_ellipses_outline(tmp_path_factory, maj
     assert boxes_of(source)[0][0][:4] == pytest.approx(bounds, abs=0.02)
 
 
-def test_boxes_are_fractions_of_the_upright_picture(tmp_path):
+def test_boxes_are_fractions_of_the_upright_image(tmp_path):
     write(tmp_path / "a.jpg", encode(pixels(0, 40, 20), orientation=6))
     boxes = [(0, 0, 30, 10, "cat", False)]
     source = read(write(tmp_path / "a.xml", voc_text("a.jpg", boxes, height=20, width=40)))
@@ -192,7 +192,7 @@ def test_boxes_are_fractions_of_the_upright_picture(tmp_path):
     assert "EXIF" in problems_of(read(write(tmp_path / "a.xml", voc_text("a.jpg", boxes, height=40, width=20))))[0]
 
 
-def test_boxes_follow_a_picture_that_was_shrunk_and_renamed_after_annotation(tmp_path):
+def test_boxes_follow_an_image_that_was_shrunk_and_renamed_after_annotation(tmp_path):
     write_pictures(tmp_path, ["new.jpg", "old.jpg"])
     source = read(write(tmp_path / "new.xml", voc_text("old.jpg", [(40, 20, 80, 60, "cat", False)], 200, 400)))
     assert (source.where(0), boxes_of(source)) == (str(tmp_path / "new.jpg"), [[(20, 10, 40, 30, "cat", False)]])
@@ -215,7 +215,7 @@ def test_coco_reports_boxes_that_point_nowhere_and_orders_classes_by_id(tmp_path
     content = json.loads(path.read_text())
     content["annotations"][0]["image_id"], content["annotations"][1]["category_id"] = 5, 6
     source = read(write(path, json.dumps(content)))
-    assert [problem.what for problem in source.problems] == ["no picture has the id 5", "no category has the id 6"]
+    assert [problem.what for problem in source.problems] == ["no image has the id 5", "no category has the id 6"]
     assert (list(source.label_names), source.ordered) == (CLASSES, True)
 
 
@@ -226,7 +226,7 @@ def test_yolo_is_found_from_any_of_its_parts(tmp_path):
         assert boxes_of(read(tmp_path / spec)) == list(SAMPLE.values()), spec
 
 
-def test_yolo_beside_its_pictures_with_polygons_background_and_faults(tmp_path):
+def test_yolo_beside_its_images_with_polygons_background_and_faults(tmp_path):
     write_pictures(tmp_path, ["a.jpg", "b.jpg", "c.jpg"])
     write(tmp_path / "classes.txt", "cat\n")
     write(tmp_path / "a.txt", "0 0.1 0.2 0.5 0.1 0.3 0.9\n")

@@ -56,7 +56,7 @@ def test_boxes_and_their_flags_survive_shrinking(tmp_path):
     assert packed.sizes.tolist() == [[50, 100]] * 2
 
 
-def test_shrinking_turns_pictures_upright_and_never_enlarges(tmp_path):
+def test_shrinking_turns_images_upright_and_never_enlarges(tmp_path):
     left_is_white = np.zeros((40, 80, 3), np.uint8)
     left_is_white[:, :40] = 255
     write(tmp_path / "in/turned.jpg", encode(left_is_white, orientation=6))
@@ -71,9 +71,9 @@ def test_shrinking_turns_pictures_upright_and_never_enlarges(tmp_path):
 def test_arrays_stay_raw(tmp_path):
     np.savez(tmp_path / "a.npz", images=pixels()[None, ..., 0], labels=[-45])
     write_shards(read(tmp_path / "a.npz"), tmp_path / "out")
-    ((picture, label),) = examples(read(tmp_path / "out"))
+    ((image, label),) = examples(read(tmp_path / "out"))
     assert label == "-45"
-    np.testing.assert_array_equal(picture, pixels()[..., :1])
+    np.testing.assert_array_equal(image, pixels()[..., :1])
 
 
 def test_nothing_is_overwritten(source, tmp_path):
@@ -84,7 +84,7 @@ def test_nothing_is_overwritten(source, tmp_path):
     assert [file.read_text() for file in kept.parent.iterdir()] == ["mine"]
 
 
-def test_a_bad_picture_stops_the_pack_or_is_skipped(source, tmp_path):
+def test_a_bad_image_stops_the_pack_or_is_skipped(source, tmp_path):
     bad = tmp_path / "in/10/0.jpg"
     bad.write_bytes(bad.read_bytes()[:-200])
     with pytest.raises(DataError, match=r"0\.jpg: .*cut short"):
@@ -128,7 +128,7 @@ def test_a_shard_cut_between_two_records_is_noticed(source, tmp_path):
 
 def test_format_1_stays_readable():
     packed = read(FORMAT_1)
-    colours = {label: decode_pixels(picture)[0, 0].tolist() for picture, label in examples(packed)}
+    colours = {label: decode_pixels(image)[0, 0].tolist() for image, label in examples(packed)}
     assert colours == {"red": [255, 0, 0], "green": [0, 255, 0], "blue": [0, 0, 255]}
     assert (len(packed), packed.label_names, packed.problems) == (6, ("blue", "green", "red"), ())
 

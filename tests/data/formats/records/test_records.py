@@ -64,7 +64,7 @@ def test_a_damaged_record_is_named_and_the_rest_are_kept(tmp_path):
 
 
 def test_traced_reads_equal_eager_ones_in_any_order(tmp_path):
-    rows = [{"image": picture + b"\0\0", "label": 0} for picture in PICTURES]
+    rows = [{"image": image + b"\0\0", "label": 0} for image in PICTURES]
     source = read(write_records(tmp_path / "a", rows)).take(np.array([4, 0, 4, 2]))
     assert traced(source) == contents(source) == [rows[at]["image"] for at in (4, 0, 4, 2)]
     assert source.images.reader()(tf.constant(1, tf.int64)).numpy() == rows[1]["image"]
@@ -113,7 +113,7 @@ def test_identity_survives_a_copy_and_compression_but_not_a_change(tmp_path):
 
 
 @pytest.mark.parametrize(("shape", "stated"), [((9, 9, 3), False), ((28, 28, 1), False), ((4, 9, 3), True)])
-def test_raw_pictures_take_their_size_from_the_bytes_and_angles_keep_their_sign(tmp_path, shape, stated):
+def test_raw_images_take_their_size_from_the_bytes_and_angles_keep_their_sign(tmp_path, shape, stated):
     arrays = np.random.default_rng(0).integers(0, 256, (3, *shape), np.uint8)
     size = {"height": shape[0], "width": shape[1]} if stated else {}
     rows = [
@@ -123,7 +123,7 @@ def test_raw_pictures_take_their_size_from_the_bytes_and_angles_keep_their_sign(
     assert (source.images.encoded, labels_of(source)) == (False, ["-90", "0", "359"])
     np.testing.assert_array_equal(contents(source), arrays)
     np.testing.assert_array_equal(traced(source), arrays)
-    assert "record 4: its bytes do not make a raw picture" in problems_of(source)[0]
+    assert "record 4: its bytes do not make a raw image" in problems_of(source)[0]
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ SAME_AS_CLEAN = {
     "no header": rows("{name}, {label}"),
     "no header over ids": rows("{stem},{label}"),
     "mxnet": rows("{row}\t{label}.000000\t{name}"),
-    "excel": "sep=;\nMy pictures;;\n;;\nFile Name;LABEL;\n" + rows("{name};{label};") + ";;\n",
+    "excel": "sep=;\nMy images;;\n;;\nFile Name;LABEL;\n" + rows("{name};{label};") + ";;\n",
     "units row": "file,label,width\n-,-,px\n" + rows("{name},{label},200"),
     "joined files": rows("file,label\n{name},{label}"),
     "remark on two lines": "file,label,remark\n" + rows('{name},{label},"sharp,\nbright"'),
@@ -103,7 +103,7 @@ def test_every_bad_entry_is_reported_with_its_line(root):
     source = read(write(root / "bad.csv", text))
     assert labels_of(source) == ["1", "2", "2", "2", "2"]
     found = {int(problem.where.rpartition("line ")[2]): problem.what for problem in source.problems if problem.fatal}
-    causes = {2: "no such file", 4: "no label", 5: "no picture", 7: "missing value", 8: "3 cells", 9: "whole number"}
+    causes = {2: "no such file", 4: "no label", 5: "no image", 7: "missing value", 8: "3 cells", 9: "whole number"}
     assert found.keys() == causes.keys()
     assert all(causes[line] in found[line] for line in causes)
 
@@ -115,7 +115,7 @@ def test_a_faulty_first_entry_is_not_taken_for_a_title(root):
 @pytest.mark.parametrize(
     "text", ["image,label\n0.jpg,7\n", "image,label\n0,7\n", ",0,1\n0,0.jpg,7\n", "Set 0,\n0.jpg,7\n"]
 )
-def test_a_header_is_no_entry_though_a_picture_has_its_name(tmp_path, text):
+def test_a_header_is_no_entry_though_an_image_has_its_name(tmp_path, text):
     write_pictures(tmp_path, ["image.jpg", "0.jpg"])
     assert entries_of(read(write(tmp_path / "a.csv", text)), tmp_path) == [("0.jpg", "7")]
 
@@ -147,7 +147,7 @@ def test_an_ambiguous_table_names_the_flag_that_settles_it(root, text, flag, set
     [
         ("\n \n", "empty"),
         ("file,label\n", "no entries"),
-        ("Dear reader,\nthis is not a list\n", "no column names a picture"),
+        ("Dear reader,\nthis is not a list\n", "no column names an image"),
         (rows("{name} 1 0 0 1"), "--label_column"),
         (rows("{name},mask.png"), "--image_column"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", "save it as CSV"),
@@ -187,7 +187,7 @@ def test_cub_files_are_joined_on_their_ids(tmp_path):
     assert entries_of(read(tmp_path / "images.txt", split="val"), tmp_path / "images") == [("x/b.jpg", "7")]
 
 
-def test_pictures_to_predict_on_come_from_a_file_folder_glob_or_list(tmp_path):
+def test_images_to_predict_on_come_from_a_file_folder_glob_or_list(tmp_path):
     write_pictures(tmp_path, ["in/a b.jpg", "in/deep/c.jpg"])
     write(tmp_path / "names.txt", "in/a b.jpg\nin/gone.jpg\n")
     write(tmp_path / "table.csv", "file,colour,shape\nin/deep/c.jpg,,round\n")
