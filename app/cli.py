@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from absl import app, flags, logging
 
 from .commands import COMMANDS, run_command
-from .config import parsers as values
+from .config import parsers
 from .config.fields import Settings, as_text, did_you_mean
 from .console import printable
 from .errors import PeerLostError, TapewrightError, UsageError
@@ -75,7 +75,7 @@ def parse_flags(command: str, arguments: list[str]) -> tuple[dict[str, Any], boo
     declared, parser = COMMANDS[command].options.declared(), flags.FlagValues()
     flags.DEFINE_bool("json", False, "", flag_values=parser)
     positional = next((name for name, entry in declared.items() if entry.metadata["group"] == ARGUMENTS), None)
-    definers: dict[Any, Any] = {values.boolean: flags.DEFINE_bool, values.options: flags.DEFINE_multi_string}
+    definers: dict[Any, Any] = {parsers.boolean: flags.DEFINE_bool, parsers.options: flags.DEFINE_multi_string}
     names = [name for name in declared if name != positional]
     for name in names:
         definers.get(declared[name].metadata["parse"], flags.DEFINE_string)(name, None, "", flag_values=parser)

@@ -1,36 +1,36 @@
-"""Joins the data, the model and the engine for one set of settings."""
+"""The start-up that `train`, `bench` and `find_lr` share. Read from the top, it is the order in which settings that
+were left open get their values.
+"""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import keras
 
 from ..config import Config
-from ..data.pipeline import order
 from ..data.pipeline.cache import sample_sizes
 from ..data.pipeline.stream import Stream
 from ..data.source import Source
-from ..engine import Evaluator, Hardware, Replicas, Schedule, Split, TrainStep
-from ..engine.feed import local_parts
-from ..engine.memory import fitting_split, host_memory
+from ..engine import Evaluator, Hardware, Replicas, Schedule, TrainStep
 from ..engine.network import Network
 from ..errors import UsageError
-from ..models import tuning
 from ..models.catalog import describe
 from ..models.graph import all_layers
 from ..run.folder import StoredRun
 from ..tasks import Task, find_task
 from . import datasets
-from . import model as networks
+from . import model as network
+from .batch import fit_recipe_part, largest_split, refuse_impossible_batch, split_of, warn_of_small_parts
 from .datasets import Datasets
 from .declared_split import declared_validation
+from .devices import open_devices
 from .intervals import Cadence
-from .streams import feed_of, transform_of
+from .kept_settings import keep_resolved
+from .streams import feed_of
 from .unused import warn_of_unused
 
 log = logging.getLogger(__name__)
-
-SMALLEST_GOOD_PART = 8
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,34 @@ class Job:
 
     @property
     def cadence(self) -> Cadence:
+        """The run's lengths and intervals, in steps."""
         return Cadence(self.config, len(self.data.train))
+
+
+def open_job(
+    config: Config,
+    hardware: Hardware | None = None,
+    resumed: StoredRun | None = None,
+    *,
+    load_first_weights: bool = True,
+    check: Callable[[Job], None] = lambda job: None,
+) -> tuple[Job, Replicas]:
+    """From settings as the user gave them to a job with every setting worked out, and its model on the devices.
+
+    Give `hardware` if `open_devices` has been called already, with the config that it returned.
+    `check` may refuse the job once the data is read, before the slow work on the model.
+    """
+    if hardware is None:
+        config, hardware = open_devices(config)  # precision, xla
+    if resumed:
+        config = keep_resolved(config, resumed, hardware.replicas)  # Whatever was worked out when the run began.
+    else:
+        config = fit_recipe_part(config, hardware.replicas)
+    if config.accum_steps != "auto":
+        split_of(config, hardware.replicas)  # A batch that does not divide is answered before the data is read.
+    job = prepare_job(config, resumed)
+    check(job)
+    return make_replicas(job, hardware, load_first_weights=load_first_weights and not resumed)
 
 
 def prepare_job(
@@ -55,7 +82,11 @@ def prepare_job(
     vet: datasets.Vet = datasets.refuse_problems,
     source: Source | None = None,
 ) -> Job:
-    """Reads the data, unless the training `source` is given. A `stored` run keeps its classes."""
+    """The settings that follow from the task and the data.
+
+    It reads the training data unless `source` is given, and `vet` hears of each source's problems.
+    A `stored` run keeps its classes.
+    """
     kind = find_task(config.task)
     config = config.with_values(
         model=config.model or kind.default_model,
@@ -66,18 +97,44 @@ def prepare_job(
     describe(config.model or "")  # A misspelt name is answered before the data is read.
     if kind.metrics and config.best_metric not in ("loss", *kind.metrics):
         raise UsageError(f"--best_metric={config.best_metric} is not one of loss, {', '.join(kind.metrics)}.")
-    source = source or datasets.read(kind(config), "train", vet)
-    config = datasets.settle_data(config, source)
+
+    reader = kind(config)
+    source = source or datasets.read(reader, "train", vet)
+    config = reader.config = datasets.settle_data(config, source)  # val_data, val_fraction, classes
     same_choice = stored and config.classes == stored.resolved["classes"]
-    classes = stored.classes if stored and same_choice else kind(config).choose_classes(source)
+    classes = stored.classes if stored and same_choice else reader.choose_classes(source)
     names = stored.class_names if stored and same_choice and "class_names" not in config.asked else None
     names = names or datasets.display_names(config, classes, source.label_names)
-    if not config.image_size:
-        config = config.with_values(image_size=_default_size(kind(config), source))
-    config, declared = declared_validation(kind(config, classes), source, vet)
-    data = datasets.load_datasets(kind(config, classes), source, vet, declared)
-    config = config.with_values(eval_crop=config.eval_crop or kind(config).default_eval_crop(data.train))
-    return Job(kind(config, classes, names), data)
+    config = config.with_values(image_size=config.image_size or _default_size(reader, source))
+
+    task = kind(config, classes, names)
+    task.config, declared = declared_validation(task, source, vet)  # val_fraction, if the data's own split is unfit
+    data = datasets.load_datasets(task, source, vet, declared)
+    task.config = task.config.with_values(eval_crop=config.eval_crop or task.default_eval_crop(data.train))
+    return Job(task, data)
+
+
+def make_replicas(job: Job, hardware: Hardware, *, load_first_weights: bool = True) -> tuple[Job, Replicas]:
+    """The settings that follow from the model: the job comes back with `normalize` and `part_size` worked out."""
+    config = job.config
+    refuse_impossible_batch(config.batch_size // hardware.workers, config)
+    split = None if config.accum_steps == "auto" else split_of(config, hardware.replicas)
+    weights = network.first_weights(config, job.task.class_names) if load_first_weights else None
+    model = network.build_network(job.task, for_gpu=hardware.on_gpu)
+    for note in weights.load_into(model) if weights else ():
+        log.info("%s", note)
+    trained_with = weights.normalize if weights else None
+    config = config.with_values(normalize=network.choose_normalization(model, config, trained_with))
+
+    network.question_outputs(model, job.task)
+    warn_of_unused(job.task, any(isinstance(layer, keras.layers.BatchNormalization) for layer in all_layers(model)))
+    network.choose_what_learns(model, config)
+    replicas = Replicas(model, hardware, network.update_rule(model, config))
+
+    split = split or largest_split(_ready(job, config).task, job.data.train, replicas)
+    network.set_statistics_momentum(model, config, split.parts)
+    warn_of_small_parts(model, split)
+    return _ready(job, config.with_values(part_size=split.part_size, accum_steps=None)), replicas
 
 
 def _default_size(task: Task, source: Source) -> tuple[int, int]:
@@ -86,55 +143,11 @@ def _default_size(task: Task, source: Source) -> tuple[int, int]:
     return next(iter(sizes)) if len(sizes) == 1 and max(*next(iter(sizes))) <= side else (side, side)
 
 
-def make_replicas(job: Job, hardware: Hardware, *, load_first_weights: bool = True) -> tuple[Job, Replicas]:
-    """The job comes back with its normalisation and its split worked out."""
-    config = job.config
-    fixed_split = None if config.accum_steps == "auto" else split_of(config, hardware.replicas)
-    _refuse_impossible_batch(config.batch_size // hardware.workers, config)
-    weights = networks.first_weights(config, job.task.class_names) if load_first_weights else None
-    model = networks.build_network(job.task, for_gpu=hardware.on_gpu)
-    for note in weights.load_into(model) if weights else ():
-        log.info("%s", note)
-    job = _with_values(
-        job, normalize=networks.choose_normalization(model, config, weights.normalize if weights else None)
-    )
-    networks.question_outputs(model, job.task)
-    warn_of_unused(job.task, any(isinstance(layer, keras.layers.BatchNormalization) for layer in all_layers(model)))
-    networks.choose_what_learns(model, config)
-    replicas = Replicas(model, hardware, networks.update_rule(model, config))
-    split = fixed_split or _largest_split(job, replicas)
-    networks.set_statistics_momentum(model, config, split.parts)
-    if split.part_size < SMALLEST_GOOD_PART and tuning.has_batch_norm(model):
-        log.warning(
-            "Batch norm sees only one part, here %d examples, and its statistics are poor under %d. "
-            "Use larger parts, or --freeze_bn with pretrained weights.",
-            split.part_size,
-            SMALLEST_GOOD_PART,
-        )
-    return _with_values(job, part_size=split.part_size, accum_steps=None), replicas
-
-
-def _refuse_impossible_batch(images: int, config: Config) -> None:
-    """The images of a step are in the host's memory together, beside those of the next."""
-    most = max(1, host_memory() // (2 * 3 * config.size[0] * config.size[1]))
-    if images > most:
-        raise UsageError(
-            f"A batch of {images:,} images of {config.size[0]}×{config.size[1]} does not fit in this machine's memory, "
-            f"where the limit is {most:,}. Lower --batch_size or --image_size."
-        )
-
-
-def split_of(config: Config, replicas: int) -> Split:
-    if config.part_size:
-        return Split.of_part_size(config.batch_size, replicas, config.part_size)
-    return Split(config.batch_size, replicas, int(config.accum_steps or 1))
-
-
-def fit_recipe_part(config: Config, replicas: int) -> Config:
-    """A recipe's part size gives way to a batch that the user made smaller."""
-    if config.part_size and "part_size" not in config.asked and config.batch_size < config.part_size * replicas:
-        return config.with_values(part_size=None)
-    return config
+def _ready(job: Job, config: Config) -> Job:
+    """The task is made anew, since a user's `__init__` may have kept what it saw of the settings."""
+    task = type(job.task)(config, job.task.classes, job.task.class_names)
+    task.observe(job.data.train)
+    return Job(task, job.data)
 
 
 def make_step(job: Job, replicas: Replicas, stream: Stream, schedule: Schedule) -> TrainStep:
@@ -149,7 +162,7 @@ def make_evaluator(task: Task, network: Network, hardware: Hardware, stream: Str
         return task.summarise(records)
 
     part_size, xla = (1, False) if task.native_size else (part_size, task.config.xla == "on")
-    _refuse_impossible_batch(part_size * len(hardware.devices), task.config)
+    refuse_impossible_batch(part_size * len(hardware.devices), task.config)
     return Evaluator(
         network, hardware, task, feed_of(stream), len(stream.source), part_size, xla=xla, summarise=summarise
     )
@@ -175,18 +188,3 @@ def describe_job(job: Job, replicas: Replicas, stream: Stream) -> None:
 
 def count_parameters(model: keras.Model) -> int:
     return sum(variable.shape.num_elements() for variable in model.trainable_variables)
-
-
-def _with_values(job: Job, **values: object) -> Job:
-    task = type(job.task)(job.config.with_values(**values), job.task.classes, job.task.class_names)
-    task.observe(job.data.train)
-    return Job(task, job.data)
-
-
-def _largest_split(job: Job, replicas: Replicas) -> Split:
-    train = job.data.train
-    stream = Stream(train, transform_of(job.task, train, training=True), order.in_order(len(train)))
-    spec = local_parts(replicas.hardware, feed_of(stream), Split(1), 0).element_spec
-    split = fitting_split(replicas, job.task, spec, job.config.batch_size, job.config.xla == "on")
-    log.info("--accum_steps=auto: parts of %d fit in memory.", split.part_size)
-    return split

@@ -9,13 +9,13 @@ from dataclasses import Field, dataclass, field, fields
 from typing import Any, ClassVar, Self
 
 from ..errors import UsageError
-from . import parsers as values
+from . import parsers
 
 _UNCHANGED: Any = object()
 
 
 def setting(
-    default: Any, parse: values.Parser, group: str, help: str, *, role: str = "fixed", first_release: Any = _UNCHANGED
+    default: Any, parse: parsers.Parser, group: str, help: str, *, role: str = "fixed", first_release: Any = _UNCHANGED
 ) -> Any:
     """`role` says what a setting is to a run that continues.
 
@@ -117,4 +117,4 @@ def flag_words(settings: Mapping[str, Any]) -> list[str]:
 
 def _option(key: str, value: Any) -> str:
     bare = f"{key}={value}"
-    return bare if values.options(bare) == {key: value} else f"{key}={json.dumps(value)}"
+    return bare if parsers.options(bare) == {key: value} else f"{key}={json.dumps(value)}"

@@ -1,43 +1,20 @@
-"""What may change when a run is continued, and what it keeps from its start."""
+"""What may change when a run is continued."""
 
 import logging
 import os
 from typing import Any
 
-from ..assembly.datasets import leaves_validation_open
 from ..assembly.job import Job
+from ..assembly.kept_settings import WORKED_OUT_ONCE, keep_resolved
 from ..config import Config
 from ..config.fields import as_text
 from ..engine import Schedule
 from ..errors import UsageError
 from ..run.folder import StoredRun
 
+__all__ = ["WORKED_OUT_ONCE", "keep_resolved", "note_environment", "refuse_changes", "refuse_idle_extension"]
+
 log = logging.getLogger(__name__)
-
-WORKED_OUT_ONCE = ("model", "image_size", "augment", "eval_crop", "normalize", "decay_for", "classes")
-
-
-def keep_resolved(config: Config, stored: StoredRun, replicas: int) -> Config:
-    """What was worked out at the start stays, unless the user now asks for something else."""
-    kept = {name: stored.resolved[name] for name in WORKED_OUT_ONCE if getattr(config, name) == stored.settings[name]}
-    if leaves_validation_open(config):  # A split that the data has gained since is not used.
-        kept["val_fraction"] = stored.resolved["val_fraction"]
-    part_size = stored.resolved["part_size"]
-    split = (config.accum_steps, config.part_size)
-    same_split = split == (stored.settings["accum_steps"], stored.settings["part_size"])
-    if config.accum_steps == "auto":
-        same_split = not (config.allow_change and "accum_steps" in config.asked)
-    if same_split and config.batch_size == stored.resolved["batch_size"]:
-        if config.batch_size % (part_size * replicas) == 0:
-            kept |= {"part_size": part_size, "accum_steps": None}
-        elif config.allow_change:
-            kept |= {"part_size": None}
-        else:
-            raise UsageError(
-                f"This run has {config.batch_size // part_size} part(s) of {part_size} a step, which {replicas} "
-                "devices cannot share equally. Choose other --devices, or pass --allow_change for another part size."
-            )
-    return config.with_values(**kept)
 
 
 def refuse_changes(job: Job, stored: StoredRun, part_size: int | None, folder: object) -> bool:

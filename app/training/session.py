@@ -9,8 +9,9 @@ from importlib.metadata import version
 
 import tensorflow as tf
 
-from ..assembly import job as assemble
+from ..assembly.batch import split_of
 from ..assembly.devices import environment, open_devices
+from ..assembly.job import Job, count_parameters, describe_job, make_evaluator, make_step, open_job
 from ..assembly.mending import allow_for_mending, bad_files
 from ..assembly.streams import training_stream, validation_stream
 from ..config import Config
@@ -21,7 +22,7 @@ from ..models.weights.loading import refresh_normalization
 from ..results import Best, TrainResult
 from ..run.folder import RunFolder, StoredRun
 from ..run.metrics_writer import Journal
-from . import resume as continuation
+from . import resume
 from .observers import Chief, Worker
 
 log = logging.getLogger(__name__)
@@ -57,22 +58,16 @@ class Session:
         stack: ExitStack,
     ) -> None:
         """`settings` are as the user gave them, and `config` has the hardware worked out."""
-        self._settings, self._hardware, self._folder, self._stored, self._stack = (
-            settings,
-            hardware,
-            folder,
-            stored,
-            stack,
-        )
+        self._settings, self._hardware, self._stack = settings, hardware, stack
+        self._folder, self._stored = folder, stored
         if stored and hardware.is_chief:
             stack.enter_context(folder.locked())
         # A run that never reached a checkpoint has nothing that a change could spoil.
         self._continued = stored if stored and folder.has_saved() else None
         if self._continued:
             self._continued.require_worked_out(folder.config_file)
-        job = self._prepare(config)
-        self.job, self.replicas = assemble.make_replicas(job, hardware, load_first_weights=not self._continued)
-        self._identities = job.data.identities()
+        self.job, self.replicas = open_job(config, hardware, self._continued, check=self._check)
+        self._identities = self.job.data.identities()
         config, metric = self.job.config, self.job.config.best_metric or "loss"
         scope = [self._identities.get("val", {}).get("digest"), *(getattr(config, name) for name in SEEN_BY_EVALUATION)]
         # These are left out where they are as in the first release, whose checkpoints hold a scope without them.
@@ -88,24 +83,18 @@ class Session:
         if self.note:
             refresh_normalization(self.replicas.write_to_model())
 
-    def _prepare(self, config: Config) -> assemble.Job:
-        continued, replicas = self._continued, self._hardware.replicas
-        if continued:
-            config = continuation.keep_resolved(config, continued, replicas)
-        else:
-            config = assemble.fit_recipe_part(config, replicas)
-        part_size = None if config.accum_steps == "auto" else assemble.split_of(config, replicas).part_size
-        job = assemble.prepare_job(config, continued)
+    def _check(self, job: Job) -> None:
+        config, continued = job.config, self._continued
         allow_for_mending(self._folder, job.data.train, job.data.val)
         self._plan, self._schedule = job.cadence.plan(), job.cadence.schedule()
         self._changed = False
         if continued:
-            self._changed = continuation.refuse_changes(job, continued, part_size, self._folder.path)
-            continuation.refuse_idle_extension(job, continued, self._schedule)
-            continuation.note_environment(continued.environment, environment(config, self._hardware))
+            part_size = None if config.accum_steps == "auto" else split_of(config, self._hardware.replicas).part_size
+            self._changed = resume.refuse_changes(job, continued, part_size, self._folder.path)
+            resume.refuse_idle_extension(job, continued, self._schedule)
+            resume.note_environment(continued.environment, environment(config, self._hardware))
         if config.patience and job.data.val is None:
             raise UsageError("--patience needs validation data. Give --val_data or --val_fraction.")
-        return job
 
     def run(self, lines: Transcript, started: float) -> TrainResult:
         job, replicas, plan, first_step = self.job, self.replicas, self._plan, self.replicas.step
@@ -116,9 +105,9 @@ class Session:
             passes = 1 + (steps_left / plan.eval_every if plan.eval_every else 0)
             self._val = validation_stream(job.task, job.data.val, float(passes) if steps_left else 0)
             part_size = job.config.part_size or 1
-            evaluator = assemble.make_evaluator(job.task, replicas.network, self._hardware, self._val, part_size)
-        step = assemble.make_step(job, replicas, self._train, self._schedule)
-        assemble.describe_job(job, replicas, self._train)
+            evaluator = make_evaluator(job.task, replicas.network, self._hardware, self._val, part_size)
+        step = make_step(job, replicas, self._train, self._schedule)
+        describe_job(job, replicas, self._train)
         resuming = f"resuming at step {first_step:,} of " if self.note else ""
         log.info("Run      %s, %s%s steps", self._folder.path, resuming, f"{plan.train_steps:,}")
 
@@ -164,7 +153,7 @@ class Session:
             )
         )
         lines.copy_to(folder.log_file)
-        parameters = assemble.count_parameters(self.replicas.network.model)
+        parameters = count_parameters(self.replicas.network.model)
         folder.record("start", step=first_step, resumed=bool(self.note), parameters=parameters)
         journal = stack.enter_context(closing(Journal(folder, self.note["logs"] if self.note else {}, first_step)))
         tick = stack.enter_context(progress("Training", plain_lines=False))

@@ -10,9 +10,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ...assembly import job as assemble
-from ...assembly import model as networks
-from ...assembly.devices import open_devices
+from ...assembly.batch import split_of
+from ...assembly.job import describe_job, open_job
+from ...assembly.model import build_network, choose_what_learns
 from ...assembly.streams import feed_of, training_stream
 from ...config import Config
 from ...data.images.scan import available_cores
@@ -29,12 +29,11 @@ SHORT_SHARE = 0.1  # Of `seconds`, for each of the smaller measurements.
 
 
 def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str, Any]:
-    config, hardware = open_devices(config)
-    job = assemble.prepare_job(assemble.fit_recipe_part(config, hardware.replicas))
-    job, replicas = assemble.make_replicas(job, hardware, load_first_weights=False)
-    config, split = job.config, assemble.split_of(job.config, hardware.replicas)
+    job, replicas = open_job(config, load_first_weights=False)
+    config, hardware = job.config, replicas.hardware
+    split = split_of(config, hardware.replicas)
     stream = training_stream(job.task, job.data.train, job.cadence.train_steps * config.batch_size, exact=False)
-    assemble.describe_job(job, replicas, stream)
+    describe_job(job, replicas, stream)
     parts = local_parts(hardware, feed_of(stream), split, 0)
     part = next(iter(parts))
 
@@ -63,8 +62,8 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
     peak_memory = _peak_memory(hardware.devices)
 
     short = SHORT_SHARE * seconds
-    stock = networks.build_network(job.task, portable=True)
-    networks.choose_what_learns(stock, config)
+    stock = build_network(job.task, portable=True)
+    choose_what_learns(stock, config)
     flops_per_image = flops.training_flops(stock, config.size)
     dtype = keras.DTypePolicy(config.precision).compute_dtype
     peak_rate = flops.matrix_product_rate(hardware.devices[0], dtype, short) * (

@@ -35,14 +35,14 @@ def run(options: FindLrOptions) -> FindLrResult:
     guard.cache()
     target = guard.file("output", file)
 
-    from . import range_test as rate_sweep
+    from . import range_test
 
-    rates, losses = rate_sweep.sweep(config, options.min_lr, options.max_lr, options.sweep_steps)
-    smooth = rate_sweep.smoothed(losses, options.sweep_steps)
+    rates, losses = range_test.sweep(config, options.min_lr, options.max_lr, options.sweep_steps)
+    smooth = range_test.smoothed(losses, options.sweep_steps)
     if smooth.argmin() == len(smooth) - 1:
         log.warning("The loss was still falling at the last rate, so a higher one may do better. Raise --max_lr.")
     elif smooth.min() > smooth[0] - 0.05 * abs(smooth[0]):
         log.warning("The loss hardly fell at any rate, so the suggestion is weak. Raise --sweep_steps.")
-    suggested = rate_sweep.suggest(rates, smooth)
-    rate_sweep.plot(target, rates, losses, smooth, suggested, file.suffix)
+    suggested = range_test.suggest(rates, smooth)
+    range_test.plot(target, rates, losses, smooth, suggested, file.suffix)
     return FindLrResult(suggested, str(file), rates, losses)

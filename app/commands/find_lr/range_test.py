@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...assembly import job as assemble
-from ...assembly.devices import open_devices
+from ...assembly.job import describe_job, make_step, open_job
 from ...assembly.streams import training_stream
 from ...config import Config
 from ...console import progress
@@ -21,13 +20,11 @@ BACK_OFF = 10  # The loss trails the rate: by its lowest point, the rate has bee
 
 def sweep(config: Config, first: float, last: float, steps: int) -> tuple[list[float], list[float]]:
     """The rate and the loss of each step that was not skipped."""
-    config, hardware = open_devices(config)
-    job = assemble.prepare_job(assemble.fit_recipe_part(config, hardware.replicas))
-    job, replicas = assemble.make_replicas(job, hardware)
+    job, replicas = open_job(config)
     stream = training_stream(job.task, job.data.train, steps * config.batch_size, exact=False)
     schedule = Schedule("exponential", first, decay_every=steps - 1, decay_rate=last / first)
-    step = assemble.make_step(job, replicas, stream, schedule)
-    assemble.describe_job(job, replicas, stream)
+    step = make_step(job, replicas, stream, schedule)
+    describe_job(job, replicas, stream)
     rates: list[float] = []
     losses: list[float] = []
     with progress("Sweeping") as tick:
