@@ -8,29 +8,30 @@ from __future__ import annotations
 import difflib
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 from . import user_code
 from .errors import ModelError
 from .networks import applications
+from .spec import Builder, InputShape, ModelSpec
 
 if TYPE_CHECKING:
     import keras
 
-InputShape = tuple[int | None, int | None, int]
-Builder = Callable[[InputShape, int], "keras.Model"]
+__all__ = [
+    "MODELS",
+    "Builder",
+    "InputShape",
+    "ModelSpec",
+    "build_model",
+    "check_output_size",
+    "describe",
+    "is_user_code",
+    "tuned",
+]
 
-
-@dataclass(frozen=True)
-class ModelSpec:
-    """`build(input_shape, num_outputs)` uses stock Keras layers. The image size and normalisation are defaults."""
-
-    build: Builder
-    description: str
-    image_size: int
-    normalize: str
+DETECTION_EXTRAS = 5  # Four box codes and the background logit.
 
 
 def _builder(module: str, function: str) -> Builder:
@@ -44,10 +45,22 @@ def _builder(module: str, function: str) -> Builder:
 
 MODELS: dict[str, ModelSpec] = {
     "small_cnn": ModelSpec(_builder("small_cnn", "small_cnn"), "A few conv and batch-norm blocks", 32, "symmetric"),
-    "resnet18": ModelSpec(_builder("resnet", "resnet18"), "ResNet-18, as in timm", 224, "imagenet"),
-    "resnet50": ModelSpec(_builder("resnet", "resnet50"), "ResNet-50 v1.5, as in timm", 224, "imagenet"),
-    "resnet50_v2": ModelSpec(_builder("resnet", "resnet50_v2"), "Pre-activation ResNet-50", 224, "symmetric"),
-    "densenet161": ModelSpec(_builder("densenet", "densenet161"), "DenseNet-161, as in timm", 224, "imagenet"),
+    "resnet18": ModelSpec(
+        _builder("resnet", "resnet18"), "ResNet-18, as in timm", 224, "imagenet", "hf://timm/resnet18.a1_in1k"
+    ),
+    "resnet50": ModelSpec(
+        _builder("resnet", "resnet50"), "ResNet-50 v1.5, as in timm", 224, "imagenet", "hf://timm/resnet50.a1_in1k"
+    ),
+    "resnet50_v2": ModelSpec(
+        _builder("resnet", "resnet50_v2"), "Pre-activation ResNet-50", 224, "symmetric", "keras:ResNet50V2"
+    ),
+    "densenet161": ModelSpec(
+        _builder("densenet", "densenet161"),
+        "DenseNet-161, as in timm",
+        224,
+        "imagenet",
+        "hf://timm/densenet161.tv_in1k",
+    ),
     "vgg_bn": ModelSpec(_builder("vgg", "vgg_bn"), "VGG-A with batch norm", 224, "vgg"),
     "mobilenet_v1": ModelSpec(_builder("mobilenet", "mobilenet_v1"), "MobileNet v1, width 1", 227, "symmetric"),
     "calibration48": ModelSpec(
@@ -69,7 +82,8 @@ def describe(name: str) -> ModelSpec:
     if applications.is_application(name):
         application = applications.find(name)
         image_size, normalize = applications.APPLICATIONS[application]
-        return ModelSpec(partial(applications.build, application), f"Keras's {application}", image_size, normalize)
+        build = partial(applications.build, application)
+        return ModelSpec(build, f"Keras's {application}", image_size, normalize, applications.PREFIX + application)
     if is_user_code(name):
         user_code.split_reference(name)
         return ModelSpec(partial(_build_user_model, name), f"The function {name}", 224, "unit")
@@ -90,18 +104,35 @@ def build_model(
     A `portable` model holds none of our faster layers, so it loads without Tapewright and converts to other formats.
     `for_gpu` picks the layers that suit XLA on a GPU. Neither changes the function or the weights.
     """
-    spec = describe(name)
+    spec, (height, width, channels) = describe(name), input_shape
+    model = tuned(lambda: spec.build((height, width, channels), num_outputs), portable=portable, for_gpu=for_gpu)
+    check_output_size(name, model, num_outputs)
+    return model
 
+
+def tuned(build: Callable[[], keras.Model], *, portable: bool = False, for_gpu: bool = False) -> keras.Model:
+    """Calls `build`, and swaps in the faster layers as `build_model` does."""
     from keras.src.utils.naming import reset_uids
 
     from .layers.fast import speed_up
 
     reset_uids()  # Automatic layer names must not depend on what the process built before.
-    height, width, channels = input_shape
-    model = spec.build((height, width, channels), num_outputs)
+    model = build()
     if not portable:
         speed_up(model, for_gpu=for_gpu)
     return model
+
+
+def check_output_size(name: str, model: keras.Model, num_outputs: int) -> None:
+    """The user's function must have sized its last layer by `num_outputs`, as a classifier or as a detector."""
+    if is_user_code(name):
+        shape = tuple(model.outputs[0].shape)
+        is_detector = len(shape) == 3 and shape[-1] == num_outputs + DETECTION_EXTRAS
+        if shape[-1] != num_outputs and not is_detector:
+            raise ModelError(
+                f"The model from {name} gives outputs of shape {shape}, but the task needs {num_outputs} values. "
+                "Size its last layer by the num_outputs argument."
+            )
 
 
 def _build_user_model(reference: str, input_shape: InputShape, num_outputs: int) -> keras.Model:

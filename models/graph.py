@@ -5,6 +5,7 @@ A Sequential or subclassed model is taken to run its layers in the order it list
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import keras
 
@@ -64,18 +65,30 @@ def operations_from_end(model: keras.Layer, stop_at: Callable[[keras.Operation],
 def operations_in_order(model: keras.Operation, at_waist: bool = True) -> Iterator[tuple[keras.Operation, bool]]:
     """Yields each operation, and whether it starts at a waist: a tensor that no connection goes around."""
     if isinstance(model, keras.Function):
-        nodes = [node for _, level in sorted(model._nodes_by_depth.items(), reverse=True) for node in level]
-        uses_left = Counter(id(tensor) for node in nodes for tensor in node.input_tensors)
-        live: set[int] = set()
-        for node in nodes:
-            if not node.is_input:
-                yield from operations_in_order(node.operation, at_waist and len(live) == 1)
-            uses_left.subtract(id(tensor) for tensor in node.input_tensors)
-            live = {tensor for tensor in live | {id(output) for output in node.outputs} if uses_left[tensor] > 0}
+        for node, live in _nodes_with_inputs(model):
+            yield from operations_in_order(node.operation, at_waist and len(live) == 1)
         return
     yield model, at_waist
     for index, child in enumerate(_children(model)):
         yield from operations_in_order(child, at_waist and (index == 0 or isinstance(model, keras.Model)))
+
+
+def waists(model: keras.Model) -> list[tuple[keras.KerasTensor, keras.Operation]]:
+    """Each tensor that no connection goes around, with the operation that makes it. An inner model counts as one."""
+    nodes = _nodes_with_inputs(model) if isinstance(model, keras.Function) else ()
+    return [(live[0], live[0]._keras_history.operation) for node, live in nodes if len(live) == 1]
+
+
+def _nodes_with_inputs(model: keras.Function) -> Iterator[tuple[Any, list[keras.KerasTensor]]]:
+    """Each call of an operation, in order, with all tensors made before it that it or a later one still needs."""
+    nodes = [node for _, level in sorted(model._nodes_by_depth.items(), reverse=True) for node in level]
+    uses_left = Counter(id(tensor) for node in nodes for tensor in node.input_tensors)
+    live: list[keras.KerasTensor] = []
+    for node in nodes:
+        if not node.is_input:
+            yield node, live
+        uses_left.subtract(id(tensor) for tensor in node.input_tensors)
+        live = [tensor for tensor in (*live, *node.outputs) if uses_left[id(tensor)] > 0]
 
 
 def _children(operation: keras.Operation) -> list[keras.Layer]:

@@ -11,18 +11,13 @@ from . import catalog
 from .errors import ModelError
 from .networks import applications
 from .weights.keras_files import load_application, load_keras_file
+from .weights.layouts import TimmLayout
 from .weights.loading import load_arrays
 from .weights.timm_files import load_timm_file, read_normalization
 
 __all__ = ["Pretrained", "load_arrays", "resolve"]
 
 HUB_PREFIX = "hf://"
-IMAGENET_REPOS = {
-    "resnet18": "timm/resnet18.a1_in1k",
-    "resnet50": "timm/resnet50.a1_in1k",
-    "densenet161": "timm/densenet161.tv_in1k",
-}
-IMAGENET_APPLICATIONS = {"resnet50_v2": "ResNet50V2"}
 
 
 @dataclass(frozen=True)
@@ -38,36 +33,36 @@ def resolve(init_from: str, model_name: str) -> Pretrained:
     """Takes `imagenet`, `hf://REPO` or a file. Weights on the Hugging Face Hub are downloaded now."""
     if init_from == "imagenet":
         return _imagenet(model_name)
+    layout = catalog.MODELS[model_name].layout if model_name in catalog.MODELS else TimmLayout()
     if init_from.startswith(HUB_PREFIX):
-        return _from_hub(init_from.removeprefix(HUB_PREFIX))
+        return _from_hub(init_from.removeprefix(HUB_PREFIX), layout)
     path = Path(init_from).expanduser()
     if not path.is_file():
         raise ModelError(
             f"--init_from={init_from} is not a file. Give a run's folder, a weights file, hf://REPO or imagenet."
         )
     if path.suffix == ".safetensors":
-        return Pretrained(read_normalization(path.with_name("config.json")), partial(load_timm_file, path, str(path)))
+        load = partial(load_timm_file, path, str(path), layout=layout)
+        return Pretrained(read_normalization(path.with_name("config.json")), load)
     if path.suffix in (".keras", ".h5"):
         return Pretrained(None, partial(load_keras_file, path))
     raise ModelError(f"{path} is not a kind of weights file we read. Give a .safetensors, .keras or .h5 file.")
 
 
 def _imagenet(model_name: str) -> Pretrained:
-    normalize = catalog.describe(model_name).normalize
-    if model_name in IMAGENET_REPOS:
-        return _from_hub(IMAGENET_REPOS[model_name])
-    if model_name in IMAGENET_APPLICATIONS:
-        return Pretrained(normalize, partial(load_application, IMAGENET_APPLICATIONS[model_name]))
-    if applications.is_application(model_name):
-        return Pretrained(normalize, partial(load_application, applications.find(model_name)))
-    raise ModelError(
-        f"There are no ImageNet weights for {model_name}. "
-        "Pass --init_from= with nothing after it, to start from random weights, or choose a --model that has them: "
-        f"{', '.join([*IMAGENET_REPOS, *IMAGENET_APPLICATIONS])} or any keras:APPLICATION."
-    )
+    spec = catalog.describe(model_name)
+    if spec.weights is None:
+        having = ", ".join(name for name, other in catalog.MODELS.items() if other.weights)
+        raise ModelError(
+            f"There are no ImageNet weights for {model_name}. Pass --init_from= with nothing after it, to start from "
+            f"random weights, or choose a --model that has them: {having} or any keras:APPLICATION."
+        )
+    if applications.is_application(spec.weights):
+        return Pretrained(spec.normalize, partial(load_application, applications.find(spec.weights)))
+    return _from_hub(spec.weights.removeprefix(HUB_PREFIX), spec.layout)
 
 
-def _from_hub(repo: str) -> Pretrained:
+def _from_hub(repo: str, layout: TimmLayout) -> Pretrained:
     import huggingface_hub  # Slow to import, and most runs never need it.
 
     try:
@@ -79,4 +74,5 @@ def _from_hub(repo: str) -> Pretrained:
             f"Could not download {HUB_PREFIX}{repo} ({reason}). Check the name and the network, set HF_TOKEN for a "
             "private repository, or fetch its model.safetensors elsewhere and give that file to --init_from."
         ) from error
-    return Pretrained(read_normalization(Path(config)), partial(load_timm_file, Path(weights), HUB_PREFIX + repo))
+    load = partial(load_timm_file, Path(weights), HUB_PREFIX + repo, layout=layout)
+    return Pretrained(read_normalization(Path(config)), load)

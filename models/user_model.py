@@ -4,12 +4,10 @@ from typing import Any
 
 import keras
 
-from .catalog import InputShape
 from .errors import ModelError
 from .graph import final_operations
+from .spec import InputShape
 from .user_code import explain_failure, load_symbol
-
-DETECTION_EXTRAS = 5  # Four box codes and the background logit.
 
 
 def build_user_model(reference: str, input_shape: InputShape, num_outputs: int) -> keras.Model:
@@ -28,7 +26,8 @@ def build_user_model(reference: str, input_shape: InputShape, num_outputs: int) 
             "It must return a keras.Model, made with `import keras`."
         )
     images, outputs = _connect(reference, model, input_shape)
-    _check_outputs(reference, outputs, num_outputs)
+    if not isinstance(outputs, keras.KerasTensor):
+        raise ModelError(f"The model from {reference} gives a {type(outputs).__name__}. It must give one tensor.")
     if any(_is_softmax(operation) for operation in final_operations(model)):
         raise ModelError(f"{reference} ends in a softmax, and the loss applies another. Remove it: return logits.")
     if outputs.dtype != "float32":
@@ -51,18 +50,6 @@ def _connect(reference: str, model: keras.Model, input_shape: InputShape) -> tup
     if isinstance(model, keras.Function) and isinstance(outputs, keras.KerasTensor):
         return model.inputs[0], model.outputs[0]
     return images, outputs
-
-
-def _check_outputs(reference: str, outputs: object, num_outputs: int) -> None:
-    if not isinstance(outputs, keras.KerasTensor):
-        raise ModelError(f"The model from {reference} gives a {type(outputs).__name__}. It must give one tensor.")
-    shape = tuple(outputs.shape)
-    is_detector = len(shape) == 3 and shape[-1] == num_outputs + DETECTION_EXTRAS
-    if shape[-1] != num_outputs and not is_detector:
-        raise ModelError(
-            f"The model from {reference} gives outputs of shape {shape}, but the task needs {num_outputs} values. "
-            "Size its last layer by the num_outputs argument."
-        )
 
 
 def _is_softmax(operation: keras.Operation) -> bool:

@@ -10,7 +10,7 @@ from ..errors import ModelError
 if TYPE_CHECKING:
     import keras
 
-    from ..catalog import InputShape
+    from ..spec import InputShape
 
 PREFIX = "keras:"
 

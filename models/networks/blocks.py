@@ -5,15 +5,18 @@ from typing import Any
 import keras
 from keras import KerasTensor, layers
 
-from ..catalog import InputShape
 from ..errors import ModelError
+from ..spec import InputShape
 
 
 def fixed_size(input_shape: InputShape, network: str, smallest: int = 1) -> tuple[int, int]:
     """The height and width, for a network whose weights depend on them."""
     height, width, _ = input_shape
     if height is None or width is None:
-        raise ModelError(f"{network} needs images of one fixed size. Give --image_size.")
+        raise ModelError(
+            f"{network} needs images of one fixed size, but this task takes each at its own. Choose a --model that "
+            "takes any size, such as faceboxes for detection."
+        )
     if min(height, width) < smallest:
         raise ModelError(
             f"{height}×{width} images are too small for {network}. Use an --image_size of at least {smallest}."

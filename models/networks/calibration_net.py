@@ -3,7 +3,7 @@
 import keras
 from keras import layers, regularizers
 
-from ..catalog import InputShape
+from ..spec import InputShape
 from .blocks import classifier, fixed_size
 
 

@@ -3,7 +3,7 @@
 import keras
 from keras import KerasTensor, layers
 
-from ..catalog import InputShape
+from ..spec import InputShape
 from .blocks import centred_conv, centred_max_pool, classifier, fixed_size
 
 GROWTH = 48

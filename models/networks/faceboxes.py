@@ -5,8 +5,8 @@ import math
 import keras
 from keras import KerasTensor, layers
 
-from ..catalog import InputShape
 from ..detection.anchors import SOURCES
+from ..spec import InputShape
 
 OBJECT_PRIOR = 0.01  # Nearly all anchors are background; starting there keeps the first losses small.
 

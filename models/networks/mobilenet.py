@@ -5,7 +5,7 @@ import math
 import keras
 from keras import KerasTensor, layers
 
-from ..catalog import InputShape
+from ..spec import InputShape
 from .blocks import classifier
 
 # (filters, stride)

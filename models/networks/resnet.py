@@ -5,7 +5,7 @@ from collections.abc import Callable
 import keras
 from keras import KerasTensor, layers
 
-from ..catalog import InputShape
+from ..spec import InputShape
 from . import applications
 from .blocks import centred_conv, centred_max_pool, classifier
 

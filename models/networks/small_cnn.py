@@ -5,7 +5,7 @@ import math
 import keras
 from keras import KerasTensor, layers
 
-from ..catalog import InputShape
+from ..spec import InputShape
 from .blocks import classifier, fixed_size
 
 WORKING_SIZE = 48  # Larger images are strided down to this, so that the cost hardly grows with the image.

@@ -3,7 +3,7 @@
 import keras
 from keras import layers
 
-from ..catalog import InputShape
+from ..spec import InputShape
 from .blocks import classifier, fixed_size
 
 STAGES = ((64,), (128,), (256, 256), (512, 512), (512, 512))

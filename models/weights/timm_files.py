@@ -8,10 +8,10 @@ import numpy as np
 import safetensors
 
 from ..errors import ModelError
+from .layouts import TimmLayout
 from .loading import load_arrays
 
 IMAGENET_STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-HEAD_NAMES = ("fc", "classifier")
 TORCH_NAMES = {
     "kernel": "weight",
     "bias": "bias",
@@ -24,8 +24,9 @@ TORCH_NAMES = {
 FLOAT_TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
 
-def load_timm_file(path: Path, origin: str, model: keras.Model) -> list[str]:
-    tensors = {_our_name(key): value for key, value in _read(path, origin).items()}
+def load_timm_file(path: Path, origin: str, model: keras.Model, layout: TimmLayout | None = None) -> list[str]:
+    layout = layout or TimmLayout()
+    tensors = {layout.locate(key): layout.arrange(key, array) for key, array in _read(path, origin).items()}
     arrays = []
     for weight in model.weights:
         layer = weight.path.split("/")[-2]
@@ -53,7 +54,7 @@ def read_normalization(config: Path) -> str:
 
 
 def _read(path: Path, origin: str) -> dict[str, np.ndarray]:
-    """The float tensors, which leaves out batch norm's step counters, with their axes in Keras's order."""
+    """The float tensors, which leaves out batch norm's step counters."""
     try:
         stored = safetensors.deserialize(path.read_bytes())
     except (OSError, safetensors.SafetensorError) as error:
@@ -62,11 +63,5 @@ def _read(path: Path, origin: str) -> dict[str, np.ndarray]:
     for key, entry in stored:
         if entry["dtype"] in FLOAT_TYPES:
             array = np.frombuffer(entry["data"], FLOAT_TYPES[entry["dtype"]]).reshape(entry["shape"])
-            array = array.astype(np.float32, copy=False)
-            tensors[key] = array.transpose(2, 3, 1, 0) if array.ndim == 4 else array.T
+            tensors[key] = array.astype(np.float32, copy=False)
     return tensors
-
-
-def _our_name(key: str) -> tuple[str, str]:
-    layer, _, weight = key.removeprefix("features.").rpartition(".")
-    return "head" if layer in HEAD_NAMES else layer.replace(".", "_"), weight

@@ -1,0 +1,45 @@
+"""What is known about a network before it is built. Importing this file does not import TensorFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from .weights.layouts import TimmLayout
+
+if TYPE_CHECKING:
+    import keras
+
+InputShape = tuple[int | None, int | None, int]
+Builder = Callable[[InputShape, int], "keras.Model"]
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """One entry of the table of models, as `describe` gives it and `Task.build_model` gets it.
+
+    Attributes:
+        build: From `(input_shape, num_outputs)` to a model of stock Keras layers, with its head.
+        description: For `tapewright list`.
+        image_size: The side that the network is usually trained at.
+        normalize: The scaling of pixels that it usually gets.
+        weights: Where `--init_from=imagenet` finds its weights: `hf://REPO` or `keras:APPLICATION`.
+        layout: How a safetensors file names and arranges those weights.
+    """
+
+    build: Builder
+    description: str
+    image_size: int
+    normalize: str
+    weights: str | None = None
+    layout: TimmLayout = field(default_factory=TimmLayout)
+
+    def features(self, input_shape: InputShape, load: Callable[[keras.Model], object] | None = None) -> keras.Model:
+        """The network without its head. Its outputs are the feature maps by stride, such as `{8: ..., 16: ...}`.
+
+        `load`, such as `Pretrained.load_into`, is called on the whole network before the head is cut off.
+        """
+        from .feature_maps import backbone_of
+
+        return backbone_of(self.build, input_shape, self.image_size, load)
