@@ -11,7 +11,7 @@ import tensorflow as tf
 from ..config import Config
 from ..engine import UpdateRule
 from ..models import ends, pretrained, tuning
-from ..models.catalog import build_model, describe, is_user_code
+from ..models.catalog import describe, is_user_code, tuned
 from ..models.graph import all_layers
 from ..run.checkpoints import read_checkpoint
 from ..run.folder import RunFolder
@@ -42,15 +42,17 @@ def build_network(task: Task, *, for_gpu: bool = False, portable: bool = False) 
     """With the weights that the seed gives."""
     config = task.config
     assert config.model is not None
-    shape = (None, None, 3) if task.native_size else (*config.size, 3)
+    spec = describe(config.model)
     keras.utils.set_random_seed(config.seed)
     previous = keras.config.dtype_policy()
     keras.config.set_dtype_policy(config.precision)
     try:
         with tf.device("CPU:0"):  # The engine makes its own copies on the devices.
-            return build_model(config.model, shape, task.num_outputs, portable=portable, for_gpu=for_gpu)
+            model = tuned(lambda: task.build_model(spec), portable=portable, for_gpu=for_gpu)
     finally:
         keras.config.set_dtype_policy(previous)
+    task.check_outputs(model)
+    return model
 
 
 def choose_normalization(model: keras.Model, config: Config, of_weights: str | None) -> str:

@@ -4,11 +4,12 @@ from ..config.fields import did_you_mean
 from ..data.source import Source
 from ..errors import UsageError
 from ..models.user_code import allow, load_symbol
-from .base import Marks, Overlay, Prediction, Task
+from .base import Task
 from .calibration import Calibration
 from .classification import Classification
 from .detection import Detection
 from .orientation import Orientation
+from .presentation import Marks, Overlay, Prediction
 
 __all__ = [
     "TASKS",

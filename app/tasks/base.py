@@ -1,11 +1,12 @@
-"""What a task says about data, the model, scoring and results. The defaults suit one label an image."""
+"""What a task says about its data, its model and its loss. The defaults suit one label an image."""
 
 import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -18,56 +19,39 @@ from ..data.source import Source
 from ..data.transforms import Example, Fitted, ResizedCrop, Transform, geometry
 from ..engine import Objective
 from ..errors import UsageError
-from .serving import preprocessing
+from ..models.catalog import check_output_size
+from ..models.spec import InputShape, ModelSpec
+from .presentation import CAPTION_CELLS, CORNERS, Line, Marks, Overlay, Prediction, Presentation, Rows, box_rows, spread
+from .serving.hooks import Serving
+
+__all__ = ["CAPTION_CELLS", "CORNERS", "Line", "Marks", "Overlay", "Prediction", "Rows", "Task", "box_rows", "spread"]
 
 log = logging.getLogger(__name__)
 
-Rows = dict[str, np.ndarray]
-Line = dict[str, Any]  # What `predict` says of one image, as JSON.
 RESIZED_CROPS = ("resized_crop", "randaugment")
 LOWER_IS_BETTER = re.compile(
     r"(loss|error)$|(^|_)(mae|r?mse|mape|r?msle|err|nll|distance|perplexity)(_|$)", re.IGNORECASE
 )
-CAPTION_CELLS = 4
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-class Marks(NamedTuple):
-    """What to show with an example. Boxes are (ymin, xmin, ymax, xmax), as fractions of its image."""
+class Task(Objective, Serving, Presentation):
+    """What is learned from the images. Subclass it, write `score`, and override whatever else differs.
 
-    caption: str
-    true_boxes: Sequence[Sequence[float]] = ()
-    found_boxes: Sequence[Sequence[float]] = ()
+    The hooks below are in the order in which a run calls them. Those of `Objective` give the loss, those of `Serving`
+    predict and export, and those of `Presentation` show the results. None touches a tape, a loss scale or a strategy.
 
+    A run makes its task three times: without classes, to read the data; with them, to choose the examples and build the
+    model; and once every setting is worked out, to train. So keep what you learn of the data in `observe`.
 
-class Prediction(NamedTuple):
-    found: Rows  # What `decode` gave: one row for the image, or one for each of its windows.
-    size: geometry.Size  # The upright image's own, before any --shrink_to.
-    windows: np.ndarray | None = None  # As fractions of the image, like the boxes of `Marks`.
-
-    def in_pixels(self, boxes: np.ndarray) -> list[list[float]]:
-        """From such fractions to (xmin, ymin, xmax, ymax)."""
-        return (boxes * np.tile(self.size, 2))[:, [1, 0, 3, 2]].tolist()
-
-
-class Overlay(NamedTuple):
-    """What `predict --draw` does to an image. Boxes are (xmin, ymin, xmax, ymax) in its pixels."""
-
-    caption: str = ""
-    boxes: Sequence[Sequence[float]] = ()
-    box_captions: Sequence[str] = ()
-    given_boxes: Sequence[Sequence[float]] = ()
-    turn: float = 0.0  # Degrees, counter-clockwise.
-
-
-class Task(Objective):
-    """Subclass it, write `score`, and override what else differs. It never touches a tape, a scale or a strategy.
-
-    A task is made twice: first to read the data, and again with the classes, once every setting is worked out.
+    Attributes:
+        config: The run's settings.
+        classes: The labels as the data spells them. A label's number is its position here.
+        class_names: The same classes as people see them.
+        options: An instance of `Options`.
     """
 
-    description: ClassVar[str] = ""
-    default_model: ClassVar[str] = "small_cnn"
+    description: ClassVar[str] = ""  # For `tapewright list`.
+    default_model: ClassVar[str] = "small_cnn"  # Without --model.
     augmentations: ClassVar[tuple[str, ...]] = AUGMENTATIONS  # Those that keep the label true; the default first.
     aids: ClassVar[tuple[str, ...]] = ()  # Which of mixup, cutmix, label_smoothing and balance it honours.
     metrics: ClassVar[tuple[str, ...]] = ()  # The first picks the best checkpoint. Without any, the loss does.
@@ -93,58 +77,58 @@ class Task(Objective):
                 off = "none" if aid == "balance" else 0  # A recipe or a stored run may have set it.
                 raise UsageError(f"--{aid} does not suit the labels of --task={config.task}. Pass --{aid}={off}.")
 
-    # Data
+    # Reading the data
 
     def wanted(self) -> Wanted:
-        """What to read where the data offers a choice: `labels`, `boxes`, or just `images`."""
+        """Called before the data is read. Returns what to read if there is a choice: `labels`, `boxes` or `images`."""
         return "boxes" if self.native_size else "labels"
 
-    def labels_are_classes(self, source: Source) -> bool:
-        """If so, labels that look like measurements, coordinates or combinations of others draw a warning."""
-        return source.boxes is not None
-
     def synthetic(self, size: geometry.Size, split: str) -> Source:
+        """For `--train_data=synthetic`: returns generated examples of this size, for the split `train` or `val`."""
         return synthetic.shapes(size, split)
 
-    def own_size(self, source: Source) -> bool:
-        """Whether images that are all of one small size should set the default image size."""
-        return True
+    def labels_are_classes(self, source: Source) -> bool:
+        """Gets the training data as read. If it returns True, labels that look like no classes draw a warning."""
+        return source.boxes is not None
 
     def choose_classes(self, source: Source) -> tuple[str, ...]:
-        """From the training data."""
+        """Gets the training data as read, and returns the classes in the order of the model's outputs.
+
+        A run stores them, so it is not called again on a resume. Return `()` for a task without classes.
+        """
         self.require_labels(source)
         return choose_classes(source, self.config.classes)
 
+    def own_size(self, source: Source) -> bool:
+        """Without --image_size: returns whether training images that are all of one small size should keep it."""
+        return True
+
     def select(self, source: Source) -> Source:
-        """What of a source is used, with its labels numbered by `classes`."""
+        """Gets the training data, and then the validation data. Returns what is used, labelled by `classes`."""
         self.require_labels(source)
         return with_classes(source, self.classes, drop_others=bool(self.config.classes))
 
     def groups(self, source: Source) -> np.ndarray | None:
-        """Examples with one number stay on one side when validation data is held out."""
+        """Called when validation data is held out. Returns a number for each example, or None for no groups.
+
+        Examples with the same number, such as crops of one photograph, stay on the same side.
+        """
         return None
 
     def stratified(self, source: Source) -> bool:
+        """Called when validation data is held out. Returns whether each class gives up the same share."""
         return True
 
     def examples(self, source: Source) -> Source:
-        """After the hold-out: the examples that a run goes through."""
+        """Gets each side after the hold-out, and returns the examples to go through, which may be more or fewer."""
         return source
 
-    def observe(self, train: Source) -> None:
-        """Sees the training examples before the step is traced."""
-
     def default_eval_crop(self, source: Source) -> float:
+        """Without --eval_crop: gets the training examples, and returns the centred share that evaluation sees."""
         return 0.875 if self.config.augment in RESIZED_CROPS else 1.0
 
-    def transform(self, source: Source, training: bool) -> Transform:
-        config = self.config
-        augment, crop = config.augment if training else "none", config.eval_crop or 1.0
-        if augment in RESIZED_CROPS:
-            return ResizedCrop(config.size, config.min_crop_area, augment == "randaugment", shrink_to=config.shrink_to)
-        return Fitted(config.size, crop, flip=augment != "none", shift=augment == "crop", shrink_to=config.shrink_to)
-
     def require_labels(self, source: Source) -> None:
+        """A helper for the hooks above: raises a `UsageError` if the examples have no labels."""
         if source.labels is None:
             unlabelled = "no labels; name the file that lists them, or put the images in a folder for each class"
             has = "boxes; try --task=detection" if source.boxes else unlabelled
@@ -152,24 +136,37 @@ class Task(Objective):
                 f"--task={self.config.task} needs a label for each image, but {source.where(0)} has {has}."
             )
 
-    # The model and its score; see Objective
+    # The model
 
     @property
     def num_outputs(self) -> int:
+        """The size of the model's head. By default it has an output for each class."""
         return len(self.classes)
 
-    def normalise(self, images: tf.Tensor) -> tf.Tensor:
-        return preprocessing.normalise(images, self.config.normalize or "unit")
+    @property
+    def model_input_shape(self) -> InputShape:
+        """The height, width and channels that the model is built for. A side of None takes any size."""
+        return (None, None, 3) if self.native_size else (*self.config.size, 3)
 
-    def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
-        return self.normalise(batch["image"]), {name: value for name, value in batch.items() if name != "image"}
+    def build_model(self, spec: ModelSpec) -> keras.Model:
+        """Gets what --model names, and returns the model to train, with the run's seed and precision in force.
 
-    def summarise(self, records: Rows) -> dict[str, Any]:
-        """Eager: the metrics that are not means, from the `records` of all examples."""
-        return {}
+        For a head of your own, put it on `spec.features(self.model_input_shape)`. Every command that needs the model calls
+        this, so it must give the same layers each time.
+        """
+        return spec.build(self.model_input_shape, self.num_outputs)
+
+    def check_outputs(self, model: keras.Model) -> None:
+        """Gets the model that `build_model` returned, and raises if `score` could not use its outputs."""
+        check_output_size(self.config.model or "", model, self.num_outputs)
+
+    # Training and evaluation
+
+    def observe(self, train: Source) -> None:
+        """Gets the training examples just before the step is traced: the place to compute class weights or means."""
 
     def maximises(self, metric: str) -> bool:
-        """By `directions`. A metric that is not among them is judged by its name, and the log says how."""
+        """Called once, with --best_metric. Returns whether higher is better: by `directions`, else by its name."""
         direction = self.directions.get(metric)
         if direction is None:
             direction = "min" if LOWER_IS_BETTER.search(metric) else "max"
@@ -183,75 +180,28 @@ class Task(Objective):
             raise UsageError(f"The task gives {metric} the direction {direction!r}. Give 'min' or 'max'.")
         return direction == "max"
 
-    # After training
+    def transform(self, source: Source, training: bool) -> Transform:
+        """Called once for each stream. Returns the `Transform` that makes a model's example from an image."""
+        config = self.config
+        augment, crop = config.augment if training else "none", config.eval_crop or 1.0
+        if augment in RESIZED_CROPS:
+            return ResizedCrop(config.size, config.min_crop_area, augment == "randaugment", shrink_to=config.shrink_to)
+        return Fitted(config.size, crop, flip=augment != "none", shift=augment == "crop", shrink_to=config.shrink_to)
 
-    def preprocess(self, images: tf.Tensor) -> tf.Tensor:
-        """Traced and exported: from uint8 images of any one size to the uint8 images that evaluation gives."""
-        return preprocessing.fit(images, self.config.size, self.config.eval_crop or 1.0)
+    def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
+        """Traced: gets a part as `transform` made it, and returns the model's inputs and the targets for `score`.
 
-    def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Traced and exported: what a user wants of the model's outputs. Only `keras.ops` can go into a .keras file.
-
-        `images` are those after `preprocess`, or those before it in a task of `native_size`.
+        By default those are the normalised `image`, and all else: `label` and the columns of `Source.targets`.
+        Randomness must come from `seed`, through stateless ops.
         """
-        return {"outputs": outputs}
+        return self.normalise(batch["image"]), {name: value for name, value in batch.items() if name != "image"}
 
-    def infer(self, network: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Traced: all that an export holds."""
-        prepared = self.preprocess(images)
-        return self.decode(network(self.normalise(prepared)), images if self.native_size else prepared)
+    def summarise(self, records: Rows) -> dict[str, Any]:
+        """After each evaluation, in plain Python: gets the `records` of all examples, with `loss` and the metrics.
 
-    def difference(self, expected: Rows, actual: Rows) -> float:
-        """Between two results of `decode` for one image, on a scale where 1 is a wholly different answer."""
-        gaps = (
-            np.abs(1.0 * actual[name] - value).max() / max(1, np.abs(value).max()) for name, value in expected.items()
-        )
-        return float(np.max(list(gaps)))
-
-    def window_transform(self) -> Transform | None:
-        """If `predict` works on the boxes that come with its input: what cuts one of them out."""
-        return None
-
-    def keep_scores_from(self, threshold: float) -> None:
-        """Hears --score_threshold before `decode` is traced."""
-
-    def line(self, prediction: Prediction) -> Line:
-        return {name: rows[0].tolist() for name, rows in prediction.found.items()}
-
-    def table_rows(self, line: Line) -> list[dict[str, Any]]:
-        """A line in a CSV file. There is at least one row, and all rows of a run have the same columns."""
-        row: dict[str, Any] = {}
-        for name, value in line.items():
-            row |= {f"{name}_{i}": cell for i, cell in enumerate(np.ravel(value))} if np.ndim(value) else {name: value}
-        return [row]
-
-    def overlay(self, line: Line) -> Overlay:
-        cells = list(self.table_rows(line)[0].items())[:CAPTION_CELLS]
-        return Overlay(", ".join(f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in cells))
-
-    def marks(self, example: Rows, record: Rows | None = None) -> Marks:
-        """For one example as the model sees it, and its row of `records` if it has been scored."""
-        return Marks(self.class_names[int(example["label"])] if "label" in example and self.classes else "")
-
-    def badness(self, records: Rows) -> np.ndarray:
-        """Ranks the examples for the report. Those at 0 are not mistakes."""
-        return records["loss"]
-
-    def charts(self, records: Rows) -> dict[str, Any]:
-        """For the report, any of `confusion`, `precision_recall` and `spread`; docs/run-format.md has their form."""
+        Returns the metrics that are not means, such as average precision.
+        """
         return {}
-
-
-def box_rows(line: Line) -> list[dict[str, Any]]:
-    """A row for each box, or an empty one for an image without any."""
-    boxes = zip(line["labels"], line["scores"], line["boxes"], strict=True)
-    rows = [(label, score, *box) for label, score, box in boxes] or [("",) * 6]
-    return [dict(zip(("label", "score", *CORNERS), row, strict=True)) for row in rows]
-
-
-def spread(title: str, values: np.ndarray, low: float, high: float) -> dict[str, Any]:
-    counts, edges = np.histogram(values[np.isfinite(values)], 36, (low, high))
-    return {"spread": {"title": title, "edges": edges.tolist(), "counts": counts.tolist()}}
 
 
 def _parse_options(options: Any, config: Config) -> Any:

@@ -18,8 +18,8 @@ from ..engine import Terms
 from ..errors import UsageError
 from ..models.detection.boxes import iou
 from ..models.detection.calibration import IDENTITY, PATTERNS, correct, mean_pattern, window_for
-from .base import CORNERS, Line, Marks, Overlay, Prediction, Rows, box_rows, spread
 from .classification import Classification
+from .presentation import CORNERS, Line, Marks, Overlay, Prediction, Rows, box_rows, spread
 from .serving import preprocessing
 
 CLASSES = tuple(str(label) for label in range(len(PATTERNS)))
@@ -27,7 +27,10 @@ WHOLE = (0.0, 0.0, 1.0, 1.0)
 
 
 class Calibration(Classification):
-    """Takes ready patches with their labels, or any box annotations, from which all 45 windows a face are cut."""
+    """Corrects a face's box, by classifying which of 45 displacements separates a window from the face.
+
+    It takes ready patches with their labels, or any box annotations, from which all 45 windows a face are cut.
+    """
 
     description = "Corrects a face's box, from patches or from box annotations"
     default_model = "calibration48"

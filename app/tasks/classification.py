@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
@@ -13,14 +14,19 @@ from ..data.transforms import Example
 from ..data.transforms.mixing import Mixer
 from ..engine import Terms
 from ..errors import UsageError
-from .base import Line, Marks, Overlay, Prediction, Rows, Task
+from ..models.catalog import DETECTION_EXTRAS
+from .base import Task
+from .presentation import Line, Marks, Overlay, Prediction, Rows
 
 MOST_CLASSES_IN_A_MATRIX = 2000
 TOP = 5
 
 
 class Classification(Task):
-    """Smoothing, mixing and class weights shape training only: the validation loss is the plain cross-entropy."""
+    """One label an image, learned by cross-entropy.
+
+    Smoothing, mixing and class weights shape training only: the validation loss is the plain cross-entropy.
+    """
 
     description = "One label an image"
     aids: ClassVar[tuple[str, ...]] = ("mixup", "cutmix", "label_smoothing", "balance")
@@ -42,6 +48,15 @@ class Classification(Task):
                 "two or more: point --train_data at the folder that holds a folder for each class."
             )
         return classes
+
+    def check_outputs(self, model: keras.Model) -> None:
+        super().check_outputs(model)
+        shape = tuple(model.outputs[0].shape)
+        if len(shape) == 3 and shape[-1] == self.num_outputs + DETECTION_EXTRAS:
+            raise UsageError(
+                f"--model={self.config.model} is a detector, and --task={self.config.task} needs one score a class. "
+                f"Pass --task=detection for data with boxes, or a classifier such as --model={self.default_model}."
+            )
 
     def observe(self, train: Source) -> None:
         if self.config.balance == "loss":

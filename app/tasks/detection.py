@@ -17,8 +17,9 @@ from ..models.detection.anchors import anchors
 from ..models.detection.average_precision import DetectionScore, score_detections
 from ..models.detection.loss import LossOptions, detection_loss
 from ..models.detection.nms import Detections, detect
-from .base import Line, Marks, Overlay, Prediction, Rows, Task, box_rows
-from .serving import detection as portable
+from .base import Task
+from .presentation import Line, Marks, Overlay, Prediction, Rows, box_rows
+from .serving import detection as in_keras_ops
 from .serving import preprocessing
 
 PADDED_MULTIPLE = 128  # The coarsest stride of the anchors.
@@ -29,6 +30,11 @@ TIED_SCORES = 1e-6
 
 
 class Detection(Task):
+    """Boxes around objects. It trains on crops of one size, and is scored on whole images by average precision.
+
+    Its model gives [batch, anchors, 4 + 1 + classes]: box codes, the background's logit, and a logit a class.
+    """
+
     description = "Boxes around objects, scored by average precision"
     default_model = "faceboxes"
     augmentations = ("crop", "flip", "none")
@@ -120,7 +126,7 @@ class Detection(Task):
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """Boxes are fractions of the image as it was given."""
         if preprocessing.is_symbolic(images):
-            return portable.detect(outputs, images, self.num_outputs, PADDED_MULTIPLE, **self._limits())
+            return in_keras_ops.detect(outputs, images, self.num_outputs, PADDED_MULTIPLE, **self._limits())
         size = tf.shape(images)[1:3]
         padded = (size + PADDED_MULTIPLE - 1) // PADDED_MULTIPLE * PADDED_MULTIPLE
         extent = (tf.cast(size, tf.float32) / tf.cast(padded, tf.float32))[None]

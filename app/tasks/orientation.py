@@ -15,13 +15,17 @@ from ..data.transforms import Example, RandomTurn, Transform, Turn, geometry
 from ..data.transforms.rotation import cornerless_crop
 from ..engine import Terms
 from ..errors import UsageError
-from .base import Line, Marks, Overlay, Prediction, Rows, Task, spread
+from .base import Task
+from .presentation import Line, Marks, Overlay, Prediction, Rows, spread
 
 DEGREES = tuple(map(str, range(360)))
 
 
 class Orientation(Task):
-    """Takes images that are labelled with their angle, or upright ones, which it turns."""
+    """The angle that an image is turned by, learned as its sine and cosine.
+
+    It takes images that are labelled with their angle, or upright ones, which it turns.
+    """
 
     description = "The angle that an image is turned by"
     default_model = "mobilenet_v1"

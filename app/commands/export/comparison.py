@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from ...tasks.base import Rows
+from ...tasks.presentation import Rows
 from ..predict.predictor import Predictor
 from .serving import Runner
 

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ...tasks import Task
-from ...tasks.base import Rows
+from ...tasks.presentation import Rows
 from ..predict.frozen import frozen
 
 IMAGES = tf.TensorSpec([None, None, None, 3], tf.uint8, name="images")

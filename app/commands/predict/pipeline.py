@@ -12,7 +12,7 @@ from ...data.images.pillow import upright_size
 from ...data.images.scan import as_written, available_cores, on_threads
 from ...data.source import Source
 from ...tasks import Prediction
-from ...tasks.base import Rows
+from ...tasks.presentation import Rows
 from .predictor import Predictor
 
 BATCHES_AHEAD = 2

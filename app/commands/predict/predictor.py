@@ -9,7 +9,7 @@ import tensorflow as tf
 from ...assembly.trained_run import TrainedRun
 from ...engine.network import Network
 from ...engine.replicas import copy_variables
-from ...tasks.base import Rows
+from ...tasks.presentation import Rows
 from .frozen import frozen
 
 
