@@ -60,7 +60,8 @@ def _parse_labels(layout: Layout, options: ReadOptions) -> Listing:
     if flags := class_columns(table, image, options):
         add_one_hot(listing, table, checked_rows(layout, None, listing, options), image, flags)
         return listing
-    box = named_box_columns(table) if options.corrected and options.format != "list" else None
+    may_have_box = options.corrected and options.format != "list" and not options.pictures_only
+    box = named_box_columns(table) if may_have_box else None
     label = columns.label_column(table, image, options, box.columns if box else ())
     if box and label is not None:
         what = "its boxes are left out, and each image has its box's class. --task=detection reads the boxes"

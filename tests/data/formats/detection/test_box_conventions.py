@@ -73,6 +73,29 @@ def test_an_unstated_convention_is_refused_until_the_flag_gives_it(tmp_path, for
     assert sides_in(read(tmp_path / name, box_format=form)) == [SIDES]
 
 
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("width,height,class,cx,cy,bw,bh", "200,100,cat,70,35,100,50"),
+        ("width,height,class,xmin,ymin,obj_width,obj_height", "200,100,cat,20,10,100,50"),
+        ("w,h,class,xmin,ymin,width,height", "200,100,cat,20,10,100,50"),
+        ("width,height,class,xmin,ymin,width,height", "200,100,cat,20,10,100,50"),
+        ("w,h,xmin,ymin,img_w,img_h,class", "100,50,20,10,200,100,cat"),
+        ("height,width,class,left,top", "50,100,cat,20,10"),
+    ],
+)
+def test_the_images_size_is_not_the_boxs(tmp_path, header, row):
+    assert sides_in(read_one(tmp_path, "a.csv", f"file,{header}\na.jpg,{row}\n")) == [SIDES]
+
+
+@pytest.mark.parametrize("rest", ["cx,cy,dx,dy", "sign_w,sign_h,cx,cy", "w,h,cx,cy"])
+def test_two_sizes_are_refused_until_one_is_named_as_the_boxs(tmp_path, rest):
+    with pytest.raises(DataError, match=r"which of 'width', 'height', .* box_width"):
+        read_one(tmp_path, "a.csv", f"file,width,height,class,{rest}\na.jpg,200,100,cat,40,40,40,40\n")
+    assert labels_of(read(tmp_path / "a.csv", format="list")) == ["cat"]
+    assert len(read(tmp_path / "a.csv", pictures_only=True)) == 1
+
+
 def test_boxes_that_fit_only_around_their_point_are_refused(tmp_path):
     with pytest.raises(DataError, match="--box_format=cxcywh"):
         read_one(tmp_path, "a.txt", "a.jpg 150 70 80 50\nb.jpg 50 50 20 20\n")
