@@ -48,7 +48,7 @@ def split_folders(folders: Sequence[Path]) -> dict[str, list[Path]]:
     if not training or not splits:
         return {}
     rest, others = without_split(training[0].name), [folder for group in splits.values() for folder in group]
-    alike = any(not rest or without_split(other.name) in ([], rest) for other in others)
+    alike = any(without_split(other.name) in ([], rest) for other in others)
     unnamed = sum(holds_images(folder) for folder in folders if not _split_in(folder.name))
     inner = [set(map(os.path.basename, Walk().entries(folder)[0])) for folder in (training[0], others[0])]
     same_classes = len(inner[0] & inner[1]) > 1

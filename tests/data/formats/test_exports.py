@@ -103,6 +103,9 @@ def test_a_column_for_each_class_with_several_ones_is_multi_label(tmp_path):
     [
         ("train", "bus", "car"),
         ("bullet train", "test tube"),
+        ("car", "train", "bus", "test tube"),
+        ("training", "test match", "ODI"),
+        ("train", "test_track", "plane"),
         ("mask", "no_mask"),
         ("masks", "gloves"),
         ("with_mask", "without_mask"),
