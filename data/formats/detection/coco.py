@@ -17,6 +17,7 @@ from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box, sides_of
 from ..segmentation import segmentation_error
 from ..splits import annotation_files, chosen_note, declared_part, files_of_split, split_named
+from .marks import marks_of
 
 _UNUSED = frozenset({"segmentation", "keypoints", "coco_url", "flickr_url", "date_captured", "license"})
 _PROBED_BOXES, _PROBED_CHARACTERS = 1000, 2**14
@@ -76,7 +77,7 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
         try:
             if (key := _key(entry.get("image_id"))) not in pictures:
                 raise DataError(f"no image has the id {entry.get('image_id')!r}")
-            pictures[key].boxes.append(_box(entry, names, box_format))
+            pictures[key].boxes.append(_box(entry, names, box_format, options))
         except DataError as error:
             annotations.problems.append(Problem(f"{path}, annotations[{position}]", str(error)))
     annotations.pictures = list(pictures.values())
@@ -136,13 +137,13 @@ def _refuse_corners(path: Path, boxes: list[dict[str, Any]]) -> None:
         )
 
 
-def _box(entry: dict[str, Any], names: dict[str, str], box_format: str) -> Box:
+def _box(entry: dict[str, Any], names: dict[str, str], box_format: str, options: ReadOptions) -> Box:
     bbox, category = entry.get("bbox"), _key(entry.get("category_id"))
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise DataError("`bbox` is not [x, y, width, height]")
     if not category or (names and category not in names):
         raise DataError(f"no category has the id {entry.get('category_id')!r}")
-    ignored, crowd = (is_set(entry.get(flag)) for flag in ("ignore", "iscrowd"))
+    ignored, crowd = marks_of(entry) if options.corrected else (is_set(entry.get(key)) for key in ("ignore", "iscrowd"))
     return Box(*sides_of(numbers(bbox), box_format), names.get(category, category), ignored, crowd)
 
 

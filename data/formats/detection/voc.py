@@ -14,6 +14,7 @@ from ..numbers import as_number, is_set, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box
 from ..splits import annotation_files, declared_part, files_of_split, split_named
+from .marks import marks_of
 
 _IMAGE_FOLDERS = ("JPEGImages", "images", "Images")
 _ANNOTATION_FOLDERS = ("annotations", "annotation", "xmls", "labels")
@@ -38,14 +39,14 @@ def parse_voc(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
     files = annotation_files(paths, voc_files, options)
     if len(files) == 1:
         refuse_cvat_xml(files[0])
-    parts = _parse(files, _read_voc)
+    parts = _parse(files, _read_voc, options)
     if is_image_set(files[0]):
         parts[0].val_part = declared_part(paths, voc_files, options)
     return parts
 
 
 def parse_faceboxes(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
-    return _parse(annotation_files(paths, faceboxes_files, options), read_json)
+    return _parse(annotation_files(paths, faceboxes_files, options), read_json, options)
 
 
 def _files_in(folder: Path, extension: str, mark: str) -> list[Path]:
@@ -56,7 +57,7 @@ def _files_in(folder: Path, extension: str, mark: str) -> list[Path]:
     return []
 
 
-def _parse(files: list[Path], read: Callable[[Path], Any]) -> list[Annotations]:
+def _parse(files: list[Path], read: Callable[[Path], Any], options: ReadOptions) -> list[Annotations]:
     parts: dict[Path, Annotations] = {}
 
     def part_of(folder: Path) -> Annotations:
@@ -74,7 +75,7 @@ def _parse(files: list[Path], read: Callable[[Path], Any]) -> list[Annotations]:
     for document in documents:
         part = parts.get(document.parent) or part_of(document.parent)
         try:
-            part.pictures.append(_image(document, read(document)))
+            part.pictures.append(_image(document, read(document), options))
         except DataError as error:
             part.problems.append(Problem(str(document), str(error).removeprefix(str(document)).lstrip(":, ")))
     return list(parts.values())
@@ -98,18 +99,24 @@ def _read_voc(path: Path) -> dict[str, Any]:
     def fields(element: Element | None) -> dict[str, Any]:
         return {} if element is None else {child.tag: (child.text or "").strip() for child in element}
 
+    def attributes(item: Element) -> dict[str, Any]:
+        return {entry.findtext("name", ""): entry.findtext("value") for entry in item.iterfind("attributes/attribute")}
+
     root = read_xml(path)
     if root.tag != "annotation":
         raise DataError(f"not a Pascal VOC annotation: it starts with <{root.tag}>")
     # Only an object's own box is taken; those of its parts, such as hands, lie deeper.
-    objects = [fields(item) | {"bndbox": fields(item.find("bndbox"))} for item in root.iter("object")]
+    objects = [
+        fields(item) | {"bndbox": fields(item.find("bndbox")), "attributes": attributes(item)}
+        for item in root.iter("object")
+    ]
     return fields(root) | {"size": fields(root.find("size")), "object": objects}
 
 
-def _image(path: Path, content: Any) -> AnnotatedPicture:
+def _image(path: Path, content: Any, options: ReadOptions) -> AnnotatedPicture:
     try:
         objects = content["object"]
-        boxes = [_box(item) for item in ([objects] if isinstance(objects, dict) else objects)]
+        boxes = [_box(item, options) for item in ([objects] if isinstance(objects, dict) else objects)]
         height, width = (round(as_number(content.get("size", {}).get(side)) or 0) for side in ("height", "width"))
     except (KeyError, TypeError, AttributeError):
         raise DataError("it needs `object`: a list with a `name` and a `bndbox` for each box") from None
@@ -119,8 +126,9 @@ def _image(path: Path, content: Any) -> AnnotatedPicture:
     return AnnotatedPicture(path.stem, str(path), boxes, (height, width), others)
 
 
-def _box(item: dict[str, Any]) -> Box:
+def _box(item: dict[str, Any], options: ReadOptions) -> Box:
     left, top, right, bottom = numbers(item["bndbox"].get(side) for side in ("xmin", "ymin", "xmax", "ymax"))
     if not (name := str("" if item.get("name") is None else item["name"]).strip()):
         raise DataError("a box has no name")
-    return Box(left, top, right, bottom, name, is_set(item.get("difficult")))
+    ignored, crowd = marks_of(item) if options.corrected else (is_set(item.get("difficult")), False)
+    return Box(left, top, right, bottom, name, ignored, crowd)

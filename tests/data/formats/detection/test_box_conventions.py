@@ -173,3 +173,28 @@ def test_crowds_follow_their_boxes_and_leave_the_digest_alone(tmp_path):
     plain = Boxes(source.boxes.offsets, source.boxes.corners, source.boxes.labels, source.boxes.ignored)
     assert plain.crowd.tolist() == [0, 0, 0]
     assert identity(replace(source, boxes=plain)) == identity(source)
+
+
+def marked_voc(mark):
+    corners = "<xmin>20</xmin><ymin>10</ymin><xmax>120</xmax><ymax>60</ymax>"
+    return "a.xml", f"<annotation><object><name>cat</name>{mark}<bndbox>{corners}</bndbox></object></annotation>"
+
+
+def marked_coco(**mark):
+    return "a.json", coco(["a.jpg"], [(0, 1, [20, 10, 100, 50])], **mark)
+
+
+@pytest.mark.parametrize(
+    ("file", "crowd"),
+    [
+        (marked_coco(difficult=1), False),
+        (marked_coco(iscrowd=0, attributes={"difficult": True}), False),
+        (marked_coco(IsGroupOf=1), True),
+        (marked_voc("<iscrowd>1</iscrowd>"), True),
+        (marked_voc("<attributes><attribute><name>ignore</name><value>True</value></attribute></attributes>"), False),
+    ],
+)
+def test_the_readers_share_their_words_for_marks_but_not_with_old_runs(tmp_path, file, crowd):
+    boxes = read_one(tmp_path, *file).boxes
+    assert (boxes.ignored.tolist(), boxes.crowd.tolist()) == ([True], [crowd])
+    assert not read_one(tmp_path, *file, version=1).boxes.ignored.any()
