@@ -2,13 +2,13 @@
 
 import os
 import re
-from itertools import islice, permutations
+from itertools import islice, permutations, product
 from pathlib import Path
 
 from ..errors import DataError, Problem
 from ..io.files import Walk
 from ..labels import some
-from .segmentation import is_image_folder, is_mask_folder, is_mask_of, masks_among, segmentation_error
+from .segmentation import are_masks_of, is_image_folder, is_mask_folder, is_mask_of, masks_among, segmentation_error
 from .splits import split_folders, split_of_folder
 
 Classes = dict[str, list[str]]  # The images in each folder.
@@ -22,9 +22,12 @@ _AS_THEY_ARE = "If they are classes, pass --data_format=folders"
 def question_folders(classes: Classes) -> list[Problem]:
     """Refuses the folders that cannot be classes, and gives a note for those that may not be."""
     folders = list(map(Path, classes))
-    _refuse_mask_folders(folders)
+    _refuse_mask_folders(classes)
     for folder, images in islice(classes.items(), _PROBED_FOLDERS):
-        _refuse_mask_folders(list(map(Path, dict.fromkeys(map(os.path.dirname, images)))))
+        inner: Classes = {}
+        for image in images:
+            inner.setdefault(os.path.dirname(image), []).append(image)
+        _refuse_mask_folders(inner)
         refuse_mask_files(folder, images)
     if splits := split_folders(folders):
         raise splits_error([folder for group in splits.values() for folder in group])
@@ -48,13 +51,16 @@ def refuse_mask_files(folder: object, images: list[str]) -> None:
         raise segmentation_error(folder, evidence, "To classify the images, move the masks out of their folders")
 
 
-def _refuse_mask_folders(folders: list[Path]) -> None:
-    """A class may be called `mask`, but not beside one called `images`."""
-    masks = [folder for folder in folders if is_mask_folder(folder.name)]
-    images = [folder for folder in folders if is_image_folder(folder.name)]
-    if masks and images and len(masks) + len(images) > len(folders) / 2:
-        evidence = f"{masks[0].name!r} holds the masks of {images[0].name!r}"
-        raise segmentation_error(masks[0].parent, evidence, _AS_THEY_ARE)
+def _refuse_mask_folders(folders: Classes) -> None:
+    """A class may be called `mask`, but not beside one called `images` whose files it pairs with."""
+    masks = [folder for folder in folders if is_mask_folder(os.path.basename(folder))]
+    images = [folder for folder in folders if is_image_folder(os.path.basename(folder))]
+    if len(masks) + len(images) <= len(folders) / 2:
+        return
+    for mask, image in product(masks, images):
+        if are_masks_of(folders[mask], folders[image]):
+            evidence = f"{os.path.basename(mask)!r} holds the masks of {os.path.basename(image)!r}"
+            raise segmentation_error(os.path.dirname(mask), evidence, _AS_THEY_ARE)
 
 
 def _pairing(classes: Classes) -> str | None:

@@ -18,6 +18,7 @@ _MASK_COLUMN = re.compile(r"mask|segment|rle$|^rle|encodedpixels")
 _MASK_AFFIX = re.compile(r"[-_. ](mask|seg|segmentation|gt|label)([-_]?\d)?$|^(mask|seg|gt)(?=[-_]?\d)", re.IGNORECASE)
 _IMAGE_AFFIX = re.compile(r"[-_. ](image|img|sat|rgb)$|^(image|img)(?=[-_]?\d)", re.IGNORECASE)
 _MASK_COLOURS = 32
+_PROBED_PAIRS = 4
 _PROBED_PIXELS = 2**24
 
 
@@ -42,13 +43,32 @@ def is_mask_column(word: str) -> bool:
 
 def masks_among(paths: Sequence[str]) -> list[str]:
     """The files that are named as the mask of another in their folder: `7_mask.png` beside `7.png`."""
-    named = [(os.path.dirname(path), os.path.splitext(os.path.basename(path))[0]) for path in paths]
+    named = [(os.path.dirname(path), _stem(path)) for path in paths]
     images = {(folder, _IMAGE_AFFIX.sub("", stem)) for folder, stem in named if not _MASK_AFFIX.search(stem)}
     return [
         path
         for path, (folder, stem) in zip(paths, named, strict=True)
         if _MASK_AFFIX.search(stem) and (folder, _MASK_AFFIX.sub("", stem)) in images
     ]
+
+
+def are_masks_of(masks: Sequence[str], images: Sequence[str]) -> bool:
+    """Whether the files pair up: by their stems, or by a number in them if they also look like masks."""
+    stems = {_IMAGE_AFFIX.sub("", _stem(image)) for image in images}
+    matched = sum(_IMAGE_AFFIX.sub("", _MASK_AFFIX.sub("", _stem(mask))) in stems for mask in masks)
+    if 2 * matched >= min(len(masks), len(images)):
+        return True
+    numbered = {_first_number(image): image for image in images}
+    pairs = [(mask, numbered[number]) for mask in masks if (number := _first_number(mask)) and number in numbered]
+    return any(is_mask_of(*pair) for pair in pairs[:_PROBED_PAIRS])
+
+
+def _stem(path: str) -> str:
+    return os.path.splitext(os.path.basename(path))[0]
+
+
+def _first_number(path: str) -> str:
+    return match[0] if (match := re.search("[0-9]+", _stem(path))) else ""
 
 
 def is_mask_of(mask: str, image: str) -> bool:

@@ -120,6 +120,12 @@ def test_classes_with_suspicious_names_stay_classes(tmp_path, folders):
     assert (set(source.label_names), source.problems) == (set(folders), ())
 
 
+def test_classes_named_like_images_and_masks_stay_classes_unless_their_files_pair_up(tmp_path):
+    files = {f"{kind}/{kind}_{at}.png": None for kind in ("photo", "label", "invoice") for at in range(5)}
+    source = read(write_files(tmp_path, files))
+    assert (source.label_names, source.problems) == (("invoice", "label", "photo"), ())
+
+
 MASK = encode(np.eye(12, 16, dtype=np.uint8) * 255, "PNG")
 SEGMENTATION = {
     "voc": pictures("JPEGImages", "SegmentationClass"),
@@ -130,6 +136,8 @@ SEGMENTATION = {
     "a folder a sample": pictures("a/images", "a/masks", "b/images", "b/masks"),
     "by suffix": {f"{kind}/{at}{end}.png": None for kind in "ab" for at in (1, 2) for end in ("", "_mask")},
     "flat": {f"{at}_{end}.png": None for at in (1, 2) for end in ("sat", "mask")},
+    "stems with affixes": {"images/img_7.jpg": None, "masks/mask_7.png": None},
+    "numbers and content": {"images/21_training.png": encode(pixels(), "PNG"), "gt/21_manual1.png": MASK},
     "by content": {f"cars/{at}.png": encode(pixels(at), "PNG") for at in range(4)}
     | {f"masks/{at}.png": MASK for at in range(4)},
     "a.csv": FLAT | {"a.csv": table("image_path,mask_path,patient", [("0.jpg", "1.jpg", 7)])},
