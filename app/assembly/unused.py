@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from ..config import Config
 from ..tasks import Task
@@ -67,10 +67,18 @@ UNUSED: dict[str, Reason] = {
     "eval_every": _needs_validation,
 }
 FOR_BATCH_NORM = ("freeze_bn", "bn_momentum", "bn_momentum_per")
+FOR_FORMATS = {
+    "image_column": ("list", "csv", "aflw", "tfrecord", "npz"),
+    "label_column": ("list", "csv", "tfrecord", "npz"),
+    "box_format": ("csv", "aflw", "coco", "yolo"),
+}
 
 
-def warn_of_unused(task: Task, has_batch_norm: bool) -> None:
-    """Of what the user gave. A config file may list every setting, so there only what differs from usual counts."""
+def warn_of_unused(task: Task, has_batch_norm: bool, formats: Collection[str] = ()) -> None:
+    """Of what the user gave. A config file may list every setting, so there only what differs from usual counts.
+
+    `formats` are those of the training and validation data, as they were read.
+    """
     config = task.config
     usual = Config(recipe=config.recipe, train_data=config.train_data)
     for name, value in config.asked.items():
@@ -81,6 +89,8 @@ def warn_of_unused(task: Task, has_batch_norm: bool) -> None:
             reason: str | None = f"with --task={config.task}{option}"
         elif name in FOR_BATCH_NORM:
             reason = None if has_batch_norm else "on a model without batch norm"
+        elif name in FOR_FORMATS and formats and set(formats).isdisjoint(FOR_FORMATS[name]):
+            reason = f"on data read as {' and '.join(dict.fromkeys(formats))}; it is for {', '.join(FOR_FORMATS[name])}"
         else:
             reason = UNUSED[name](config) if name in UNUSED else None
         if reason:
