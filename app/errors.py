@@ -10,6 +10,22 @@ from .models.errors import ModelError
 
 _TRACE_LINE = re.compile(r'\s*(File "|\[\[|Graph execution error|Detected at node|<stack traces|\d+ root error)')
 
+# The engine knows no flags. By the topic of its `SetupError`, what to do about it; {} stands for its choices.
+REMEDIES = {
+    "batch_size": "Use {}.",
+    "best_metric": "Give one of them as --best_metric.",
+    "cluster": "Correct that, or pass --cluster=none.",
+    "device_list": "Correct --devices; `tapewright list` shows what this machine has.",
+    "devices": "Use {}.",
+    "lost_checkpoints": "Restore them from a backup, or start a new run in another --model_dir.",
+    "memory": "Lower --image_size, or choose a smaller --model.",
+    "other_weights": "To reuse what fits, start a new run with --init_from.",
+    "piecewise": "Correct --lr_values or --lr_boundaries.",
+    "siblings": "Pass {} to train together, or start a single task.",
+    "xla": "Use {}.",
+}
+FLAG_OF_TOPIC = {"siblings": "cluster"}
+
 
 class TapewrightError(Exception):
     """The message says all that the user needs."""
@@ -73,9 +89,12 @@ def _explain_engine(error: Exception) -> TapewrightError | None:
     from .engine.memory import is_out_of_memory
 
     if isinstance(error, engine.SetupError):
-        return UsageError(str(error))
+        if error.topic not in REMEDIES:
+            return UsageError(str(error))
+        flags = " or ".join(f"--{FLAG_OF_TOPIC.get(error.topic, error.topic)}={value}" for value in error.choices)
+        return UsageError(f"{error.cause} {REMEDIES[error.topic].format(flags)}")
     if isinstance(error, engine.SaveError):
-        return TapewrightError(str(error))
+        return TapewrightError(f"{error} Make room, and run the same command to continue.")
     if isinstance(error, engine.DivergedError):
         return DivergedError(
             f"Training diverged: {error}. The last good checkpoint, if there was one, is kept. Try a lower "

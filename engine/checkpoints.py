@@ -115,7 +115,7 @@ class CheckpointFolder:
             reason = str(getattr(error, "message", error)).rpartition("; ")[2].partition("\n")[0].partition(" [Op")[0]
             raise SaveError(
                 f"Could not write the checkpoint of step {step} to {self.path}: {reason}. The disk may be full. "
-                "Earlier checkpoints are untouched: make room, and run the same command to continue."
+                "Earlier checkpoints are untouched."
             ) from error
 
     def set_aside_after(self, step: int) -> None:

@@ -21,15 +21,18 @@ def resolve_cluster(cluster: str, gpus: int) -> tf.distribute.cluster_resolver.C
         spec = found.cluster_spec()
         task_type, task_id = found.task_type, found.task_id
     except (KeyError, ValueError, RuntimeError, TypeError, AttributeError) as error:
-        raise SetupError(f"--cluster={cluster}: the environment does not describe a cluster ({error}).") from error
+        raise SetupError(
+            f"The environment does not describe a {cluster} cluster ({error}).", topic="cluster"
+        ) from error
     if (
         task_type not in ("chief", "worker")
         or task_type not in spec.jobs
         or task_id not in spec.task_indices(task_type)
     ):
         raise SetupError(
-            f"--cluster={cluster}: this process is not a chief or worker of a cluster. TF_CONFIG looks like "
-            '{"cluster": {"worker": ["a:8888", "b:8888"]}, "task": {"type": "worker", "index": 0}}.'
+            "This process is not a chief or worker of a cluster. TF_CONFIG looks like "
+            '{"cluster": {"worker": ["a:8888", "b:8888"]}, "task": {"type": "worker", "index": 0}}.',
+            topic="cluster",
         )
     return tf.distribute.cluster_resolver.SimpleClusterResolver(
         spec, task_type=task_type, task_id=task_id, num_accelerators={"GPU": gpus}, rpc_layer=found.rpc_layer or "grpc"
@@ -57,6 +60,8 @@ def _refuse_siblings() -> None:
     for tasks, cluster in ((configured, "tf_config"), (int(slurm) if slurm.isdigit() else 1, "slurm")):
         if tasks > 1:
             raise SetupError(
-                f"This is one of {tasks} tasks, and each would train alone. "
-                f"Pass --cluster={cluster} to train together, or start a single task."
+                f"This is one of {tasks} tasks, and each would train alone.",
+                f"Open the hardware with cluster={cluster!r} to train together, or start a single task.",
+                topic="siblings",
+                choices=[cluster],
             )

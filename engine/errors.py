@@ -1,8 +1,18 @@
 """How the engine fails."""
 
+from collections.abc import Sequence
+
 
 class SetupError(ValueError):
-    """The engine was asked for something it cannot do. The message gives the cause and the remedy."""
+    """The engine was asked for something it cannot do. The message gives the cause and the remedy.
+
+    A program with settings of its own can word the remedy in their terms: `cause` is the message without it, `topic`
+    names what has to change, and `choices` are values that would work.
+    """
+
+    def __init__(self, cause: str, remedy: str = "", *, topic: str = "", choices: Sequence[object] = ()) -> None:
+        super().__init__(f"{cause} {remedy}".rstrip())
+        self.cause, self.topic, self.choices = cause, topic, tuple(choices)
 
 
 class DivergedError(RuntimeError):

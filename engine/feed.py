@@ -23,18 +23,13 @@ class Split:
 
     def __post_init__(self) -> None:
         if self.batch_size % self.parts:
-            raise SetupError(
-                f"A batch of {self.batch_size} does not divide into {self.replicas} device(s) × {self.accum_steps} "
-                f"accumulation step(s). {_nearest_batches(self.batch_size, self.parts)}"
-            )
+            into = f"{self.replicas} device(s) × {self.accum_steps} accumulation step(s)"
+            raise _indivisible(self.batch_size, self.parts, into)
 
     @classmethod
     def of_part_size(cls, batch_size: int, replicas: int, part_size: int) -> "Split":
         if batch_size % (replicas * part_size):
-            raise SetupError(
-                f"A batch of {batch_size} does not divide into parts of {part_size} on {replicas} device(s). "
-                f"{_nearest_batches(batch_size, replicas * part_size)}"
-            )
+            raise _indivisible(batch_size, replicas * part_size, f"parts of {part_size} on {replicas} device(s)")
         return cls(batch_size, replicas, batch_size // (replicas * part_size))
 
     @property
@@ -46,9 +41,15 @@ class Split:
         return self.batch_size // self.parts
 
 
-def _nearest_batches(batch_size: int, unit: int) -> str:
+def _indivisible(batch_size: int, unit: int, into: str) -> SetupError:
     below = batch_size // unit * unit
-    return "Use " + " or ".join(f"--batch_size={size}" for size in (below, below + unit) if size) + "."
+    nearest = [size for size in (below, below + unit) if size]
+    return SetupError(
+        f"A batch of {batch_size} does not divide into {into}.",
+        f"Use a batch of {' or '.join(map(str, nearest))}.",
+        topic="batch_size",
+        choices=nearest,
+    )
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,9 @@ def open_hardware(devices: str = "auto", cluster: str = "none", timeout: float =
     if resolver is None:
         return Hardware(_mirror(_claim(gpus, cpus, max(cpus, SPARE_LOGICAL_CPUS))), timeout=timeout)
     if cpus > 1:
-        raise SetupError(f"--devices={devices}: a worker of a cluster has one CPU replica. Use --devices=cpu.")
+        raise SetupError(
+            "A worker of a cluster has one CPU replica.", "Ask for `cpu`.", topic="devices", choices=["cpu"]
+        )
     _configure(gpus, 1)
     implementations = tf.distribute.experimental.CommunicationImplementation
     options = tf.distribute.experimental.CommunicationOptions(
@@ -128,7 +130,7 @@ def _parse_devices(devices: str) -> tuple[list[int], int]:
     """The physical GPUs to use, else the number of logical CPUs."""
     match = re.fullmatch(r"auto|cpu(?::([1-9]\d?))?|gpu(?::(\d+(?:,\d+)*))?", devices.lower())
     if not match:
-        raise SetupError(f"--devices={devices} is not one of auto, gpu, gpu:0,1, cpu or cpu:2.")
+        raise SetupError(f"`{devices}` is not one of auto, gpu, gpu:0,1, cpu or cpu:2.", topic="device_list")
     if match[0].startswith("cpu"):
         return [], int(match[1] or 1)
     present = len(tf.config.list_physical_devices("GPU"))
@@ -136,10 +138,10 @@ def _parse_devices(devices: str) -> tuple[list[int], int]:
     if match[0] == "auto" and not present:
         return [], 1
     if not wanted or max(wanted) >= present:
-        remedy = unusable_gpu_warning() or "`tapewright list` shows the devices."
-        raise SetupError(f"--devices={devices}: TensorFlow finds {present} GPU(s). {remedy}")
+        cause = f"`{devices}` was asked for, but TensorFlow finds {present} GPU(s). {unusable_gpu_warning() or ''}"
+        raise SetupError(cause.rstrip(), topic="device_list")
     if len(set(wanted)) < len(wanted):
-        raise SetupError(f"--devices={devices} names a GPU twice.")
+        raise SetupError(f"`{devices}` names a GPU twice.", topic="device_list")
     return wanted, 0
 
 

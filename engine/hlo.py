@@ -105,7 +105,7 @@ class _Values:
 def _lower(function: Any, specs: tuple, given: list[str], values: _Values) -> tuple[str, list[str]]:
     """The program's text, and the names of its arguments: those given, then what it captured."""
     if not function._jit_compile:
-        raise SetupError("Only a step that XLA compiles has StableHLO. Use --xla=on.")
+        raise SetupError("Only a step that XLA compiles has StableHLO.", topic="xla", choices=["on"])
     examples = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), specs)
     text = function.experimental_get_compiler_ir(*examples)(stage="stablehlo")
     return text, given + [values.of(tensor) for tensor in function.get_concrete_function(*specs).captured_inputs]

@@ -10,6 +10,7 @@ from typing import Any
 from .checkpoints import CheckpointFolder, Saved
 from .errors import DivergedError, SetupError
 from .replicas import Replicas
+from .weight_paths import check_paths, paths_of
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ class Goal:
     def improves(self, metrics: Mapping[str, Any], best: Mapping[str, Any] | None) -> bool:
         """Strictly. Nothing that is not finite ever does."""
         if self.metric not in metrics:
-            raise SetupError(f"--best_metric={self.metric} is not one of the metrics: {', '.join(metrics)}.")
+            raise SetupError(f"`{self.metric}` is not one of the metrics: {', '.join(metrics)}.", topic="best_metric")
         value = metrics[self.metric]
         if not (math.isfinite(value) and math.isfinite(metrics["loss"])):
             return False
@@ -79,8 +80,9 @@ class Keeper:
         if saved is None:
             if expected or self._latest.listed_steps() or self._best.listed_steps():
                 raise SetupError(
-                    f"No checkpoint under {self._latest.path.parent} can be read, and nothing was deleted. "
-                    "Restore them from a backup, or start a new run in another --model_dir."
+                    f"No checkpoint under {self._latest.path.parent} can be read, and nothing was deleted.",
+                    "Restore them from a backup, or start a new run in another folder.",
+                    topic="lost_checkpoints",
                 )
             return None
         self._load(saved)
@@ -118,6 +120,7 @@ class Keeper:
                 "scope": self.goal.scope,
                 "metric": self.goal.metric,
                 "optimizer": replicas.rule.optimizer.lower(),
+                "weights": paths_of(replicas.network.model),
             }
             folder.save(replicas.step, replicas.first.groups(), note | identity)
 
@@ -125,9 +128,9 @@ class Keeper:
         replicas, groups = self._replicas, saved.groups
         if not replicas.fits("model", groups["model"]):
             raise SetupError(
-                f"The checkpoint of step {saved.step} has other weights than this model. "
-                "To reuse what fits, start a new run with --init_from."
+                f"The checkpoint of step {saved.step} has other weights than this model.", topic="other_weights"
             )
+        check_paths(saved, replicas.network.model)
         replicas.assign("model", groups["model"])
         replicas.assign("counters", groups["counters"])
         if replicas.first.ema:

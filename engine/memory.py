@@ -37,7 +37,7 @@ def largest_split(batch_size: int, replicas: int, fits: Callable[[int], bool]) -
     for accum_steps in range(1, local_batch + 1):
         if local_batch % accum_steps == 0 and fits(local_batch // accum_steps):
             return Split(batch_size, replicas, accum_steps)
-    raise SetupError("Not even one example fits in memory. Lower --image_size, or choose a smaller --model.")
+    raise SetupError("Not even one example fits in memory.", "Use smaller examples or a smaller model.", topic="memory")
 
 
 def fitting_split(replicas: Replicas, objective: Objective, batch_spec: Any, batch_size: int, xla: bool) -> Split:

@@ -30,11 +30,14 @@ class Schedule:
             raise SetupError(f"Unknown schedule {self.kind!r}. Choose from {', '.join(SCHEDULES)}.")
         if self.kind == "piecewise" and len(self.values) != len(self.boundaries) + 1:
             raise SetupError(
-                f"A piecewise schedule needs one more of --lr_values ({len(self.values)} given) "
-                f"than of --lr_boundaries ({len(self.boundaries)} given)."
+                f"A piecewise schedule needs one more value ({len(self.values)} given) "
+                f"than it has boundaries ({len(self.boundaries)} given).",
+                topic="piecewise",
             )
         if list(self.boundaries) != sorted(self.boundaries):
-            raise SetupError(f"--lr_boundaries must increase; as steps they are {list(self.boundaries)}.")
+            raise SetupError(
+                f"The boundaries must increase; as steps they are {list(self.boundaries)}.", topic="piecewise"
+            )
 
     def __call__(self, step: tf.Tensor | int) -> tf.Tensor:
         if isinstance(step, int):  # The host is asking, and need not wait for a GPU.

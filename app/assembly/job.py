@@ -127,7 +127,8 @@ def make_replicas(job: Job, hardware: Hardware, *, load_first_weights: bool = Tr
     config = config.with_values(normalize=network.choose_normalization(model, config, trained_with))
 
     network.question_outputs(model, job.task)
-    warn_of_unused(job.task, any(isinstance(layer, keras.layers.BatchNormalization) for layer in all_layers(model)))
+    has_batch_norm = any(isinstance(layer, keras.layers.BatchNormalization) for layer in all_layers(model))
+    warn_of_unused(job.task, has_batch_norm, [source.format for source in (job.data.train, job.data.val) if source])
     network.choose_what_learns(model, config)
     replicas = Replicas(model, hardware, network.update_rule(model, config))
 

@@ -7,6 +7,7 @@ import keras
 
 from ..engine import Hardware
 from ..engine.checkpoints import Saved
+from ..engine.weight_paths import check_paths
 from ..errors import UsageError
 from ..models.weights.loading import refresh_normalization
 from ..run.checkpoints import read_checkpoint
@@ -39,6 +40,7 @@ class TrainedRun:
         weights = self.checkpoint.evaluated_weights
         if [tuple(variable.shape) for variable in model.weights] != [weight.shape for weight in weights]:
             raise UsageError(f"{self.task.config.model} does not build the model that {self.folder.path} trained.")
+        check_paths(self.checkpoint, model)
         model.set_weights(weights)
         refresh_normalization(model)
         return model
