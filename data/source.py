@@ -1,13 +1,15 @@
 """The one kind of data set that every format is read into."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
 
-from .errors import Problem
+from .errors import DataError, Problem
+
+RESERVED_TARGETS = ("image", "label", "boxes", "box_labels", "ignored")  # An example's own keys.
 
 
 class Images(Protocol):
@@ -69,7 +71,12 @@ class Boxes:
 
 @dataclass(frozen=True)
 class Source:
-    """Examples, each an image with a label, with boxes, or with neither."""
+    """A data set as it was read: examples, each an image with a label, with boxes, or with neither.
+
+    Every reader returns one, and a task's data hooks get and return them. It is frozen: change it with `take` or
+    `dataclasses.replace`. Each column of `targets` follows its example through the hold-out and into a pack, and those
+    of numbers reach the task's `score` under their names.
+    """
 
     format: str
     images: Images
@@ -83,11 +90,23 @@ class Source:
     problems: tuple[Problem, ...] = ()  # Entries that were left out: missing files, bad labels.
     val_part: str = ""  # What the data sets aside for validation, if these examples are its training part.
     label_title: str = ""  # The name of the column that the labels are from.
+    targets: Mapping[str, np.ndarray] = field(default_factory=dict)  # Further columns by name, each [examples, ...].
+
+    def __post_init__(self) -> None:
+        for name, column in self.targets.items():
+            if name in RESERVED_TARGETS:
+                raise DataError(f"a target cannot be called {name!r}, which every example uses; give it another name")
+            if np.shape(column)[:1] != (len(self),):
+                raise DataError(
+                    f"the target {name!r} has shape {np.shape(column)}, but there are {len(self):,} examples"
+                )
+        vars(self)["targets"] = {name: _as_target(column) for name, column in self.targets.items()}
 
     def __len__(self) -> int:
         return len(self.image_ids)
 
     def where(self, example: int) -> str:
+        """The example's place for a message: its path, or its shard and record."""
         return self.images.where(int(self.image_ids[example]))
 
     def take(self, examples: np.ndarray) -> "Source":
@@ -98,4 +117,11 @@ class Source:
             labels=None if self.labels is None else self.labels[examples],
             boxes=None if self.boxes is None else self.boxes.take(examples),
             sizes=None if self.sizes is None else self.sizes[examples],
+            targets={name: column[examples] for name, column in self.targets.items()},
         )
+
+
+def _as_target(values: np.ndarray) -> np.ndarray:
+    """Floats become float32, as the model's outputs are, and objects, as pandas holds text, become text."""
+    column = np.asarray(values)
+    return column.astype({"f": np.float32, "O": str, "S": str}.get(column.dtype.kind, column.dtype), copy=False)

@@ -195,6 +195,8 @@ def identity(source: Source) -> dict:
         arrays += [np.round(source.boxes.corners * 1e4)] if source.labels is None else []
     for array in arrays:
         digest.update(b"" if array is None else np.asarray(array, "<i8").tobytes())
+    for name, column in sorted(source.targets.items()):
+        digest.update(ascii(name).encode() + column.tobytes())
     return {"examples": len(source), "digest": digest.hexdigest()[:32]}
 
 

@@ -151,8 +151,8 @@ class Task(Objective, Serving, Presentation):
     def build_model(self, spec: ModelSpec) -> keras.Model:
         """Gets what --model names, and returns the model to train, with the run's seed and precision in force.
 
-        For a head of your own, put it on `spec.features(self.model_input_shape)`. Every command that needs the model calls
-        this, so it must give the same layers each time.
+        For a head of your own, put it on `spec.features(self.model_input_shape)`. Every command that needs the model
+        calls this, so it must give the same layers each time.
         """
         return spec.build(self.model_input_shape, self.num_outputs)
 

@@ -39,6 +39,7 @@ class Stream:
         self._order, self._seed, self._threads = order, seed, threads or available_cores()
         with tf.device("CPU"):
             self._annotate = _annotator(source)
+            self._targets = {name: tf.constant(rows) for name, rows in source.targets.items() if rows.dtype.kind != "U"}
             self._read = cache.reader() if cache else source.images.reader()
             self._images = tf.constant(cache.rows(source) if cache else source.image_ids, tf.int64)
             self._stand_ins = self._replace_unreadable(cache.unreadable(source)) if cache else None
@@ -84,7 +85,11 @@ class Stream:
 
     def _load(self, example: tf.Tensor, numbers: tf.Tensor) -> Example:
         finish = self.transform.vary if self.cache else self.transform
-        return finish(self._read(tf.gather(self._images, example)), self._annotate(example), numbers)
+        targets = {name: tf.gather(column, example) for name, column in self._targets.items()}
+        # A transform may change a target, but need not pass it on.
+        return targets | finish(
+            self._read(tf.gather(self._images, example)), self._annotate(example) | targets, numbers
+        )
 
     def _from_files(self, requests: tf.data.Dataset, size: int) -> tf.data.Dataset:
         """A graph cannot catch an error, but a data set can drop it and fall through to the next one in a chain."""

@@ -13,6 +13,7 @@ from ...errors import DataError
 from ...io.files import starts_like_picture
 from ...labels import some
 from ..options import ReadOptions
+from .targets import TARGET_PREFIX
 
 _IMAGE_KEYS = ("image/encoded", "image", "image_raw", "image/raw", "img_raw", "img", "image_bytes", "image_data")
 _LABEL_KEYS = ("image/class/label", "label", "image/label", "labels", "class", "image_class", "target", "angle")
@@ -106,6 +107,12 @@ class Features:
             [any(flag[at] for flag in flags) for at in range(count)],
             [any(flag[at] for flag in crowds) for at in range(count)],
         )
+
+    def targets(self) -> dict[str, Sequence[Any]]:
+        """A pack's further columns, each flat."""
+        return {
+            key.removeprefix(TARGET_PREFIX): self._values(key) for key in self.keys if key.startswith(TARGET_PREFIX)
+        }
 
     def _has_own_box_labels(self) -> bool:
         """Beside bare `xmin` and `ymin`, a bare `label` lists the boxes' labels."""

@@ -3,7 +3,7 @@
 import json
 import zipfile
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import google_crc32c
@@ -19,7 +19,7 @@ from ..options import ReadOptions
 from .container import Record, read_records
 from .features import Features, Label, RecordBoxes, looks_like_floats
 
-_VERSION = 2
+_VERSION = 3
 _ENTRY = np.dtype(
     [
         ("span", SPAN),
@@ -39,6 +39,7 @@ class ShardIndex:
     labels: list[Label]
     faults: list[tuple[int, str]]  # The other records' numbers, and what is wrong with each.
     keys: list[str]
+    targets: dict[str, np.ndarray] = field(default_factory=dict)  # The values of all entries, end to end.
 
 
 def index_shard(shard: Path, plain_file: Path, options: ReadOptions) -> ShardIndex:
@@ -64,6 +65,7 @@ class _Indexer:
         self._labels: dict[Label, int] = {}
         self._faults: list[tuple[int, str]] = []
         self._keys: set[str] = set()
+        self._targets: dict[str, list] = {}
         self._all_floats: bool | None = None
 
     def add(self, record: Record) -> None:
@@ -80,7 +82,8 @@ class _Indexer:
             what = "the image's bytes are floats, whose scale is unknown; store an encoded file or raw uint8 bytes"
             self._faults += [(number, what) for number in entries["span"]["record"].tolist()]
             entries, boxes = entries[:0], boxes[:0]
-        return ShardIndex(entries, boxes, list(self._labels), self._faults, sorted(self._keys))
+        targets = {name: np.array(values) for name, values in self._targets.items()}
+        return ShardIndex(entries, boxes, list(self._labels), self._faults, sorted(self._keys), targets)
 
     def _add_example(self, record: Record, features: Features) -> None:
         self._keys |= features.keys
@@ -101,6 +104,8 @@ class _Indexer:
         span = (0, record.number, offset, len(image), google_crc32c.value(image), shape or (0, 0, 0))
         label_number = self._number(label) if label and label.value else -1
         self._entries.append((span, encoded, label_number, -1 if boxes is None else len(boxes.corners), size))
+        for name, values in features.targets().items():
+            self._targets.setdefault(name, []).extend(values)
 
     def _add_boxes(self, boxes: RecordBoxes) -> None:
         self._boxes += zip(boxes.corners, map(self._number, boxes.labels), boxes.ignored, boxes.crowd, strict=True)
@@ -110,13 +115,17 @@ class _Indexer:
 
 
 def _save(index: ShardIndex, path: Path) -> None:
-    text = json.dumps([index.labels, index.faults, index.keys]).encode()
+    text = json.dumps([index.labels, index.faults, index.keys, list(index.targets)]).encode()
     with atomic_write(path) as file:
-        np.savez(file, entries=index.entries, boxes=index.boxes, text=np.frombuffer(text, np.uint8))
+        np.savez(
+            file, *index.targets.values(), entries=index.entries, boxes=index.boxes, text=np.frombuffer(text, np.uint8)
+        )
 
 
 def _load(path: Path) -> ShardIndex:
     with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
-        labels, faults, keys = json.loads(arrays["text"].tobytes())
+        labels, faults, keys, target_names = json.loads(arrays["text"].tobytes())
         labels = [Label(value, tuple(names)) for value, names in labels]
-        return ShardIndex(arrays["entries"], arrays["boxes"], labels, [(at, what) for at, what in faults], keys)
+        targets = {name: arrays[f"arr_{at}"] for at, name in enumerate(target_names)}
+        faults = [(at, what) for at, what in faults]
+        return ShardIndex(arrays["entries"], arrays["boxes"], labels, faults, keys, targets)

@@ -21,6 +21,7 @@ from ...io.writing import atomic_write, file_lock, make_folder, write_whole
 from ...source import Source
 from .container import frame
 from .pack_manifest import MANIFEST_NAME, Manifest
+from .targets import describe_targets, write_targets
 
 _STAGING = ".packing"  # Hidden, so that readers pass over what a killed run leaves.
 _JPEG_QUALITY = 95
@@ -75,7 +76,7 @@ def write_shards(
         with _staging(output) as staging:
             if not (counts := _fill_shards(staging, records(), shard_bytes)):
                 raise DataError("there are no usable examples to pack")
-            size = _publish(staging, output, counts, source.label_names)
+            size = _publish(staging, output, counts, source)
     except OSError as error:
         raise DataError(f"{output}: cannot write the pack: {error.strerror or error}") from None
     return PackResult(sum(counts), len(counts), size, tuple(skipped))
@@ -124,9 +125,9 @@ def _fill_shards(staging: Path, records: Iterator[bytes], shard_bytes: int) -> l
     return counts
 
 
-def _publish(staging: Path, output: Path, counts: list[int], classes: tuple[str, ...]) -> int:
+def _publish(staging: Path, output: Path, counts: list[int], source: Source) -> int:
     shards = {f"shard-{at:05d}-of-{len(counts):05d}.tfrecord": count for at, count in enumerate(counts)}
-    write_whole(staging / MANIFEST_NAME, Manifest(classes, shards).text())
+    write_whole(staging / MANIFEST_NAME, Manifest(source.label_names, shards, describe_targets(source)).text())
     # The manifest goes first: until the last shard follows it, the folder is refused as incomplete.
     (staging / MANIFEST_NAME).rename(output / MANIFEST_NAME)
     return sum((staging / str(at)).rename(output / name).stat().st_size for at, name in enumerate(shards))
@@ -172,6 +173,7 @@ def _record(source: Source, example: int, short_side: int, conversion: Conversio
         add_labels("image/object/class", boxes.labels[rows].tolist())
     elif source.labels is not None:
         add_labels("image/class", [int(source.labels[example])])
+    write_targets(features, source, example)
     return record.SerializeToString(deterministic=True)
 
 

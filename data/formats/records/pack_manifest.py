@@ -1,8 +1,10 @@
 """The file that makes a folder of shards a pack: its version, its classes and its shards."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+import numpy as np
 
 from ...errors import DataError
 from ...io.files import file_size
@@ -16,9 +18,11 @@ PACK_FORMAT = 1
 class Manifest:
     classes: tuple[str, ...]  # A record's label is a position in these.
     shards: dict[str, int]  # The records in each file.
+    targets: dict[str, tuple[str, list[int]]] = field(default_factory=dict)  # Each column's type, and a row's shape.
 
     def text(self) -> str:
-        return json.dumps({"format": PACK_FORMAT, "classes": self.classes, "shards": self.shards}, indent=2) + "\n"
+        content = {"format": PACK_FORMAT, "classes": self.classes, "shards": self.shards}
+        return json.dumps(content | ({"targets": self.targets} if self.targets else {}), indent=2) + "\n"
 
     def shards_in(self, folder: Path) -> list[Path]:
         shards = [folder / name for name in self.shards]
@@ -41,7 +45,9 @@ def read_manifest(folder: Path) -> Manifest | None:
             shards = {name: int(records) for name, records in content["shards"].items()}
             if any("/" in name for name in shards):
                 raise ValueError("a shard outside the pack")
-            return Manifest(tuple(map(str, content["classes"])), shards)
+            stated = content.get("targets", {}).items()
+            targets = {name: (np.dtype(kind).name, list(map(int, shape))) for name, (kind, shape) in stated}
+            return Manifest(tuple(map(str, content["classes"])), shards, targets)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise DataError(f"{path}: the file is damaged; copy it again, or pack again into a new folder") from None
     raise DataError(f"{path}: the pack has format {version}, and this Tapewright reads up to {PACK_FORMAT}; upgrade it")

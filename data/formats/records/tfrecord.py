@@ -22,6 +22,7 @@ from .features import Label
 from .index import ShardIndex, index_shard
 from .names import Naming, as_written, name_labels
 from .pack_manifest import Manifest, read_manifest
+from .targets import join_targets
 
 _SHARD_NAME = re.compile(r".*(\.tfrecords?|\.tfrec|\.records?|-of-\d+)(\.gz)?", re.IGNORECASE)
 _SHARD_COUNT = re.compile(r"(.*?)\d+-of-(\d+)")
@@ -64,6 +65,7 @@ def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
         problems=(*problems, *naming.problems),
         val_part=declared_part(paths, _shards_in, options),
         label_title=options.label_column or "",
+        targets=join_targets([index.targets for index in indexes], len(entries), list(manifests.values())),
     )
     if (entries["label"] >= 0).any():
         source = replace(source, labels=naming.positions[entries["label"]])

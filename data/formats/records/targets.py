@@ -1,0 +1,45 @@
+"""`Source.targets` in a pack: a flat feature for each column, whose type and shape the manifest gives."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...errors import DataError
+from ...source import Source
+from .pack_manifest import Manifest
+
+TARGET_PREFIX = "image/target/"
+
+
+def describe_targets(source: Source) -> dict[str, tuple[str, list[int]]]:
+    return {
+        name: ("str" if column.dtype.kind == "U" else column.dtype.name, list(column.shape[1:]))
+        for name, column in source.targets.items()
+    }
+
+
+def write_targets(features: Any, source: Source, example: int) -> None:
+    for name, column in source.targets.items():
+        feature, values = features[TARGET_PREFIX + name], np.ravel(column[example]).tolist()
+        if column.dtype.kind == "U":
+            feature.bytes_list.value.extend(value.encode(errors="replace") for value in values)
+        elif column.dtype.kind == "f":
+            feature.float_list.value.extend(values)
+        else:
+            feature.int64_list.value.extend(map(int, values))
+
+
+def join_targets(
+    shards: Sequence[Mapping[str, np.ndarray]], examples: int, manifests: Sequence[Manifest | None]
+) -> dict[str, np.ndarray]:
+    """From each shard's flat values to the columns that the manifests state."""
+    stated = {name: form for manifest in manifests if manifest for name, form in manifest.targets.items()}
+    targets = {}
+    for name, (kind, shape) in stated.items():
+        try:
+            values = np.concatenate([shard[name] for shard in shards if name in shard]).reshape(examples, *shape)
+            targets[name] = np.strings.decode(values) if kind == "str" else values.astype(kind)
+        except ValueError:
+            raise DataError(f"not every record has the target {name!r}; read these packs apart") from None
+    return targets
