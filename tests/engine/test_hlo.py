@@ -64,6 +64,6 @@ def test_dumping_does_not_change_the_training_that_follows(tmp_path):
 
 
 def test_a_step_without_xla_is_refused_and_nothing_is_written(tmp_path):
-    with pytest.raises(SetupError, match="--xla=on"):
+    with pytest.raises(SetupError, match="Only a step that XLA compiles"):
         dump_stablehlo(make_step(make_replicas(), batches(1)), tmp_path / "hlo")
     assert not (tmp_path / "hlo").exists()

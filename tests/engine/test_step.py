@@ -180,9 +180,9 @@ def test_schedules_count_steps_under_accumulation(schedule, closed_form):
 
 
 def test_a_batch_that_does_not_divide_names_those_that_do():
-    with pytest.raises(SetupError, match="--batch_size=24 or --batch_size=36"):
+    with pytest.raises(SetupError, match="batch of 24 or 36"):
         Split(32, 3, 4)
-    with pytest.raises(SetupError, match="--batch_size=20 or --batch_size=40"):
+    with pytest.raises(SetupError, match="batch of 20 or 40"):
         Split.of_part_size(32, 2, 10)
 
 

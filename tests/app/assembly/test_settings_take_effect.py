@@ -12,8 +12,8 @@ from runs import class_folders, saved, train
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly import job as assemble
-from tapewright.assembly import model as networks
+from tapewright.assembly.datasets import usual_side
+from tapewright.assembly.model import choose_normalization, question_outputs
 from tapewright.assembly.unused import warn_of_unused
 from tapewright.engine import SetupError, Terms, UpdateRule
 from tapewright.tasks import Classification, Task, find_task
@@ -104,7 +104,7 @@ def test_another_runs_head_is_kept_only_for_the_same_classes(classes, kept, tmp_
 @pytest.mark.parametrize(("recipe", "side"), [("orientation", 227), ("vgg_bn", 224), ("quickstart", 32), (None, 224)])
 def test_an_own_model_takes_the_size_of_the_recipe_that_was_asked_for(recipe, side):
     config = Config(model=runs.TINY_MODEL, **{"recipe": recipe} if recipe else {})
-    assert assemble.datasets.usual_side(find_task(config.task)(config)) == side
+    assert usual_side(find_task(config.task)(config)) == side
 
 
 @pytest.mark.parametrize(
@@ -157,8 +157,8 @@ class Divides(keras.Model):
 )
 def test_a_model_that_scales_its_pixels_gets_them_unscaled(make, scales, warnings):
     model, config = make(), Config(model="own.py:net", image_size=8)
-    assert networks.choose_normalization(model, config, None) == ("none" if scales else "unit")
-    assert networks.choose_normalization(model, config, "imagenet") == "imagenet"
+    assert choose_normalization(model, config, None) == ("none" if scales else "unit")
+    assert choose_normalization(model, config, "imagenet") == "imagenet"
     assert ["Pass --normalize=none" in warning for warning in warnings()] == [True] * scales
     assert model(np.zeros((1, 8, 8, 3), "float32")).shape[0] == 1
 
@@ -175,5 +175,5 @@ def test_a_model_that_scales_its_pixels_gets_them_unscaled(make, scales, warning
 def test_a_last_activation_is_named_where_the_loss_takes_logits(last, named, warnings):
     model = model_between(layers.Identity(), last)
     for task in (Task, Classification):
-        networks.question_outputs(model, task(Config()))
+        question_outputs(model, task(Config()))
     assert [named in warning for warning in warnings()] == [True] * bool(named)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tapewright import Config, UsageError
 from tapewright.cli import parse_flags
-from tapewright.config import parsers as values
+from tapewright.config import parsers
 from tapewright.config.fields import flag_words
 from tapewright.config.files import MAX_CONFIG_BYTES
 from tapewright.config.recipes import RECIPES
@@ -100,14 +100,14 @@ def test_any_value_is_parsed_for_good_or_refused(value):
 @given(st.integers(1, 2000), st.integers(1, 10**6), st.integers(1, 512))
 def test_epochs_end_where_their_examples_do(epochs, examples, batch):
     per_epoch = Fraction(examples + batch, batch)
-    last = int(values.steps_in(f"{epochs}ep", per_epoch))
+    last = int(parsers.steps_in(f"{epochs}ep", per_epoch))
     assert last == epochs * (examples + batch) // batch
     assert Interval(per_epoch).due(last)
     assert Interval(per_epoch).next_after(last) == (epochs + 1) * (examples + batch) // batch
 
 
 def test_times_are_intervals_but_not_lengths():
-    assert [values.seconds_in(Config(save_every=text).save_every) for text in ("90s", "1.5m", "2h")] == [90, 90, 7200]
+    assert [parsers.seconds_in(Config(save_every=text).save_every) for text in ("90s", "1.5m", "2h")] == [90, 90, 7200]
     for text in ("2h", "1.5", "-1", "0", "3epochs"):
         with pytest.raises(UsageError, match="--train_for"):
             Config(train_for=text)

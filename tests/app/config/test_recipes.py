@@ -6,11 +6,13 @@ from runs import TINY_MODEL, class_folders, curves, saved
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly import job as assemble
-from tapewright.assembly import model as networks
+from tapewright.assembly.batch import split_of
 from tapewright.assembly.devices import open_devices
+from tapewright.assembly.job import make_replicas, prepare_job
+from tapewright.assembly.model import build_network
 from tapewright.config.recipes import RECIPES
-from tapewright.engine import Split, from_batches
+from tapewright.engine import Schedule, Split, TrainStep, from_batches
+from tapewright.engine.network import Network
 from tapewright.engine.part import Part
 
 QUICK = {"eval_every": 0, "log_every": 10, "batch_size": 32}
@@ -45,17 +47,17 @@ def test_each_recipe_learns_on_generated_data(recipe, tmp_path):
 )
 def test_the_large_recipes_trace_with_their_own_networks(recipe, parameters):
     config, _ = open_devices(Config(recipe=recipe, normalize="unit"))
-    job = assemble.prepare_job(config)
-    model = networks.build_network(job.task)
+    job = prepare_job(config)
+    model = build_network(job.task)
     spec = {"image": tf.TensorSpec([2, *job.config.size, 3], tf.uint8), "label": tf.TensorSpec([2], tf.int32)}
-    part = Part(assemble.Network(model), job.task, spec, 2, xla=False, flat=False)
+    part = Part(Network(model), job.task, spec, 2, xla=False, flat=False)
     assert sum(gradient.shape.num_elements() for gradient in part.buffers.structure.gradients) == parameters
 
 
 def test_finegrained_restates_the_batch_norm_momentum_per_step():
     config, hardware = open_devices(Config(recipe="finegrained", model=TINY_MODEL, init_from=None, image_size=8))
-    job, replicas = assemble.make_replicas(assemble.prepare_job(config), hardware)
-    assert assemble.split_of(job.config, 2) == Split(384, 2, 6)
+    job, replicas = make_replicas(prepare_job(config), hardware)
+    assert split_of(job.config, 2) == Split(384, 2, 6)
     assert replicas.network.model.layers[-1].get_layer("norm").momentum == pytest.approx(0.8**12)
 
 
@@ -70,7 +72,7 @@ def test_the_detectors_gradient_on_unequal_parts_is_the_whole_batchs():
     }
     settings = {"image_size": 128, "batch_size": 4, "freeze_bn": True, "optimizer": "sgd", "l2": 0, "accum_steps": 2}
     config, hardware = open_devices(Config(recipe="faceboxes", devices="cpu:2", **settings))
-    job, replicas = assemble.make_replicas(assemble.prepare_job(config), hardware)
+    job, replicas = make_replicas(prepare_job(config), hardware)
     model = replicas.network.model
     images, targets = job.task.prepare(tf.nest.map_structure(tf.constant, batch), None, True)
     with tf.GradientTape() as tape:
@@ -79,7 +81,7 @@ def test_the_detectors_gradient_on_unequal_parts_is_the_whole_batchs():
     assert len(set(terms.weight.numpy())) == 4
 
     feed = from_batches(lambda _: tf.data.Dataset.from_tensors(batch).repeat())
-    assemble.TrainStep(replicas, job.task, feed, Split(4, 2, 2), assemble.Schedule(learning_rate=1.0)).run(1)
+    TrainStep(replicas, job.task, feed, Split(4, 2, 2), Schedule(learning_rate=1.0)).run(1)
     gradients = tape.gradient(loss, model.trainable_variables)
     for before, after, gradient in zip(model.trainable_variables, replicas.first.weights, gradients, strict=True):
         np.testing.assert_allclose(before.numpy() - after.numpy(), gradient, atol=1e-5)
@@ -106,12 +108,12 @@ def test_calibration_windows_follow_the_worked_example(tmp_path):
         Image.new("RGB", (400, 500)).save(tmp_path / f"{name}.jpg")
     (tmp_path / "AFLW_ann.txt").write_text("a.jpg 100 100 200 200\na.jpg 5 5 23 90\nb.jpg 10 20 30 40\n")
     settings = {"recipe": "calibration48", "train_data": tmp_path / "AFLW_ann.txt"}
-    windows = assemble.prepare_job(Config(**settings, val_fraction=0)).data.train
+    windows = prepare_job(Config(**settings, val_fraction=0)).data.train
     assert windows.labels.tolist() == [*range(45)] * 2
     np.testing.assert_allclose(
         windows.boxes.corners[0] * [500, 400, 500, 400], [140.96, 140.96, 381.93, 381.93], atol=0.01
     )
-    data = assemble.prepare_job(Config(**settings, val_fraction=0.5)).data
+    data = prepare_job(Config(**settings, val_fraction=0.5)).data
     assert not set(data.train.image_ids) & set(data.val.image_ids)
 
 
@@ -123,7 +125,7 @@ def test_ready_patches_of_one_photograph_stay_on_one_side(tmp_path):
             lines.append(f"cal_positive_{label + 1}_48/{face}{photograph}.jpg {label}")
             Image.new("RGB", (48, 48)).save(tmp_path / lines[-1].split()[0])
     (tmp_path / "list.txt").write_text("\n".join(lines))
-    data = assemble.prepare_job(Config(task="calibration", train_data=tmp_path / "list.txt", val_fraction=0.25)).data
+    data = prepare_job(Config(task="calibration", train_data=tmp_path / "list.txt", val_fraction=0.25)).data
     assert len({data.val.where(i)[-5] for i in range(len(data.val))}) == 1
     assert sorted(data.val.labels) == [0, 0, 22, 22, 44, 44]
 
@@ -131,7 +133,7 @@ def test_ready_patches_of_one_photograph_stay_on_one_side(tmp_path):
 def test_angles_wrap_and_a_perfect_prediction_has_a_gradient(tmp_path):
     photos = class_folders(tmp_path / "photos", (("0", 1), ("1", 1)))
     (photos / "angles.txt").write_text("0/00.jpg -10\n1/00.jpg 725\n")
-    job = assemble.prepare_job(Config(task="orientation", train_data=photos / "angles.txt", val_fraction=0))
+    job = prepare_job(Config(task="orientation", train_data=photos / "angles.txt", val_fraction=0))
     assert job.data.train.labels.tolist() == [350, 5]
     outputs = tf.constant([[0.0, 3.0], [np.sin(np.radians(5)), np.cos(np.radians(5))]], tf.float32)
     with tf.GradientTape() as tape:
@@ -141,4 +143,4 @@ def test_angles_wrap_and_a_perfect_prediction_has_a_gradient(tmp_path):
     np.testing.assert_allclose(terms.loss, [1 - np.cos(np.radians(10)), 0], atol=1e-6)
     assert np.isfinite(tape.gradient(terms.loss, outputs)).all()
     with pytest.raises(UsageError, match="angles or classes"):
-        assemble.prepare_job(Config(task="orientation", train_data=photos, data_format="folders"))
+        prepare_job(Config(task="orientation", train_data=photos, data_format="folders"))

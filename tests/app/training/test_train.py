@@ -13,8 +13,8 @@ from runs import class_folders, curves, saved, train
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly import job as assemble
-from tapewright.engine import memory
+from tapewright.assembly.job import prepare_job
+from tapewright.engine import TrainStep, memory
 from tapewright.tasks import Classification
 from tapewright.training import observers
 
@@ -109,7 +109,7 @@ def test_equal_parts_agree_with_every_aid_on(tmp_path):
 
 def test_the_mixed_smoothed_and_weighted_loss_matches_numpy(photos):
     config = Config(train_data=photos, val_fraction=0, mixup=1, label_smoothing=0.2, balance="loss", normalize="none")
-    job = assemble.prepare_job(config)
+    job = prepare_job(config)
     task, labels = Classification(job.config, job.task.classes), np.array([0, 1, 2, 1])
     task.observe(job.data.train)
     batch = {"image": tf.constant(np.eye(3, dtype=np.uint8)[labels][:, None, None]), "label": labels}
@@ -134,7 +134,7 @@ def test_auto_accumulation_is_stored_and_small_parts_are_pointed_out(tmp_path, m
 
 
 def test_running_out_of_memory_names_the_flag(tmp_path, monkeypatch):
-    monkeypatch.setattr(assemble.TrainStep, "run", lambda *_: tf.zeros([2**46]))
+    monkeypatch.setattr(TrainStep, "run", lambda *_: tf.zeros([2**46]))
     with pytest.raises(tapewright.TapewrightError, match="--accum_steps"):
         train(tmp_path)
 
@@ -166,7 +166,7 @@ def test_a_starved_device_is_pointed_out_once(tmp_path, monkeypatch, capsys):
         pause = lambda part: (tf.numpy_function(lambda: time.sleep(0.2) or 0, [], tf.int64), part)[1]  # noqa: E731
         return lambda share: stream.parts(share.example_numbers()).map(pause)
 
-    monkeypatch.setattr(assemble, "feed_of", slow_feed)
+    monkeypatch.setattr("tapewright.assembly.job.feed_of", slow_feed)
     train(tmp_path, train_for=16, log_every=2, val_fraction=0)
     assert capsys.readouterr().err.count("waits for input") == 1
     assert json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])["input_wait"] > observers.STARVED_SHARE

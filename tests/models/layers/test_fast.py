@@ -6,16 +6,16 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-from tapewright.models.layers import fast as fast_layers
+from tapewright.models.layers import fast
 
 
 def pair(make_layer, shape, for_gpu=True):
     """A stock model and a sped-up one, with the same random weights."""
-    stock, fast = (keras.Sequential([keras.Input(shape), make_layer()]) for _ in range(2))
-    fast_layers.speed_up(fast, for_gpu=for_gpu)
-    assert type(fast.layers[0]).__module__ == fast_layers.__name__
+    stock, quick = (keras.Sequential([keras.Input(shape), make_layer()]) for _ in range(2))
+    fast.speed_up(quick, for_gpu=for_gpu)
+    assert type(quick.layers[0]).__module__ == fast.__name__
     rng = np.random.default_rng(0)
-    for ours, theirs in zip(fast.weights, stock.weights, strict=True):
+    for ours, theirs in zip(quick.weights, stock.weights, strict=True):
         theirs.assign(rng.uniform(0.5, 1.5, theirs.shape))
         ours.assign(theirs)
     return stock, fast
@@ -38,9 +38,9 @@ def step(model, x, xla, training=True, signature=None):
     return tf.nest.flatten(run(x))
 
 
-def assert_same_step(stock, fast, shape, xla, tolerance=1e-5, **options):
+def assert_same_step(stock, quick, shape, xla, tolerance=1e-5, **options):
     x = tf.constant(np.random.default_rng(1).normal(1, 2, shape), tf.float32)
-    for ours, theirs in zip(step(fast, x, xla, **options), step(stock, x, False, **options), strict=True):
+    for ours, theirs in zip(step(quick, x, xla, **options), step(stock, x, False, **options), strict=True):
         assert ours.dtype == theirs.dtype
         ours, theirs = (tf.cast(value, tf.float32).numpy() for value in (ours, theirs))
         np.testing.assert_allclose(ours, theirs, atol=tolerance * max(1, np.abs(theirs).max()))
@@ -58,8 +58,8 @@ def assert_same_step(stock, fast, shape, xla, tolerance=1e-5, **options):
 )
 def test_batch_norm_trains_as_the_stock_layer(options, tolerance, xla):
     # Twelve values a channel, so that a variance divided by n − 1 would be 9% off.
-    stock, fast = pair(lambda: layers.BatchNormalization(momentum=0.3, **options), (3, 2, 5))
-    assert_same_step(stock, fast, (2, 3, 2, 5), xla, tolerance)
+    stock, quick = pair(lambda: layers.BatchNormalization(momentum=0.3, **options), (3, 2, 5))
+    assert_same_step(stock, quick, (2, 3, 2, 5), xla, tolerance)
 
 
 @pytest.mark.parametrize(
@@ -73,21 +73,21 @@ def test_batch_norm_trains_as_the_stock_layer(options, tolerance, xla):
     ],
 )
 def test_batch_norm_at_the_edges_of_the_fast_path(shape, options, training):
-    stock, fast = pair(lambda: layers.BatchNormalization(momentum=0.3, **options), shape[1:])
-    assert_same_step(stock, fast, shape, xla=False, training=training)
+    stock, quick = pair(lambda: layers.BatchNormalization(momentum=0.3, **options), shape[1:])
+    assert_same_step(stock, quick, shape, xla=False, training=training)
 
 
 def test_batch_norm_with_sizes_unknown_when_traced():
-    stock, fast = pair(lambda: layers.BatchNormalization(momentum=0.3), (None, None, 5))
-    assert_same_step(stock, fast, (2, 3, 2, 5), xla=False, signature=[tf.TensorSpec([None, None, None, 5])])
+    stock, quick = pair(lambda: layers.BatchNormalization(momentum=0.3), (None, None, 5))
+    assert_same_step(stock, quick, (2, 3, 2, 5), xla=False, signature=[tf.TensorSpec([None, None, None, 5])])
 
 
 @pytest.mark.parametrize(
     ("policy", "tolerance", "xla"), [("float32", 1e-5, False), ("float32", 1e-5, True), ("mixed_bfloat16", 3e-2, True)]
 )
 def test_space_to_depth_stem_equals_the_strided_convolution(policy, tolerance, xla):
-    stock, fast = pair(lambda: layers.Conv2D(4, 7, 2, dtype=policy), (13, 16, 3))
-    assert_same_step(stock, fast, (2, 13, 16, 3), xla, tolerance)
+    stock, quick = pair(lambda: layers.Conv2D(4, 7, 2, dtype=policy), (13, 16, 3))
+    assert_same_step(stock, quick, (2, 13, 16, 3), xla, tolerance)
 
 
 def operations(model, shape, xla=False):
@@ -97,21 +97,21 @@ def operations(model, shape, xla=False):
 
 @pytest.mark.parametrize("shape", [(16, 8, 12, 96), (15, 11, 19, 96), (128, 4, 4, 96)])
 def test_winograd_equals_the_direct_convolution(shape):
-    stock, fast = pair(lambda: layers.Conv2D(80, 3, padding="same"), shape[1:], for_gpu=False)
-    assert "Conv2D" not in operations(fast, shape)
-    assert_same_step(stock, fast, shape, xla=False, tolerance=2e-5)
+    stock, quick = pair(lambda: layers.Conv2D(80, 3, padding="same"), shape[1:], for_gpu=False)
+    assert "Conv2D" not in operations(quick, shape)
+    assert_same_step(stock, quick, shape, xla=False, tolerance=2e-5)
 
 
 @pytest.mark.parametrize("odd", [{"groups": 2}, {"dilation_rate": 2}, {"strides": 2}, {"kernel_size": 7, "strides": 2}])
 def test_other_convolutions_on_a_cpu_stay_direct(odd):
-    stock, fast = pair(lambda: layers.Conv2D(80, **{"kernel_size": 3, "padding": "same", **odd}), (8, 12, 96), False)
-    assert operations(fast, (16, 8, 12, 96)) == operations(stock, (16, 8, 12, 96))
+    stock, quick = pair(lambda: layers.Conv2D(80, **{"kernel_size": 3, "padding": "same", **odd}), (8, 12, 96), False)
+    assert operations(quick, (16, 8, 12, 96)) == operations(stock, (16, 8, 12, 96))
 
 
 def test_a_lone_image_is_doubled_and_gives_the_same_step():
-    stock, fast = pair(lambda: layers.Conv2D(4, 5, 2), (9, 9, 3), for_gpu=False)
-    assert "ConcatV2" in operations(fast, (1, 9, 9, 3)) - operations(fast, (2, 9, 9, 3))
-    assert_same_step(stock, fast, (1, 9, 9, 3), xla=False)
+    stock, quick = pair(lambda: layers.Conv2D(4, 5, 2), (9, 9, 3), for_gpu=False)
+    assert "ConcatV2" in operations(quick, (1, 9, 9, 3)) - operations(quick, (2, 9, 9, 3))
+    assert_same_step(stock, quick, (1, 9, 9, 3), xla=False)
 
 
 @pytest.mark.parametrize(
@@ -125,8 +125,8 @@ def test_a_lone_image_is_doubled_and_gives_the_same_step():
     ],
 )
 def test_winograd_is_kept_from_where_it_would_be_slow_or_inexact(shape, policy, xla):
-    _, fast = pair(lambda: layers.Conv2D(80, 3, padding="same", dtype=policy), shape[1:], for_gpu=False)
-    assert "Conv2D" in operations(fast, shape, xla)
+    _, quick = pair(lambda: layers.Conv2D(80, 3, padding="same", dtype=policy), shape[1:], for_gpu=False)
+    assert "Conv2D" in operations(quick, shape, xla)
 
 
 @pytest.mark.parametrize(
@@ -138,9 +138,9 @@ def test_winograd_is_kept_from_where_it_would_be_slow_or_inexact(shape, policy, 
     ],
 )
 def test_weight_files_pass_between_fast_and_stock_layers(tmp_path, make_layer, for_gpu):
-    stock, fast = pair(make_layer, (8, 8, 3), for_gpu)
+    stock, quick = pair(make_layer, (8, 8, 3), for_gpu)
     expected = stock.get_weights()
-    for source, target in ((stock, fast), (fast, stock)):
+    for source, target in ((stock, quick), (quick, stock)):
         source.save_weights(tmp_path / "model.weights.h5")
         target.set_weights([0 * array for array in expected])
         target.load_weights(tmp_path / "model.weights.h5")
@@ -154,5 +154,5 @@ def test_layers_with_other_behaviour_are_left_alone(for_gpu):
 
     others = [Own(), layers.BatchNormalization(renorm=True), *([layers.Conv2D(4, 7, 2, "same")] if for_gpu else [])]
     classes = [type(layer) for layer in others]
-    fast_layers.speed_up(keras.Sequential([keras.Input((8, 8, 3)), *others]), for_gpu=for_gpu)
+    fast.speed_up(keras.Sequential([keras.Input((8, 8, 3)), *others]), for_gpu=for_gpu)
     assert [type(layer) for layer in others] == classes

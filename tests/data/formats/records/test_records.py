@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from sample_files import boxes_of, encode, labels_of, pixels, problems_of, read, write, write_records
 
 from tapewright.data.errors import DataError
-from tapewright.data.formats.records import container as record_files
-from tapewright.data.formats.records import index as record_index
+from tapewright.data.formats.records import container, index
 
 PICTURES = [encode(pixels(seed)) for seed in range(6)]
 ROWS = [{"image/encoded": picture, "image/class/label": at % 3} for at, picture in enumerate(PICTURES)]
@@ -85,8 +84,8 @@ def test_a_shard_rewritten_while_in_use_fails_rather_than_misreads(tmp_path):
 def test_a_second_start_neither_inflates_nor_scans(tmp_path, monkeypatch):
     shard = write_records(tmp_path / "a.gz", ROWS, "GZIP")
     read(shard)
-    monkeypatch.setattr(record_index, "read_records", None)
-    monkeypatch.setattr(record_files, "_inflate", None)
+    monkeypatch.setattr(index, "read_records", None)
+    monkeypatch.setattr(container, "_inflate", None)
     source = read(shard)
     assert (source.images.read(5), labels_of(source)) == (PICTURES[5], list("012012"))
 
@@ -95,8 +94,8 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(tmp_path, monkeypatch):
     shard = write_records(tmp_path / "a", ROWS)
     monkeypatch.setenv("TAPEWRIGHT_CACHE", str(tmp_path / "cache"))
     read(shard)
-    (index,) = (tmp_path / "cache").rglob("*.npz")
-    index.write_bytes(index.read_bytes()[:200])
+    (cached,) = (tmp_path / "cache").rglob("*.npz")
+    cached.write_bytes(cached.read_bytes()[:200])
     assert contents(read(shard)) == PICTURES
     monkeypatch.setenv("TAPEWRIGHT_CACHE", str(shard))
     assert contents(read(shard)) == PICTURES
