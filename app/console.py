@@ -12,7 +12,28 @@ log = logging.getLogger("tapewright")
 
 PIPE_SECONDS = 10.0
 DETAIL = 15  # A level for lines that a progress bar stands in for.
+RESULT = 25  # A level for the line that says how a command ended, which --quiet still shows.
 CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+_least_shown = DETAIL
+
+
+@contextmanager
+def showing(level: int) -> Iterator[None]:
+    """Within the block, standard error gets only lines of this logging level and above. train.log loses none."""
+    global _least_shown
+    shown_before, level_before, _least_shown = _least_shown, log.level, level
+    log.setLevel(level if level < DETAIL else level_before)
+    try:
+        yield
+    finally:
+        _least_shown = shown_before
+        log.setLevel(level_before)
+
+
+def is_live() -> bool:
+    """Whether progress is drawn in place: on a terminal, unless the user asked for quiet."""
+    return sys.stderr.isatty() and _least_shown <= logging.INFO
 
 
 def printable(text: str) -> str:
@@ -35,7 +56,7 @@ class Transcript(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         line = printable(("Warning: " if record.levelno == logging.WARNING else "") + record.getMessage())
         # An error is printed by whoever catches it.
-        if record.levelno < logging.ERROR and (record.levelno > DETAIL or not sys.stderr.isatty()):
+        if _least_shown <= record.levelno < logging.ERROR and not (record.levelno == DETAIL and is_live()):
             with suppress(OSError):  # Ctrl-C also ends the `tee` that we write to, and the run must still be saved.
                 print(line, file=sys.stderr, flush=True)
         self._unwritten.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n")
@@ -71,7 +92,7 @@ def transcript() -> Iterator[Transcript]:
 @contextmanager
 def progress(title: str, *, plain_lines: bool = True) -> Iterator[Callable[..., None]]:
     """Gives `tick(done, total, note="")`."""
-    if not sys.stderr.isatty():
+    if not is_live():
         yield _plain_ticker(title) if plain_lines else lambda *_: None
         return
     from rich import progress as bars

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..config.commands import PackOptions
-from ..console import progress
+from ..console import RESULT, progress
 from ..errors import UsageError
 from ..results import Result
 from .common import guard_of, settings_without_a_run
@@ -64,6 +64,6 @@ def run(options: PackOptions) -> PackResult:
         log.warning("Left out %d bad example(s):\n%s", len(packed.skipped), list_problems(list(packed.skipped)))
     if options.split == "train" and (left_out or "val_data" in options.asked):
         log.warning("Only the training data was packed. For the validation data, add --split=val and another --output.")
-    log.info("Packed %s examples into %d shard(s) in %s.", f"{packed.examples:,}", packed.shards, options.output)
+    log.log(RESULT, "Packed %s examples into %d shard(s) in %s.", f"{packed.examples:,}", packed.shards, options.output)
     skipped = [{"where": problem.where, "what": problem.what} for problem in packed.skipped]
     return PackResult(options.output, packed.examples, packed.shards, packed.bytes, list(source.label_names), skipped)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..config.commands import ReportOptions
+from ..console import RESULT
 from ..errors import UsageError
 from ..reporting import write_report
 from ..results import Result
@@ -39,7 +40,7 @@ def run(options: ReportOptions) -> ReportResult:
         ):
             raise  # It was a run's file that could not be read.
         raise UsageError(f"{output} cannot be written: {error.strerror}. Give another --output.") from None
-    log.info("Report: %s", output)
+    log.log(RESULT, "Report: %s", output)
     return ReportResult(str(output), [str(folder.path) for folder in folders])
 
 

@@ -15,7 +15,7 @@ from ..assembly.job import Job, count_parameters, describe_job, make_evaluator, 
 from ..assembly.mending import allow_for_mending, bad_files
 from ..assembly.streams import training_stream, validation_stream
 from ..config import Config
-from ..console import Transcript, progress
+from ..console import RESULT, Transcript, progress
 from ..engine import Goal, Hardware, Keeper, Loop, Observer, Outcome
 from ..errors import PeerLostError, TapewrightError, UsageError, explained
 from ..models.weights.loading import refresh_normalization
@@ -185,7 +185,7 @@ class Session:
         }
         best_text = f" Best {best.metric}: {best.value:.5g}, at step {best.step:,}." if best else ""
         hint = " Run the same command to continue." * (outcome.status == "paused")
-        log.info("%s at step %s.%s%s", endings[outcome.status], f"{outcome.step:,}", best_text, hint)
+        log.log(RESULT, "%s at step %s.%s%s", endings[outcome.status], f"{outcome.step:,}", best_text, hint)
         if bad := len(self._train.bad):
             log.warning("%d bad example(s) were replaced. `tapewright check` lists them.", bad)
         resumed_from = first_step if self.note else None

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...config.commands import PredictOptions
-from ...console import progress
+from ...console import RESULT, progress
 from ...data.errors import Problem
 from ...errors import UsageError
 from ...results import Result
@@ -100,7 +100,7 @@ def run(options: PredictOptions) -> PredictResult:
             raise UsageError(f"No image of --input can be read ({first}). Mend them, or check --data_root.")
     written = "".join(f" Wrote {path}." for path in (options.output, options.draw) if path)
     left_out = f"; {len(unreadable):,} were left out" if unreadable else ""
-    log.info("Predicted %s picture(s) with step %d%s.%s", f"{done:,}", trained.checkpoint.step, left_out, written)
+    log.log(RESULT, "Predicted %s image(s) with step %d%s.%s", f"{done:,}", trained.checkpoint.step, left_out, written)
     lines = sink if isinstance(sink, writers.Spool) else None
     return PredictResult(trained.checkpoint.step, done, unreadable, options.output, options.draw, lines)
 

@@ -42,7 +42,7 @@ def read_input(options: PredictOptions, with_windows: bool) -> Source:
             if source.format not in SOMETIMES_WITH_BOXES:
                 raise
             log.warning("No boxes were read, so each image is taken as one patch: %s", error)
-    log.info("--input: %s, %s picture(s).", source.format, f"{len(source):,}")
+    log.info("--input: %s, %s image(s).", source.format, f"{len(source):,}")
     for note in source.notes:
         log.info("  %s", note)
     if not len(source) and not source.problems:
