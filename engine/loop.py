@@ -21,6 +21,15 @@ DIVERGED_AFTER = 20  # Steps skipped in a row at the lowest loss scale; half of 
 class Observer:
     """Hears of a run's progress. Override what is needed."""
 
+    def on_activity(self, activity: str, done: int = 0, total: int = 0) -> None:
+        """As the loop turns to `compile`, `train`, `evaluate` or `save`. It must not raise.
+
+        During an evaluation it is called for each batch, with the examples `done` so far and their `total`.
+        """
+
+    def on_means(self, means: dict[str, float]) -> None:
+        """Just before `on_steps`: `loss`, `penalty` and the training metrics, averaged since the last row."""
+
     def on_steps(self, step: int, loss: float, images_per_second: float) -> None:
         """After each inner loop. If it raises, the run is saved first."""
 
@@ -151,6 +160,7 @@ class Loop:
         return _Decision(bool(failed), int(signal), bool(pause), bool(log_now), bool(save), -int(negated_length))
 
     def _train(self, steps: int) -> None:
+        self._observer.on_activity("compile" if self._step == self._first_step else "train")
         progress, skipped_before, start = self._progress, self._skipped, time.perf_counter()
         try:
             progress.totals, waited = self._train_step.run(steps, progress.totals)
@@ -171,6 +181,7 @@ class Loop:
             )
         rate = self._clock.steps_per_second * self._train_step.split.batch_size
         try:
+            self._observer.on_means(self._means())
             self._observer.on_steps(self._step, self._means()["loss"], rate)
         except Exception as error:  # Only the chief can save, so it has to hear of this first.
             self._failure = error
@@ -223,9 +234,12 @@ class Loop:
         """False if a signal cut it short; it is then done on resuming."""
         assert self._evaluator is not None
         hardware, progress, keeper = self._replicas.hardware, self._progress, self._keeper
+        self._observer.on_activity("evaluate")
         with self._saving_on_error(), self._clock.timing("evaluate"):
             evaluation = self._evaluator.run(
-                self._replicas.evaluated_variables(), lambda: bool(hardware.agree([self._request.signal])[0])
+                self._replicas.evaluated_variables(),
+                lambda: bool(hardware.agree([self._request.signal])[0]),
+                lambda done, total: self._observer.on_activity("evaluate", done, total),
             )
         if evaluation is None:
             return False
@@ -241,6 +255,7 @@ class Loop:
         is_best = bool(keeper and keeper.improves_best(numbers))
         self._observer.on_evaluation(self._step, evaluation, is_best)
         if keeper and is_best:
+            self._observer.on_activity("save")
             with self._clock.timing("save"):
                 keeper.save_best(self._note())
             self._observer.on_saved(self._step)
@@ -248,6 +263,7 @@ class Loop:
 
     def _save(self) -> None:
         if self._keeper and self._unsaved:
+            self._observer.on_activity("save")
             with self._clock.timing("save"):
                 self._keeper.save_latest(self._note())
             self._observer.on_saved(self._step)
