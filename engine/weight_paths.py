@@ -24,15 +24,21 @@ def check_paths(saved: Saved, model: keras.Model) -> None:
     if not stored or len(stored) != len(built):
         return
     bare = [[COUNTER.sub("", path) for path in paths] for paths in (stored, built)]
-    for old, new in ((stored, built), bare):
-        if old != new and sorted(old) == sorted(new):
-            raise SetupError(
-                f"The checkpoint of step {saved.step} has this model's weights in another order: "
-                f"{_first_difference(old, new)}.",
-                "Build the layers in the order that they had.",
-            )
+    shuffled = stored != built and sorted(stored) == sorted(built)
+    if shuffled or _changed_places(*bare):
+        raise SetupError(
+            f"The checkpoint of step {saved.step} has this model's weights in another order: "
+            f"{_first_difference(stored, built) if shuffled else _first_difference(*bare)}.",
+            "Build the layers in the order that they had.",
+        )
     if bare[0] != bare[1]:
         log.warning("Weights are loaded by position, but their names have changed: %s.", _first_difference(*bare))
+
+
+def _changed_places(stored: Sequence[str], built: Sequence[str]) -> bool:
+    """Whether some name has left one place and come to another, whatever else was renamed."""
+    changes = [(old, new) for old, new in zip(stored, built, strict=True) if old != new]
+    return not {old for old, _ in changes}.isdisjoint(new for _, new in changes)
 
 
 def _first_difference(stored: Sequence[str], built: Sequence[str]) -> str:

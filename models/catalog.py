@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from . import user_code
 from .errors import ModelError
 from .networks import applications
-from .spec import Builder, InputShape, ModelSpec
+from .spec import DETECTION_EXTRAS, Builder, InputShape, ModelSpec
 
 if TYPE_CHECKING:
     import keras
@@ -30,8 +30,6 @@ __all__ = [
     "is_user_code",
     "tuned",
 ]
-
-DETECTION_EXTRAS = 5  # Four box codes and the background logit.
 
 
 def _builder(module: str, function: str) -> Builder:

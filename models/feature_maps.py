@@ -7,17 +7,13 @@ import keras
 
 from .errors import ModelError
 from .graph import waists
-from .spec import Builder, InputShape
 
 
-def backbone_of(
-    build: Builder, input_shape: InputShape, usual_side: int, load: Callable[[keras.Model], object] | None
-) -> keras.Model:
-    """If a side of `input_shape` is open, the strides are read off a copy of the usual size."""
-    model = build(input_shape, 1)
-    sized = build((usual_side, usual_side, input_shape[2]), 1) if None in input_shape else model
+def backbone_of(model: keras.Model, sized: keras.Model, load: Callable[[keras.Model], object] | None) -> keras.Model:
+    """The strides are read off `sized`: the model itself or, if a side of its input is open, a copy of a fixed size."""
+    graph, sized = _graph_of(model), _graph_of(sized)
     side, maps = sized.inputs[0].shape[1], {}
-    for (tensor, maker), (like, _) in zip(waists(model), waists(sized), strict=True):
+    for (tensor, maker), (like, _) in zip(waists(graph), waists(sized), strict=True):
         if len(like.shape) == 4 and like.shape[1] < side and not isinstance(maker, keras.layers.ZeroPadding2D):
             maps[2 ** round(math.log2(side / like.shape[1]))] = tensor
     maps.pop(1, None)  # An unpadded convolution only trims the image.
@@ -25,4 +21,12 @@ def backbone_of(
         raise ModelError(f"{model.name} has no feature maps to give. Choose a convolutional --model, such as resnet18.")
     if load:
         load(model)
-    return keras.Model(model.inputs[0], maps, name=f"{model.name}_features")
+    return keras.Model(graph.inputs[0], maps, name=f"{model.name}_features")
+
+
+def _graph_of(model: keras.Model) -> keras.Model:
+    """A Sequential shows no graph of its own, and the user's comes wrapped in another model."""
+    for stack in (model, *model.layers[1:2]):
+        if isinstance(stack, keras.Sequential) and len(stack.weights) == len(model.weights):
+            return keras.Model(stack.inputs[0], stack.outputs[0])
+    return model

@@ -10,14 +10,23 @@ import keras
 from . import catalog
 from .errors import ModelError
 from .networks import applications
+from .weight_layouts import TimmLayout
 from .weights.keras_files import load_application, load_keras_file
-from .weights.layouts import TimmLayout
 from .weights.loading import load_arrays
 from .weights.timm_files import load_timm_file, read_normalization
 
 __all__ = ["Pretrained", "load_arrays", "resolve"]
 
 HUB_PREFIX = "hf://"
+# For scripts that read them. `ModelSpec.weights` is what counts.
+IMAGENET_REPOS, IMAGENET_APPLICATIONS = (
+    {
+        name: spec.weights.removeprefix(prefix)
+        for name, spec in catalog.MODELS.items()
+        if spec.weights and spec.weights.startswith(prefix)
+    }
+    for prefix in (HUB_PREFIX, applications.PREFIX)
+)
 
 
 @dataclass(frozen=True)

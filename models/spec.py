@@ -6,10 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from .weights.layouts import TimmLayout
+from .weight_layouts import TimmLayout
 
 if TYPE_CHECKING:
     import keras
+
+DETECTION_EXTRAS = 5  # Four box codes and the background logit.
 
 InputShape = tuple[int | None, int | None, int]
 Builder = Callable[[InputShape, int], "keras.Model"]
@@ -42,4 +44,5 @@ class ModelSpec:
         """
         from .feature_maps import backbone_of
 
-        return backbone_of(self.build, input_shape, self.image_size, load)
+        model, side = self.build(input_shape, 1), self.image_size
+        return backbone_of(model, self.build((side, side, input_shape[2]), 1) if None in input_shape else model, load)

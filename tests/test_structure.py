@@ -1,15 +1,24 @@
 import ast
+import functools
 import re
 from pathlib import Path
 
 import pytest
 
-from tapewright.tasks import TASKS
-
 ROOT = Path(__file__).parents[1]
 LAYERS = ("engine", "models", "data")
+# Top first. A room, which is a file or a folder, imports only from the floors below its own.
+FLOORS = {
+    "app": """__init__ __main__ > api cli > commands > training > reporting > assembly > safety tasks > run > config
+        > console errors results > runtime > moved nvidia""",
+    "data": """__init__ pack survey > pipeline > split synthetic > classes transforms > formats > images > labels source
+        > io > limits > errors""",
+    "models": """__init__ pretrained > catalog > user_model weights > networks user_code > detection spec
+        > ends feature_maps layers tuning > errors graph weight_layouts""",
+}
 
 
+@functools.cache
 def nodes(folder):
     files = sorted((ROOT / folder).rglob("*.py"))
     assert files
@@ -26,8 +35,40 @@ def test_only_the_app_imports_across_folders(folder):
             assert not {module.split(".")[0] for module in modules} & {"tapewright", "app", *LAYERS}, file
 
 
+def floor_of_each_room(folder):
+    return {room: floor for floor, rooms in enumerate(FLOORS[folder].split(">")) for room in rooms.split()}
+
+
+@pytest.mark.parametrize("folder", FLOORS)
+def test_each_room_has_its_floor(folder):
+    assert {Path(file.parts[1]).stem for file, _ in nodes(folder)} | {"__init__"} == set(floor_of_each_room(folder))
+
+
+@pytest.mark.parametrize("folder", FLOORS)
+def test_a_room_imports_only_from_those_below_it(folder):
+    floors, imports = floor_of_each_room(folder), []
+    for file, node in nodes(folder):
+        if isinstance(node, ast.ImportFrom) and node.level == len(file.parts) - 1:  # Relative to the folder itself.
+            rooms = [node.module.split(".")[0]] if node.module else [alias.name for alias in node.names]
+            imports += [(Path(file.parts[1]).stem, room, f"{file}:{node.lineno}") for room in rooms]
+        elif isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
+            assert not re.match(r"(from|import) tapewright\b", ast.unparse(node)), f"{file}: import it relatively"
+    between = [(room, other, where) for room, other, where in imports if other != room and other not in LAYERS]
+    assert between
+    assert [f"{where} imports {other}" for room, other, where in between if floors.get(other, 0) <= floors[room]] == []
+
+
+def test_the_engine_names_no_flag_and_no_command():
+    texts = [(file, node) for file, node in nodes("engine") if isinstance(node, ast.Constant)]
+    assert [
+        f"{file}:{node.lineno}" for file, node in texts if re.search(r"(^|\W)--([a-z]|$)|tapewright ", str(node.value))
+    ] == []
+
+
 @pytest.mark.parametrize("folder", [*LAYERS, "app"])
 def test_nothing_outside_the_tasks_branches_on_one(folder):
+    from tapewright.tasks import TASKS
+
     names = {*map(repr, TASKS), *(task.__name__ for task in TASKS.values())}
     for file, node in nodes(folder):
         asks = isinstance(node, ast.Compare | ast.MatchValue) or (

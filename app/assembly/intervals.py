@@ -8,6 +8,18 @@ from ..config.parsers import seconds_in, steps_in
 from ..engine import Interval, Plan, Schedule
 from ..errors import UsageError
 
+# The schedules that read each setting.
+USED_ONLY_BY = {
+    "decay_for": ("polynomial", "cosine"),
+    "end_learning_rate": ("polynomial", "cosine"),
+    "lr_power": ("polynomial",),
+    "decay_every": ("exponential",),
+    "decay_rate": ("exponential",),
+    "staircase": ("exponential",),
+    "lr_boundaries": ("piecewise",),
+    "lr_values": ("piecewise",),
+}
+
 
 @dataclass(frozen=True)
 class Cadence:

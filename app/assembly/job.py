@@ -13,6 +13,7 @@ from ..data.pipeline.cache import sample_sizes
 from ..data.pipeline.stream import Stream
 from ..data.source import Source
 from ..engine import Evaluator, Hardware, Replicas, Schedule, TrainStep
+from ..engine import Split as Split  # Scripts import it from here.
 from ..engine.network import Network
 from ..errors import UsageError
 from ..models.catalog import describe
@@ -21,6 +22,7 @@ from ..run.folder import StoredRun
 from ..tasks import Task, find_task
 from . import datasets
 from . import model as network
+from .batch import SMALLEST_GOOD_PART as SMALLEST_GOOD_PART  # Scripts import it from here.
 from .batch import fit_recipe_part, largest_split, refuse_impossible_batch, split_of, warn_of_small_parts
 from .datasets import Datasets
 from .declared_split import declared_validation

@@ -1,6 +1,5 @@
 """Builds a run's model: its precision, its first weights, and what of it learns."""
 
-import functools
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ import tensorflow as tf
 
 from ..config import Config
 from ..engine import UpdateRule
+from ..engine.weight_paths import check_paths
 from ..models import ends, pretrained, tuning
 from ..models.catalog import describe, is_user_code, tuned
 from ..models.graph import all_layers
@@ -29,12 +29,12 @@ def first_weights(config: Config, class_names: Sequence[str] | None = None) -> p
     folder = RunFolder(Path(config.init_from))
     stored, saved = folder.require(), read_checkpoint(folder, None)
     same = class_names is None or tuple(class_names) in (stored.class_names, stored.classes)
-    load = functools.partial(
-        pretrained.load_arrays,
-        arrays=saved.evaluated_weights,
-        origin=f"step {saved.step} of {folder.path}",
-        other_head="" if same else "that run has other classes, or has them in another order",
-    )
+    other_head = "" if same else "that run has other classes, or has them in another order"
+
+    def load(model: keras.Model) -> list[str]:
+        check_paths(saved, model)
+        return pretrained.load_arrays(model, saved.evaluated_weights, f"step {saved.step} of {folder.path}", other_head)
+
     return pretrained.Pretrained(stored.resolved["normalize"], load)
 
 

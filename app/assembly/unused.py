@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from ..config import Config
 from ..tasks import Task
 from ..tasks.base import RESIZED_CROPS
+from .intervals import USED_ONLY_BY
 
 log = logging.getLogger(__name__)
 
@@ -49,14 +50,7 @@ def _needs_validation(config: Config) -> str | None:
 
 
 UNUSED: dict[str, Reason] = {
-    "decay_for": _only_with("lr_schedule", "polynomial", "cosine"),
-    "end_learning_rate": _only_with("lr_schedule", "polynomial", "cosine"),
-    "lr_power": _only_with("lr_schedule", "polynomial"),
-    "decay_every": _only_with("lr_schedule", "exponential"),
-    "decay_rate": _only_with("lr_schedule", "exponential"),
-    "staircase": _only_with("lr_schedule", "exponential"),
-    "lr_boundaries": _only_with("lr_schedule", "piecewise"),
-    "lr_values": _only_with("lr_schedule", "piecewise"),
+    **{name: _only_with("lr_schedule", *schedules) for name, schedules in USED_ONLY_BY.items()},
     "learning_rate": _learning_rate,
     "momentum": _momentum,
     "min_crop_area": _only_with("augment", *RESIZED_CROPS),

@@ -32,7 +32,7 @@ def run(options: PackOptions) -> PackResult:
 
     from ..assembly import datasets
     from ..data.classes import choose_classes, with_classes
-    from ..data.formats.records.pack import write_shards
+    from ..data.pack import write_shards
     from ..data.pipeline.bad_examples import list_problems
     from ..tasks import find_task
 

@@ -8,9 +8,10 @@ import numpy as np
 import safetensors
 
 from ..errors import ModelError
-from .layouts import TimmLayout
+from ..weight_layouts import TimmLayout
 from .loading import load_arrays
 
+HEAD_NAMES = TimmLayout.HEADS
 IMAGENET_STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 TORCH_NAMES = {
     "kernel": "weight",

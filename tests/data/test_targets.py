@@ -7,9 +7,9 @@ import tensorflow as tf
 from tapewright.assembly.datasets import identity
 from tapewright.data.errors import DataError
 from tapewright.data.formats.options import ReadOptions
-from tapewright.data.formats.records.pack import write_shards
 from tapewright.data.formats.records.tfrecord import read_tfrecords
 from tapewright.data.images.stores import ArrayImages
+from tapewright.data.pack import write_shards
 from tapewright.data.pipeline import cache, order
 from tapewright.data.pipeline.stream import Stream
 from tapewright.data.source import Source

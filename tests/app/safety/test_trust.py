@@ -16,7 +16,7 @@ from tapewright import Config, UsageError, cli
 from tapewright.commands.bench import sweep
 from tapewright.data.errors import DataError
 from tapewright.data.formats.discovery import read_source
-from tapewright.data.formats.records.pack import write_shards
+from tapewright.data.pack import write_shards
 from tapewright.models.user_code import load_symbol
 
 THEIRS = """

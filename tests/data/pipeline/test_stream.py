@@ -10,7 +10,7 @@ from runs import class_folders
 
 from tapewright.data.errors import DataError
 from tapewright.data.formats.discovery import read_source
-from tapewright.data.formats.records.pack import write_shards
+from tapewright.data.pack import write_shards
 from tapewright.data.pipeline import cache, order
 from tapewright.data.pipeline.stream import Stream
 from tapewright.data.transforms import Fitted, ResizedCrop

@@ -11,7 +11,7 @@ import tapewright
 from tapewright.assembly.datasets import identity
 from tapewright.data.classes import with_classes
 from tapewright.data.errors import DataError
-from tapewright.data.formats.records.pack import write_shards
+from tapewright.data.pack import write_shards
 from tapewright.data.source import Boxes
 
 SIDES = (20, 10, 120, 60)

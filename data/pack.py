@@ -14,14 +14,14 @@ import tensorflow as tf
 from filelock import Timeout
 from PIL import Image
 
-from ...classes import choose_classes, with_classes
-from ...errors import DataError, Problem
-from ...images.pillow import AS_STORED, Conversion, decode_pixels
-from ...io.writing import atomic_write, file_lock, make_folder, write_whole
-from ...source import Source
-from .container import frame
-from .pack_manifest import MANIFEST_NAME, Manifest
-from .targets import describe_targets, write_targets
+from .classes import choose_classes, with_classes
+from .errors import DataError, Problem
+from .formats.records.container import frame
+from .formats.records.pack_manifest import MANIFEST_NAME, Manifest
+from .formats.records.targets import describe_targets, write_targets
+from .images.pillow import AS_STORED, Conversion, decode_pixels
+from .io.writing import atomic_write, file_lock, make_folder, write_whole
+from .source import Source
 
 _STAGING = ".packing"  # Hidden, so that readers pass over what a killed run leaves.
 _JPEG_QUALITY = 95

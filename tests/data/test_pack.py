@@ -9,10 +9,10 @@ from sample_files import boxes_of, encode, labels_of, pixels, problems_of, read,
 
 from tapewright.data.classes import choose_classes
 from tapewright.data.errors import DataError
-from tapewright.data.formats.records.pack import write_shards
 from tapewright.data.images.decode import decode_pixels
+from tapewright.data.pack import write_shards
 
-FORMAT_1 = Path(__file__).parents[3] / "fixtures" / "pack_format_1"
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "pack_format_1"
 
 
 @pytest.fixture
