@@ -3,6 +3,7 @@
 from . import moved
 from .api import available, bench, check, doctor, evaluate, export, find_lr, pack, predict, report, train
 from .config import Config
+from .config.flags import config_from_flags, define_flags
 from .errors import DivergedError, TapewrightError, UsageError
 
 __all__ = [
@@ -13,6 +14,8 @@ __all__ = [
     "available",
     "bench",
     "check",
+    "config_from_flags",
+    "define_flags",
     "doctor",
     "evaluate",
     "export",

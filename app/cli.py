@@ -1,47 +1,73 @@
 """The command line. Flags are read here, once, and nothing heavy is imported until they have been."""
 
 import contextlib
+import functools
 import json
+import logging
 import os
 import re
-import shutil
 import sys
-import textwrap
+import traceback
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
-from absl import app, flags, logging
+from absl import app, flags
+from absl import logging as absl_logging
+from absl.logging import converter
 
+from . import help
 from .commands import COMMANDS, run_command
 from .config import parsers
-from .config.fields import Settings, as_text, did_you_mean
-from .console import printable
+from .config.fields import ARGUMENTS, Settings, as_flags
+from .config.flags import MODULE, define_settings
+from .config.hints import did_you_mean, setting_hint
+from .console import DETAIL, RESULT, log, printable, showing, transcript
 from .errors import PeerLostError, TapewrightError, UsageError
 
-HELP_FLAGS = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
-ARGUMENTS = "Arguments"  # The group of a setting that is given without a flag.
+HELP_FLAGS = {
+    dashes + name for name in ("h", "?", "help", "helpshort", "helpfull", "helpxml") for dashes in ("-", "--")
+}
+# absl's help flags know only the global flags. Its --log_dir would be taken for the run's folder, and do nothing.
+NOT_FROM_ABSL = ("help", "helpshort", "helpfull", "helpxml", "log_dir")
+
+Action = Callable[[], int]
+"""What a command line asks for. It returns the exit status."""
 
 
 def main() -> NoReturn:
-    app.run(_main, flags_parser=_leave_to_the_command)
+    """The `tapewright` program. absl starts it, and so applies its debugger and profiler flags."""
+    app.run(_perform, flags_parser=_read_for_absl)
     raise AssertionError("absl exits")
 
 
-def _leave_to_the_command(argv: list[str]) -> list[str]:
+def _read_for_absl(argv: list[str]) -> Action:
+    try:
+        action = _read(argv[1:])
+    except TapewrightError as error:
+        sys.exit(_report(error))
     flags.FLAGS.mark_as_parsed()
-    logging.set_verbosity(logging.ERROR)  # TensorFlow's Python side logs through absl.
-    return argv[1:]
+    if not flags.FLAGS["verbosity"].present:
+        absl_logging.set_verbosity(absl_logging.ERROR)  # TensorFlow's Python side logs through absl.
+    return action
 
 
 def _main(arguments: list[str]) -> int:
+    """Runs a command line, without the program's name, in this process. Returns the exit status."""
+    return _perform(lambda: _read(arguments)())
+
+
+def _perform(action: Action) -> int:
     try:
-        return _dispatch(arguments)
+        return action()
     except TapewrightError as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr, flush=True)
+        status = _report(error)
         if isinstance(error, PeerLostError):
-            os._exit(error.exit_status)  # An orderly exit would wait for the worker that is gone.
-        return error.exit_status
+            os._exit(status)  # An orderly exit would wait for the worker that is gone.
+        if flags.FLAGS["pdb_post_mortem"].value and sys.stdout.isatty():
+            raise error.__cause__ or error from None  # The debugger opens where the trouble began.
+        return status
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # As in `tapewright list | head`.
@@ -49,53 +75,137 @@ def _main(arguments: list[str]) -> int:
         return 141
 
 
-def _dispatch(arguments: list[str]) -> int:
-    name, *rest = arguments or ["--help"]
-    if name in HELP_FLAGS or name in ("help", "--version"):
-        known = rest and rest[0] in COMMANDS
-        print(version("tapewright") if name == "--version" else _command_help(rest[0]) if known else _overview())
-        return 0
+def _report(error: TapewrightError) -> int:
+    print(f"Error: {printable(str(error))}", file=sys.stderr, flush=True)
+    return error.exit_status
+
+
+def _read(arguments: list[str]) -> Action:
+    with _refusing_bad_flags("tapewright"):
+        words = flags.FlagValues().read_flags_from_files(arguments)
+    name, rest = _split_off_command(words)
+    if name == "help":
+        name, rest = _split_off_command([*rest, "--help"])
+    if "--version" in rest:
+        return functools.partial(_print, version("tapewright"))
+    if not words or HELP_FLAGS & set(rest):
+        if name and name not in COMMANDS and words[0] == name:
+            _refuse_command(name)
+        return functools.partial(_print_help, name if name in COMMANDS else None, rest)
     if name not in COMMANDS:
-        raise UsageError(f"{name} is not a command.{did_you_mean(name, list(COMMANDS))} See `tapewright --help`.")
-    if HELP_FLAGS & set(rest):
-        print(_command_help(name))
+        _refuse_command(name)
+    given, parser = _parse(name, rest)
+    return functools.partial(_run, name, COMMANDS[name].options(**given), parser, flag_files(arguments))
+
+
+def _split_off_command(words: list[str]) -> tuple[str, list[str]]:
+    """The first word that is neither a flag nor a flag's value, if there is one, and all the others."""
+    general = _parser(None)
+    take_values = {"undefok", *(name for name in general if not general[name].boolean)}
+    for command in COMMANDS.values():
+        declared = command.options.declared().items()
+        take_values |= {name for name, entry in declared if entry.metadata["parse"] is not parsers.boolean}
+    unread = enumerate(words)
+    for place, word in unread:
+        if not word.startswith("-"):
+            return word, words[:place] + words[place + 1 :]
+        if word.lstrip("-") in take_values:
+            next(unread, None)
+    return "", words
+
+
+def _refuse_command(name: str) -> NoReturn:
+    cause = f"{name} is not a command.{did_you_mean(name, list(COMMANDS))}" if name else "Give a command."
+    raise UsageError(f"{cause} See `tapewright --help`.")
+
+
+def _print(text: str) -> int:
+    print(text)
+    return 0
+
+
+def _print_help(name: str | None, words: list[str]) -> int:
+    if {"--helpxml", "-helpxml"} & set(words):
+        _parser(name).write_help_in_xml_format(sys.stdout)
         return 0
-    given, as_json = parse_flags(name, rest)
-    options = COMMANDS[name].options(**given)
-    # The user's own code may print.
-    with contextlib.redirect_stdout(sys.stderr) if as_json else contextlib.nullcontext():
-        result = run_command(name, options, flag_files(rest))
-    if output := json.dumps(result.as_json()) if as_json else printable(result.describe()):
+    if {"--helpfull", "-helpfull"} & set(words):
+        return _print(help.full_help(name, _parser(name)))
+    return _print(help.command_help(name) if name else help.overview())
+
+
+def _run(name: str, options: Settings, parser: flags.FlagValues, files: list[str]) -> int:
+    printed_to = sys.stderr if parser.json else sys.stdout  # The user's own code may print.
+    with showing(_least_level(parser)), transcript(), contextlib.redirect_stdout(printed_to):
+        log.debug("Given: %s", " ".join(as_flags(options.given)))
+        try:
+            result = run_command(name, options, files)
+        except TapewrightError:
+            log.debug("%s", traceback.format_exc())
+            raise
+    if output := json.dumps(result.as_json()) if parser.json else printable(result.describe()):
         print(output)
     return result.exit_status
 
 
+def _least_level(parser: flags.FlagValues) -> int:
+    """The lowest logging level that standard error gets."""
+    verbosity = parser.verbosity if parser["verbosity"].present else 0
+    level = converter.absl_to_standard(verbosity) if verbosity else DETAIL
+    return max(level, logging.WARNING if parser.json else RESULT) if parser.quiet else level
+
+
 def parse_flags(command: str, arguments: list[str]) -> tuple[dict[str, Any], bool]:
     """The settings that the flags give, as text, and whether `--json` is among them."""
-    declared, parser = COMMANDS[command].options.declared(), flags.FlagValues()
-    flags.DEFINE_bool("json", False, "", flag_values=parser)
-    positional = next((name for name, entry in declared.items() if entry.metadata["group"] == ARGUMENTS), None)
-    definers: dict[Any, Any] = {parsers.boolean: flags.DEFINE_bool, parsers.options: flags.DEFINE_multi_string}
-    names = [name for name in declared if name != positional]
-    for name in names:
-        definers.get(declared[name].metadata["parse"], flags.DEFINE_string)(name, None, "", flag_values=parser)
-    try:
-        _, *words = parser([command, *arguments])
-    except flags.UnrecognizedFlagError as error:
-        hint = did_you_mean(error.flagname, names, "--")
-        raise UsageError(
-            f"{command} has no flag --{error.flagname}.{hint} See `tapewright {command} --help`."
-        ) from None
-    except (flags.Error, UnicodeError) as error:
-        raise UsageError(f"{error}. See `tapewright {command} --help`.") from None
+    given, parser = _parse(command, arguments)
+    return given, parser.json
+
+
+def _parse(command: str, arguments: list[str]) -> tuple[dict[str, Any], flags.FlagValues]:
+    parser, declared = _parser(command), COMMANDS[command].options.declared()
+    positional = next((name for name in declared if name not in parser), None)
+    with _refusing_bad_flags(f"tapewright {command}"):
+        try:
+            _, *words = parser([command, *arguments])
+        except flags.UnrecognizedFlagError as error:
+            known = [name for name in (*declared, *help.GENERAL) if name != positional]
+            hint = setting_hint(error.flagname, error.flagvalue.partition("=")[2], known, "--")
+            raise flags.Error(f"{command} has no flag --{error.flagname}.{hint}") from None
     if words and not positional:
         raise UsageError(f"{command} takes only flags, as --name=value, and was given {words[0]!r}. Quote a glob.")
-    given = {name: parser[name].value for name in names if parser[name].present}
-    return given | ({positional: words} if positional else {}), bool(parser["json"].value)
+    given = {name: parser[name].value for name in declared if name != positional and parser[name].present}
+    return given | ({positional: words} if positional else {}), parser
+
+
+def _parser(command: str | None) -> flags.FlagValues:
+    """The general flags, absl's own, and the command's.
+
+    They are kept off absl's global FLAGS, because a user's model file may define flags of the same names there.
+    """
+    parser = flags.FlagValues()
+    for name in ("json", "quiet"):
+        flags.DEFINE_bool(name, False, help.GENERAL[name], parser, MODULE)
+    for module in (app.__name__, absl_logging.__name__):
+        for flag in flags.FLAGS.get_flags_for_module(module):
+            if flag.name not in NOT_FROM_ABSL:
+                flags.DEFINE_flag(flag, parser, module)  # The same object, so absl sees its value.
+    if command:
+        options = COMMANDS[command].options
+        names = [name for name, entry in options.declared().items() if entry.metadata["group"] != ARGUMENTS]
+        define_settings(options, names, parser, as_typed=True)
+    return parser
+
+
+@contextlib.contextmanager
+def _refusing_bad_flags(program: str) -> Iterator[None]:
+    try:
+        yield
+    except (flags.Error, ValueError) as error:
+        cause = str(error).removeprefix("ERROR:: ")
+        raise UsageError(f"{cause}{'' if cause.endswith(('.', '?')) else '.'} See `{program} --help`.") from None
 
 
 def flag_files(arguments: list[str]) -> list[str]:
-    """Those that absl has read, which may name more. It keeps no list of them."""
+    """The paths of the flag files that these arguments name, and of those that they name. absl keeps no list."""
     files: list[str] = []
     unread = ["\n".join(arguments)]
     while unread:
@@ -105,34 +215,3 @@ def flag_files(arguments: list[str]) -> list[str]:
                 files.append(file)
                 unread.append(Path(file).read_text(errors="surrogateescape"))
     return files
-
-
-def _overview() -> str:
-    commands = "\n".join(f"  {name:<10}{command.summary}" for name, command in COMMANDS.items())
-    return (
-        f"Usage: tapewright COMMAND [flags]\n\n{commands}\n\n"
-        "`tapewright COMMAND --help` lists a command's flags. `tapewright train` alone trains on generated data."
-    )
-
-
-def _command_help(name: str) -> str:
-    options: type[Settings] = COMMANDS[name].options
-    groups: dict[str, list[str]] = {group: [] for group in options.GROUPS}
-    for flag, entry in options.declared().items():
-        group, default = entry.metadata["group"], entry.metadata["default"]
-        if group in options.GROUPS or not options.GROUPS:
-            text = entry.metadata["help"] + (f". Default: {as_text(default)}" if default else "")
-            groups.setdefault(group, []).append(_entry(flag.upper() if group == ARGUMENTS else f"--{flag}", text))
-    groups["General"] = [
-        _entry("--json", "Print the result as one JSON object"),
-        _entry("--flagfile", "A file of more flags, one a line"),
-    ]
-    usage = f"Usage: tapewright {name} {'RUN... ' * (ARGUMENTS in groups)}[flags]\n\n{COMMANDS[name].summary}."
-    return "\n\n".join([usage, *("\n".join([f"{group}:", *entries]) for group, entries in groups.items())])
-
-
-def _entry(flag: str, text: str) -> str:
-    width = max(60, min(120, shutil.get_terminal_size().columns))
-    return textwrap.fill(
-        text, width, initial_indent=f"  {flag:<21}", subsequent_indent=" " * 23, break_on_hyphens=False
-    )

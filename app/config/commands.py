@@ -1,14 +1,16 @@
 """The settings of the commands other than `train`."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ..data.formats.options import READER_VERSION
 from . import parsers as v
-from .fields import Settings, setting
-from .train import BOX_FORMAT_HELP, ENCODING_HELP, PRECISIONS, Config
+from .fields import ARGUMENTS, Settings, setting
+from .train import BOX_FORMAT_HELP, ENCODING_HELP, FORMAT_HELP, PRECISIONS, XLA_HELP, Config
 
 SWEEPS = ("xla", "precision", "batch_size", "devices")
 STEP_GROUPS = ("Run", "Task", "Model", "Data", "Images", "Batch", "Hardware", "Optimizer")
+ONLY_FOR_A_RUN = ("stop_after", "allow_change", "cluster", "profile", "steps_per_loop")
 
 
 def _checkpoint(value: object) -> str:
@@ -21,7 +23,7 @@ def _checkpoint(value: object) -> str:
 # fmt: off
 @dataclass(frozen=True, init=False)
 class RunOptions(Settings):
-    """Names a trained model."""
+    """The settings that choose a trained model: a run, and one of its checkpoints."""
 
     model_dir: str | None = setting(None, v.path, "Run", "The run's folder")
     checkpoint: str | None = setting(None, _checkpoint, "Run", "best, latest or a step. Default: best, else latest")
@@ -30,10 +32,10 @@ class RunOptions(Settings):
 
 @dataclass(frozen=True, init=False)
 class ReadingOptions(RunOptions):
-    """A trained model, and how to feed it."""
+    """The settings that `evaluate` and `predict` share: a trained model, how to read data, and the hardware."""
 
     data_root: str | None = setting(None, v.path, "Data", "What a list's paths are relative to")
-    data_format: str | None = setting(None, v.text, "Data", "Default: found from the content")
+    data_format: str | None = setting(None, v.text, "Data", FORMAT_HELP)
     image_column: str | None = setting(None, v.text, "Data", "A table's column of images")
     box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP)
     encoding: str | None = setting(None, v.encoding, "Data", ENCODING_HELP)
@@ -46,13 +48,16 @@ class ReadingOptions(RunOptions):
         "Images at once. Default: a part a device")
     devices: str = setting("auto", v.text, "Hardware", "auto, gpu:0,1, cpu or cpu:2")
     precision: str = setting("float32", v.choice("auto", *PRECISIONS), "Hardware", ", ".join(("auto", *PRECISIONS)))
-    xla: str = setting("auto", v.switch, "Hardware", "auto (on for GPUs), on or off")
+    xla: str = setting("auto", v.switch, "Hardware", XLA_HELP)
 
 
 @dataclass(frozen=True, init=False)
 class EvaluateOptions(ReadingOptions):
-    val_data: str | None = setting(None, v.path_or("synthetic"), "Data", "Default: the run's own validation data")
-    val_root: str | None = setting(None, v.path, "Data", "The same as --data_root, for --val_data alone")
+    """The settings of `evaluate`."""
+
+    val_data: str | None = setting(None, v.path_or("synthetic"), "Data",
+        "The data to score. Default: the run's own validation data")
+    val_root: str | None = setting(None, v.path, "Data", "Like --data_root, for --val_data alone")
     train_data: str | None = setting(None, v.path, "Data", "Where the data is now, if validation was held out of it")
     label_column: str | None = setting(None, v.text, "Data", "A table's column of labels")
     reader_version: int | None = setting(None, v.integer(1, READER_VERSION), "Data",
@@ -62,6 +67,8 @@ class EvaluateOptions(ReadingOptions):
 
 @dataclass(frozen=True, init=False)
 class PredictOptions(ReadingOptions):
+    """The settings of `predict`."""
+
     input: str | None = setting(None, v.path, "Predict", "An image, a folder, a glob or a list")
     output: str | None = setting(None, v.path, "Predict",
         "A .csv or .jsonl file, or .txt for FDDB's format. Default: JSON lines on standard output")
@@ -73,6 +80,8 @@ class PredictOptions(ReadingOptions):
 
 @dataclass(frozen=True, init=False)
 class ExportOptions(RunOptions):
+    """The settings of `export`."""
+
     format: str | None = setting(None, v.choice("saved_model", "tflite", "onnx", "keras"), "Export",
         "saved_model, tflite, onnx or keras. Default: by the ending of --output, else saved_model")
     output: str | None = setting(None, v.path, "Export", "Where to write. Default: in the run's folder, under export/")
@@ -83,14 +92,24 @@ class ExportOptions(RunOptions):
 
 @dataclass(frozen=True, init=False)
 class ReportOptions(Settings):
-    runs: tuple[str, ...] = setting((), v.list_of(v.path), "Arguments", "The runs' folders")
+    """The settings of `report`."""
+
+    runs: tuple[str, ...] = setting((), v.list_of(v.path), ARGUMENTS, "The runs' folders")
     model_dir: str | None = setting(None, v.path, "Report", "A run, if none is named as an argument")
-    output: str | None = setting(None, v.path, "Report", "Default: report.html; for one run, in its folder")
+    output: str | None = setting(None, v.path, "Report",
+        "The page to write. Default: report.html; for one run, in its folder")
 
 
 @dataclass(frozen=True, init=False)
 class BenchOptions(Config):
+    """The settings of `bench`: `train`'s, and how to measure them."""
+
     GROUPS = ("Bench", *STEP_GROUPS)
+    UNLISTED = ONLY_FOR_A_RUN
+    HELP: ClassVar = {
+        "model_dir": "A run whose settings to measure. Nothing is written to it",
+        "train_for": "The length of the run that you plan, in steps (500) or epochs (3ep). bench does not train it",
+    }
 
     seconds: float = setting(6.0, v.real(above=True), "Bench", "How long each of the three rates is measured")
     sweep: tuple[str, ...] = setting((), v.list_of(v.choice(*SWEEPS)), "Bench",
@@ -100,14 +119,37 @@ class BenchOptions(Config):
 
 @dataclass(frozen=True, init=False)
 class CheckOptions(Config):
+    """The settings of `check`: `train`'s, of which those for the data and the images matter."""
+
     GROUPS = ("Check", "Run", "Task", "Data", "Images")
+    UNLISTED = (*ONLY_FOR_A_RUN, "train_for", "cache", "ignore_regions", "mixup", "cutmix")
+    HELP: ClassVar = {
+        "model_dir": "A run whose data to check, with its settings. Nothing is written to it",
+        "seed": "Decides which samples are drawn, and how they are augmented",
+        "model": "The model that you will train; it decides the default --image_size",
+    }
 
     output: str | None = setting(None, v.path, "Check", "A folder for a sheet of augmented samples")
 
 
 @dataclass(frozen=True, init=False)
 class PackOptions(Config):
-    GROUPS = ("Pack", "Data")
+    """The settings of `pack`: `train`'s, of which those for reading data matter, and how to write the shards."""
+
+    GROUPS = ("Pack", "Run", "Task", "Data", "Images")
+    UNLISTED = (
+        *ONLY_FOR_A_RUN, "train_for", "task_option", "ignore_regions", "val_fraction", "split_seed", "balance", "cache",
+        "data_threads", "image_size", "augment", "min_crop_area", "mixup", "cutmix", "eval_crop", "normalize",
+    )
+    HELP: ClassVar = {
+        "model_dir": "A run whose data to pack, with its settings. Nothing is written to it",
+        "seed": "Decides the order of the examples in the shards",
+        "task": "The task that the shards are for; it decides whether labels or boxes are read",
+        "train_data": "The data to pack: a path or a glob in any format, or FILE.py:FUNCTION",
+        "val_data": "The data to pack with --split=val",
+        "on_bad_example": "error, or skip to leave out what cannot be read",
+        "shrink_to": "Stands in for --resize if that is 0",
+    }
 
     output: str | None = setting(None, v.path, "Pack", "A new or empty folder for the shards")
     split: str = setting("train", v.choice("train", "val"), "Pack", "train or val: the part, of data that has both")
@@ -117,7 +159,11 @@ class PackOptions(Config):
 
 @dataclass(frozen=True, init=False)
 class FindLrOptions(Config):
+    """The settings of `find_lr`: `train`'s, and the range of rates to try."""
+
     GROUPS = ("Sweep", *STEP_GROUPS)
+    UNLISTED = (*ONLY_FOR_A_RUN, "train_for", "ema_decay")
+    HELP: ClassVar = {"model_dir": "A run whose settings to use. Its checkpoints are neither read nor changed"}
 
     min_lr: float = setting(1e-6, v.real(above=True), "Sweep", "The first rate")
     max_lr: float = setting(10.0, v.real(above=True), "Sweep", "The last rate, if the loss has not blown up by then")
@@ -127,6 +173,8 @@ class FindLrOptions(Config):
 
 @dataclass(frozen=True, init=False)
 class DoctorOptions(Settings):
+    """The settings of `doctor`."""
+
     devices: str = setting("auto", v.text, "Doctor", "auto (every GPU, else the CPU), gpu:0,1, cpu or cpu:2")
     check_timeout: str = setting("5m", v.duration, "Doctor",
         "How long one check may take before it counts as a hang; 0 for ever")

@@ -1,7 +1,6 @@
 """Frozen, typed settings that declare their own flags."""
 
 import copy
-import difflib
 import json
 import shlex
 from collections.abc import Mapping
@@ -10,16 +9,21 @@ from typing import Any, ClassVar, Self
 
 from ..errors import UsageError
 from . import parsers
+from .hints import did_you_mean as did_you_mean
+from .hints import setting_hint
 
+ARGUMENTS = "Arguments"  # The group of a setting that is given without a flag.
 _UNCHANGED: Any = object()
 
 
 def setting(
     default: Any, parse: parsers.Parser, group: str, help: str, *, role: str = "fixed", first_release: Any = _UNCHANGED
 ) -> Any:
-    """`role` says what a setting is to a run that continues.
+    """Declares a field of a `Settings` class, and with it a flag of the same name.
 
-    It is `fixed` if it shapes the result, `free` if it may change, and `once` if it is not even remembered.
+    `parse` checks a flag's text or a Python value, and `group` is the heading that `--help` lists it under.
+    `role` matters when a run is resumed: it is `fixed` if it shapes the result and may not change, `free` if it
+    may change, and `once` if it holds for one invocation and is not stored.
     `first_release` is its value in a run that was stored before the setting existed, if that is not the default.
     """
     metadata = {"parse": parse, "group": group, "help": help, "role": role, "default": default}
@@ -29,10 +33,18 @@ def setting(
 
 @dataclass(frozen=True, init=False)
 class Settings:
-    """Made from keywords, each as a flag's text or as a Python value. `given` holds those that were passed."""
+    """The base of every command's settings. Each field is declared with `setting`, and is also a flag.
 
-    GROUPS: ClassVar[tuple[str, ...]] = ()  # Those that `--help` shows, if not all.
-    given: ClassVar[dict[str, Any]]
+    The constructor takes keywords, each as a flag's text or as a Python value, and raises `UsageError` for an unknown
+    name or a bad value. The object cannot be changed; `with_values` makes a copy that differs.
+    """
+
+    # For a command that inherits train's flags. All are still accepted.
+    GROUPS: ClassVar[tuple[str, ...]] = ()  # The groups that `--help` lists, if not all.
+    UNLISTED: ClassVar[tuple[str, ...]] = ()  # Settings in those groups that do not matter to this command.
+    HELP: ClassVar[Mapping[str, str]] = {}  # Help texts of its own. These settings are listed in any case.
+
+    given: ClassVar[dict[str, Any]]  # The keywords that were passed, parsed.
     changed: ClassVar[frozenset[str]] = frozenset()  # The names that `with_values` has set since.
 
     def __init__(self, **given: Any) -> None:
@@ -41,55 +53,70 @@ class Settings:
 
     @classmethod
     def declared(cls) -> dict[str, Field]:
+        """The fields by name. A field's `metadata` holds the arguments of its `setting`."""
         return {entry.name: entry for entry in fields(cls)}
 
     @classmethod
+    def is_listed(cls, name: str) -> bool:
+        """Whether this command's `--help` shows the setting."""
+        in_a_group = not cls.GROUPS or cls.declared()[name].metadata["group"] in cls.GROUPS
+        return name in cls.HELP or (in_a_group and name not in cls.UNLISTED)
+
+    @classmethod
+    def help(cls, name: str) -> str:
+        """What the setting means to this command."""
+        text = cls.HELP.get(name, cls.declared()[name].metadata["help"])
+        return text if cls.is_listed(name) else f"Accepted so that train's flags can be passed. There: {text}"
+
+    @classmethod
     def defaults(cls) -> dict[str, Any]:
+        """Every setting's default, before any recipe."""
         return {name: copy.copy(entry.metadata["default"]) for name, entry in cls.declared().items()}
 
     @classmethod
     def first_release(cls) -> dict[str, Any]:
-        """What a stored run means by a setting that it lacks, where today's default would change its results."""
+        """The values to assume for settings that an old run did not store, where they are not today's defaults."""
         declared = {name: entry.metadata for name, entry in cls.declared().items()}
         return {name: facts["first_release"] for name, facts in declared.items() if "first_release" in facts}
 
     @classmethod
     def names(cls, *roles: str) -> list[str]:
+        """The settings that have one of these roles: fixed, free or once."""
         return [name for name, entry in cls.declared().items() if entry.metadata["role"] in roles]
 
     @classmethod
     def parse(cls, raw: Mapping[str, Any], origin: str = "") -> dict[str, Any]:
-        """`origin` is the file that the values come from, for messages."""
+        """Checks and converts values by name, or raises `UsageError`. `origin` is their file, for that message."""
         declared, parsed, place = cls.declared(), {}, f"{origin}: " if origin else "--"
         for name, value in raw.items():
             if name not in declared:
-                raise UsageError(f"{place}{name} is not a setting.{did_you_mean(name, list(declared))}")
-            metadata = declared[name].metadata
+                raise UsageError(f"{place}{name} is not a setting.{setting_hint(name, value, declared)}")
             try:
-                unset = value is None or (value == "" and metadata["default"] is None)
-                parsed[name] = None if unset else metadata["parse"](value)
+                parsed[name] = cls.parse_value(name, value)
             except ValueError as error:
                 raise UsageError(f"{place}{name}={as_text(value)[:200]}: {error}.") from None
-            if parsed[name] is None:
-                parsed[name] = copy.copy(metadata["default"])
         return parsed
 
+    @classmethod
+    def parse_value(cls, name: str, value: Any) -> Any:
+        """Converts one value; None gives the default. Raises `ValueError` with a remedy."""
+        metadata = cls.__dataclass_fields__[name].metadata
+        unset = value is None or (value == "" and metadata["default"] is None)
+        parsed = None if unset else metadata["parse"](value)
+        return copy.copy(metadata["default"]) if parsed is None else parsed
+
     def values(self) -> dict[str, Any]:
+        """Every setting's value, by name."""
         return {name: getattr(self, name) for name in self.declared()}
 
     def with_values(self, **changes: Any) -> Self:
-        """A copy, with these values taken as they are."""
+        """Returns a copy with these values changed. They are not parsed, and no recipe is applied again."""
         changed = copy.copy(self)
         changed._assign(changes | {"changed": self.changed.union(changes)})
         return changed
 
     def _assign(self, attributes: Mapping[str, Any]) -> None:
         vars(self).update(attributes)
-
-
-def did_you_mean(word: str, known: list[str], prefix: str = "") -> str:
-    near = difflib.get_close_matches(word, known, 2)
-    return f" Did you mean {' or '.join(prefix + match for match in near)}?" if near else ""
 
 
 def as_text(value: Any) -> str:
@@ -102,6 +129,7 @@ def as_flags(settings: Mapping[str, Any]) -> list[str]:
 
 
 def flag_words(settings: Mapping[str, Any]) -> list[str]:
+    """The flags that give these values, as the arguments of a process."""
     flags = []
     for name, value in settings.items():
         if isinstance(value, bool):

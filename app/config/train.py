@@ -16,6 +16,8 @@ AUGMENTATIONS = ("none", "flip", "crop", "resized_crop", "randaugment")
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 SCHEDULES = ("polynomial", "exponential", "cosine", "piecewise", "constant")
 ALTERNATIVES = (("accum_steps", "part_size"), ("val_data", "val_fraction"))  # Giving one drops the other.
+FORMAT_HELP = "The data's format, as `list` names them. Default: found from the content"
+XLA_HELP = "Compile with XLA: auto (on for GPUs), on or off"
 BOX_FORMAT_HELP = "What a box's numbers are, where the data does not say: xyxy, xywh or cxcywh (centre and size)"
 ENCODING_HELP = "The code page of text files that are not Unicode, such as cp1251 or shift_jis. Default: cp1252"
 
@@ -26,18 +28,26 @@ _data = v.path_or("synthetic")
 # fmt: off
 @dataclass(frozen=True, init=False)
 class Config(Settings):
-    """`Config(recipe="finetune", train_data="photos")`. A value of None is worked out when the run starts."""
+    """The settings of a training run, such as `Config(recipe="finetune", train_data="photos")`.
 
-    asked: ClassVar[dict[str, Any]]  # What was given, over what the config file says.
-    ever_asked: ClassVar[dict[str, Any]]  # That, over what a run's earlier invocations asked.
+    There is a keyword and an attribute for each flag of `tapewright train --help`. A keyword takes the flag's text or
+    a Python value; a wrong one raises `UsageError`. Later sources win: the defaults, the recipe, the file that `config`
+    names, the keywords. An attribute that is None is worked out from the data and the model when the run starts.
+
+    When `model_dir` holds a run already, its stored settings take the place of the defaults and the recipe.
+    """
+
+    asked: ClassVar[dict[str, Any]]  # What the user chose: the keywords and the config file's settings.
+    ever_asked: ClassVar[dict[str, Any]]  # `asked`, together with what was chosen when the run was started before.
 
     model_dir: str | None = setting(None, v.path, "Run",
         "The run's folder; a run that is there is continued. Default: runs/RECIPE, else runs/default", role="once")
-    recipe: str | None = setting(None, v.choice(*RECIPES), "Run", f"One of {', '.join(RECIPES)}")
+    recipe: str | None = setting(None, v.choice(*RECIPES), "Run", f"Ready-made settings: {', '.join(RECIPES)}")
     config: str | None = setting(None, v.path, "Run",
         "A JSON file of settings, a run's config.json, or FaceBoxes's", role="once")
     seed: int = setting(0, v.integer(0, 2**32 - 1), "Run", "Decides the first weights, the order and all randomness")
-    train_for: str = setting("10ep", _length, "Run", "Steps (500) or epochs (3ep); more extends a run", role="free")
+    train_for: str = setting("10ep", _length, "Run",
+        "How long to train: steps (500) or epochs (3ep); more extends a run", role="free")
     stop_after: str | None = setting(None, _interval, "Run",
         "Pause this invocation after so many steps or epochs, or a time (90s, 10m, 2h)", role="once")
     allow_change: bool = setting(False, v.boolean, "Run", "Continue a run with other settings or data", role="once")
@@ -58,15 +68,17 @@ class Config(Settings):
     bn_momentum: float | None = setting(None, v.real(0, 1), "Model", "Replaces the model's batch-norm momentum")
     bn_momentum_per: str = setting("step", v.choice("step", "part"), "Model",
         "step, or part: statistics move once a step, so a momentum per part is raised to the number of parts")
-    trust_code: bool = setting(False, v.boolean, "Model", "Run Python that only a stored config names", role="once")
+    trust_code: bool = setting(False, v.boolean, "Run", "Run Python that only a stored config names", role="once")
 
     train_data: str = setting("synthetic", _data, "Data",
         "A path or a glob in any format, FILE.py:FUNCTION, or synthetic", role="free")
-    val_data: str | None = setting(None, _data, "Data", "The same, for validation", role="free")
+    val_data: str | None = setting(None, _data, "Data",
+        "Validation data, in any form that --train_data takes", role="free")
     data_root: str | None = setting(None, v.path, "Data",
         "What a list's paths are relative to. Default: the list's folder", role="free")
-    val_root: str | None = setting(None, v.path, "Data", "The same, for validation. Default: --data_root", role="free")
-    data_format: str | None = setting(None, v.text, "Data", "Default: found from the content", role="free")
+    val_root: str | None = setting(None, v.path, "Data",
+        "What the paths in --val_data's list are relative to. Default: --data_root", role="free")
+    data_format: str | None = setting(None, v.text, "Data", FORMAT_HELP, role="free")
     image_column: str | None = setting(None, v.text, "Data", "A table's column of images", role="free")
     label_column: str | None = setting(None, v.text, "Data", "A table's column of labels", role="free")
     box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP, role="free")
@@ -92,7 +104,8 @@ class Config(Settings):
         "N or HxW. Default: the model's, or the images' own if they are all of one smaller size")
     augment: str | None = setting(None, v.choice(*AUGMENTATIONS), "Images",
         f"{', '.join(AUGMENTATIONS)}. Default: crop for detection, else none")
-    min_crop_area: float = setting(0.08, v.real(0, 1, above=True), "Images", "The least that resized_crop keeps")
+    min_crop_area: float = setting(0.08, v.real(0, 1, above=True), "Images",
+        "The smallest share of an image that resized_crop keeps")
     mixup: float = setting(0.0, v.real(0, 100), "Images", "Mixup's alpha; 0.2 is usual")
     cutmix: float = setting(0.0, v.real(0, 100), "Images", "CutMix's alpha; 1 is usual")
     eval_crop: float | None = setting(None, v.real(0.1, 1), "Images",
@@ -120,7 +133,7 @@ class Config(Settings):
         "How long replicas or workers may wait for each other before the run ends; 0 for ever", role="free")
     precision: str = setting("auto", v.choice("auto", *PRECISIONS), "Hardware",
         f"auto (mixed on a GPU that has it), {', '.join(PRECISIONS)}", role="free")
-    xla: str = setting("auto", v.switch, "Hardware", "auto (on for GPUs), on or off", role="free")
+    xla: str = setting("auto", v.switch, "Hardware", XLA_HELP, role="free")
     steps_per_loop: int = setting(0, v.integer(0), "Hardware",
         "Most steps between returns to Python; 0 for about half a second's. It changes no result", role="free")
     deterministic: bool = setting(False, v.boolean, "Hardware", "Repeatable GPU kernels, at some cost", role="free")
@@ -131,7 +144,7 @@ class Config(Settings):
         "sgd, momentum, nesterov, adam, adamw, addons.NAME and the others that `list` shows")
     optimizer_option: Mapping[str, Any] = setting({}, v.options, "Optimizer",
         "KEY=VALUE for the optimizer, such as beta_2=0.99; repeatable")
-    momentum: float = setting(0.9, v.real(0, 1), "Optimizer", "For momentum, nesterov and addons.SGDW")
+    momentum: float = setting(0.9, v.real(0, 1), "Optimizer", "The momentum of momentum, nesterov and addons.SGDW")
     l2: float = setting(0.0, v.real(), "Optimizer", "Adds this times the kernels' sum of squares to the loss")
     weight_decay: float | None = setting(None, v.real(), "Optimizer",
         "Decoupled, times the rate; not on biases or norms. Default: 0.004 for adamw, else 0")
@@ -146,22 +159,26 @@ class Config(Settings):
     warmup: str = setting("0", v.span(zero=True), "Schedule", "Steps or epochs over which the rate rises")
     decay_for: str | None = setting(None, _length, "Schedule",
         "Where polynomial and cosine decay end. Default: --train_for")
-    end_learning_rate: float = setting(0.0, v.real(), "Schedule", "The rate that they end at")
-    lr_power: float = setting(1.0, v.real(above=True), "Schedule", "The polynomial's power")
-    decay_every: str = setting("1ep", _length, "Schedule", "The exponential's period")
-    decay_rate: float = setting(0.9, v.real(above=True), "Schedule", "Its factor for each period")
-    staircase: bool = setting(False, v.boolean, "Schedule", "It falls in steps, not smoothly")
+    end_learning_rate: float = setting(0.0, v.real(), "Schedule", "Where polynomial and cosine decay leave the rate")
+    lr_power: float = setting(1.0, v.real(above=True), "Schedule", "The power of polynomial decay")
+    decay_every: str = setting("1ep", _length, "Schedule", "The period of exponential decay, in steps or epochs")
+    decay_rate: float = setting(0.9, v.real(above=True), "Schedule", "What exponential decay multiplies the rate by")
+    staircase: bool = setting(False, v.boolean, "Schedule", "Exponential decay falls in steps, not smoothly")
     lr_boundaries: tuple[str, ...] = setting((), v.list_of(_length), "Schedule", "Where a piecewise rate changes")
-    lr_values: tuple[float, ...] = setting((), v.list_of(v.real()), "Schedule", "Its rates: one more than boundaries")
+    lr_values: tuple[float, ...] = setting((), v.list_of(v.real()), "Schedule",
+        "The piecewise rates: one more than --lr_boundaries")
 
-    log_every: str = setting("50", _interval, "Cadence", "Steps, epochs or a time between log lines", role="free")
-    save_every: str = setting("10m", _interval, "Cadence", "The same, between checkpoints", role="free")
-    eval_every: str = setting("1ep", v.span(zero=True), "Cadence",
+    log_every: str = setting("50", _interval, "Logs and checkpoints",
+        "Steps, epochs or a time between log lines", role="free")
+    save_every: str = setting("10m", _interval, "Logs and checkpoints",
+        "Steps, epochs or a time between checkpoints", role="free")
+    eval_every: str = setting("1ep", v.span(zero=True), "Logs and checkpoints",
         "Steps or epochs between evaluations; 0 for only at the end", role="free")
-    keep_checkpoints: int = setting(3, v.integer(1), "Cadence", "How many of the latest to keep", role="free")
-    best_metric: str | None = setting(None, v.text, "Cadence",
+    keep_checkpoints: int = setting(3, v.integer(1), "Logs and checkpoints",
+        "How many of the latest checkpoints to keep", role="free")
+    best_metric: str | None = setting(None, v.text, "Logs and checkpoints",
         "What makes a checkpoint the best. Default: the task's", role="free")
-    patience: int = setting(0, v.integer(0), "Cadence",
+    patience: int = setting(0, v.integer(0), "Logs and checkpoints",
         "Stop after so many evaluations without an improvement; 0 never does", role="free")
     # fmt: on
 
@@ -176,7 +193,10 @@ class Config(Settings):
         self._assign(layered | {"given": given, "asked": asked, "ever_asked": asked})
 
     def over(self, stored: Mapping[str, Any], asked_before: Mapping[str, Any]) -> Self:
-        """What was asked for now, over a run's stored settings in place of today's defaults and recipe."""
+        """Returns the settings for resuming a run: those it has `stored`, changed by what is asked for now.
+
+        `asked_before` is what the user chose earlier. It survives a change of recipe; the old recipe's values do not.
+        """
         base = {**self.defaults(), **stored}
         if self.asked.get("recipe", base["recipe"]) != base["recipe"]:
             inherited = {name: base[name] for name in self.first_release()}
@@ -185,6 +205,7 @@ class Config(Settings):
 
     @property
     def folder(self) -> Path:
+        """The run's folder: `model_dir`, or its default."""
         return Path(self.model_dir or f"runs/{self.recipe or 'default'}").absolute()
 
     @property
@@ -194,6 +215,7 @@ class Config(Settings):
         return self.image_size
 
     def remembered(self) -> dict[str, Any]:
+        """The settings that are stored with a run: all but those that hold for one invocation."""
         return {name: getattr(self, name) for name in Config.names("fixed", "free")}
 
     def _recipe(self, name: str | None) -> dict[str, Any]:
@@ -201,6 +223,10 @@ class Config(Settings):
 
 
 def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """Merges two sets of parsed settings; `later` wins.
+
+    A setting drops its alternative, KEY=VALUE options merge by key, and a new learning rate rescales `lr_values`.
+    """
     merged = {**earlier, **later}
     for pair in ALTERNATIVES:
         present = [name for name in pair if later.get(name) is not None]

@@ -68,7 +68,7 @@ class BadExamples:
             return
         if not self._tolerated_share:
             remedy = "Mend them, or pass --on_bad_example=skip."
-            raise DataError(f"{len(problems):,} picture(s) cannot be read:\n{list_problems(problems)}\n{remedy}")
+            raise DataError(f"{len(problems):,} image(s) cannot be read:\n{list_problems(problems)}\n{remedy}")
         raise DataError(
             f"{count:,} of {len(self._source):,} examples cannot be read, which is more than "
             f"--max_bad_fraction={self._tolerated_share} allows:\n{list_problems(problems)}"
