@@ -1,4 +1,8 @@
-"""Trains any Keras model on any `tf.data` stream. It knows nothing of images."""
+"""Trains any Keras model on any `tf.data` stream. It knows nothing of images.
+
+A *step* is one update of the weights, from one whole batch. The batch is cut into equal *parts*, which are elsewhere
+called micro-batches: one for each device and accumulation step. The model sees one part at a time.
+"""
 
 from .errors import CollectiveTimeoutError, DivergedError, SaveError, SetupError
 from .evaluate import Evaluation, Evaluator

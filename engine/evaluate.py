@@ -21,12 +21,18 @@ Rows = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What one pass over the validation data found: figures for the whole set, and a row for each example."""
+
     metrics: dict[str, Any]  # The mean loss and metrics, and what `summarise` added.
     records: Rows  # The objective's records and each example's `loss`, in the order of the data.
 
 
 class Evaluator:
-    """`feed` gives the `examples` in order and then anything at all: what pads the last batch is masked out."""
+    """Scores the first `examples` of `feed` with `objective`, once each, `part_size` at a time on each device.
+
+    The feed must not end: after the examples it may give anything, which fills the last batch and is not counted.
+    `summarise` gets the objective's records for all examples, as NumPy arrays, and returns further metrics.
+    """
 
     def __init__(
         self,
@@ -55,7 +61,10 @@ class Evaluator:
         interrupted: Callable[[], bool] = lambda: False,
         tick: Callable[[int, int], None] = lambda done, total: None,
     ) -> Evaluation | None:
-        """Eager. `variables` are each device's, in the order of `model.weights`. None if `interrupted`."""
+        """Evaluates the model with `variables`: for each device, a list in the order of `model.weights`.
+
+        Before each batch it calls `tick(examples done, examples in all)`, and returns None if `interrupted()`.
+        """
         fetched = self._score_all(variables, interrupted, tick)
         if fetched is None:
             return None

@@ -15,7 +15,11 @@ __all__ = ["PREFETCHED_STEPS", "Feed", "Share", "Split", "distribute", "from_bat
 
 @dataclass(frozen=True)
 class Split:
-    """A whole batch, cut into `replicas × accum_steps` equal parts."""
+    """How a step's whole batch of `batch_size` examples is cut into `replicas × accum_steps` equal parts.
+
+    `replicas` is the number of devices over all workers. Each works through `accum_steps` parts, one after the other,
+    so more accumulation needs less memory. A batch that does not divide raises `SetupError`.
+    """
 
     batch_size: int
     replicas: int = 1

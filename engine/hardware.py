@@ -27,7 +27,11 @@ _strategies: dict[tuple[str, ...], tf.distribute.Strategy] = {}
 
 @dataclass(frozen=True)
 class Hardware:
-    """A strategy and this process's place in it."""
+    """The devices that a run trains on, as `open_hardware` returns them.
+
+    Each device holds one *replica*, or copy, of the model. A *worker* is a process: this is number `worker` of
+    `workers`, and there is only one outside a cluster.
+    """
 
     strategy: tf.distribute.Strategy
     worker: int = 0

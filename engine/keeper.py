@@ -17,14 +17,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Goal:
-    """The metric that makes a checkpoint the best."""
+    """Says which checkpoint is the best: the one with the lowest validation `metric`, or the highest if `maximise`."""
 
     metric: str = "loss"
     maximise: bool = False
     scope: str = ""  # Names the validation data: values from another scope do not compare.
 
     def improves(self, metrics: Mapping[str, Any], best: Mapping[str, Any] | None) -> bool:
-        """Strictly. Nothing that is not finite ever does."""
+        """Whether an evaluation's `metrics` are strictly better than those in `best`. NaN and infinity never are."""
         if self.metric not in metrics:
             raise SetupError(f"`{self.metric}` is not one of the metrics: {', '.join(metrics)}.", topic="best_metric")
         value = metrics[self.metric]
@@ -37,13 +37,20 @@ class Goal:
 
 @dataclass(frozen=True)
 class Best:
+    """The best checkpoint so far: the `step` that it was saved at, and the `value` of the `metric` that chose it."""
+
     step: int
     metric: str
     value: float
 
 
 class Keeper:
-    """Both folders hold whole checkpoints. Every worker reads them, and only the chief writes."""
+    """Saves `replicas` to checkpoints, and loads them again to resume a run.
+
+    `folder/latest` holds the `keep` newest checkpoints, and `folder/best` the one that is best by `goal`. A run can
+    resume from either. Call `resume` before making the `TrainStep`; a `Loop` then does the saving. In a cluster every
+    worker reads the folder, and only the first writes.
+    """
 
     def __init__(self, folder: Path | str, replicas: Replicas, goal: Goal | None = None, keep: int = 3) -> None:
         self.goal = goal or Goal()

@@ -19,7 +19,10 @@ DIVERGED_AFTER = 20  # Steps skipped in a row at the lowest loss scale; half of 
 
 
 class Observer:
-    """Hears of a run's progress. Override what is needed."""
+    """Is told of a run's progress, for logging or the like. Subclass it and override the hooks that you need.
+
+    Hooks are ordinary Python, called between steps, and training waits for them. An exception in one ends the run.
+    """
 
     def on_activity(self, activity: str, done: int = 0, total: int = 0) -> None:
         """As the loop turns to `compile`, `train`, `evaluate` or `save`. It must not raise.
@@ -31,23 +34,45 @@ class Observer:
         """Just before `on_steps`: `loss`, `penalty` and the training metrics, averaged since the last row."""
 
     def on_steps(self, step: int, loss: float, images_per_second: float) -> None:
-        """After each inner loop. If it raises, the run is saved first."""
+        """Called after each stretch of steps, about twice a second. If it raises, the run is saved first.
+
+        `step` is the number of steps done. `loss` is the mean since the last training row, and `images_per_second` the
+        examples, of whatever kind, trained on in a second.
+        """
 
     def on_row(self, row: dict[str, Any]) -> None:
-        """A line of the logs: `step`, `split`, `loss` and the metrics."""
+        """Called with each line of the logs: every `log_every` steps, and after each evaluation.
+
+        `row` has `step`, `split` ("train" or "val"), `loss` and the metrics, as Python numbers. A training row holds
+        means since the one before, and also `penalty`, `learning_rate`, `images_per_second`, `input_wait` and
+        `skipped_steps`.
+        """
 
     def on_evaluation(self, step: int, evaluation: Evaluation, is_best: bool) -> None:
-        """After its row, and before anything is saved."""
+        """Called after an evaluation's row, with its whole result, and before anything is saved.
+
+        `is_best` says whether these weights are about to become the best checkpoint.
+        """
 
     def mark(self) -> Any:
-        """Before a save: makes the logs durable. What it returns is stored, to rewind them to on a resume."""
+        """Called just before each checkpoint is written. Flush your logs here.
+
+        What it returns must suit JSON, and is stored as `logs` in the note that `Keeper.resume` gives back. With the
+        length of a log file, say, a resumed run can drop the lines that came after its checkpoint.
+        """
 
     def on_saved(self, step: int) -> None:
-        """After a checkpoint is on the disk."""
+        """Called once a checkpoint of `step`, the latest or the best, is safely on the disk."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a run ended: at which `step`, with which last validation metrics (`val`) and `best` checkpoint, if any.
+
+    `skipped_steps` changed no weight, because their loss or gradient was not finite. `seconds` is the time spent, by
+    activity.
+    """
+
     status: str  # finished, paused or stopped_early.
     step: int
     val: dict[str, Any] | None
@@ -69,7 +94,12 @@ class _Decision(NamedTuple):
 
 
 class Loop:
-    """Pass the note from `Keeper.resume`, which must come before the `TrainStep` is made."""
+    """Runs a `TrainStep` to the end of a `Plan`, and stops on the way to log, evaluate and save.
+
+    Without an `evaluator` nothing is evaluated, and without a `keeper` nothing is saved. To resume, call
+    `keeper.resume()` before making the `TrainStep`, and pass what it returns as `note`. `started` is the
+    `time.monotonic()` from which the plan's `stop_after` counts; the default is now.
+    """
 
     def __init__(
         self,
@@ -108,6 +138,7 @@ class Loop:
         return self._step
 
     def run(self) -> Outcome:
+        """Trains until the plan ends or SIGTERM, SIGINT or SIGUSR1 arrives, then saves and says how it ended."""
         with stop_on_signals() as self._request:
             self._reconsider_best()
             status, signal = self._run_until_stop()

@@ -11,10 +11,11 @@ RESERVED_NAMES = ("loss", "weight", "step", "steps", "split")  # In the sums, or
 
 
 class Terms(NamedTuple):
-    """Float vectors with one value an example.
+    """What `Objective.score` returns: the loss and the metrics, each a vector with one value for each example.
 
-    A batch's loss is `sum(loss) / max(1, sum(weight))` over the whole batch, however it is split.
-    `weight` defaults to ones. Metrics are averaged over the examples.
+    A step minimises `sum(loss) / max(1, sum(weight))` over its whole batch, however that is split. `weight` defaults to
+    ones, which gives the mean; it only divides, so multiply `loss` by it yourself for a weighted mean. `metrics`, by
+    name, are averaged over the examples and logged.
     """
 
     loss: tf.Tensor
@@ -31,21 +32,41 @@ class Terms(NamedTuple):
 
 
 class Objective:
-    """Subclass it and write `score`. Every method is traced, sees one part, and must not write variables."""
+    """What to minimise. Subclass it and write `score`; the other hooks have defaults.
+
+    Each hook is traced into a graph, so its Python runs only at the start: use TensorFlow ops, and write no variables.
+    All but `penalty` see one part of a batch at a time.
+    """
 
     def prepare(self, batch: Any, seed: tf.Tensor, training: bool) -> tuple[Any, Any]:
-        """The model's inputs and the targets. Randomness must come from `seed`, through stateless ops."""
+        """Turns a part of a batch, as the data set gives it, into the model's inputs and the targets for `score`.
+
+        Called on the device before the model, in evaluation too, where `training` is False. The default takes `(inputs,
+        targets)` as it is. Draw any randomness from `seed`, int64 [2], with stateless ops, so that a resumed run draws
+        the same.
+        """
         inputs, targets = batch
         return inputs, targets
 
     def score(self, outputs: Any, targets: Any) -> Terms:
-        """`outputs` are float32 at any precision."""
+        """Returns each example's loss and metrics. Called after the model, in training and in evaluation.
+
+        `outputs` is all that the model returned, with floats as float32 at any precision. `targets` is from `prepare`.
+        """
         raise NotImplementedError
 
     def penalty(self, weights: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Added to the loss once a step. `weights` are in the order of `model.trainable_variables`."""
+        """Returns a scalar that is added to the loss once a training step, and logged apart as `penalty`.
+
+        `weights` are the current values of `model.trainable_variables`, in that order. Keras's weight regularizers are
+        applied without it.
+        """
         return tf.zeros(())
 
     def records(self, outputs: Any, targets: Any) -> Mapping[str, tf.Tensor]:
-        """Evaluation only: a row of fixed shape an example, for scores that are not sums."""
+        """Returns values to keep for each validation example, for a score that is not a mean, such as AUC.
+
+        Called in evaluation only, with the arguments of `score`. Each tensor has one row of fixed shape for each
+        example. The rows of all examples reach the `Evaluator`'s `summarise`, and `Evaluation.records`.
+        """
         return {}

@@ -41,16 +41,16 @@ class Optimizer(Protocol):
 
 @dataclass(frozen=True)
 class UpdateRule:
-    """Everything between a whole batch's gradient and the new weights, but the rate."""
+    """How a whole batch's gradient changes the weights: the optimizer, with clipping, decay and averaging."""
 
     optimizer: str = "adam"
     momentum: float = 0.9
     options: Mapping[str, Any] = field(default_factory=dict)  # For the optimizer's constructor.
     weight_decay: float | None = None  # Decoupled, times the rate.
     decayed: Sequence[bool] | None = None  # By trainable variable. Default: those of rank 2 or more.
-    clip_norm: float = 0.0
-    ema_decay: float = 0.0
-    rate_scales: Sequence[float] | None = None  # By trainable variable.
+    clip_norm: float = 0.0  # The largest norm of the whole gradient; 0 for any.
+    ema_decay: float = 0.0  # Above 0, a moving average of the weights is kept, and is what gets evaluated.
+    rate_scales: Sequence[float] | None = None  # Factors on the rate, by trainable variable.
 
     def __post_init__(self) -> None:
         if self.optimizer.lower() not in OPTIMIZERS and not self.optimizer.startswith(ADDONS_PREFIX):

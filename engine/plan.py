@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Interval:
-    """Steps or seconds. With neither it never comes due."""
+    """How often something happens: every so many `steps`, or every so many `seconds`. With neither, never."""
 
     steps: int | Fraction = 0  # An epoch is rarely a whole number of steps.
     seconds: float = 0.0
@@ -23,6 +23,8 @@ class Interval:
 
 @dataclass(frozen=True)
 class Plan:
+    """How long a `Loop` trains, and when it logs, evaluates and saves. `train_steps` includes those before a resume."""
+
     train_steps: int
     log_every: Interval = Interval(steps=50)
     save_every: Interval = Interval(seconds=600)

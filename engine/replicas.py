@@ -55,9 +55,10 @@ class Replica:
 
 
 class Replicas:
-    """This process's copies, which stay identical. The Keras model gives the first values and is not written.
+    """All that training changes, copied to each of this process's devices: weights, optimizer state and step count.
 
-    `flat` keeps like weights in one variable. It is the default on GPUs.
+    The copies stay identical. `model` gives the first values, and is left as it is until `write_to_model`. `flat` keeps
+    weights that are updated alike in one variable, which is quicker on GPUs and the default there.
     """
 
     def __init__(self, model: keras.Model, hardware: Hardware, rule: UpdateRule, *, flat: bool | None = None) -> None:

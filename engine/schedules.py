@@ -11,7 +11,13 @@ from .errors import SetupError
 
 @dataclass(frozen=True)
 class Schedule:
-    """Lengths are in steps. Traced, and free of conditionals, which would make the host wait for the device."""
+    """A learning rate: call it with the number of steps done. All lengths are in steps.
+
+    The rate rises linearly over `warmup`. `kind` says what follows: "constant" stays at `learning_rate`; "cosine" and
+    "polynomial" (of `power`) fall to `end_learning_rate` at step `decay_for`; "exponential" multiplies by `decay_rate`
+    every `decay_every`, in jumps if `staircase`; "piecewise" moves on to the next of `values` after each of
+    `boundaries`. None has a conditional, which would make the host wait for a GPU.
+    """
 
     kind: str = "constant"
     learning_rate: float = 1e-3

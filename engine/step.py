@@ -19,7 +19,12 @@ Totals = dict[str, float]
 
 
 class TrainStep:
-    """Trains `replicas` on `feed`, from the step that they are at."""
+    """The traced training step: it reads a batch from `feed`, cut as `split` says, and updates `replicas`.
+
+    It begins at the step that `replicas` are at, so resume them first. `schedule` gives the learning rate for a number
+    of steps done. `seed` decides dropout and the randomness of `objective.prepare`, and `xla` compiles the step. Hand
+    it to a `Loop`, or call `run`.
+    """
 
     def __init__(
         self,
@@ -54,7 +59,7 @@ class TrainStep:
             self._totals = tf.Variable(tf.zeros(len(self._logged), tf.float64), trainable=False)
 
     def run(self, steps: int, totals: Totals | None = None) -> tuple[Totals, float]:
-        """Eager. Returns `totals` with these steps added, and the seconds that the device waited for input."""
+        """Trains for `steps`. Returns `totals` plus their sums, and the seconds that the device waited for input."""
         self.cut_short = None
         compiles, count = not self.loop.experimental_get_tracing_count(), tf.constant(steps)
         loop = self.loop.get_concrete_function(self.iterator, count)
