@@ -1,6 +1,7 @@
 """Scores every example of a validation set exactly once."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +9,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from .added_losses import find_sums, on_real_rows
 from .buffers import read_all
-from .feed import Feed, Split, local_parts
+from .feed import Feed, Share, Split, local_parts
+from .filled import Filled, unwrap
 from .hardware import Hardware
 from .network import Network
 from .objective import Objective
 from .prefetch import carried_spec, cast_to, distribute
+from .totals import ADDED, with_added_loss
 from .tracing import trace
 
 Rows = dict[str, np.ndarray]
@@ -30,8 +34,11 @@ class Evaluation:
 class Evaluator:
     """Scores the first `examples` of `feed` with `objective`, once each, `part_size` at a time on each device.
 
-    The feed must not end: after the examples it may give anything, which fills the last batch and is not counted.
+    The feed must not end: after the examples it may give anything, which fills the last batch and is not counted. If
+    `examples` is None its parts must be `Filled`, and the first without a real row ends the pass.
+
     `summarise` gets the objective's records for all examples, as NumPy arrays, and returns further metrics.
+    `batch_size` is that of training, which a layer's loss that sums over the batch is scaled to.
     """
 
     def __init__(
@@ -40,20 +47,28 @@ class Evaluator:
         hardware: Hardware,
         objective: Objective,
         feed: Feed,
-        examples: int,
+        examples: int | None,
         part_size: int,
         *,
         xla: bool = False,
         summarise: Callable[[Rows], dict[str, Any]] | None = None,
+        batch_size: int | None = None,
     ) -> None:
         self.examples = examples
         self._network, self._hardware, self._objective, self._summarise = network, hardware, objective, summarise
         self._split = Split(part_size * hardware.replicas, hardware.replicas)
-        self._parts = local_parts(hardware, feed, self._split, 0)
-        specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in network.model.weights]
-        self.part, self._program = trace(self._part, (specs, carried_spec(hardware, self._parts.element_spec)), xla)
+        self._needs_filled = False
+        self._trace(feed, xla)
+        if self._needs_filled and examples is not None:
+            self._trace(_marking_fillers(feed, examples, batch_size or self._split.batch_size), xla)
         self._variables: list[list[tf.Variable]] = []
         self.step = tf.function(self._step, autograph=False)
+
+    def _trace(self, feed: Feed, xla: bool) -> None:
+        self._parts = local_parts(self._hardware, feed, self._split, 0)
+        specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in self._network.model.weights]
+        carried = carried_spec(self._hardware, self._parts.element_spec)
+        self.part, self._program = trace(self._part, (specs, carried), xla)
 
     def run(
         self,
@@ -68,10 +83,13 @@ class Evaluator:
         fetched = self._score_all(variables, interrupted, tick)
         if fetched is None:
             return None
-        rows = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces)[: self.examples], *fetched)
+        rows = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces), *fetched)
+        real = rows.pop("real", slice(self.examples))
+        rows = tf.nest.map_structure(lambda values: values[real], rows)
         sums = {name: float(values.sum(dtype=np.float64)) for name, values in rows["terms"].items()}
         metrics = {"loss": sums.pop("loss") / max(1.0, sums.pop("weight"))}
-        metrics |= {name: total / self.examples for name, total in sums.items()}
+        examples = self.examples or len(rows["terms"]["loss"])
+        metrics = with_added_loss(metrics | {name: total / examples for name, total in sums.items()})
         records = {"loss": rows["terms"]["loss"], **rows["records"]}
         return Evaluation(metrics | (self._summarise(records) if self._summarise else {}), records)
 
@@ -80,14 +98,14 @@ class Evaluator:
         variables: Sequence[Sequence[tf.Variable]],
         interrupted: Callable[[], bool],
         tick: Callable[[int, int], None],
-    ) -> list[dict[str, Rows]] | None:
+    ) -> list[dict[str, Any]] | None:
         # The step holds on to the variables: as arguments, hundreds of them would cost more than a GPU's work.
         compiles = list(map(id, tf.nest.flatten(variables))) != list(map(id, tf.nest.flatten(self._variables)))
         if compiles:
             self._variables, self.step = list(map(list, variables)), tf.function(self._step, autograph=False)
         iterator = distribute(self._hardware, self._parts, 1)
         step = self.step.get_concrete_function(iterator)
-        fetched: list[dict[str, Rows]] = []
+        fetched: list[dict[str, Any]] = []
         pending: Sequence[Any] = ()
 
         def advance(more: bool) -> Sequence[Any]:
@@ -96,8 +114,12 @@ class Evaluator:
             return launched
 
         in_time = functools.partial(self._hardware.in_time, what="an evaluation step")
-        for done in range(0, self.examples, self._split.batch_size):
-            tick(done, self.examples)
+        for done in itertools.count(0, self._split.batch_size):
+            if self.examples is None and fetched and not fetched[-1]["real"].any():
+                break
+            if self.examples is not None and done >= self.examples:
+                break
+            tick(done, self.examples or 0)
             if interrupted():
                 return None
             pending = in_time(functools.partial(advance, more=True), compiles=compiles and not done)
@@ -106,12 +128,18 @@ class Evaluator:
 
     def _part(self, values: list[tf.Tensor], batch: Any) -> dict[str, Any]:
         seed = tf.zeros([2], tf.int64)
-        inputs, targets = self._objective.prepare(cast_to(self._parts.element_spec, batch), seed, False)
-        outputs, _ = self._network(*self._network.separate(values), inputs, seed, False)
-        return {
-            "terms": self._objective.score(outputs, targets).complete(),
-            "records": dict(self._objective.records(outputs, targets)),
-        }
+        batch, real_size = unwrap(cast_to(self._parts.element_spec, batch))
+        inputs, targets = self._objective.prepare(batch, seed, False)
+        outputs, _, added = self._network.run(*self._network.separate(values), inputs, seed, False)
+        terms = self._objective.score(outputs, targets).complete()
+        rows = {"terms": terms, "records": dict(self._objective.records(outputs, targets))}
+        if real_size is None:
+            self._needs_filled = bool(added)  # A layer's term cannot be cut to the real rows afterwards.
+            return rows
+        if added:
+            are_sums = find_sums(self._network, inputs, False, len(added))
+            terms[ADDED] = tf.ones_like(real_size) * on_real_rows(self._network, values, inputs, are_sums, real_size)
+        return rows | {"real": real_size > 0}
 
     def _step(self, iterator: Any) -> Sequence[Any]:
         """It takes the batches itself: as arguments, each new combination of their shapes would be traced."""
@@ -124,6 +152,16 @@ class Evaluator:
 
         results = strategy.experimental_local_results(strategy.run(score, (next(iterator),)))
         return results if self._hardware.workers == 1 else results[:1]
+
+
+def _marking_fillers(feed: Feed, examples: int, batch_size: int) -> Feed:
+    def mark(part: Any, numbers: tf.Tensor) -> Filled:
+        return Filled(part, tf.where(numbers < examples, float(batch_size), 0.0))
+
+    def marked(share: Share) -> tf.data.Dataset:
+        return tf.data.Dataset.zip(feed(share), share.example_numbers()).map(mark)
+
+    return marked
 
 
 def _gather_rows(rows: tf.Tensor) -> tf.Tensor:

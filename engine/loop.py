@@ -14,6 +14,7 @@ from .plan import Plan, Progress
 from .signals import StopRequest, stop_on_signals
 from .step import TrainStep
 from .timing import Clock
+from .totals import means_of
 
 DIVERGED_AFTER = 20  # Steps skipped in a row at the lowest loss scale; half of a run that is shorter than twice this.
 
@@ -237,13 +238,7 @@ class Loop:
             raise
 
     def _means(self) -> dict[str, float]:
-        totals = dict(self._progress.totals)
-        steps = totals.pop("steps", 0) or math.nan
-        means = {
-            "loss": totals.pop("loss", 0) / max(steps, totals.pop("weight", 0)),
-            "penalty": totals.pop("penalty", 0) / steps,
-        }
-        return means | {name: total / steps / self._train_step.split.batch_size for name, total in totals.items()}
+        return means_of(self._progress.totals, self._train_step.split.batch_size)
 
     def _log(self) -> None:
         progress, first = self._progress, self._replicas.first

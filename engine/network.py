@@ -1,7 +1,7 @@
 """A Keras model as a pure function of its weights."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import keras
 import tensorflow as tf
@@ -16,14 +16,20 @@ def split_seed(seed: tf.Tensor, count: int) -> tf.Tensor:
     return tf.random.split(seed, count, alg="philox")
 
 
+class Pass(NamedTuple):
+    """What one call of the model gives."""
+
+    outputs: Any  # Floats are float32.
+    rewritten: dict[int, tf.Tensor]  # The state that the call changed, by its position.
+    added: list[tf.Tensor]  # A float32 scalar for each `add_loss` and activity regularizer.
+
+
 class Network:
     """Calls a model on given values. *Weights* are trained; *state* is the rest: statistics and frozen weights."""
 
     def __init__(self, model: keras.Model) -> None:
         if not model.built:
             raise SetupError("The model has no weights yet. Give it a keras.Input, or call it once.")
-        if any(layer.activity_regularizer for layer in model._flatten_layers()):
-            raise SetupError("Activity regularizers are not applied. Return the activations and score them instead.")
         self.model = model
         places = {id(variable): place for place, variable in enumerate(model.weights)}
         self.weight_places = [places[id(variable)] for variable in model.trainable_variables]
@@ -44,6 +50,12 @@ class Network:
         self, weights: Sequence[tf.Tensor], state: Sequence[tf.Tensor], inputs: Any, seed: tf.Tensor, training: bool
     ) -> tuple[Any, dict[int, tf.Tensor]]:
         """Traced: float32 outputs, and the state that the call rewrote, by its position."""
+        return self.run(weights, state, inputs, seed, training)[:2]
+
+    def run(
+        self, weights: Sequence[tf.Tensor], state: Sequence[tf.Tensor], inputs: Any, seed: tf.Tensor, training: bool
+    ) -> Pass:
+        """Like a call, but also gives what the layers add to the loss."""
         remaining, seeds = iter(state), iter(tf.unstack(split_seed(seed, max(1, sum(self._is_seed)))))
         given = [
             tf.cast(next(seeds) % 2**30, variable.dtype) if is_seed else next(remaining)
@@ -52,8 +64,20 @@ class Network:
         outputs, after, losses = self.model.stateless_call(
             list(weights), given, inputs, training=training, return_losses=True
         )
-        if len(losses) > sum(variable.regularizer is not None for variable in self.model.trainable_weights):
-            raise SetupError("A layer's add_loss is not applied. Return the value as an output and score it instead.")
+        # The weights' regularizers come last. The update applies those, once a step.
+        added = losses[: len(losses) - sum(weight.regularizer is not None for weight in self.model.trainable_weights)]
+        if penalise := self.model.activity_regularizer:  # A stateless call leaves out the model's own.
+            added += [penalise(t) / tf.cast(tf.shape(t)[0], t.dtype) for t in tf.nest.flatten(outputs)]
         after = [value for value, is_seed in zip(after, self._is_seed, strict=True) if not is_seed]
         rewritten = {place: new for place, (new, old) in enumerate(zip(after, state, strict=True)) if new is not old}
-        return tf.nest.map_structure(lambda t: tf.cast(t, tf.float32) if t.dtype.is_floating else t, outputs), rewritten
+        added = [tf.reduce_sum(tf.cast(term, tf.float32)) for term in added]
+        return Pass(tf.nest.map_structure(_as_float32, outputs), rewritten, added)
+
+
+def _as_float32(output: Any) -> Any:
+    if not (tf.is_tensor(output) and output.dtype.is_floating):
+        return output
+    cast = tf.cast(output, tf.float32)
+    if (mask := getattr(output, "_keras_mask", None)) is not None:  # Keras's losses leave out what it masks.
+        cast._keras_mask = mask
+    return cast

@@ -4,13 +4,16 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from .added_losses import find_sums, whole_batch_loss
 from .buffers import Buffers
 from .errors import SetupError
+from .filled import rows_in, unwrap, without_fillers
 from .layout import Layout
 from .network import Network, split_seed
 from .objective import Objective
 from .optimizers import UpdateRule
 from .prefetch import cast_to
+from .totals import ADDED, EXAMPLES
 from .tracing import trace
 
 
@@ -20,6 +23,7 @@ class Sums(NamedTuple):
     gradients: list[tf.Tensor]  # Of loss × scale / batch size, for each buffer of weights.
     statistics: dict[int, tf.Tensor]  # New values of the state, by position.
     terms: dict[str, tf.Tensor]  # The loss, its weight and the metrics.
+    added_gradients: list[tf.Tensor]  # Of what the layers add, if the objective's own weights must not divide it.
 
 
 class Part:
@@ -57,28 +61,36 @@ class Part:
     ) -> list[tf.Tensor]:
         weights, state = self._layout.weights.unpack(weights), self._layout.state.unpack(state)
         prepare_seed, model_seed = tf.unstack(split_seed(seed, 2))
-        inputs, targets = self._objective.prepare(cast_to(self._batch_spec, batch), prepare_seed, True)
-        with tf.GradientTape() as tape:
+        batch, real_size = unwrap(cast_to(self._batch_spec, batch))
+        inputs, targets = self._objective.prepare(batch, prepare_seed, True)
+        with tf.GradientTape(persistent=True) as tape:
             tape.watch(weights)
-            outputs, statistics = self._network(weights, state, inputs, model_seed, True)
-            terms = _sum_terms(self._objective.score(outputs, targets).complete())
+            outputs, statistics, added = self._network.run(weights, state, inputs, model_seed, True)
+            scored = self._objective.score(outputs, targets)
+            each = _vectors(scored.complete())
+            if added:
+                are_sums, ones = find_sums(self._network, inputs, True, len(added)), tf.ones_like(each["loss"])
+                size = self._batch_size if real_size is None else real_size
+                each |= {ADDED: ones * whole_batch_loss(added, are_sums, rows_in(batch), size), EXAMPLES: ones}
+            terms = {name: tf.reduce_sum(value) for name, value in without_fillers(each, real_size).items()}
+            losses = [terms["loss"], terms[ADDED]] if added else [terms["loss"]]
+            if added and scored.weight is None:  # Both are divided by the examples, so one backward pass will do.
+                losses = [tf.add_n(losses)]
             # Divided first: the summed loss of a large batch overflows float16 on the way back.
-            scaled_loss = terms["loss"] / self._batch_size * loss_scale
-        gradients = tape.gradient(scaled_loss, weights, unconnected_gradients=tf.UnconnectedGradients.ZERO)
-        sums = Sums(
-            self._layout.weights.pack(list(map(_dense, gradients, weights))),
-            {place: _dense(value, state[place]) for place, value in statistics.items()},
-            terms,
-        )
+            scaled = [loss / self._batch_size * loss_scale for loss in losses]
+        gradients = [tape.gradient(loss, weights, unconnected_gradients="zero") for loss in scaled]
+        packed = [self._layout.weights.pack(list(map(_dense, of_loss, weights))) for of_loss in gradients]
+        statistics = {place: _dense(value, state[place]) for place, value in statistics.items()}
+        sums = Sums(packed[0], statistics, terms, packed[1] if packed[1:] else [])
         self.buffers = Buffers(sums, self._flat)
         return self.buffers.pack(sums)
 
 
-def _sum_terms(terms: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+def _vectors(terms: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     for name, value in terms.items():
         if value.shape.rank != 1:
             raise SetupError(f"`score` must give one {name} an example, as a vector; its shape is {value.shape}.")
-    return {name: tf.reduce_sum(value) for name, value in terms.items()}
+    return terms
 
 
 def _dense(value: tf.Tensor | tf.IndexedSlices, like: tf.Tensor) -> tf.Tensor:

@@ -12,10 +12,8 @@ from .part import Part
 from .prefetch import carried_spec, distribute
 from .replicas import Replicas
 from .timing import LONGEST_LOOP_SECONDS, InputTimer
+from .totals import Totals
 from .update import Update
-
-Totals = dict[str, float]
-"""Sums over the applied steps since the last log line: `loss`, `weight`, `penalty`, `steps` and the metrics."""
 
 
 class TrainStep:

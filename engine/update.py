@@ -9,6 +9,7 @@ from .feed import Split
 from .objective import Objective
 from .part import Sums
 from .replicas import Replica, Replicas
+from .totals import ADDED, EXAMPLES
 from .tracing import program_of
 
 
@@ -41,10 +42,14 @@ class Update:
             gradient * unscale if extra is None else gradient * unscale + extra
             for gradient, extra in zip(sums.gradients, penalty_gradients, strict=True)
         ]
+        if sums.added_gradients:
+            unscale = self._split.batch_size / replica.loss_scale.scale / sums.terms[EXAMPLES]
+            gradients = [own + added * unscale for own, added in zip(gradients, sums.added_gradients, strict=True)]
         means = {place: total / self._split.parts for place, total in sums.statistics.items()}
         state = self._layout.state.repack(replica.state, means)
         norm = _norm(gradients)
-        finite = tf.math.is_finite(norm + _norm([*state.values()]) + sums.terms["loss"] + penalty)
+        loss = sums.terms["loss"] + sums.terms[ADDED] if ADDED in sums.terms else sums.terms["loss"]
+        finite = tf.math.is_finite(norm + _norm([*state.values()]) + loss + penalty)
         if self._rule.clip_norm:
             shrink = self._rule.clip_norm / tf.maximum(norm, self._rule.clip_norm)
             gradients = [gradient * shrink for gradient in gradients]

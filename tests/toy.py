@@ -82,3 +82,28 @@ def gradients(weights, x, y):
 
 def start_weights():
     return [weight.astype("float64") for weight in network().get_weights()]
+
+
+class Adds(keras.layers.Layer):
+    """Passes its input on, and adds `term(input)` to the loss."""
+
+    def __init__(self, term):
+        super().__init__()
+        self.term = term
+
+    def call(self, x):
+        self.add_loss(self.term(x))
+        return x
+
+
+def network_with_added_losses():
+    """A mean, a sum, an activity regularizer and a weight's regularizer."""
+    keras.utils.set_random_seed(0)
+    l2 = keras.regularizers.L2
+    return keras.Sequential([
+        keras.Input((FEATURES,)),
+        keras.layers.Dense(8, "tanh", activity_regularizer=l2(0.05), kernel_regularizer=l2(0.01), name="body"),
+        Adds(lambda x: 0.3 * tf.reduce_mean(tf.abs(x))),
+        keras.layers.Dense(CLASSES, name="head"),
+        Adds(lambda x: 0.002 * tf.reduce_sum(x**2)),
+    ])  # fmt: skip

@@ -166,8 +166,9 @@ def make_evaluator(task: Task, network: Network, hardware: Hardware, stream: Str
 
     part_size, xla = (1, False) if task.native_size else (part_size, task.config.xla == "on")
     refuse_impossible_batch(part_size * len(hardware.devices), task.config)
+    feed, examples, batch_size = feed_of(stream), len(stream.source), task.config.batch_size
     return Evaluator(
-        network, hardware, task, feed_of(stream), len(stream.source), part_size, xla=xla, summarise=summarise
+        network, hardware, task, feed, examples, part_size, xla=xla, summarise=summarise, batch_size=batch_size
     )
 
 

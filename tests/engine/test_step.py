@@ -194,13 +194,3 @@ def test_python_control_flow_on_tensors_works_in_a_score():
     data, replicas = batches(2), make_replicas()
     make_step(replicas, data, objective=Branches()).run(2)
     assert distance(values(replicas.first.model), momentum_reference(data)) < 1e-5
-
-
-def test_a_loss_that_a_layer_adds_is_refused_and_not_dropped():
-    class Adds(keras.layers.Layer):
-        def call(self, x):
-            self.add_loss(tf.reduce_sum(x))
-            return x
-
-    with pytest.raises(SetupError, match="add_loss"):
-        make_step(make_replicas(keras.Sequential([keras.Input((6,)), keras.layers.Dense(3), Adds()])), batches(1))

@@ -11,6 +11,7 @@ from ...config import Config
 from ...console import progress
 from ...data.io.writing import atomic_write
 from ...engine import Schedule
+from ...engine.totals import means_of
 from ...errors import UsageError
 
 BLOWN_UP = 3.0  # Times the lowest smoothed loss.
@@ -35,7 +36,7 @@ def sweep(config: Config, first: float, last: float, steps: int) -> tuple[list[f
                 break
             if totals["steps"]:
                 rates.append(float(schedule(done)))
-                losses.append(totals["loss"] / max(1.0, totals["weight"]))
+                losses.append(means_of(totals, step.split.batch_size)["loss"])
                 tick(done + 1, steps, f"rate {rates[-1]:.2g}  loss {losses[-1]:.4f}")
                 smooth = smoothed(losses, steps)
                 if smooth[-1] > max(BLOWN_UP * smooth.min(), smooth[0]):

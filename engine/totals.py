@@ -1,0 +1,31 @@
+"""The sums that steps report, and the means that are logged from them."""
+
+import math
+
+Totals = dict[str, float]
+"""Sums over the applied steps since the last log line: `loss`, `weight`, `penalty`, `steps` and the metrics."""
+
+# Only some runs have these two. No metric of a user's is likely to have their names.
+ADDED = "engine/added_loss"  # What the layers add to the loss, once for each example.
+EXAMPLES = "engine/examples"
+
+
+def means_of(totals: Totals, batch_size: int) -> dict[str, float]:
+    """`loss`, `penalty` and the metrics. They are NaN if every step was skipped."""
+    totals = dict(totals)
+    steps = totals.pop("steps", 0) or math.nan
+    examples = totals.pop(EXAMPLES, 0)
+    means = {
+        "loss": totals.pop("loss", 0) / max(steps, totals.pop("weight", 0)),
+        "penalty": totals.pop("penalty", 0) / steps,
+    }
+    means |= {name: total / examples if examples else total / steps / batch_size for name, total in totals.items()}
+    return with_added_loss(means)
+
+
+def with_added_loss(means: dict[str, float]) -> dict[str, float]:
+    """As in Keras, `loss` includes what the layers add. `added_loss` shows that share."""
+    if ADDED not in means:
+        return means
+    others = {name: value for name, value in means.items() if name != ADDED}
+    return others | {"loss": means["loss"] + means[ADDED], "added_loss": means[ADDED]}
