@@ -52,6 +52,9 @@ MODELS: dict[str, ModelSpec] = {
     "resnet50_v2": ModelSpec(
         _builder("resnet", "resnet50_v2"), "Pre-activation ResNet-50", 224, "symmetric", "keras:ResNet50V2"
     ),
+    "resnet50_v2_slim": ModelSpec(
+        _builder("slim", "resnet50_v2"), "Pre-activation ResNet-50, for TF-Slim's checkpoints", 224, "symmetric"
+    ),
     "densenet161": ModelSpec(
         _builder("densenet", "densenet161"),
         "DenseNet-161, as in timm",
@@ -61,6 +64,9 @@ MODELS: dict[str, ModelSpec] = {
     ),
     "vgg_bn": ModelSpec(_builder("vgg", "vgg_bn"), "VGG-A with batch norm", 224, "vgg"),
     "mobilenet_v1": ModelSpec(_builder("mobilenet", "mobilenet_v1"), "MobileNet v1, width 1", 227, "symmetric"),
+    "mobilenet_v1_slim": ModelSpec(
+        _builder("mobilenet", "mobilenet_v1_slim"), "MobileNet v1 with ReLU6, as in TF-Slim", 224, "symmetric"
+    ),
     "calibration48": ModelSpec(
         _builder("calibration_net", "calibration48"), "Box corrector of a cascade face detector", 48, "per_image"
     ),

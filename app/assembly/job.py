@@ -91,10 +91,10 @@ def prepare_job(
     """
     kind = find_task(config.task)
     config = config.with_values(
-        model=config.model or kind.default_model,
+        model=(stored and config.model) or network.choose_model(config, kind.default_model),
         augment=config.augment or kind.augmentations[0],
         best_metric=config.best_metric or (*kind.metrics, "loss")[0],
-        decay_for=config.decay_for or config.train_for,
+        decay_for=config.decay_for or (None if config.train_for == "0" else config.train_for),
     )
     describe(config.model or "")  # A misspelt name is answered before the data is read.
     if kind.metrics and config.best_metric not in ("loss", *kind.metrics):
@@ -123,8 +123,8 @@ def make_replicas(job: Job, hardware: Hardware, *, load_first_weights: bool = Tr
     split = None if config.accum_steps == "auto" else split_of(config, hardware.replicas)
     weights = network.first_weights(config, job.task.class_names) if load_first_weights else None
     model = network.build_network(job.task, for_gpu=hardware.on_gpu)
-    for note in weights.load_into(model) if weights else ():
-        log.info("%s", note)
+    if weights:
+        network.load_first_weights(weights, model, config)
     trained_with = weights.normalize if weights else None
     config = config.with_values(normalize=network.choose_normalization(model, config, trained_with))
 

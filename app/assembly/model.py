@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from ..config import Config
+from ..config.files import read_json_object
 from ..engine import UpdateRule
 from ..engine.weight_paths import check_paths
+from ..errors import UsageError
 from ..models import ends, pretrained, tuning
 from ..models.catalog import describe, is_user_code, tuned
-from ..models.graph import all_layers
+from ..models.graph import all_layers, is_kernel
+from ..models.weights.tf1_names import FAMILIES
 from ..run.checkpoints import read_checkpoint
 from ..run.folder import RunFolder
 from ..tasks import Task
@@ -20,13 +24,44 @@ from ..tasks import Task
 log = logging.getLogger(__name__)
 
 
+def choose_model(config: Config, default: str) -> str:
+    """For a new run: --model, else the model of a known TensorFlow 1 checkpoint, else the task's.
+
+    Slim's weights need slim's form of a network, so that takes the place of ours.
+    """
+    if not config.init_from:
+        return config.model or default
+    run = _run_at(config.init_from)
+    suited = run.require().resolved["model"] if run else pretrained.model_for(config.init_from)
+    asked = config.model or (suited if suited and not run else default)
+    if any((family.model, family.stands_in_for) == (suited, asked) for family in FAMILIES):
+        log.info(
+            "--model=%s stands in for %s, because it computes what the first weights were made for.", suited, asked
+        )
+        return str(suited)
+    return asked
+
+
+def _run_at(init_from: str) -> RunFolder | None:
+    """A TensorFlow 1 script's folder may hold a config.json too, so its checkpoint is looked for first."""
+    path = Path(init_from)
+    if not (path.is_absolute() and path.is_dir()) or pretrained.tf1_checkpoint(init_from):
+        return None
+    if not RunFolder(path).config_file.exists():
+        raise UsageError(
+            f"--init_from={path} holds no run (it has no config.json) and no TensorFlow 1 checkpoint (it has no .index "
+            "file). Give the folder that has one of those, or a weights file."
+        )
+    return RunFolder(path)
+
+
 def first_weights(config: Config, class_names: Sequence[str] | None = None) -> pretrained.Pretrained | None:
     """Another run's head is only kept if that run had these `class_names`, in this order."""
     if not config.init_from:
         return None
-    if not Path(config.init_from).is_absolute() or not Path(config.init_from).is_dir():
-        return pretrained.resolve(config.init_from, config.model or "")
-    folder = RunFolder(Path(config.init_from))
+    if not (folder := _run_at(config.init_from)):
+        init_map = read_json_object(config.init_map) if config.init_map else None
+        return pretrained.resolve(config.init_from, config.model or "", init_map)
     stored, saved = folder.require(), read_checkpoint(folder, None)
     same = class_names is None or tuple(class_names) in (stored.class_names, stored.classes)
     other_head = "" if same else "that run has other classes, or has them in another order"
@@ -36,6 +71,18 @@ def first_weights(config: Config, class_names: Sequence[str] | None = None) -> p
         return pretrained.load_arrays(model, saved.evaluated_weights, f"step {saved.step} of {folder.path}", other_head)
 
     return pretrained.Pretrained(stored.resolved["normalize"], load)
+
+
+def load_first_weights(weights: pretrained.Pretrained, model: keras.Model, config: Config) -> None:
+    head = [weight for layer in tuning.head_layers(model) for weight in layer.weights if is_kernel(weight)]
+    before = [weight.numpy() for weight in head]
+    for note in weights.load_into(model):
+        log.info("%s", note)
+    if config.train_for == "0" and any(map(np.array_equal, before, (weight.numpy() for weight in head))):
+        log.warning(
+            "The head is random and --train_for=0 does not train it, so scores and predictions will mean nothing. "
+            "Give data with the classes that the weights were trained on."
+        )
 
 
 def build_network(task: Task, *, for_gpu: bool = False, portable: bool = False) -> keras.Model:
@@ -88,8 +135,8 @@ def choose_what_learns(model: keras.Model, config: Config) -> None:
     if config.freeze_bn:
         tuning.freeze_batch_norm(model)
     if config.l2:
-        for variable, is_kernel in zip(model.trainable_variables, tuning.kernels(model), strict=True):
-            if is_kernel:
+        for variable in model.trainable_variables:
+            if is_kernel(variable):
                 penalty = keras.regularizers.L2(config.l2)  # Bare if it can be: the engine knows that it is a sum.
                 variable.regularizer = _Sum([variable.regularizer, penalty]) if variable.regularizer else penalty
 

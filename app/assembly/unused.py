@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Collection
 
 from ..config import Config
+from ..models.pretrained import tf1_checkpoint
 from ..tasks import Task
 from ..tasks.base import RESIZED_CROPS
 from .intervals import USED_ONLY_BY
@@ -45,6 +46,11 @@ def _learning_rate(config: Config) -> str | None:
     return None
 
 
+def _init_map(config: Config) -> str | None:
+    by_name = config.init_from and tf1_checkpoint(config.init_from)
+    return None if by_name else "unless --init_from names a TensorFlow 1 checkpoint"
+
+
 def _needs_validation(config: Config) -> str | None:
     return "without validation data" if config.val_fraction == 0 and not config.val_data else None
 
@@ -53,6 +59,7 @@ UNUSED: dict[str, Reason] = {
     **{name: _only_with("lr_schedule", *schedules) for name, schedules in USED_ONLY_BY.items()},
     "learning_rate": _learning_rate,
     "momentum": _momentum,
+    "init_map": _init_map,
     "min_crop_area": _only_with("augment", *RESIZED_CROPS),
     "max_bad_fraction": _only_with("on_bad_example", "skip"),
     "split_seed": lambda config: None if config.val_fraction else "when no validation data is held out",

@@ -181,6 +181,11 @@ def span(*, time: bool = False, zero: bool = False) -> Parser:
     return parse
 
 
+def length_or_zero(value: Any) -> str:
+    length = span(zero=True)(value)
+    return length if Fraction(length.removesuffix("ep")) else "0"
+
+
 def duration(value: Any) -> str:
     """A time with its unit. A bare number is seconds."""
     match = _SPAN.fullmatch(str(value).strip().lower())

@@ -46,8 +46,8 @@ class Config(Settings):
     config: str | None = setting(None, v.path, "Run",
         "A JSON file of settings, a run's config.json, or FaceBoxes's", role="once")
     seed: int = setting(0, v.integer(0, 2**32 - 1), "Run", "Decides the first weights, the order and all randomness")
-    train_for: str = setting("10ep", _length, "Run",
-        "How long to train: steps (500) or epochs (3ep); more extends a run", role="free")
+    train_for: str = setting("10ep", v.length_or_zero, "Run",
+        "Steps (500) or epochs (3ep) to train; more extends a run. 0 scores and saves the first weights", role="free")
     stop_after: str | None = setting(None, _interval, "Run",
         "Pause this invocation after so many steps or epochs, or a time (90s, 10m, 2h)", role="once")
     allow_change: bool = setting(False, v.boolean, "Run", "Continue a run with other settings or data", role="once")
@@ -62,7 +62,9 @@ class Config(Settings):
     model: str | None = setting(None, v.code_or_name, "Model",
         "A name, keras:APPLICATION, FILE.py:FUNCTION or module:FUNCTION. Default: the task's")
     init_from: str | None = setting(None, v.weights, "Model",
-        "First weights: a run, a file, hf://REPO or imagenet; empty for none")
+        "First weights: a run, a file, a TensorFlow 1 checkpoint, hf://REPO or imagenet; empty for none")
+    init_map: str | None = setting(None, v.path, "Model",
+        "A JSON file of {regular expression: replacement}, from a TensorFlow 1 checkpoint's names to weight paths")
     freeze: str = setting("", v.text, "Model", "Layers that do not learn: backbone, or a regular expression")
     freeze_bn: bool = setting(False, v.boolean, "Model", "Batch norm keeps its statistics, scale and offset")
     bn_momentum: float | None = setting(None, v.real(0, 1), "Model", "Replaces the model's batch-norm momentum")

@@ -25,6 +25,7 @@ def refuse_changes(job: Job, stored: StoredRun, part_size: int | None, folder: o
         f"--{name}: {_shown(stored.resolved[name])} → {_shown(now[name])}"
         for name in Config.names("fixed")
         if _meaning(now[name]) != _meaning(stored.resolved[name])
+        and (name != "decay_for" or stored.train_steps)  # A run of no steps has not begun its decay.
     ]
     if job.cadence.train_steps < stored.train_steps:
         changes.append(f"--train_for: {stored.resolved['train_for']} → {config.train_for}, which is shorter")

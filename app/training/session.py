@@ -6,6 +6,7 @@ import platform
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from importlib.metadata import version
+from typing import Any
 
 import tensorflow as tf
 
@@ -17,6 +18,7 @@ from ..assembly.streams import training_stream, validation_stream
 from ..config import Config
 from ..console import RESULT, Transcript, progress
 from ..engine import Goal, Hardware, Keeper, Loop, Observer, Outcome
+from ..engine.plan import Progress
 from ..errors import PeerLostError, TapewrightError, UsageError, explained
 from ..models.weights.loading import refresh_normalization
 from ..results import Best, TrainResult
@@ -36,6 +38,8 @@ def train(
     settings: Config, folder: RunFolder, stored: StoredRun | None, lines: Transcript, started: float
 ) -> TrainResult:
     """Nothing is written until the settings, the data and the model have all been accepted."""
+    if settings.train_for == "0" and settings.val_data and "train_data" not in settings.ever_asked:
+        settings = settings.with_values(train_data=settings.val_data, data_root=settings.val_root or settings.data_root)
     config, hardware = open_devices(settings)
     try:
         with ExitStack() as stack:
@@ -112,9 +116,8 @@ class Session:
         log.info("Run      %s, %s%s steps", self._folder.path, resuming, f"{plan.train_steps:,}")
 
         observer = self._open_folder(lines) if self._hardware.is_chief else Worker(self._train)
-        loop = Loop(
-            step, plan, evaluator=evaluator, keeper=self.keeper, note=self.note, observer=observer, started=started
-        )
+        note = self.note or (None if plan.train_steps else self._save_first_weights(observer))
+        loop = Loop(step, plan, evaluator=evaluator, keeper=self.keeper, note=note, observer=observer, started=started)
         try:
             with explained():
                 outcome = loop.run()
@@ -132,6 +135,15 @@ class Session:
             raise
         self._record_end(**asdict(outcome))
         return self._result(outcome, first_step)
+
+    def _save_first_weights(self, observer: Observer) -> dict[str, Any]:
+        """For a run of no steps. Returns the note of a checkpoint that has yet to be evaluated."""
+        if not self.job.config.init_from:
+            log.warning("With --train_for=0 and no --init_from, this run holds random weights.")
+        note = {"progress": asdict(Progress(evaluated_step=-1)), "logs": observer.mark()}
+        self.keeper.save_latest(note)
+        observer.on_saved(0)
+        return note | {"scope": self.keeper.goal.scope}
 
     def _open_folder(self, lines: Transcript) -> Observer:
         folder, stack, job, first_step = self._folder, self._stack, self.job, self.replicas.step
@@ -179,7 +191,7 @@ class Session:
     def _result(self, outcome: Outcome, first_step: int) -> TrainResult:
         best = Best(**asdict(outcome.best)) if outcome.best else None
         endings = {
-            "finished": "Finished" if outcome.step > first_step else "Already finished",
+            "finished": "Finished" if outcome.step > first_step or not self.note else "Already finished",
             "stopped_early": "Stopped early, out of --patience,",
             "paused": "Saved and paused",
         }

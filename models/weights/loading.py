@@ -1,6 +1,6 @@
 """Puts arrays into a model's weights: all of them or none, but for a head of another size."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import keras
 import numpy as np
@@ -11,12 +11,19 @@ from ..tuning import head_layers
 
 
 def load_arrays(
-    model: keras.Model, arrays: Sequence[np.ndarray | None], origin: str, other_head: str = ""
+    model: keras.Model,
+    arrays: Sequence[np.ndarray | None],
+    origin: str,
+    other_head: str = "",
+    *,
+    kept: Sequence[keras.Variable] = (),
+    names: Mapping[int, str] | None = None,
 ) -> list[str]:
     """Loads arrays given in the order of `model.weights`, with None for any that `origin` lacks. Returns log notes.
 
     A head layer that does not fit keeps its initial weights. Any other misfit is an error, and nothing is assigned.
-    `other_head` is a reason to leave the head alone even where it fits.
+    `other_head` is a reason to leave the head alone even where it fits. The weights in `kept` stay as they are.
+    `names` are what the source calls its arrays, by position, for messages.
     """
     weights = model.weights
     if len(arrays) != len(weights):
@@ -24,15 +31,16 @@ def load_arrays(
             f"{origin} holds {len(arrays)} weights and {model.name} has {len(weights)}, so they are different "
             "networks. Give the --model that the weights were trained with."
         )
+    kept_ids = set(map(id, kept))
     misfits = {
-        id(weight): _misfit(weight, array)
-        for weight, array in zip(weights, arrays, strict=True)
-        if array is None or np.shape(array) != tuple(weight.shape)
+        id(weight): _misfit(weight, array, (names or {}).get(place, "the source"))
+        for place, (weight, array) in enumerate(zip(weights, arrays, strict=True))
+        if id(weight) not in kept_ids and (array is None or np.shape(array) != tuple(weight.shape))
     }
     reset = [
         layer for layer in head_layers(model) if other_head or any(id(weight) in misfits for weight in layer.weights)
     ]
-    left_alone = {id(weight) for layer in reset for weight in layer.weights}
+    left_alone = kept_ids | {id(weight) for layer in reset for weight in layer.weights}
     if problems := [problem for key, problem in misfits.items() if key not in left_alone]:
         more = f" ({len(problems) - 1} more do not fit)" if len(problems) > 1 else ""
         raise ModelError(
@@ -58,6 +66,6 @@ def refresh_normalization(model: keras.Model) -> None:
             layer.finalize_state()
 
 
-def _misfit(weight: keras.Variable, array: np.ndarray | None) -> str:
+def _misfit(weight: keras.Variable, array: np.ndarray | None, name: str) -> str:
     source = "none that fits" if array is None else np.shape(array)
-    return f"{weight.path} has shape {tuple(weight.shape)} and the source has {source}"
+    return f"{weight.path} has shape {tuple(weight.shape)} and {name} has {source}"

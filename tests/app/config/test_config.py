@@ -108,7 +108,7 @@ def test_epochs_end_where_their_examples_do(epochs, examples, batch):
 
 def test_times_are_intervals_but_not_lengths():
     assert [parsers.seconds_in(Config(save_every=text).save_every) for text in ("90s", "1.5m", "2h")] == [90, 90, 7200]
-    for text in ("2h", "1.5", "-1", "0", "3epochs"):
+    for text in ("2h", "1.5", "-1", "3epochs"):
         with pytest.raises(UsageError, match="--train_for"):
             Config(train_for=text)
 

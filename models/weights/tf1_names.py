@@ -1,0 +1,136 @@
+"""From the names of a TensorFlow 1 checkpoint's variables to the paths of a model's weights."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from ..errors import ModelError
+
+Rules = Mapping[str, str]
+"""{regular expression: replacement}. Each is applied to what the ones before it made of a name."""
+
+AVERAGE = "ExponentialMovingAverage"
+TRAINING_STATE = re.compile(
+    rf"/(Momentum|Adam|AdamW|Adamax|Nadam|RMSProp|Adagrad|Adadelta|Ftrl|{AVERAGE}|\.OPTIMIZER_SLOT/.*)(_\d+)?$"
+    r"|/moving_(mean|variance)/(biased|local_step)$"
+    r"|(^|/)(global_step|beta[12]_power|current_loss_scale|good_steps)(_\d+)?$"
+    r"|^_CHECKPOINTABLE_OBJECT_GRAPH$|^save_counter/"
+)
+USUAL_ENDINGS: Rules = {r"/(depthwise_weights|depthwise_kernel|weights)$": "/kernel", r"/biases$": "/bias"}
+
+
+@dataclass(frozen=True)
+class Family:
+    """Checkpoints whose names are known.
+
+    Attributes:
+        title: What messages call them.
+        mark: A regular expression that is found in one of their names, and in no other network's.
+        model: The built-in model that computes what their code did.
+        rules: From their names to that model's paths. They may begin with any outer scope.
+        stands_in_for: The built-in model that has the same weights, but computes something slightly different.
+    """
+
+    title: str
+    mark: str
+    model: str
+    rules: Rules
+    stands_in_for: str | None = None
+
+
+_INCEPTION_BRANCHES = {
+    "conv_1x1_path1": "a",
+    "conv_1x1_path2": "b",
+    "conv_1x1_path3": "c1",
+    "conv_3x3_path3": "c2",
+    "conv_1x1_path4": "d1",
+    "conv_3x3_path4": "d2",
+    "conv_3x3_second_path4": "d3",
+}
+FAMILIES = (
+    Family(
+        "the original FaceBoxes",
+        r"(^|/)inception1/conv_3x3_second_path4/",
+        "faceboxes",
+        {
+            r"^.*/(?=conv\d(_\d)?/|inception\d/|prediction_layers/)": "",
+            **{f"/{theirs}/": f"_{ours}/" for theirs, ours in _INCEPTION_BRANCHES.items()},
+            **{f"^prediction_layers/box_encoding_predictor_{i}/": f"head{i + 1}_boxes/" for i in range(3)},
+            **{f"^prediction_layers/class_predictor_{i}/": f"head{i + 1}_classes/" for i in range(3)},
+            "/batch_norm/": "_bn/",
+        },
+    ),
+    Family(
+        "slim's ResNet-50 v2",
+        r"(^|/)resnet_v2_50/",
+        "resnet50_v2_slim",
+        {
+            r"^(.*/)?resnet_v2_50/": "",
+            r"^(block\d)/(unit_\d)/bottleneck_v2/": r"\1_\2_",
+            "/BatchNorm/": "_bn/",
+            "^logits/": "head/",
+        },
+        stands_in_for="resnet50_v2",
+    ),
+    Family(
+        "slim's MobileNet v1",
+        r"(^|/)MobilenetV1/Conv2d_",
+        "mobilenet_v1_slim",
+        {
+            r"^(.*/)?MobilenetV1/": "",
+            "^Conv2d_0/": "stem/",
+            r"^Conv2d_(\d+)_": r"block\1_",
+            "/BatchNorm/": "_bn/",
+            "^Logits/Conv2d_1c_1x1/": "head/",
+        },
+        stands_in_for="mobilenet_v1",
+    ),
+)
+
+
+def family_of(names: Collection[str]) -> Family | None:
+    return next((family for family in FAMILIES if any(re.search(family.mark, name) for name in names)), None)
+
+
+def check_rules(rules: Mapping[str, object], origin: str) -> Rules:
+    """The user's rules, with null spelled as a replacement that passes the variable over."""
+    checked = {}
+    for pattern, replacement in rules.items():
+        if not isinstance(replacement, str | None):
+            raise ModelError(
+                f'{origin}: the replacement for "{pattern}" must be text, or null to leave a variable out.'
+            )
+        try:
+            re.compile(pattern).sub(replacement or "", "")
+        except (re.error, IndexError) as error:
+            raise ModelError(f'{origin}: "{pattern}": "{replacement}" is not a valid replacement: {error}.') from None
+        if group := re.search(r"\$(\d)", replacement or ""):
+            raise ModelError(f'{origin}: in "{replacement}", write a group as \\\\{group[1]}, not {group[0]}.')
+        checked[pattern] = _LEFT_OUT if replacement is None else replacement
+    return checked
+
+
+_LEFT_OUT = "\0"  # No name holds it.
+
+
+def weights_among(names: Iterable[str], rules: Rules) -> list[str]:
+    """The names without the optimizer's slots and the counters.
+
+    If a rule names the moving averages, they take the place of the variables that have one.
+    """
+    names = list(names)
+    averaged = any(AVERAGE in pattern for pattern in rules)
+    replaced = {name.removesuffix(f"/{AVERAGE}") for name in names if averaged and name.endswith(f"/{AVERAGE}")}
+    weights = [name for name in names if name not in replaced and not TRAINING_STATE.search(name)]
+    return weights + [f"{name}/{AVERAGE}" for name in sorted(replaced)]
+
+
+def rename(name: str, rule_sets: Iterable[Rules], paths: Collection[str]) -> str | None:
+    """Applies rules until one gives a name among `paths`. None if a rule leaves the variable out."""
+    for pattern, replacement in (rule for rules in (*rule_sets, USUAL_ENDINGS) for rule in rules.items()):
+        name, count = re.subn(pattern, replacement, name)
+        if _LEFT_OUT in name or not name:
+            return None
+        if count and name in paths:
+            break
+    return name
