@@ -71,3 +71,11 @@ def test_an_old_path_gives_the_very_module_that_took_its_place():
         module = importlib.import_module(f"tapewright.{old}")
         assert module is importlib.import_module(f"tapewright.{new}"), old
         assert module.__name__ == module.__spec__.name == f"tapewright.{new}"
+
+
+def test_a_module_can_be_taken_from_its_old_package():
+    """`from package import name` would give a function of that name, if the package had imported one."""
+    for name in RELEASED.keys() - {"tapewright"}:
+        package, _, child = name.rpartition(".")
+        module = importlib.import_module(name)
+        assert getattr(importlib.import_module(package), child) is module, name

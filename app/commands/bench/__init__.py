@@ -8,9 +8,8 @@ from ...config.commands import BenchOptions
 from ...errors import UsageError
 from ...results import Result
 from ..common import guard_of, settings_without_a_run
+from . import sweep, verdict
 from .stopwatch import Rate
-from .sweep import sweep
-from .verdict import advice, verdict
 
 RATES = {"model": "Model alone", "input": "Input alone", "end_to_end": "End to end"}
 
@@ -78,13 +77,13 @@ def run(options: BenchOptions) -> BenchResult:
     guard.cache()
     hlo = hlo and guard.folder("dump_hlo", hlo, [hlo / name for name in FILES])
     found = measure(config.with_values(cluster="none"), options.seconds, hlo)
-    return BenchResult(**found, verdict=verdict(found), advice=advice(found))
+    return BenchResult(**found, verdict=verdict.verdict(found), advice=verdict.advice(found))
 
 
 def _sweep(options: BenchOptions) -> BenchResult:
     if options.dump_hlo:
         raise UsageError("--dump_hlo writes one step's programs. Leave out --sweep.")
-    trials, best = sweep({name: value for name, value in options.given.items() if name != "sweep"}, options.sweep)
+    trials, best = sweep.sweep({name: value for name, value in options.given.items() if name != "sweep"}, options.sweep)
     kept = ("flags", "images_per_second", "scaling_efficiency", "error")
     listed = [{name: trial[name] for name in kept if name in trial} for trial in trials]
     rates = {name: Rate(**best["result"][name]) for name in RATES}
