@@ -17,9 +17,11 @@ _LEAST_EXAMPLES = 10  # Fewer say nothing by being unique.
 _UNIQUE_SHARE = 0.75
 _MANY_VALUES = 20
 _MEASURES = re.compile(
-    r"age|(bone)?age(years|months)?|years?|price|cost|score|rating|weight|mass|height|length|size|area|volume|count|"
-    r"amount|total|distance|speed|temperature|duration|bmi|calories|angle|degrees|percent|value"
+    r"((bone)?age(years|months)?|year|price|cost|score|rating|weight|mass|height|length|size|area|volume|count|"
+    r"amount|total|distance|speed|temperature|duration|bmi|calories|angle|degrees|percent)s?"
 )
+_CLASS_WORDS = {"class", "category", "group", "bin", "id", "index", "code"}  # As in `age_group`.
+_WITH_UNIT = re.compile(r"([$€£¥]?) ?([-+]?[\d.,]*\d) ?(\D{0,8})")
 _LIST_MARKS = re.compile(r"\s*[,;|+/&]\s*")
 _OWN_TASK = "a task of your own (--task=FILE.py:NAME)"
 
@@ -43,11 +45,11 @@ def _mostly_unique(counts: dict[str, int]) -> bool:
 
 
 def _measurements(counts: dict[str, int], title: str) -> str | None:
-    numbers = [number for name in counts if (number := as_number(name)) is not None]
+    numbers = _numbers(list(counts))
     if len(numbers) < max(3, 0.9 * len(counts)):
         return None
     many, low, high = len(numbers) >= _MANY_VALUES, min(numbers), max(numbers)
-    titled = len(numbers) > _MANY_VALUES / 2 and any(map(_MEASURES.fullmatch, re.findall("[a-z]+", title.lower())))
+    titled = len(numbers) > _MANY_VALUES / 2 and _names_a_measure(title)
     if all(map(float.is_integer, numbers)):
         # Class numbers count up from 0 or 1, or are a choice among many; measurements thin out towards their ends.
         thin_ends = min(counts.values()) <= 3 and max(counts.values()) >= 5 * min(counts.values())
@@ -61,6 +63,24 @@ def _measurements(counts: dict[str, int], title: str) -> str | None:
         f"its labels look like measurements, from {low:g} to {high:g}, yet each of the {len(counts):,} values becomes "
         f"a class. Estimating a number is regression, which needs {_OWN_TASK}"
     )
+
+
+def _numbers(names: Sequence[str]) -> list[float]:
+    """The labels that are bare numbers, or else those that share the commonest unit, as in `1.2 kg` or `$5`."""
+    by_unit: dict[str, list[float]] = {}
+    for name in names:
+        match = _WITH_UNIT.fullmatch(name)
+        unit, digits = (match[1] + match[3], match[2]) if match else ("", name)
+        if (number := as_number(digits)) is not None:
+            by_unit.setdefault(unit, []).append(number)
+    return max(by_unit.values(), key=len, default=[])
+
+
+def _names_a_measure(title: str) -> bool:
+    words = [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", title)]
+    if _CLASS_WORDS.intersection(words):
+        return False
+    return any(map(_MEASURES.fullmatch, words)) or ("value" in words and "label" not in words)
 
 
 def _combinations(names: Sequence[str]) -> str | None:
@@ -77,7 +97,9 @@ def _combinations(names: Sequence[str]) -> str | None:
         else:
             recurring = sum(count > 1 for count in uses.values()) > len(uses) / 2
             recurring = recurring and len({len(found) for found in parts.values()}) > 1
-        if (recurring and len(joined) > 1) or len(of_others) >= max(1 + spaced, 0.15 * len(names)):
+        # One class's name may hold a comma or a slash, but hardly a bar or a semicolon between two others.
+        listed = any(re.search("[|;]", name) for name in of_others)
+        if listed or (recurring and len(joined) > 1) or len(of_others) >= max(1 + spaced, 0.15 * len(names)):
             return (
                 f"labels such as {some(of_others or joined, 3)} combine several labels, yet each combination becomes a "
                 f"class. Multi-label data needs {_OWN_TASK}"

@@ -26,7 +26,12 @@ def doubts(labels):
         (RNG.normal(45, 12, 900).astype(int), "measurements"),
         (RNG.integers(10**5, 10**6, 40), "measurements"),
         (["1,5", "2,25", "3,75", "0,5"], "measurements"),
+        ([f"{at / 10} kg" for at in range(5, 60)] * 4, "measurements, from 0.5 to 5.9"),
+        ([f"${at}.99" for at in range(30)] * 4, "measurements"),
+        ([f"{at}cm" for at in np.random.default_rng(0).normal(170, 9, 900).astype(int)], "measurements"),
         (["cat", "dog", "cat|dog"] * 9, "combine"),
+        ([*"abcdefghijklmnopqrst", "a|b"] * 9, "'a|b' combine"),
+        ([*SUITS, "ace of clubs; two of hearts"] * 9, "combine"),
         (["['cat']", "['dog']", "['cat', 'dog']"] * 9, "combine"),
         (["cat;dog", "dog;owl", "cat;owl;dog"] * 9, "combine"),
         (["0", "16", "5", "16 0", "5 0"] * 9, "combine"),
@@ -54,6 +59,13 @@ def test_labels_that_are_no_classes_are_questioned(labels, verdict):
         ["(0, 2)", "(4, 6)", "(8, 12)"] * 5,
         ["0.5", "1.0", "1.5", "2.0"] * 9,
         list(range(151, 269)) * 4,
+        list(range(10)) * 9,
+        list(range(102)) * 4,
+        list(range(1000)) * 2,
+        [f"{speed} km/h" for speed in range(20, 130, 10)] * 5,
+        [f"{at}_class" for at in range(40)] * 5,
+        [f"n0{at * 977}" for at in range(2000, 2040)] * 5,
+        [f"{'ab'[at % 2]}|kind {at}" for at in range(9)] * 5,
         np.repeat(np.arange(60), np.arange(60, 0, -1)),
         ["cat", "dog", "owl"],
     ],
@@ -64,9 +76,13 @@ def test_real_classes_are_not(labels):
 
 def test_a_columns_name_gives_whole_measurements_away(tmp_path):
     files = pictures("im", count=48)
-    for title, count in (("age_years", 1), ("class", 0)):
-        write_files(tmp_path, files | {"a.csv": table(f"file,{title}", zip(files, [*range(12)] * 4, strict=True))})
-        assert len(question_labels(read(tmp_path / "a.csv"), "a.csv")) == count
+    write_files(tmp_path, files)
+    measures = ("age", "Ages", "age_years", "patientAge", "AgeInYears", "BMIValue", "AGE", "age_label", "value")
+    for title in (*measures, "class", "label_value", "classValue", "age_group", "sizeID", "stage", "ImageType"):
+        for first in (0, 1):
+            rows = zip(files, [*range(first, first + 12)] * 4, strict=True)
+            write_files(tmp_path, {"a.csv": table(f"file,{title}", rows)})
+            assert len(question_labels(read(tmp_path / "a.csv"), "a.csv")) == (title in measures), title
 
 
 def test_a_row_for_each_of_an_images_labels_is_questioned(tmp_path):
