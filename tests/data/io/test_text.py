@@ -35,6 +35,31 @@ def test_any_encoding_but_utf_8_is_named(tmp_path, encoding, named):
     assert [note.split("read as ")[1].split(";")[0] for note in notes if "not UTF-8" in note] == named
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["œuf,€5", "ÀÉÎ ÀÉÎ", "0", "é", "кошка é µm\n", "a.jpg 猫\nb.jpg кошка\n"])
+def test_utf_16_without_a_mark_keeps_its_byte_order(tmp_path, encoding, text):
+    assert read_text(write(tmp_path / "a.txt", text.encode(encoding))) == text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "damage"),
+    [("utf-8-sig", b"caf\xe9\n"), ("utf-8-sig", b"\xe7\x8c"), ("utf-16", b"c"), ("utf-32", b"\xff" * 4)],
+)
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_damage_in_a_file_that_states_its_encoding_is_refused_by_line(tmp_path, encoding, damage, end):
+    with pytest.raises(DataError, match=rf"a\.txt, line 3001: the text is marked as {encoding.removesuffix('-sig')},"):
+        read_text(write(tmp_path / "a.txt", (f"a.jpg é{end}" * 3000).encode(encoding) + damage))
+
+
+@pytest.mark.parametrize("encoding", ["iso2022_jp", "iso2022_kr", "hz", "utf_7", "utf_16_be"])
+def test_a_named_encoding_is_used_though_its_bytes_pass_for_ascii(tmp_path, encoding):
+    write_pictures(tmp_path, ["a.jpg"])
+    for written in (encoding, "ascii", "utf-8", "utf-16"):
+        label = "cat" if written == "ascii" else "山"
+        path = write(tmp_path / "list.txt", ("a.jpg dog\n" * 300 + f"a.jpg {label}\n").encode(written))
+        assert labels_of(read(path, encoding=encoding))[-1] == label
+
+
 @pytest.mark.parametrize(("encoding", "label"), [("cp1250", "żółw"), ("shift_jis", "ねこ"), ("cp1253", "γάτα")])
 def test_another_code_page_is_read_once_it_is_named(tmp_path, encoding, label):
     write_pictures(tmp_path, ["a.jpg"])
@@ -50,7 +75,7 @@ def test_the_flag_reaches_the_labels_and_the_names(tmp_path):
     names = write(tmp_path / "names.txt", "уж змея\nёж ёжик\n".encode("cp1251"))
     result = tapewright.check(train_data=path, class_names=names, encoding="Windows-1251", val_fraction=0)
     assert result.train["classes"] == {"змея": 1, "ёжик": 1}
-    with pytest.raises(DataError, match="neither Unicode nor --encoding=euc_kr"):
+    with pytest.raises(DataError, match="line 1: the text is neither Unicode nor --encoding=euc_kr"):
         read(write(path, b"a.jpg \xff\n"), encoding="euc_kr")
     with pytest.raises(tapewright.UsageError, match="an encoding's name"):
         tapewright.Config(encoding="zlib")
