@@ -36,8 +36,8 @@ def test_doctor_fails_where_kernels_do_nothing():
     assert (checks["cpu reference"][0], checks["gpu:1 mixed_float16 xla=on"][0]) == ("ok", "skipped")
     for name in (f"gpu:{gpu} float32 xla={xla}" for gpu in (0, 1) for xla in ("off", "on")):
         assert checks[name][0] == "failed" and re.search("from the CPU's.*--devices", checks[name][1]), checks[name]
-    assert checks["all_reduce"][0] == checks["replicas"][0] == "failed"
-    assert re.search("wrong on replica.s. 0, 1.*NCCL_P2P_DISABLE", checks["all_reduce"][1])
+    assert checks["all_reduce"][0] == checks["replicas"][0] == checks["replicas float32 xla=on"][0] == "failed"
+    assert re.search("wrong on replica.s. 0, 1.*failed on its own.*--devices=cpu", checks["all_reduce"][1])
 
 
 def test_the_newest_card_is_the_one_that_tensorflow_was_built_for():

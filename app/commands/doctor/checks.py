@@ -1,7 +1,8 @@
 """What `doctor` checks, how it judges each probe's result, and the remedy for each failure."""
 
 import functools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,10 @@ CHECK_THE_DRIVER = "See that `nvidia-smi` works and update the driver, or leave 
 CHECK_THE_LINKS = (
     "Run doctor again with NCCL_P2P_DISABLE=1. If that passes, train with it, or switch ACS and the IOMMU off in the "
     "BIOS. In a container, give /dev/shm 1 GB or more. Until then, train on one device with --accum_steps"
+)
+SLOW_LINKS = (
+    "That is slow: choose well linked cards by `nvidia-smi topo -m`. Gradients are reduced once a step, so a "
+    "larger --batch_size reduces them less often"
 )
 
 Verdict = tuple[str, str]  # A status and its detail.
@@ -49,11 +54,14 @@ def all_checks(devices: str, seconds: float) -> Iterator[Check]:
         yield (learned := _check("cpu reference", lambda: _learns(reference(2)), "Reinstall TensorFlow"))
         if learned.status == "failed":
             return
+        failed_alone = set()
         for device, capability in (found["capabilities"] or {"cpu": None}).items():
             with closing(cpu if device == "cpu" else Prober(device, seconds)) as prober:
-                yield from _training(prober, device, capability, reference(2))
+                for check in _training(prober, device, capability, reference(2)):
+                    failed_alone |= {check.name} if check.status == "failed" else set()
+                    yield check
         with closing(Prober(devices, seconds)) as prober:
-            yield from _together(prober, found, reference)
+            yield from _together(prober, found, reference, failed_alone)
 
 
 def _software(found: dict[str, Any]) -> Iterator[Check]:
@@ -85,7 +93,7 @@ def _training(prober: Prober, device: str, capability: list[int] | None, referen
     passed = set()
     for precision in PRECISIONS:
         for xla in (False, True):
-            name = f"{device} {precision} xla={'on' if xla else 'off'}"
+            name = _name(device, precision, xla)
             if capability and capability[0] < LEAST_GENERATION[precision]:
                 yield Check(name, "skipped", "The card has no arithmetic for it")
                 continue
@@ -105,10 +113,17 @@ def _training(prober: Prober, device: str, capability: list[int] | None, referen
             yield check
 
 
-def _together(prober: Prober, found: dict[str, Any], reference: Callable[[int], Any]) -> Iterator[Check]:
-    on_gpu, parts = bool(found["capabilities"]), 2 * found["replicas"]
+def _together(
+    prober: Prober, found: dict[str, Any], reference: Callable[[int], Any], failed_alone: Collection[str]
+) -> Iterator[Check]:
+    """`failed_alone` are the names of the checks of single devices that failed."""
+    cards, parts = found["capabilities"], 2 * found["replicas"]
+    # As `train` chooses on GPUs: the newest precision that every card has.
+    oldest = min((capability[0] for capability in cards.values()), default=math.inf)
+    usual = max((name for name, least in LEAST_GENERATION.items() if least <= oldest), key=LEAST_GENERATION.__getitem__)
+    as_usual = _name("replicas", usual, xla=True)
     if found["replicas"] == 1:
-        yield from (Check(name, "skipped", "There is one device") for name in ("all_reduce", "replicas"))
+        yield from (Check(name, "skipped", "There is one device") for name in ("all_reduce", "replicas", as_usual))
         return
 
     def all_reduce() -> Verdict:
@@ -116,23 +131,35 @@ def _together(prober: Prober, found: dict[str, Any], reference: Callable[[int], 
         if result["wrong"]:
             return "failed", f"The sum is wrong on replica(s) {', '.join(map(str, result['wrong']))}"
         detail = f"The sum is exact, at {result['bytes_per_second'] / 1e9:.3g} GB/s"
-        if on_gpu and result["bytes_per_second"] < SLOW_BYTES_PER_SECOND:
-            return (
-                "warning",
-                f"{detail}. That is slow: see `nvidia-smi topo -m`, or reduce less often by --accum_steps.",
-            )
+        if cards and result["bytes_per_second"] < SLOW_BYTES_PER_SECOND:
+            return "warning", f"{detail}. {SLOW_LINKS}."
         return "ok", detail
 
-    def replicas() -> Verdict:
-        trained = prober("train", parts=parts)
+    def replicas(precision: str, xla: bool) -> Verdict:
+        trained = prober("train", parts=parts, precision=precision, xla=xla)
         if not trained["identical"]:
             return "failed", "The replicas' weights differ after a few steps"
-        status, detail = _agrees(trained, reference(parts), TOLERANCES["float32"])
+        status, detail = _agrees(trained, reference(parts), TOLERANCES[precision])
         return status, f"They stay identical. {detail}" if status == "ok" else detail
 
-    remedy = CHECK_THE_LINKS if on_gpu else "Train with --devices=cpu"
+    sound = [card for card in cards if _name(card, "float32", xla=False) not in failed_alone]
+    if not cards:
+        remedy = "Train with --devices=cpu"
+    elif not sound:
+        remedy = "Every card failed on its own too, so mend that first. Until then, train with --devices=cpu"
+    elif len(sound) < len(cards):
+        numbers = ",".join(card.removeprefix("gpu:") for card in sound)
+        remedy = f"Leave out the cards that failed on their own: run doctor again with --devices=gpu:{numbers}"
+    else:
+        remedy = CHECK_THE_LINKS
     yield _check("all_reduce", all_reduce, remedy)
-    yield _check("replicas", replicas, remedy)
+    yield (plain := _check("replicas", lambda: replicas("float32", xla=False), remedy))
+    remedy = "Train with --precision=float32 --xla=off" if plain.status == "ok" else remedy
+    yield _check(as_usual, lambda: replicas(usual, xla=True), remedy)
+
+
+def _name(devices: str, precision: str, xla: bool) -> str:
+    return f"{devices} {precision} xla={'on' if xla else 'off'}"
 
 
 def _check(name: str, judge: Callable[[], Verdict], remedy: str) -> Check:
