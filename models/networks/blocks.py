@@ -14,8 +14,8 @@ def fixed_size(input_shape: InputShape, network: str, smallest: int = 1) -> tupl
     height, width, _ = input_shape
     if height is None or width is None:
         raise ModelError(
-            f"{network} needs images of one fixed size, but this task takes each at its own. Choose a --model that "
-            "takes any size, such as faceboxes for detection."
+            f"{network} needs images of one fixed size, but this task takes each at its own. For detection, pass "
+            "--model=faceboxes. For a task of your own, choose a model that takes any size, such as resnet18."
         )
     if min(height, width) < smallest:
         raise ModelError(

@@ -1,6 +1,7 @@
 """A setting takes effect, or the user is told."""
 
 import logging
+import re
 
 import keras
 import numpy as np
@@ -128,6 +129,18 @@ def test_remedies_work_when_they_are_followed(tmp_path):
     assert tapewright.train(model_dir=tmp_path / "a", **brief, init_from="").step == 1
     with pytest.raises(UsageError, match=r"(?s)^--model=resnet18 is no detector(?!.*None anchors).*--model=faceboxes"):
         train(tmp_path / "b", task="detection", model="resnet18", image_size=128, batch_size=2)
+
+
+@pytest.mark.parametrize("model", ["small_cnn", "calibration48", "vgg_bn"])
+def test_a_classifier_of_one_size_is_answered_with_a_detector(tmp_path, model):
+    with pytest.raises(UsageError, match=f"^{model} needs images of one fixed size.*pass --model=faceboxes") as refusal:
+        train(tmp_path, task="detection", model=model, image_size=128, batch_size=2)
+    assert not (tmp_path / "config.json").exists()  # The next command starts afresh.
+    if model == "small_cnn":
+        remedy = re.search(r"--model=(\w+)", str(refusal.value))[1]
+        config = Config(task="detection", model=remedy, train_data="synthetic", image_size=128, precision="float32")
+        job = assemble.prepare_job(config)
+        assert networks.build_network(job.task).output_shape == (None, None, 5 + len(job.task.classes))
 
 
 def model_between(first, last):
