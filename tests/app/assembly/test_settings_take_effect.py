@@ -14,7 +14,8 @@ from runs import class_folders, saved, train
 import tapewright
 from tapewright import Config, UsageError
 from tapewright.assembly.datasets import usual_side
-from tapewright.assembly.model import choose_normalization, question_outputs
+from tapewright.assembly.job import prepare_job
+from tapewright.assembly.model import build_network, choose_normalization, question_outputs
 from tapewright.assembly.unused import warn_of_unused
 from tapewright.engine import SetupError, Terms, UpdateRule
 from tapewright.tasks import Classification, Task, find_task
@@ -139,8 +140,8 @@ def test_a_classifier_of_one_size_is_answered_with_a_detector(tmp_path, model):
     if model == "small_cnn":
         remedy = re.search(r"--model=(\w+)", str(refusal.value))[1]
         config = Config(task="detection", model=remedy, train_data="synthetic", image_size=128, precision="float32")
-        job = assemble.prepare_job(config)
-        assert networks.build_network(job.task).output_shape == (None, None, 5 + len(job.task.classes))
+        job = prepare_job(config)
+        assert build_network(job.task).output_shape == (None, None, 5 + len(job.task.classes))
 
 
 def model_between(first, last):
