@@ -31,6 +31,8 @@ setup(
         "tensorboard>=2.22",
         "rich>=14",
         "matplotlib>=3.9",
+        "htpy>=26.5",
+        "markupsafe>=3",
         "huggingface-hub>=1",
         "safetensors>=0.5",
         "filelock>=3.15",

@@ -37,7 +37,7 @@ def is_live() -> bool:
 
 
 def printable(text: str) -> str:
-    """File and class names must not steer the terminal."""
+    """Spells out control characters, so that a file or class name cannot steer the terminal."""
     return CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
@@ -74,7 +74,7 @@ class Transcript(logging.Handler):
 
 @contextmanager
 def transcript() -> Iterator[Transcript]:
-    """The one that is open already, if there is one."""
+    """Sends Tapewright's log to a `Transcript` within the block. A nested block shares the outer one's."""
     if open_ones := [handler for handler in log.handlers if isinstance(handler, Transcript)]:
         yield open_ones[0]
         return

@@ -28,23 +28,32 @@ FLAG_OF_TOPIC = {"siblings": "cluster"}
 
 
 class TapewrightError(Exception):
-    """The message says all that the user needs."""
+    """The base of the errors that a command raises on purpose. Its message gives the cause and what to do.
+
+    The command line prints the message without a traceback, and exits with `exit_status`. It is raised itself for a
+    failure that is not the input's fault, such as a full disk or a device out of memory.
+    """
 
     exit_status = 1
 
 
 class UsageError(TapewrightError, ValueError):
-    """The input is wrong. The message gives the cause, the place and the remedy."""
+    """A setting, a file or the data is wrong. The message gives the cause, the place and the remedy."""
 
     exit_status = 2
 
 
 class DivergedError(TapewrightError):
+    """Training stopped because the loss or the gradients were no longer finite. The last good checkpoint is kept."""
+
     exit_status = 3
 
 
 class PeerLostError(TapewrightError):
-    """Another worker of the cluster has gone, or a replica hangs. The process can only exit."""
+    """Another worker of the cluster has gone, or a replica hangs.
+
+    This process cannot use its devices again. Exit it; a new one resumes from the last checkpoint.
+    """
 
     def __init__(self, message: str, exit_status: int = 1) -> None:
         super().__init__(message)
@@ -53,6 +62,7 @@ class PeerLostError(TapewrightError):
 
 @contextmanager
 def explained() -> Iterator[None]:
+    """Within the block, known errors of the lower layers and of TensorFlow are raised as `TapewrightError`s."""
     try:
         yield
     except (TapewrightError, BrokenPipeError):
@@ -64,7 +74,7 @@ def explained() -> Iterator[None]:
 
 
 def root_cause(error: BaseException | str) -> str:
-    """Its message, without the stack of calls that TensorFlow adds, and only once if each replica gave it."""
+    """An error's message on one line, without TensorFlow's stack of calls or its repeats for each replica."""
     first = re.split(r"\n +\(1\) [A-Z_]+:", str(getattr(error, "message", error)))[0]
     kept = (line for line in re.sub(r"\(0\) [A-Z_]+:", "", first).splitlines() if not _TRACE_LINE.match(line))
     return " ".join(" ".join(kept).split())

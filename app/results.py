@@ -9,7 +9,7 @@ from typing import Any
 
 
 def plain(value: Any) -> Any:
-    """Fit for strict JSON, which has no NaN."""
+    """Returns the value as strict JSON can hold it: tuples become lists, and NaN and infinities None."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -19,20 +19,26 @@ def plain(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Result:
+    """The base of what every command returns: a frozen dataclass whose fields are the keys that `--json` prints."""
+
     def as_json(self) -> dict[str, Any]:
+        """The fields as plain dictionaries and lists, ready for `json.dumps`."""
         return plain(asdict(self))
 
     def describe(self) -> str:
-        """For standard output without `--json`. Most commands have said it all in their log."""
+        """The text for standard output without `--json`. It is empty if the command's last log line says it."""
         return ""
 
     @property
     def exit_status(self) -> int:
+        """What the command line exits with."""
         return 0
 
 
 @dataclass(frozen=True)
 class Best:
+    """A run's best evaluation: its step, the name of the metric that decided, and that metric's value."""
+
     step: int
     metric: str
     value: float
@@ -40,15 +46,17 @@ class Best:
 
 @dataclass(frozen=True)
 class TrainResult(Result):
-    status: str  # finished, paused or stopped_early.
-    step: int
-    resumed_from: int | None
-    val: dict[str, float] | None
+    """How a call of `train` ended. A run that is `paused` continues when `train` is called again."""
+
+    status: str  # finished, paused (by `stop_after` or a signal) or stopped_early (by `patience`).
+    step: int  # The steps that the run has done in all.
+    resumed_from: int | None  # The step that this call began at; None for a new run.
+    val: dict[str, float] | None  # The metrics of the last evaluation, if there was one.
     best: Best | None
-    skipped_steps: int
-    bad_examples: int  # Those met in this invocation.
+    skipped_steps: int  # Steps whose update was dropped, because the loss or a gradient was not finite.
+    bad_examples: int  # Unreadable examples that this call replaced.
     model_dir: str
-    signal: int = 0  # What paused it.
+    signal: int = 0  # The number of the signal that paused the run, if one did.
 
     @property
     def exit_status(self) -> int:
@@ -57,15 +65,16 @@ class TrainResult(Result):
 
 @dataclass(frozen=True)
 class EvaluateResult(Result):
-    """It has one more field for each of the task's metrics."""
+    """A checkpoint's scores on validation data. Each of the task's metrics is a field too, as in `result.accuracy`."""
 
-    step: int
-    examples: int
+    step: int  # The checkpoint's.
+    examples: int  # How many were scored.
     classes: list[str]
     loss: float
 
     @classmethod
     def of(cls, **values: Any) -> "EvaluateResult":
+        """Makes a result with these fields. Characters that a Python name cannot have become underscores."""
         values = {re.sub(r"\W|^(?=\d)", "_", k) + "_" * keyword.iskeyword(k): item for k, item in values.items()}
         return _with_fields(cls, values)
 
@@ -91,6 +100,8 @@ def _subclass(kind: type, names: tuple[str, ...]) -> type:
 
 @dataclass(frozen=True)
 class ListResult(Result):
+    """What `available()` and the `list` command show. Each dictionary maps a name to its description."""
+
     recipes: dict[str, str]
     models: dict[str, str]
     tasks: dict[str, str]

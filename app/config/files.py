@@ -12,6 +12,8 @@ MAX_CONFIG_BYTES = 16 * 2**20  # A run's config holds its class names.
 
 
 def read_json_object(path: str | Path) -> dict[str, Any]:
+    """Returns the one JSON object in a file, or raises `UsageError` with the cause and the place."""
+
     def refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         seen: dict[str, Any] = {}
         for key, value in pairs:
@@ -40,6 +42,7 @@ def read_json_object(path: str | Path) -> dict[str, Any]:
 
 
 def check_format(document: dict[str, Any], path: str | Path) -> None:
+    """Raises `UsageError` unless this is a run's config.json in a format that this release reads."""
     version = document.get("format")
     if isinstance(version, int) and version > FORMAT:
         raise UsageError(f"{path} has run format {version}, and this Tapewright reads up to {FORMAT}. Upgrade it.")
@@ -48,7 +51,7 @@ def check_format(document: dict[str, Any], path: str | Path) -> None:
 
 
 def read_config_file(path: str, run_defaults: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Settings by name: from a plain object of them, from a run's config.json, or from FaceBoxes's.
+    """Returns the settings, not yet parsed, of a plain JSON object, a run's config.json or FaceBoxes's.
 
     `run_defaults` fill in what a run's config.json lacks.
     """

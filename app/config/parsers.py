@@ -29,7 +29,7 @@ def text(value: Any) -> str:
 
 
 def path(value: Any) -> str | None:
-    """Absolute, so that a stored setting means the same from any folder."""
+    """Makes a path absolute, so that a stored setting means the same from any folder."""
     if _SCHEME.match(text(value)):
         raise ValueError("only local paths work here, not URLs; copy it to a disk or mount it, and give that path")
     return os.path.abspath(os.path.expanduser(text(value))) if text(value) else None
@@ -68,7 +68,7 @@ def boolean(value: Any) -> bool:
 
 
 def real(low: float = 0, high: float = math.inf, *, above: bool = False, below: bool = False) -> Parser:
-    """`above` and `below` leave the bound itself out."""
+    """A parser of finite numbers from `low` to `high`. `above` excludes `low` itself, and `below` excludes `high`."""
     wanted = f"{'above' if above else 'of at least'} {low:g}"
     wanted += "" if high == math.inf else f" and {'below' if below else 'at most'} {high:g}"
 
@@ -167,7 +167,10 @@ def options(value: Any) -> dict[str, Any]:
 
 
 def span(*, time: bool = False, zero: bool = False) -> Parser:
-    """Steps or epochs; with `time`, also seconds, minutes or hours. It stays text until the data's size is known."""
+    """A parser of steps (500) or epochs (3ep); `time` also allows 90s, 10m or 2h, and `zero` allows 0.
+
+    Its result is still text, because an epoch has no length until the data is read.
+    """
 
     def parse(value: Any) -> str:
         match = _SPAN.fullmatch(str(value).strip().lower())
@@ -195,12 +198,12 @@ def duration(value: Any) -> str:
 
 
 def seconds_in(interval: str) -> float:
-    """0 for steps and epochs."""
+    """The seconds in an interval such as 10m. Returns 0 if it is in steps or epochs."""
     return float(interval[:-1]) * SECONDS[interval[-1]] if interval[-1] in SECONDS else 0.0
 
 
 def steps_in(interval: str, steps_per_epoch: Fraction) -> Fraction:
-    """0 for a time. Any other interval that is not 0 has at least one step."""
+    """The steps in an interval such as 500 or 3ep: at least one, unless it is 0. Returns 0 if it is a time."""
     if interval[-1] in SECONDS:
         return Fraction(0)
     steps = Fraction(interval[:-2]) * steps_per_epoch if interval.endswith("ep") else Fraction(interval)

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 
 class Recipe(NamedTuple):
+    """What `--recipe` names: a line for `list`, and settings as `Config` takes them."""
+
     description: str
     settings: dict[str, Any]
 

@@ -1,50 +1,51 @@
 """Chooses the range and the ticks of an axis."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 TICKS = 5
+TINY = 1e-280  # Matplotlib cannot place ticks in a smaller range.
 SQUASHED = 8  # If the peak is this many times the median, a linear axis would flatten half of the curve.
 
 
 class Axis(NamedTuple):
+    """The range of values that a chart shows in one direction, and those that get a label."""
+
     low: float
     high: float
     ticks: list[float]
     logarithmic: bool = False
 
     def share(self, values: np.ndarray | float) -> np.ndarray:
-        """0 at the low end and 1 at the high end."""
+        """Where values lie along the axis: 0 at its low end, and 1 at its high end."""
         scale = np.log10 if self.logarithmic else np.asarray
         return (scale(np.clip(values, self.low, self.high)) - scale(self.low)) / (scale(self.high) - scale(self.low))
 
 
 def linear_axis(low: float, high: float, *, whole: bool = False, widen: bool = False) -> Axis:
-    """`whole` keeps the ticks to whole numbers, and `widen` moves both ends out to a tick."""
-    if high - low <= 1e-5 * abs(high) + 1e-300:
-        low, high = (min(0, low), max(0, high)) if abs(high) > 1e-300 else (0, 1)
-    least = max((high - low) / TICKS, 1 if whole else 0)
-    power = 10.0 ** math.floor(math.log10(least))
-    pitch = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least * (1 - 1e-9))
-    start, end = round(low / pitch, 6), round(high / pitch, 6)
+    """An axis over this range. `whole` keeps the ticks to whole numbers, and `widen` moves both ends out to a tick."""
+    if high - low <= 1e-5 * abs(high) + TINY:  # A constant is shown against zero.
+        low, high = (min(0, low), max(0, high)) if abs(high) > TINY else (0, 1)
+    around = MaxNLocator(TICKS, steps=(1, 2, 5, 10), integer=whole).tick_values(low, high)
+    pitch = float(f"{around[1] - around[0]:.1g}")
+    ticks = [round(tick / pitch) * pitch for tick in around]  # Or zero may be labelled 1e-16.
     if widen:
-        start, end = math.floor(start), math.ceil(end)
-    ticks = [count * pitch for count in range(math.ceil(start), math.floor(end) + 1)]
-    return Axis(start * pitch, end * pitch, ticks)
+        return Axis(ticks[0], ticks[-1], ticks)
+    return Axis(low, high, [tick for tick in ticks if low - 1e-6 * pitch <= tick <= high + 1e-6 * pitch])
 
 
 def logarithmic_axis(low: float, high: float) -> Axis:
+    """An axis over this positive range, with a margin at each end."""
     low, high = max(low / 1.2, 1e-300), max(high * 1.2, 1e-299)
-    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    factors = (1, 2, 5) if high < 100 * low else (1,)
-    ticks = [tick for decade in decades for factor in factors if low <= (tick := factor * 10.0**decade) <= high]
-    return Axis(low, high, ticks[:: max(1, math.ceil(len(ticks) / (TICKS + 1)))], logarithmic=True)
+    locator = LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,), numticks=TICKS + 1)
+    ticks = [float(tick) for tick in locator.tick_values(low, high) if low <= tick <= high]
+    return Axis(low, high, ticks, logarithmic=True)
 
 
 def value_axis(values: np.ndarray, *, from_zero: bool = False) -> Axis:
-    """For these finite values."""
+    """An axis that holds these finite values. It is logarithmic if a few of them dwarf the rest."""
     if not len(values):
         return Axis(0, 1, [])
     low, high = float(values.min()), float(values.max())

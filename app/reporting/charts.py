@@ -17,13 +17,15 @@ COLOURS, DASHES = 8, 3
 
 
 class Line(NamedTuple):
+    """A curve to draw. `style` holds its CSS classes, as `line_style` gives them."""
+
     name: str
     series: Series
     style: str
 
 
 class Mark(NamedTuple):
-    """A ring if it has a `y`, else an upright rule."""
+    """Points out a step on a chart: as a ring at (x, y), or without `y` as a vertical line."""
 
     label: str
     style: str
@@ -36,7 +38,7 @@ def line_style(index: int) -> str:
 
 
 def legend(entries: Iterable[tuple[str, str]]) -> Html:
-    """Each entry is a name and a style."""
+    """The key to a section's charts. Each entry is a name and its CSS classes."""
     return tag("ul", (tag("li", swatch(style), name) for name, style in entries), class_="legend")
 
 
@@ -49,11 +51,13 @@ def svg(description: str, width: float, height: float, *children: str | Iterable
 
 
 class Plot:
+    """A chart's frame, from its horizontal and vertical axes. `lines` and `bars` return it as SVG with data in it."""
+
     def __init__(self, description: str, across: Axis, up: Axis, across_title: str) -> None:
         self._description, self._across, self._up, self._across_title = description, across, up, across_title
 
     def lines(self, lines: Sequence[Line], marks: Sequence[Mark] = (), *, ranges: bool = False) -> Html:
-        """`ranges` shades the extremes behind a line that had to be thinned."""
+        """Draws curves. A long one is averaged to fewer points; `ranges` then shades its extremes behind it."""
         shapes = [shape for line in lines if len(line.series.x) for shape in self._line(line, ranges)]
         rules = {(round(self._x(mark.x).item()), mark.style): mark for mark in marks if mark.y is None}  # One a pixel.
         rings = [mark for mark in marks if mark.y is not None]
@@ -126,7 +130,7 @@ def histogram(title: str, edges: np.ndarray, counts: np.ndarray) -> Html:
 
 
 def _path(x: np.ndarray, y: np.ndarray) -> str:
-    """It has a gap wherever y is NaN. `h0` leaves a dot for a point between two gaps."""
+    """An SVG path with a gap wherever y is NaN. `h0` leaves a dot for a point between two gaps."""
     finite = np.isfinite(y)
     follows = np.r_[False, finite[:-1]][finite]
     points = zip(x[finite].tolist(), y[finite].tolist(), follows.tolist(), strict=True)

@@ -16,7 +16,7 @@ LETTER_WIDTH = 0.62  # As a share of the font's size.
 
 
 def matrix_card(cells: np.ndarray, names: Sequence[str]) -> Html:
-    """`cells` are rows of true class, predicted class and count."""
+    """Draws the confusion matrix. Each row of `cells` is a true class, a predicted class and a count."""
     whole = len(names) <= MOST_IN_FULL
     shown = list(range(len(names))) if whole else _most_confused(cells)
     if not shown:
@@ -48,7 +48,7 @@ def _name(name: str) -> Html:
 
 
 def _errors(cells: np.ndarray) -> np.ndarray:
-    """The commonest first."""
+    """The cells off the diagonal, the commonest first."""
     wrong = cells[cells[:, 0] != cells[:, 1]]
     return wrong[np.argsort(-wrong[:, 2], kind="stable")]
 
@@ -58,7 +58,7 @@ def _totals(cells: np.ndarray, names: Sequence[str]) -> np.ndarray:
 
 
 def _most_confused(cells: np.ndarray) -> list[int]:
-    """In the order of their worst confusion, which puts look-alikes side by side."""
+    """The classes to draw, in the order of their worst confusion, which puts look-alikes side by side."""
     return list(dict.fromkeys(_errors(cells)[:, :2].ravel().tolist()))[:MOST_CONFUSED]
 
 

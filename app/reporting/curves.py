@@ -28,7 +28,7 @@ def curves_section(stories: Sequence[Story]) -> Html:
 
 
 def curve_card(stories: Sequence[Story], key: str, splits: Sequence[str], *, from_zero: bool = False) -> Html:
-    """One run's splits have a colour each. With several runs, the runs do."""
+    """The chart of one logged key. Colours tell one run's splits apart, or else several runs."""
     alone, lines = len(stories) == 1, []
     marks: list[Mark] = []
     for index, story in enumerate(stories):
@@ -63,7 +63,7 @@ def _said_by_the_result(stories: Sequence[Story], key: str) -> bool:
 
 
 def _charts_of(stories: Sequence[Story], key: str) -> list[Html]:
-    """Several runs with both splits in one chart would be a tangle."""
+    """One chart for one run. Several runs get a chart for each split, as both in one would be a tangle."""
     splits = [[TRAINING, VALIDATION]] if len(stories) == 1 else [[TRAINING], [VALIDATION]]
     return [curve_card(stories, key, shown) for shown in splits]
 

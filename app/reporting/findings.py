@@ -22,12 +22,16 @@ Part = TypeVar("Part")
 
 
 class Spread(NamedTuple):
+    """A histogram of some value of the validation examples, such as their error."""
+
     title: str
     edges: np.ndarray
     counts: np.ndarray
 
 
 class Mistake(NamedTuple):
+    """A validation example that the model got wrong: its place in the data, what went wrong, and a thumbnail."""
+
     where: str
     caption: str
     jpeg: bytes
@@ -36,7 +40,7 @@ class Mistake(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    """What was kept of the best evaluation."""
+    """The content of findings.json: charts and the worst examples of the best evaluation. A part may be missing."""
 
     step: int
     examples: int

@@ -36,7 +36,7 @@ def title_of(key: str) -> str:
 
 
 def shortened(text: str, length: int) -> str:
-    """The middle goes: names that are alike tend to differ at an end."""
+    """Cuts text to this length by dropping its middle, because similar names tend to differ at an end."""
     tail = (length - 1) // 3
     return text if len(text) <= length else f"{text[: length - 1 - tail]}…{text[-tail:]}"
 

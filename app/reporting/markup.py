@@ -1,44 +1,49 @@
-"""Builds HTML and SVG. Every string is escaped unless it was built here, so a name can never become markup."""
+"""The report's building blocks, on htpy. It escapes every string that is not `Html`, so a name stays text."""
 
 from collections.abc import Iterable, Sequence
-from html import escape
+
+import htpy
+from markupsafe import Markup as Html
 
 from ..console import printable
 
 VOID_ELEMENTS = ("img", "meta")
 
 
-class Html(str):
-    """Text that is markup already. Any string operation on it gives plain text again, which is escaped."""
-
-
 def join(*children: str | Iterable[str]) -> Html:
-    pieces = (piece for child in children for piece in ([child] if isinstance(child, str) else child))
-    return Html("".join(piece if isinstance(piece, Html) else _escaped(piece) for piece in pieces))
+    """The children, one after another."""
+    return _rendered(htpy.fragment[children])
 
 
 def tag(name: str, /, *children: str | Iterable[str], **attributes: str | float | None) -> Html:
-    """`class_` and `aria_label` are written as `class` and `aria-label`. Empty attributes are left out."""
-    listed = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{_escaped(value) if isinstance(value, str) else round(value, 2)}"'
+    """An HTML or SVG element. Numbers are rounded to two decimals, and empty attributes are left out.
+
+    `class_` and `aria_label` are written as `class` and `aria-label`.
+    """
+    texts = {
+        key: value if isinstance(value, str) else str(round(value, 2))
         for key, value in attributes.items()
         if value is not None and value != ""
-    )
-    return Html(f"<{name}{listed}>" + ("" if name in VOID_ELEMENTS else f"{join(*children)}</{name}>"))
+    }
+    if name in VOID_ELEMENTS:
+        return _rendered(htpy.VoidElement(name)(**texts))
+    return _rendered(htpy.Element(name)(**texts)[children])
 
 
 def section(title: str, *children: str | Iterable[str]) -> Html:
-    """Nothing, if there is nothing to put in it."""
+    """A section under a heading. It is left out if it has no content."""
     content = join(*children)
     return tag("section", tag("h2", title), content) if content else content
 
 
 def card(title: str, *children: str | Iterable[str], remark: str = "", class_: str = "") -> Html:
+    """A framed figure, with its title and a remark in small print above it."""
     caption = tag("figcaption", title, remark and tag("small", remark))
     return tag("figure", caption, *children, class_=f"card {class_}".strip())
 
 
 def grid(*children: str | Iterable[str], class_: str = "cards") -> Html:
+    """Lays cards out side by side. It is left out if there are none."""
     content = join(*children)
     return tag("div", content, class_=class_) if content else content
 
@@ -53,5 +58,5 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]], class_: str = "") 
     return tag("div", tag("table", header, body, class_=class_), class_="scrolls")
 
 
-def _escaped(text: str) -> str:
-    return escape(printable(text))
+def _rendered(node: htpy.Renderable) -> Html:
+    return Html(printable(str(node)))  # Control characters are not allowed in HTML.

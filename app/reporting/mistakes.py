@@ -12,7 +12,7 @@ from .formatting import counted, shortened
 from .markup import Html, card, grid, note, section, tag
 from .run_history import Story
 
-SMALL_PICTURE = 200  # Pixels.
+SMALL_IMAGE = SMALL_PICTURE = 200  # Pixels. The second name is the first release's.
 SMALL_MATRIX = 6  # Classes. It is read at a glance, without lists beside it.
 
 
@@ -29,7 +29,7 @@ def mistakes_section(story: Story) -> Html:
             aside = grid(charts, list_cards(evidence.confusion, names), class_="stack")
             charts, overview = [], grid(matrix, aside, class_="with-aside")
     worst = evidence.worst or []
-    layout = "gallery large" if worst and worst[0].longer_side > SMALL_PICTURE else "gallery"
+    layout = "gallery large" if worst and worst[0].longer_side > SMALL_IMAGE else "gallery"
     scope = f"{counted(evidence.examples, 'validation example')} at step {evidence.step:,}."
     said = f"None, among {scope}" if evidence.worst == [] else f"Among {scope}"
     said += " The images are the worst, in order." * bool(worst)

@@ -19,7 +19,7 @@ CONTENT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
 def write_report(folders: Sequence[RunFolder], output: Path) -> None:
-    """The page of one run, or the comparison of several. `output` has its old content or the whole new page."""
+    """Writes the page of one run, or the comparison of several. If that fails, `output` keeps its old content."""
     stories = read_stories(folders)
     head = tag(
         "head",

@@ -10,7 +10,7 @@ from ..run.folder import RunFolder, StoredRun
 
 
 def repeat_command(folder: RunFolder, stored: StoredRun) -> list[str]:
-    """Its words, quoted for a shell."""
+    """The words of a `train` command with this run's settings, quoted for a shell."""
     needed = _needed_settings(stored)
     flags = {name: value for name, value in needed.items() if _survives_as_flag(name, value)}
     if flags.keys() != needed.keys():  # Such as a class with a comma in its name.
@@ -19,7 +19,7 @@ def repeat_command(folder: RunFolder, stored: StoredRun) -> list[str]:
 
 
 def _needed_settings(stored: StoredRun) -> dict[str, Any]:
-    """What was asked for, and whatever a new run would not arrive at by itself: a recipe may have changed since."""
+    """The user's own settings, and any others that today's defaults and recipe would not reproduce."""
     wanted = {name: stored.settings[name] for name in Config.names("fixed", "free")}
     if wanted["decay_for"] is None and stored.resolved["decay_for"] != stored.resolved["train_for"]:
         wanted["decay_for"] = stored.resolved["decay_for"]  # An extended run keeps the schedule it began with.

@@ -14,6 +14,8 @@ ENDINGS = ("finished", "stopped_early", "paused", "failed")
 
 
 class Story:
+    """All that the report shows of one run, read from its folder: settings, curves, status, best step and timings."""
+
     def __init__(self, folder: RunFolder, name: str) -> None:
         self.folder, self.name, self.stored = folder, name, folder.require()
         curves = read_curves(folder.metrics_file, ("train", "val"))
@@ -37,7 +39,7 @@ class Story:
 
     @property
     def result_step(self) -> int:
-        """The best evaluation, else the last, else the last line of training."""
+        """The step whose result is shown: the best evaluation, else the last, else the last line of training."""
         return self.best.step if self.best else int(_last_step(self.val or self.train))
 
     def result(self) -> dict[str, float]:
@@ -56,7 +58,7 @@ class Story:
         return [step for step in steps if step < self.step]  # Running a finished run again resumes nothing.
 
     def _best(self, ends: list[dict[str, Any]], has_ended: bool) -> Best | None:
-        """Only the task knows which way a metric improves, so this goes by what training recorded."""
+        """The best step as training recorded it. The curves cannot tell: only the task knows which way is better."""
         recorded = next((best for end in reversed(ends) if (best := _recorded_best(end))), None)
         if has_ended and "best" in ends[-1]:
             return _recorded_best(ends[-1])
@@ -68,7 +70,7 @@ class Story:
 
 
 def read_stories(folders: Sequence[RunFolder]) -> list[Story]:
-    """Each is named by as much of the end of its path as tells it from the others."""
+    """Reads the runs, and names each by the shortest end of its path that tells it from the others."""
     paths = [folder.path.absolute().parts for folder in folders]
 
     def name(parts: tuple[str, ...]) -> str:
@@ -80,7 +82,7 @@ def read_stories(folders: Sequence[RunFolder]) -> list[Story]:
 
 
 def _since_fresh_start(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A run that was killed before its first checkpoint begins again, and its earlier events no longer count."""
+    """The start and end events since the run last began at step 0, as one killed before any checkpoint does."""
     events: list[dict[str, Any]] = []
     for entry in history:
         if entry.get("event") in ("start", "end") and as_number(entry.get("step")) >= 0:

@@ -14,7 +14,7 @@ LARGEST = 1e100  # Beyond it a value counts as not finite, so that sums and span
 
 
 class Series(NamedTuple):
-    """In order of x. NaN stands for a value that was not finite."""
+    """The points of a curve, in order of x. NaN stands for a value that was not finite."""
 
     x: np.ndarray
     y: np.ndarray
@@ -28,7 +28,7 @@ class Series(NamedTuple):
 
 
 class Thinned(NamedTuple):
-    """Each point stands for several neighbours. Their extremes are kept, so that a spike still shows."""
+    """A curve with fewer points, each the mean of several. Their extremes are kept, so that a spike still shows."""
 
     x: np.ndarray
     mean: np.ndarray
@@ -51,12 +51,12 @@ def thin(series: Series, points: int) -> Thinned:
 
 
 def as_number(value: Any) -> float:
-    """NaN for null, and for all else that is not a finite number."""
+    """A JSON value as a float. Returns NaN for anything but a finite number."""
     return float(value) if isinstance(value, int | float) and abs(value) < LARGEST else math.nan
 
 
 def read_curves(path: Path, splits: tuple[str, ...]) -> dict[str, dict[str, Series]]:
-    """By split, then by key."""
+    """Reads metrics.jsonl into curves, by split and then by key, as in `curves["val"]["loss"]`."""
     # Rows with the same keys share one flat array: a million of them would take a gigabyte as dictionaries.
     tables: dict[tuple[str, ...], array] = defaultdict(lambda: array("d"))
     for row in read_lines(path):

@@ -21,7 +21,7 @@ def repeat_section(stories: Sequence[Story]) -> Html:
 
 
 def settings_section(story: Story) -> Html:
-    """Settings that are not at their default are in bold."""
+    """Tables of one run's settings and environment. Settings that are not at their default are in bold."""
     stored, defaults = story.stored, _flattened(Config.defaults())
     groups: dict[str, list[tuple[str, str]]] = {}
     for name, value in _settings(story).items():
@@ -52,7 +52,7 @@ def differences_section(stories: Sequence[Story]) -> Html:
 
 
 def _command(story: Story) -> Html:
-    """Lines break between words on the screen only, so it pastes as one."""
+    """The command that repeats the run. It wraps on the screen only, so it pastes as one line."""
     first, *rest = (tag("span", word) for word in repeat_command(story.folder, story.stored))
     return tag("pre", first, (join(" ", word) for word in rest), class_="card command")
 

@@ -26,7 +26,7 @@ def speed_section(stories: Sequence[Story]) -> Html:
 
 
 def throughput(story: Story) -> float | None:
-    """The median, in images a second."""
+    """The run's median rate in images a second, if it logged any."""
     series = story.train.get("images_per_second")
     return float(np.median(rates)) if series and len(rates := series.finite_values()) else None
 

@@ -20,6 +20,7 @@ from tapewright import Config, UsageError, cli, reporting
 from tapewright.config.recipes import RECIPES
 from tapewright.reporting.axes import value_axis
 from tapewright.reporting.charts import BOTTOM, LEFT, RIGHT, TOP
+from tapewright.reporting.formatting import tick_label
 from tapewright.run.folder import RunFolder, StoredRun
 from tapewright.safety.trust import require_trust
 
@@ -294,6 +295,26 @@ def test_an_axis_has_distinct_ticks_and_room_for_any_values(values):
     assert np.isfinite(axis.share(np.array(values))).all()
 
 
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([0.31, 0.78], "0.3 0.4 0.5 0.6 0.7 0.8"),
+        ([-0.55, 0.3], "-0.6 -0.4 -0.2 0 0.2 0.4"),
+        ([1500, 1500], "0 500 1k 1.5k"),
+        ([0.2, 0.2, 4], "0.2 0.5 1 2"),
+        ([1e-3, 1e-3, 50], "0.001 0.01 0.1 1 10"),
+    ],
+)
+def test_ticks_are_round_numbers(values, labels):
+    assert list(map(tick_label, value_axis(np.array(values, float)).ticks)) == labels.split()
+
+
+def test_the_style_sheet_knows_the_class_of_a_mistakes_card(tmp_path):
+    page = report(write_run(tmp_path / "run", findings=found([mistake()])))
+    (card,) = (figure for figure in page.root.iter("figure") if figure.find("img") is not None)
+    assert f".{card.get('class').split()[-1]} img {{" in page.root.findtext("head/style")
+
+
 # Large runs
 
 
@@ -444,7 +465,8 @@ def test_the_command_prints_its_result_and_loads_no_tensorflow(tmp_path):
     arguments = [sys.executable, "-X", "importtime", "-m", "tapewright", "report", "run", "--json"]
     process = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert json.loads(process.stdout) == {"output": str(folder / "report.html"), "runs": [str(folder)]}
-    assert not re.search(r"\| +(tensorflow|keras|matplotlib)\b", process.stderr) and "numpy" in process.stderr
+    assert not re.search(r"\| +(tensorflow|keras|matplotlib\.(pyplot|figure|font_manager))\b", process.stderr)
+    assert "numpy" in process.stderr
 
 
 def test_the_output_may_be_a_new_path_or_a_folder(tmp_path):
