@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class PackResult(Result):
+    """What `pack` wrote to the folder `output`. `skipped` says where each example that was left out is, and why."""
+
     output: str
     examples: int
     shards: int

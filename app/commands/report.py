@@ -20,6 +20,8 @@ PAGE_SUFFIXES = (".html", ".htm")
 
 @dataclass(frozen=True)
 class ReportResult(Result):
+    """The path of the page that `report` wrote, and the folders of the runs on it."""
+
     output: str
     runs: list[str]
 

@@ -16,7 +16,10 @@ RATES = {"model": "Model alone", "input": "Input alone", "end_to_end": "End to e
 
 @dataclass(frozen=True)
 class BenchResult(Result):
-    """After a sweep, the figures are those of the fastest settings."""
+    """What `bench` measured: the rates of the model alone, the input alone and both, and what limits them.
+
+    After a sweep, the figures are those of the fastest settings.
+    """
 
     model: Rate
     input: Rate

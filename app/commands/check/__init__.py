@@ -19,6 +19,8 @@ PARTICULARS = re.compile(r"'.*'|/.*?(?=, which |$)|[\d,]*\d")  # Names, paths an
 
 @dataclass(frozen=True)
 class CheckResult(Result):
+    """What `check` found: counts and sizes for each split, every problem, and whether training would stop."""
+
     train: dict[str, Any] | None
     val: dict[str, Any] | None
     problems: list[dict[str, Any]]  # `fatal` ones stop a training that does not skip bad examples.

@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class DoctorResult(Result):
+    """What `doctor` found: each check's name, status (ok, warning, failed or skipped) and detail."""
+
     checks: list[Check]
 
     @property

@@ -33,6 +33,8 @@ MLIR_LOCATION = re.compile(r"<unknown>:0: note: .*|<unknown>:0: error: (loc\(.*?
 
 @dataclass(frozen=True)
 class ExportResult(Result):
+    """What `export` wrote to `output`, and how far its outputs differ from the trained model's on a few images."""
+
     step: int
     format: str
     quantize: str | None

@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class FindLrResult(Result):
+    """The rate that `find_lr` suggests, the path of its plot, and the rate and training loss of each step."""
+
     learning_rate: float
     plot: str
     rates: list[float]

@@ -35,6 +35,8 @@ NOT_A_NUMBER = "the model gives NaN for it"
 
 @dataclass(frozen=True)
 class PredictResult(Result):
+    """What `predict` did with the checkpoint of `step`. The predictions are in the file `output`, or else here."""
+
     step: int
     images: int  # Those that have a prediction.
     unreadable: list[dict[str, str]]  # Each with `where` and `what`.
