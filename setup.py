@@ -29,7 +29,6 @@ setup(
         "absl-py>=2.3",
         "pillow>=12",
         "tensorboard>=2.22",
-        "rich>=14",
         "matplotlib>=3.9",
         "htpy>=26.5",
         "markupsafe>=3",

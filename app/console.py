@@ -1,19 +1,23 @@
 """What the user sees while a command works: log lines, and a progress bar on a terminal or plain lines in a pipe."""
 
 import logging
-import re
+import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+
+from .display import CONTROL_CHARACTERS as CONTROL_CHARACTERS  # Scripts import it from here.
+from .display import Activity, drawn, printable
 
 log = logging.getLogger("tapewright")
 
 PIPE_SECONDS = 10.0
+SLOW_SECONDS = 30.0  # In a pipe, an activity is named once it has taken this long.
 DETAIL = 15  # A level for lines that a progress bar stands in for.
 RESULT = 25  # A level for the line that says how a command ended, which --quiet still shows.
-CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 _least_shown = DETAIL
 
@@ -33,12 +37,7 @@ def showing(level: int) -> Iterator[None]:
 
 def is_live() -> bool:
     """Whether progress is drawn in place: on a terminal, unless the user asked for quiet."""
-    return sys.stderr.isatty() and _least_shown <= logging.INFO
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, so that a file or class name cannot steer the terminal."""
-    return CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and _least_shown <= logging.INFO
 
 
 class Transcript(logging.Handler):
@@ -89,32 +88,33 @@ def transcript() -> Iterator[Transcript]:
         log.propagate = propagated
 
 
+def shown(activity: Activity) -> AbstractContextManager[None]:
+    """Draws the activity during a block, if progress is drawn at all."""
+    return drawn(activity) if is_live() else nullcontext()
+
+
+@contextmanager
+def doing(title: str) -> Iterator[None]:
+    """Names what the block does: at once on a terminal, and in a pipe if it turns out to be slow."""
+    reminder = threading.Timer(SLOW_SECONDS, log.info, ["Still %s.", title[0].lower() + title[1:]])
+    reminder.daemon = True
+    if not is_live():
+        reminder.start()
+    try:
+        with shown(Activity(title)):
+            yield
+    finally:
+        reminder.cancel()
+
+
 @contextmanager
 def progress(title: str, *, plain_lines: bool = True) -> Iterator[Callable[..., None]]:
     """Gives `tick(done, total, note="")`."""
     if not is_live():
         yield _plain_ticker(title) if plain_lines else lambda *_: None
         return
-    from rich import progress as bars
-    from rich.console import Console
-
-    columns = (
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(bar_width=20),
-        bars.MofNCompleteColumn(),
-        bars.TextColumn("{task.fields[note]}", markup=False),
-        bars.TimeRemainingColumn(),
-    )
-    console = Console(file=sys.stderr, soft_wrap=True)
-    with bars.Progress(*columns, console=console, transient=True, refresh_per_second=4, redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=None, note="")
-
-        def tick(done: int, total: int, note: str = "") -> None:
-            if bar.tasks[0].total is None:  # Work done before a resume is not part of the speed.
-                bar.reset(task, total=total, completed=done, note=note)
-            bar.update(task, completed=done, note=note)
-
-        yield tick
+    with drawn(activity := Activity(title)):
+        yield activity.tick
 
 
 def _plain_ticker(title: str) -> Callable[..., None]:

@@ -12,7 +12,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from . import nvidia
+from .console import shown
 from .data.io.user_cache import cache_folder
+from .display import Activity
 
 
 def start_tensorflow(optimizer: str = "", *, keep_compiled: bool = True) -> None:
@@ -27,7 +29,7 @@ def start_tensorflow(optimizer: str = "", *, keep_compiled: bool = True) -> None
         os.environ["TF_USE_LEGACY_KERAS"] = "1"
     if keep_compiled:
         _keep_compiled_programs()
-    with hushed():
+    with shown(Activity("Loading TensorFlow")), hushed():
         import tensorflow as tf
 
         from .engine.hardware import reserve_logical_cpus

@@ -7,6 +7,10 @@ from ..config import Config
 from ..config.parsers import seconds_in, steps_in
 from ..engine import Interval, Plan, Schedule
 from ..errors import UsageError
+from ..run.folder import StoredRun
+
+CURVE_POINTS = 20
+ROUND_INTERVALS = (1, 2, 5, 10, 20, 50)
 
 # The schedules that read each setting.
 USED_ONLY_BY = {
@@ -32,6 +36,17 @@ class Cadence:
 
     def steps(self, length: str) -> int:
         return int(self._exact(length))
+
+    def log_every(self, stored: StoredRun | None = None) -> str:
+        """The default's or the recipe's interval, or a shorter one if that would give too few points for a curve.
+
+        What the user asked for stays, and so does the interval of a `stored` run that was not shortened.
+        """
+        usual = self.config.log_every
+        kept = stored and stored.resolved["log_every"] == stored.settings["log_every"]
+        if kept or "log_every" in self.config.ever_asked or self._exact(usual) * CURVE_POINTS <= self.train_steps:
+            return usual
+        return str(max((steps for steps in ROUND_INTERVALS if steps * CURVE_POINTS <= self.train_steps), default=1))
 
     def schedule(self) -> Schedule:
         config = self.config

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import keras
 
 from ..config import Config
+from ..console import doing
 from ..data.pipeline.cache import sample_sizes
 from ..data.pipeline.stream import Stream
 from ..data.source import Source
@@ -73,9 +74,11 @@ def open_job(
         config = fit_recipe_part(config, hardware.replicas)
     if config.accum_steps != "auto":
         split_of(config, hardware.replicas)  # A batch that does not divide is answered before the data is read.
-    job = prepare_job(config, resumed)
-    check(job)
-    return make_replicas(job, hardware, load_first_weights=load_first_weights and not resumed)
+    with doing("Reading the data"):
+        job = prepare_job(config, resumed)
+        check(job)
+    with doing("Building the model"):
+        return make_replicas(job, hardware, load_first_weights=load_first_weights and not resumed)
 
 
 def prepare_job(
@@ -113,6 +116,7 @@ def prepare_job(
     task.config, declared = declared_validation(task, source, vet)  # val_fraction, if the data's own split is unfit
     data = datasets.load_datasets(task, source, vet, declared)
     task.config = task.config.with_values(eval_crop=config.eval_crop or task.default_eval_crop(data.train))
+    task.config = task.config.with_values(log_every=Cadence(task.config, len(data.train)).log_every(stored))
     return Job(task, data)
 
 

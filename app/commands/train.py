@@ -4,7 +4,8 @@ import logging
 import time
 
 from ..config import Config
-from ..console import Transcript, transcript
+from ..console import Transcript, doing, shown, transcript
+from ..display import Activity
 from ..errors import DivergedError
 from ..results import TrainResult
 from ..run.folder import RunFolder
@@ -15,6 +16,11 @@ log = logging.getLogger(__name__)
 
 
 def run(config: Config) -> TrainResult:
+    with shown(Activity("Starting")):  # For the moments between the activities that have names.
+        return _train(config)
+
+
+def _train(config: Config) -> TrainResult:
     started, folder = time.monotonic(), RunFolder(config.folder)
     stored = folder.stored()
     if not stored:
@@ -44,9 +50,10 @@ def _write_report(folder: RunFolder, lines: Transcript) -> None:
     if lines.file is None:  # Only the chief writes to the folder.
         return
     try:
-        from ..reporting import write_report
+        with doing("Writing the report"):
+            from ..reporting import write_report
 
-        write_report([folder], folder.report_file)
+            write_report([folder], folder.report_file)
         log.info("Report: %s", folder.report_file)
     except Exception as error:  # The run is safe, and `report` can try again.
         log.warning("Could not write the report: %r", error)

@@ -171,7 +171,7 @@ class Config(Settings):
         "The piecewise rates: one more than --lr_boundaries")
 
     log_every: str = setting("50", _interval, "Logs and checkpoints",
-        "Steps, epochs or a time between log lines", role="free")
+        "Steps, epochs or a time between log lines. Unless it is given, a short run logs more often", role="free")
     save_every: str = setting("10m", _interval, "Logs and checkpoints",
         "Steps, epochs or a time between checkpoints", role="free")
     eval_every: str = setting("1ep", v.span(zero=True), "Logs and checkpoints",

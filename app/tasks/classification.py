@@ -106,6 +106,9 @@ class Classification(Task):
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"probabilities": ops.softmax(outputs)}
 
+    def idle_metrics(self) -> tuple[str, ...]:
+        return ("top5_accuracy",) if self.num_outputs <= TOP else ()
+
     def line(self, prediction: Prediction) -> Line:
         scores = prediction.found["probabilities"][0]
         ranked = np.argsort(-scores, kind="stable")[:TOP]

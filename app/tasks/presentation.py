@@ -55,6 +55,10 @@ class Presentation:
     classes: tuple[str, ...]
     class_names: tuple[str, ...]
 
+    def idle_metrics(self) -> tuple[str, ...]:
+        """Returns the metrics that say nothing in this run. The display leaves them out, and the JSON keeps them."""
+        return ()
+
     def line(self, prediction: Prediction) -> Line:
         """`predict` calls it for each image. Returns the JSON object to write; the image's path is added to it."""
         return {name: rows[0].tolist() for name, rows in prediction.found.items()}

@@ -3,23 +3,28 @@
 import json
 import logging
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import tensorflow as tf
 
+from ..assembly.intervals import Cadence
 from ..console import DETAIL
 from ..data.pipeline.stream import Stream
+from ..display import Column, show_fitted
 from ..engine import Evaluation, Observer
 from ..results import plain
 from ..run.folder import RunFolder, write_whole
 from ..run.metrics_writer import Journal
 from ..runtime import hushed
 from ..tasks import Task
+from .status import NEW_BEST, Length, Status, describe_row, row_columns
 from .worst_examples import findings
 
 log = logging.getLogger(__name__)
 
 STARVED_SHARE, STARVED_LINES = 0.2, 2
+STARVED_STEPS = 30  # Unless the user chose the interval: a short run logs every step, and two prove nothing.
 
 
 class Worker(Observer):
@@ -38,14 +43,30 @@ class Chief(Worker):
         val: Stream | None,
         folder: RunFolder,
         journal: Journal,
-        tick: Callable[[int, str], None],
+        tick: Callable[[int, str], None] = lambda step, note: None,
+        first_step: int = 0,
     ) -> None:
+        """It keeps `status` up to date, for the caller to show. `tick` also hears of each inner loop."""
         super().__init__(train)
         self._task, self._val, self._folder, self._journal, self._tick = task, val, folder, journal, tick
         self._starved_lines, self._warned, self._saved, self._profiling = 0, False, False, False
+        self._fed_step = first_step
+        self._val_row: dict[str, Any] = {}
+        config, examples = task.config, len(train.source)
+        self._length = Length(Cadence(config, examples).train_steps, Fraction(examples, config.batch_size))
+        self._left_out = set(task.idle_metrics()) - {config.best_metric}
+        self.status = Status(self._length, first_step, self._left_out)
+
+    def on_activity(self, activity: str, done: int = 0, total: int = 0) -> None:
+        self.status.turn_to(activity, done, total)
+
+    def on_means(self, means: dict[str, float]) -> None:
+        self.status.means = means
 
     def on_steps(self, step: int, loss: float, images_per_second: float) -> None:
         super().on_steps(step, loss, images_per_second)
+        self.status.tick(step, self._length.steps)
+        self.status.images_per_second = images_per_second
         self._tick(step, f"loss {loss:.4f}  {images_per_second:,.0f} images/s")
         self.profile_from(step)
 
@@ -67,11 +88,19 @@ class Chief(Worker):
         if row["split"] == "train" and len(self._train.bad):
             row = {**row, "bad_examples": len(self._train.bad)}
         self._journal.write(row)
-        log.log(DETAIL if row["split"] == "train" else logging.INFO, "%s", describe_row(row))
         if row["split"] == "train":
-            self._notice_starvation(row["input_wait"])
+            log.log(DETAIL, "%s", describe_row(row, self._length, self._left_out))
+            self._notice_starvation(row["step"], row["input_wait"])
+        else:
+            self._val_row = row  # Whether it is the best comes next.
 
     def on_evaluation(self, step: int, evaluation: Evaluation, is_best: bool) -> None:
+        row, metric = self._val_row, self._task.config.best_metric or "loss"
+        log.log(DETAIL, "%s%s", describe_row(row, self._length, self._left_out), f"  {NEW_BEST}" * is_best)
+        mark = Column(NEW_BEST if is_best else " " * len(NEW_BEST))
+        show_fitted([*row_columns(row, self._length, self._left_out, metric), mark])
+        if is_best:
+            self.status.best = (metric, evaluation.metrics[metric])
         if is_best and self._val:
             try:
                 found = findings(self._task, self._val, step, evaluation)
@@ -87,27 +116,16 @@ class Chief(Worker):
             self._saved = True
             self._folder.record("saved", step=step)
 
-    def _notice_starvation(self, input_wait: float) -> None:
-        self._starved_lines = self._starved_lines + 1 if input_wait > STARVED_SHARE else 0
-        if self._starved_lines >= STARVED_LINES and not self._warned:
+    def _notice_starvation(self, step: int, input_wait: float) -> None:
+        if input_wait <= STARVED_SHARE:
+            self._starved_lines, self._fed_step = 0, step
+            return
+        self._starved_lines += 1
+        long_enough = step - self._fed_step >= STARVED_STEPS or "log_every" in self._task.config.ever_asked
+        if self._starved_lines >= STARVED_LINES and long_enough and not self._warned:
             self._warned = True
             log.warning(
                 "The device waits for input %.0f%% of the time. Try --cache or --shrink_to; "
                 "`tapewright bench` with the same flags says where the time goes.",
                 100 * input_wait,
             )
-
-
-def describe_row(row: dict[str, Any]) -> str:
-    special = {
-        "images_per_second": "{:,.0f} images/s",
-        "input_wait": "input wait {:.0%}",
-        "learning_rate": "rate {:.3g}",
-    }
-    quiet_at_zero = ("penalty", "skipped_steps")
-    pieces = [
-        special[name].format(value) if name in special else f"{name} {value:.5g}"
-        for name, value in row.items()
-        if name not in ("step", "split") and (value or name not in quiet_at_zero)
-    ]
-    return f"step {row['step']:>6} {row['split']:<5} " + "  ".join(pieces)

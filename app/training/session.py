@@ -16,7 +16,7 @@ from ..assembly.job import Job, count_parameters, describe_job, make_evaluator, 
 from ..assembly.mending import allow_for_mending, bad_files
 from ..assembly.streams import training_stream, validation_stream
 from ..config import Config
-from ..console import RESULT, Transcript, progress
+from ..console import RESULT, Transcript, doing, shown
 from ..engine import Goal, Hardware, Keeper, Loop, Observer, Outcome
 from ..engine.plan import Progress
 from ..errors import PeerLostError, TapewrightError, UsageError, explained
@@ -40,7 +40,8 @@ def train(
     """Nothing is written until the settings, the data and the model have all been accepted."""
     if settings.train_for == "0" and settings.val_data and "train_data" not in settings.ever_asked:
         settings = settings.with_values(train_data=settings.val_data, data_root=settings.val_root or settings.data_root)
-    config, hardware = open_devices(settings)
+    with doing("Opening the devices"):
+        config, hardware = open_devices(settings)
     try:
         with ExitStack() as stack:
             session = Session(settings, config, hardware, folder, stored, stack)
@@ -110,7 +111,8 @@ class Session:
             self._val = validation_stream(job.task, job.data.val, float(passes) if steps_left else 0)
             part_size = job.config.part_size or 1
             evaluator = make_evaluator(job.task, replicas.network, self._hardware, self._val, part_size)
-        step = make_step(job, replicas, self._train, self._schedule)
+        with doing("Compiling"):
+            step = make_step(job, replicas, self._train, self._schedule)
         describe_job(job, replicas, self._train)
         resuming = f"resuming at step {first_step:,} of " if self.note else ""
         log.info("Run      %s, %s%s steps", self._folder.path, resuming, f"{plan.train_steps:,}")
@@ -168,15 +170,10 @@ class Session:
         parameters = count_parameters(self.replicas.network.model)
         folder.record("start", step=first_step, resumed=bool(self.note), parameters=parameters)
         journal = stack.enter_context(closing(Journal(folder, self.note["logs"] if self.note else {}, first_step)))
-        tick = stack.enter_context(progress("Training", plain_lines=False))
-        chief = Chief(
-            job.task,
-            self._train,
-            self._val,
-            folder,
-            journal,
-            lambda step, note: tick(step, self._plan.train_steps, note),
-        )
+        chief = Chief(job.task, self._train, self._val, folder, journal, first_step=first_step)
+        if best := self.keeper.best:
+            chief.status.best = (best.metric, best.value)
+        stack.enter_context(shown(chief.status))
         chief.profile_from(first_step)
         stack.callback(chief.profile_from, 2**62)
         return chief

@@ -51,7 +51,7 @@ def test_no_flags_train_the_quickstart(tmp_path):
     result = json.loads(done.stdout)
     assert (result["status"], result["resumed_from"], result["skipped_steps"]) == ("finished", None, 0)
     assert result["val"]["accuracy"] > 0.9
-    openings = ("Devices ", "Data ", "Model ", "Batch ", "Run ", "step ", "Finished ", "Report: ")
+    openings = ("Devices ", "Data ", "Model ", "Batch ", "Run ", "step ", "Finished ", "Report: ", "Still ")
     assert all(line.startswith(openings) for line in done.stderr.splitlines()), done.stderr
     written = {"config.json", "metrics.jsonl", "checkpoints", "train.log", "tensorboard", "report.html"}
     assert written <= set(os.listdir(tmp_path / "runs" / "quickstart"))

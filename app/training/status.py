@@ -1,0 +1,106 @@
+"""How a run's progress is put into words: two live lines on a terminal, and a log line for each row."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from ..display import GAP, Activity, Column, fit, redraw
+
+TITLES = {"compile": "Compiling", "train": "Training", "evaluate": "Evaluating", "save": "Saving"}
+NUMBER_WIDTH = 7
+FORMATS = {
+    "learning_rate": "rate {:.2e}",
+    "images_per_second": "{:>7,.0f} images/s",
+    "input_wait": "input wait {:>4.0%}",
+    "skipped_steps": "skipped_steps {}",
+    "bad_examples": "bad_examples {}",
+    "loss_scale": "loss_scale {:g}",
+}
+QUIET_AT_ZERO = ("penalty", "skipped_steps")
+NEW_BEST = "* best"
+
+
+def number(value: float) -> str:
+    """Always `NUMBER_WIDTH` characters, with as many digits as fit."""
+    if value == 0 or 1e-3 <= abs(value) < 1e5:
+        texts = [f"{value:.{digits}f}" for digits in range(5, -1, -1)]
+    else:
+        texts = [f"{value:.{digits}e}" for digits in (1, 0)]
+    return next(text for text in texts if len(text) <= NUMBER_WIDTH).rjust(NUMBER_WIDTH)
+
+
+@dataclass(frozen=True)
+class Length:
+    """How long a run is, which decides how wide its columns are."""
+
+    steps: int
+    steps_per_epoch: Fraction
+
+    def epoch(self, step: int) -> str:
+        """The epochs done, as wide at any step as at the last."""
+        return f"{self._epochs_at(step):.2f}".rjust(len(f"{self._epochs_at(self.steps):.2f}"))
+
+    def epochs(self) -> str:
+        """Of the whole run."""
+        return self.epoch(self.steps).removesuffix(".00")
+
+    def _epochs_at(self, step: int) -> float:
+        """Epochs end at whole steps, rounded down, and the last step of the third should still read 3."""
+        exact = step / self.steps_per_epoch
+        return math.ceil(exact) if int(math.ceil(exact) * self.steps_per_epoch) == step else float(exact)
+
+
+def row_columns(
+    row: Mapping[str, Any], length: Length | None, left_out: Collection[str] = (), main: str | None = None
+) -> list[Column]:
+    """A row of metrics.jsonl, in columns that lie under those of the last row of its split. `main` always stays."""
+    step, split = row["step"], row["split"]
+    place = f"{step:>{len(str(length.steps))}}  epoch {length.epoch(step)} " if length else f"{step:>6}"
+    return [Column(f"step {place} {split:<5} loss {number(row['loss'])}")] + [
+        Column(FORMATS[name].format(value) if name in FORMATS else f"{name} {number(value)}", int(name != main))
+        for name, value in row.items()
+        if name not in ("step", "split", "loss", *left_out) and (value or name not in QUIET_AT_ZERO)
+    ]
+
+
+def describe_row(row: Mapping[str, Any], length: Length | None = None, left_out: Collection[str] = ()) -> str:
+    return GAP.join(column.text for column in row_columns(row, length, left_out))
+
+
+class Status(Activity):
+    """The live lines of a run: where it is, and how it is doing."""
+
+    def __init__(self, length: Length, first_step: int, left_out: Collection[str] = ()) -> None:
+        super().__init__(TITLES["compile"])
+        self.done, self.total = first_step, length.steps
+        self.means: Mapping[str, float] = {}
+        self.images_per_second = 0.0
+        self.best: tuple[str, float] | None = None  # The metric that decides, and its best value so far.
+        self._length, self._left_out, self._share = length, left_out, ""
+
+    def turn_to(self, activity: str, done: int = 0, total: int = 0) -> None:
+        """Takes what `Observer.on_activity` gets."""
+        before, self.title = self.title, TITLES[activity]
+        self._share = f"{done / total:.0%}" if total else ""
+        if self.title != before:
+            redraw()
+
+    def lines(self, width: int) -> list[str]:
+        compiling = self.title == TITLES["compile"]
+        where = [
+            Column(f"{self.title} {self.elapsed() if compiling else self._share}".ljust(len("Evaluating 100%"))),
+            Column(self.bar(), 4),
+            Column(f"epoch {self._length.epoch(self.done)}/{self._length.epochs()}", 1),
+            Column(self.count(), 3),
+            Column(self.left(), 2),
+        ]
+        means = {name: value for name, value in self.means.items() if name not in ("penalty", *self._left_out)}
+        # The loss and the task's first metric matter most. Its further terms are the first to go.
+        how = [Column(f"{name} {number(means[name])}", 4 * (place > 1)) for place, name in enumerate(means)]
+        if self.images_per_second:
+            how.append(Column(FORMATS["images_per_second"].format(self.images_per_second), 2))
+        if self.best:
+            how.append(Column(f"best val {self.best[0]} {number(self.best[1])}", 3))
+        return [fit(columns, width) for columns in (where, how) if columns]
