@@ -21,6 +21,7 @@ REMEDIES = {
     "memory": "Lower --image_size, or choose a smaller --model.",
     "other_weights": "To reuse what fits, start a new run with --init_from.",
     "piecewise": "Correct --lr_values or --lr_boundaries.",
+    "resident": "Pass --cache=memory, or make the images smaller with --canvas or --image_size.",
     "siblings": "Pass {} to train together, or start a single task.",
     "xla": "Use {}.",
 }

@@ -40,13 +40,18 @@ def largest_split(batch_size: int, replicas: int, fits: Callable[[int], bool]) -
     raise SetupError("Not even one example fits in memory.", "Use smaller examples or a smaller model.", topic="memory")
 
 
-def fitting_split(replicas: Replicas, objective: Objective, batch_spec: Any, batch_size: int, xla: bool) -> Split:
-    """`batch_spec` describes a part of any size. A GPU is tried; a CPU is estimated, as running out there is fatal."""
+def fitting_split(
+    replicas: Replicas, objective: Objective, batch_spec: Any, batch_size: int, xla: bool, reserved: int = 0
+) -> Split:
+    """`batch_spec` describes a part of any size. A GPU is tried; a CPU is estimated, as running out there is fatal.
+
+    `reserved` bytes of each GPU are for what will be put there later.
+    """
     hardware = replicas.hardware
     if hardware.on_gpu:
 
         def fits(size: int) -> bool:
-            return runs_in_memory(replicas, objective, _resized(batch_spec, size), xla)
+            return runs_in_memory(replicas, objective, _resized(batch_spec, size), xla, reserved)
     else:
         budget = HOST_SHARE * host_memory() / len(hardware.devices)
         budget -= 3 * sum(v.shape.num_elements() * v.dtype.size for v in replicas.first.model)
@@ -74,7 +79,7 @@ def example_bytes(replicas: Replicas, objective: Objective, batch_spec: Any) -> 
     return sum(t.shape.num_elements() * t.dtype.size for t in shaped if t.shape[0] % PROBE_SIZE == 0) // PROBE_SIZE
 
 
-def runs_in_memory(replicas: Replicas, objective: Objective, batch_spec: Any, xla: bool) -> bool:
+def runs_in_memory(replicas: Replicas, objective: Objective, batch_spec: Any, xla: bool, reserved: int = 0) -> bool:
     """Runs one part on zeros, beside stand-ins for the accumulators, the all-reduce and the prefetched batches."""
     replica = replicas.first
     part = Part(replicas.network, objective, batch_spec, 1, xla, flat=True, layout=replicas.layout)
@@ -82,6 +87,7 @@ def runs_in_memory(replicas: Replicas, objective: Objective, batch_spec: Any, xl
         with tf.device(replica.device):
             batches = [tf.nest.map_structure(lambda s: tf.zeros(s.shape, s.dtype), batch_spec) for _ in range(4)]
             stand_ins = [tf.zeros([3, *buffer.shape]) for buffer in part.program.structured_outputs]
+            stand_ins.insert(0, tf.zeros([reserved // 4096, 1024]))
             weights, state = ([tf.convert_to_tensor(v) for v in group] for group in (replica.weights, replica.state))
             sums = part.program(weights, state, batches[0], tf.zeros([2], tf.int64), tf.ones(()))
             (stand_ins[-1][0] + sums[-1]).numpy()

@@ -36,7 +36,7 @@ def distribute(hardware: Hardware, parts: tf.data.Dataset, accum_steps: int) -> 
         if carried != parts.element_spec:
             parts = parts.map(lambda *part: cast_to(carried, part if type(carried) is tuple else part[0]))
         if accum_steps > 1:
-            parts = parts.batch(accum_steps, drop_remainder=True)
+            parts = parts.batch(accum_steps, drop_remainder=True, num_parallel_calls=len(hardware.devices) + 1)
         parts = parts.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
         return Prefetched(_deal(parts, host, hardware.devices), hardware.devices)
 

@@ -11,6 +11,7 @@ from .objective import Objective
 from .part import Part
 from .prefetch import carried_spec, distribute
 from .replicas import Replicas
+from .staged_feed import DeviceStage
 from .timing import LONGEST_LOOP_SECONDS, InputTimer
 from .totals import Totals
 from .update import Update
@@ -43,8 +44,10 @@ class TrainStep:
         parts = local_parts(hardware, feed, split, replicas.step)
         # Packing costs a copy, which pays only where there are kernels to launch or a collective to run.
         flat = (hardware.on_gpu or hardware.replicas > 1) if flat is None else flat
-        spec, carried = parts.element_spec, carried_spec(hardware, parts.element_spec)
-        self.part = Part(replicas.network, objective, spec, split.batch_size, xla, flat, replicas.layout, carried)
+        self.stage = stage = DeviceStage(feed, hardware)
+        spec, carried = stage.spec(parts.element_spec), stage.spec(carried_spec(hardware, parts.element_spec))
+        staged = stage.objective(objective, xla)
+        self.part = Part(replicas.network, staged, spec, split.batch_size, xla, flat, replicas.layout, carried)
         self.updates = [
             Update(replicas, replica, objective, schedule, split, self.part.buffers, xla) for replica in replicas.local
         ]
@@ -125,7 +128,7 @@ class TrainStep:
 
         def part_sums(batch: Any, place: tf.Tensor) -> list[tf.Tensor]:
             seed = tf.stack([tf.constant(self._seed, tf.int64), place])
-            return self.part.program(weights, state, batch, seed, loss_scale)
+            return self.part.program(weights, state, self.stage.batch(batch, index), seed, loss_scale)
 
         def add_part(i: tf.Tensor, place: tf.Tensor, sums: list[tf.Tensor]) -> tuple[Any, ...]:
             new = part_sums(tf.nest.map_structure(lambda stacked: stacked[i], parts), place)

@@ -42,6 +42,13 @@ def calls_in_more_steps(step):
     return calls_in(1 + STEPS) - calls_in(1)
 
 
+def bytes_sent_a_step(step):
+    """To all GPUs. The prefetchers run ahead, so it is a mean over many steps."""
+    with pretend_gpu.journal() as calls:
+        step.run(10 * STEPS)
+    return sum(call.amount for call in calls if call.function == "copy_to_device") / (10 * STEPS)
+
+
 def open_all():
     """Or a first run on one GPU would hide the others from the later runs."""
     start_tensorflow()
@@ -50,7 +57,7 @@ def open_all():
     open_hardware("gpu")
 
 
-def train(**settings):
+def train(weigh=False, **settings):
     start_tensorflow()
     from tapewright.engine import Evaluator, TrainStep
 
@@ -64,6 +71,8 @@ def train(**settings):
         "result": (result.status, result.step),
         "calls": calls_in_more_steps(step),
         "buffers": len(step.part.buffers.members),
+        "bytes_sent": bytes_sent_a_step(step) if weigh else None,
+        "staged": step.stage.spec(None) is not None,
         "split": step.split,
         "evaluation_traces": [call.args[0].step.experimental_get_tracing_count() for call in evaluations.mock_calls],
     }

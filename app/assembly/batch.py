@@ -6,14 +6,17 @@ import keras
 
 from ..config import Config
 from ..data.pipeline import order
+from ..data.pipeline.cache import estimated_bytes
 from ..data.pipeline.stream import Stream
 from ..data.source import Source
 from ..engine import Replicas, Split
 from ..engine.feed import local_parts
 from ..engine.memory import fitting_split, host_memory
+from ..engine.staged_feed import DeviceStage
 from ..errors import UsageError
 from ..models import tuning
 from ..tasks import Task
+from .augment_side import may_use_device
 from .streams import feed_of, transform_of
 
 log = logging.getLogger(__name__)
@@ -46,9 +49,13 @@ def fit_recipe_part(config: Config, replicas: int) -> Config:
 
 def largest_split(task: Task, train: Source, replicas: Replicas) -> Split:
     """For `--accum_steps=auto`: tries parts on the device until one fits."""
-    stream = Stream(train, transform_of(task, train, training=True), order.in_order(len(train)))
-    spec = local_parts(replicas.hardware, feed_of(stream), Split(1), 0).element_spec
-    split = fitting_split(replicas, task, spec, task.config.batch_size, task.config.xla == "on")
+    config, hardware, transform = task.config, replicas.hardware, transform_of(task, train, training=True)
+    on_device = may_use_device(config, train, transform) and transform.fixed_size
+    feed = feed_of(Stream(train, transform, order.in_order(len(train)), side="device" if on_device else "host"))
+    stage, xla = DeviceStage(feed, hardware), config.xla == "on"
+    spec = stage.spec(local_parts(hardware, feed, Split(1), 0).element_spec)
+    reserved = estimated_bytes(train, transform) if config.cache == "device" else 0
+    split = fitting_split(replicas, stage.objective(task, xla), spec, config.batch_size, xla, reserved)
     log.info("--accum_steps=auto: parts of %d fit in memory.", split.part_size)
     return split
 

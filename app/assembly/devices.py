@@ -13,6 +13,7 @@ from ..data.images.scan import available_cores
 from ..engine import Hardware, open_hardware
 from ..engine.determinism import is_deterministic, set_determinism
 from ..engine.hardware import gpu_details, unusable_gpu_warning
+from ..errors import UsageError
 from ..nvidia import card_warnings
 from ..runtime import hushed
 
@@ -34,7 +35,16 @@ def open_devices(config: Config) -> tuple[Config, Hardware]:
     precision = auto_precision(hardware) if config.precision == "auto" else config.precision
     # XLA has no deterministic gradient of max pooling on a GPU.
     xla = ("on" if hardware.on_gpu and not config.deterministic else "off") if config.xla == "auto" else config.xla
-    return config.with_values(precision=precision, xla=xla), hardware
+    return config.with_values(precision=precision, xla=xla, augment_on=_augment_on(config, hardware)), hardware
+
+
+def _augment_on(config: Config, hardware: Hardware) -> str:
+    """On a GPU `auto` stays, until the cache shows whether its images are of one size."""
+    if config.cache != "device":
+        return "host" if config.augment_on == "auto" and not hardware.on_gpu else config.augment_on
+    if config.ever_asked.get("augment_on") == "host":
+        raise UsageError("With --cache=device the host has no images to augment. Pass --augment_on=auto.")
+    return "device"
 
 
 def _use_determinism(wanted: bool) -> None:
@@ -60,6 +70,7 @@ def environment(config: Config, hardware: Hardware) -> dict[str, Any]:
         "onednn": os.environ.get("TF_ENABLE_ONEDNN_OPTS", "default"),
         "precision": config.precision,
         "xla": config.xla,
+        "augment_on": config.augment_on,
         "deterministic": config.deterministic,
         "tensorflow": tf.__version__,
         "keras": version("keras"),

@@ -183,6 +183,9 @@ def describe_job(job: Job, replicas: Replicas, stream: Stream) -> None:
     held_out = f" (--val_fraction={config.val_fraction})" if config.val_fraction else ""
     classes = f", {len(job.task.classes):,} classes" if job.task.classes else ""
     cache = "not cached" if stream.cache is None else "cached" + f" in {config.cache}" * ("/" in config.cache)
+    cache += {"host": "", "device": ", augmented on the device", "resident": " and augmented on the device"}[
+        stream.side
+    ]
     for source in filter(None, (data.train, data.val)):
         datasets.warn_of_blank_images(source, config)
     log.info("Devices  %s, %s, XLA %s", replicas.hardware.describe(), config.precision, config.xla)

@@ -15,12 +15,15 @@ from ..data.pipeline.bad_examples import BadExamples
 from ..data.pipeline.stream import Stream
 from ..data.source import Source
 from ..data.transforms import Transform
-from ..engine import Feed
+from ..engine import Feed, Share
 from ..engine.determinism import parallel_input
 from ..engine.memory import host_memory
+from ..engine.staged_feed import StagedFeed
 from ..errors import UsageError
 from ..tasks import Task
+from .augment_side import may_use_device, side_of
 from .datasets import conversion_of
+from .intervals import Cadence
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +33,10 @@ AUTO_LEAST_VISITS = 2
 
 
 def feed_of(stream: Stream) -> Feed:
-    return lambda share: stream.parts(share.example_numbers())
+    def parts(share: Share) -> tf.data.Dataset:
+        return stream.parts(share.example_numbers())
+
+    return parts if stream.side == "host" else StagedFeed(parts, stream.finish, stream.resident)
 
 
 def transform_of(task: Task, source: Source, training: bool) -> Transform:
@@ -49,6 +55,9 @@ def training_stream(task: Task, source: Source, uses: float, *, exact: bool = Tr
         in_turn = order.balanced(source.labels, config.seed)
     else:
         in_turn = order.shuffled(len(source), config.seed)
+    if may_use_device(config, source, transform) and (uses or config.augment_on == "device"):
+        # The side follows the cache, and a run that resumes near its end must not change sides.
+        uses = max(uses, Cadence(config, len(source)).train_steps * config.batch_size)
     cache = _open_cache(config, source, transform, uses)
     return Stream(
         source,
@@ -59,6 +68,7 @@ def training_stream(task: Task, source: Source, uses: float, *, exact: bool = Tr
         threads=config.data_threads,
         tolerated_share=_tolerated_share(config),
         stop_at_bad=exact and config.on_bad_example == "error",
+        side=side_of(config, source, transform, cache),
     )
 
 
@@ -94,7 +104,7 @@ def _open_cache(config: Config, source: Source, transform: Transform, uses: floa
     if config.cache == "none":
         return None
     threads, automatic = config.data_threads or available_cores(), config.cache == "auto"
-    if not automatic and config.cache != "memory":
+    if not automatic and config.cache not in ("memory", "device"):
         with progress("Caching images") as tick:
             return caches.on_disk(source, transform, threads, Path(config.cache), tick)
     if automatic and not _worth_caching(config, source, transform, uses):
@@ -106,7 +116,7 @@ def _open_cache(config: Config, source: Source, transform: Transform, uses: floa
             cache = caches.in_memory(source, transform, threads, limit, tick)
     if cache is None and not automatic:
         raise UsageError(
-            f"--cache=memory needs about {max(needed, limit) / 2**30:.1f} GiB, too much for this machine. "
+            f"--cache={config.cache} needs about {max(needed, limit) / 2**30:.1f} GiB, too much for this machine. "
             "Give --cache a folder, or make the images smaller with --shrink_to."
         )
     return cache

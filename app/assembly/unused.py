@@ -61,6 +61,7 @@ UNUSED: dict[str, Reason] = {
     "momentum": _momentum,
     "init_map": _init_map,
     "min_crop_area": _only_with("augment", *RESIZED_CROPS),
+    "canvas": _only_with("augment", *RESIZED_CROPS),
     "max_bad_fraction": _only_with("on_bad_example", "skip"),
     "split_seed": lambda config: None if config.val_fraction else "when no validation data is held out",
     "val_root": lambda config: "when validation data is held out" if config.val_fraction else _needs_validation(config),

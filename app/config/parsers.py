@@ -45,7 +45,7 @@ def weights(value: Any) -> str | None:
 
 def cache(value: Any) -> str | None:
     word = str(value).lower()
-    return "none" if word in ("none", "off", "false") else word if word in ("auto", "memory") else path(value)
+    return "none" if word in ("none", "off", "false") else word if word in ("auto", "memory", "device") else path(value)
 
 
 def code_or_name(value: Any) -> str:

@@ -99,7 +99,7 @@ class Config(Settings):
     max_bad_fraction: float = setting(0.1, v.real(0, 0.5, above=True), "Data",
         "The share of examples that may be skipped", role="free")
     cache: str = setting("auto", v.cache, "Data",
-        "Where decoded images are kept: auto, memory, a folder or none. It changes no result", role="free")
+        "Where decoded images are kept: auto, memory, device, a folder or none. It changes no result", role="free")
     data_threads: int = setting(0, v.integer(0, 1024), "Data", "Threads that read; 0 for one a core", role="free")
 
     image_size: tuple[int, int] | None = setting(None, v.image_size, "Images",
@@ -108,6 +108,11 @@ class Config(Settings):
         f"{', '.join(AUGMENTATIONS)}. Default: crop for detection, else none")
     min_crop_area: float = setting(0.08, v.real(0, 1, above=True), "Images",
         "The smallest share of an image that resized_crop keeps")
+    canvas: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Images",
+        "Take resized crops from each image's centred square at this side, so that a GPU can make them; 0 does not")
+    augment_on: str = setting("auto", v.choice("auto", "host", "device"), "Images",
+        "Where the random stage runs: host, device, or auto (a GPU, if the cached images are of one size). "
+        "It changes no result beyond rounding", role="free", first_release="host")
     mixup: float = setting(0.0, v.real(0, 100), "Images", "Mixup's alpha; 0.2 is usual")
     cutmix: float = setting(0.0, v.real(0, 100), "Images", "CutMix's alpha; 1 is usual")
     eval_crop: float | None = setting(None, v.real(0.1, 1), "Images",

@@ -185,7 +185,10 @@ class Task(Objective, Serving, Presentation):
         config = self.config
         augment, crop = config.augment if training else "none", config.eval_crop or 1.0
         if augment in RESIZED_CROPS:
-            return ResizedCrop(config.size, config.min_crop_area, augment == "randaugment", shrink_to=config.shrink_to)
+            more = augment == "randaugment"
+            return ResizedCrop(
+                config.size, config.min_crop_area, more, canvas=config.canvas, shrink_to=config.shrink_to
+            )
         return Fitted(config.size, crop, flip=augment != "none", shift=augment == "crop", shrink_to=config.shrink_to)
 
     def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:

@@ -42,10 +42,22 @@ class Cache:
         """For each example."""
         return self.table[self.rows(source), 1] == 0
 
+    def stacked(self) -> tf.Tensor | None:
+        """All images as one tensor, by row, if they are of one size."""
+        rows = np.flatnonzero(self.table[:, 1])
+        if not self.size and not len(rows):
+            return None
+        height, width = self.size or self.table[rows[0], 1:].tolist()
+        step = 3 * height * width
+        regular = (self.table[rows, 1:] == (height, width)).all() and (self.table[rows, 0] == rows * step).all()
+        if not (self.size or regular):
+            return None
+        count = len(self.ids) if self.size else rows[-1] + 1
+        return _shared(self.pixels[: count * step].reshape(count, height, width, 3))
+
     def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
         """Traced: from a row to its image. With a `size`, also from a vector of rows to a batch."""
-        shaped = self.pixels.reshape(-1, *self.size, 3) if self.size else self.pixels
-        pixels = tf.experimental.dlpack.from_dlpack(shaped.__dlpack__())  # Any other way in makes a copy.
+        pixels = self.stacked() if self.size else _shared(self.pixels)
         if self.size:
             return lambda rows: tf.gather(pixels, rows) if rows.shape.rank else pixels[rows]
         table = tf.constant(self.table)
@@ -55,6 +67,10 @@ class Cache:
             return tf.reshape(tf.slice(pixels, [offset], [height * width * 3]), [height, width, 3])
 
         return read
+
+
+def _shared(array: np.ndarray) -> tf.Tensor:
+    return tf.experimental.dlpack.from_dlpack(array.__dlpack__())  # Any other way in makes a copy.
 
 
 def sample_sizes(source: Source) -> list[Size]:
@@ -154,14 +170,15 @@ def _fill(
     write: Callable[[int, np.ndarray], None],
     tick: Tick | None,
 ) -> np.ndarray:
-    table, end = np.zeros((len(ids), 3), np.int64), 0
+    table, end, shapes = np.zeros((len(ids), 3), np.int64), 0, set()
     if is_copied(images, transform):
         write(0, np.repeat(images.pixels[ids], 3 // images.pixels.shape[3], axis=3))
         table[:, 1:] = images.pixels.shape[1:3]
         return table
     for rows, batch in scan(images, ids, transform.fix, threads, tick):
         for row, image in zip(rows.tolist(), batch, strict=True):
-            offset = row * image.size if transform.fixed_size else end + -end % ALIGNMENT
+            shapes.add(image.shape)
+            offset = row * image.size if len(shapes) == 1 else end + -end % ALIGNMENT
             write(offset, image)
             table[row], end = (offset, *image.shape[:2]), offset + image.size
     return table

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +15,9 @@ from .cache import Cache
 from .order import Order, draws
 
 PARTS_IN_FLIGHT = 2
+THREADS_A_PART = 8
+Side = Literal["host", "device", "resident"]
+"""Where the random stage runs. `resident` is the device, with the cache there too."""
 
 
 class Stream:
@@ -31,8 +34,13 @@ class Stream:
         threads: int = 0,
         tolerated_share: float = 0.0,
         stop_at_bad: bool = False,
+        side: Side = "host",
     ) -> None:
-        """A bad example is noted in `bad`, and replaced. With `stop_at_bad`, its part raises an `OpError` instead."""
+        """A bad example is noted in `bad`, and replaced. With `stop_at_bad`, its part raises an `OpError` instead.
+
+        Unless `side` is the host, `parts` stops short of the random stage, which `finish` adds.
+        """
+        self.side = side
         self._stop_at_bad = stop_at_bad
         self.source, self.transform, self.cache = source, transform, cache
         self.bad = BadExamples(source, tolerated_share)
@@ -43,6 +51,8 @@ class Stream:
             self._read = cache.reader() if cache else source.images.reader()
             self._images = tf.constant(cache.rows(source) if cache else source.image_ids, tf.int64)
             self._stand_ins = self._replace_unreadable(cache.unreadable(source)) if cache else None
+            self._stacked = cache.stacked() if cache and side != "host" else None
+        self.resident = (self._stacked,) if side == "resident" else ()
 
     def parts(self, places: tf.data.Dataset) -> tf.data.Dataset:
         """A batch for each vector of consecutive places in the run. The vectors' length must be static."""
@@ -51,11 +61,18 @@ class Stream:
             requests = places.map(as_written(self._request))
             if not self.cache:
                 parts = self._from_files(requests, size)
-            elif self.transform.varies_batches:
-                parts = requests.map(as_written(self._load), min(self._threads, 2 * PARTS_IN_FLIGHT))
+            elif self.side != "host" or self.transform.varies_batches:
+                parts = requests.map(as_written(self._send), max(self._at_once(size), min(self._threads, 4)))
             else:
-                parts = requests.unbatch().map(as_written(self._load), self._threads).batch(size, drop_remainder=True)
+                load = as_written(tf.function(self._send, autograph=False))
+                parts = self._in_parallel(requests, size, lambda *request: self._batch(request, load, size))
             return on_threads(parts.prefetch(PARTS_IN_FLIGHT), self._threads)
+
+    def finish(self, sent: tuple[tf.Tensor, Example, tf.Tensor], *resident: tf.Tensor) -> Example:
+        """Traced, on the device: from what `parts` gave to the part that the host would have made."""
+        images, notes, numbers = sent
+        targets = {name: notes[name] for name in self._targets}
+        return targets | self.transform.vary(tf.gather(resident[0], images) if resident else images, notes, numbers)
 
     def example(self, place: int) -> dict[str, np.ndarray]:
         """Eager: one example, to look at. It raises an `OpError` if its image is bad."""
@@ -69,7 +86,7 @@ class Stream:
             return self._read(tf.gather(self._images, example))
 
         from_files = {"read": read, "decode": lambda example, numbers: self.transform.fix(read(example, numbers))}
-        return {**({} if self.cache else from_files), "augment": self._load}
+        return {**({} if self.cache else from_files), "augment": self._send}
 
     @functools.cached_property
     def _example(self) -> Callable[[tf.Tensor], Example]:
@@ -91,9 +108,33 @@ class Stream:
             self._read(tf.gather(self._images, example)), self._annotate(example) | targets, numbers
         )
 
+    def _send(self, examples: tf.Tensor, numbers: tf.Tensor) -> Any:
+        """All that the host does for an example, or from a cache also for a vector of them."""
+        if self.side == "host":
+            return self._load(examples, numbers)
+        images = tf.gather(self._images, examples)
+        if not self.cache:
+            images = self.transform.fix(self._read(images))
+        elif not self.resident:
+            images = tf.gather(self._stacked, images)
+        targets = {name: tf.gather(column, examples) for name, column in self._targets.items()}
+        return images, self._annotate(examples) | targets, numbers
+
+    def _batch(self, request: tuple[tf.Tensor, ...], load: Callable[..., Any], size: int) -> tf.data.Dataset:
+        return tf.data.Dataset.from_tensor_slices(request).map(load, self._threads).batch(size, drop_remainder=True)
+
+    def _in_parallel(self, requests: tf.data.Dataset, size: int, load_part: Callable[..., Any]) -> tf.data.Dataset:
+        """Each part is put together apart from the others, so that no one thread has to touch every image."""
+        at_once = self._at_once(size)
+        return requests.interleave(as_written(load_part), at_once, num_parallel_calls=at_once, deterministic=True)
+
+    def _at_once(self, size: int) -> int:
+        """How many parts are in work. Small parts cannot keep many threads busy, and nor can one thread that stacks."""
+        return max(PARTS_IN_FLIGHT, -(-self._threads // min(size, THREADS_A_PART)))
+
     def _from_files(self, requests: tf.data.Dataset, size: int) -> tf.data.Dataset:
         """A graph cannot catch an error, but a data set can drop it and fall through to the next one in a chain."""
-        load = as_written(tf.function(self._load, autograph=False))
+        load = as_written(tf.function(self._send, autograph=False))
         rows = tf.data.Dataset.from_tensor_slices
 
         def load_or_replace(example: tf.Tensor, numbers: tf.Tensor) -> tf.data.Dataset:
@@ -106,13 +147,11 @@ class Stream:
             return attempts.ignore_errors().concatenate(failure).take(1)
 
         def load_part(examples: tf.Tensor, numbers: tf.Tensor) -> tf.data.Dataset:
-            quick = rows((examples, numbers)).map(load, self._threads).batch(size, drop_remainder=True).ignore_errors()
+            quick = self._batch((examples, numbers), load, size).ignore_errors()
             careful = rows((examples, numbers)).flat_map(as_written(load_or_replace)).batch(size, drop_remainder=True)
             return quick.concatenate(careful).take(1)
 
-        # Small parts cannot keep many threads busy on their own.
-        at_once = max(PARTS_IN_FLIGHT, -(-self._threads // size))
-        return requests.interleave(as_written(load_part), at_once, num_parallel_calls=at_once, deterministic=True)
+        return self._in_parallel(requests, size, load_part)
 
     def _stand_in(self, example: np.ndarray, attempt: np.ndarray) -> np.int64:
         stand_in = self.bad.stand_in(int(example), int(attempt))

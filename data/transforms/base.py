@@ -16,45 +16,61 @@ Example = dict[str, tf.Tensor]
 
 @dataclass(frozen=True)
 class Transform:
-    """Two traced stages: `fix` has no randomness, so a cache may hold its result; `vary` runs on every use."""
+    """Makes a model's example from an image, in two stages that are both traced. Subclass it as a frozen dataclass.
 
-    shrink_to: int = field(default=0, kw_only=True)  # The longest that an image's short side may stay.
+    `fix` has no randomness, so a cache may hold its result. `vary` runs each time that the example is used.
+    A task returns its transforms from `Task.transform`.
+
+    Attributes:
+        shrink_to: The longest that an image's short side may stay as it is decoded; 0 for any.
+        conversion: How transparent and 16-bit images become RGB bytes.
+    """
+
+    shrink_to: int = field(default=0, kw_only=True)
     conversion: Conversion = field(default=AS_STORED, kw_only=True)
 
     def converting(self, conversion: Conversion) -> Self:
-        """A copy that decodes with this conversion."""
+        """Returns a copy that decodes with this conversion. A run calls it with its --alpha and --pixel_range."""
         changed = copy.copy(self)
         vars(changed)["conversion"] = conversion
         return changed
 
     @property
     def fixed_size(self) -> Size | None:
-        """The size that `fix` gives, if it is the same for all images."""
+        """The height and width that `fix` gives, or None if they differ between images."""
         return None
 
     @property
     def cache_key(self) -> str:
-        """Differs whenever `fix` does."""
+        """Names a cache on the disk. If you override `fix`, return text that changes whenever its result would."""
         return f"decoded {self.shrink_to}"
 
     @property
     def varies_batches(self) -> bool:
-        """Whether `vary` also takes a whole batch of fixed images at once."""
+        """Whether `vary` also takes a batch of images of `fixed_size`, which a cache then gives it, for speed."""
+        return False
+
+    @property
+    def varies_on_device(self) -> bool:
+        """Whether `vary` also takes a batch of images of one size, and XLA can compile that. See --augment_on."""
         return False
 
     def keeps(self, size: Size) -> bool:
-        """Whether `size` is the fixed size, and `fix` leaves an image that has it as it is."""
+        """Gets an image's size, and returns whether `fix` would leave it as it is. Such arrays are cached by a copy."""
         return False
 
     def fix(self, data: tf.Tensor) -> tf.Tensor:
-        """From a file's bytes or raw pixels to uint8 [height, width, 3]."""
+        """Gets a file's bytes or raw pixels, and returns uint8 [height, width, 3]. A cache calls it only once."""
         pixels = decode(data, self.shrink_to, self.conversion)
         return shrink(pixels, self.shrink_to) if self.shrink_to else pixels
 
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
-        """All randomness must come from `draws`, a vector of numbers in [0, 1)."""
+        """Gets what `fix` returned and the image's annotations, and returns the example: a uint8 `image` and targets.
+
+        All randomness must come from `draws`, a vector of 48 numbers in [0, 1) that belong to this use of the example.
+        """
         return {**notes, "image": pixels}
 
     def __call__(self, data: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
-        """Both stages. Override it only to reach the same result by a shorter way."""
+        """Both stages, for a stream without a cache. Override it only to reach the same result by a shorter way."""
         return self.vary(self.fix(data), notes, draws)

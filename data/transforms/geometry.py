@@ -1,10 +1,13 @@
-"""Crops, resizes and warps."""
+"""Crops, resizes and warps. Those that also take a batch, with a choice for each image, say so."""
 
 import math
 
 import tensorflow as tf
 
+from .sampling import resize_batch, warp_batch
+
 Size = tuple[int, int]  # Height and width.
+Matrix = list[tf.Tensor | float]  # The six numbers of an affine map.
 
 # Just off a half: exact ties are common, and each runtime would break them its own way.
 ROUNDING = 0.501
@@ -66,6 +69,11 @@ def cut(pixels: tf.Tensor, window: tf.Tensor) -> tf.Tensor:
     return tf.reshape(rows, [window[2], window[3], 3])
 
 
+def resize_window(pixels: tf.Tensor, window: tf.Tensor, size: Size) -> tf.Tensor:
+    """A window of an image, or one of each image of a batch, at `size` and as float32."""
+    return resize_batch(pixels, window, size) if window.shape.rank == 2 else resize(cut(pixels, window), size)
+
+
 def mirror(images: tf.Tensor, flipped: tf.Tensor) -> tf.Tensor:
     """An image with a flag, or a batch with one for each."""
     if flipped.shape.rank:
@@ -80,27 +88,36 @@ def between(draw: tf.Tensor, low: float, high: float) -> tf.Tensor:
 def random_windows(
     size: tf.Tensor, draws: tf.Tensor, areas: tuple[float, float], aspects: tuple[float, float]
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """For draws [tries, 4]: int32 windows (y, x, height, width), and whether each lies within an image of `size`."""
+    """For draws [..., 4]: int32 windows (y, x, height, width), and whether each fits in an image of `size`."""
     whole = tf.cast(size, tf.float32)
-    area = between(draws[:, :1], *areas) * tf.reduce_prod(whole)
-    half_log_aspect = between(draws[:, 1:2], math.log(aspects[0]) / 2, math.log(aspects[1]) / 2)
+    area = between(draws[..., :1], *areas) * tf.reduce_prod(whole)
+    half_log_aspect = between(draws[..., 1:2], math.log(aspects[0]) / 2, math.log(aspects[1]) / 2)
     extent = tf.maximum(1.0, tf.round(tf.sqrt(area) * tf.exp(half_log_aspect * [-1.0, 1.0])))
     room = whole - extent
-    corner = tf.minimum(draws[:, 2:] * (room + 1), room)
-    return tf.cast(tf.concat([corner, extent], 1), tf.int32), tf.reduce_all(room >= 0, 1)
+    corner = tf.minimum(draws[..., 2:] * (room + 1), room)
+    return tf.cast(tf.concat([corner, extent], -1), tf.int32), tf.reduce_all(room >= 0, -1)
 
 
 def first_allowed(windows: tf.Tensor, allowed: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    """The whole image if none is."""
-    return tf.concat([tf.gather(windows, tf.where(allowed)[:, 0]), tf.pad(size, [[2, 0]])[None]], 0)[0]
+    """Of the tries for an image, or for each of a batch. The whole image if none is."""
+    tries = allowed.shape[-1]
+    first = tf.reduce_min(tf.where(allowed, tf.range(tries), tries), -1)
+    window = tf.gather(windows, tf.minimum(first, tries - 1), batch_dims=first.shape.rank, axis=first.shape.rank)
+    return tf.where((first < tries)[..., None], window, tf.pad(size, [[2, 0]]))
 
 
-def warp(pixels: tf.Tensor, matrix: list[tf.Tensor | float], size: Size, fill: str, value: int = 0) -> tf.Tensor:
-    """An output at (x, y) from the centre is read at (a·x + b·y + c, d·x + e·y + f) from the centre of `pixels`."""
+def warp(pixels: tf.Tensor, matrix: Matrix, size: Size, fill: str, value: int = 0) -> tf.Tensor:
+    """An output at (x, y) from the centre is read at (a·x + b·y + c, d·x + e·y + f) from the centre of `pixels`.
+
+    A batch takes a vector for each number of the matrix, and is always filled with `value`.
+    """
     a, b, c, d, e, f = matrix
     y, x = (size[0] - 1) / 2, (size[1] - 1) / 2
-    source_y, source_x = tf.unstack((tf.cast(tf.shape(pixels)[:2], tf.float32) - 1) / 2)
-    row = tf.stack([a, b, c + source_x - a * x - b * y, d, e, f + source_y - d * x - e * y, 0.0, 0.0])
+    source_y, source_x = tf.unstack((tf.cast(tf.shape(pixels)[-3:-1], tf.float32) - 1) / 2)
+    from_corner = [a, b, c + source_x - a * x - b * y, d, e, f + source_y - d * x - e * y]
+    if pixels.shape.rank == 4:
+        return to_bytes(warp_batch(pixels, tf.stack(from_corner, 1), size, value))
+    row = tf.stack([*from_corner, 0.0, 0.0])
     warped = tf.raw_ops.ImageProjectiveTransformV3(
         images=tf.cast(pixels[None], tf.float32),  # On bytes the op rounds down, which darkens by the angle.
         transforms=row[None],
@@ -112,7 +129,7 @@ def warp(pixels: tf.Tensor, matrix: list[tf.Tensor | float], size: Size, fill: s
     return to_bytes(warped[0])
 
 
-def rotation(degrees: tf.Tensor, scale: tf.Tensor | float = 1.0) -> list[tf.Tensor | float]:
+def rotation(degrees: tf.Tensor, scale: tf.Tensor | float = 1.0) -> Matrix:
     """The matrix for `warp` that turns an image counter-clockwise."""
     cos, sin = (scale * function(degrees * (math.pi / 180)) for function in (tf.cos, tf.sin))
     return [cos, -sin, 0.0, sin, cos, 0.0]

@@ -1,6 +1,7 @@
 """RandAugment (Cubuk et al., 2020): two of fourteen operations, at magnitude 9 of 30, with torchvision's ranges.
 
 Keras's layer draws from a generator that it keeps, so its result would not be a function of the example's place.
+Every operation takes one image, or a batch with an amount for each.
 """
 
 from collections.abc import Callable
@@ -8,27 +9,53 @@ from functools import partial
 
 import tensorflow as tf
 
-from .geometry import rotation, to_bytes, warp
+from .geometry import Matrix, rotation, to_bytes, warp
 
 STRENGTH = 9 / 30
 GREY = 128
+PLANE = (-3, -2)  # The axes of an image's rows and columns.
 Operation = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # From uint8 pixels and ±STRENGTH to uint8 pixels.
 
 
 def rand_augment(image: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
-    """Uses two draws an operation: which one, and which way."""
+    """Uses two draws an operation: which one, and which way. It also takes a batch, with a row of draws for each."""
+    rounds = draws.shape[-1] // 2
 
-    def apply(done: tf.Tensor, pixels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        amount = tf.where(draws[2 * done + 1] < 0.5, -STRENGTH, STRENGTH)
-        branches = [partial(operation, pixels, amount) for operation in OPERATIONS.values()]
-        chosen = tf.cast(draws[2 * done] * len(branches), tf.int32)
-        return done + 1, tf.ensure_shape(tf.switch_case(chosen, branches), image.shape)
+    def apply(done: tf.Tensor | int, pixels: tf.Tensor) -> tf.Tensor:
+        chosen = tf.cast(draws[..., 2 * done] * len(OPERATIONS), tf.int32)
+        amount = tf.where(draws[..., 2 * done + 1] < 0.5, -STRENGTH, STRENGTH)
+        return tf.ensure_shape((_on_batch if chosen.shape.rank else _on_image)(pixels, chosen, amount), image.shape)
 
-    return tf.while_loop(lambda done, _: done < draws.shape[0] // 2, apply, (0, image))[1]
+    if draws.shape.rank == 1:  # A loop is traced only once.
+        return tf.while_loop(lambda n, _: n < rounds, lambda n, pixels: (n + 1, apply(n, pixels)), (0, image))[1]
+    for done in range(rounds):
+        image = apply(done, image)
+    return image
 
 
-def _warp(image: tf.Tensor, matrix: list[tf.Tensor | float]) -> tf.Tensor:
-    return warp(image, matrix, tuple(image.shape[:2]), "CONSTANT", GREY)
+def _on_image(image: tf.Tensor, chosen: tf.Tensor, amount: tf.Tensor) -> tf.Tensor:
+    return tf.switch_case(chosen, [partial(operation, image, amount) for operation in OPERATIONS.values()])
+
+
+def _on_batch(images: tf.Tensor, chosen: tf.Tensor, amounts: tf.Tensor) -> tf.Tensor:
+    """A branch would make the host wait, so each image picks from all results. The warps share one pass."""
+    picks = {name: chosen == number for number, name in enumerate(OPERATIONS)}
+    matrix: Matrix = [1.0, 0.0, 0.0, 0.0, 1.0, 0.0]
+    for name, matrix_of in WARPS.items():
+        own = matrix_of(amounts, *images.shape[-3:-1])
+        matrix = [tf.where(picks[name], new, old) for new, old in zip(own, matrix, strict=True)]
+    result = _warp(images, matrix)
+    for name, operation in RECOLOURINGS.items():
+        result = tf.where(picks[name][:, None, None, None], operation(images, amounts[:, None, None, None]), result)
+    return result
+
+
+def _warp(image: tf.Tensor, matrix: Matrix) -> tf.Tensor:
+    return warp(image, matrix, tuple(image.shape[-3:-1]), "CONSTANT", GREY)
+
+
+def _warping(matrix_of: Callable[[tf.Tensor, int, int], Matrix]) -> Operation:
+    return lambda image, amount: _warp(image, matrix_of(amount, *image.shape[-3:-1]))
 
 
 def _away_from(plain: Callable[[tf.Tensor], tf.Tensor]) -> Operation:
@@ -40,39 +67,52 @@ def _away_from(plain: Callable[[tf.Tensor], tf.Tensor]) -> Operation:
 
 
 def _smoothed(values: tf.Tensor) -> tf.Tensor:
-    padded = tf.pad(values, [[1, 1], [1, 1], [0, 0]], "SYMMETRIC")
-    rows = padded[:-2] + padded[1:-1] + padded[2:]
-    return (rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:] + 4 * values) / 13
+    padded = tf.pad(values, [[0, 0]] * (values.shape.rank - 3) + [[1, 1], [1, 1], [0, 0]], "SYMMETRIC")
+    rows = padded[..., :-2, :, :] + padded[..., 1:-1, :, :] + padded[..., 2:, :, :]
+    return (rows[..., :-2, :] + rows[..., 1:-1, :] + rows[..., 2:, :] + 4 * values) / 13
 
 
 def _auto_contrast(image: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
     values = tf.cast(image, tf.float32)
-    low, high = tf.reduce_min(values, (0, 1)), tf.reduce_max(values, (0, 1))
+    low, high = tf.reduce_min(values, PLANE, keepdims=True), tf.reduce_max(values, PLANE, keepdims=True)
     return to_bytes(tf.where(high > low, tf.math.divide_no_nan(255 * (values - low), high - low), values))
 
 
 def _equalize(image: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
-    bins = tf.cast(image, tf.int32) + tf.constant([0, 256, 512])
-    counts = tf.reshape(tf.math.bincount(tf.reshape(bins, [-1]), minlength=768, maxlength=768), [3, 256])
+    """Each channel of each image has 256 bins of its own."""
+    images = image.shape[:-3]
+    channels = 3 * images.num_elements()
+    bins = tf.cast(image, tf.int32) + tf.reshape(256 * tf.range(channels), [*images, 1, 1, 3])
+    if images.rank:  # XLA has no deterministic bincount.
+        counts = tf.math.unsorted_segment_sum(tf.ones_like(bins), bins, 256 * channels)
+    else:
+        counts = tf.math.bincount(tf.reshape(bins, [-1]), minlength=768, maxlength=768)
+    counts = tf.reshape(counts, [channels, 256])
     below = tf.cumsum(counts, 1, exclusive=True)
     step = tf.reduce_max(tf.where(counts > 0, below, 0), 1, keepdims=True) // 255
     table = tf.where(step > 0, tf.minimum((below + step // 2) // tf.maximum(step, 1), 255), tf.range(256))
     return tf.gather(tf.cast(tf.reshape(table, [-1]), tf.uint8), bins)
 
 
-OPERATIONS: dict[str, Operation] = {
-    "identity": lambda image, _: image,
-    "shear_x": lambda image, amount: _warp(image, [1.0, 0.3 * amount, 0.0, 0.0, 1.0, 0.0]),
-    "shear_y": lambda image, amount: _warp(image, [1.0, 0.0, 0.0, 0.3 * amount, 1.0, 0.0]),
-    "shift_x": lambda image, amount: _warp(image, [1.0, 0.0, 0.45 * amount * image.shape[1], 0.0, 1.0, 0.0]),
-    "shift_y": lambda image, amount: _warp(image, [1.0, 0.0, 0.0, 0.0, 1.0, 0.45 * amount * image.shape[0]]),
-    "rotate": lambda image, amount: _warp(image, rotation(30 * amount)),
+WARPS: dict[str, Callable[[tf.Tensor, int, int], Matrix]] = {
+    "shear_x": lambda amount, height, width: [1.0, 0.3 * amount, 0.0, 0.0, 1.0, 0.0],
+    "shear_y": lambda amount, height, width: [1.0, 0.0, 0.0, 0.3 * amount, 1.0, 0.0],
+    "shift_x": lambda amount, height, width: [1.0, 0.0, 0.45 * amount * width, 0.0, 1.0, 0.0],
+    "shift_y": lambda amount, height, width: [1.0, 0.0, 0.0, 0.0, 1.0, 0.45 * amount * height],
+    "rotate": lambda amount, height, width: rotation(30 * amount),
+}
+RECOLOURINGS: dict[str, Operation] = {
     "brightness": _away_from(tf.zeros_like),
     "colour": _away_from(tf.image.rgb_to_grayscale),
-    "contrast": _away_from(lambda values: tf.reduce_mean(tf.image.rgb_to_grayscale(values))),
+    "contrast": _away_from(lambda values: tf.reduce_mean(tf.image.rgb_to_grayscale(values), PLANE, keepdims=True)),
     "sharpness": _away_from(_smoothed),
     "posterize": lambda image, _: tf.bitwise.bitwise_and(image, 256 - 2 ** round(4 * STRENGTH)),
     "solarize": lambda image, _: tf.where(image < round(255 * (1 - STRENGTH)), image, 255 - image),
     "auto_contrast": _auto_contrast,
     "equalize": _equalize,
+}
+OPERATIONS: dict[str, Operation] = {
+    "identity": lambda image, _: image,
+    **{name: _warping(matrix_of) for name, matrix_of in WARPS.items()},
+    **RECOLOURINGS,
 }

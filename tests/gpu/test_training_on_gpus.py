@@ -12,6 +12,7 @@ from trained_runs import OWN_CODE
 
 import tapewright
 from tapewright import UsageError
+from tapewright.data.pipeline.order import DRAWS
 from tapewright.engine import Split
 
 pytestmark = pytest.mark.xdist_group("gpus")
@@ -86,11 +87,34 @@ def test_each_task_trains_without_waiting_for_the_host(gpus, task, precision, fo
 def test_the_flowers_on_four_gpus(four, shared_data, tmp_path):
     flowers = shared_data / "flower_photos"
     settings = {"train_data": flowers / "train", "val_data": flowers / "val", "augment": "resized_crop"}
+    settings |= {"canvas": 40, "cache": "memory"}
     found = four(on_gpus.train, model_dir=tmp_path, batch_size=64, accum_steps=2, train_for=3, **settings)
     assert (found["result"], found["split"]) == (("finished", 3), Split(64, 4, 2))
+    assert found["staged"]
     assert_never_waits(found["calls"], 4)
     used = json.loads((tmp_path / "config.json").read_text())["environment"]
     assert (used["devices"], used["precision"], used["xla"]) == ("4 × Pretend GPU", "mixed_bfloat16", "on")
+
+
+def test_a_cache_on_the_devices_sends_no_image_and_augmenting_there_adds_no_wait(two_small, tmp_path):
+    settings = TINY | {"image_size": 32, "augment": "randaugment", "accum_steps": 2, "train_for": 1, "val_fraction": 0}
+    images = 16 * 32 * 32 * 3
+    sent = two_small(on_gpus.train, True, model_dir=tmp_path / "sent", **settings)
+    kept = two_small(on_gpus.train, True, model_dir=tmp_path / "kept", cache="device", **settings)
+    assert sent["staged"] and sent["bytes_sent"] > 0.8 * images
+    assert kept["bytes_sent"] < 1.2 * 16 * (4 * DRAWS + 16) < 0.1 * images  # Its random numbers, its row and its label.
+    for found in (sent, kept):
+        assert_never_waits(found["calls"], 2)
+
+
+def test_a_cache_that_is_too_large_for_the_devices_is_explained(two_small, tmp_path):
+    settings = TINY | {"augment": "resized_crop", "canvas": 4096, "val_fraction": 0, "cache": "device"}
+    with pytest.raises(UsageError, match=r"1\.1 GiB, does not fit on a device\. Pass --cache=memory"):
+        two_small(
+            on_gpus.train,
+            model_dir=tmp_path / "run",
+            **settings | {"train_data": runs.class_folders(tmp_path / "photos")},
+        )
 
 
 def test_detection_is_evaluated_with_one_trace_on_four_gpus(four, code, shared_data, tmp_path):
@@ -101,9 +125,9 @@ def test_detection_is_evaluated_with_one_trace_on_four_gpus(four, code, shared_d
 
 
 def test_deterministic_trains_without_xla_and_says_what_xla_refuses(two_small, code, tmp_path):
-    settings = TINY | {"model": f"{code}:pooled", "deterministic": True, "accum_steps": 2}
+    settings = TINY | {"model": f"{code}:pooled", "deterministic": True, "accum_steps": 2, "augment": "randaugment"}
     found = two_small(on_gpus.train, model_dir=tmp_path / "auto", **settings)
-    assert found["result"] == ("finished", 6)
+    assert found["result"] == ("finished", 6) and found["staged"]
     assert (found["calls"]["ncclAllReduce"], found["calls"]["copy_to_peer"]) == (2 * STEPS, 0)
     assert json.loads((tmp_path / "auto" / "config.json").read_text())["resolved"]["xla"] == "off"
     with pytest.raises(UsageError, match=r"^XLA cannot compile \S*MaxPoolGrad \(GPU MaxPool .*\)\. Pass --xla=off\.$"):
