@@ -1,7 +1,7 @@
 """A training feed whose last stage runs on the devices, inside the compiled part."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tensorflow as tf
@@ -42,6 +42,15 @@ class StagedFeed:
                 size = sum(value.shape.num_elements() * value.dtype.size for value in self.resident) / 2**30
                 raise SetupError(f"The data, {size:.1f} GiB, does not fit on a device.", topic="resident") from error
         return self._copies[device]
+
+
+def repeating(feed: Feed, part: Any) -> Feed:
+    """For timing: a feed that costs the host nothing, and the devices as much as `feed`, whose `part` it repeats."""
+
+    def parts(_: Share) -> tf.data.Dataset:
+        return tf.data.Dataset.from_tensors(part).repeat()
+
+    return replace(feed, parts=parts) if isinstance(feed, StagedFeed) else parts
 
 
 class DeviceStage:

@@ -57,7 +57,7 @@ class Cache:
 
     def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
         """Traced: from a row to its image. With a `size`, also from a vector of rows to a batch."""
-        pixels = self.stacked() if self.size else _shared(self.pixels)
+        pixels = _shared(self.pixels.reshape(-1, *self.size, 3) if self.size else self.pixels)
         if self.size:
             return lambda rows: tf.gather(pixels, rows) if rows.shape.rank else pixels[rows]
         table = tf.constant(self.table)

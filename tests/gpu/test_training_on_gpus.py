@@ -99,7 +99,7 @@ def test_the_flowers_on_four_gpus(four, shared_data, tmp_path):
 def test_a_cache_on_the_devices_sends_no_image_and_augmenting_there_adds_no_wait(two_small, tmp_path):
     settings = TINY | {"image_size": 32, "augment": "randaugment", "accum_steps": 2, "train_for": 1, "val_fraction": 0}
     images = 16 * 32 * 32 * 3
-    sent = two_small(on_gpus.train, True, model_dir=tmp_path / "sent", **settings)
+    sent = two_small(on_gpus.train, True, model_dir=tmp_path / "sent", cache="memory", **settings)
     kept = two_small(on_gpus.train, True, model_dir=tmp_path / "kept", cache="device", **settings)
     assert sent["staged"] and sent["bytes_sent"] > 0.8 * images
     assert kept["bytes_sent"] < 1.2 * 16 * (4 * DRAWS + 16) < 0.1 * images  # Its random numbers, its row and its label.

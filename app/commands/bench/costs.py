@@ -56,7 +56,7 @@ def step_costs(step: TrainStep, part: Any, seconds: float) -> dict[str, float]:
     """Seconds of one device for a step."""
     hardware, replica = step.replicas.hardware, step.replicas.first
     with tf.device(replica.device):
-        part = tf.nest.map_structure(tf.identity, cast_to(step.part.specs[2], part))
+        part = tf.nest.map_structure(tf.identity, cast_to(step.part.specs[2], step.stage.batch(part, 0)))
         weights, state = ([tf.convert_to_tensor(v) for v in group] for group in (replica.weights, replica.state))
         arguments = (weights, state, part, tf.zeros([2], tf.int64), tf.ones(()))
         sums = step.part.program(*arguments)

@@ -20,6 +20,7 @@ from ...data.pipeline.stream import PARTS_IN_FLIGHT
 from ...engine import Schedule, TrainStep
 from ...engine.feed import PREFETCHED_STEPS, local_parts
 from ...engine.hlo import dump_stablehlo
+from ...engine.staged_feed import repeating
 from . import costs, flops
 from .stopwatch import Rate, in_turn, timed
 
@@ -34,7 +35,8 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
     split = split_of(config, hardware.replicas)
     stream = training_stream(job.task, job.data.train, job.cadence.train_steps * config.batch_size, exact=False)
     describe_job(job, replicas, stream)
-    parts = local_parts(hardware, feed_of(stream), split, 0)
+    feed = feed_of(stream)
+    parts = local_parts(hardware, feed, split, 0)
     part = next(iter(parts))
 
     def step_on(feed: Any, xla: bool = config.xla == "on") -> TrainStep:
@@ -42,12 +44,12 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
         return TrainStep(replicas, job.task, feed, split, Schedule(learning_rate=1e-8), seed=config.seed, xla=xla)
 
     start = time.perf_counter()
-    together = step_on(feed_of(stream))
+    together = step_on(feed)
     together.run(1)
     compile_seconds = max(0.0, time.perf_counter() - start - timed(together.run, 1))
-    alone = step_on(lambda _: tf.data.Dataset.from_tensors(part).repeat())
+    alone = step_on(repeating(feed, part))
     if hlo_folder:
-        dump_stablehlo(alone if config.xla == "on" else step_on(feed_of(stream), xla=True), hlo_folder)
+        dump_stablehlo(alone if config.xla == "on" else step_on(feed, xla=True), hlo_folder)
         log.info("Wrote the step's programs to %s.", hlo_folder)
 
     log.info("Measuring for about %.0f s.", 4 * seconds)
