@@ -154,6 +154,9 @@ def _together(
         remedy = CHECK_THE_LINKS
     yield _check("all_reduce", all_reduce, remedy)
     yield (plain := _check("replicas", lambda: replicas("float32", xla=False), remedy))
+    if not cards:
+        yield Check(as_usual, "skipped", "No GPU is in use")
+        return
     remedy = "Train with --precision=float32 --xla=off" if plain.status == "ok" else remedy
     yield _check(as_usual, lambda: replicas(usual, xla=True), remedy)
 
