@@ -6,12 +6,15 @@ A `Config` serves them all: `evaluate(config)` scores the run that `train(config
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .commands import COMMANDS, run_command
 from .config import Config, overlay
 from .config.fields import Settings
+from .models.user_code import using
+from .models.user_functions import FunctionName
 
 if TYPE_CHECKING:
     from .commands.bench import BenchResult
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from .commands.pack import PackResult
     from .commands.predict import PredictResult
     from .commands.report import ReportResult
+    from .engine import Observer
     from .results import EvaluateResult, ListResult, TrainResult
 
 Given = Settings | Mapping[str, Any] | None
@@ -29,9 +33,17 @@ Given = Settings | Mapping[str, Any] | None
 SHARED_WITH_EVALUATE = ("devices", "val_data", "val_root", "data_root")
 DECIDE_OTHERS = ("config", "train_data", "recipe")
 
+# The functions that this process has trained each run with, by setting, for later commands on that run.
+_functions_of_runs: dict[Path, dict[str, FunctionName]] = {}
 
-def train(config: Given = None, /, **settings: Any) -> TrainResult:
-    return _run("train", config, settings)
+
+def train(config: Given = None, /, *, observers: Iterable[Observer] = (), **settings: Any) -> TrainResult:
+    """Trains, or continues the run in `model_dir`. `model` and `augment` also take the function itself.
+
+    Each of the `observers` hears of the run's rows, evaluations and checkpoints; in a cluster, on the first worker
+    only. If one raises, the run is saved and the error passed on.
+    """
+    return _run("train", config, settings, observers=observers or ())
 
 
 def evaluate(config: Given = None, /, **settings: Any) -> EvaluateResult:
@@ -76,16 +88,26 @@ def available() -> ListResult:
     return _run("list", None, {})
 
 
-def _run(command: str, config: Given, settings: dict[str, Any]) -> Any:
+def _run(command: str, config: Given, settings: dict[str, Any], **objects: Any) -> Any:
     options, named = COMMANDS[command].options, []
     given = _keywords(config) if isinstance(config, Settings) else config or {}
+    of_config = config.parse(given) if isinstance(config, Config) else {}
     if isinstance(config, Config) and not issubclass(options, Config):
         named = [value for value in given.values() if isinstance(value, str)]
         shared = ("trust_code", *(SHARED_WITH_EVALUATE if command == "evaluate" else ()))
         given = {name: given[name] for name in shared if name in given} | {"model_dir": type(config)(**given).folder}
     elif isinstance(config, Settings):
         given = {name: value for name, value in given.items() if name in options.declared()}
-    return run_command(command, options(**{**given, **settings}), named)
+    chosen = options(**{**given, **settings})
+    model_dir = chosen.folder if isinstance(chosen, Config) else chosen.values().get("model_dir")
+    folder = Path(os.path.realpath(model_dir or ""))
+    latest = _functions_of_runs.get(folder, {}) | of_config | chosen.given
+    functions = {name: value for name, value in latest.items() if isinstance(value, FunctionName)}
+    with using(functions.values()):
+        result = run_command(command, chosen, named, **objects)
+    if command == "train":
+        _functions_of_runs[folder] = functions
+    return result
 
 
 def _keywords(settings: Settings) -> dict[str, Any]:

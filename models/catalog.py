@@ -129,13 +129,17 @@ def tuned(build: Callable[[], keras.Model], *, portable: bool = False, for_gpu: 
 
 def check_output_size(name: str, model: keras.Model, num_outputs: int) -> None:
     """The user's function must have sized its last layer by `num_outputs`, as a classifier or as a detector."""
+    from .graph import first_output
+
     if is_user_code(name):
-        shape = tuple(model.outputs[0].shape)
+        shape = tuple(first_output(model).shape)
         is_detector = len(shape) == 3 and shape[-1] == num_outputs + DETECTION_EXTRAS
         if shape[-1] != num_outputs and not is_detector:
             raise ModelError(
                 f"The model from {name} gives outputs of shape {shape}, but the task needs {num_outputs} values. "
                 "Size its last layer by the num_outputs argument."
+                + " Of several outputs, the first is the one that is scored."
+                * (len(model.outputs) > 1)
             )
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from .graph import all_layers, has_kernel, is_kernel, operations_from_end, own_weights
+from .graph import all_layers, has_kernel, image_channels, is_kernel, operations_from_end, own_weights
 
 PASS_VALUES_ON = ("Reshape", "Flatten", "Dropout", "Concatenate", "Identity", "Cast", "Squeeze")
 TRIAL_ROWS, TRIAL_SPREAD, TRIAL_SIDE = 32, 1000, 128
@@ -31,7 +31,7 @@ class Entry(NamedTuple):
 
 def own_scaling(model: keras.Model, size: tuple[int, int]) -> str | None:
     """Names what scales the pixels, if the model needs them from 0 to 255. It tries the model, so any form is found."""
-    shares = np.random.default_rng(0).random((1, *size, 3), np.float32)
+    shares = np.random.default_rng(0).random((1, *size, image_channels(model)), np.float32)
     small, whole = _entry(model, shares), _entry(model, 255 * shares)
     if small and whole and small.is_flat and not whole.is_flat:
         return ", ".join(small.layers) or "operations before its first layer"

@@ -4,10 +4,29 @@ A Sequential or subclassed model is taken to run its layers in the order it list
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import keras
+
+
+def tensors_of(structure: Any) -> list[Any]:
+    """A tensor, or those in lists and dicts, in the order in which they were written. Keras would sort a dict's."""
+    if isinstance(structure, Mapping):
+        structure = list(structure.values())
+    if isinstance(structure, list | tuple):
+        return [tensor for item in structure for tensor in tensors_of(item)]
+    return [] if structure is None else [structure]
+
+
+def first_output(model: keras.Model) -> keras.KerasTensor:
+    return tensors_of(model.output)[0] if isinstance(model, keras.Function) else model.outputs[0]
+
+
+def image_channels(model: keras.Model) -> int:
+    """Those of the model's first input that is an image."""
+    shapes = [tensor.shape for tensor in getattr(model, "inputs", None) or ()]
+    return next((shape[3] for shape in shapes if len(shape) == 4), 3)
 
 
 def all_layers(model: keras.Layer) -> list[keras.Layer]:

@@ -13,9 +13,12 @@ from pathlib import Path
 from types import ModuleType
 
 from .errors import ModelError
+from .user_functions import FunctionName, setting_without_file
 
 # None allows everything: outside a command, the caller is a script that named the code itself.
 _allowed: ContextVar[set[str] | None] = ContextVar("allowed", default=None)
+_passed: ContextVar[tuple[FunctionName, ...]] = ContextVar("passed", default=())
+_OUR_FOLDERS = tuple(f"{Path(__file__).parents[1] / name}{os.sep}" for name in ("app", "data", "models"))
 
 
 class UntrustedCode(BaseException):
@@ -34,6 +37,16 @@ def allowing_only(references: Iterable[str] | None) -> Iterator[None]:
         _allowed.reset(token)
 
 
+@contextmanager
+def using(functions: Iterable[FunctionName]) -> Iterator[None]:
+    """Within the block, these names stand for the functions that they carry, and need neither an import nor trust."""
+    token = _passed.set(tuple(functions))
+    try:
+        yield
+    finally:
+        _passed.reset(token)
+
+
 def allow(reference: str) -> None:
     """For code that trusted code names."""
     if (allowed := _allowed.get()) is not None:
@@ -42,12 +55,18 @@ def allow(reference: str) -> None:
 
 def is_allowed(reference: str) -> bool:
     allowed = _allowed.get()
-    return allowed is None or _spelled_out(reference) in allowed
+    return allowed is None or reference in _passed.get() or _spelled_out(reference) in allowed
 
 
 @contextmanager
 def running(reference: str) -> Iterator[None]:
     """Raises unless this code is allowed. Within the block, it may itself import whatever it names."""
+    if (setting := setting_without_file(reference)) and reference not in _passed.get():
+        raise ModelError(
+            f"This run's {setting} was given as the Python function `{reference.partition(':')[2]}`, which cannot be "
+            f"imported. From Python, pass it again as {setting}=FUNCTION. On the command line, put it in a file and "
+            f"pass --{setting}=FILE.py:FUNCTION."
+        )
     if not is_allowed(reference):
         raise UntrustedCode(reference)
     with allowing_only(None):
@@ -64,6 +83,8 @@ def split_reference(reference: str) -> tuple[str, str]:
 
 def load_symbol(reference: str) -> object:
     """Imports the file or module, which runs it, and returns the named object."""
+    if passed := [name.function for name in _passed.get() if name == reference]:
+        return passed[0]
     location, name = split_reference(reference)
     with running(reference):
         module = _import_file(location) if location.endswith(".py") else _import_module(location)
@@ -91,7 +112,8 @@ def explain_failure(error: BaseException) -> str:
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if "site-packages" not in frame.filename
-        and not frame.filename.startswith(("<", str(Path(__file__).parent / "user_")))
+        and not frame.filename.startswith(("<", *_OUR_FOLDERS))
+        and "__autograph_generated" not in frame.filename
     ]
     where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {error}{where}"

@@ -23,6 +23,7 @@ from ..run.folder import StoredRun
 from ..tasks import Task, find_task
 from . import datasets
 from . import model as network
+from .augmentation import try_own_augmentation
 from .batch import SMALLEST_GOOD_PART as SMALLEST_GOOD_PART  # Scripts import it from here.
 from .batch import fit_recipe_part, largest_split, refuse_impossible_batch, split_of, warn_of_small_parts
 from .datasets import Datasets
@@ -111,6 +112,7 @@ def prepare_job(
     names = stored.class_names if stored and same_choice and "class_names" not in config.asked else None
     names = names or datasets.display_names(config, classes, source.label_names)
     config = config.with_values(image_size=config.image_size or _default_size(reader, source))
+    try_own_augmentation(config)
 
     task = kind(config, classes, names)
     task.config, declared = declared_validation(task, source, vet)  # val_fraction, if the data's own split is unfit

@@ -15,11 +15,12 @@ from ..engine.weight_paths import check_paths
 from ..errors import UsageError
 from ..models import ends, pretrained, tuning
 from ..models.catalog import describe, is_user_code, tuned
-from ..models.graph import all_layers, is_kernel
+from ..models.graph import all_layers, is_kernel, tensors_of
 from ..models.weights.tf1_names import FAMILIES
 from ..run.checkpoints import read_checkpoint
 from ..run.folder import RunFolder
 from ..tasks import Task
+from ..tasks.connections import is_users
 
 log = logging.getLogger(__name__)
 
@@ -99,6 +100,7 @@ def build_network(task: Task, *, for_gpu: bool = False, portable: bool = False) 
     finally:
         keras.config.set_dtype_policy(previous)
     task.check_outputs(model)
+    task.several_inputs = len(getattr(model, "inputs", ())) > 1
     return model
 
 
@@ -121,6 +123,15 @@ def choose_normalization(model: keras.Model, config: Config, of_weights: str | N
 
 
 def question_outputs(model: keras.Model, task: Task) -> None:
+    if len(getattr(model, "outputs", ())) > 1 and not is_users(task, "score"):
+        first, *others = tensors_of(model.output)
+        heads = sum(other.shape == first.shape for other in others)
+        log.info("Of %d outputs the first is scored; auxiliary heads of its shape: %d.", 1 + len(others), heads)
+        if isinstance(first._keras_history.operation, keras.Model):
+            return  # Which of a subclassed model's layers gives which output is not known.
+        model = keras.Function(model.inputs, first)
+    elif len(getattr(model, "outputs", ())) > 1:
+        return
     if task.takes_logits and (activation := ends.final_activation(model)):
         log.warning(
             "--model ends in %s, but the loss takes logits and applies a softmax of its own. The run will learn "

@@ -22,6 +22,7 @@ from ..engine.staged_feed import StagedFeed
 from ..errors import UsageError
 from ..tasks import Task
 from .augment_side import may_use_device, side_of
+from .augmentation import with_own_augmentation
 from .datasets import conversion_of
 from .intervals import Cadence
 
@@ -40,7 +41,8 @@ def feed_of(stream: Stream) -> Feed:
 
 
 def transform_of(task: Task, source: Source, training: bool) -> Transform:
-    return task.transform(source, training).converting(conversion_of(task.config))
+    transform = task.transform(source, training).converting(conversion_of(task.config))
+    return with_own_augmentation(transform, task.config) if training else transform
 
 
 def whole_images(config: Config) -> Transform:

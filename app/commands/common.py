@@ -1,10 +1,12 @@
 """The first steps that several commands share. They come before TensorFlow loads, so a mistake is answered at once."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ..config import Config
 from ..config.commands import RunOptions
 from ..errors import UsageError
+from ..models.catalog import is_user_code
 from ..run.folder import RunFolder, StoredRun
 from ..runtime import start_tensorflow
 from ..safety.guard import Guard
@@ -17,6 +19,13 @@ def find_run(options: RunOptions) -> tuple[RunFolder, StoredRun]:
     folder = RunFolder(Path(options.model_dir))
     stored = folder.require()
     stored.require_worked_out(folder.config_file)
+    if options.model not in (None, stored.resolved["model"]):
+        if not (is_user_code(options.model or "") and is_user_code(stored.resolved["model"])):
+            raise UsageError(
+                f"This run's model is {stored.resolved['model']}. Here, --model only says where the function of a "
+                "run's own model is now. Leave it out."
+            )
+        stored = replace(stored, resolved=stored.resolved | {"model": options.model})
     start_tensorflow()
     return folder, stored
 

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from typing import Any
 
 from ..config import Config
 from ..console import Transcript, doing, shown, transcript
@@ -15,12 +16,12 @@ from ..safety.guard import Guard
 log = logging.getLogger(__name__)
 
 
-def run(config: Config) -> TrainResult:
+def run(config: Config, observers: Any = ()) -> TrainResult:
     with shown(Activity("Starting")):  # For the moments between the activities that have names.
-        return _train(config)
+        return _train(config, observers)
 
 
-def _train(config: Config) -> TrainResult:
+def _train(config: Config, observers: Any) -> TrainResult:
     started, folder = time.monotonic(), RunFolder(config.folder)
     stored = folder.stored()
     if not stored:
@@ -37,7 +38,7 @@ def _train(config: Config) -> TrainResult:
 
     with transcript() as lines:
         try:
-            result = train(config, folder, stored, lines, started)
+            result = train(config, folder, stored, lines, started, observers)
         except DivergedError:
             _write_report(folder, lines)
             raise

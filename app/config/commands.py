@@ -27,6 +27,8 @@ class RunOptions(Settings):
 
     model_dir: str | None = setting(None, v.path, "Run", "The run's folder")
     checkpoint: str | None = setting(None, _checkpoint, "Run", "best, latest or a step. Default: best, else latest")
+    model: str | None = setting(None, v.model, "Run",
+        "FILE.py:FUNCTION: the run's own model function, if it has moved or was never in a file")
     trust_code: bool = setting(False, v.boolean, "Run", "Run the Python that the run's config names")
 
 
@@ -140,6 +142,7 @@ class PackOptions(Config):
     UNLISTED = (
         *ONLY_FOR_A_RUN, "train_for", "task_option", "ignore_regions", "val_fraction", "split_seed", "balance", "cache",
         "data_threads", "image_size", "augment", "min_crop_area", "mixup", "cutmix", "eval_crop", "normalize",
+        "channels",
     )
     HELP: ClassVar = {
         "model_dir": "A run whose data to pack, with its settings. Nothing is written to it",

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any
 
+from ..models.user_functions import FunctionName
+
 Parser = Callable[[Any], Any]
 
 SECONDS = {"s": 1, "m": 60, "h": 3600}
@@ -51,6 +53,30 @@ def cache(value: Any) -> str | None:
 def code_or_name(value: Any) -> str:
     file, colon, name = text(value).rpartition(":")
     return f"{path(file)}:{name}" if colon and file.endswith(".py") else text(value)
+
+
+def model(value: Any) -> str:
+    return _function(value, "model")
+
+
+def _function(value: Any, setting: str) -> str:
+    """A name or a reference to code; in Python, also the function itself."""
+    if hasattr(value, "stateless_call"):
+        raise ValueError("give a function, not a Keras model or layer: a run builds its model anew for each command")
+    if isinstance(value, FunctionName):
+        return value
+    return FunctionName(value, setting) if callable(value) else code_or_name(value)
+
+
+def augmentation(*names: str) -> Parser:
+    def parse(value: Any) -> str:
+        if callable(value) or ":" in str(value):
+            return _function(value, "augment")
+        if str(value).lower() not in names:
+            raise ValueError(f"choose from {', '.join(names)}, or give FILE.py:FUNCTION")
+        return str(value).lower()
+
+    return parse
 
 
 def encoding(value: Any) -> str:
@@ -127,6 +153,10 @@ def image_size(value: Any) -> tuple[int, int]:
     return integer(1, LARGEST_SIDE)(pieces[0]), integer(1, LARGEST_SIDE)(pieces[-1])
 
 
+def channels(value: Any) -> int:
+    return int(choice("1", "3")(value))
+
+
 def value_range(value: Any) -> tuple[float, float]:
     ends = list_of(real(-math.inf))(value)
     if len(ends) != 2 or ends[0] >= ends[1]:
@@ -145,8 +175,11 @@ def normalization(value: Any) -> str:
     if "/" not in str(value):
         return choice(*NORMALIZATIONS)(value)
     means, _, deviations = str(value).partition("/")
-    if [len(list_of(real(-1, 1))(means)), len(list_of(real(above=True))(deviations))] != [3, 3]:
-        raise ValueError("give three means and three deviations on the scale of 0 to 1, as R,G,B/R,G,B")
+    counts = [len(list_of(real(-1, 1))(means)), len(list_of(real(above=True))(deviations))]
+    if counts == [1, 1]:
+        return "/".join(",".join([number.strip(", ")] * 3) for number in (means, deviations))
+    if counts != [3, 3]:
+        raise ValueError("give three means and three deviations on the scale of 0 to 1, as R,G,B/R,G,B, or one of each")
     return str(value)
 
 

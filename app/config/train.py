@@ -59,7 +59,7 @@ class Config(Settings):
         "What lies inside a crowd or another ignored box counts neither in the loss nor in the score",
         first_release=False)
 
-    model: str | None = setting(None, v.code_or_name, "Model",
+    model: str | None = setting(None, v.model, "Model",
         "A name, keras:APPLICATION, FILE.py:FUNCTION or module:FUNCTION. Default: the task's")
     init_from: str | None = setting(None, v.weights, "Model",
         "First weights: a run, a file, a TensorFlow 1 checkpoint, hf://REPO or imagenet; empty for none")
@@ -104,8 +104,9 @@ class Config(Settings):
 
     image_size: tuple[int, int] | None = setting(None, v.image_size, "Images",
         "N or HxW. Default: the model's, or the images' own if they are all of one smaller size")
-    augment: str | None = setting(None, v.choice(*AUGMENTATIONS), "Images",
-        f"{', '.join(AUGMENTATIONS)}. Default: crop for detection, else none")
+    augment: str | None = setting(None, v.augmentation(*AUGMENTATIONS), "Images",
+        f"{', '.join(AUGMENTATIONS)}, or FILE.py:FUNCTION for your own FUNCTION(image, seed), from uint8 to uint8, "
+        "after the resize. Default: crop for detection, else none")
     min_crop_area: float = setting(0.08, v.real(0, 1, above=True), "Images",
         "The smallest share of an image that resized_crop keeps")
     canvas: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Images",
@@ -119,6 +120,8 @@ class Config(Settings):
         "The centred share of an image that evaluation sees. Default: 0.875 with resized crops, else 1")
     normalize: str | None = setting(None, v.normalization, "Images",
         f"{', '.join(v.NORMALIZATIONS)}, or means/deviations as R,G,B/R,G,B. Default: the weights' or the model's")
+    channels: int = setting(3, v.channels, "Images",
+        "What the model takes: 3 for RGB, or 1 for grey. Exports take RGB either way")
     alpha: str = setting("white", v.choice("white", "black", "drop"), "Images",
         "What lies behind transparent pixels: white or black; drop shows the colours under them", first_release="drop")
     pixel_range: tuple[float, float] | None = setting(None, v.value_range, "Images",
@@ -220,6 +223,11 @@ class Config(Settings):
         """`image_size`, once it has been worked out."""
         assert self.image_size is not None
         return self.image_size
+
+    @property
+    def has_own_augmentation(self) -> bool:
+        """Whether `augment` names a function of the user's."""
+        return ":" in (self.augment or "")
 
     def remembered(self) -> dict[str, Any]:
         """The settings that are stored with a run: all but those that hold for one invocation."""

@@ -33,7 +33,8 @@ def require_trust(settings: Mapping[str, Any], given: Mapping[str, Any], origin:
     from ..data.formats.loader import is_loader
     from ..models.catalog import is_user_code
 
-    tests = {"model": is_user_code, "task": is_user_code, "train_data": is_loader, "val_data": is_loader}
+    tests = {"model": is_user_code, "task": is_user_code, "augment": is_user_code}
+    tests |= {"train_data": is_loader, "val_data": is_loader}
     with user_code.allowing_only(_named(given)):
         for name, is_code in tests.items():
             if is_code(value := settings.get(name) or "") and not user_code.is_allowed(value):

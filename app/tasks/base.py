@@ -21,6 +21,7 @@ from ..engine import Objective
 from ..errors import UsageError
 from ..models.catalog import check_output_size
 from ..models.spec import InputShape, ModelSpec
+from .connections import check_connections, is_users
 from .presentation import CAPTION_CELLS, CORNERS, Line, Marks, Overlay, Prediction, Presentation, Rows, box_rows, spread
 from .serving.hooks import Serving
 
@@ -58,6 +59,7 @@ class Task(Objective, Serving, Presentation):
     directions: ClassVar[Mapping[str, str]] = {}  # For each metric, "max" or "min": which way it improves.
     unused_settings: ClassVar[tuple[str, ...]] = ("ignore_regions",)  # Giving one of these draws a warning.
     takes_logits: ClassVar[bool] = False  # The loss applies a softmax, so the model must end without an activation.
+    auxiliary_heads: ClassVar[bool] = False  # A built-in `score` that takes a model with several outputs.
     native_size: ClassVar[bool] = False  # Evaluation takes each image at its own size, one at a time.
 
     @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Task(Objective, Serving, Presentation):
     def __init__(self, config: Config, classes: Sequence[str] = (), class_names: Sequence[str] = ()) -> None:
         self.config, self.classes, self.class_names = config, tuple(classes), tuple(class_names or classes)
         self.options: Any = _parse_options(self.Options, config)
-        if config.augment not in (None, *self.augmentations):
+        if config.augment not in (None, *self.augmentations) and not config.has_own_augmentation:
             raise UsageError(
                 f"--augment={config.augment} would not keep the labels of --task={config.task} true. "
                 f"Choose from {', '.join(self.augmentations)}."
@@ -146,7 +148,7 @@ class Task(Objective, Serving, Presentation):
     @property
     def model_input_shape(self) -> InputShape:
         """The height, width and channels that the model is built for. A side of None takes any size."""
-        return (None, None, 3) if self.native_size else (*self.config.size, 3)
+        return (*((None, None) if self.native_size else self.config.size), self.config.channels)
 
     def build_model(self, spec: ModelSpec) -> keras.Model:
         """Gets what --model names, and returns the model to train, with the run's seed and precision in force.
@@ -158,7 +160,9 @@ class Task(Objective, Serving, Presentation):
 
     def check_outputs(self, model: keras.Model) -> None:
         """Gets the model that `build_model` returned, and raises if `score` could not use its outputs."""
-        check_output_size(self.config.model or "", model, self.num_outputs)
+        check_connections(self, model)
+        if not (is_users(self, "score") and len(getattr(model, "outputs", ())) > 1):
+            check_output_size(self.config.model or "", model, self.num_outputs)
 
     # Training and evaluation
 
@@ -189,7 +193,8 @@ class Task(Objective, Serving, Presentation):
             return ResizedCrop(
                 config.size, config.min_crop_area, more, canvas=config.canvas, shrink_to=config.shrink_to
             )
-        return Fitted(config.size, crop, flip=augment != "none", shift=augment == "crop", shrink_to=config.shrink_to)
+        flip, shift = augment in ("flip", "crop"), augment == "crop"
+        return Fitted(config.size, crop, flip, shift, shrink_to=config.shrink_to)
 
     def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
         """Traced: gets a part as `transform` made it, and returns the model's inputs and the targets for `score`.

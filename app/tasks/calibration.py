@@ -36,6 +36,7 @@ class Calibration(Classification):
     default_model = "calibration48"
     augmentations = ("none",)
     aids = ("label_smoothing",)
+    auxiliary_heads = False
     metrics = ("iou_after", "iou_before", *Classification.metrics)
     directions = dict.fromkeys(metrics, "max")
     unused_settings = ("ignore_regions", "eval_crop")

@@ -1,6 +1,7 @@
 """One label an image."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import keras
@@ -15,17 +16,20 @@ from ..data.transforms.mixing import Mixer
 from ..engine import Terms
 from ..errors import UsageError
 from ..models.catalog import DETECTION_EXTRAS
+from ..models.graph import first_output, tensors_of
 from .base import Task
 from .presentation import Line, Marks, Overlay, Prediction, Rows
 
 MOST_CLASSES_IN_A_MATRIX = 2000
 TOP = 5
+AUXILIARY_WEIGHT = 0.4  # As for slim's Inception networks.
 
 
 class Classification(Task):
     """One label an image, learned by cross-entropy.
 
-    Smoothing, mixing and class weights shape training only: the validation loss is the plain cross-entropy.
+    Of a model's several outputs it scores the first. Others of that shape are auxiliary heads, whose losses are added.
+    They, smoothing, mixing and class weights shape training only: the validation loss is the plain cross-entropy.
     """
 
     description = "One label an image"
@@ -33,6 +37,15 @@ class Classification(Task):
     metrics: ClassVar[tuple[str, ...]] = ("accuracy", "top5_accuracy", "mean_class_accuracy")
     directions: ClassVar[Mapping[str, str]] = dict.fromkeys(metrics, "max")
     takes_logits = True
+    auxiliary_heads = True
+
+    @dataclass(frozen=True)
+    class Options:
+        aux_weight: float = AUXILIARY_WEIGHT  # What each auxiliary head's loss is multiplied by.
+
+        def __post_init__(self) -> None:
+            if not 0 <= self.aux_weight < np.inf:
+                raise UsageError(f"--task_option=aux_weight={self.aux_weight}: give a number of at least 0.")
 
     _class_weights: np.ndarray | None = None
     _mixer: Mixer | None = None
@@ -51,7 +64,7 @@ class Classification(Task):
 
     def check_outputs(self, model: keras.Model) -> None:
         super().check_outputs(model)
-        shape = tuple(model.outputs[0].shape)
+        shape = tuple(first_output(model).shape)
         if len(shape) == 3 and shape[-1] == self.num_outputs + DETECTION_EXTRAS:
             raise UsageError(
                 f"--model={self.config.model} is a detector, and --task={self.config.task} needs one score a class. "
@@ -75,14 +88,23 @@ class Classification(Task):
         wanted = shares + self.config.label_smoothing * (1 / self.num_outputs - shares)
         if self._class_weights is not None:
             wanted *= tf.reduce_sum(shares * self._class_weights, -1, keepdims=True)
-        return images, {**targets, "shares": shares, "wanted": wanted}
+        aux_weight = tf.constant(getattr(self.options, "aux_weight", AUXILIARY_WEIGHT), tf.float32)
+        return images, {**targets, "shares": shares, "wanted": wanted, "aux_weight": aux_weight}
 
     def score(self, outputs: tf.Tensor, targets: Example) -> Terms:
-        loss = -tf.reduce_sum(targets["wanted"] * tf.nn.log_softmax(outputs), -1)
+        def cross_entropy(logits: tf.Tensor) -> tf.Tensor:
+            return -tf.reduce_sum(targets["wanted"] * tf.nn.log_softmax(logits), -1)
+
+        outputs, *others = tensors_of(outputs)
+        loss = cross_entropy(outputs)
+        for head in others if "aux_weight" in targets else ():
+            if head.shape[1:] == outputs.shape[1:] and head.dtype.is_floating:
+                loss += targets["aux_weight"] * cross_entropy(head)
         accuracy = tf.reduce_sum(targets["shares"] * tf.one_hot(tf.argmax(outputs, -1), self.num_outputs), -1)
         return Terms(loss, metrics={"accuracy": accuracy})
 
     def records(self, outputs: tf.Tensor, targets: Example) -> Example:
+        outputs = tensors_of(outputs)[0]
         own = tf.reduce_sum(outputs * targets["shares"], -1, keepdims=True)
         return {
             "label": targets["label"],
@@ -104,7 +126,7 @@ class Classification(Task):
         }
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"probabilities": ops.softmax(outputs)}
+        return {"probabilities": ops.softmax(tensors_of(outputs)[0])}
 
     def idle_metrics(self) -> tuple[str, ...]:
         return ("top5_accuracy",) if self.num_outputs <= TOP else ()

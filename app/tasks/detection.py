@@ -88,7 +88,7 @@ class Detection(Task):
         if not training:
             return NativeSize(PADDED_MULTIPLE, most, shrink_to=config.shrink_to)
         areas = (self.options.min_crop_area, self.options.max_crop_area)
-        flip, crop = config.augment != "none", config.augment == "crop"
+        flip, crop = config.augment in ("flip", "crop"), config.augment == "crop"
         return BoxCrop(config.size, most, flip, crop, areas, config.ignore_regions, shrink_to=config.shrink_to)
 
     def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:

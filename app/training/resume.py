@@ -10,6 +10,7 @@ from ..config import Config
 from ..config.fields import as_text
 from ..engine import Schedule
 from ..errors import UsageError
+from ..models.user_functions import setting_without_file
 from ..run.folder import StoredRun
 
 __all__ = ["WORKED_OUT_ONCE", "keep_resolved", "note_environment", "refuse_changes", "refuse_idle_extension"]
@@ -24,7 +25,7 @@ def refuse_changes(job: Job, stored: StoredRun, part_size: int | None, folder: o
     changes = [
         f"--{name}: {_shown(stored.resolved[name])} → {_shown(now[name])}"
         for name in Config.names("fixed")
-        if _meaning(now[name]) != _meaning(stored.resolved[name])
+        if not _is_same(now[name], stored.resolved[name])
         and (name != "decay_for" or stored.train_steps)  # A run of no steps has not begun its decay.
     ]
     if job.cadence.train_steps < stored.train_steps:
@@ -57,6 +58,14 @@ def refuse_idle_extension(job: Job, stored: StoredRun, schedule: Schedule) -> No
 def note_environment(before: dict[str, Any], now: dict[str, Any]) -> None:
     if changes := [f"{name} {before[name]} → {now[name]}" for name in now if before.get(name, now[name]) != now[name]]:
         log.warning("The set-up has changed (%s), so rounding may differ from an unbroken run's.", "; ".join(changes))
+
+
+def _is_same(now: Any, before: Any) -> bool:
+    """A function that had no file is known by its name alone, and a lambda may come back under any."""
+    if any(map(setting_without_file, (now, before))) and ":" in str(now) and ":" in str(before):
+        names = {str(value).rpartition(":")[2] for value in (now, before)}
+        return len(names - {"lambda"}) <= 1
+    return _meaning(now) == _meaning(before)
 
 
 def _meaning(value: Any) -> Any:

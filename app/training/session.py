@@ -3,6 +3,7 @@
 import json
 import logging
 import platform
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from importlib.metadata import version
@@ -26,18 +27,25 @@ from ..run.folder import RunFolder, StoredRun
 from ..run.metrics_writer import Journal
 from . import resume
 from .observers import Chief, Worker
+from .user_observers import WithUsers, checked_observers
 
 log = logging.getLogger(__name__)
 
 SEEN_BY_EVALUATION = ("image_size", "eval_crop", "normalize", "shrink_to")
-ALSO_SEEN = {"alpha": "drop", "pixel_range": None, "ignore_regions": False}
+ALSO_SEEN = {"alpha": "drop", "pixel_range": None, "ignore_regions": False, "channels": 3}
 CUT_OFF = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
 def train(
-    settings: Config, folder: RunFolder, stored: StoredRun | None, lines: Transcript, started: float
+    settings: Config,
+    folder: RunFolder,
+    stored: StoredRun | None,
+    lines: Transcript,
+    started: float,
+    observers: Any = (),
 ) -> TrainResult:
     """Nothing is written until the settings, the data and the model have all been accepted."""
+    users = checked_observers(observers)
     if settings.train_for == "0" and settings.val_data and "train_data" not in settings.ever_asked:
         settings = settings.with_values(train_data=settings.val_data, data_root=settings.val_root or settings.data_root)
     with doing("Opening the devices"):
@@ -45,7 +53,7 @@ def train(
     try:
         with ExitStack() as stack:
             session = Session(settings, config, hardware, folder, stored, stack)
-            return session.run(lines, started)
+            return session.run(lines, started, users)
     except tf.errors.OpError as error:
         if hardware.workers > 1 and (isinstance(error, CUT_OFF) or "ollective" in error.message):
             raise PeerLostError("Another worker has stopped. Start them all again to resume the run.") from error
@@ -101,7 +109,7 @@ class Session:
         if config.patience and job.data.val is None:
             raise UsageError("--patience needs validation data. Give --val_data or --val_fraction.")
 
-    def run(self, lines: Transcript, started: float) -> TrainResult:
+    def run(self, lines: Transcript, started: float, users: Sequence[Observer] = ()) -> TrainResult:
         job, replicas, plan, first_step = self.job, self.replicas, self._plan, self.replicas.step
         steps_left = max(0, plan.train_steps - first_step)
         self._train = training_stream(job.task, job.data.train, steps_left * job.config.batch_size)
@@ -117,7 +125,8 @@ class Session:
         resuming = f"resuming at step {first_step:,} of " if self.note else ""
         log.info("Run      %s, %s%s steps", self._folder.path, resuming, f"{plan.train_steps:,}")
 
-        observer = self._open_folder(lines) if self._hardware.is_chief else Worker(self._train)
+        is_chief = self._hardware.is_chief
+        observer = WithUsers(self._open_folder(lines), list(users)) if is_chief else WithUsers(Worker(self._train), [])
         note = self.note or (None if plan.train_steps else self._save_first_weights(observer))
         loop = Loop(step, plan, evaluator=evaluator, keeper=self.keeper, note=note, observer=observer, started=started)
         try:
@@ -136,6 +145,7 @@ class Session:
                 raise PeerLostError(str(error), error.exit_status) from error
             raise
         self._record_end(**asdict(outcome))
+        observer.raise_failure()
         return self._result(outcome, first_step)
 
     def _save_first_weights(self, observer: Observer) -> dict[str, Any]:

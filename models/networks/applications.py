@@ -55,11 +55,17 @@ def find(name: str) -> str:
 
 
 def backbone(application: str, input_shape: InputShape, weights: str | None = None) -> keras.Model:
-    """The application up to and including its global mean."""
+    """The application up to and including its global mean.
+
+    A grey image is repeated three times: most applications would drop their own scaling for one channel.
+    """
     import keras
 
+    images = None
+    if input_shape[2] == 1:
+        images = keras.layers.Concatenate(name="as_rgb")([keras.Input(input_shape, name="images")] * 3)
     return getattr(keras.applications, application)(
-        include_top=False, weights=weights, input_shape=input_shape, pooling="avg"
+        include_top=False, weights=weights, input_tensor=images, input_shape=(*input_shape[:2], 3), pooling="avg"
     )
 
 

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from ..errors import ModelError
-from ..graph import all_layers
+from ..graph import all_layers, image_channels, is_kernel
 from ..tuning import head_layers
 
 
@@ -31,6 +31,7 @@ def load_arrays(
             f"{origin} holds {len(arrays)} weights and {model.name} has {len(weights)}, so they are different "
             "networks. Give the --model that the weights were trained with."
         )
+    arrays, summed = _for_grey(model, arrays, origin)
     kept_ids = set(map(id, kept))
     misfits = {
         id(weight): _misfit(weight, array, (names or {}).get(place, "the source"))
@@ -53,10 +54,28 @@ def load_arrays(
     refresh_normalization(model)
 
     notes = [f"Loaded {len(weights) - len(left_alone)} of {len(weights)} weights from {origin}."]
+    notes += [f"{path} was summed over red, green and blue, for one channel." for path in summed]
     if reset:
         reason = next(iter(misfits.values()), other_head)
         notes.append(f"The head ({', '.join(layer.name for layer in reset)}) was reset: {reason}.")
     return notes
+
+
+def _for_grey(
+    model: keras.Model, arrays: Sequence[np.ndarray | None], origin: str
+) -> tuple[list[np.ndarray | None], list[str]]:
+    """Summed over its three channels, an RGB kernel gives for a grey image what it gave before. Names such kernels."""
+    channels, fitted, summed = image_channels(model), list(arrays), []
+    for place, (weight, array) in enumerate(zip(model.weights, arrays, strict=True)):
+        shape = tuple(weight.shape)
+        if array is None or not is_kernel(weight) or len(shape) != 4 or shape[2] != channels:
+            continue
+        if channels == 1 and np.shape(array) == (*shape[:2], 3, shape[3]):
+            fitted[place] = np.sum(array, 2, keepdims=True)
+            summed.append(weight.path)
+        elif channels == 3 and np.shape(array) == (*shape[:2], 1, shape[3]):
+            raise ModelError(f"The weights in {origin} are for grey images. Pass --channels=1.")
+    return fitted, summed
 
 
 def refresh_normalization(model: keras.Model) -> None:

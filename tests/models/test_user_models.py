@@ -87,7 +87,13 @@ def test_a_detector_may_give_a_row_an_anchor(write):
         (LINEAR.replace("Input(shape)", "Input((8, 8, 3))"), r"cannot take images of shape \(4, 4, 3\)"),
         (LINEAR.replace("Dense(n)", "Dense(n, 'softmax')"), "ends in a softmax"),
         (FUNCTIONAL + "return keras.Model(x, keras.ops.softmax(y))", "ends in a softmax"),
-        (FUNCTIONAL + "return keras.Model(x, [y, y * 2])", "must give one tensor"),
+        (FUNCTIONAL + "return keras.Model(x, {'z': y[:, :1], 'a': y})", "the first is the one that is scored"),
+        (LINEAR.replace("Input(shape)", "Input((4, 4, 1))"), r"Pass --channels=1\.$"),
+        (LINEAR.replace("Input(shape)", "Input((8, 6, 1))"), "Pass --channels=1 --image_size=8x6"),
+        (
+            SUBCLASSED.replace("self, x", "self, x, training=False").replace("(x))", "(x)), *[x] * training"),
+            "more outputs in training",
+        ),
     ],
 )
 def test_a_faulty_function_is_explained(write, body, message):

@@ -23,10 +23,18 @@ def training_flops(model: keras.Model, size: tuple[int, int]) -> int:
         with tf.GradientTape() as tape:
             tape.watch(weights)
             outputs, _ = network(weights, state, images, tf.zeros([2], tf.int64), True)
-        return [outputs, *tape.gradient(outputs, weights)]
+        return [outputs, *tape.gradient(tf.nest.flatten(outputs), weights)]
 
     specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in model.weights]
-    function = tf.function(gradients).get_concrete_function(specs, tf.TensorSpec([1, *size, 3]))
+    inputs = tf.nest.map_structure(
+        lambda tensor: (
+            tf.TensorSpec([1, *size, tensor.shape[3]], tensor.dtype)
+            if len(tensor.shape) == 4 and None in tensor.shape[1:3]
+            else tf.TensorSpec([1, *tensor.shape[1:]], tensor.dtype)
+        ),
+        model.input if len(model.inputs) > 1 else model.inputs[0],
+    )
+    function = tf.function(gradients).get_concrete_function(specs, inputs)
     used, waiting = set(), [tensor.op for tensor in function.graph.outputs]
     while waiting:  # The tape also leaves ops behind for gradients that nobody asked for.
         if (op := waiting.pop()) not in used:

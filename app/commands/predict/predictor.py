@@ -40,13 +40,13 @@ class Predictor:
         if task.native_size:
             signature = [tf.TensorSpec([1, None, None, 3], tf.uint8)]
             return tf.function(lambda images: task.infer(forward, images), signature, autograph=False)
-        return tf.function(lambda images: task.decode(forward(task.normalise(images)), images), autograph=False)
+        return tf.function(lambda images: task.decode(forward(task.model_inputs(images)), images), autograph=False)
 
     def _forward(self, network: Network, device: str) -> Callable[[tf.Tensor], tf.Tensor]:
         xla = self.task.config.xla == "on" and not self.task.native_size
         if self._part_size == 1 and not (xla or self._hardware.on_gpu):
             with_constants = frozen(network.model)
-            return lambda inputs: tf.cast(with_constants(inputs), tf.float32)
+            return lambda inputs: tf.nest.map_structure(_as_float32, with_constants(inputs))
         with tf.device(device):
             variables = copy_variables(network.model.get_weights())
 
@@ -55,3 +55,7 @@ class Predictor:
             return network(*network.separate(values), inputs, tf.zeros([2], tf.int64), False)[0]
 
         return tf.function(forward, jit_compile=xla, autograph=False)
+
+
+def _as_float32(output: tf.Tensor) -> tf.Tensor:
+    return tf.cast(output, tf.float32) if output.dtype.is_floating else output

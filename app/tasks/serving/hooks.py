@@ -1,15 +1,17 @@
 """How a task gets from images to answers after training, in `predict` and in an export."""
 
-from collections.abc import Callable
-from typing import ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from ...config import Config
 from ...data.transforms import Transform
+from ...models.graph import tensors_of
 from ..presentation import Rows
 from . import preprocessing
+from .inputs import inputs_from_prepare
 
 
 class Serving:
@@ -17,6 +19,7 @@ class Serving:
 
     config: Config
     native_size: ClassVar[bool]
+    several_inputs = False  # Whether the model takes several. Set when it is built.
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
         """Traced: from a uint8 batch of any one size, returns the uint8 batch that the model was evaluated on.
@@ -26,20 +29,35 @@ class Serving:
         return preprocessing.fit(images, self.config.size, self.config.eval_crop or 1.0)
 
     def normalise(self, images: tf.Tensor) -> tf.Tensor:
-        """Traced, in training too: from uint8 images, returns the model's float inputs, scaled as --normalize says."""
-        return preprocessing.normalise(images, self.config.normalize or "unit")
+        """Traced, in training too: from uint8 RGB images, returns floats as --normalize and --channels say."""
+        scale = preprocessing.normalise_grey if self.config.channels == 1 else preprocessing.normalise
+        return scale(images, self.config.normalize or "unit")
+
+    def model_inputs(self, images: tf.Tensor) -> Any:
+        """Traced: from the uint8 batch that `preprocess` gave, returns what the model takes.
+
+        That is the normalised images, or for a model with several inputs, those that `prepare` makes of the images.
+        Override it if `prepare` needs more than the images.
+        """
+        if self.several_inputs:
+            return inputs_from_prepare(self.prepare, images)  # type: ignore[attr-defined]
+        return self.normalise(images)
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """Traced: from the model's raw outputs for a batch, returns the export's outputs by name.
 
         `images` are those after `preprocess`, or those before it in a task of `native_size`.
+        By default a dict of tensors keeps its keys, and other sets of outputs are numbered.
         """
-        return {"outputs": outputs}
+        tensors = tensors_of(outputs)
+        if isinstance(outputs, Mapping) and len(outputs) == len(tensors):
+            return dict(zip(map(str, outputs), tensors, strict=True))
+        return {"outputs" + f"_{index}" * (len(tensors) > 1): tensor for index, tensor in enumerate(tensors)}
 
     def infer(self, network: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Traced: the whole of an export. It runs `preprocess`, `normalise`, the `network` and `decode` on a batch."""
+        """Traced: the whole of an export. It runs `preprocess`, `model_inputs`, the `network` and `decode`."""
         prepared = self.preprocess(images)
-        return self.decode(network(self.normalise(prepared)), images if self.native_size else prepared)
+        return self.decode(network(self.model_inputs(prepared)), images if self.native_size else prepared)
 
     def difference(self, expected: Rows, actual: Rows) -> float:
         """`export` calls it with what `decode` gave for one image from the checkpoint and from the written file.

@@ -17,6 +17,7 @@ from ...data.transforms.geometry import Size
 
 Tensor = Any  # A tf.Tensor or a keras.KerasTensor.
 is_symbolic = keras.backend.is_keras_tensor
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # As in JPEG and Pillow. They sum to 1, so a grey image stays.
 
 
 def length(images: Tensor, axis: int) -> Tensor:
@@ -72,14 +73,30 @@ def normalise(images: Tensor, kind: str) -> Tensor:
         return normalization.normalise(images, kind)
     values = ops.cast(images, "float32")
     if kind == "per_image":
-        centred = values - ops.mean(values, (1, 2, 3), keepdims=True)
-        spread = ops.sqrt(ops.mean(ops.square(centred), (1, 2, 3), keepdims=True))
-        count = 1 if None in values.shape[1:] else math.prod(values.shape[1:])
-        return centred / ops.maximum(spread, 1 / math.sqrt(count))
+        return _standardised(values)
     # Every other kind is affine, so black and the three primaries say all that it does.
     probes = tf.constant(255 * np.eye(4, 3, -1, np.uint8)[:, None, None])
     black, *primaries = normalization.normalise(probes, kind).numpy()[:, 0, 0]
     return ops.matmul(values, (np.array(primaries) - black) / 255) + black
+
+
+def normalise_grey(images: Tensor, kind: str) -> Tensor:
+    """One channel: the mean of the three that `normalise` would give for the image in grey."""
+    values = ops.cast(images, "float32")
+    grey = sum(values[:, :, :, index : index + 1] * float(share) for index, share in enumerate(LUMA))
+    if kind == "per_image":
+        return _standardised(grey)
+    with tf.init_scope(), tf.device("CPU:0"):
+        probes = tf.constant(np.repeat(np.uint8([0, 255]), 3).reshape(2, 1, 1, 3))
+        black, white = normalization.normalise(probes, kind).numpy().mean((1, 2, 3)).tolist()
+    return grey * ((white - black) / 255) + black
+
+
+def _standardised(values: Tensor) -> Tensor:
+    centred = values - ops.mean(values, (1, 2, 3), keepdims=True)
+    spread = ops.sqrt(ops.mean(ops.square(centred), (1, 2, 3), keepdims=True))
+    count = 1 if None in values.shape[1:] else math.prod(values.shape[1:])
+    return centred / ops.maximum(spread, 1 / math.sqrt(count))
 
 
 def _line(images: Tensor, axis: int) -> Tensor:
