@@ -123,15 +123,15 @@ def choose_normalization(model: keras.Model, config: Config, of_weights: str | N
 
 
 def question_outputs(model: keras.Model, task: Task) -> None:
-    if len(getattr(model, "outputs", ())) > 1 and not is_users(task, "score"):
+    if len(getattr(model, "outputs", ())) > 1:
+        if is_users(task, "score"):
+            return
         first, *others = tensors_of(model.output)
         heads = sum(other.shape == first.shape for other in others)
         log.info("Of %d outputs the first is scored; auxiliary heads of its shape: %d.", 1 + len(others), heads)
-        if isinstance(first._keras_history.operation, keras.Model):
-            return  # Which of a subclassed model's layers gives which output is not known.
-        model = keras.Function(model.inputs, first)
-    elif len(getattr(model, "outputs", ())) > 1:
-        return
+        model = keras.Model(model.inputs, first)
+        if any(isinstance(layer, keras.Model) and len(tensors_of(layer.output)) > 1 for layer in model.layers):
+            return  # Which of an inner model's layers gives which output is not known.
     if task.takes_logits and (activation := ends.final_activation(model)):
         log.warning(
             "--model ends in %s, but the loss takes logits and applies a softmax of its own. The run will learn "

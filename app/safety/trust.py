@@ -3,7 +3,7 @@
 `models.user_code` checks that as it imports. This file tells it who named what, and words its refusal.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -33,8 +33,8 @@ def require_trust(settings: Mapping[str, Any], given: Mapping[str, Any], origin:
     from ..data.formats.loader import is_loader
     from ..models.catalog import is_user_code
 
-    tests = {"model": is_user_code, "task": is_user_code, "augment": is_user_code}
-    tests |= {"train_data": is_loader, "val_data": is_loader}
+    tests: dict[str, Callable[[str], bool]] = dict.fromkeys(("model", "task", "augment"), is_user_code)
+    tests |= dict.fromkeys(("train_data", "val_data"), is_loader)
     with user_code.allowing_only(_named(given)):
         for name, is_code in tests.items():
             if is_code(value := settings.get(name) or "") and not user_code.is_allowed(value):

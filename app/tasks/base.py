@@ -148,7 +148,8 @@ class Task(Objective, Serving, Presentation):
     @property
     def model_input_shape(self) -> InputShape:
         """The height, width and channels that the model is built for. A side of None takes any size."""
-        return (*((None, None) if self.native_size else self.config.size), self.config.channels)
+        height, width = (None, None) if self.native_size else self.config.size
+        return height, width, self.config.channels
 
     def build_model(self, spec: ModelSpec) -> keras.Model:
         """Gets what --model names, and returns the model to train, with the run's seed and precision in force.

@@ -87,7 +87,7 @@ def normalise_grey(images: Tensor, kind: str) -> Tensor:
     if kind == "per_image":
         return _standardised(grey)
     with tf.init_scope(), tf.device("CPU:0"):
-        probes = tf.constant(np.repeat(np.uint8([0, 255]), 3).reshape(2, 1, 1, 3))
+        probes = tf.constant([0, 0, 0, 255, 255, 255], tf.uint8, (2, 1, 1, 3))
         black, white = normalization.normalise(probes, kind).numpy().mean((1, 2, 3)).tolist()
     return grey * ((white - black) / 255) + black
 

@@ -58,7 +58,7 @@ def test_classification_scores_the_first_output_and_adds_the_other_losses(tmp_pa
     row = curves(tmp_path)[0]
     assert row["loss"] + row["penalty"] == pytest.approx(main + 0.25 * cross_entropy(found["aux"], labels) + penalty)
     assert tapewright.evaluate(model_dir=tmp_path, xla="on").loss == pytest.approx(result.val["loss"], rel=1e-5)
-    assert result.val["loss"] in (pytest.approx(main), pytest.approx(main + penalty))
+    assert result.val["loss"] == pytest.approx(main + penalty)
 
     wanted = softmax(found["logits"])
     lines = tapewright.predict(model_dir=tmp_path, input=settings["train_data"], scores="all").predictions
