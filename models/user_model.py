@@ -6,8 +6,10 @@ import keras
 
 from .errors import ModelError
 from .graph import final_operations, tensors_of
-from .spec import InputShape
+from .spec import DETECTION_EXTRAS, InputShape
 from .user_code import explain_failure, load_symbol
+
+__all__ = ["DETECTION_EXTRAS", "build_user_model"]
 
 
 def build_user_model(reference: str, input_shape: InputShape, num_outputs: int) -> keras.Model:

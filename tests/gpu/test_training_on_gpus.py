@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import any_models
 import on_gpus
 import pytest
 import runs
@@ -24,6 +25,9 @@ from tapewright.tasks import Classification
 class Textual(Classification):
     def score(self, outputs, targets):
         return super().score(outputs + tf.cast(tf.strings.length(tf.strings.as_string(outputs)), tf.float32), targets)
+
+def brighter(image, seed):
+    return tf.image.stateless_random_brightness(image, 0.2, seed)
 
 def pooled(input_shape, num_outputs):
     body = [layers.Conv2D(8, 3), layers.MaxPooling2D(), layers.Flatten(), layers.Dense(num_outputs)]
@@ -82,6 +86,13 @@ def test_each_task_trains_without_waiting_for_the_host(gpus, task, precision, fo
     found = call(on_gpus.train, model_dir=tmp_path, devices=devices, **settings)
     assert (found["result"], found["split"].replicas) == (("finished", 2), gpus)
     assert_never_waits(found["calls"], gpus * found["buffers"] if gpus > 1 else 0)
+
+
+def test_auxiliary_heads_in_grey_and_an_own_augmentation_add_no_wait(two_small, code, tmp_path):
+    settings = TINY | {"model": f"{any_models.__file__}:with_heads", "channels": 1, "augment": f"{code}:brighter"}
+    found = two_small(on_gpus.train, model_dir=tmp_path, **settings | {"train_for": 1, "val_fraction": 0})
+    assert found["result"] == ("finished", 1) and not found["staged"]
+    assert_never_waits(found["calls"], 2 * found["buffers"])
 
 
 def test_the_flowers_on_four_gpus(four, shared_data, tmp_path):
