@@ -13,7 +13,7 @@ RESERVED_TARGETS = ("image", "label", "boxes", "box_labels", "ignored")  # An ex
 
 
 class Images(Protocol):
-    """Images by number, in any order."""
+    """Images by number, in any order. Those that are read from files also have `extent`, as `FileImages` has."""
 
     @property
     def encoded(self) -> bool:

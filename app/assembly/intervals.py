@@ -1,5 +1,6 @@
 """Turns a run's lengths and intervals into steps, once the size of an epoch is known."""
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -33,6 +34,12 @@ class Cadence:
     @property
     def train_steps(self) -> int:
         return self.steps(self.config.train_for)
+
+    @property
+    def evaluations(self) -> int:
+        """In a whole run that has validation data. The last step is always followed by one."""
+        every = self._exact(self.config.eval_every)
+        return max(1, math.ceil(self.train_steps / every)) if every else 1
 
     def steps(self, length: str) -> int:
         return int(self._exact(length))

@@ -1,12 +1,14 @@
 """The settings of the commands other than `train`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ..data.formats.options import READER_VERSION
 from . import parsers as v
 from .fields import ARGUMENTS, Settings, setting
 from .train import BOX_FORMAT_HELP, ENCODING_HELP, FORMAT_HELP, PRECISIONS, XLA_HELP, Config
+from .vary import variations
 
 SWEEPS = ("xla", "precision", "batch_size", "devices")
 STEP_GROUPS = ("Run", "Task", "Model", "Data", "Images", "Batch", "Hardware", "Optimizer")
@@ -116,6 +118,9 @@ class BenchOptions(Config):
     seconds: float = setting(6.0, v.real(above=True), "Bench", "How long each of the three rates is measured")
     sweep: tuple[str, ...] = setting((), v.list_of(v.choice(*SWEEPS)), "Bench",
         f"Compare settings, each in a process of its own: any of {','.join(SWEEPS)}")
+    vary: Mapping[str, list[Any]] = setting({}, variations, "Bench",
+        "NAME=A,B,C: compare these values of any train flag, each in a process of its own; 'NAME=A;B' if they hold "
+        "commas. Repeat it to compare every combination")
     dump_hlo: str | None = setting(None, v.path, "Bench", "A folder for the step's programs, as StableHLO")
 
 

@@ -10,7 +10,9 @@ from ..errors import UsageError
 from . import parsers
 from .fields import Settings, flag_words
 from .train import Config, overlay
+from .vary import variations
 
+REPEATABLE = (parsers.options, variations)
 MODULE = "tapewright"  # Where absl's help and messages say that the flags were defined.
 
 
@@ -65,7 +67,7 @@ def define_settings(
         parse, default, text = options.declared()[name].metadata["parse"], _default(options, name), options.help(name)
         if parse is parsers.boolean:
             flags.DEFINE_bool(name, default, text, flag_values, MODULE)
-        elif parse is parsers.options:
+        elif parse in REPEATABLE:
             flags.DEFINE_multi_string(name, default, text, flag_values, module_name=MODULE)
         else:
             parser = _Parser(options, name, as_typed)
@@ -78,7 +80,7 @@ def _ours(flag_values: flags.FlagValues) -> dict[str, flags.Flag]:
 
 def _default(options: type[Settings], name: str) -> Any:
     metadata = options.declared()[name].metadata
-    return [] if metadata["parse"] is parsers.options else metadata["default"]
+    return [] if metadata["parse"] in REPEATABLE else metadata["default"]
 
 
 class _Parser(flags.ArgumentParser):

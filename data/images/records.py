@@ -43,6 +43,11 @@ class RecordImages:
         shard, record, *_ = self._spans.item(index)
         return record_place(self.shards[shard], record)
 
+    def extent(self, index: int) -> tuple[str, int, int]:
+        """The file that holds the image, and its offset and length there."""
+        shard, _, offset, length, _, _ = self._spans.item(index)
+        return str(self._plain_files[shard]), offset, length
+
     def read(self, index: int) -> bytes | np.ndarray:
         shard, _, offset, length, checksum, shape = self._spans.item(index)
         try:

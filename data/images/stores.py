@@ -28,6 +28,10 @@ class FileImages:
     def where(self, index: int) -> str:
         return self.paths[index]
 
+    def extent(self, index: int) -> tuple[str, int, int]:
+        """The file that holds the image, and its offset and length there."""
+        return self.paths[index], 0, self.size(index)
+
     def read(self, index: int) -> bytes:
         try:
             with open(self.paths[index], "rb") as file:

@@ -5,26 +5,29 @@ from pathlib import Path
 from typing import Any
 
 from ...config.commands import BenchOptions
+from ...console import shown
+from ...display import Activity
 from ...errors import UsageError
 from ...results import Result
 from ..common import guard_of, settings_without_a_run
 from . import sweep, verdict
 from .stopwatch import Rate
+from .wording import RATES, describe
 
-RATES = {"model": "Model alone", "input": "Input alone", "end_to_end": "End to end"}
+LISTED = ("flags", "images_per_second", "spread", "run_seconds", "too_close_to_call", "scaling_efficiency", "error")
 
 
 @dataclass(frozen=True)
 class BenchResult(Result):
     """What `bench` measured: the rates of the model alone, the input alone and both, and what limits them.
 
-    After a sweep, the figures are those of the fastest settings.
+    After a comparison, the figures are those of the fastest settings.
     """
 
     model: Rate
     input: Rate
     end_to_end: Rate
-    limited_by: str
+    limited_by: str  # The slower of model and input. `verdict` says if that is too close to call.
     compile_seconds: float
     peak_memory_bytes: int
     flops_per_image: int
@@ -34,43 +37,33 @@ class BenchResult(Result):
     settings: dict[str, Any]
     verdict: str
     advice: list[str]
-    sweep: list[dict[str, Any]] = field(default_factory=list)
+    sweep: list[dict[str, Any]] = field(default_factory=list)  # A trial for each setting of --vary and --sweep.
     fastest_flags: str | None = None
+    comparison: str | None = None  # Which trial won, in words, or that it is too close to call.
+    epoch_seconds: float = 0.0
+    run_seconds: float = 0.0  # All the steps of --train_for.
+    overhead_seconds: dict[str, float] = field(default_factory=dict)  # The rest of a run: start, compile and evaluate.
+    host_seconds_per_image: float = 0.0  # The input's CPU time, over all its threads.
+    cores_per_device: float = 0.0  # What the input needs to keep up with the model alone.
+    read_bytes_per_second: float = 0.0
+    read_from: str = "memory"  # What gave that rate: disk, page_cache, or memory if the data has no files to read.
+    bytes_per_image: float = 0.0
+    uncached_input: Rate | None = None  # These three are given if a cache is in use.
+    uncached_host_seconds_per_image: float | None = None
+    uncached_cores_per_device: float | None = None
 
     def describe(self) -> str:
-        def milliseconds(costs: dict[str, float]) -> str:
-            return ", ".join(f"{name.replace('_', '-')} {1000 * seconds:.3g} ms" for name, seconds in costs.items())
-
-        rates = {title: getattr(self, name) for name, title in RATES.items()}
-        lines = [
-            f"{title:<14}{r.images_per_second:,.1f} images/s (spread {r.spread:.0%})" for title, r in rates.items()
-        ]
-        lines += [
-            f"Compilation   {self.compile_seconds:.1f} s, not counted above",
-            f"Peak memory   {self.peak_memory_bytes / 2**30:.2f} GiB",
-            f"Arithmetic    {self.flops_per_image / 1e9:.3g} GFLOP an image, at {self.utilisation:.0%} of a matrix "
-            "product's rate",
-            f"An image      {milliseconds(self.seconds_per_image)}, on one thread",
-            f"A step        {milliseconds(self.seconds_per_step)}",
-            "",
-            self.verdict,
-            *(f"  Try {tip}." for tip in self.advice),
-        ]
-        if self.sweep:
-            lines += [
-                "",
-                *map(_describe_trial, self.sweep),
-                "",
-                f"Fastest: {self.fastest_flags or 'the flags as given'}",
-            ]
-        return "\n".join(lines)
+        return describe(self)
 
 
 def run(options: BenchOptions) -> BenchResult:
     if options.cluster != "none" and "cluster" in options.asked:
         raise UsageError("bench measures one machine. Leave out --cluster; a run's metrics.jsonl has a cluster's rate.")
-    if options.sweep:
-        return _sweep(options)
+    with shown(Activity("Measuring")):
+        return _compare(options) if options.sweep or options.vary else _measure(options)
+
+
+def _measure(options: BenchOptions) -> BenchResult:
     config = settings_without_a_run(options)
 
     from ...engine.hlo import FILES
@@ -83,17 +76,24 @@ def run(options: BenchOptions) -> BenchResult:
     return BenchResult(**found, verdict=verdict.verdict(found), advice=verdict.advice(found))
 
 
-def _sweep(options: BenchOptions) -> BenchResult:
+def _compare(options: BenchOptions) -> BenchResult:
     if options.dump_hlo:
-        raise UsageError("--dump_hlo writes one step's programs. Leave out --sweep.")
-    trials, best = sweep.sweep({name: value for name, value in options.given.items() if name != "sweep"}, options.sweep)
-    kept = ("flags", "images_per_second", "scaling_efficiency", "error")
-    listed = [{name: trial[name] for name in kept if name in trial} for trial in trials]
-    rates = {name: Rate(**best["result"][name]) for name in RATES}
-    return BenchResult(**best["result"] | rates | {"sweep": listed, "fastest_flags": best["flags"]})
-
-
-def _describe_trial(trial: dict[str, Any]) -> str:
-    rate = "failed" if "error" in trial else f"{trial['images_per_second']:,.1f} images/s"
-    efficiency = f" (scaling efficiency {trial['scaling_efficiency']:.0%})" if "scaling_efficiency" in trial else ""
-    return f"{rate:>20}  {trial['flags'] or 'as given'}{efficiency}"
+        raise UsageError("--dump_hlo writes one step's programs. Leave out --sweep and --vary.")
+    if options.vary and "vary" not in options.given:  # Its values become flags, which are taken on trust.
+        raise UsageError(f"{options.config}: `vary` cannot come from a config file. Give it as --vary.")
+    given = {name: value for name, value in options.given.items() if name not in ("sweep", "vary")}
+    if options.config:  # Or each trial would start the file's comparison over again.
+        given |= {"sweep": (), "vary": ()}
+    trials, best = sweep.sweep(given, options.sweep, vary=options.vary)
+    comparison = sweep.compare(trials, best)
+    rates = {name: Rate(**best["result"][name]) for name in (*RATES, "uncached_input") if best["result"][name]}
+    found = best["result"] | rates
+    return BenchResult(
+        **found
+        | {
+            "advice": verdict.advice(found, {name for trial in trials for name in trial["changes"]}),
+            "sweep": [{name: trial[name] for name in LISTED if name in trial} for trial in trials],
+            "fastest_flags": best["flags"],
+            "comparison": comparison,
+        }
+    )

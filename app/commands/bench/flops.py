@@ -1,6 +1,8 @@
 """The arithmetic that a training step needs, and what a device can do."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import keras
 import tensorflow as tf
@@ -12,7 +14,7 @@ PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 
 
 def training_flops(model: keras.Model, size: tuple[int, int]) -> int:
-    """For one image, forward and back: two for each multiply-add of a convolution or matrix product.
+    """For one image, forward and back: two for each multiply-add of a convolution or a product of tensors.
 
     Give it stock layers: work that a faster layer avoids still counts, so that figures compare with other engines'.
     """
@@ -34,7 +36,8 @@ def training_flops(model: keras.Model, size: tuple[int, int]) -> int:
         ),
         model.input if len(model.inputs) > 1 else model.inputs[0],
     )
-    function = tf.function(gradients).get_concrete_function(specs, inputs)
+    with _nested_functions_inlined():
+        function = tf.function(gradients).get_concrete_function(specs, inputs)
     used, waiting = set(), [tensor.op for tensor in function.graph.outputs]
     while waiting:  # The tape also leaves ops behind for gradients that nobody asked for.
         if (op := waiting.pop()) not in used:
@@ -43,15 +46,43 @@ def training_flops(model: keras.Model, size: tuple[int, int]) -> int:
     return 2 * sum(map(_multiply_adds, used))
 
 
+@contextmanager
+def _nested_functions_inlined() -> Iterator[None]:
+    """Keras wraps a grouped convolution in a function of its own, which would be one op in the graph."""
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)  # Inside a trace, that runs their Python as part of it.
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
+
+
 def _multiply_adds(op: tf.Operation) -> int:
     if op.type in PRODUCTS:
         transposed = op.get_attr("transpose_a" if op.type == "MatMul" else "adj_x")
         return _count(op.outputs[0]) * (op.inputs[0].shape[-2 if transposed else -1] or 0)
-    if not op.type.startswith(("Conv2D", "DepthwiseConv2d")):
+    if op.type == "Einsum":
+        return _einsum_multiply_adds(op)
+    if not op.type.startswith(("Conv2D", "Conv3D", "DepthwiseConv2d")):
         return 0
-    kernel = op.outputs[0] if op.type.endswith("Filter") else op.inputs[1]
+    # Each weight is used once at each position of the output, whatever the groups.
+    kernel = op.outputs[0] if "Filter" in op.type else op.inputs[1]
     result = op.inputs[2] if "Backprop" in op.type else op.outputs[0]
-    return _count(kernel) * _count(result) // (result.shape[-1] or 1)
+    channels = result.shape[1 if op.get_attr("data_format").startswith(b"NC") else -1]
+    return _count(kernel) * _count(result) // (channels or 1)
+
+
+def _einsum_multiply_adds(op: tf.Operation) -> int:
+    """Each value of the result is a sum over the axes that both operands have and it lacks."""
+    operands, _, result = op.get_attr("equation").decode().partition("->")
+    first, _, second = operands.partition(",")
+    if not second:
+        return 0
+    leading, _, trailing = first.partition("...")
+    shape = op.inputs[0].shape.as_list()
+    sides = dict(zip(leading, shape, strict=False)) | dict(zip(trailing[::-1], shape[::-1], strict=False))
+    summed = [side or 1 for axis, side in sides.items() if axis in second and axis not in result]
+    return _count(op.outputs[0]) * math.prod(summed)
 
 
 def _count(tensor: tf.Tensor) -> int:

@@ -11,29 +11,35 @@ import keras
 import tensorflow as tf
 
 from ...assembly.batch import split_of
-from ...assembly.job import describe_job, open_job
+from ...assembly.job import Job, describe_job, open_job
 from ...assembly.model import build_network, choose_what_learns
 from ...assembly.streams import feed_of, training_stream
 from ...config import Config
+from ...console import shown
 from ...data.images.scan import available_cores
-from ...data.pipeline.stream import PARTS_IN_FLIGHT
-from ...engine import Schedule, TrainStep
+from ...data.pipeline.stream import PARTS_IN_FLIGHT, Stream
+from ...display import Activity
+from ...engine import Hardware, Schedule, TrainStep
 from ...engine.feed import PREFETCHED_STEPS, local_parts
 from ...engine.hlo import dump_stablehlo
 from ...engine.staged_feed import repeating
-from . import costs, flops
-from .stopwatch import Rate, in_turn, timed
+from . import costs, flops, sizing
+from .disk import measure_reading
+from .stopwatch import Lap, Rate, laps_in_turn, timed
 
 log = logging.getLogger(__name__)
 
 SHORT_SHARE = 0.1  # Of `seconds`, for each of the smaller measurements.
+UNCACHED_SHARE = 0.5
 
 
 def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str, Any]:
+    start = time.perf_counter()
     job, replicas = open_job(config, load_first_weights=False)
     config, hardware = job.config, replicas.hardware
     split = split_of(config, hardware.replicas)
     stream = training_stream(job.task, job.data.train, job.cadence.train_steps * config.batch_size, exact=False)
+    start_seconds, cached = time.perf_counter() - start, stream.cache is not None
     describe_job(job, replicas, stream)
     feed = feed_of(stream)
     parts = local_parts(hardware, feed, split, 0)
@@ -44,26 +50,38 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
         return TrainStep(replicas, job.task, feed, split, Schedule(learning_rate=1e-8), seed=config.seed, xla=xla)
 
     start = time.perf_counter()
-    together = step_on(feed)
-    together.run(1)
+    with shown(Activity("Compiling")):
+        together = step_on(feed)
+        together.run(1)
     compile_seconds = max(0.0, time.perf_counter() - start - timed(together.run, 1))
     alone = step_on(repeating(feed, part))
     if hlo_folder:
         dump_stablehlo(alone if config.xla == "on" else step_on(feed, xla=True), hlo_folder)
         log.info("Wrote the step's programs to %s.", hlo_folder)
 
-    log.info("Measuring for about %.0f s.", 4 * seconds)
+    log.info("Measuring for about %.0f s.", (4 + cached * UNCACHED_SHARE) * seconds)
     buffered = -(-(2 * PARTS_IN_FLIGHT + 2) // split.parts)
     works = {"model": alone.run, "input": costs.drain(parts, split.parts), "end_to_end": together.run}
     # Prefetched batches flatter a step only while the input is the slower.
     works["input"](buffered)
     starved = timed(works["input"], 1) > timed(together.run, 1) / 2
     lead_in = {"input": buffered, "end_to_end": (buffered + PREFETCHED_STEPS + 1) * starved}
-    rates = {name: Rate.of(times, config.batch_size) for name, times in in_turn(works, seconds, lead_in).items()}
+    laps = laps_in_turn(works, seconds, lead_in)
+    rates = {name: Rate.of([lap.wall for lap in own], config.batch_size) for name, own in laps.items()}
     stream.bad.check()
     peak_memory = _peak_memory(hardware.devices)
 
-    short = SHORT_SHARE * seconds
+    uncached: dict[str, Any] = {}
+    if cached:
+        own = _uncached_laps(job, hardware, stream, UNCACHED_SHARE * seconds, buffered)
+        uncached = {"uncached_input": Rate.of([lap.wall for lap in own], config.batch_size)}
+        uncached |= {
+            f"uncached_{name}": value for name, value in sizing.host(job, hardware, own, rates["model"]).items()
+        }
+
+    short, threads = SHORT_SHARE * seconds, config.data_threads or available_cores()
+    reading = measure_reading(job.data.train, threads, 2 * short)
+    evaluation_seconds = sizing.evaluation_seconds(job, replicas, cached)
     stock = build_network(job.task, portable=True)
     choose_what_learns(stock, config)
     flops_per_image = flops.training_flops(stock, config.size)
@@ -73,6 +91,13 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
     )
     return {
         **rates,
+        **sizing.times(job, rates["end_to_end"]),
+        "overhead_seconds": {"start": start_seconds, "compile": compile_seconds, "evaluate": evaluation_seconds},
+        **sizing.host(job, hardware, laps["input"], rates["model"]),
+        **uncached,
+        "read_bytes_per_second": reading.bytes_per_second,
+        "read_from": reading.origin,
+        "bytes_per_image": reading.bytes_per_image,
         "limited_by": min(("model", "input"), key=lambda name: rates[name].images_per_second),
         "compile_seconds": compile_seconds,
         "peak_memory_bytes": peak_memory,
@@ -83,16 +108,33 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
         "settings": {
             **{
                 name: getattr(config, name)
-                for name in ("model", "precision", "xla", "batch_size", "part_size", "cache")
+                for name in ("model", "precision", "xla", "batch_size", "part_size", "cache", "augment")
             },
             "devices": hardware.describe(),
             "replicas": hardware.replicas,
             "accum_steps": split.accum_steps,
             "on_gpu": hardware.on_gpu,
-            "cached": stream.cache is not None,
-            "data_threads": config.data_threads or available_cores(),
+            "cached": cached,
+            "augmented_on": stream.side,  # host, device, or resident if the cache is there too.
+            "device_can_augment": stream.transform.varies_on_device and stream.source.boxes is None,
+            "one_size": stream.cache.stacked() is not None if stream.cache else bool(stream.transform.fixed_size),
+            "data_threads": threads,
+            "cores": available_cores(),
+            "epochs": job.cadence.train_steps * config.batch_size / len(job.data.train),
         },
     }
+
+
+def _uncached_laps(job: Job, hardware: Hardware, cached: Stream, seconds: float, buffered: int) -> list[Lap]:
+    """Of the input alone, as it would be if the data were too large for a cache."""
+    # Without a cache, only a user's wish puts the random stage on the device.
+    on_device = job.config.ever_asked.get("augment_on") == "device" and cached.transform.fixed_size
+    task = sizing.with_settings(job.task, cache="none", augment_on="device" if on_device else "host")
+    stream = training_stream(task, job.data.train, 0, exact=False)
+    split = split_of(job.config, hardware.replicas)
+    work = costs.drain(local_parts(hardware, feed_of(stream), split, 0), split.parts)
+    work(buffered)  # Nothing runs in between, so what was prefetched is used up once.
+    return laps_in_turn({"input": work}, seconds)["input"]
 
 
 def _peak_memory(devices: tuple[str, ...]) -> int:

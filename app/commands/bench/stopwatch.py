@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 Work = Callable[[int], object]
 """Does something that many times, and returns when it is done."""
@@ -28,29 +29,44 @@ def timed(work: Work, count: int) -> float:
     return time.perf_counter() - start
 
 
-def in_turn(
+class Lap(NamedTuple):
+    """The seconds that a work takes once."""
+
+    wall: float
+    cpu: float  # Of the whole process.
+
+
+def laps_in_turn(
     works: Mapping[str, Work], seconds: float, lead_in: Mapping[str, int] | None = None
-) -> dict[str, list[float]]:
-    """For each work, the seconds that it takes once, in each round. Each gets about `seconds` in all.
+) -> dict[str, list[Lap]]:
+    """For each work, a lap for each round. Each work gets about `seconds` in all.
 
     `lead_in` repeats are run untimed before a round, to use up what was prefetched during the others' turns.
     """
     lead_in = lead_in or {}
 
-    def once(name: str, count: int) -> float:
+    def once(name: str, count: int) -> Lap:
         if lead_in.get(name):
             works[name](lead_in[name])
-        return timed(works[name], count) / count
+        cpu_before = time.process_time()
+        return Lap(timed(works[name], count) / count, (time.process_time() - cpu_before) / count)
 
     counts = {}
     for name, work in works.items():
         work(1)
         counts[name] = 1
-        while (each := once(name, counts[name])) * counts[name] < seconds / ROUNDS / 8:
+        while (each := once(name, counts[name]).wall) * counts[name] < seconds / ROUNDS / 8:
             counts[name] *= 4
         counts[name] = max(1, round(seconds / ROUNDS / each))
     rounds = [{name: once(name, counts[name]) for name in works} for _ in range(ROUNDS)]
-    return {name: [times[name] for times in rounds] for name in works}
+    return {name: [laps[name] for laps in rounds] for name in works}
+
+
+def in_turn(
+    works: Mapping[str, Work], seconds: float, lead_in: Mapping[str, int] | None = None
+) -> dict[str, list[float]]:
+    """The wall times of `laps_in_turn`."""
+    return {name: [lap.wall for lap in laps] for name, laps in laps_in_turn(works, seconds, lead_in).items()}
 
 
 def median_seconds(works: Mapping[str, Work], seconds: float) -> dict[str, float]:

@@ -1,20 +1,26 @@
 """Compares settings, each in a process of its own, so that one that runs out of memory costs only itself."""
 
+import itertools
 import json
 import logging
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ...config import PRECISIONS, overlay
-from ...config.fields import flag_words
+from ...config.fields import as_flags, flag_words
+from ...console import shown
+from ...display import Activity
 from ...errors import UsageError
+from .stopwatch import Rate
+from .verdict import too_close
 
 log = logging.getLogger(__name__)
 
 Trial = dict[str, Any]
-"""`flags`, and either `result` with `images_per_second`, or `error`."""
+"""`changes` and their `flags`, and either `result` with `images_per_second` and `spread`, or `error`."""
 
 
 def run_trial(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -25,26 +31,49 @@ def run_trial(settings: Mapping[str, Any]) -> dict[str, Any]:
     if process.returncode < 0:
         return {"error": f"killed by signal {-process.returncode}, most likely out of memory"}
     if process.returncode:
-        message = process.stderr.rpartition("Error: ")[2].strip()
-        return {"error": message[-400:], "exit_status": process.returncode}
+        # The command's own message, else the end of a traceback.
+        _, ours, message = f"\n{process.stderr}".rpartition("\nError: ")
+        message = message.strip()[:400] if ours else message.strip().rpartition("\n")[2][-400:]
+        return {"error": message or f"exit status {process.returncode}", "exit_status": process.returncode}
     result = json.loads(process.stdout)
-    return {"images_per_second": result["end_to_end"]["images_per_second"], "result": result}
+    warnings = re.findall(r"(?m)^Warning: (.*)", process.stderr)
+    return {**result["end_to_end"], "run_seconds": result["run_seconds"], "warnings": warnings, "result": result}
 
 
 def sweep(
-    given: Mapping[str, Any], axes: Sequence[str], run: Callable[[Mapping[str, Any]], dict[str, Any]] = run_trial
+    given: Mapping[str, Any],
+    axes: Sequence[str],
+    run: Callable[[Mapping[str, Any]], dict[str, Any]] = run_trial,
+    vary: Mapping[str, Sequence[Any]] | None = None,
 ) -> tuple[list[Trial], Trial]:
-    """All trials, and the fastest. One axis is varied at a time, from the fastest settings so far."""
+    """All trials, and the fastest.
+
+    Every combination of `vary` comes first. Then one of the `axes` is varied at a time, from the fastest so far.
+    """
     trials: list[Trial] = []
+    warned: set[str] = set()
 
     def attempt(changes: dict[str, Any]) -> Trial:
-        trial = {"changes": changes, "flags": " ".join(flag_words(changes)), **run(overlay(given, changes))}
+        flags = " ".join(as_flags(changes))
+        with shown(Activity(f"Measuring {flags or 'the flags as given'}")):
+            trial = {"changes": changes, "flags": flags, **run(overlay(given, changes))}
+        for warning in trial.get("warnings", ()):
+            if warning not in warned:
+                warned.add(warning)
+                log.warning("%s", warning)
         outcome = trial.get("error") or f"{trial['images_per_second']:,.0f} images/s"
-        log.info("%s: %s", trial["flags"] or "As given", outcome)
+        log.info("%s: %s", flags or "As given", outcome)
         trials.append(trial)
         return trial
 
-    best = attempt({})
+    if vary:
+        grid = [overlay({}, dict(zip(vary, values, strict=True))) for values in itertools.product(*vary.values())]
+        log.info("Comparing %d settings, each in a process of its own.", len(grid))
+        if not (working := [trial for trial in map(attempt, grid) if "error" not in trial]):
+            raise UsageError(f"None of the settings of --vary runs. With {trials[0]['flags']}: {trials[0]['error']}")
+        best = max(working, key=lambda trial: trial["images_per_second"])
+    else:
+        best = attempt({})
     if best.get("exit_status") == 2:
         raise UsageError(best["error"])
     if "error" in best:
@@ -52,13 +81,35 @@ def sweep(
     if "error" in best:
         raise UsageError(f"The settings to start from do not run: {best['error']}")
     for axis in dict.fromkeys(axes):
-        alternatives = _alternatives(axis, best["result"]["settings"], given)
+        alternatives = _alternatives(axis, best["result"]["settings"], overlay(given, best["changes"]))
         rivals = [best, *(attempt(overlay(best["changes"], changes)) for changes in alternatives)]
         rivals = [trial for trial in rivals if "error" not in trial]
         if axis == "devices":
             _add_scaling_efficiency(rivals)
         best = max(rivals, key=lambda trial: trial["images_per_second"])
     return trials, best
+
+
+def compare(trials: Sequence[Trial], best: Trial) -> str:
+    """Says which trial is the fastest, and sets `too_close_to_call` in each that ran: true for all that may be."""
+
+    def rate(trial: Trial) -> Rate:
+        return Rate(trial["images_per_second"], trial["spread"])
+
+    def name(trial: Trial) -> str:
+        return trial["flags"] or "the flags as given"
+
+    others = [trial for trial in trials if "error" not in trial and trial is not best]
+    for trial in others:
+        trial["too_close_to_call"] = too_close(rate(trial), rate(best))
+    tied = [trial for trial in others if trial["too_close_to_call"]]
+    best["too_close_to_call"] = bool(tied)
+    if tied:
+        return f"too close to call between {' and '.join(map(name, [best, *tied]))}"
+    if not others:
+        return f"{name(best)}, since nothing else ran"
+    lead = best["images_per_second"] / max(trial["images_per_second"] for trial in others) - 1
+    return f"{name(best)}, {lead:.0%} ahead of the next"
 
 
 def _alternatives(axis: str, now: dict[str, Any], given: Mapping[str, Any]) -> list[dict[str, Any]]:

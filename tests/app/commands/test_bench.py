@@ -1,4 +1,6 @@
 import os
+from functools import partial
+from types import SimpleNamespace
 
 import keras
 import pytest
@@ -6,9 +8,11 @@ from PIL import Image
 from runs import TINY, class_folders
 
 import tapewright
-from tapewright.commands.bench import sweep, verdict
+from tapewright.assembly.intervals import Cadence
+from tapewright.commands.bench import stopwatch, sweep, verdict
 from tapewright.commands.bench.flops import training_flops
 from tapewright.commands.bench.stopwatch import Rate
+from tapewright.config import Config
 
 
 def test_bench_reports_every_figure_and_writes_no_run(tmp_path):
@@ -22,6 +26,30 @@ def test_bench_reports_every_figure_and_writes_no_run(tmp_path):
     assert min(*result["seconds_per_step"].values(), result["utilisation"], result["peak_memory_bytes"]) > 0
     assert "stablehlo.convolution" in (tmp_path / "hlo" / "part.mlir").read_text()
     assert sorted(os.listdir(tmp_path)) == ["hlo", "photos"]
+
+    examples = 24 - 2  # A tenth of each class is held out.
+    assert result["epoch_seconds"] == pytest.approx(examples / rates["end_to_end"])
+    assert result["run_seconds"] == pytest.approx(6 * 16 / rates["end_to_end"])
+    assert result["cores_per_device"] == pytest.approx(result["host_seconds_per_image"] * rates["model"] / 2)
+    assert min(result["host_seconds_per_image"], result["read_bytes_per_second"]) > 0
+    assert result["overhead_seconds"]["evaluate"] > 0 and result["uncached_input"] is None
+
+
+def test_cpu_time_leaves_out_waiting(monkeypatch):
+    clocks = {"perf_counter": 0.0, "process_time": 0.0}
+    monkeypatch.setattr(stopwatch, "time", SimpleNamespace(**{name: partial(clocks.get, name) for name in clocks}))
+
+    def work(count):
+        clocks.update(perf_counter=clocks["perf_counter"] + count, process_time=clocks["process_time"] + count / 4)
+
+    assert stopwatch.laps_in_turn({"input": work}, 50, {"input": 3}) == {"input": [(1, 0.25)] * stopwatch.ROUNDS}
+
+
+def test_the_evaluations_of_a_run_are_counted():
+    def count(**settings):
+        return Cadence(Config(train_data="synthetic", batch_size=64, **settings), 2590).evaluations
+
+    assert [count(train_for="4ep"), count(train_for=100, eval_every=30), count(eval_every=0)] == [4, 4, 1]
 
 
 def test_flops_of_a_depthwise_convolution():
@@ -49,10 +77,15 @@ def test_a_trial_that_is_killed_is_a_result(tmp_path):
     assert "out of memory" in sweep.run_trial({"model": f"{tmp_path}/hungry.py:build"})["error"]
 
 
-def test_a_real_sweep():
-    result = tapewright.bench(**TINY, seconds=0.05, sweep="xla")
-    assert [trial["flags"] for trial in result.sweep] == ["", "--xla=on"]
-    assert result.end_to_end.images_per_second == max(trial["images_per_second"] for trial in result.sweep)
+def test_a_real_comparison_and_sweep():
+    result = tapewright.bench(**TINY, seconds=0.05, vary="cluster=slurm,none", sweep="xla")
+    failed, *ran = result.sweep
+    assert failed == {"flags": "--cluster=slurm", "error": failed["error"]}
+    assert failed["error"].startswith("bench measures one machine.")
+    assert [trial["flags"] for trial in ran] == ["--cluster=none", "--cluster=none --xla=on"]
+    assert result.end_to_end.images_per_second == max(trial["images_per_second"] for trial in ran)
+    assert result.settings["cached"] and result.uncached_input.images_per_second > 0 and "uncached" in result.describe()
+    assert result.uncached_cores_per_device > 0 and not [tip for tip in result.advice if "--xla" in tip]
     assert "Fastest: " in result.describe()
 
 

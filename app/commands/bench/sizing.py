@@ -1,0 +1,61 @@
+"""From rates to what a run will take, and what machine it needs."""
+
+import copy
+import statistics
+import time
+from typing import Any
+
+import numpy as np
+
+from ...assembly.job import Job, make_evaluator
+from ...assembly.streams import validation_stream
+from ...engine import Hardware, Replicas
+from ...tasks import Task
+from .stopwatch import Lap, Rate
+
+EVALUATED_BATCHES = 4
+
+
+def times(job: Job, end_to_end: Rate) -> dict[str, float]:
+    """Of the steps alone."""
+    rate = end_to_end.images_per_second
+    return {
+        "epoch_seconds": len(job.data.train) / rate,
+        "run_seconds": job.cadence.train_steps * job.config.batch_size / rate,
+    }
+
+
+def host(job: Job, hardware: Hardware, laps: list[Lap], model: Rate) -> dict[str, float]:
+    """From the input's laps, each of a batch. CPU time counts every thread, and no waiting for a disk or a core."""
+    seconds = statistics.fmean(lap.cpu for lap in laps) / job.config.batch_size
+    return {
+        "host_seconds_per_image": seconds,
+        "cores_per_device": seconds * model.images_per_second / hardware.replicas,
+    }
+
+
+def with_settings(task: Task, **changes: Any) -> Task:
+    """A copy, to open another stream with."""
+    other = copy.copy(task)
+    other.config = task.config.with_values(**changes)
+    return other
+
+
+def evaluation_seconds(job: Job, replicas: Replicas, cached: bool) -> float:
+    """For all of the run's evaluations, from a few batches of one. Compilation is counted once."""
+    val, config, cadence = job.data.val, job.config, job.cadence
+    if val is None:
+        return 0.0
+    few = val.take(np.unique(np.linspace(0, len(val) - 1, EVALUATED_BATCHES * config.batch_size).astype(int)))
+    # A bad image is for `check` to find.
+    lenient = {"cache": "memory" if cached else "none", "on_bad_example": "skip", "max_bad_fraction": 1.0}
+    stream = validation_stream(with_settings(job.task, **lenient), few, 0)
+    if not len(stream.source):
+        return 0.0
+    evaluator = make_evaluator(job.task, replicas.network, replicas.hardware, stream, config.part_size or 1)
+    passes = []
+    for _ in range(2):
+        start = time.perf_counter()
+        evaluator.run(replicas.evaluated_variables())
+        passes.append(time.perf_counter() - start)
+    return max(0.0, passes[0] - passes[1]) + cadence.evaluations * passes[1] * len(val) / len(stream.source)
