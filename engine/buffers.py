@@ -59,12 +59,16 @@ class Buffers:
 
     def views(self, buffers: Sequence[tf.Variable]) -> Any:
         """Like `unpack`, for buffers that are variables: what it gives can be read and assigned."""
+        return self._nest(self.views_by_place(buffers, range(len(self.members))))
+
+    def views_by_place(self, buffers: Sequence[tf.Variable], numbers: Sequence[int]) -> dict[int, Any]:
+        """Of only the buffers with these `numbers`."""
         views = {}
-        for buffer, members in zip(buffers, self.members, strict=True):
-            sizes = self._sizes(members)
+        for buffer, number in zip(buffers, numbers, strict=True):
+            members, sizes = self.members[number], self._sizes(self.members[number])
             for within, place in enumerate(members):
                 views[place] = View(buffer, sizes, within, self._specs[place].shape) if members[1:] else buffer
-        return self._nest(views)
+        return views
 
     def _split(self, buffer: tf.Tensor, members: list[int]) -> dict[int, tf.Tensor]:
         if not members[1:]:

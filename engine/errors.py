@@ -25,3 +25,10 @@ class SaveError(OSError):
 
 class CollectiveTimeoutError(RuntimeError):
     """Replicas or workers waited for each other too long. The devices cannot be used again in this process."""
+
+
+def described(value: object) -> str:
+    """A wrong argument, in a few words."""
+    if isinstance(value, type):
+        return f"the class {value.__name__}, not an object of it"
+    return repr(value) if value is None or isinstance(value, str | int | float) else f"of type {type(value).__name__}"

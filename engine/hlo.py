@@ -50,7 +50,7 @@ def dump_stablehlo(step: TrainStep, folder: Path) -> list[Path]:
         "model": step.replicas.network.model.name,
         "compute_dtypes": sorted({layer.compute_dtype for layer in step.replicas.network.model.layers}),
         "parameters": sum(weight.shape.num_elements() for weight in replica.weights),
-        "optimizer": step.replicas.rule.optimizer,
+        "optimizer": step.replicas.rule.name,
         "part_size": step.split.part_size,
         "parts": step.split.parts,
         "part": {"arguments": part_arguments, "results": sums},
@@ -74,7 +74,7 @@ def _variables_of(replica: Replica) -> dict[str, list[tf.Variable]]:
     if any(isinstance(variable, View) for variable in replica.model):
         groups["model"] = [*replica.weights, *replica.state]
         groups["ema"] = tf.nest.flatten(replica.averages or [])
-    return groups | {"optimizer": replica.optimizer.variables, "rate": [replica.rate]}
+    return groups | {"optimizer": replica.optimizer.variables, "rate": replica.rates}
 
 
 class _Values:

@@ -126,7 +126,7 @@ class Keeper:
             identity = {
                 "scope": self.goal.scope,
                 "metric": self.goal.metric,
-                "optimizer": replicas.rule.optimizer.lower(),
+                "optimizer": replicas.rule.name,
                 "weights": paths_of(replicas.network.model),
             }
             folder.save(replicas.step, replicas.first.groups(), note | identity)
@@ -145,7 +145,7 @@ class Keeper:
         if replicas.first.loss_scale.dynamic and "loss_scale" in groups:
             replicas.assign("loss_scale", groups["loss_scale"])
         slots = groups.get("optimizer", [])
-        if saved.note["optimizer"] == replicas.rule.optimizer.lower() and replicas.fits("optimizer", slots):
+        if saved.note["optimizer"] == replicas.rule.name and replicas.fits("optimizer", slots):
             replicas.assign("optimizer", slots)
         else:
             log.warning("The optimizer or the set of trained weights has changed, so the optimizer starts afresh.")

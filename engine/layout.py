@@ -4,7 +4,7 @@ A GPU's host pays for each variable that a program is handed and for each kernel
 update treats alike are therefore kept end to end, and updated as one.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from .buffers import Buffers
 from .network import Network
-from .optimizers import UpdateRule
+from .optimizers import Optimizers, UpdateRule
+from .weight_groups import Group, groups_of
 
 SUMS_OVER_ELEMENTS = (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
 
@@ -23,11 +24,11 @@ class Layout:
     def __init__(self, network: Network, rule: UpdateRule, flat: bool) -> None:
         self._network = network
         weights, state = network.separate(network.model.weights)
-        decayed = rule.decayed or [len(weight.shape) > 1 for weight in weights]
-        scales = rule.rate_scales or [1.0] * len(weights)
+        self.groups = groups_of(rule, network.model)
+        owners = {place: number for number, group in enumerate(self.groups) for place in group.weights}
         kinds = [
-            _kind(weight, decays and bool(rule.decay), scale) if rule.is_elementwise else None
-            for weight, decays, scale in zip(weights, decayed, scales, strict=True)
+            _kind(weight, owners[place], self.groups[owners[place]].treatment(place))
+            for place, weight in enumerate(weights)
         ]
         self.weights = Buffers(weights, flat, kinds)
         # Frozen weights are kept apart from the statistics, which are written at every step.
@@ -39,7 +40,9 @@ class Layout:
         }
         self.state = Buffers(state, flat, [id(v) in moving if v.dtype == "float32" else None for v in state])
         firsts = [members[0] for members in self.weights.members]
-        self.decayed, self.rate_scales = [decayed[i] for i in firsts], [scales[i] for i in firsts]
+        self.group_buffers = [[n for n, i in enumerate(firsts) if i in group.weights] for group in self.groups]
+        self.decayed = [self.groups[owners[i]].decays(i) for i in firsts]
+        self.rate_scales = [self.groups[owners[i]].rate_scale(i) for i in firsts]
         self.originals = [weights[i] for i in firsts]
 
     def variables(self, values: Sequence[Any]) -> tuple[list[tf.Variable], list[tf.Variable]]:
@@ -53,26 +56,41 @@ class Layout:
         """What those buffers hold, in the order of `model.weights`."""
         return self._network.merge(self.weights.views(weights), self.state.views(state))
 
-    def slot_views(self, rule: UpdateRule, slots: Sequence[tf.Variable]) -> list[tf.Variable]:
-        """The variables of an optimizer that was built on the buffers, as if it had been built on the weights."""
-        buffers, weights = len(self.weights.members), len(self.weights.structure)
-        if buffers == weights:
+    def optimizers(self, weights: Sequence[tf.Variable], rates: Sequence[tf.Variable]) -> Optimizers:
+        """For one device's buffers, with a rate for each group."""
+        built = [
+            group.build([weights[n] for n in numbers], [self.weights.members[n][0] for n in numbers], rate)
+            for group, numbers, rate in zip(self.groups, self.group_buffers, rates, strict=True)
+        ]
+        return Optimizers(built, self.group_buffers)
+
+    def slot_views(self, optimizers: Optimizers) -> list[tf.Variable]:
+        """The variables of optimizers that were built on the buffers, as if they had been built on the weights."""
+        triples = zip(self.groups, self.group_buffers, optimizers.each, strict=True)
+        return [view for group, numbers, own in triples for view in self._slot_views(group, numbers, own.variables)]
+
+    def _slot_views(self, group: Group, numbers: list[int], slots: Sequence[tf.Variable]) -> list[tf.Variable]:
+        if len(numbers) == len(group.weights):
             return list(slots)
         owned: dict[int | None, list[tf.Variable]] = {}
-        for owner, slot in zip(rule.slot_owners(buffers), slots, strict=True):
+        for owner, slot in zip(group.rule.slot_owners(len(numbers)), slots, strict=True):
             owned.setdefault(owner, []).append(slot)
-        by_slot = [self.weights.views(kind) for kind in zip(*(owned.get(i, []) for i in range(buffers)), strict=True)]
-        remaining = {None: iter(owned[None])} | {i: iter([views[i] for views in by_slot]) for i in range(weights)}
-        return [next(remaining[owner]) for owner in rule.slot_owners(weights)]
+        kinds = zip(*(owned.get(i, []) for i in range(len(numbers))), strict=True)
+        by_slot = [self.weights.views_by_place(kind, numbers) for kind in kinds]
+        remaining: dict[int | None, Iterator[tf.Variable]] = {None: iter(owned[None])}
+        remaining |= {i: iter([views[place] for views in by_slot]) for i, place in enumerate(sorted(group.weights))}
+        return [next(remaining[owner]) for owner in group.rule.slot_owners(len(group.weights))]
 
 
 def copy_variables(values: Sequence[Any]) -> list[tf.Variable]:
     return [tf.Variable(value, trainable=False) for value in values]
 
 
-def _kind(weight: keras.Variable, decays: bool, rate_scale: float) -> Hashable:
+def _kind(weight: keras.Variable, group: int, treatment: Hashable) -> Hashable:
     """None for a weight that must be seen whole, in its own shape."""
     penalty = weight.regularizer
+    if treatment is None:
+        return None
     if weight.dtype != "float32" or weight.constraint or not (penalty is None or type(penalty) in SUMS_OVER_ELEMENTS):
         return None
-    return decays, rate_scale, penalty and tuple(penalty.get_config().items())
+    return group, treatment, penalty and tuple(penalty.get_config().items())

@@ -1,6 +1,7 @@
 """The variables of a run: one full, plain copy on each device, because XLA cannot reach another device's."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,7 +13,7 @@ from .hardware import Hardware
 from .layout import Layout, copy_variables
 from .loss_scale import LossScale
 from .network import Network
-from .optimizers import UpdateRule
+from .optimizers import UpdateRule, as_rule
 
 __all__ = ["Replica", "Replicas", "copy_variables"]
 
@@ -34,9 +35,10 @@ class Replica:
             self.averages = layout.variables(values) if rule.ema_decay else None
             self.model = layout.views(self.weights, self.state)  # In the order of `model.weights`.
             self.ema = layout.views(*self.averages) if self.averages else []
-            self.rate = tf.Variable(0.0, trainable=False)
-            self.optimizer = rule.build(self.weights, self.rate)
-            self.slots = layout.slot_views(rule, self.optimizer.variables)
+            self.rates = [tf.Variable(0.0, trainable=False) for _ in layout.groups]
+            self.rate = self.rates[0]
+            self.optimizer = layout.optimizers(self.weights, self.rates)
+            self.slots = layout.slot_views(self.optimizer)
             self.loss_scale = LossScale(scale_loss)
             self.step = tf.Variable(0, dtype=tf.int64, trainable=False)
             self.skipped = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -57,16 +59,17 @@ class Replica:
 class Replicas:
     """All that training changes, copied to each of this process's devices: weights, optimizer state and step count.
 
-    The copies stay identical. `model` gives the first values, and is left as it is until `write_to_model`. `flat` keeps
-    weights that are updated alike in one variable, which is quicker on GPUs and the default there.
+    The copies stay identical. `model` gives the first values, and is left as it is until `write_to_model`. `rule` is an
+    `UpdateRule`, or anything that one takes as its optimizer. `flat` keeps weights that are updated alike in one
+    variable, which is quicker on GPUs and the default there.
     """
 
-    def __init__(self, model: keras.Model, hardware: Hardware, rule: UpdateRule, *, flat: bool | None = None) -> None:
+    def __init__(self, model: keras.Model, hardware: Hardware, rule: Any, *, flat: bool | None = None) -> None:
         if not model.trainable_variables:
             raise SetupError("The model has nothing to train: all its weights are frozen.")
         self.network = Network(model)
         self.hardware = hardware
-        self.rule = rule
+        self.rule = rule = as_rule(rule)
         self.layout = Layout(self.network, rule, hardware.on_gpu if flat is None else flat)
         scale_loss = any(layer.compute_dtype == "float16" for layer in model._flatten_layers())
         self.local = [Replica(device, self.network, rule, scale_loss, self.layout) for device in hardware.devices]

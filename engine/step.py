@@ -1,5 +1,6 @@
 """The training step: accumulate the parts, all-reduce once, update; and the inner loop around it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,14 +16,15 @@ from .staged_feed import DeviceStage
 from .timing import LONGEST_LOOP_SECONDS, InputTimer
 from .totals import Totals
 from .update import Update
+from .weight_groups import rates_of
 
 
 class TrainStep:
     """The traced training step: it reads a batch from `feed`, cut as `split` says, and updates `replicas`.
 
-    It begins at the step that `replicas` are at, so resume them first. `schedule` gives the learning rate for a number
-    of steps done. `seed` decides dropout and the randomness of `objective.prepare`, and `xla` compiles the step. Hand
-    it to a `Loop`, or call `run`.
+    It begins at the step that `replicas` are at, so resume them first. `schedule` is the learning rate of any optimizer
+    that has none of its own: a number, or a function of the steps done. `seed` decides dropout and the randomness of
+    `objective.prepare`, and `xla` compiles the step. Hand it to a `Loop`, or call `run`.
     """
 
     def __init__(
@@ -31,7 +33,7 @@ class TrainStep:
         objective: Objective,
         feed: Feed,
         split: Split,
-        schedule: Callable[[tf.Tensor], tf.Tensor],
+        schedule: Callable[[tf.Tensor], tf.Tensor] | float | None = None,
         *,
         seed: int = 0,
         xla: bool = False,
@@ -40,7 +42,8 @@ class TrainStep:
         hardware = replicas.hardware
         if split.replicas != hardware.replicas:
             raise SetupError(f"The batch is split for {split.replicas} replica(s), but there are {hardware.replicas}.")
-        self.replicas, self.split, self.schedule, self._seed = replicas, split, schedule, seed
+        rates = rates_of(replicas.layout.groups, schedule)
+        self.replicas, self.split, self.schedule, self._seed = replicas, split, rates[0], seed
         parts = local_parts(hardware, feed, split, replicas.step)
         # Packing costs a copy, which pays only where there are kernels to launch or a collective to run.
         flat = (hardware.on_gpu or hardware.replicas > 1) if flat is None else flat
@@ -49,13 +52,14 @@ class TrainStep:
         staged = stage.objective(objective, xla)
         self.part = Part(replicas.network, staged, spec, split.batch_size, xla, flat, replicas.layout, carried)
         self.updates = [
-            Update(replicas, replica, objective, schedule, split, self.part.buffers, xla) for replica in replicas.local
+            Update(replicas, replica, objective, rates, split, self.part.buffers, xla) for replica in replicas.local
         ]
         self.iterator = distribute(hardware, parts, split.accum_steps)
         self.loop = tf.function(self._loop, autograph=False)
         self._logged = sorted([*self.part.buffers.structure.terms, "penalty", "steps"])
         self.cut_short: tuple[int, Totals] | None = None  # If the stream failed in `run`: the steps done, and totals.
         self._input_timer = InputTimer()
+        self._once: Any = None
         with tf.device(replicas.first.device):
             self._totals = tf.Variable(tf.zeros(len(self._logged), tf.float64), trainable=False)
 
@@ -76,6 +80,32 @@ class TrainStep:
             return self._read_totals(), self._input_timer.stop(steps)
 
         return self.replicas.hardware.in_time(work, "a training step", compiles=compiles, needs=LONGEST_LOOP_SECONDS)
+
+    def launch(self) -> Callable[[], tuple[Totals, int]]:
+        """Starts one step, and does not wait for a GPU to finish it.
+
+        The function that it returns does wait. That gives the step's sums, and how many steps in a row have been
+        skipped at the lowest loss scale.
+        """
+        in_time, compiles = self.replicas.hardware.in_time, self._once is None
+        if self._once is None:  # Arguments cost more than captures.
+            self._once = tf.function(functools.partial(self._one_step, self.iterator), autograph=False)
+            self._once = self._once.get_concrete_function()
+        on_device = in_time(self._once, "a training step", compiles=compiles)
+
+        def read() -> tuple[Totals, int]:
+            *sums, stuck = in_time(on_device.numpy, "a training step").tolist()
+            return dict(zip(self._logged, sums, strict=True)), int(stuck)
+
+        return read
+
+    def _one_step(self, iterator: Any) -> tf.Tensor:
+        batches, first = next(iterator), self.replicas.first
+        with tf.device("CPU:0"), tf.control_dependencies(tf.nest.flatten(batches, expand_composites=True)):
+            arrived = tf.no_op()
+        logged = self._step(batches, arrived)
+        with tf.device(first.device):
+            return tf.stack([*(logged[name] for name in self._logged), tf.cast(first.stuck, tf.float32)])
 
     def _read_totals(self) -> Totals:
         return dict(zip(self._logged, self._totals.numpy().tolist(), strict=True))

@@ -1,6 +1,6 @@
 """The second program of a step: from a whole batch's sums to new weights, on one device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
@@ -8,6 +8,7 @@ from .buffers import Buffers
 from .feed import Split
 from .objective import Objective
 from .part import Sums
+from .rates import Rate
 from .replicas import Replica, Replicas
 from .totals import ADDED, EXAMPLES
 from .tracing import program_of
@@ -21,13 +22,14 @@ class Update:
         replicas: Replicas,
         replica: Replica,
         objective: Objective,
-        schedule: Callable[[tf.Tensor], tf.Tensor],
+        schedule: Rate | Sequence[Rate],
         split: Split,
         buffers: Buffers,
         xla: bool,
     ) -> None:
         self._layout, self._rule, self._replica = replicas.layout, replicas.rule, replica
-        self._objective, self._schedule, self._split, self._buffers = objective, schedule, split, buffers
+        self._objective, self._split, self._buffers = objective, split, buffers
+        self._schedules = schedule if isinstance(schedule, Sequence) else [schedule] * len(replica.rates)
         # A conditional makes the host wait for a GPU. On a CPU it is free, and saves a copy of every variable.
         self._skip_by_select = xla or replicas.hardware.on_gpu
         self.function = program_of(self.update, xla)
@@ -50,10 +52,9 @@ class Update:
         norm = _norm(gradients)
         loss = sums.terms["loss"] + sums.terms[ADDED] if ADDED in sums.terms else sums.terms["loss"]
         finite = tf.math.is_finite(norm + _norm([*state.values()]) + loss + penalty)
-        if self._rule.clip_norm:
-            shrink = self._rule.clip_norm / tf.maximum(norm, self._rule.clip_norm)
-            gradients = [gradient * shrink for gradient in gradients]
-        replica.rate.assign(tf.cast(self._schedule(replica.step), tf.float32))
+        gradients = self._clipped(gradients, norm)
+        for rate, schedule in zip(replica.rates, self._schedules, strict=True):
+            rate.assign(tf.cast(schedule(replica.step), tf.float32))
         self._only_if(finite, state, lambda: self._apply(gradients, state))
 
         skipped = tf.cast(~finite, tf.int64)
@@ -63,6 +64,18 @@ class Update:
         replica.step.assign_add(1)
         logged = {**sums.terms, "penalty": penalty, "steps": tf.ones(())}
         return {name: tf.where(finite, value, 0.0) for name, value in logged.items()}
+
+    def _clipped(self, gradients: list[tf.Tensor], norm: tf.Tensor) -> list[tf.Tensor]:
+        """First as a whole, and then for each optimizer of a dict that has a limit of its own."""
+        if self._rule.clip_norm:
+            shrink = self._rule.clip_norm / tf.maximum(norm, self._rule.clip_norm)
+            gradients = [gradient * shrink for gradient in gradients]
+        groups = list(zip(self._layout.groups, self._layout.group_buffers, strict=True))
+        for entry, limit in {group.entry: group.rule.clip_norm for group, _ in groups if group.rule.clip_norm}.items():
+            own = [number for group, numbers in groups if group.entry == entry for number in numbers]
+            shrink = limit / tf.maximum(_norm([gradients[number] for number in own]), limit)
+            gradients = [gradient * shrink if number in own else gradient for number, gradient in enumerate(gradients)]
+        return gradients
 
     def _penalty(self) -> tuple[tf.Tensor, list[tf.Tensor | None]]:
         weights = [tf.convert_to_tensor(weight) for weight in self._replica.weights]
@@ -76,11 +89,12 @@ class Update:
 
     def _apply(self, gradients: list[tf.Tensor], state: dict[int, tf.Tensor]) -> None:
         replica, rule = self._replica, self._rule
-        before = [tf.identity(weight) for weight in replica.weights] if rule.rate_scales else []
-        if rule.decay:
-            kept = 1 - replica.rate * rule.decay
-            for weight, decays in zip(replica.weights, self._layout.decayed, strict=True):
-                if decays:
+        scaled = any(group.rule.rate_scales for group in self._layout.groups)
+        before = [tf.identity(weight) for weight in replica.weights] if scaled else []
+        for group, numbers, rate in zip(self._layout.groups, self._layout.group_buffers, replica.rates, strict=True):
+            if group.rule.decay:
+                kept = 1 - rate * group.rule.decay
+                for weight in [replica.weights[number] for number in numbers if self._layout.decayed[number]]:
                     weight.assign(weight * kept)
         replica.optimizer.apply(gradients)
         # An optimizer's step is proportional to its rate, so scaling the one scales the other.

@@ -11,7 +11,6 @@ from tapewright.engine import (
     Split,
     Terms,
     TrainStep,
-    UpdateRule,
     from_batches,
     open_hardware,
 )
@@ -50,7 +49,7 @@ def network(noisy=False, policy="float32"):
 
 
 def make_replicas(model=None, devices=1, rule=None, flat=None):
-    return Replicas(model or network(), open_hardware(f"cpu:{devices}"), rule or UpdateRule("momentum"), flat=flat)
+    return Replicas(model or network(), open_hardware(f"cpu:{devices}"), rule or "momentum", flat=flat)
 
 
 def make_step(replicas, data, accum=1, xla=False, schedule=None, objective=None):

@@ -33,7 +33,7 @@ def _momentum(config: Config) -> str | None:
         return "beside --optimizer_option=momentum"
     if config.optimizer_option.get("inner") == "SGDW":
         return None
-    return _only_with("optimizer", "momentum", "nesterov", "addons.SGDW")(config)
+    return _only_with("optimizer", "momentum", "nesterov", "muon", "addons.SGDW")(config)
 
 
 def _learning_rate(config: Config) -> str | None:

@@ -19,7 +19,7 @@ def run(_: Settings) -> ListResult:
     from ..data.images.scan import available_cores
     from ..engine.addons import ADDONS_OPTIMIZERS, ADDONS_PREFIX
     from ..engine.hardware import gpu_details, unusable_gpu_warning
-    from ..engine.optimizers import OPTIMIZERS
+    from ..engine.optimizers import NAMES
     from ..tasks import TASKS
 
     if warning := unusable_gpu_warning():
@@ -30,7 +30,7 @@ def run(_: Settings) -> ListResult:
         recipes={name: recipe.description for name, recipe in RECIPES.items()},
         models={name: spec.description for name, spec in MODELS.items()} | {"keras:APPLICATION": applications},
         tasks={name: task.description for name, task in TASKS.items()},
-        optimizers=[*OPTIMIZERS, *(ADDONS_PREFIX + name for name in ADDONS_OPTIMIZERS)],
+        optimizers=[*NAMES, *(ADDONS_PREFIX + name for name in ADDONS_OPTIMIZERS)],
         formats=list(FORMATS),
         devices={**gpus, "cpu": f"{available_cores()} cores"},
     )

@@ -151,13 +151,13 @@ class Config(Settings):
         "FIRST,LAST: trace these steps for XProf", role="once")
 
     optimizer: str = setting("adam", v.text, "Optimizer",
-        "sgd, momentum, nesterov, adam, adamw, addons.NAME and the others that `list` shows")
+        "sgd, momentum, nesterov, adam, adamw, muon, addons.NAME and the others that `list` shows")
     optimizer_option: Mapping[str, Any] = setting({}, v.options, "Optimizer",
         "KEY=VALUE for the optimizer, such as beta_2=0.99; repeatable")
-    momentum: float = setting(0.9, v.real(0, 1), "Optimizer", "The momentum of momentum, nesterov and addons.SGDW")
+    momentum: float = setting(0.9, v.real(0, 1), "Optimizer", "Used by momentum, nesterov, muon and addons.SGDW")
     l2: float = setting(0.0, v.real(), "Optimizer", "Adds this times the kernels' sum of squares to the loss")
     weight_decay: float | None = setting(None, v.real(), "Optimizer",
-        "Decoupled, times the rate; not on biases or norms. Default: 0.004 for adamw, else 0")
+        "Decoupled, times the rate; not on biases or norms. Default: 0.004 for adamw and muon, else 0")
     clip_norm: float = setting(0.0, v.real(), "Optimizer", "The largest norm of a whole batch's gradient; 0 for any")
     ema_decay: float = setting(0.0, _share, "Optimizer", "Evaluate and export a moving average of the weights")
     label_smoothing: float = setting(0.0, _share, "Optimizer", "The share of a label that is spread over all classes")

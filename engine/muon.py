@@ -1,0 +1,103 @@
+"""Muon: momentum whose step on each matrix is made nearly orthogonal. It suits hidden kernels only."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+MUON = "muon"
+ADAM_OPTIONS = ("beta_1", "beta_2", "epsilon", "amsgrad")  # Those that go to the AdamW beside it.
+OWN_OPTIONS = ("momentum", "nesterov", "ns_steps")
+QUINTIC = (3.4445, -4.7750, 2.0315)  # The published iteration, which leaves singular values near 1.
+ADAM_RMS = 0.2  # About the root mean square of an AdamW step, so that one rate and one decay serve both.
+
+
+class Muon:
+    """Each of `weights` is seen as a matrix of so many `rows`."""
+
+    def __init__(
+        self,
+        weights: list[tf.Variable],
+        rate: tf.Variable,
+        rows: Sequence[int],
+        momentum: float = 0.9,
+        nesterov: bool = True,
+        ns_steps: int = 5,
+    ) -> None:
+        if not (isinstance(ns_steps, int) and ns_steps > 0 and 0 <= momentum < 1):
+            raise ValueError("ns_steps must be a whole number above 0, and momentum at least 0 and below 1.")
+        self._weights, self._rate, self._rows = weights, rate, rows
+        self._momentum, self._nesterov, self._ns_steps = momentum, nesterov, ns_steps
+        self.variables = [tf.Variable(tf.zeros_like(weight), trainable=False) for weight in weights]
+
+    def apply(self, gradients: Sequence[tf.Tensor]) -> None:
+        for weight, velocity, gradient, rows in zip(self._weights, self.variables, gradients, self._rows, strict=True):
+            moved = self._momentum * tf.cast(velocity, gradient.dtype) + gradient
+            velocity.assign(tf.cast(moved, velocity.dtype))
+            matrix = tf.reshape(gradient + self._momentum * moved if self._nesterov else moved, [rows, -1])
+            step = orthogonalised(matrix, self._ns_steps) * (self._rate * ADAM_RMS * math.sqrt(max(matrix.shape)))
+            weight.assign_sub(tf.cast(tf.reshape(step, weight.shape), weight.dtype))
+
+
+def orthogonalised(matrix: tf.Tensor, steps: int) -> tf.Tensor:
+    """By Newton-Schulz iterations, on the side whose Gram matrix is the smaller."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return tf.transpose(orthogonalised(tf.transpose(matrix), steps))
+    a, b, c = QUINTIC
+    matrix /= tf.norm(matrix) + 1e-7
+    for _ in range(steps):
+        gram = tf.matmul(matrix, matrix, transpose_b=True)
+        matrix = a * matrix + (b * gram + c * gram @ gram) @ matrix
+    return matrix
+
+
+def hidden_kernels(model: keras.Model) -> dict[int, int]:
+    """By the id of each hidden kernel, its rows as a matrix: the inputs that one output sees.
+
+    Left out are the first layer, the layers that make the outputs, embeddings, and depthwise kernels.
+    """
+    first = next((weight for weight in model.weights if _is_kernel(weight) or weight.name == "embeddings"), None)
+    ends, found = {id(first), *map(id, _last_kernels(model))}, {}
+    for layer in model._flatten_layers():
+        for weight in layer._trainable_variables:
+            if _is_kernel(weight) and id(weight) not in ends and not _is_depthwise(layer, weight):
+                rows = math.prod(weight.shape[: _input_axes(layer)])
+                if 1 < rows < math.prod(weight.shape):
+                    found[id(weight)] = rows
+    return found
+
+
+def _is_kernel(weight: keras.Variable) -> bool:
+    return weight.name.endswith("kernel") and len(weight.shape) > 1
+
+
+def _is_depthwise(layer: keras.Layer, weight: keras.Variable) -> bool:
+    if isinstance(layer, keras.layers.DepthwiseConv1D | keras.layers.DepthwiseConv2D):
+        return True
+    return "depthwise" in weight.name or (getattr(layer, "groups", 1) > 1 and weight.shape[-2] == 1)
+
+
+def _input_axes(layer: keras.Layer) -> int:
+    """How many of a kernel's first axes meet the input. Attention splits its outputs over two."""
+    if not isinstance(layer, keras.layers.EinsumDense):
+        return -1
+    of_input, of_kernel = layer.equation.partition("->")[0].split(",")
+    return sum(axis in of_input for axis in of_kernel)
+
+
+def _last_kernels(layer: Any) -> list[keras.Variable]:
+    """The nearest behind each output. Where there is no graph to follow, the one that was made last."""
+    graph = getattr(layer, "_functional", layer)  # A Sequential keeps one.
+    if not isinstance(graph, keras.Function):
+        return [weight for weight in getattr(layer, "weights", ()) if _is_kernel(weight)][-1:]
+    found, seen, waiting = [], set(), list(graph.outputs)
+    while waiting:
+        operation, node, _ = waiting.pop()._keras_history
+        if (id(operation), node) not in seen:
+            seen.add((id(operation), node))
+            kernels = _last_kernels(operation)
+            found += kernels
+            waiting += [] if kernels else operation._inbound_nodes[node].input_tensors
+    return found
