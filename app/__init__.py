@@ -1,5 +1,8 @@
 """An exact, resumable and fast training engine for image models. Importing it does not load TensorFlow."""
 
+import importlib
+from types import ModuleType
+
 from . import moved
 from .api import available, bench, check, doctor, evaluate, export, find_lr, pack, predict, report, train
 from .config import Config
@@ -27,3 +30,10 @@ __all__ = [
 ]
 
 moved.install()
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`tapewright.engine` loads TensorFlow, so it is imported on first use."""
+    if name != "engine":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(".engine", __name__)

@@ -16,6 +16,8 @@ from .plan import Interval, Plan
 from .replicas import Replicas
 from .schedules import Schedule
 from .step import TrainStep
+from .step_metrics import StepMetrics
+from .trainer import Trainer
 
 __all__ = [
     "Best",
@@ -39,8 +41,10 @@ __all__ = [
     "SetupError",
     "Share",
     "Split",
+    "StepMetrics",
     "Terms",
     "TrainStep",
+    "Trainer",
     "UpdateRule",
     "from_batches",
     "open_hardware",

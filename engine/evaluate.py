@@ -11,11 +11,12 @@ import tensorflow as tf
 
 from .added_losses import find_sums, on_real_rows
 from .buffers import read_all
+from .errors import SetupError
 from .feed import Feed, Share, Split, local_parts
 from .filled import Filled, unwrap
 from .hardware import Hardware
 from .network import Network
-from .objective import Objective
+from .objective import Objective, vectors_of
 from .prefetch import carried_spec, cast_to, distribute
 from .totals import ADDED, with_added_loss
 from .tracing import trace
@@ -89,6 +90,8 @@ class Evaluator:
         sums = {name: float(values.sum(dtype=np.float64)) for name, values in rows["terms"].items()}
         metrics = {"loss": sums.pop("loss") / max(1.0, sums.pop("weight"))}
         examples = self.examples or len(rows["terms"]["loss"])
+        if not examples:
+            raise SetupError("The validation data gave no example.", "It must be readable more than once.")
         metrics = with_added_loss(metrics | {name: total / examples for name, total in sums.items()})
         records = {"loss": rows["terms"]["loss"], **rows["records"]}
         return Evaluation(metrics | (self._summarise(records) if self._summarise else {}), records)
@@ -131,7 +134,7 @@ class Evaluator:
         batch, real_size = unwrap(cast_to(self._parts.element_spec, batch))
         inputs, targets = self._objective.prepare(batch, seed, False)
         outputs, _, added = self._network.run(*self._network.separate(values), inputs, seed, False)
-        terms = self._objective.score(outputs, targets).complete()
+        terms = vectors_of(self._objective.score(outputs, targets))
         rows = {"terms": terms, "records": dict(self._objective.records(outputs, targets))}
         if real_size is None:
             self._needs_filled = bool(added)  # A layer's term cannot be cut to the real rows afterwards.

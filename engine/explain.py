@@ -36,6 +36,12 @@ def brief(error: BaseException) -> str:
     return f"{text} ({Path(own[-1].filename).name}, line {own[-1].lineno})." if own else f"{text}."
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """XLA's search for a convolution algorithm reports it inside an error of another kind."""
+    wrapped = isinstance(error, tf.errors.OpError) and "RESOURCE_EXHAUSTED" in error.message
+    return wrapped or isinstance(error, tf.errors.ResourceExhaustedError)
+
+
 @contextmanager
 def explained(what: str, remedy: str = "", unless: type[Exception] = SetupError) -> Iterator[None]:
     """Turns any error but the engine's own into a `SetupError` that begins with `what`. It stays as `__context__`."""
@@ -45,3 +51,17 @@ def explained(what: str, remedy: str = "", unless: type[Exception] = SetupError)
         raise
     except Exception as error:
         raise SetupError(f"{what}: {brief(error)}", remedy) from None
+
+
+@contextmanager
+def explained_at_run_time(activity: str) -> Iterator[None]:
+    """For the errors of a graph that runs. Those of Python, such as an observer's, pass as they are."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if is_out_of_memory(error):
+            raise SetupError(f"{activity} ran out of memory.", "Raise `accum_steps`.", topic="memory") from None
+        if unsupported := re.search(r"unsupported operations.*? on XLA_\w+: (\w+)|tf2xla conversion", error.message):
+            raise SetupError(f"XLA cannot compile {unsupported[1] or 'an op'}.", "Give xla=False.") from None
+        place = "in its data set" if "IteratorGetNext" in error.message else "on a batch"
+        raise SetupError(f"{activity} failed {place}: {brief(error)}") from None

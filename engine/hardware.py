@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from .cluster import resolve_cluster
 from .errors import SetupError
@@ -17,7 +18,7 @@ from .watchdog import with_time_to_compile, within
 
 T = TypeVar("T")
 
-# Logical devices can only be made before TensorFlow starts, and cost nothing, so a process always gets a few.
+# Logical devices can only be made once, and cost nothing, so a process always gets a few.
 SPARE_LOGICAL_CPUS = 4
 DEFAULT_TIMEOUT = 1800.0
 NVIDIA_DRIVER_GPUS = Path("/proc/driver/nvidia/gpus")
@@ -90,8 +91,9 @@ class Hardware:
 
 
 def open_hardware(devices: str = "auto", cluster: str = "none", timeout: float = DEFAULT_TIMEOUT) -> Hardware:
-    """`devices` is `auto`, `gpu`, `gpu:0,1`, `cpu` or `cpu:N`. Call it before any other use of TensorFlow.
+    """`devices` is `auto`, `gpu`, `gpu:0,1`, `cpu` or `cpu:N`.
 
+    In a cluster, or to leave GPUs and their memory to others, call it before any other use of TensorFlow.
     Replicas or workers that wait `timeout` seconds for each other raise `CollectiveTimeoutError`.
     """
     gpus, cpus = _parse_devices(devices)
@@ -167,6 +169,9 @@ def reserve_logical_cpus(count: int = SPARE_LOGICAL_CPUS) -> None:
 
 def _claim(gpus: list[int], cpus: int, logical_cpus: int) -> tuple[str, ...]:
     _configure(gpus, logical_cpus)
+    if cpus > len(tf.config.list_logical_devices("CPU")) == 1:
+        # TensorFlow was started first, as by building a model. Its context can still add CPUs, once.
+        context.context().set_logical_cpu_devices(logical_cpus)
     physical, visible = tf.config.list_physical_devices("GPU"), tf.config.get_visible_devices("GPU")
     if any(physical[index] not in visible for index in gpus) or cpus > len(tf.config.list_logical_devices("CPU")):
         raise SetupError("TensorFlow has already started with other devices. Use a new process for these.")

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .checkpoints import CheckpointFolder, Saved
 from .errors import DivergedError, SetupError
 from .replicas import Replicas
@@ -102,6 +104,10 @@ class Keeper:
             )
         return saved.note
 
+    def best_weights(self) -> list[np.ndarray]:
+        """The evaluated weights of the best checkpoint, in the order of `model.weights`."""
+        return self._best.read(self._best_step).evaluated_weights
+
     def save_latest(self, note: dict[str, Any]) -> None:
         self._save(self._latest, note)
 
@@ -135,7 +141,9 @@ class Keeper:
         replicas, groups = self._replicas, saved.groups
         if not replicas.fits("model", groups["model"]):
             raise SetupError(
-                f"The checkpoint of step {saved.step} has other weights than this model.", topic="other_weights"
+                f"The checkpoint of step {saved.step} has other weights than this model.",
+                "To train it anew, give another folder.",
+                topic="other_weights",
             )
         check_paths(saved, replicas.network.model)
         replicas.assign("model", groups["model"])

@@ -138,6 +138,11 @@ class Loop:
         """The steps done, as of the last inner loop that ended."""
         return self._step
 
+    @property
+    def progress(self) -> Progress:
+        """What its next checkpoint would remember."""
+        return self._progress
+
     def run(self) -> Outcome:
         """Trains until the plan ends or SIGTERM, SIGINT or SIGUSR1 arrives, then saves and says how it ended."""
         with stop_on_signals() as self._request:

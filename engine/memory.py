@@ -8,6 +8,7 @@ import psutil
 import tensorflow as tf
 
 from .errors import SetupError
+from .explain import is_out_of_memory
 from .feed import Split
 from .objective import Objective
 from .part import Part
@@ -23,12 +24,6 @@ def host_memory() -> int:
     """The machine's memory in bytes, or its container's limit."""
     limits = [text for path in CGROUP_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
     return min([psutil.virtual_memory().total, *map(int, limits)])
-
-
-def is_out_of_memory(error: Exception) -> bool:
-    """XLA's search for a convolution algorithm reports it inside an error of another kind."""
-    wrapped = isinstance(error, tf.errors.OpError) and "RESOURCE_EXHAUSTED" in error.message
-    return wrapped or isinstance(error, tf.errors.ResourceExhaustedError)
 
 
 def largest_split(batch_size: int, replicas: int, fits: Callable[[int], bool]) -> Split:

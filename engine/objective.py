@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .errors import SetupError
+from .errors import SetupError, described
 
 RESERVED_NAMES = ("loss", "weight", "step", "steps", "split")  # In the sums, or in a line of the logs.
 
@@ -29,6 +29,19 @@ class Terms(NamedTuple):
         weight = tf.ones_like(self.loss) if self.weight is None else self.weight
         named = {"loss": self.loss, "weight": weight, **(self.metrics or {})}
         return {name: tf.cast(value, tf.float32) for name, value in named.items()}
+
+
+def vectors_of(scored: Terms) -> dict[str, tf.Tensor]:
+    """What `score` returned, checked and completed."""
+    if not isinstance(scored, Terms):
+        raise SetupError(
+            f"What `score` returned is {described(scored)}.", "Return Terms(loss), with a value an example."
+        )
+    terms = scored.complete()
+    for name, value in terms.items():
+        if value.shape.rank != 1:
+            raise SetupError(f"`score` must give one {name} an example, as a vector; its shape is {value.shape}.")
+    return terms
 
 
 class Objective:

@@ -6,11 +6,10 @@ import tensorflow as tf
 
 from .added_losses import find_sums, whole_batch_loss
 from .buffers import Buffers
-from .errors import SetupError
 from .filled import rows_in, unwrap, without_fillers
 from .layout import Layout
 from .network import Network, split_seed
-from .objective import Objective
+from .objective import Objective, vectors_of
 from .optimizers import UpdateRule
 from .prefetch import cast_to
 from .totals import ADDED, EXAMPLES
@@ -67,7 +66,7 @@ class Part:
             tape.watch(weights)
             outputs, statistics, added = self._network.run(weights, state, inputs, model_seed, True)
             scored = self._objective.score(outputs, targets)
-            each = _vectors(scored.complete())
+            each = vectors_of(scored)
             if added:
                 are_sums, ones = find_sums(self._network, inputs, True, len(added)), tf.ones_like(each["loss"])
                 size = self._batch_size if real_size is None else real_size
@@ -84,13 +83,6 @@ class Part:
         sums = Sums(packed[0], statistics, terms, packed[1] if packed[1:] else [])
         self.buffers = Buffers(sums, self._flat)
         return self.buffers.pack(sums)
-
-
-def _vectors(terms: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-    for name, value in terms.items():
-        if value.shape.rank != 1:
-            raise SetupError(f"`score` must give one {name} an example, as a vector; its shape is {value.shape}.")
-    return terms
 
 
 def _dense(value: tf.Tensor | tf.IndexedSlices, like: tf.Tensor) -> tf.Tensor:

@@ -1,9 +1,17 @@
 """When the outer loop logs, evaluates, saves and stops, and what it remembers between invocations."""
 
 import math
+import numbers
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
+
+from .errors import SetupError, described
+
+
+def _check_amount(what: str, value: Any, remedy: str) -> None:
+    if not isinstance(value, numbers.Real) or not float(value) >= 0:
+        raise SetupError(f"{what} is {described(value)}.", remedy)
 
 
 @dataclass(frozen=True)
@@ -12,6 +20,10 @@ class Interval:
 
     steps: int | Fraction = 0  # An epoch is rarely a whole number of steps.
     seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "seconds"):
+            _check_amount(f"An interval's `{name}`", getattr(self, name), "Give a number that is not negative.")
 
     def next_after(self, step: int) -> int:
         """0 if it is not counted in steps."""
@@ -23,7 +35,10 @@ class Interval:
 
 @dataclass(frozen=True)
 class Plan:
-    """How long a `Loop` trains, and when it logs, evaluates and saves. `train_steps` includes those before a resume."""
+    """How long a `Loop` trains, and when it logs, evaluates and saves.
+
+    `train_steps` includes those before a resume. A number serves for any `Interval`, and counts steps; 0 is never.
+    """
 
     train_steps: int
     log_every: Interval = Interval(steps=50)
@@ -34,6 +49,16 @@ class Plan:
     steps_per_loop: int = 0  # At most. The default is what takes about half a second.
     halts: tuple[int, ...] = ()  # Further steps at which the observer must be called.
 
+    def __post_init__(self) -> None:
+        for name in ("train_steps", "patience", "steps_per_loop"):
+            _check_amount(f"`{name}`", getattr(self, name), "Give a whole number.")
+        for name in ("log_every", "save_every", "stop_after"):
+            object.__setattr__(self, name, _as_interval(name, getattr(self, name)))
+        evaluations = _as_interval("eval_every", self.eval_every)
+        if evaluations.seconds:
+            raise SetupError("`eval_every` is a time, so the best checkpoint would depend on the clock.", "Give steps.")
+        object.__setattr__(self, "eval_every", evaluations.steps)
+
     def steps_to_next_event(self, step: int, first_step: int) -> int:
         events = [every.next_after(step) for every in (self.log_every, self.save_every, Interval(self.eval_every))]
         events += [self.train_steps, first_step + self.stop_after.next_after(0), *self.halts]
@@ -41,6 +66,13 @@ class Plan:
 
     def evaluates_at(self, step: int) -> bool:
         return step >= self.train_steps or Interval(self.eval_every).due(step)
+
+
+def _as_interval(name: str, given: Any) -> Interval:
+    if isinstance(given, Interval | None) or (isinstance(given, float) and given == math.inf):
+        return given if isinstance(given, Interval) else Interval()
+    _check_amount(f"`{name}`", given, "Give a number of steps, or an Interval such as Interval(seconds=60).")
+    return Interval(int(given) if given == int(given) else Fraction(str(given)))
 
 
 @dataclass

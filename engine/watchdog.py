@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from .errors import CollectiveTimeoutError
@@ -36,7 +36,11 @@ def within(seconds: float, work: Callable[[], T], what: str) -> T:
     thread.start()
     ticks = math.ceil(seconds)
     for _ in range(ticks):  # Counted, not clocked, so that the time a process is suspended is not held against it.
-        thread.join(seconds / ticks)
+        try:
+            wait([outcome], seconds / ticks)
+        except KeyboardInterrupt:  # The caller must not find a step half done. A second one ends this wait too.
+            wait([outcome], seconds)
+            raise
         if outcome.done():
             return outcome.result()
     raise CollectiveTimeoutError(f"{what} did not end within {seconds:g} s")

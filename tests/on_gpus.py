@@ -89,6 +89,31 @@ def engine_alone():
     return calls_in_more_steps(step), [pretend_gpu.bytes_taken(gpu) for gpu in range(hardware.replicas)]
 
 
+def own_loop():
+    """What `Trainer.steps` asks of the driver while no metric is read, and when one is."""
+    import keras
+    import tensorflow as tf
+    import toy
+
+    from tapewright.engine import Trainer
+
+    model = keras.Sequential([keras.Input([toy.FEATURES]), keras.layers.Dense(toy.FEATURES)])
+    model.add(toy.network_with_added_losses())
+    schedule = keras.optimizers.schedules.CosineDecay(0.0, 9, warmup_target=0.1, warmup_steps=3)
+    optimizers = {"head": keras.optimizers.AdamW(schedule, global_clipnorm=1.0), ".*": "muon"}
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    trainer = Trainer(model, loss, optimizers, accum_steps=2, metrics=["accuracy"])
+    x, y = (array[0] for array in toy.batches(1))
+    steps = trainer.steps(tf.data.Dataset.from_tensor_slices((x, y)).batch(12), steps=1 + STEPS)
+    next(steps)
+    with pretend_gpu.journal() as unread:
+        metrics = [metrics for _, metrics in steps]
+    with pretend_gpu.journal() as read:
+        names = list(metrics[0])
+    groups = [group.rule.name for group in trainer.replicas.layout.groups]
+    return *(collections.Counter(call.function for call in calls) for calls in (unread, read)), names, groups
+
+
 def launches_in_export(**settings):
     with pretend_gpu.journal() as calls:
         tapewright.export(**settings)

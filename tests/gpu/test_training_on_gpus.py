@@ -72,6 +72,13 @@ def test_the_engine_alone_takes_only_the_memory_that_it_needs(two_small):
     assert all(0 < size < 100 * 2**20 for size in taken), taken
 
 
+def test_an_own_loop_with_add_loss_and_three_optimizers_waits_only_for_a_metric_that_is_read(two_small):
+    unread, read, names, optimizers = two_small(on_gpus.own_loop)
+    assert_never_waits(unread, 2)
+    assert read["copy_to_host"] == 1
+    assert "added_loss" in names and optimizers == ["keras.AdamW", "muon", "adamw"]
+
+
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("gpus", [1, 2, 4])

@@ -1,0 +1,182 @@
+"""Losses and metrics, by name, as Keras objects or as functions, each turned into a value for every example."""
+
+import functools
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from .errors import SetupError, described
+from .explain import explained
+
+log = logging.getLogger(__name__)
+
+A_FUNCTION = "a function (targets, outputs) with a value for each example"
+RESERVED = ("loss", "added_loss", "penalty", "learning_rate", "weight", "step", "steps", "split")
+
+
+class Scorer:
+    """A user's own function `takes_all` outputs and targets as they are. One of Keras's gets one of each."""
+
+    def __init__(self, what: str, function: Callable[[Any, Any], Any], takes_all: bool) -> None:
+        self.what, self._function, self.takes_all = what, function, takes_all
+
+    def mean(self, targets: Any, outputs: Any, rows: int, weights: Any = None) -> tf.Tensor:
+        """For each example, over whatever further axes its values have."""
+        values, mask = self._values(targets, outputs, rows, weights)
+        if mask is None:
+            return tf.reduce_mean(values, _further_axes(values))
+        return tf.math.divide_no_nan(_sum_each(values * mask), _sum_each(mask))
+
+    def _values(self, targets: Any, outputs: Any, rows: int, weights: Any) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """Times the sample weights, and with the mask that Keras's layers put on the outputs, if any."""
+        shapes = f"targets of shape {_shapes(targets)} and outputs of shape {_shapes(outputs)}"
+        # That error asks for a second trace, with AutoGraph.
+        with explained(f"{self.what} failed on {shapes}", unless=tf.errors.OperatorNotAllowedInGraphError):
+            given = targets if self.takes_all else _aligned(targets, outputs)
+            values = tf.cast(self._function(given, outputs), tf.float32)
+        if not values.shape.rank or values.shape[0] not in (rows, None):
+            raise SetupError(
+                f"{self.what} gives shape {values.shape} for {rows} examples, not a value for each.",
+                "Leave the mean over the batch to the engine: reduce only the other axes, as with `axis=-1`.",
+            )
+        is_square = [tuple(getattr(t, "shape", ()))[:2] == (rows, rows) for t in tf.nest.flatten([targets, outputs])]
+        if rows > 1 and values.shape == (rows, rows) and not any(is_square):
+            raise SetupError(
+                f"{self.what} broadcasts {shapes} to {values.shape}, and so compares different examples.",
+                "Give both the same shape, as with `outputs[:, 0]`.",
+            )
+        if weights is not None:
+            with explained(f"Sample weights of shape {_shapes(weights)} do not fit a loss of shape {values.shape}"):
+                values *= _spread(weights, values)
+        mask = None if self.takes_all else getattr(outputs, "_keras_mask", None)
+        return values, None if mask is None or mask.shape.rank > values.shape.rank else _spread(mask, values)
+
+
+class Loss(Scorer):
+    def __init__(self, function: Callable[[Any, Any], Any], takes_all: bool, by_weight: bool = False) -> None:
+        super().__init__("The loss", function, takes_all)
+        self._by_weight = by_weight  # Whether the sample weights divide it, and not the number of examples.
+
+    def terms(self, targets: Any, outputs: Any, weights: Any, rows: int) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """The `loss` and `weight` of `Terms`, which give a whole batch the loss that Keras gives it."""
+        values, mask = self._values(targets, outputs, rows, weights)
+        divisor = _spread(weights, values) if self._by_weight and weights is not None else None
+        if mask is not None:
+            values, divisor = values * mask, mask if divisor is None else mask * divisor
+        if divisor is None:
+            return tf.reduce_mean(values, _further_axes(values)), None
+        return _sum_each(values), _sum_each(divisor)
+
+
+def as_loss(given: Any) -> Loss:
+    loss = _named(keras.losses.get, given, "loss", "'mse' or 'sparse_categorical_crossentropy'")
+    if isinstance(loss, keras.losses.Loss):
+        if loss.reduction == "sum":
+            raise SetupError("A loss with reduction='sum' is not supported.", "Use the default, which is the mean.")
+        function = _warning_of_logits(loss.call, type(loss).__name__, takes_logits(loss))
+        return Loss(function, False, loss.reduction == "mean_with_sample_weight")
+    if not callable(loss) or isinstance(loss, type | keras.metrics.Metric | keras.optimizers.Optimizer):
+        raise SetupError(
+            f"The loss is {described(loss)}.",
+            f"Give a name such as 'mse', an object such as keras.losses.Huber(), {A_FUNCTION}, or an Objective.",
+        )
+    return Loss(_warning_of_logits(loss, loss.__name__, False), False) if _is_keras(loss) else Loss(loss, True)
+
+
+def takes_logits(loss: Any) -> bool:
+    return bool(getattr(loss, "_fn_kwargs", {}).get("from_logits", getattr(loss, "from_logits", False)))
+
+
+def as_metrics(given: Any, from_logits: bool) -> tuple[dict[str, Scorer], dict[str, keras.metrics.Metric]]:
+    """By name: the means over the examples, and the Keras metrics that are not."""
+    listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    means: dict[str, Scorer] = {}
+    stateful: dict[str, keras.metrics.Metric] = {}
+    for name, entry in given.items() if isinstance(given, Mapping) else [(_name_of(one), one) for one in listed]:
+        if name in (*RESERVED, *means, *stateful) or not isinstance(name, str):
+            raise SetupError(f"A metric cannot be called {name!r}, which is taken.", "Give a dict, {name: metric}.")
+        what = f"The metric {name}"
+        if entry in ("accuracy", "acc"):
+            means[name] = Scorer(what, functools.partial(_accuracy, threshold=0.0 if from_logits else 0.5), False)
+            continue
+        metric = _named(keras.metrics.get, entry, "metric", "'accuracy' or 'mae'")
+        if isinstance(metric, keras.metrics.MeanMetricWrapper):
+            means[name] = Scorer(what, functools.partial(metric._fn, **metric._fn_kwargs), False)
+        elif isinstance(metric, keras.metrics.Metric):
+            stateful[name] = metric
+        elif isinstance(metric, keras.losses.Loss):
+            means[name] = Scorer(what, metric.call, False)
+        elif callable(metric) and not isinstance(metric, type):
+            means[name] = Scorer(what, metric, not _is_keras(metric))
+        else:
+            raise SetupError(f"A metric is {described(metric)}.", f"Give a name, a Keras metric, or {A_FUNCTION}.")
+    return means, stateful
+
+
+def _named(find: Callable[[str], Any], given: Any, kind: str, examples: str) -> Any:
+    try:
+        return find(given) if isinstance(given, str) else given
+    except (ValueError, TypeError):
+        raise SetupError(f"Keras has no {kind} called {given!r}.", f"Its names are like {examples}.") from None
+
+
+def _name_of(metric: Any) -> str:
+    name = metric if isinstance(metric, str) else getattr(metric, "name", getattr(metric, "__name__", "metric"))
+    return str(name).strip("<>")
+
+
+def _is_keras(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("keras.") and hasattr(function, "__name__")
+
+
+def _accuracy(targets: tf.Tensor, outputs: tf.Tensor, threshold: float) -> tf.Tensor:
+    """The shapes say whether the targets are binary, one-hot or class numbers."""
+    if outputs.shape[-1] == 1:
+        return tf.equal(outputs > threshold, targets > 0.5)[..., 0]
+    if targets.shape.rank == outputs.shape.rank:
+        targets = targets[..., 0] if targets.shape[-1] == 1 else tf.argmax(targets, -1)
+    return tf.equal(tf.argmax(outputs, -1), tf.cast(targets, tf.int64))
+
+
+def _warning_of_logits(function: Callable[[Any, Any], Any], name: str, from_logits: bool) -> Callable[[Any, Any], Any]:
+    """Keras's cross-entropies take probabilities by default, and on logits they quietly learn little."""
+    pending = "crossentropy" in name.lower() and not from_logits
+
+    def checked(targets: Any, outputs: Any) -> Any:
+        nonlocal pending
+        if pending and getattr(getattr(outputs, "op", None), "type", "") in ("BiasAdd", "MatMul", "AddV2"):
+            log.warning("%s takes probabilities, but the model ends without an activation. Use from_logits=True.", name)
+        pending = False
+        return function(targets, outputs)
+
+    return checked
+
+
+def _aligned(targets: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+    """As Keras hands them to its losses: floats, and a column if the outputs are one."""
+    targets = tf.cast(targets, tf.float32)
+    if outputs.shape.rank == targets.shape.rank + 1 and outputs.shape[-1] == 1:
+        return targets[..., None]
+    return targets[..., 0] if targets.shape.rank == outputs.shape.rank + 1 and targets.shape[-1] == 1 else targets
+
+
+def _spread(weights: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """To the shape of `values`, matching axes from the first."""
+    weights = tf.cast(weights, tf.float32)
+    weights = tf.squeeze(weights, -1) if weights.shape.rank > values.shape.rank else weights
+    return weights[(..., *[None] * (values.shape.rank - weights.shape.rank))] * tf.ones_like(values)
+
+
+def _further_axes(values: tf.Tensor) -> list[int]:
+    return list(range(1, values.shape.rank))
+
+
+def _sum_each(values: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(values, _further_axes(values))
+
+
+def _shapes(nest: Any) -> str:
+    return ", ".join(str(getattr(tensor, "shape", None)) for tensor in tf.nest.flatten(nest))

@@ -1,0 +1,284 @@
+"""The engine's pieces, put together for any Keras model and a plain `tf.data.Dataset`."""
+
+import functools
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from . import arguments
+from .datasets import Batches, TrainingData, validation_feed
+from .errors import CollectiveTimeoutError, DivergedError, SetupError
+from .evaluate import Evaluator
+from .explain import explained, explained_at_run_time
+from .feed import Split
+from .hardware import Hardware
+from .keeper import Best, Goal, Keeper
+from .loop import DIVERGED_AFTER, Loop, Observer, Outcome
+from .observers import Observers
+from .optimizers import as_rule
+from .plan import Interval, Plan, Progress
+from .rates import as_rate
+from .replicas import Replicas
+from .step import TrainStep
+from .step_metrics import StepMetrics
+from .totals import ADDED, Totals, means_of
+
+log = logging.getLogger(__name__)
+
+Data = tf.data.Dataset | Callable[[int], tf.data.Dataset]
+KEPT_EVALUATORS = 4
+
+
+class Trainer:
+    """Trains a Keras model on a `tf.data.Dataset` of batches. Call `train`, or write the loop around `steps`.
+
+    It works on its own copies of the weights; `write_to_model` brings them back. A wrong argument raises `SetupError`.
+
+    Args:
+        model: Any Keras model. Mixed precision follows its dtype policy.
+        loss: A Keras loss or its name, a function (targets, outputs) with a value for each example, a list or dict of
+            those by output, an `Objective`, or None if `add_loss` gives all of it.
+        optimizer: A name, a Keras optimizer, an `UpdateRule`, or {regular expression: any of those} on weight paths.
+        learning_rate: For optimizers without their own: a number, a schedule, or a function of the steps done.
+        metrics: A list, or a dict by name, of Keras metrics, their names, or functions like a loss.
+        accum_steps: How many parts each device cuts its share of a batch into, to save memory.
+        xla: True, False, or "auto" for on with GPUs.
+        devices: "auto", "gpu", "gpu:0,1", "cpu", "cpu:2", or what `open_hardware` returned.
+        model_dir: The folder for the best and latest checkpoints. If it has any, training resumes from them.
+        goal: Which checkpoint is the best. Default: that with the lowest validation loss.
+        batch_size: The size of the largest training batch, if that is not the first.
+        seed: Decides dropout, and the randomness of an `Objective`.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        loss: Any,
+        optimizer: Any = "adam",
+        accum_steps: int = 1,
+        xla: bool | str = "auto",
+        devices: str | Hardware = "auto",
+        model_dir: str | os.PathLike | None = None,
+        *,
+        learning_rate: Any = None,
+        metrics: Any = (),
+        goal: Goal | None = None,
+        batch_size: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        arguments.check_model(model)
+        self.hardware = arguments.hardware_of(devices)
+        self._model, self._rule, self._needs_added_loss = model, as_rule(optimizer), loss is None
+        self._objective = arguments.objective_of(model, loss, metrics)
+        self._rate = None if learning_rate is None else as_rate(learning_rate)
+        self._accum_steps = arguments.whole_number("accum_steps", accum_steps)
+        self._batch_size = None if batch_size is None else arguments.whole_number("batch_size", batch_size)
+        self._seed = arguments.whole_number("seed", seed, least=0)
+        self._xla, self._goal = arguments.uses_xla(xla, self.hardware), arguments.goal_of(goal, self._objective)
+        self._folder = arguments.folder_of(model_dir)
+
+        self._replicas: Replicas | None = None
+        self._keeper: Keeper | None = None
+        self._step, self._progress = 0, Progress()
+        self._training: tuple[Data, TrainStep] | None = None
+        self._evaluators: dict[int, tuple[tf.data.Dataset, Evaluator]] = {}
+        if model.built:
+            self._open()
+
+    @property
+    def step(self) -> int:
+        """The steps done, with those before a resume. Reading it does not wait for a device."""
+        return self._step
+
+    @property
+    def best(self) -> Best | None:
+        """The best checkpoint so far, if there is one."""
+        return self._keeper.best if self._keeper else None
+
+    @property
+    def replicas(self) -> Replicas:
+        """The variables on the devices."""
+        if self._replicas is None:
+            raise SetupError("The model has no weights yet.", "Train or evaluate first, or give it a keras.Input.")
+        return self._replicas
+
+    def train(
+        self,
+        dataset: Data,
+        steps: int,
+        val: tf.data.Dataset | None = None,
+        eval_every: int | Interval = 0,
+        observers: Sequence[Observer] = (),
+        *,
+        log_every: int | Interval = Plan.log_every,
+        save_every: int | Interval = Plan.save_every,
+        stop_after: int | Interval = 0,
+        patience: int = 0,
+    ) -> Outcome:
+        """Trains until `steps` are done in all, saves, and says how it ended. Ctrl-C or SIGTERM saves and pauses it.
+
+        `dataset` gives whole batches, and is repeated if it ends. It may be a function from the step to start at to
+        such a data set. `val` is evaluated every `eval_every` steps and at the end, and `patience` evaluations in a
+        row that are not the best stop the run. `observers` get a row every `log_every` steps. `stop_after` pauses this
+        call. Each interval is a number of steps or an `Interval`.
+        """
+        steps, patience = arguments.whole_number("steps", steps), arguments.whole_number("patience", patience, 0)
+        plan = Plan(steps, log_every, save_every, eval_every, stop_after, patience)  # type: ignore[arg-type]
+        observer = Observers(arguments.observers_of(observers))
+        if val is None and (plan.eval_every or patience):
+            raise SetupError("`eval_every` and `patience` need validation data.", "Give `val`.")
+        if patience and not self._folder:
+            raise SetupError("`patience` counts from the best checkpoint.", "Give the Trainer a `model_dir`.")
+        train_step, evaluator = self._train_step(dataset), None if val is None else self._evaluator(val)
+        self._mention_if_done(steps)
+        loop = Loop(train_step, plan, evaluator=evaluator, keeper=self._keeper, note=self._note(), observer=observer)
+        with self._stepping():
+            try:
+                return loop.run()
+            finally:
+                self._step, self._progress = loop.step, loop.progress
+                if self._keeper:
+                    self._keeper.metric_changed = False  # The loop has allowed for it.
+
+    def steps(self, dataset: Data, steps: int) -> Iterator[tuple[int, StepMetrics]]:
+        """Trains until `steps` are done in all, and after each yields the steps done and that step's metrics.
+
+        A GPU is only waited for when a metric is read. Between steps the state is whole: evaluate, save, `break` or
+        raise as you like, and call this or `train` again to go on. With a `model_dir`, the last step is saved.
+        """
+        steps = arguments.whole_number("steps", steps)
+        self._train_step(dataset)  # Not left to the generator, so that a mistake is answered here.
+        self._mention_if_done(steps)
+        return self._each_step(dataset, steps)
+
+    def evaluate(self, dataset: tf.data.Dataset) -> dict[str, Any]:
+        """The mean `loss` and metrics over a finite data set of batches, with every example counted once."""
+        evaluator = self._evaluator(dataset)
+        with explained_at_run_time("Evaluation"):
+            evaluation = evaluator.run(self.replicas.evaluated_variables())
+        assert evaluation is not None
+        self._progress.val = {name: v for name, v in evaluation.metrics.items() if isinstance(v, int | float)}
+        self._progress.evaluated_step = self._step
+        return evaluation.metrics
+
+    def save(self) -> None:
+        """Writes the latest checkpoint. It becomes the best too, if the last `evaluate` of this step says so."""
+        if not self._folder:
+            raise SetupError("There is nowhere to save.", "Give the Trainer a `model_dir`.")
+        _refuse_divergence(self._step, self.replicas.skips()[1])  # Or it would push out the good checkpoints.
+        assert self._keeper is not None
+        progress = self._progress
+        if progress.val and progress.evaluated_step == self._step and self._keeper.improves_best(progress.val):
+            progress.leader, progress.stale_evaluations = progress.val, 0
+            self._keeper.save_best(self._note())
+        self._keeper.save_latest(self._note())
+
+    def write_to_model(self, best: bool = False) -> keras.Model:
+        """Copies the current weights into the Keras model, or those of the `best` checkpoint, and returns it.
+
+        Under an `ema_decay` they are the averaged ones. Training can go on afterwards, from the current weights.
+        """
+        if best:
+            if not (self._keeper and self._keeper.best):
+                raise SetupError("There is no best checkpoint.", "It needs a `model_dir`, and an evaluation.")
+            self._model.set_weights(self._keeper.best_weights())
+            return self._model
+        if stuck := self.replicas.skips()[1]:
+            log.warning("The last %d step(s) changed nothing, because their loss or gradient was not finite.", stuck)
+        return self.replicas.write_to_model()
+
+    def _each_step(self, dataset: Data, steps: int) -> Iterator[tuple[int, StepMetrics]]:
+        first = self._step
+        while self._step < steps:
+            train_step = self._train_step(dataset)  # The caller may have trained on other data in between.
+            with self._stepping():
+                read = train_step.launch()
+                self._step += 1
+                self._progress.totals, self._progress.logged_step = {}, self._step
+            yield self._step, StepMetrics(functools.partial(_read_metrics, read, train_step, self._step))
+        if self._folder and self._step > first:
+            self.save()
+
+    @contextmanager
+    def _stepping(self) -> Iterator[None]:
+        """After a failure, the devices know how far they got, and the stream is opened again from there."""
+        try:
+            with explained_at_run_time("Training"):
+                yield
+        except CollectiveTimeoutError:
+            raise  # A device that hangs cannot be read.
+        except BaseException:
+            self._training, self._step = None, self.replicas.step
+            raise
+
+    def _open(self, batches: Batches | None = None) -> None:
+        """Copies the model to the devices, and resumes. A model without weights is first called on a batch."""
+        if batches and not self._model.built:
+            with _tracing(batches):
+                self._model(self._objective.prepare(batches.first, tf.zeros([2], tf.int64), False)[0])
+        replicas = Replicas(self._model, self.hardware, self._rule)
+        if self._folder:
+            self._keeper = Keeper(self._folder, replicas, self._goal)
+            if note := self._keeper.resume():
+                self._step, self._progress = replicas.step, Progress(**note.get("progress", {}))
+                log.info("Resumed from step %d in %s.", self._step, self._folder)
+        self._replicas = replicas
+
+    def _train_step(self, dataset: Data) -> TrainStep:
+        """Kept while the data set is the same, so that its stream goes on and nothing is traced again."""
+        if self._training and self._training[0] is dataset:
+            return self._training[1]
+        data = TrainingData(dataset, self._batch_size)
+        split = Split(data.batch_size, self.hardware.replicas, self._accum_steps)
+        if self._replicas is None:
+            self._open(data.batches)
+        with _tracing(data.batches):
+            objective, options = self._objective, {"seed": self._seed, "xla": self._xla}
+            step = TrainStep(self.replicas, objective, data.feed(), split, self._rate, **options)  # type: ignore[arg-type]
+        if self._needs_added_loss and ADDED not in step.part.buffers.structure.terms:
+            raise SetupError("The loss is None, and no layer calls `add_loss`.", "Give a loss, such as 'mse'.")
+        self._training = dataset, step
+        return step
+
+    def _evaluator(self, dataset: tf.data.Dataset) -> Evaluator:
+        if id(dataset) not in self._evaluators:
+            feed, size, batches = validation_feed(dataset, self.hardware.replicas * self._accum_steps)
+            if self._replicas is None:
+                self._open(batches)
+            summarise = getattr(self._objective, "summarise", None)
+            with _tracing(batches):
+                network, objective = self.replicas.network, self._objective
+                made = Evaluator(
+                    network, self.hardware, objective, feed, None, size, xla=self._xla, summarise=summarise
+                )
+            self._evaluators = dict([*self._evaluators.items(), (id(dataset), (dataset, made))][-KEPT_EVALUATORS:])
+        return self._evaluators[id(dataset)][1]
+
+    def _note(self) -> dict[str, Any]:
+        return {"progress": asdict(self._progress), "logs": None, "scope": self._goal.scope}
+
+    def _mention_if_done(self, steps: int) -> None:
+        if self._step >= steps:
+            log.warning("Nothing to train: %d steps are done, and steps=%d counts from the start.", self._step, steps)
+
+
+def _tracing(batches: Batches) -> Any:
+    return explained(f"The model or the objective failed on batches of shapes {batches.shapes}")
+
+
+def _read_metrics(read: Callable[[], tuple[Totals, int]], train_step: TrainStep, step: int) -> dict[str, float]:
+    with explained_at_run_time("Training"):
+        totals, stuck = read()
+    _refuse_divergence(step, stuck)
+    return means_of(totals, train_step.split.batch_size) | {"learning_rate": float(train_step.schedule(step - 1))}
+
+
+def _refuse_divergence(step: int, stuck: int) -> None:
+    if stuck >= DIVERGED_AFTER:
+        raise DivergedError(f"steps {step - stuck + 1} to {step} all gave a non-finite loss or gradient")
