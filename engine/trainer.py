@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -31,7 +31,7 @@ from .totals import ADDED, Totals, means_of
 
 log = logging.getLogger(__name__)
 
-Data = tf.data.Dataset | Callable[[int], tf.data.Dataset]
+Data: TypeAlias = tf.data.Dataset | Callable[[int], tf.data.Dataset]
 KEPT_EVALUATORS = 4
 
 
