@@ -57,9 +57,11 @@ def row_columns(
 ) -> list[Column]:
     """A row of metrics.jsonl, in columns that lie under those of the last row of its split. `main` always stays."""
     step, split = row["step"], row["split"]
-    place = f"{step:>{len(str(length.steps))}}  epoch {length.epoch(step)} " if length else f"{step:>6}"
-    return [Column(f"step {place} {split:<5} loss {number(row['loss'])}")] + [
-        Column(FORMATS[name].format(value) if name in FORMATS else f"{name} {number(value)}", int(name != main))
+    columns = [Column(f"step {step:>{len(str(length.steps)) if length else 6}}")]
+    columns += [Column(f"epoch {length.epoch(step)}", 2)] if length else []
+    columns.append(Column(f"{split:<5} loss {number(row['loss'])}", int(main != "loss")))
+    return columns + [
+        Column(FORMATS[name].format(value) if name in FORMATS else f"{name} {number(value)}", 3 * (name != main))
         for name, value in row.items()
         if name not in ("step", "split", "loss", *left_out) and (value or name not in QUIET_AT_ZERO)
     ]

@@ -23,6 +23,7 @@ from tapewright.run.folder import RunFolder
 from tapewright.tasks.classification import Classification
 from tapewright.training.status import NUMBER_WIDTH, Length, Status, describe_row, number
 
+SHORT = {"val_fraction": 1 / 3, "batch_size": 4, "train_for": "3ep", "learning_rate": 0.01}
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 
 
@@ -68,9 +69,8 @@ def left_on_screen(sent):
 @pytest.fixture(scope="module")
 def shown_run(tmp_path_factory):
     root = tmp_path_factory.mktemp("shown")
-    settings = {"train_data": runs.class_folders(root / "photos"), "val_fraction": 1 / 3, "batch_size": 4}
     with terminal(300) as sent:
-        runs.train(root / "run", **settings, train_for="3ep", learning_rate=0.01)
+        runs.train(root / "run", train_data=runs.class_folders(root / "photos"), **SHORT)
     return root / "run", sent[0]
 
 
@@ -108,6 +108,15 @@ def test_a_short_run_logs_every_step_and_an_older_one_keeps_its_interval(shown_r
     document["resolved"]["log_every"] = "50"  # As the first release stored it.
     (tmp_path / "config.json").write_text(json.dumps(document))
     assert Cadence(resumed, 16).log_every(RunFolder(tmp_path).require()) == "50"
+
+
+def test_neither_the_log_interval_nor_a_narrow_terminal_changes_a_weight_or_hides_the_best(shown_run, tmp_path):
+    folder = shown_run[0]
+    with terminal(40) as sent:
+        runs.train(tmp_path, train_data=folder.parent / "photos", **SHORT, log_every=50)
+    assert [row["step"] for row in runs.curves(tmp_path) if row["split"] == "train"] == [12]
+    assert runs.difference(folder, tmp_path) == 0
+    assert re.search(r"step  4  accuracy [\d.]{7}  \* best", sent[0])
 
 
 @pytest.mark.parametrize(
