@@ -3,9 +3,10 @@
 import logging
 import math
 from collections.abc import Callable, Collection
+from pathlib import Path
 
 from ..config import Config
-from ..models.pretrained import tf1_checkpoint
+from ..run.folder import RunFolder
 from ..tasks import Task
 from ..tasks.base import RESIZED_CROPS
 from .intervals import USED_ONLY_BY
@@ -47,7 +48,10 @@ def _learning_rate(config: Config) -> str | None:
 
 
 def _init_map(config: Config) -> str | None:
-    by_name = config.init_from and tf1_checkpoint(config.init_from)
+    """By the path alone: when a run resumes, its first weights may be gone."""
+    path = Path(config.init_from or "")
+    is_other = path.suffix in (".safetensors", ".keras", ".h5") or RunFolder(path).history_file.exists()
+    by_name = path.is_absolute() and not is_other
     return None if by_name else "unless --init_from names a TensorFlow 1 checkpoint"
 
 

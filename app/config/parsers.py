@@ -61,7 +61,7 @@ def model(value: Any) -> str:
 
 def _function(value: Any, setting: str) -> str:
     """A name or a reference to code; in Python, also the function itself."""
-    if hasattr(value, "stateless_call"):
+    if hasattr(value, "stateless_call") and not isinstance(value, type):
         raise ValueError("give a function, not a Keras model or layer: a run builds its model anew for each command")
     if isinstance(value, FunctionName):
         return value

@@ -27,6 +27,8 @@ MAP_HINT = (
 def load_tf1_checkpoint(prefix: Path, model: keras.Model, rules: Rules | None = None) -> list[str]:
     """Returns notes for the log, and warns of what was not loaded. If it raises, the model is unchanged."""
     names, weights = read_names(prefix), model.weights
+    if "note/.ATTRIBUTES/VARIABLE_VALUE" in names:
+        raise ModelError(f"{prefix} is a checkpoint of a Tapewright run. Give --init_from that run's folder.")
     family = family_of(names)
     known = bool(family and family.model == model.name)
     variables = read_variables(prefix, weights_among(names, rules or {}))
@@ -47,6 +49,8 @@ def load_tf1_checkpoint(prefix: Path, model: keras.Model, rules: Rules | None = 
 
     notes, arrays, lacking, neutral = [], [], [], []
     head = {id(weight) for layer in head_layers(model) for weight in layer.weights}
+    # Of a known network's weights only the scales can be missing, and then all are: slim's `scale=False`.
+    has_scales = any(weights[place].name == "gamma" for place in sources)
     loaded_layers = {_layer_of(weights[place]) for place in sources}
     for place, weight in enumerate(weights):
         shape, array = tuple(weight.shape), None
@@ -58,7 +62,9 @@ def load_tf1_checkpoint(prefix: Path, model: keras.Model, rules: Rules | None = 
                     array[..., 1:],
                     ["Class 0 of the checkpoint's 1,001 is slim's background, and was dropped."],
                 )
-        elif weight.name in NEUTRAL and _layer_of(weight) in loaded_layers and not alike:
+        elif _layer_of(weight) in loaded_layers and (
+            weight.name == "gamma" and not has_scales if known else weight.name in NEUTRAL and not alike
+        ):
             array = np.full(shape, NEUTRAL[weight.name], weight.dtype)
             neutral.append(weight.path)
         elif id(weight) not in head and (alike or known):

@@ -29,7 +29,11 @@ def find_checkpoint(path: Path) -> Path | None:
     prefix = path.with_name(PART_ENDING.sub("", path.name) or path.name)
     if prefix != path and path.is_file() and not _exists(prefix):
         raise ModelError(f"{path} is one part of a TensorFlow checkpoint, and {prefix.name}.index is not beside it.")
-    return prefix if _exists(prefix) else None
+    if _exists(prefix):
+        return prefix
+    if steps := [other for other in _all_in(path.parent) if _stem(other) == _stem(prefix) and not path.exists()]:
+        raise ModelError(f"There is no checkpoint {prefix}. The latest of that name is {max(steps, key=_step)}.")
+    return None
 
 
 def read_names(prefix: Path) -> list[str]:
@@ -47,10 +51,9 @@ def _exists(prefix: Path) -> bool:
 
 
 def _newest_in(folder: Path) -> Path | None:
-    """The one that the `checkpoint` file names, else the one of the highest step."""
-    prefixes = {file.with_name(file.name.removesuffix(".index")) for file in folder.glob("?*.*") if file.is_file()}
-    found = sorted(filter(_exists, prefixes))
-    state = tf.train.get_checkpoint_state(str(folder)) if (folder / LISTING).is_file() else None
+    """The one that the `checkpoint` file names, or without that file, the one of the highest step."""
+    found, is_listed = _all_in(folder), (folder / LISTING).is_file()
+    state = tf.train.get_checkpoint_state(str(folder)) if is_listed else None
     if state:
         # Its paths are often those of the machine that trained, so a file of that name here comes first.
         named = state.model_checkpoint_path
@@ -62,10 +65,19 @@ def _newest_in(folder: Path) -> Path | None:
                 f"{folder / LISTING} names {named}, which is neither there nor in {folder}. Copy its .index and .data "
                 "files into that folder."
             )
-    if len({STEP.sub("", prefix.name) for prefix in found}) > 1:
+    if len(set(found if is_listed else map(_stem, found))) > 1:  # The list meant one of them, and none can be guessed.
         names = ", ".join(prefix.name for prefix in found[:6])
         raise ModelError(f"{folder} holds several checkpoints ({names}). Name one, as in --init_from={found[-1]}.")
     return max(found, key=_step, default=None)
+
+
+def _all_in(folder: Path) -> list[Path]:
+    prefixes = {file.with_name(file.name.removesuffix(".index")) for file in folder.glob("?*.*")}
+    return sorted(filter(_exists, prefixes))
+
+
+def _stem(prefix: Path) -> Path:
+    return prefix.with_name(STEP.sub("", prefix.name) or prefix.name)
 
 
 def _step(prefix: Path) -> int:

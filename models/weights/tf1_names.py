@@ -121,14 +121,17 @@ def weights_among(names: Iterable[str], rules: Rules) -> list[str]:
     names = list(names)
     averaged = any(AVERAGE in pattern for pattern in rules)
     replaced = {name.removesuffix(f"/{AVERAGE}") for name in names if averaged and name.endswith(f"/{AVERAGE}")}
-    weights = [name for name in names if name not in replaced and not TRAINING_STATE.search(name)]
+    weights = [name for name in names if name not in replaced and not TRAINING_STATE.search(name.removesuffix(":0"))]
     return weights + [f"{name}/{AVERAGE}" for name in sorted(replaced)]
 
 
 def rename(name: str, rule_sets: Iterable[Rules], paths: Collection[str]) -> str | None:
     """Applies rules until one gives a name among `paths`. None if a rule leaves the variable out."""
+    name = name.removesuffix(":0")  # A `Saver` that was given {variable.name: variable} stores it.
     for pattern, replacement in (rule for rules in (*rule_sets, USUAL_ENDINGS) for rule in rules.items()):
-        name, count = re.subn(pattern, replacement, name)
+        # Python would also replace the empty text that `.*` matches after the whole name.
+        count = len([match for match in re.finditer(pattern, name) if match[0]]) or len(re.findall(pattern, name))
+        name = re.sub(pattern, replacement, name, count=count)
         if _LEFT_OUT in name or not name:
             return None
         if count and name in paths:

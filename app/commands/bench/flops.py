@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from ...engine.network import Network
+from ...models.graph import image_channels
 from .stopwatch import median_seconds
 
 PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
@@ -28,16 +30,8 @@ def training_flops(model: keras.Model, size: tuple[int, int]) -> int:
         return [outputs, *tape.gradient(tf.nest.flatten(outputs), weights)]
 
     specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in model.weights]
-    inputs = tf.nest.map_structure(
-        lambda tensor: (
-            tf.TensorSpec([1, *size, tensor.shape[3]], tensor.dtype)
-            if len(tensor.shape) == 4 and None in tensor.shape[1:3]
-            else tf.TensorSpec([1, *tensor.shape[1:]], tensor.dtype)
-        ),
-        model.input if len(model.inputs) > 1 else model.inputs[0],
-    )
     with _nested_functions_inlined():
-        function = tf.function(gradients).get_concrete_function(specs, inputs)
+        function = tf.function(gradients).get_concrete_function(specs, _one_example(model, size))
     used, waiting = set(), [tensor.op for tensor in function.graph.outputs]
     while waiting:  # The tape also leaves ops behind for gradients that nobody asked for.
         if (op := waiting.pop()) not in used:
@@ -55,6 +49,15 @@ def _nested_functions_inlined() -> Iterator[None]:
         yield
     finally:
         tf.config.run_functions_eagerly(before)
+
+
+def _one_example(model: keras.Model, size: tuple[int, int]) -> Any:
+    def spec(tensor: keras.KerasTensor) -> tf.TensorSpec:
+        shape = tensor.shape[1:]
+        return tf.TensorSpec([1, *size, shape[2]] if len(shape) == 3 and None in shape else [1, *shape], tensor.dtype)
+
+    several = len(getattr(model, "inputs", ())) > 1
+    return tf.nest.map_structure(spec, model.input) if several else tf.TensorSpec([1, *size, image_channels(model)])
 
 
 def _multiply_adds(op: tf.Operation) -> int:

@@ -24,6 +24,12 @@ def test_a_setting_for_another_format_gets_a_warning(formats, unused, caplog):
     assert said == {f"--{name} has no effect on data read as {formats[0]}" for name in unused}
 
 
+@pytest.mark.parametrize(("weights", "unused"), [(None, 1), ("imagenet", 1), ("net.h5", 1), ("gone/model.ckpt-5", 0)])
+def test_a_map_of_names_is_only_for_a_checkpoint(weights, unused, caplog):
+    warn_of_unused(Classification(Config(init_from=weights, init_map="names.json")), False)
+    assert caplog.text.count("--init_map has no effect") == unused
+
+
 def test_the_table_names_real_formats():
     assert {name for names in FOR_FORMATS.values() for name in names} <= FORMATS.keys()
 

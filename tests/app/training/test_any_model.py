@@ -57,7 +57,7 @@ def test_classification_scores_the_first_output_and_adds_the_other_losses(tmp_pa
     main, penalty = cross_entropy(found["logits"], labels), 0.1 * np.square(found["hidden"]).sum() / 8
     row = curves(tmp_path)[0]
     assert row["loss"] + row["penalty"] == pytest.approx(main + 0.25 * cross_entropy(found["aux"], labels) + penalty)
-    assert tapewright.evaluate(model_dir=tmp_path, xla="on").loss == pytest.approx(result.val["loss"], rel=1e-5)
+    assert tapewright.evaluate(model_dir=tmp_path).loss == pytest.approx(result.val["loss"], rel=1e-5)
     assert result.val["loss"] == pytest.approx(main + penalty)
 
     wanted = softmax(found["logits"])

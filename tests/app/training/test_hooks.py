@@ -102,13 +102,16 @@ def test_a_function_is_stored_by_the_name_that_imports_it(tmp_path):
     for guard, expected in (("", "<model>:net"), ("if __name__ == '__main__': ", f"{script}:net")):
         script.write_text(SCRIPT.format(guard))
         assert runpy.run_path(str(script), run_name="__main__")["name"] == expected
+    assert Config(model=keras.Sequential).model.endswith(":Sequential")  # A class is called as a function is.
     with pytest.raises(UsageError, match="not a Keras model"):
         Config(model=keras.Sequential())
 
 
 def test_an_augmentation_follows_the_resize_and_is_a_function_of_seed_and_place(photos, code):
     def images(seed=0, part=8, **settings):
-        job = prepare_job(Config(train_data=photos, val_fraction=0, image_size=12, seed=seed, **settings))
+        job = prepare_job(
+            Config(train_data=photos, val_fraction=0, image_size=12, seed=seed, augment_on="host", **settings)
+        )
         places = tf.data.Dataset.range(32).batch(part, drop_remainder=True)
         return np.concatenate([batch["image"] for batch in training_stream(job.task, job.data.train, 32).parts(places)])
 

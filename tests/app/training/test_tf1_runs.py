@@ -51,11 +51,13 @@ def test_a_run_of_no_steps_holds_the_weights_and_can_be_extended(tmp_path, capsy
     np.testing.assert_array_equal(saved(run).groups["model"][-2], old["fc/weights"])
     assert tapewright.evaluate(model_dir=run, val_data=tmp_path / "photos", trust_code=True).examples == 24
 
-    train(tmp_path / "other", train_for=0, **settings | {"train_data": "synthetic"})
+    train(tmp_path / "other", train_for=0, val_fraction=0, **settings | {"train_data": "synthetic"})
     assert "The head is random" in capsys.readouterr().err
+    with pytest.raises(tapewright.UsageError, match="Give --init_from that run's folder"):
+        train(tmp_path / "third", init_from=run / "checkpoints" / "latest")
     shutil.rmtree(folder)
     extended = train(run, train_for=2, **settings)
-    assert (extended.resumed_from, extended.step) == (0, 2)
+    assert (extended.resumed_from, extended.step) == (0, 2) and "Warning" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("asked", [{}, {"recipe": "finegrained"}])

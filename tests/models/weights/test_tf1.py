@@ -11,6 +11,7 @@ from tf1_checkpoints import Slim, save
 from tapewright.models.catalog import build_model
 from tapewright.models.errors import ModelError
 from tapewright.models.pretrained import model_for, resolve, tf1_checkpoint
+from tapewright.models.weights.tf1_names import rename
 
 RNG = np.random.default_rng(0)
 SHAPES = {
@@ -56,6 +57,8 @@ def test_slims_checkpoints_compute_what_slim_does(tmp_path, name, network, scale
     assert ("background" in notes, "scales were set to 1" in notes) == (classes == 1000, not scale)
     with pytest.raises(ModelError, match=f"Pass --model={name}"):
         load(prefix, own_model(), None)
+    with pytest.raises(ModelError, match=r"nothing for \S+/beta"):
+        load(prefix, model, {".*/beta$": None})
 
 
 def test_a_map_loads_any_other_network(tmp_path, caplog):
@@ -72,6 +75,18 @@ def test_a_rule_that_names_the_moving_averages_loads_them(tmp_path):
     prefix = save(tmp_path / "model.ckpt", OLD | {"net/out/b/ExponentialMovingAverage": np.float32([8, 9])})
     load(prefix, model, {"/ExponentialMovingAverage$": "", **RULES})
     assert model.get_weights()[-1].tolist() == [8, 9]
+
+
+@pytest.mark.parametrize(
+    ("name", "rules", "path"),
+    [
+        ("w", {"(.*)": r"c1/\1", "/w$": "/kernel"}, "c1/kernel"),
+        ("weights:0", {"^": "c1/"}, "c1/kernel"),
+        ("c1/kernel", {"c1": "c2", "c2": "c3"}, "c2/kernel"),
+    ],
+)
+def test_rules_apply_in_order_until_one_gives_a_path(name, rules, path):
+    assert rename(name, [rules], {"c1/kernel", "c2/kernel"}) == path
 
 
 def test_what_is_not_loaded_is_named(tmp_path, caplog):
@@ -119,7 +134,8 @@ def test_a_checkpoint_is_found_by_any_of_its_names(tmp_path):
         (folder / "checkpoint").write_text(f'model_checkpoint_path: "{stale}model.ckpt-10"\n')
         assert tf1_checkpoint(str(folder)) == tf1_checkpoint(str(folder / "checkpoint")) == wanted
     assert "Loaded 6 of 6" in load(folder, own_model())
-    assert tf1_checkpoint(str(tmp_path)) is tf1_checkpoint(str(folder / "model.ckpt-12")) is None
+    assert tf1_checkpoint(str(tmp_path)) is tf1_checkpoint(str(folder / "model.h5")) is None
+    assert save(tmp_path / "exported" / "variables" / "variables", OLD) == tf1_checkpoint(str(tmp_path / "exported"))
 
 
 @pytest.mark.parametrize(
@@ -129,6 +145,8 @@ def test_a_checkpoint_is_found_by_any_of_its_names(tmp_path):
         (lambda data: data.write_bytes(data.read_bytes()[:50]), "a-1", "cannot be read"),
         (lambda data: Path("a-1.index").write_text("version https://git-lfs"), "a-1", "cannot be read"),
         (lambda data: Path("a-1.index").unlink(), "a-1.data-00000-of-00001", r"a-1\.index is not beside it"),
+        (lambda data: save(Path("a-10"), OLD), "a", "latest of that name is a-10"),
+        (lambda data: (save(Path("a-2"), OLD), Path("checkpoint").write_text("?")), ".", "several checkpoints"),
         (lambda data: save(Path("b-2"), OLD), ".", r"several checkpoints \(a-1, b-2\)"),
         (
             lambda data: Path("a-1.index").rename("checkpoint").write_text('model_checkpoint_path: "/gone/x"'),
