@@ -8,7 +8,10 @@ import numpy as np
 import tensorflow as tf
 import turns
 
+from tapewright.data.pipeline import order
+from tapewright.data.transforms import ResizedCrop
 from tapewright.engine import Objective, Replicas, Schedule, Split, Terms, TrainStep, UpdateRule, open_hardware
+from tapewright.engine.staged_feed import StagedFeed
 from tapewright.models.catalog import build_model
 
 CLASSES, LEARNING_RATE, MOMENTUM = 1000, 1e-3, 0.9
@@ -29,6 +32,14 @@ def endless_parts(part_size: int, image_size: int) -> tf.data.Dataset:
     return tf.data.Dataset.from_tensors((images, rng.integers(0, CLASSES, part_size, np.int32))).repeat()
 
 
+def augmenting(part_size: int, image_size: int, augment: str) -> StagedFeed:
+    """A feed that sends canvases, and leaves `resized_crop` or `randaugment` to the device."""
+    transform = ResizedCrop((image_size, image_size), randaugment=augment == "randaugment")
+    numbers = order.draws(tf.range(part_size, dtype=tf.int64), 0)
+    parts = endless_parts(part_size, round(image_size / 0.875)).map(lambda images, labels: (images, labels, numbers))
+    return StagedFeed(lambda _: parts, lambda sent: (transform.vary(sent[0], {}, sent[2])["image"], sent[1]))
+
+
 def make_model(name: str, image_size: int, precision: str = "float32", layers: str = "cpu") -> keras.Model:
     """`layers` is `cpu`, `gpu` or `stock`."""
     open_hardware("cpu")
@@ -37,11 +48,14 @@ def make_model(name: str, image_size: int, precision: str = "float32", layers: s
     return build_model(name, (image_size, image_size, 3), CLASSES, portable=layers == "stock", for_gpu=layers == "gpu")
 
 
-def make_step(model: keras.Model, part_size: int, accum_steps: int = 1, **options: Any) -> TrainStep:
+def make_step(
+    model: keras.Model, part_size: int, accum_steps: int = 1, augment: str = "none", **options: Any
+) -> TrainStep:
     """`options` go to `TrainStep`."""
     replicas = Replicas(model, open_hardware("cpu"), UpdateRule("momentum", MOMENTUM), flat=options.get("flat"))
     parts, split = endless_parts(part_size, model.input_shape[1]), Split(part_size * accum_steps, 1, accum_steps)
-    return TrainStep(replicas, Classification(), lambda _: parts, split, Schedule("constant", LEARNING_RATE), **options)
+    feed = (lambda _: parts) if augment == "none" else augmenting(part_size, model.input_shape[1], augment)
+    return TrainStep(replicas, Classification(), feed, split, Schedule("constant", LEARNING_RATE), **options)
 
 
 def as_side(step: TrainStep) -> turns.Side:

@@ -21,6 +21,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--part_size", type=int, default=256)
     parser.add_argument("--precision", default="mixed_bfloat16", choices=["float32", "mixed_float16", "mixed_bfloat16"])
     parser.add_argument("--layers", default="gpu", choices=["gpu", "stock"], help="stock leaves out our faster layers")
+    parser.add_argument(
+        "--augment", default="none", choices=["none", "resized_crop", "randaugment"], help="on the device"
+    )
     flags = parser.parse_args(argv)
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -29,7 +32,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     from tapewright.engine.hlo import dump_stablehlo
 
     model = engine_side.make_model(flags.model, flags.image_size, flags.precision, flags.layers)
-    files = dump_stablehlo(engine_side.make_step(model, flags.part_size, xla=True, flat=True), flags.hlo)
+    step = engine_side.make_step(model, flags.part_size, augment=flags.augment, xla=True, flat=True)
+    files = dump_stablehlo(step, flags.hlo)
     print(json.dumps({**vars(flags), "files": files}, indent=2, default=str))
 
 

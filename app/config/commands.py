@@ -129,7 +129,7 @@ class CheckOptions(Config):
     """The settings of `check`: `train`'s, of which those for the data and the images matter."""
 
     GROUPS = ("Check", "Run", "Task", "Data", "Images")
-    UNLISTED = (*ONLY_FOR_A_RUN, "train_for", "cache", "ignore_regions", "mixup", "cutmix")
+    UNLISTED = (*ONLY_FOR_A_RUN, "train_for", "cache", "ignore_regions", "mixup", "cutmix", "augment_on")
     HELP: ClassVar = {
         "model_dir": "A run whose data to check, with its settings. Nothing is written to it",
         "seed": "Decides which samples are drawn, and how they are augmented",
@@ -147,7 +147,7 @@ class PackOptions(Config):
     UNLISTED = (
         *ONLY_FOR_A_RUN, "train_for", "task_option", "ignore_regions", "val_fraction", "split_seed", "balance", "cache",
         "data_threads", "image_size", "augment", "min_crop_area", "mixup", "cutmix", "eval_crop", "normalize",
-        "channels",
+        "channels", "canvas", "augment_on",
     )
     HELP: ClassVar = {
         "model_dir": "A run whose data to pack, with its settings. Nothing is written to it",
