@@ -47,44 +47,53 @@ def train(config: Given = None, /, *, observers: Iterable[Observer] = (), **sett
 
 
 def evaluate(config: Given = None, /, **settings: Any) -> EvaluateResult:
+    """Scores a run's checkpoint on its own validation data, or on `val_data`."""
     return _run("evaluate", config, settings)
 
 
 def predict(config: Given = None, /, **settings: Any) -> PredictResult:
+    """Runs a trained model on the images of `input`, and writes what it finds to `output`."""
     return _run("predict", config, settings)
 
 
 def export(config: Given = None, /, **settings: Any) -> ExportResult:
+    """Writes a trained model in `format`, with its preprocessing, and checks the file against the checkpoint."""
     return _run("export", config, settings)
 
 
 def report(*runs: str | os.PathLike[str] | Config, **settings: Any) -> ReportResult:
+    """Writes one HTML page for these runs, each given as its folder or its `Config`."""
     folders = [type(run)(**_keywords(run)).folder if isinstance(run, Config) else run for run in runs]
     return _run("report", {"runs": folders}, settings)
 
 
 def bench(config: Given = None, /, **settings: Any) -> BenchResult:
+    """Measures the throughput that `train` would have with these settings, and says what limits it."""
     return _run("bench", config, settings)
 
 
 def check(config: Given = None, /, **settings: Any) -> CheckResult:
+    """Reads and decodes all the data that `train` would, and returns every problem."""
     return _run("check", config, settings)
 
 
 def pack(config: Given = None, /, **settings: Any) -> PackResult:
+    """Writes `train_data` into the folder `output` as TFRecord shards."""
     return _run("pack", config, settings)
 
 
 def find_lr(config: Given = None, /, **settings: Any) -> FindLrResult:
+    """Trains briefly at a rising learning rate, plots the loss and suggests a rate. It writes no run."""
     return _run("find_lr", config, settings)
 
 
 def doctor(config: Given = None, /, **settings: Any) -> DoctorResult:
+    """Tests this machine's GPUs, their libraries and their links."""
     return _run("doctor", {"devices": config.devices} if isinstance(config, Config) else config, settings)
 
 
 def available() -> ListResult:
-    """The `list` command."""
+    """The `list` command: returns the recipes, models, tasks, optimizers and devices."""
     return _run("list", None, {})
 
 

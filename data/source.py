@@ -39,7 +39,7 @@ class Images(Protocol):
 
 @dataclass(frozen=True)
 class Boxes:
-    """The boxes of all examples, end to end: example i owns rows `offsets[i]:offsets[i + 1]`."""
+    """The boxes of all examples of a `Source`, end to end: example i owns rows `offsets[i]:offsets[i + 1]`."""
 
     offsets: np.ndarray  # int64 [examples + 1]
     corners: np.ndarray  # float32 [boxes, 4]: ymin, xmin, ymax, xmax, as fractions of the upright image
@@ -53,9 +53,11 @@ class Boxes:
         vars(self).update(crowd=crowd, ignored=self.ignored | crowd)
 
     def rows(self, example: int) -> slice:
+        """Selects this example's boxes in each of the arrays."""
         return slice(int(self.offsets[example]), int(self.offsets[example + 1]))
 
     def take(self, examples: np.ndarray) -> "Boxes":
+        """The boxes of the examples at these positions, which may repeat."""
         counts = np.diff(self.offsets)[examples]
         offsets = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
         rows = np.repeat(self.offsets[examples] - offsets[:-1], counts) + np.arange(offsets[-1])

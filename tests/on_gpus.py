@@ -42,11 +42,14 @@ def calls_in_more_steps(step):
     return calls_in(1 + STEPS) - calls_in(1)
 
 
-def bytes_sent_a_step(step):
-    """To all GPUs. The prefetchers run ahead, so it is a mean over many steps."""
+def bytes_copied_a_step(step):
+    """By the kind of copy. The prefetchers run ahead, so it is a mean over many steps."""
+    copied = collections.Counter()
     with pretend_gpu.journal() as calls:
         step.run(10 * STEPS)
-    return sum(call.amount for call in calls if call.function == "copy_to_device") / (10 * STEPS)
+    for call in calls:
+        copied[call.function] += call.amount / (10 * STEPS)
+    return copied
 
 
 def open_all():
@@ -71,7 +74,7 @@ def train(weigh=False, **settings):
         "result": (result.status, result.step),
         "calls": calls_in_more_steps(step),
         "buffers": len(step.part.buffers.members),
-        "bytes_sent": bytes_sent_a_step(step) if weigh else None,
+        "copied": bytes_copied_a_step(step) if weigh else None,
         "staged": step.stage.spec(None) is not None,
         "split": step.split,
         "evaluation_traces": [call.args[0].step.experimental_get_tracing_count() for call in evaluations.mock_calls],

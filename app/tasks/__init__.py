@@ -39,6 +39,7 @@ def task_for(source: Source) -> str:
 
 
 def find_task(name: str) -> type[Task]:
+    """Returns the class that --task names: a built-in one, or FILE.py:NAME, whose file it runs."""
     if name in TASKS:
         return TASKS[name]
     if ":" not in name:

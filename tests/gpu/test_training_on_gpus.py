@@ -115,12 +115,16 @@ def test_the_flowers_on_four_gpus(four, shared_data, tmp_path):
 
 
 def test_a_cache_on_the_devices_sends_no_image_and_augmenting_there_adds_no_wait(two_small, tmp_path):
-    settings = TINY | {"image_size": 32, "augment": "randaugment", "accum_steps": 2, "train_for": 1, "val_fraction": 0}
+    settings = TINY | {"image_size": 32, "accum_steps": 2, "train_for": 1, "val_fraction": 0}
     images = 16 * 32 * 32 * 3
-    sent = two_small(on_gpus.train, True, model_dir=tmp_path / "sent", cache="memory", **settings)
-    kept = two_small(on_gpus.train, True, model_dir=tmp_path / "kept", cache="device", **settings)
-    assert sent["staged"] and sent["bytes_sent"] > 0.8 * images
-    assert kept["bytes_sent"] < 1.2 * 16 * (4 * DRAWS + 16) < 0.1 * images  # Its random numbers, its row and its label.
+    sent = two_small(on_gpus.train, True, model_dir=tmp_path / "sent", cache="memory", augment="crop", **settings)
+    kept = two_small(
+        on_gpus.train, True, model_dir=tmp_path / "kept", cache="device", augment="randaugment", **settings
+    )
+    assert sent["staged"] and sent["copied"]["copy_to_device"] > 0.8 * images
+    # An example's random numbers, its row and its label.
+    assert kept["copied"]["copy_to_device"] < 1.2 * 16 * (4 * DRAWS + 16) < 0.1 * images
+    assert kept["copied"]["copy_within_device"] < sent["copied"]["copy_within_device"] + images
     for found in (sent, kept):
         assert_never_waits(found["calls"], 2)
 
@@ -143,7 +147,8 @@ def test_detection_is_evaluated_with_one_trace_on_four_gpus(four, code, shared_d
 
 
 def test_deterministic_trains_without_xla_and_says_what_xla_refuses(two_small, code, tmp_path):
-    settings = TINY | {"model": f"{code}:pooled", "deterministic": True, "accum_steps": 2, "augment": "randaugment"}
+    settings = TINY | {"model": f"{code}:pooled", "deterministic": True, "accum_steps": 2}
+    settings |= {"augment": "randaugment", "cache": "memory"}
     found = two_small(on_gpus.train, model_dir=tmp_path / "auto", **settings)
     assert found["result"] == ("finished", 6) and found["staged"]
     assert (found["calls"]["ncclAllReduce"], found["calls"]["copy_to_peer"]) == (2 * STEPS, 0)
