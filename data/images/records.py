@@ -10,22 +10,54 @@ import numpy as np
 import tensorflow as tf
 
 from ..errors import DataError
+from ..io.framing import FOOTER, HEADER, frame
 from .stores import stamp_files
 
 SPAN = np.dtype(
     [
         ("shard", "<i4"),
         ("record", "<i8"),
-        ("offset", "<i8"),  # Of the image's own bytes, so that reading it parses nothing.
+        ("start", "<i8"),  # Of the record's header, in the shard.
+        ("record_length", "<i4"),
+        ("offset", "<i4"),  # Of the image's own bytes within the record, so that reading it parses nothing.
         ("length", "<i4"),
-        ("checksum", "<u4"),
+        ("checksum", "<u4"),  # The image's CRC-32C.
+        ("word_sum", "<i8"),
         ("shape", "<i4", 3),  # As raw pixels; zeros if the bytes cannot be those.
     ]
 )
+_ROW_WORDS = 61  # A prime, so that an image's rows seldom line up with these.
+_WEIGHTS = np.arange(1, 2 * _ROW_WORDS, 2, dtype=np.int64)
 
 
 def record_place(shard: Path, record: int) -> str:
     return f"{shard}, record {record}"
+
+
+def word_sum(image: bytes) -> int:
+    """A weighted sum of the image's 64-bit words, which tells it from another image that took its place.
+
+    A graph has no op for a CRC. It has `tf.fingerprint`, but indexing with that would start TensorFlow's devices.
+    """
+    words = np.frombuffer(image + bytes(-len(image) % (8 * _ROW_WORDS)), "<i8")
+    return int(words.reshape(-1, _ROW_WORDS).sum(axis=0) @ _WEIGHTS)
+
+
+def _traced_word_sum(image: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
+    padded = tf.cast(length + -length % (8 * _ROW_WORDS), tf.int32)
+    words = tf.raw_ops.DecodePaddedRaw(input_bytes=image, fixed_length=padded, out_type=tf.int64)
+    return tf.reduce_sum(tf.reduce_sum(tf.reshape(words, [-1, _ROW_WORDS]), 0) * _WEIGHTS)
+
+
+def _read_record(file: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
+    """One record's content, checked against its CRC. The file is open only meanwhile.
+
+    No other op reads from an offset. A memory map would be cheaper, but kills the process if the file is cut short.
+    """
+    one_string = {"output_types": [tf.string], "output_shapes": [[]]}
+    records = tf.raw_ops.TFRecordDatasetV2(filenames=file, compression_type="", buffer_size=0, byte_offsets=start)
+    first = tf.raw_ops.TakeDataset(input_dataset=records, count=1, **one_string)
+    return tf.raw_ops.DatasetToSingleElement(dataset=first, **one_string)[0]
 
 
 class RecordImages:
@@ -49,32 +81,41 @@ class RecordImages:
         return str(self._plain_files[shard]), offset, length
 
     def read(self, index: int) -> bytes | np.ndarray:
-        shard, _, offset, length, checksum, shape = self._spans.item(index)
+        shard, _, start, record_length, offset, length, checksum, _, shape = self._spans.item(index)
         try:
             # Opened for each read: a thousand shards would use up the process's descriptors.
-            descriptor = os.open(self._plain_files[shard], os.O_RDONLY)
-            try:
-                content = os.pread(descriptor, length, offset)
-            finally:
-                os.close(descriptor)
+            with open(self._plain_files[shard], "rb", buffering=0) as file:
+                framed = os.pread(file.fileno(), HEADER.size + record_length + FOOTER.size, start)
         except OSError as error:
             raise DataError(f"cannot read {self._plain_files[shard]}: {error.strerror}") from None
-        if len(content) != length or google_crc32c.value(content) != checksum:
+        record = framed[HEADER.size : -FOOTER.size]
+        image = record[offset : offset + length]
+        # The whole record is checked, as in the graph, so that whatever fails there is explained here.
+        if frame(record) != framed or google_crc32c.value(image) != checksum:
             raise DataError("the record is damaged, or the shard was rewritten while in use")
-        return content if self.encoded else np.frombuffer(content, np.uint8).reshape(shape)
+        return image if self.encoded else np.frombuffer(image, np.uint8).reshape(shape)
 
     def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
-        dtype, shape = (tf.string, []) if self.encoded else (tf.uint8, self._common_shape())
-
-        def picture_or_nothing(index: np.ndarray) -> np.ndarray:
-            try:
-                return np.asarray(self.read(int(index)), dtype.as_numpy_dtype)
-            except DataError:  # Raised from here, TensorFlow would print its traceback.
-                return np.zeros(0, dtype.as_numpy_dtype)
+        columns = [self._spans[name] for name in ("shard", "start", "offset", "length", "word_sum")]
+        with tf.device("CPU"):
+            # TensorFlow takes "gs:" for a scheme, and drops "link/.." from a path without following the link.
+            files = tf.constant([os.fsencode(os.path.realpath(file)) for file in self._plain_files])
+            table = tf.constant(np.stack(columns, axis=1))
+            shapes = None if self.encoded else tf.constant(self._spans["shape"])
+        common_shape = None if self.encoded else self._common_shape()
 
         def read(index: tf.Tensor) -> tf.Tensor:
-            image = tf.numpy_function(picture_or_nothing, [index], dtype, stateful=False)
-            return tf.ensure_shape(image, shape)  # Fails on nothing.
+            shard, start, offset, length, expected = tf.unstack(tf.gather(table, index))
+            image = tf.strings.substr(_read_record(tf.gather(files, shard), start), offset, length)
+            # A shard that was rewritten may have another sound record here.
+            same = _traced_word_sum(image, length) == expected
+            with tf.control_dependencies([tf.raw_ops.Assert(condition=same, data=["the shard was rewritten"])]):
+                image = tf.identity(image)
+            if shapes is None:
+                return image
+            return tf.ensure_shape(
+                tf.reshape(tf.io.decode_raw(image, tf.uint8), tf.gather(shapes, index)), common_shape
+            )
 
         return read
 

@@ -11,15 +11,16 @@ import numpy as np
 
 from ...errors import DataError
 from ...images.pillow import upright_size
-from ...images.records import SPAN
+from ...images.records import SPAN, word_sum
 from ...io.files import starts_like_picture
+from ...io.framing import HEADER
 from ...io.user_cache import cache_folder, file_key
 from ...io.writing import atomic_write
 from ..options import ReadOptions
 from .container import Record, read_records
 from .features import Features, Label, RecordBoxes, looks_like_floats
 
-_VERSION = 3
+_VERSION = 4  # Part of each index's name: raise it when the layout changes, and old ones are rebuilt.
 _ENTRY = np.dtype(
     [
         ("span", SPAN),
@@ -100,8 +101,8 @@ class _Indexer:
         if boxes is not None:
             size = shape[:2] if shape and not encoded else upright_size(image)
             self._add_boxes(boxes)
-        offset = record.offset + record.content.find(image)
-        span = (0, record.number, offset, len(image), google_crc32c.value(image), shape or (0, 0, 0))
+        place = (record.offset - HEADER.size, len(record.content), record.content.find(image), len(image))
+        span = (0, record.number, *place, google_crc32c.value(image), word_sum(image), shape or (0, 0, 0))
         label_number = self._number(label) if label and label.value else -1
         self._entries.append((span, encoded, label_number, -1 if boxes is None else len(boxes.corners), size))
         for name, values in features.targets().items():

@@ -1,6 +1,10 @@
 import gzip
+import hashlib
+import os
 import shutil
+from pathlib import Path
 
+import google_crc32c
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,7 +13,9 @@ from hypothesis import strategies as st
 from sample_files import boxes_of, encode, labels_of, pixels, problems_of, read, write, write_records
 
 from tapewright.data.errors import DataError
+from tapewright.data.formats.options import ReadOptions
 from tapewright.data.formats.records import container, index
+from tapewright.data.formats.records.tfrecord import read_tfrecords
 
 PICTURES = [encode(pixels(seed)) for seed in range(6)]
 ROWS = [{"image/encoded": picture, "image/class/label": at % 3} for at, picture in enumerate(PICTURES)]
@@ -79,6 +85,47 @@ def test_a_shard_rewritten_while_in_use_fails_rather_than_misreads(tmp_path):
         traced(source)
     assert source.images.stamp() != stamp
     assert contents(read(tmp_path / "a")) == PICTURES[::-1]
+
+
+@pytest.mark.parametrize("change", ["cut", "emptied", "removed", "pixel", "footer", "other pixels"])
+def test_a_shard_that_changes_in_use_fails_in_the_graph_and_is_explained(tmp_path, change):
+    images = [pixels(seed, 16, 16) for seed in range(2)]
+    shard = write_records(tmp_path / "a", [{"image": image.tobytes(), "label": 0} for image in images])
+    source, content = read(shard), shard.read_bytes()
+    reader, last = source.images.reader(), tf.constant(1, tf.int64)
+    np.testing.assert_array_equal(reader(last), images[1])
+    if change == "removed":
+        shard.unlink()
+    elif change == "other pixels":  # Sound records, of the same lengths.
+        write_records(shard, [{"image": image[::-1].tobytes(), "label": 0} for image in images])
+    else:
+        at = -1 if change == "footer" else -300
+        flipped = content[:at] + bytes([content[at] ^ 1]) + content[at:][1:]
+        shard.write_bytes({"cut": content[:-9], "emptied": b""}.get(change, flipped))
+    with pytest.raises(tf.errors.OpError):
+        reader(last)
+    with pytest.raises(tf.errors.OpError):
+        traced(source)
+    with pytest.raises(DataError, match="No such file" if change == "removed" else "damaged, or the shard was rewr"):
+        source.images.read(1)
+
+
+def test_shards_may_have_any_name_and_hold_no_descriptor(tmp_path, monkeypatch):
+    (tmp_path / "real" / "deep").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "real" / "deep")
+    monkeypatch.chdir(tmp_path)
+    names = ["gs:/a", "b[1]*?%20 é", os.fsdecode(b"c\xff"), "link/../d", *(f"many/{at}" for at in range(20))]
+    for at, name in enumerate(names):
+        write(Path(name), write_records(tmp_path / "made", [ROWS[at % 6]]).read_bytes())
+    source = read_tfrecords(list(map(Path, names)), ReadOptions())
+    assert traced(source) == [PICTURES[at % 6] for at in range(len(names))]
+    assert not [link for link in Path("/proc/self/fd").iterdir() if link.resolve().is_relative_to(tmp_path)]
+
+
+def test_identity_is_that_of_the_first_release(tmp_path):
+    lengths, checksums = (np.array(list(map(fact, PICTURES)), "<u4") for fact in (len, google_crc32c.value))
+    expected = hashlib.sha256(lengths.tobytes() + checksums.tobytes()).hexdigest()
+    assert read(write_records(tmp_path / "a", ROWS)).images.identity() == expected
 
 
 def test_a_second_start_neither_inflates_nor_scans(tmp_path, monkeypatch):
