@@ -1,57 +1,135 @@
-"""The input stream at 224 px with random crops and mirrors, against torchvision's `ImageFolder` loader."""
+"""The input stream at 224 px against torchvision's loader, on JPEGs of ImageNet's usual size made from any photos."""
 
 import argparse
 import json
+import os
+import tempfile
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
 from turns import Side, ratio, summary, worker
 
 from tapewright import Config
 from tapewright.runtime import start_tensorflow
 
 BATCH = 32
-PREFETCHED = 8  # Batches that either side may have ready when its turn begins.
+WIDTH, HEIGHT, QUALITY = 500, 375, 94
+PREFETCHED = 2 * len(os.sched_getaffinity(0)) + 4  # Batches that either side may have ready when its turn begins.
+AUGMENTS = ("resized_crop", "crop", "randaugment")
 
 
-def our_side(folder: str, augment: str, cache: str) -> Side:
+@dataclass(frozen=True)
+class Ours:
+    data: str  # A folder that `make_data` writes.
+    against: tuple[str, ...]  # The sides to give ratios to. `torchvision` is the faster of the peer's two.
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+OURS = {
+    "files": Ours("plain", ("pillow", "torchvision"), {"cache": "none"}),
+    "records": Ours("records", ("files",), {"cache": "none"}),
+    "turned": Ours("turned", ("files",), {"cache": "none"}),
+    "cached": Ours("plain", ("torchvision",), {"cache": "memory"}),
+}
+
+
+def make_data(photos: Path, folder: Path, count: int) -> float:
+    """Writes the same images as `plain` files, as `turned` ones and as `records`. Gives a file's mean kilobytes."""
+    from tapewright.data.formats.discovery import read_source
+    from tapewright.data.pack import write_shards
+
+    files, rng = sorted(photos.rglob("*.jpg")), np.random.default_rng(0)
+    if not files:
+        raise SystemExit(f"{photos} has no .jpg files.")
+    portrait = Image.Exif()
+    portrait[ExifTags.Base.Orientation] = 6  # As a phone that is held upright writes it.
+    for number in range(count):
+        # Four photos side by side: one that was enlarged would lack the detail that decoding spends its time on.
+        image, tile = Image.new("RGB", (WIDTH, HEIGHT)), (WIDTH // 2, (HEIGHT + 1) // 2)
+        for at, file in enumerate(rng.choice(len(files), 4)):
+            with Image.open(files[file]) as photo:
+                image.paste(ImageOps.fit(photo, tile), (at % 2 * tile[0], at // 2 * tile[1]))
+        stored = {"plain": (image, b""), "turned": (image.transpose(Image.Transpose.ROTATE_90), portrait)}
+        for kind, (pixels, exif) in stored.items():
+            path = folder / kind / "ab"[number % 2] / f"{number}.jpg"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            pixels.save(path, quality=QUALITY, exif=exif)
+    write_shards(read_source(str(folder / "plain")), folder / "records")
+    return sum(file.stat().st_size for file in (folder / "plain").rglob("*.jpg")) / count / 1000
+
+
+def our_side(folder: Path, augment: str, settings: dict[str, Any]) -> Side:
     from tapewright.assembly.job import prepare_job
     from tapewright.assembly.streams import feed_of, training_stream
     from tapewright.commands.bench.costs import drain
     from tapewright.engine import Share, Split
 
-    settings = {"image_size": 224, "eval_crop": 0.875, "val_fraction": 0, "augment": augment, "cache": cache}
-    job = prepare_job(Config(train_data=folder, **settings))
+    shared = {"image_size": 224, "eval_crop": 0.875, "val_fraction": 0, "augment": augment}
+    job = prepare_job(Config(train_data=str(folder), **shared | settings))
     return drain(feed_of(training_stream(job.task, job.data.train, 0))(Share(Split(BATCH), 0, 0, 1)))
 
 
-def images_per_second(side: Side, batches: int) -> float:
+def cpu_seconds(processes: Sequence[int]) -> float:
+    """User and system time, over all their threads."""
+    fields = [Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split() for process in processes]
+    return sum(int(each[11]) + int(each[12]) for each in fields) / os.sysconf("SC_CLK_TCK")
+
+
+def take_turn(side: Side, processes: Sequence[int], batches: int) -> tuple[float, float]:
+    """Images a second, and CPU microseconds an image."""
     time.sleep(0.4)  # The side before is still filling its buffers.
     side(PREFETCHED)
-    start = time.perf_counter()
+    start, used = time.perf_counter(), cpu_seconds(processes)
     side(batches)
-    return BATCH * batches / (time.perf_counter() - start)
+    images = BATCH * batches
+    return images / (time.perf_counter() - start), (cpu_seconds(processes) - used) * 1e6 / images
+
+
+def compare(folder: Path, augment: str, flags: argparse.Namespace) -> dict[str, Any]:
+    peer = worker(
+        flags.torch_python, "torch_loader_side.py", folder=folder / "plain", batch_size=BATCH, augment=augment
+    )
+    with peer as (theirs, facts):
+        sides = {name: (side, facts["processes"]) for name, side in theirs.items()}
+        for name in flags.sides:
+            sides[name] = our_side(folder / OURS[name].data, augment, OURS[name].settings), [os.getpid()]
+        # A first turn warms each side, and tells how many batches fill the time.
+        batches = {name: take_turn(*side, PREFETCHED)[0] * flags.seconds / BATCH for name, side in sides.items()}
+        turns: dict[str, list[tuple[float, float]]] = {name: [] for name in sides}
+        for _ in range(flags.rounds):
+            for name, side in sides.items():
+                turns[name].append(take_turn(*side, max(PREFETCHED, round(batches[name]))))
+    rates, costs = ({name: [turn[at] for turn in each] for name, each in turns.items()} for at in (0, 1))
+    result = {name: {"images_per_second": summary(rates[name]), "cpu_us": summary(costs[name])} for name in sides}
+    rates["torchvision"] = max((rates[name] for name in theirs), key=np.median)
+    costs["torchvision"] = min((costs[name] for name in theirs), key=np.median)
+    for name in flags.sides:
+        for other in filter(rates.__contains__, OURS[name].against):
+            result[name][f"rate_over_{other}"] = ratio(rates[name], rates[other])
+            result[name][f"cpu_of_{other}_over_ours"] = ratio(costs[other], costs[name])
+    return {"sides": result, "peer": facts["versions"]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", required=True, help="class folders of JPEGs")
+    parser.add_argument("--folder", type=Path, required=True, help="JPEG photos to make the images from")
     parser.add_argument("--torch_python", required=True)
+    parser.add_argument("--augments", nargs="+", choices=AUGMENTS, default=AUGMENTS)
+    parser.add_argument("--sides", nargs="+", choices=OURS, default=list(OURS))
+    parser.add_argument("--images", type=int, default=1024)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=2.0, help="of each turn")
     flags = parser.parse_args()
     start_tensorflow()
-    result = {}
-    with worker(flags.torch_python, "torch_loader_side.py", folder=flags.folder, batch_size=BATCH) as (theirs, facts):
-        for augment, peer in theirs.items():
-            sides = {"torchvision": (peer, 40)}
-            sides["jpeg"] = (our_side(flags.folder, augment, "none"), 60)
-            sides["cached"] = (our_side(flags.folder, augment, "memory"), 200)
-            rounds = [{name: images_per_second(*side) for name, side in sides.items()} for _ in range(flags.rounds)]
-            rates = {name: [each[name] for each in rounds] for name in sides}
-            result[augment] = {name: summary(values) for name, values in rates.items()}
-            result[augment] |= {
-                f"{name}_ratio": ratio(rates[name], rates["torchvision"]) for name in ("jpeg", "cached")
-            }
-    print(json.dumps(result | facts))
+    with tempfile.TemporaryDirectory() as folder:
+        kilobytes = make_data(flags.folder, Path(folder), flags.images)
+        results = {augment: compare(Path(folder), augment, flags) for augment in flags.augments}
+    print(json.dumps(results | {"kilobytes_an_image": round(kilobytes, 1), "cores": len(os.sched_getaffinity(0))}))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Serves torchvision's `ImageFolder` loader to `turns`: a worker a core, kept alive, with its usual transforms."""
+"""Serves torchvision's `ImageFolder` loader to `turns`, at its best, with each of its two decoders."""
 
 import argparse
+import multiprocessing
 import os
 from typing import Any
 
@@ -8,28 +9,41 @@ from turns import Side, serve
 
 
 def build(flags: argparse.Namespace) -> tuple[dict[str, Side], dict[str, Any]]:
+    """The sides are named `pillow` and `decode_jpeg`. Each has a worker a core, kept alive."""
+    import PIL
     import torch
     import torchvision
-    from torchvision import transforms
+    from torchvision import io
+    from torchvision.transforms import v2
 
-    def side(*crop: object) -> Side:
-        # Bytes, as ours gives: normalising is left to the device.
-        steps = transforms.Compose([*crop, transforms.RandomHorizontalFlip(), transforms.PILToTensor()])
-        images = torchvision.datasets.ImageFolder(flags.folder, steps)
+    def side(load: Any, antialias: bool, *to_tensor: Any) -> Side:
+        crop = [v2.RandomResizedCrop(224, antialias=antialias)]
+        if flags.augment == "crop":
+            crop = [v2.Resize(256, antialias=antialias), v2.RandomCrop(224)]
+        more = [v2.RandAugment()] if flags.augment == "randaugment" else []
+        steps = v2.Compose([*crop, v2.RandomHorizontalFlip(), *more, *to_tensor])
+        # Bytes, as ours gives: normalising is left to the device. Channels last, as they lie, make the batch a copy.
+        images = torchvision.datasets.ImageFolder(
+            flags.folder, lambda image: steps(image).permute(1, 2, 0), loader=load
+        )
         endless = torch.utils.data.RandomSampler(images, num_samples=10**9)
         workers = len(os.sched_getaffinity(0))
         batches = iter(torch.utils.data.DataLoader(images, flags.batch_size, sampler=endless, num_workers=workers))
         return lambda count: [next(batches).clear() for _ in range(count)]
 
     sides = {
-        "resized_crop": side(transforms.RandomResizedCrop(224)),
-        "crop": side(transforms.Resize(256), transforms.RandomCrop(224)),
+        "pillow": side(torchvision.datasets.folder.pil_loader, True, v2.PILToTensor()),
+        # Our resize has no antialiasing, so theirs is spared it where it can be.
+        "decode_jpeg": side(lambda path: io.decode_jpeg(io.read_file(path), io.ImageReadMode.RGB), False),
     }
-    return sides, {"torch": torch.__version__, "torchvision": torchvision.__version__}
+    versions = {"torch": torch.__version__, "torchvision": torchvision.__version__, "pillow": PIL.__version__}
+    processes = [os.getpid(), *(child.pid for child in multiprocessing.active_children())]
+    return sides, {"versions": versions, "processes": processes}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", required=True)
     parser.add_argument("--batch_size", type=int, required=True)
+    parser.add_argument("--augment", choices=("resized_crop", "crop", "randaugment"), required=True)
     serve(lambda: build(parser.parse_args()))
