@@ -127,7 +127,7 @@ def settle_data(config: Config, source: Source) -> Config:
 
 
 def conversion_of(config: Config) -> Conversion:
-    return Conversion(config.alpha, config.pixel_range)
+    return Conversion(config.alpha, config.pixel_range, reduce_turned=config.reader_version > 1)
 
 
 def warn_of_blank_images(source: Source, config: Config) -> None:

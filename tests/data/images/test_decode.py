@@ -1,4 +1,5 @@
 import io
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,12 +10,13 @@ from sample_files import encode, pixels
 from tapewright.data.errors import DataError
 from tapewright.data.images import decode as decoding
 from tapewright.data.images.decode import decode, decode_pixels, decode_window, upright_size
+from tapewright.data.images.pillow import Conversion
 
 BYTES = [tf.TensorSpec([], tf.string)]
-whole = tf.function(decode, input_signature=BYTES)
+whole = tf.function(decode, input_signature=BYTES, autograph=False)
 
 
-@tf.function(input_signature=BYTES)
+@tf.function(input_signature=BYTES, autograph=False)
 def middle(content):
     return decode_window(content, lambda size: tf.concat([size // 3, (size + 1) // 2], 0))
 
@@ -73,6 +75,17 @@ def test_plain_jpeg_does_not_pass_through_pillow(monkeypatch):
     monkeypatch.setattr(decoding, "decode_pixels", None)
     content = encode(pixels(0, 40, 56), orientation=1)
     assert (whole(content).shape, middle(content).shape) == ((40, 56, 3), (20, 28, 3))
+
+
+def test_real_pngs_of_every_kind_are_converted_without_pillow(shared_data, monkeypatch):
+    monkeypatch.setattr(decoding, "decode_pixels", None)
+    files = sorted((shared_data / "image_formats" / "png").iterdir())
+    for conversion in (Conversion(), Conversion("white"), Conversion("black", (1000, 50_000))):
+        traced = tf.function(partial(decode, conversion=conversion), BYTES, autograph=False)
+        for file in files:
+            if not (conversion.pixel_range and file.stem.endswith("a16")):
+                content = file.read_bytes()
+                np.testing.assert_array_equal(traced(content), decode_pixels(content, conversion), file.name)
 
 
 def test_a_large_jpeg_is_decoded_smaller_but_never_under_the_short_side():
