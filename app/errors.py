@@ -122,6 +122,11 @@ def _explain_engine(error: Exception) -> TapewrightError | None:
             "The device ran out of memory. Raise --accum_steps, or pass --accum_steps=auto: the batch stays the same. "
             "A run that has begun also needs --allow_change. A smaller --image_size or mixed --precision helps too."
         )
+    if isinstance(error, tf.errors.OpError) and "own_augmentation/" in error.message:
+        return UsageError(
+            f"The function of --augment failed for one image and seed: {root_cause(error)[:300]} It must always return "
+            "an image of the shape that it gets. Mend it, and run the same command to continue."
+        )
     return _explain_xla(error.message) if isinstance(error, tf.errors.OpError) else None
 
 

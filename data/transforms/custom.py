@@ -17,7 +17,8 @@ Augmentation = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 """Traced: from a uint8 [height, width, 3] image and an int32 [2] seed, to such an image."""
 
 SEED_DRAWS, BITS_IN_A_DRAW = slice(6, 8), 23
-TRIED_SEEDS = 4
+TRIED_SEEDS = 16
+SCOPE = "own_augmentation"  # In the names of its ops, and so in their errors.
 STATEFUL = re.compile(r"Random(?!Index)|Stateful(?!Partitioned)|TruncatedNormal|Multinomial|SampleDistorted|Rng|Assign")
 STATELESS = "Draw from its seed, as in tf.random.stateless_uniform([], seed) or tf.image.stateless_random_brightness."
 
@@ -31,7 +32,11 @@ class Augmented(Transform):
 
     @classmethod
     def after(cls, inner: Transform, function: Augmentation) -> Self:
-        return cls(inner, tf.function(function), shrink_to=inner.shrink_to, conversion=inner.conversion)
+        def scoped(image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+            with tf.name_scope(SCOPE):
+                return tf.ensure_shape(function(image, seed), image.shape)
+
+        return cls(inner, tf.function(scoped), shrink_to=inner.shrink_to, conversion=inner.conversion)
 
     @property
     def fixed_size(self) -> Size | None:
@@ -55,7 +60,7 @@ class Augmented(Transform):
 
     def _finish(self, example: Example, draws: tf.Tensor) -> Example:
         image, seed = example["image"], tf.cast(draws[SEED_DRAWS] * 2**BITS_IN_A_DRAW, tf.int32)
-        return example | {"image": tf.ensure_shape(self.function(image, seed), image.shape)}
+        return example | {"image": self.function(image, seed)}
 
 
 def try_augmentation(function: Augmentation, name: str, size: Size) -> None:

@@ -20,6 +20,8 @@ from tapewright import Config, UsageError, api
 from tapewright.assembly.augmentation import try_own_augmentation
 from tapewright.assembly.job import prepare_job
 from tapewright.assembly.streams import training_stream
+from tapewright.data.transforms import Transform
+from tapewright.data.transforms.custom import Augmented
 from tapewright.engine import Observer
 from tapewright.errors import explained
 from tapewright.models.user_code import using
@@ -129,6 +131,13 @@ def test_check_shows_the_augmentation_and_only_a_trusted_one(tmp_path, photos, c
     (tmp_path / "theirs.json").write_text(json.dumps(settings))
     with pytest.raises(UsageError, match=r"augment: .*blacken.*--trust_code"):
         tapewright.check(config=tmp_path / "theirs.json")
+
+
+def test_an_augmentation_that_fails_only_in_the_stream_is_named():
+    shrinking = Augmented.after(Transform(), lambda image, seed: image[seed[0] % 2 + 1 :])
+    vary = tf.function(shrinking.vary, autograph=False)
+    with pytest.raises(UsageError, match=r"--augment failed.*expected shape \[4,4,3\]"), explained():
+        vary(tf.zeros([4, 4, 3], tf.uint8), {}, tf.zeros([48]))
 
 
 def _noisy(image):
