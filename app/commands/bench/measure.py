@@ -133,8 +133,8 @@ def _uncached_laps(job: Job, hardware: Hardware, cached: Stream, seconds: float,
     stream = training_stream(task, job.data.train, 0, exact=False)
     split = split_of(job.config, hardware.replicas)
     work = costs.drain(local_parts(hardware, feed_of(stream), split, 0), split.parts)
-    work(buffered)  # Nothing runs in between, so what was prefetched is used up once.
-    return laps_in_turn({"input": work}, seconds)["input"]
+    work(buffered)  # Nothing runs in between, so little is prefetched after this.
+    return laps_in_turn({"input": work}, seconds, {"input": -(-PARTS_IN_FLIGHT // split.parts)})["input"]
 
 
 def _peak_memory(devices: tuple[str, ...]) -> int:

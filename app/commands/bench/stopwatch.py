@@ -42,6 +42,7 @@ def laps_in_turn(
     """For each work, a lap for each round. Each work gets about `seconds` in all.
 
     `lead_in` repeats are run untimed before a round, to use up what was prefetched during the others' turns.
+    A round is at least as long, because prefetched batches arrive in bursts.
     """
     lead_in = lead_in or {}
 
@@ -57,7 +58,7 @@ def laps_in_turn(
         counts[name] = 1
         while (each := once(name, counts[name]).wall) * counts[name] < seconds / ROUNDS / 8:
             counts[name] *= 4
-        counts[name] = max(1, round(seconds / ROUNDS / each))
+        counts[name] = max(1, lead_in.get(name, 0), round(seconds / ROUNDS / each))
     rounds = [{name: once(name, counts[name]) for name in works} for _ in range(ROUNDS)]
     return {name: [laps[name] for laps in rounds] for name in works}
 

@@ -45,6 +45,12 @@ def test_cpu_time_leaves_out_waiting(monkeypatch):
     assert stopwatch.laps_in_turn({"input": work}, 50, {"input": 3}) == {"input": [(1, 0.25)] * stopwatch.ROUNDS}
 
 
+def test_a_round_is_no_shorter_than_what_is_prefetched():
+    counts = []
+    stopwatch.laps_in_turn({"input": counts.append}, 1e-12, {"input": 6})
+    assert counts[-2 * stopwatch.ROUNDS :] == [6] * 2 * stopwatch.ROUNDS
+
+
 def test_the_evaluations_of_a_run_are_counted():
     def count(**settings):
         return Cadence(Config(train_data="synthetic", batch_size=64, **settings), 2590).evaluations
