@@ -77,8 +77,8 @@ class RecordImages:
 
     def extent(self, index: int) -> tuple[str, int, int]:
         """The file that holds the image, and its offset and length there."""
-        shard, _, offset, length, _, _ = self._spans.item(index)
-        return str(self._plain_files[shard]), offset, length
+        shard, _, start, _, offset, length, *_ = self._spans.item(index)
+        return str(self._plain_files[shard]), start + HEADER.size + offset, length
 
     def read(self, index: int) -> bytes | np.ndarray:
         shard, _, start, record_length, offset, length, checksum, _, shape = self._spans.item(index)
