@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from boltons.fileutils import atomic_save
+from tensorflow.python.util import deprecation
 
 from .buffers import View, to_host
 from .errors import SaveError, SetupError
@@ -152,9 +153,10 @@ class CheckpointFolder:
         folder = self._safe_path()
         prefixes = [str(folder / f"ckpt-{step}") for step in self.steps()]
         if prefixes:
-            tf.compat.v1.train.update_checkpoint_state(
-                str(folder), prefixes[-1], prefixes, None, [1.0 + i for i in range(len(prefixes))], 0.0
-            )
+            with deprecation.silence():  # Its notice advises the manager that this list is for.
+                tf.compat.v1.train.update_checkpoint_state(
+                    str(folder), prefixes[-1], prefixes, None, [1.0 + i for i in range(len(prefixes))], 0.0
+                )
         else:
             (self.path / "checkpoint").unlink(missing_ok=True)
 

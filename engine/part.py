@@ -1,5 +1,6 @@
 """The first program of a step: the gradient of one part."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -22,7 +23,7 @@ class Sums(NamedTuple):
     gradients: list[tf.Tensor]  # Of loss × scale / batch size, for each buffer of weights.
     statistics: dict[int, tf.Tensor]  # New values of the state, by position.
     terms: dict[str, tf.Tensor]  # The loss, its weight and the metrics.
-    added_gradients: list[tf.Tensor]  # Of what the layers add, if the objective's own weights must not divide it.
+    added_gradients: Sequence[tf.Tensor] = ()  # Of what layers add, if the objective's weights must not divide it.
 
 
 class Part:

@@ -27,20 +27,21 @@ def within(seconds: float, work: Callable[[], T], what: str) -> T:
     outcome: Future[T] = Future()
 
     def run() -> None:
+        if not outcome.set_running_or_notify_cancel():
+            return
         try:
             outcome.set_result(work())
         except BaseException as error:
             outcome.set_exception(error)
 
-    thread = threading.Thread(target=run, name="tapewright-collective", daemon=True)
-    thread.start()
-    ticks = math.ceil(seconds)
-    for _ in range(ticks):  # Counted, not clocked, so that the time a process is suspended is not held against it.
-        try:
-            wait([outcome], seconds / ticks)
-        except KeyboardInterrupt:  # The caller must not find a step half done. A second one ends this wait too.
+    try:
+        threading.Thread(target=run, name="tapewright-collective", daemon=True).start()
+        ticks = math.ceil(seconds)
+        for _ in range(ticks):  # Counted, not clocked, so that the time a process is suspended is not held against it.
+            if wait([outcome], seconds / ticks).done:
+                return outcome.result()
+    except KeyboardInterrupt:  # The caller must not find a step half done. A second one ends this wait too.
+        if not outcome.cancel():
             wait([outcome], seconds)
-            raise
-        if outcome.done():
-            return outcome.result()
+        raise
     raise CollectiveTimeoutError(f"{what} did not end within {seconds:g} s")

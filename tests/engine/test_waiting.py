@@ -1,5 +1,6 @@
 """The time that a device waits for input, and the limit on the time that replicas wait for each other."""
 
+import signal
 import threading
 import time
 from dataclasses import replace
@@ -96,3 +97,16 @@ def test_a_stream_that_fails_costs_none_of_the_steps_before_it(tmp_path):
     saved = CheckpointFolder(tmp_path / "latest").read(9)
     assert toy.distance(saved.groups["model"], toy.values(unbroken.first.model)) == 0
     assert saved.note["progress"]["totals"] == totals
+
+
+def test_ctrl_c_lets_the_work_that_replicas_share_end_first():
+    done = []
+
+    def work():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.05)
+        done.append(True)
+
+    with pytest.raises(KeyboardInterrupt):
+        within(60, work, "a step")
+    assert done

@@ -8,6 +8,8 @@ import toy
 from keras import layers, optimizers
 from toy import batches, distance, make_replicas, values
 
+from tapewright import Config
+from tapewright.assembly.model import update_rule
 from tapewright.engine import Keeper, SetupError, Split, TrainStep, UpdateRule
 from tapewright.engine.muon import hidden_kernels
 from tapewright.engine.rates import as_rate
@@ -162,3 +164,12 @@ class Forgetful(optimizers.SGD):
 def test_what_cannot_be_honoured_is_refused(make, message):
     with pytest.raises(SetupError, match=message):
         make_replicas(toy.network_with_added_losses(), rule=make())
+
+
+def test_muon_takes_its_flags():
+    config = Config(optimizer="muon", momentum=0.5, weight_decay=0.1, optimizer_option=["ns_steps=3", "beta_2=0.9"])
+    model = keras.Sequential([keras.Input([4]), *(layers.Dense(4) for _ in range(3))])
+    replicas = make_replicas(model, rule=update_rule(model, config))
+    muon, adam = replicas.first.optimizer.each
+    assert (muon._momentum, muon._ns_steps, adam._optimizer.beta_2) == (0.5, 3, 0.9)
+    assert [(sorted(g.weights), g.rule.decay) for g in replicas.layout.groups] == [([2], 0.1), ([0, 1, 3, 4, 5], 0.1)]

@@ -40,6 +40,7 @@ def warnings(caplog):
         ({"val_fraction": 0, "best_metric": "loss"}, "without validation data"),
         ({"max_bad_fraction": 0.2}, "with --on_bad_example=error"),
         ({"freeze_bn": True}, "on a model without batch norm"),
+        ({"optimizer": "muon", "momentum": 0.95}, None),
         ({"recipe": "imagenet", "lr_schedule": "cosine", "momentum": 0.8, "min_crop_area": 0.3}, None),
     ],
 )
