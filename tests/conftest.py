@@ -1,3 +1,4 @@
+import functools
 import importlib.util
 import os
 from pathlib import Path
@@ -28,6 +29,26 @@ def shared_data():
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["TAPEWRIGHT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def images_are_generated_once():
+    """Drawing them is a fifth of a tiny run."""
+    from tapewright.data import synthetic
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("shapes", "boxed_shapes", "landscapes"):
+            patch.setattr(synthetic, name, functools.lru_cache(8)(getattr(synthetic, name)))
+        yield
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests that use a module's shared fixtures go to one worker, or each worker would build them."""
+    for item in items:
+        fixtures = item._fixtureinfo.name2fixturedefs.values()
+        if any(found[-1].scope == "module" for found in fixtures) and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
 def pytest_sessionstart():

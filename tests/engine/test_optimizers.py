@@ -43,11 +43,11 @@ def test_keras_optimizers_match_an_eager_loop(name):
 @pytest.mark.parametrize("name", ADDONS_OPTIMIZERS)
 def test_addons_optimizers_match_an_eager_loop_across_a_checkpoint(name, tmp_path):
     data = batches(STEPS)
-    for steps in (3, STEPS - 3):
-        replicas = make_replicas(devices=2, rule=UpdateRule(f"addons.{name}"))
+    for steps, devices, xla in ((3, 1, True), (STEPS - 3, 2, False)):
+        replicas = make_replicas(devices=devices, rule=UpdateRule(f"addons.{name}"))
         keeper = Keeper(tmp_path, replicas)
         keeper.resume()
-        make_step(replicas, data, 2, xla=True, schedule=Schedule(learning_rate=RATE)).run(steps)
+        make_step(replicas, data, devices, xla, schedule=Schedule(learning_rate=RATE)).run(steps)
         keeper.save_latest({})
     addons = import_addons().optimizers
     special = {

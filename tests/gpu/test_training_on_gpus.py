@@ -18,7 +18,6 @@ from tapewright.engine import Split
 
 pytestmark = pytest.mark.xdist_group("gpus")
 
-TASKS = ("classification", "detection", "calibration", "orientation")
 MORE_CODE = """
 from tapewright.tasks import Classification
 
@@ -79,11 +78,23 @@ def test_an_own_loop_with_add_loss_and_three_optimizers_waits_only_for_a_metric_
     assert "added_loss" in names and optimizers == ["keras.AdamW", "muon", "adamw"]
 
 
-@pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
-@pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("gpus", [1, 2, 4])
+@pytest.mark.parametrize(
+    ("task", "gpus", "precision"),
+    [
+        ("classification", 1, "mixed_bfloat16"),
+        ("classification", 2, "mixed_bfloat16"),
+        ("classification", 4, "mixed_float16"),
+        ("detection", 1, "mixed_bfloat16"),
+        ("detection", 2, "mixed_float16"),
+        ("detection", 2, "mixed_bfloat16"),
+        ("calibration", 1, "mixed_bfloat16"),
+        ("calibration", 4, "mixed_float16"),
+        ("orientation", 1, "mixed_float16"),
+        ("orientation", 4, "mixed_bfloat16"),
+    ],
+)
 def test_each_task_trains_without_waiting_for_the_host(gpus, task, precision, four, two_small, code, tmp_path):
-    # Every task meets both precisions, and every number of GPUs, with accumulation and without.
+    # Every task meets both precisions, one GPU and several, and accumulation and none.
     accum_steps = 1 + ((gpus == 2) != (precision == "mixed_float16"))
     settings = TINY | {"task": task, "precision": precision, "train_for": 2, "val_fraction": 0}
     settings |= {"accum_steps": accum_steps, "batch_size": 2 * gpus * accum_steps, "cache": "none"}

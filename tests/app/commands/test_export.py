@@ -25,6 +25,8 @@ from tapewright.errors import TapewrightError, UsageError
 from tapewright.tasks import Classification, Detection, Orientation
 from tapewright.tasks.serving import preprocessing
 
+pytestmark = pytest.mark.xdist_group("trained_runs")
+
 TASKS = ("classification", "detection", "calibration", "orientation", "own")
 SIZES = [(150, 97), (150, 97), (150, 97), (128, 261), (9, 7)]  # A batch of three, and two of one.
 AVAILABLE = [name for name, kind in FORMATS.items() if all(map(importlib.util.find_spec, kind.needs))]

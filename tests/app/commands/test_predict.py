@@ -14,6 +14,8 @@ from tapewright.data.transforms import geometry
 from tapewright.errors import UsageError
 from tapewright.tasks import Classification
 
+pytestmark = pytest.mark.xdist_group("trained_runs")
+
 RED, GREEN = (255, 50, 50), (40, 220, 80)
 
 

@@ -1,8 +1,11 @@
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
 from runs import TINY_MODEL, class_folders, curves, saved
+from trained_runs import OWN_CODE
 
 import tapewright
 from tapewright import Config, UsageError
@@ -27,6 +30,13 @@ LEARNS = {
     "calibration48": (QUICK | {"image_size": 12, "train_for": 150}, "iou_after", 0.7),
     "orientation": (SMALL | {"train_for": 60}, "angle_error", 20),
 }
+
+
+@pytest.fixture
+def detector(tmp_path_factory):
+    file = tmp_path_factory.mktemp("code") / "own.py"
+    file.write_text(OWN_CODE)
+    return f"{file}:detector"
 
 
 def test_every_recipe_is_tried():
@@ -54,6 +64,19 @@ def test_the_large_recipes_trace_with_their_own_networks(recipe, parameters):
     assert sum(gradient.shape.num_elements() for gradient in part.buffers.structure.gradients) == parameters
 
 
+def test_xla_takes_every_operation_of_faceboxes():
+    """Up to XLA's own form of the program. Machine code for it would take a minute and a half."""
+    model = build_network(prepare_job(Config(task="detection", image_size=64, precision="mixed_bfloat16")).task)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def gradients(images):
+        with tf.GradientTape() as tape:
+            outputs = model(images, training=True)
+        return tape.gradient(outputs, model.trainable_variables)
+
+    assert re.search(r"bf16\S* convolution", gradients.experimental_get_compiler_ir(tf.zeros([2, 64, 64, 3]))("hlo"))
+
+
 def test_finegrained_restates_the_batch_norm_momentum_per_step():
     config, hardware = open_devices(Config(recipe="finegrained", model=TINY_MODEL, init_from=None, image_size=8))
     job, replicas = make_replicas(prepare_job(config), hardware)
@@ -61,7 +84,7 @@ def test_finegrained_restates_the_batch_norm_momentum_per_step():
     assert replicas.network.model.layers[-1].get_layer("norm").momentum == pytest.approx(0.8**12)
 
 
-def test_the_detectors_gradient_on_unequal_parts_is_the_whole_batchs():
+def test_the_detectors_gradient_on_unequal_parts_is_the_whole_batchs(detector):
     boxes = np.tile(np.float32([[0.1, 0.1, 0.4, 0.4], [0.5, 0.5, 0.9, 0.9], [0.1, 0.6, 0.35, 0.85]]), (4, 1, 1))
     batch = {
         "image": np.random.default_rng(0).integers(0, 256, (4, 128, 128, 3), np.uint8),
@@ -70,7 +93,7 @@ def test_the_detectors_gradient_on_unequal_parts_is_the_whole_batchs():
         "ignored": np.zeros((4, 3), bool),
         "valid": np.arange(3) < np.array([[3], [0], [1], [2]]),
     }
-    settings = {"image_size": 128, "batch_size": 4, "freeze_bn": True, "optimizer": "sgd", "l2": 0, "accum_steps": 2}
+    settings = {"image_size": 128, "batch_size": 4, "model": detector, "optimizer": "sgd", "l2": 0, "accum_steps": 2}
     config, hardware = open_devices(Config(recipe="faceboxes", devices="cpu:2", **settings))
     job, replicas = make_replicas(prepare_job(config), hardware)
     model = replicas.network.model
@@ -88,9 +111,9 @@ def test_the_detectors_gradient_on_unequal_parts_is_the_whole_batchs():
 
 
 @pytest.mark.parametrize("task", ["detection", "calibration", "orientation"])
-def test_every_task_trains_on_the_tuned_path(task, tmp_path):
+def test_every_task_trains_on_the_tuned_path(task, detector, tmp_path):
     tuned = {"devices": "cpu:2", "accum_steps": 2, "precision": "mixed_bfloat16", "xla": "on", "batch_size": 8}
-    small = {"image_size": 64} if task == "detection" else {"image_size": 12, "model": TINY_MODEL}
+    small = {"image_size": 128, "model": detector} if task == "detection" else {"image_size": 12, "model": TINY_MODEL}
     result = tapewright.train(task=task, model_dir=tmp_path, train_for=2, val_fraction=0.02, **tuned, **small)
     assert (result.skipped_steps, saved(tmp_path).step) == (0, 2)
     assert np.isfinite([curves(tmp_path)[0]["loss"], result.val["loss"]]).all()

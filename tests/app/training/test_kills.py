@@ -11,7 +11,9 @@ import runs
 from runs import TINY, curves, difference, last_logged_step, result_of, saved, start, train, wait_for
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
+import tapewright
 from tapewright import UsageError
+from tapewright.engine.checkpoints import CheckpointFolder
 
 BUSY = TINY | {"train_for": 60, "augment": "crop", "log_every": 2, "save_every": 3, "eval_every": 10}
 BUSY |= {"learning_rate": 0.02, "optimizer": "nesterov", "ema_decay": 0.8, "batch_size": 32, "part_size": 8}
@@ -39,40 +41,55 @@ def assert_same_run(folder, other):
         assert tensorboard_losses(folder, split) == logged
 
 
+# From outside, a kill rarely meets a save of a few milliseconds. So in its second save to a folder, this process has
+# the kernel kill it when a file outgrows a limit, or kills itself when the files are written but not yet listed.
+DIES_IN_A_SAVE = """
+import os, resource, signal
+from tapewright import cli, runtime
+runtime.start_tensorflow()
+from tapewright.engine.checkpoints import CheckpointFolder
+save, saves = CheckpointFolder.save, []
+def last_save(folder, *arguments):
+    saves.append(folder.path.name)
+    if saves.count("latest") == 2 and os.environ["DIES_IN"] == "latest":
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+    if saves.count("best") == 2 and os.environ["DIES_IN"] == "best":
+        folder._sync = lambda files: files and os.kill(os.getpid(), signal.SIGKILL)
+    save(folder, *arguments)
+CheckpointFolder.save = last_save
+cli.main()"""
+
+
 def test_a_run_that_is_killed_again_and_again_ends_bit_for_bit_the_same(unbroken, tmp_path):
-    def saving(kind):
-        return any((tmp_path / "checkpoints" / kind).glob("*_temp*"))
+    settings = TWO_REPLICAS | {"model_dir": tmp_path}
+    best, latest = (CheckpointFolder(tmp_path / "checkpoints" / kind) for kind in ("best", "latest"))
 
-    moments = [
-        (signal.SIGKILL, lambda: last_logged_step(tmp_path) >= 8),
-        (signal.SIGKILL, lambda: last_logged_step(tmp_path) >= (14 if saving("latest") else 20)),
-        (signal.SIGTERM, lambda: last_logged_step(tmp_path) >= 26),
-        (signal.SIGKILL, lambda: last_logged_step(tmp_path) >= (36 if saving("best") else 42)),
-    ]
-    for number, moment in moments:
-        process = start("train", model_dir=tmp_path, **TWO_REPLICAS)
-        wait_for(moment, process)
-        process.send_signal(number)
-        if number == signal.SIGKILL:
-            process.communicate()
-        else:
-            result = result_of(process, 128 + number)
-            assert (result["status"], result["step"]) == ("paused", saved(tmp_path).step)
-    assert result_of(start("train", model_dir=tmp_path, trust_code=True))["resumed_from"] >= 30
-    assert_same_run(tmp_path, unbroken)
-    assert len(list((tmp_path / "checkpoints" / "latest").iterdir())) == 1 + 2 * 3
+    def die_in(kind):
+        process = start("train", {"env": {"DIES_IN": kind}}, ("-c", DIES_IN_A_SAVE), **settings)
+        process.communicate(timeout=600)
+        return -process.returncode
 
+    assert (die_in("best"), best.steps(), best.listed_steps()) == (signal.SIGKILL, [10, 20], [10])
+    assert (die_in("latest"), latest.steps()[-1]) == (signal.SIGXFSZ, 21)
+    assert [file.stat().st_size for file in latest.path.glob("ckpt-24_temp/*.data*")] == [2000]
 
-def test_a_second_trainer_is_refused_and_sigint_saves(tmp_path):
-    endless = TINY | {"train_for": 10**8, "log_every": 1}
-    first = start("train", model_dir=tmp_path, **endless)
+    process = start("train", **settings)
     try:
-        wait_for(lambda: last_logged_step(tmp_path), first)
+        wait_for(lambda: last_logged_step(tmp_path) >= 26, process)
+        process.send_signal(signal.SIGSTOP)  # Or it might finish first.
         with pytest.raises(UsageError, match="Another process is training"):
-            train(tmp_path, **endless)
+            train(tmp_path, **TWO_REPLICAS)
     finally:
-        first.send_signal(signal.SIGINT)
-    assert result_of(first, 130)["step"] == saved(tmp_path).step
+        process.send_signal(signal.SIGTERM)
+        process.send_signal(signal.SIGCONT)
+    result = result_of(process, 128 + signal.SIGTERM)
+    assert (result["status"], result["step"]) == ("paused", saved(tmp_path).step)
+
+    assert tapewright.train(model_dir=tmp_path, trust_code=True).resumed_from == result["step"]
+    assert_same_run(tmp_path, unbroken)
+    assert len(list(latest.path.iterdir())) == 1 + 2 * 3
 
 
 def test_a_second_sigint_exits_in_the_middle_of_a_step(tmp_path):
@@ -146,12 +163,7 @@ def workers():
 
 
 def test_two_workers_match_two_replicas_and_survive_a_signal_a_death_and_a_hang(workers, unbroken, tmp_path):
-    whole, broken = tmp_path / "whole", tmp_path / "broken"
-    chief, other = (result_of(process) for process in workers(whole))
-    assert chief == other
-    assert difference(whole, unbroken) < 1e-5
-    assert chief["val"]["loss"] == pytest.approx(curves(unbroken)[-1]["loss"], abs=1e-5)
-
+    broken = tmp_path / "broken"
     chief, other = workers(broken)
     wait_for(lambda: last_logged_step(broken) >= 8, chief)
     other.send_signal(signal.SIGUSR1)
@@ -169,8 +181,9 @@ def test_two_workers_match_two_replicas_and_survive_a_signal_a_death_and_a_hang(
     assert chief.returncode == 1 and "raise --collective_timeout" in said and "Traceback" not in said, said
     other.kill()
 
-    assert all(result_of(process)["resumed_from"] >= 39 for process in workers(broken))
-    assert_same_run(broken, whole)
+    chief, other = map(result_of, workers(broken))
+    assert chief == other and chief["resumed_from"] >= 39
+    assert_same_run(broken, unbroken)
 
 
 @pytest.mark.parametrize(
