@@ -9,6 +9,7 @@ import pytest
 import runs
 from runs import TINY, cli
 
+from tapewright.cli import _main
 from tapewright.commands import COMMANDS
 
 
@@ -32,18 +33,24 @@ def test_help_lists_only_a_commands_own_flags():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--train_data=nowhere"], "nowhere: no such file or folder"),
         (["--train_data=empty"], "empty"),
         (["--model=resnet19"], "Did you mean resnet18"),
         (["--batch_size=30", "--accum_steps=4"], "--batch_size=28 or --batch_size=32"),
     ],
 )
-def test_wrong_input_gives_one_message_and_leaves_nothing(flags, message, tmp_path):
-    (tmp_path / "empty").mkdir()
-    done = cli("train", *flags, "--json", process={"cwd": tmp_path})
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
-    assert message in done.stderr
+def test_wrong_input_gives_one_message_and_leaves_nothing(flags, message, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("empty")
+    status, (output, errors) = _main(["train", *flags, "--json"]), capfd.readouterr()
+    assert (status, output, errors.count("\n")) == (2, "", 1), errors
+    assert message in errors
     assert os.listdir(tmp_path) == ["empty"]
+
+
+def test_starting_tensorflow_adds_nothing_to_that_message(tmp_path):
+    done = cli("train", "--train_data=nowhere", "--json", process={"cwd": tmp_path})
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
+    assert "nowhere: no such file or folder" in done.stderr and not os.listdir(tmp_path)
 
 
 def test_no_flags_train_the_quickstart(tmp_path):
