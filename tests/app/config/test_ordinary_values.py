@@ -89,7 +89,7 @@ def change(request):
 @pytest.fixture
 def received(monkeypatch):
     """Each function gives back the settings that its command would get."""
-    monkeypatch.setattr(api, "run_command", lambda _, options, *__: options)
+    monkeypatch.setattr(api, "run_command", lambda _, options, *__, **objects: options)
 
 
 def test_a_changed_config_reaches_every_command(change, received, tmp_path):
