@@ -44,6 +44,10 @@ class Batches:
 
     @functools.cached_property
     def first(self) -> Any:
+        return self.read_first()
+
+    def read_first(self) -> Any:
+        """Raises if there is no batch, or none is left."""
         with tf.device("CPU:0"), explained(f"{self._name} cannot be read"):
             batch = next(iter(self._given.take(1)), None)
         if batch is None:
@@ -80,7 +84,10 @@ class Batches:
         return None if None in sizes else sizes.pop()
 
     def _empty(self) -> SetupError:
-        return SetupError(f"{self._name} is empty.", "With `drop_remainder=True` it needs at least one whole batch.")
+        return SetupError(
+            f"{self._name} is empty.",
+            "It needs a batch, a whole one under `drop_remainder`, each time that it is read.",
+        )
 
 
 class TrainingData:

@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from .added_losses import find_sums, on_real_rows
 from .buffers import read_all
-from .errors import SetupError
 from .feed import Feed, Share, Split, local_parts
 from .filled import Filled, unwrap
 from .hardware import Hardware
@@ -89,9 +88,7 @@ class Evaluator:
         rows = tf.nest.map_structure(lambda values: values[real], rows)
         sums = {name: float(values.sum(dtype=np.float64)) for name, values in rows["terms"].items()}
         metrics = {"loss": sums.pop("loss") / max(1.0, sums.pop("weight"))}
-        examples = self.examples or len(rows["terms"]["loss"])
-        if not examples:
-            raise SetupError("The validation data gave no example.", "It must be readable more than once.")
+        examples = self.examples or max(1, len(rows["terms"]["loss"]))
         metrics = with_added_loss(metrics | {name: total / examples for name, total in sums.items()})
         records = {"loss": rows["terms"]["loss"], **rows["records"]}
         return Evaluation(metrics | (self._summarise(records) if self._summarise else {}), records)

@@ -251,7 +251,7 @@ class Trainer:
             feed, size, batches = validation_feed(dataset, self.hardware.replicas * self._accum_steps)
             if self._replicas is None:
                 self._open(batches)
-            summarise = getattr(self._objective, "summarise", None)
+            summarise = functools.partial(_summarise, self._objective, batches)
             with _tracing(batches):
                 network, objective = self.replicas.network, self._objective
                 made = Evaluator(
@@ -270,6 +270,12 @@ class Trainer:
 
 def _tracing(batches: Batches) -> Any:
     return explained(f"The model or the objective failed on batches of shapes {batches.shapes}")
+
+
+def _summarise(objective: Any, batches: Batches, records: dict[str, Any]) -> dict[str, Any]:
+    if not len(records["loss"]):
+        batches.read_first()  # A generator that can be read only once must not score a loss of 0.
+    return objective.summarise(records) if hasattr(objective, "summarise") else {}
 
 
 def _read_metrics(read: Callable[[], tuple[Totals, int]], train_step: TrainStep, step: int) -> dict[str, float]:

@@ -107,12 +107,14 @@ def own_loop():
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     trainer = Trainer(model, loss, optimizers, accum_steps=2, metrics=["accuracy"])
     x, y = (array[0] for array in toy.batches(1))
-    steps = trainer.steps(tf.data.Dataset.from_tensor_slices((x, y)).batch(12), steps=1 + STEPS)
+    dataset = tf.data.Dataset.from_tensor_slices((x, y)).batch(12)
+    steps = trainer.steps(dataset, steps=1 + STEPS)
     next(steps)
     with pretend_gpu.journal() as unread:
         metrics = [metrics for _, metrics in steps]
     with pretend_gpu.journal() as read:
-        names = list(metrics[0])
+        names = set(metrics[0])
+    names &= set(trainer.evaluate(dataset))
     groups = [group.rule.name for group in trainer.replicas.layout.groups]
     return *(collections.Counter(call.function for call in calls) for calls in (unread, read)), names, groups
 

@@ -115,6 +115,9 @@ def test_a_keras_metric_that_is_no_mean_sees_each_validation_example_once():
     found = trainer.evaluate(slices((X, positive)).batch(5))
     assert found["auc"] == pytest.approx(float(keras.metrics.AUC()(positive, scores)))
     assert found["mae"] == pytest.approx(np.abs(positive - scores).mean())
+    only_once = iter([(X, positive)])
+    with pytest.raises(SetupError, match="each time that it is read"):
+        trainer.evaluate(tf.data.Dataset.from_generator(lambda: only_once, (tf.float32, tf.int32)))
 
 
 @pytest.mark.parametrize("reduction", ["sum_over_batch_size", "mean_with_sample_weight"])

@@ -75,7 +75,8 @@ def test_an_own_loop_with_add_loss_and_three_optimizers_waits_only_for_a_metric_
     unread, read, names, optimizers = two_small(on_gpus.own_loop)
     assert_never_waits(unread, 2)
     assert read["copy_to_host"] == 1
-    assert "added_loss" in names and optimizers == ["keras.AdamW", "muon", "adamw"]
+    assert names == {"loss", "added_loss", "accuracy"}
+    assert optimizers == ["keras.AdamW", "muon", "adamw"]
 
 
 @pytest.mark.parametrize(
