@@ -64,6 +64,7 @@ def rotated_fashion(paths: argparse.Namespace) -> list[str]:
 
 ADAM = "--optimizer=adam --learning_rate=1e-3 --lr_schedule=polynomial"
 TUNED_PATH = "--devices=cpu:2 --accum_steps=2 --precision=mixed_float16 --xla=on"
+SHORT_FINETUNE = "--recipe=finetune --image_size=96 --train_for=2ep --eval_every=0"
 EXPERIMENTS = {
     "fashion_mnist": Experiment(fashion, "fashion", "--model=small_cnn --train_for=3ep", "accuracy", 0.92),
     "flowers_defaults": Experiment(flowers, "flowers", "", "accuracy", None),
@@ -76,6 +77,13 @@ EXPERIMENTS = {
         0.89,
     ),
     "finetune": Experiment(flowers, "flowers", "--recipe=finetune", "accuracy", 0.93),
+    **{
+        f"{name}_seed_{seed}": Experiment(
+            flowers, "flowers", f"{SHORT_FINETUNE} --seed={seed} {flags}", "accuracy", None
+        )
+        for seed in range(3)
+        for name, flags in (("no_canvas", ""), ("canvas", "--canvas=110 --augment_on=device"))
+    },
     "vgg_bn": Experiment(
         flowers, "flowers", "--recipe=vgg_bn --classes=daisy,tulips --image_size=64 --train_for=4ep", "accuracy", None
     ),
