@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from ..errors import DataError
 from ..limits import MAX_PIXELS
+from .branches import as_usual, whole_branches
 from .orientation import (
     METADATA_BYTES,
     UNKNOWN,
@@ -38,7 +39,13 @@ def decode(data: tf.Tensor, short_side: int = 0, conversion: Conversion = AS_STO
     if data.dtype == tf.uint8:
         return tf.ensure_shape(tf.tile(data, [1, 1, 3 // tf.shape(data)[2]]), [*data.shape[:2], 3])
     size, orientation = _inspect_jpeg(data)
-    return _decode_whole(data, size, orientation, short_side, conversion)
+
+    def jpeg() -> tf.Tensor:
+        return turn_upright(_stored_jpeg(data, size, short_side, conversion), orientation)
+
+    with whole_branches():
+        pixels = tf.cond(orientation != UNKNOWN, jpeg, lambda: _decode_other(data, conversion))
+    return tf.ensure_shape(pixels, [None, None, 3])
 
 
 def decode_window(
@@ -50,27 +57,31 @@ def decode_window(
     """The window (y, x, height, width) of `decode(data)` that `choose_window` picks from (height, width)."""
     data = tf.convert_to_tensor(data)
 
+    def chosen(size: tf.Tensor) -> tf.Tensor:
+        with as_usual():
+            return choose_window(size)
+
     def cut(pixels: tf.Tensor) -> tf.Tensor:
-        corner, extent = tf.split(choose_window(tf.shape(pixels)[:2]), 2)
+        corner, extent = tf.split(chosen(tf.shape(pixels)[:2]), 2)
         return _slice(pixels, corner, extent)
 
     if data.dtype == tf.uint8 or short_side:
         return cut(decode(data, short_side, conversion))
     size, orientation = _inspect_jpeg(data)
 
-    def fused() -> tf.Tensor:
+    def jpeg() -> tf.Tensor:
         upright = swap_sides(size, orientation)
-        corner, extent = stored_window(choose_window(upright), upright, orientation)
-        first = tf.maximum(corner - _WINDOW_MARGIN, 0)
-        last = tf.minimum(corner + extent + _WINDOW_MARGIN, size)
+        corner, extent = stored_window(chosen(upright), upright, orientation)
+        # Decoding stops at the last row asked for, so it would pass a file that is cut short below the window.
+        margin = tf.where(_ends_with(data, b"\xff\xd9"), _WINDOW_MARGIN, [MAX_PIXELS, _WINDOW_MARGIN[1]])
+        first, last = tf.maximum(corner - _WINDOW_MARGIN, 0), tf.minimum(corner + extent + margin, size)
         wider = tf.io.decode_and_crop_jpeg(
             data, tf.concat([first, last - first], 0), channels=3, dct_method="INTEGER_ACCURATE"
         )
         return turn_upright(_slice(wider, corner - first, extent), orientation)
 
-    # The fused op stops at the window's last row, so it would pass a file that is cut short below it.
-    fusable = (orientation != UNKNOWN) & _ends_with(data, b"\xff\xd9")
-    window = tf.cond(fusable, fused, lambda: cut(_decode_whole(data, size, orientation, 0, conversion)))
+    with whole_branches():
+        window = tf.cond(orientation != UNKNOWN, jpeg, lambda: cut(_decode_other(data, conversion)))
     return tf.ensure_shape(window, [None, None, 3])
 
 
@@ -79,18 +90,9 @@ def _slice(pixels: tf.Tensor, corner: tf.Tensor, extent: tf.Tensor) -> tf.Tensor
     return tf.ensure_shape(window, [None, None, 3])
 
 
-def _decode_whole(
-    data: tf.Tensor, size: tf.Tensor, orientation: tf.Tensor, short_side: int, conversion: Conversion
-) -> tf.Tensor:
-    def jpeg() -> tf.Tensor:
-        return turn_upright(_stored_jpeg(data, size, short_side, conversion), orientation)
-
-    def other() -> tf.Tensor:
-        return tf.cond(
-            _is_plain_png(data, conversion), lambda: _png(data, conversion), lambda: _with_pillow(data, conversion)
-        )
-
-    return tf.ensure_shape(tf.cond(orientation != UNKNOWN, jpeg, other), [None, None, 3])
+def _decode_other(data: tf.Tensor, conversion: Conversion) -> tf.Tensor:
+    plain_png = _is_plain_png(data, conversion)
+    return tf.cond(plain_png, lambda: _png(data, conversion), lambda: _with_pillow(data, conversion))
 
 
 def _inspect_jpeg(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -100,10 +102,12 @@ def _inspect_jpeg(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         shape = tf.image.extract_jpeg_shape(data, output_type=tf.int64)
         height, width, channels = tf.unstack(shape)
         usual = (channels <= 3) & (height * width <= MAX_PIXELS)
-        return tf.cast(shape[:2], tf.int32), tf.where(usual, jpeg_orientation(data), UNKNOWN)
+        with as_usual():
+            return tf.cast(shape[:2], tf.int32), tf.where(usual, jpeg_orientation(data), UNKNOWN)
 
     is_jpeg = (tf.strings.substr(data, 0, 3) == b"\xff\xd8\xff") & (tf.strings.length(data) > 22)
-    return tf.cond(is_jpeg, inspect, lambda: (tf.zeros([2], tf.int32), tf.constant(UNKNOWN)))
+    with whole_branches():
+        return tf.cond(is_jpeg, inspect, lambda: (tf.zeros([2], tf.int32), tf.constant(UNKNOWN)))
 
 
 def _stored_jpeg(data: tf.Tensor, size: tf.Tensor, short_side: int, conversion: Conversion) -> tf.Tensor:
@@ -135,7 +139,7 @@ def _is_plain_png(data: tf.Tensor, conversion: Conversion) -> tf.Tensor:
         return plain
     # At other depths than 8 bits, the decoders do not agree on which pixels have a colour that is named transparent.
     names_a_colour = (bits != 8) & ((kind == _PNG_GREY) | (kind == _PNG_RGB))
-    return plain & tf.cond(names_a_colour, lambda: ~_may_have_alpha(data), lambda: tf.constant(True))
+    return plain & ~_may_have_alpha(data, tf.where(names_a_colour, METADATA_BYTES, 0))
 
 
 def _png(data: tf.Tensor, conversion: Conversion) -> tf.Tensor:
@@ -163,8 +167,8 @@ def _png_header(data: tf.Tensor) -> tf.Tensor:
     return tf.io.decode_raw(tf.strings.substr(data, 0, 28), tf.uint8, fixed_length=28)
 
 
-def _may_have_alpha(png: tf.Tensor) -> tf.Tensor:
-    return tf.strings.regex_full_match(tf.strings.substr(png, 0, METADATA_BYTES), _MAY_HAVE_ALPHA)
+def _may_have_alpha(png: tf.Tensor, length: tf.Tensor | int = METADATA_BYTES) -> tf.Tensor:
+    return tf.strings.regex_full_match(tf.strings.substr(png, 0, length), _MAY_HAVE_ALPHA)
 
 
 def _ends_with(data: tf.Tensor, end: bytes) -> tf.Tensor:

@@ -3,6 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
+from .branches import whole_branches
+
 UNKNOWN, UPRIGHT = 0, 1
 METADATA_BYTES = 2**20
 
@@ -34,17 +36,19 @@ def is_bare(jpeg: tf.Tensor) -> tf.Tensor:
     return tf.strings.substr(jpeg, 20, 2) == b"\xff\xdb"
 
 
+# Traced once, for all the streams of a process.
+@tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
 def jpeg_orientation(jpeg: tf.Tensor) -> tf.Tensor:
     """From 1 to 8, as Pillow reads it. `UNKNOWN` if only XMP, or damaged or misplaced EXIF data, may state a turn."""
 
     def from_metadata() -> tf.Tensor:
         exif, searched = _find_exif(jpeg)
         stated = tf.cond(exif != b"", lambda: _stated_orientation(exif), lambda: tf.constant(UNKNOWN))
-        return tf.cond(
-            stated != UNKNOWN, lambda: stated, lambda: tf.where(may_be_turned(jpeg, searched), UNKNOWN, UPRIGHT)
-        )
+        doubtful = may_be_turned(jpeg, tf.where(stated == UNKNOWN, searched, 0))
+        return tf.where(doubtful, UNKNOWN, tf.maximum(stated, UPRIGHT))
 
-    return tf.cond(is_bare(jpeg), lambda: tf.constant(UPRIGHT), from_metadata)
+    with whole_branches():
+        return tf.cond(is_bare(jpeg), lambda: tf.constant(UPRIGHT), from_metadata)
 
 
 def swap_sides(sides: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
@@ -64,26 +68,26 @@ def turn_upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
 
     def turned() -> tf.Tensor:
         rows, columns = tf.unstack(swap_sides(tf.gather(_REVERSED, orientation), orientation))
+        size = tf.shape(pixels)[:2]
+        height, width = tf.unstack(size)
         # Gathering rows is several times faster than `tf.reverse` along them.
-        down = tf.cond(rows, lambda: tf.gather(pixels, tf.range(tf.shape(pixels)[0] - 1, -1, -1)), lambda: pixels)
-        across = tf.cond(columns, lambda: tf.reverse(down, [1]), lambda: down)
-        return tf.cond(orientation >= 5, lambda: _transposed(across), lambda: across)
+        down = tf.gather(pixels, tf.where(rows, height - 1 - tf.range(height), tf.range(height)))
+        in_line = tf.reshape(tf.cond(columns, lambda: tf.reverse(down, [1]), lambda: down), [1, -1, 3])
+        # Dealing the pixels out to `width` rows transposes them, faster than `tf.transpose`. To one row, it is free.
+        dealt = tf.raw_ops.SpaceToBatchND(
+            input=in_line, block_shape=[tf.where(orientation >= 5, width, 1)], paddings=[[0, 0]]
+        )
+        return tf.reshape(dealt, [*tf.unstack(swap_sides(size, orientation)), 3])
 
     return tf.cond(orientation == UPRIGHT, lambda: pixels, turned)
-
-
-def _transposed(pixels: tf.Tensor) -> tf.Tensor:
-    """Deals the pixels out to as many rows as there were columns. On large images `tf.transpose` is slower."""
-    in_line = tf.reshape(pixels, [1, -1, 3])
-    return tf.raw_ops.SpaceToBatchND(input=in_line, block_shape=tf.shape(pixels)[1:2], paddings=[[0, 0]])
 
 
 def _find_exif(jpeg: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The content of the first EXIF segment, or nothing; and how many of the file's bytes may be metadata."""
 
     def segment_at(position: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        words = tf.cast(tf.io.decode_raw(tf.strings.substr(jpeg, position, 4), tf.uint8, fixed_length=4), tf.int32)
-        marker, length = tf.unstack(tf.reduce_sum(tf.reshape(words, [2, 2]) * [256, 1], 1))
+        words = tf.io.decode_raw(tf.strings.substr(jpeg, position, 4), tf.uint16, little_endian=False)
+        marker, length = tf.unstack(tf.cast(words, tf.int32), 2)
         return marker, length
 
     def is_metadata(_position: tf.Tensor, marker: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
@@ -95,7 +99,7 @@ def _find_exif(jpeg: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         position += 2 + length
         return position, *segment_at(position), exif
 
-    start = tf.constant(2)
+    start = tf.where(tf.strings.substr(jpeg, 2, 4) == b"\xff\xe0\0\x10", 20, 2)  # Past the usual JFIF header.
     end, marker, _, exif = tf.while_loop(
         is_metadata, step, (start, *segment_at(start), tf.zeros([2], tf.int32)), maximum_iterations=_MOST_SEGMENTS
     )

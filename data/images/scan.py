@@ -42,7 +42,7 @@ def scan(
         converted = (
             tf.data.Dataset.from_tensor_slices(ids)
             .enumerate()
-            .map(for_each_image(lambda position, image_id: (position, convert(read(image_id)))), threads)
+            .map(as_written(lambda position, image_id: (position, convert(read(image_id)))), threads)
             .ignore_errors()
         )
         elements = converted.element_spec[1].shape.num_elements()
@@ -57,16 +57,3 @@ def scan(
 def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
     """AutoGraph would rewrite every function that this one calls, which takes seconds and changes nothing."""
     return tf.autograph.experimental.do_not_convert(function)
-
-
-def for_each_image(function: Callable[..., Any]) -> Callable[..., Any]:
-    """As `as_written`, for a function with many branches: each stays a function that only runs if it is taken.
-
-    TensorFlow would otherwise flatten them and visit every op of every branch, for a twelfth of an image's time.
-    """
-
-    def traced(*arguments: Any) -> Any:
-        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-            return function(*arguments)
-
-    return as_written(traced)

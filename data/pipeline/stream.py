@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
-from ..images.scan import as_written, available_cores, for_each_image, on_threads
+from ..images.scan import as_written, available_cores, on_threads
 from ..source import Source
 from ..transforms import Example, Transform
 from .bad_examples import ATTEMPTS, BadExamples
@@ -64,7 +64,7 @@ class Stream:
             elif self.side != "host" or self.transform.varies_batches:
                 parts = requests.map(as_written(self._send), max(self._at_once(size), min(self._threads, 4)))
             else:
-                load = as_written(tf.function(for_each_image(self._send), autograph=False))
+                load = as_written(tf.function(self._send, autograph=False))
                 parts = self._in_parallel(requests, size, lambda *request: self._batch(request, load, size))
             return on_threads(parts.prefetch(PARTS_IN_FLIGHT), self._threads)
 

@@ -20,7 +20,6 @@ PLAIN = encode(pixels(0, 37, 53))
 JFIF, TABLES = PLAIN[2:20], PLAIN[20:]
 XMP = b'http://ns.adobe.com/xap/1.0/\0<x tiff:Orientation="6"/>'
 
-orientation_of = tf.function(jpeg_orientation, [BYTES], autograph=False)
 window_of = tf.function(
     lambda data, window: decode_window(data, lambda _: window), [BYTES, tf.TensorSpec([4], tf.int32)], autograph=False
 )
@@ -70,7 +69,7 @@ def test_windows_of_turned_images_equal_pillows_without_it(turn, monkeypatch):
     monkeypatch.setattr(decoding, "decode_pixels", None)
     rng = np.random.default_rng(turn)
     for content in layouts(turn):
-        assert orientation_of(content) == turn
+        assert jpeg_orientation(content) == turn
         expected = decode_pixels(content)
         size = np.array(expected.shape[:2])
         corners = rng.integers(0, size, (6, 2))
@@ -93,7 +92,7 @@ def test_windows_of_turned_images_equal_pillows_without_it(turn, monkeypatch):
     ids=["xmp", "only the thumbnail's", "entry past the end", "padding", "after a table"],
 )
 def test_a_doubtful_orientation_is_left_to_pillow(content):
-    assert orientation_of(content) == UNKNOWN
+    assert jpeg_orientation(content) == UNKNOWN
     np.testing.assert_array_equal(window_of(content, tf.constant([1, 2, 30, 31])), decode_pixels(content)[1:31, 2:33])
 
 
@@ -105,8 +104,17 @@ def test_damaged_exif_data_never_turns_an_image_otherwise_than_pillow(order, cha
     for at, value in changes:
         content[at] = value
     file = jpeg(segment(0xE1, bytes(content[: data.draw(st.none() | st.integers(0, 70))])))
-    if (turn := int(orientation_of(file))) != UNKNOWN:
+    if (turn := int(jpeg_orientation(file))) != UNKNOWN:
         np.testing.assert_array_equal(decode_pixels(file), decode_pixels(jpeg(exif(turn))))
+
+
+@pytest.mark.parametrize("turn", [1, 3, 6])
+def test_a_file_that_is_cut_short_fails_wherever_its_window_lies(turn):
+    content = encode(pixels(0, 160, 160), orientation=turn)
+    for lost in (3, 40, 400, 9000):
+        for y, x in ((0, 0), (150, 150)):
+            with pytest.raises(tf.errors.OpError):
+                window_of(content[:-lost], tf.constant([y, x, 10, 10]))
 
 
 def test_a_turned_jpeg_is_decoded_smaller_except_for_a_run_of_the_first_release():
