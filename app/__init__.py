@@ -33,7 +33,7 @@ moved.install()
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`tapewright.engine` loads TensorFlow, so it is imported on first use."""
-    if name != "engine":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module(".engine", __name__)
+    """Imports a module on first use: `engine` and `tasks`, which load TensorFlow, and those that have moved."""
+    if name in ("engine", "tasks"):
+        return importlib.import_module(f".{name}", __name__)
+    return moved.old_attributes(__name__)(name)

@@ -147,7 +147,7 @@ class _Redirect(MetaPathFinder, Loader):
 def install() -> None:
     # First, or the children of a moved package would be loaded a second time under their old names.
     sys.meta_path.insert(0, _Redirect())
-    for package in ("", ".data", ".data.formats", ".models"):
+    for package in (".data", ".data.formats", ".models"):
         module = importlib.import_module(__package__ + package)
         vars(module)["__getattr__"] = old_attributes(module.__name__)
 

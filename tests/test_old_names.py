@@ -7,10 +7,13 @@ are as in Python, with `=` for any default. Never take anything out of it.
 import importlib
 import inspect
 import operator
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+import tapewright
 from tapewright import Config
 from tapewright.moved import MOVED
 
@@ -79,3 +82,18 @@ def test_a_module_can_be_taken_from_its_old_package():
         package, _, child = name.rpartition(".")
         module = importlib.import_module(name)
         assert getattr(importlib.import_module(package), child) is module, name
+
+
+def test_importing_the_package_alone_gives_the_modules_that_it_gave():
+    """In a process of its own, because any earlier import of an old path sets the attribute."""
+    script = (
+        "import tapewright as t; t.recipes.RECIPES, t.options.PackOptions, t.settings.Settings, t.values.boolean\n"
+        "t.config_file.FORMAT, t.data.errors.DataError, t.models.errors.ModelError; assert not hasattr(t, 'nothing')"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_tasks_is_imported_on_first_use(monkeypatch):
+    tasks = importlib.import_module("tapewright.tasks")
+    monkeypatch.delattr(tapewright, "tasks")
+    assert tapewright.tasks is tasks
