@@ -7,6 +7,7 @@ are as in Python, with `=` for any default. Never take anything out of it.
 import importlib
 import inspect
 import operator
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -97,3 +98,12 @@ def test_tasks_is_imported_on_first_use(monkeypatch):
     tasks = importlib.import_module("tapewright.tasks")
     monkeypatch.delattr(tapewright, "tasks")
     assert tapewright.tasks is tasks
+
+
+def test_a_config_that_the_first_release_pickled_gets_the_newer_settings():
+    today, old = Config(recipe="finetune", batch_size=8), Config.__new__(Config)
+    vars(old).update({name: getattr(today, name) for name in (*SETTINGS, "given", "asked", "ever_asked")})
+    loaded = pickle.loads(pickle.dumps(old))
+    as_before = {"reader_version": 1, "alpha": "drop", "ignore_regions": False, "augment_on": "host"}
+    assert loaded.values() == today.values() | as_before
+    assert pickle.loads(pickle.dumps(today)) == today

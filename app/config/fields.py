@@ -115,6 +115,10 @@ class Settings:
         changed._assign(changes | {"changed": self.changed.union(changes)})
         return changed
 
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        """An older release's pickle lacks the newer settings. They get the values that its runs get."""
+        self._assign({**self.defaults(), **self.first_release(), **state})
+
     def _assign(self, attributes: Mapping[str, Any]) -> None:
         vars(self).update(attributes)
 
