@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import logging
 import os
@@ -101,15 +102,18 @@ def _read(arguments: list[str]) -> Action:
 def _split_off_command(words: list[str]) -> tuple[str, list[str]]:
     """The first word that is neither a flag nor a flag's value, if there is one, and all the others."""
     general = _parser(None)
-    take_values = {"undefok", *(name for name in general if not general[name].boolean)}
+    is_switch = {"undefok": False} | {name: general[name].boolean for name in general}
     for command in COMMANDS.values():
         declared = command.options.declared().items()
-        take_values |= {name for name, entry in declared if entry.metadata["parse"] is not parsers.boolean}
+        is_switch |= {name: entry.metadata["parse"] is parsers.boolean for name, entry in declared}
     unread = enumerate(words)
     for place, word in unread:
         if not word.startswith("-"):
             return word, words[:place] + words[place + 1 :]
-        if word.lstrip("-") in take_values:
+        name, later = word.lstrip("-"), words[place + 1 :]
+        # An unknown flag has a value if the command comes right after that, as in `--lr 0.1 train`.
+        before_its_value = "=" not in name and len(later) > 1 and later[0] not in COMMANDS and later[1] in COMMANDS
+        if not is_switch.get(name, not before_its_value):
             next(unread, None)
     return "", words
 
@@ -161,14 +165,16 @@ def parse_flags(command: str, arguments: list[str]) -> tuple[dict[str, Any], boo
 
 
 def _parse(command: str, arguments: list[str]) -> tuple[dict[str, Any], flags.FlagValues]:
-    parser, declared = _parser(command), COMMANDS[command].options.declared()
+    parser, options = _parser(command), COMMANDS[command].options
+    declared = options.declared()
     positional = next((name for name in declared if name not in parser), None)
     with _refusing_bad_flags(f"tapewright {command}"):
         try:
             _, *words = parser([command, *arguments])
         except flags.UnrecognizedFlagError as error:
-            known = [name for name in (*declared, *help.GENERAL) if name != positional]
-            hint = setting_hint(error.flagname, error.flagvalue.partition("=")[2], known, "--")
+            known = [name for name in (*filter(options.is_listed, declared), *help.GENERAL) if name != positional]
+            value = error.flagvalue.partition("=")[2] or dict(itertools.pairwise(arguments)).get(error.flagvalue)
+            hint = setting_hint(error.flagname, value, known, "--")
             raise flags.Error(f"{command} has no flag --{error.flagname}.{hint}") from None
     if words and not positional:
         raise UsageError(f"{command} takes only flags, as --name=value, and was given {words[0]!r}. Quote a glob.")

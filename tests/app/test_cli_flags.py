@@ -50,7 +50,9 @@ def run(capsys):
     [
         ("train --lr=0.1", "--learning_rate?"),
         ("train --epochs=5", "--train_for=5ep?"),
-        ("train --num-epochs 5", "--train_for=Nep?"),
+        ("train --num-epochs 5", "--train_for=5ep?"),
+        ("train --epochs", "--train_for=Nep?"),
+        ("--lr 0.1 train", "--learning_rate?"),
         ("--verbose list", "--verbosity=1?"),
         ("train --log_dir=runs/a", "--model_dir?"),
         ("export --qiet", "--quiet"),
@@ -63,6 +65,7 @@ def test_a_habit_from_elsewhere_gets_our_name(run, words, hint):
 
 def test_hints_name_only_what_the_command_has(run):
     assert "learning_rate" not in run("export", "--lr=1")[2]
+    assert "learning_rate" not in run("find_lr", "--lr=1")[2]  # It accepts that flag, to no effect.
     assert {ours.partition("=")[0] for ours in HABITS} - Config.declared().keys() == {"verbosity"}
     assert not {name for theirs in HABITS.values() for name in theirs} & Config.declared().keys()
     with pytest.raises(UsageError, match="Did you mean train_for=3ep"):
