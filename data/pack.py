@@ -30,6 +30,8 @@ _SHOWN_PROBLEMS = 10
 
 @dataclass(frozen=True)
 class PackResult:
+    """What was written to a pack, and the examples that were left out."""
+
     examples: int
     shards: int
     bytes: int

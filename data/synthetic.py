@@ -101,6 +101,6 @@ class _Generated(ArrayImages):
         return f"{self.name} {self.pixels.shape}"
 
 
-def _source(pictures: list[Image.Image], split: str, **annotations: object) -> Source:
-    images = _Generated(np.stack([np.asarray(picture) for picture in pictures]), f"{SYNTHETIC} {split}")
-    return Source(SYNTHETIC, images, np.arange(len(pictures)), **annotations)  # type: ignore[arg-type]
+def _source(drawn: list[Image.Image], split: str, **annotations: object) -> Source:
+    images = _Generated(np.stack([np.asarray(image) for image in drawn]), f"{SYNTHETIC} {split}")
+    return Source(SYNTHETIC, images, np.arange(len(drawn)), **annotations)  # type: ignore[arg-type]

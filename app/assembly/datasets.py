@@ -34,6 +34,8 @@ Vet = Callable[[Source, Config], None]
 
 @dataclass(frozen=True)
 class Datasets:
+    """A run's training examples, and its validation examples if it has any."""
+
     train: Source
     val: Source | None
 

@@ -28,6 +28,8 @@ USED_ONLY_BY = {
 
 @dataclass(frozen=True)
 class Cadence:
+    """Turns a config's lengths and intervals into steps, for an epoch of this many `examples`."""
+
     config: Config
     examples: int
 

@@ -88,9 +88,9 @@ def prepare_job(
     vet: datasets.Vet = datasets.refuse_problems,
     source: Source | None = None,
 ) -> Job:
-    """The settings that follow from the task and the data.
+    """Works out the settings that follow from the task and the data, and returns the task with its examples.
 
-    It reads the training data unless `source` is given, and `vet` hears of each source's problems.
+    It reads the training data unless `source` is given. `vet` gets each source as it is read, and may refuse it.
     A `stored` run keeps its classes.
     """
     kind = find_task(config.task)
@@ -123,7 +123,7 @@ def prepare_job(
 
 
 def make_replicas(job: Job, hardware: Hardware, *, load_first_weights: bool = True) -> tuple[Job, Replicas]:
-    """The settings that follow from the model: the job comes back with `normalize` and `part_size` worked out."""
+    """Builds the model on the devices. Returns it, after the job with `normalize` and `part_size` worked out."""
     config = job.config
     refuse_impossible_batch(config.batch_size // hardware.workers, config)
     split = None if config.accum_steps == "auto" else split_of(config, hardware.replicas)

@@ -19,6 +19,8 @@ from .model import build_network
 
 @dataclass(frozen=True)
 class TrainedRun:
+    """One checkpoint of a run, with the task and the devices to run it on. Make one with `open`."""
+
     folder: RunFolder
     stored: StoredRun
     task: Task

@@ -14,6 +14,8 @@ from ..safety.trust import trusting
 
 
 class Command(NamedTuple):
+    """A command's class of settings, and the line that describes it in `--help`."""
+
     options: type[Settings]
     summary: str
 

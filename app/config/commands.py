@@ -49,7 +49,7 @@ class ReadingOptions(RunOptions):
         "LOW,HIGH: the values of a 16-bit or float image that become 0 and 255. Default: the run's")
     data_threads: int = setting(0, v.integer(0, 1024), "Data", "Threads that read; 0 for one a core")
     batch_size: int | None = setting(None, v.integer(1, v.LARGEST_BATCH), "Hardware",
-        "Images at once. Default: a part a device")
+        "Images at once. Default: one of the run's micro-batches on each device")
     devices: str = setting("auto", v.text, "Hardware", "auto, gpu:0,1, cpu or cpu:2")
     precision: str = setting("float32", v.choice("auto", *PRECISIONS), "Hardware", ", ".join(("auto", *PRECISIONS)))
     xla: str = setting("auto", v.switch, "Hardware", XLA_HELP)
@@ -160,7 +160,7 @@ class PackOptions(Config):
     }
 
     output: str | None = setting(None, v.path, "Pack", "A new or empty folder for the shards")
-    split: str = setting("train", v.choice("train", "val"), "Pack", "train or val: the part, of data that has both")
+    split: str = setting("train", v.choice("train", "val"), "Pack", "train or val: which to pack, if the data has both")
     resize: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Pack", "Shrink images to this short side; 0 does not")
     shard_megabytes: float = setting(128.0, v.real(above=True), "Pack", "The size of a shard")
 

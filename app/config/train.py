@@ -132,7 +132,8 @@ class Config(Settings):
     batch_size: int = setting(64, v.integer(1, v.LARGEST_BATCH), "Batch",
         "The whole batch of one step, over all devices and parts")
     accum_steps: int | str | None = setting(None, v.integer_or_auto, "Batch",
-        "Parts for each device in a step, or auto for the fewest that fit in memory. Default: 1", role="free")
+        "Parts (micro-batches) for each device in a step, or auto for the fewest that fit in memory. Default: 1",
+        role="free")
     part_size: int | None = setting(None, v.integer(1), "Batch", "Examples in a part, in place of --accum_steps")
 
     devices: str = setting("auto", v.text, "Hardware",

@@ -26,6 +26,8 @@ LEFT_BY_AN_ATTEMPT = re.compile(rf"\.?config\.json(\.\w+)?\{PARTIAL}|\.?[0-9a-f]
 
 
 class RunFolder:
+    """The paths of a run's files, and the ways to read and lock them. The folder need not exist yet."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config_file, self.metrics_file = path / "config.json", path / "metrics.jsonl"

@@ -15,9 +15,11 @@ REMEDY = "Undo the edit, or restore the file from a backup."
 
 @dataclass(frozen=True)
 class StoredRun:
+    """What a run's config.json holds."""
+
     asked: dict[str, Any]  # What the user gave, over all invocations.
-    settings: dict[str, Any]  # That, over the recipe and the defaults.
-    resolved: dict[str, Any]  # That, with every `auto` and None worked out.
+    settings: dict[str, Any]  # The defaults, changed by the recipe and then by `asked`.
+    resolved: dict[str, Any]  # `settings`, with every `auto` and None worked out.
     classes: tuple[str, ...]
     class_names: tuple[str, ...]
     data: dict[str, dict[str, Any]]

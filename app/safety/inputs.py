@@ -41,6 +41,8 @@ class Area(NamedTuple):
 
 
 class Inputs:
+    """All that a command and its runs read, so that its outputs can be kept off it."""
+
     def __init__(self, settings: Settings, runs: Sequence[RunFolder]) -> None:
         self.unread_loader: str | None = None  # It is not trusted, so its images are not known.
         self._real = functools.cache(lambda path: Path(os.path.realpath(path)))

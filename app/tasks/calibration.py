@@ -43,6 +43,8 @@ class Calibration(Classification):
 
     @dataclass(frozen=True)
     class Options:
+        """The keys of `--task_option` for calibration."""
+
         threshold: float = 0.1  # The patterns that are more probable than this are averaged.
         min_face: int = 24  # Pixels, on the shorter side.
 

@@ -41,6 +41,8 @@ class Classification(Task):
 
     @dataclass(frozen=True)
     class Options:
+        """The keys of `--task_option` for classification."""
+
         aux_weight: float = AUXILIARY_WEIGHT  # What each auxiliary head's loss is multiplied by.
 
         def __post_init__(self) -> None:

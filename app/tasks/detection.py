@@ -46,10 +46,12 @@ class Detection(Task):
 
     @dataclass(frozen=True)
     class Options(LossOptions):
-        score_threshold: float = 0.05
-        iou_threshold: float = 0.3
-        max_boxes: int = 200
-        min_crop_area: float = 0.4
+        """The keys of `--task_option` for detection."""
+
+        score_threshold: float = 0.05  # Boxes that score less are dropped.
+        iou_threshold: float = 0.3  # NMS drops a box that overlaps a better one by more.
+        max_boxes: int = 200  # For each image.
+        min_crop_area: float = 0.4  # This and the next limit the share of an image that a training crop keeps.
         max_crop_area: float = 0.9
 
         def __post_init__(self) -> None:

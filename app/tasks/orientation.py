@@ -36,9 +36,11 @@ class Orientation(Task):
 
     @dataclass(frozen=True)
     class Options:
-        angles: str = "auto"  # `labels` or `generated`.
-        max_angle: float = 180.0  # This and the next limit generated angles.
-        angle_step: float = 0.0
+        """The keys of `--task_option` for orientation."""
+
+        angles: str = "auto"  # Where the angles come from: `labels`, `generated`, or `auto` to decide by the data.
+        max_angle: float = 180.0  # The largest generated angle, in degrees, either way.
+        angle_step: float = 0.0  # Generated angles are multiples of this; 0 for any.
 
         def __post_init__(self) -> None:
             if self.angles not in ("auto", "labels", "generated"):

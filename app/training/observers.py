@@ -28,6 +28,8 @@ STARVED_STEPS = 30  # Unless the user chose the interval: a short run logs every
 
 
 class Worker(Observer):
+    """The observer on every worker. It ends the run if too many examples were unreadable."""
+
     def __init__(self, train: Stream) -> None:
         self._train = train
 
@@ -36,6 +38,8 @@ class Worker(Observer):
 
 
 class Chief(Worker):
+    """The observer on the first worker, which also writes the logs and shows the progress."""
+
     def __init__(
         self,
         task: Task,

@@ -61,6 +61,8 @@ def train(
 
 
 class Session:
+    """One call of `train`: it opens the job, resumes if there is a checkpoint, and runs the loop."""
+
     def __init__(
         self,
         settings: Config,

@@ -26,6 +26,8 @@ _EXPORTED_NAMES = ("metadata", "labels", "_classes", "_annotations")
 
 @dataclass(frozen=True)
 class Contents:
+    """The paths to read of a folder, their format, and what to tell the user about that choice."""
+
     paths: list[Path]
     format: str
     notes: list[str] = field(default_factory=list)

@@ -84,6 +84,8 @@ def read_pictures(spec: str, root: str | None = None, options: ReadOptions = _DE
 
 
 class FilesRead(NamedTuple):
+    """The files that reading a data set opens or names."""
+
     files: list[str]
     searched: bool  # The folders that they lie in are searched, so a new image there would join them.
 

@@ -23,19 +23,19 @@ def parse_folders(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
     else:
         classes = {str(path): walk.pictures(path) for path in paths if path.is_dir()}
         if not classes:
-            for picture in walk.pictures_among([str(path) for path in paths]):
-                classes.setdefault(os.path.dirname(picture), []).append(picture)
+            for image in walk.pictures_among([str(path) for path in paths]):
+                classes.setdefault(os.path.dirname(image), []).append(image)
     if options.format is None:
         if options.corrected and any(classes.values()):
             classes = _of_wanted_split(classes, listing, options)
             doubts = question_folders({folder: images for folder, images in classes.items() if images})
             listing.problems += doubts if options.split == "train" else []
-        _refuse_splits([folder for folder, pictures in classes.items() if pictures])
-    for folder, pictures in classes.items():
-        if not pictures:
+        _refuse_splits([folder for folder, images in classes.items() if images])
+    for folder, images in classes.items():
+        if not images:
             listing.problems.append(Problem(folder, "the folder has no images, so it is not a class", fatal=False))
-        for picture in pictures:
-            listing.add(picture, os.path.basename(folder))
+        for image in images:
+            listing.add(image, os.path.basename(folder))
     if not listing.names:
         raise DataError(f"{paths[0]}: no class folders with images in them")
     listing.notes += walk.notes()

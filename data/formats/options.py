@@ -9,6 +9,8 @@ Wanted = Literal["labels", "boxes", "images"]
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """The settings that every reader gets. Where one is None, the reader decides from the data."""
+
     root: str | None = None
     format: str | None = None
     image_column: str | None = None

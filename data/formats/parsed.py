@@ -48,6 +48,8 @@ class Listing:
 
 
 class Box(NamedTuple):
+    """One annotated box, by its edges, in the units of its file."""
+
     left: float
     top: float
     right: float
@@ -67,6 +69,8 @@ def sides_of(numbers: Sequence[float], box_format: str) -> tuple[float, float, f
 
 @dataclass
 class AnnotatedPicture:
+    """An image as an annotation file names it, with its boxes. `where` is its place in that file."""
+
     name: str
     where: str
     boxes: list[Box] = field(default_factory=list)

@@ -30,6 +30,8 @@ SAMPLES = 24
 
 @dataclass(frozen=True)
 class Cache:
+    """Decoded images in one flat array, with a table of where each lies."""
+
     ids: np.ndarray  # int64 [images], sorted
     table: np.ndarray  # int64 [images, 3]: offset, height and width; a height of 0 marks an unreadable image
     pixels: np.ndarray  # uint8, flat

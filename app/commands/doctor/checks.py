@@ -36,6 +36,8 @@ Verdict = tuple[str, str]  # A status and its detail.
 
 @dataclass(frozen=True)
 class Check:
+    """The outcome of one of `doctor`'s checks."""
+
     name: str
     status: str  # ok, warning, failed or skipped.
     detail: str

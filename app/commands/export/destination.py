@@ -20,6 +20,8 @@ IN_A_FOLDER = Path("assets.extra", "export.json")  # SavedModel's place for file
 
 @dataclass(frozen=True)
 class Destination:
+    """The file or folder that an export is written to."""
+
     path: Path
     is_folder: bool
 

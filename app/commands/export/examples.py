@@ -27,6 +27,8 @@ CHECKED, CALIBRATED = 8, 64  # Examples. Each gives a whole image, and the view 
 
 
 class Examples(NamedTuple):
+    """Decoded images, and where they are from, in words."""
+
     origin: str
     pictures: list[np.ndarray]
 

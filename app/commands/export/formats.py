@@ -9,6 +9,8 @@ from ...errors import UsageError
 
 
 class Format(NamedTuple):
+    """An export format: the module that writes it, and the packages that it `needs` from which `extra`."""
+
     module: str
     suffix: str  # Empty for a folder.
     runtime: str

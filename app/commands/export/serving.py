@@ -19,6 +19,8 @@ Runner = Callable[[np.ndarray], Rows]  # A loaded export: from a batch of images
 
 @dataclass(frozen=True)
 class Serving:
+    """What an export is made from: the model, with the task's preprocessing and decoding."""
+
     task: Task
     model: keras.Model  # Portable, in float32.
     quantize: str | None = None

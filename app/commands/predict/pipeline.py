@@ -81,8 +81,8 @@ def _batches(images: Iterator[_Image], size: int) -> Iterator[list[_Image]]:
         yield batch
 
 
-def _predict(pictures: list[_Image], predictor: Predictor) -> Rows:
-    images = [image for picture in pictures for image in picture.images]
+def _predict(batch: list[_Image], predictor: Predictor) -> Rows:
+    images = [image for entry in batch for image in entry.images]
     # Images without windows still need the names and shapes of the results.
     return predictor(images or [np.zeros((*predictor.task.config.size, 3), np.uint8)])
 

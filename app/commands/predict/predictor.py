@@ -14,6 +14,8 @@ from .frozen import frozen
 
 
 class Predictor:
+    """A checkpoint as a function: call it with images from `ready`, and get what the task's `decode` gives."""
+
     def __init__(self, trained: TrainedRun, part_size: int) -> None:
         self.task, self._hardware = trained.task, trained.hardware
         self._part_size = 1 if self.task.native_size else part_size

@@ -25,6 +25,8 @@ _DEFAULTS = ReadOptions()
 
 @dataclass(frozen=True)
 class YoloClasses:
+    """A YOLO data set's class names by number, and the file that gave them."""
+
     names: dict[int, str]  # Empty where the data names none.
     origin: Path | None = None
     keypoints: bool = False  # The numbers after a box are points, not a polygon.

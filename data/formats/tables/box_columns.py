@@ -26,6 +26,8 @@ _WHOLE_BOX = ("bbox", "bboxes", "box", "boxes", "boundingbox")
 
 @dataclass(frozen=True)
 class BoxColumns:
+    """Which columns of a table hold a box, and in which form."""
+
     columns: list[int]  # Four, or one that holds all four numbers.
     form: str | None  # As --box_format names it; None if the header does not say.
 

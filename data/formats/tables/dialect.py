@@ -29,6 +29,8 @@ Exists = Callable[[str], bool]
 
 @dataclass(frozen=True)
 class Table:
+    """A text file of rows: its separator, its header, and the line where its data starts."""
+
     path: Path
     separator: str
     leading: int = 0  # Between spaces: the fields before the image's name, which may itself hold spaces.

@@ -16,6 +16,8 @@ _SAMPLE_ROWS = 200
 
 
 class JsonLines(Table):
+    """A table whose rows are JSON objects, and whose header is their keys."""
+
     def rows(self) -> Iterator[Row]:
         return ((line, [record.get(key, "") for key in self.header]) for line, record in _records(self.path))
 

@@ -27,6 +27,8 @@ _PROBED_FILES, _PROBED_ROWS = 20, 24
 
 @dataclass(frozen=True)
 class LabelFile:
+    """A table in a folder that names the folder's images, and so may label them."""
+
     layout: Layout
     states_labels: bool  # Its name or its header says so. Otherwise it may hold captions or credits.
 

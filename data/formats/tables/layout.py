@@ -19,6 +19,8 @@ _IMAGE_FOLDERS = ("images", "Images", "jpg", "JPEGImages")
 
 @dataclass(frozen=True)
 class Layout:
+    """A table, with its column of images and the folders that their paths may start from."""
+
     table: Table
     folders: list[Path]
     image: int  # The column of the images.
