@@ -104,6 +104,4 @@ def test_a_config_that_the_first_release_pickled_gets_the_newer_settings():
     today, old = Config(recipe="finetune", batch_size=8), Config.__new__(Config)
     vars(old).update({name: getattr(today, name) for name in (*SETTINGS, "given", "asked", "ever_asked")})
     loaded = pickle.loads(pickle.dumps(old))
-    as_before = {"reader_version": 1, "alpha": "drop", "ignore_regions": False, "augment_on": "host"}
-    assert loaded.values() == today.values() | as_before
-    assert pickle.loads(pickle.dumps(today)) == today
+    assert loaded == today and loaded.remembered() == today.remembered()

@@ -116,8 +116,8 @@ class Settings:
         return changed
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        """An older release's pickle lacks the newer settings. They get the values that its runs get."""
-        self._assign({**self.defaults(), **self.first_release(), **state})
+        """An older release's pickle lacks the newer settings. They get their defaults, as if it were made today."""
+        self._assign({**self.defaults(), **state})
 
     def _assign(self, attributes: Mapping[str, Any]) -> None:
         vars(self).update(attributes)
