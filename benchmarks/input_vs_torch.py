@@ -35,6 +35,7 @@ OURS = {
     "records": Ours("records", ("files",), {"cache": "none"}),
     "turned": Ours("turned", ("files",), {"cache": "none"}),
     "cached": Ours("plain", ("torchvision",), {"cache": "memory"}),
+    "cached_for_device": Ours("plain", ("torchvision",), {"cache": "memory", "augment_on": "device"}),
 }
 
 
@@ -69,7 +70,7 @@ def our_side(folder: Path, augment: str, settings: dict[str, Any]) -> Side:
     from tapewright.commands.bench.costs import drain
     from tapewright.engine import Share, Split
 
-    shared = {"image_size": 224, "eval_crop": 0.875, "val_fraction": 0, "augment": augment}
+    shared = {"image_size": 224, "eval_crop": 0.875, "val_fraction": 0, "augment": augment, "augment_on": "host"}
     job = prepare_job(Config(train_data=str(folder), **shared | settings))
     return drain(feed_of(training_stream(job.task, job.data.train, 0))(Share(Split(BATCH), 0, 0, 1)))
 
