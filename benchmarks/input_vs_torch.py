@@ -35,7 +35,7 @@ OURS = {
     "records": Ours("records", ("files",), {"cache": "none"}),
     "turned": Ours("turned", ("files",), {"cache": "none"}),
     "cached": Ours("plain", ("torchvision",), {"cache": "memory"}),
-    "cached_for_device": Ours("plain", ("torchvision",), {"cache": "memory", "augment_on": "device"}),
+    "cached_for_device": Ours("plain", ("torchvision",), {"cache": "memory", "augment_on": "device", "canvas": 256}),
 }
 
 

@@ -1,5 +1,7 @@
 """Where a training stream's random stage runs: the rules of --augment_on and --cache=device."""
 
+import tensorflow as tf
+
 from ..config import Config
 from ..data.pipeline.cache import Cache
 from ..data.pipeline.stream import Side
@@ -10,7 +12,7 @@ from ..errors import UsageError
 
 def may_use_device(config: Config, source: Source, transform: Transform) -> bool:
     """Before a cache is filled. It raises if the device was asked for and cannot serve."""
-    if config.augment_on == "host":
+    if config.augment_on == "host" or (config.augment_on == "auto" and not uses_gpus(config)):
         return False
     able = transform.varies_on_device and source.boxes is None
     if config.augment_on == "device" and not able:
@@ -22,7 +24,7 @@ def may_use_device(config: Config, source: Source, transform: Transform) -> bool
 
 
 def side_of(config: Config, source: Source, transform: Transform, cache: Cache | None) -> Side:
-    """`open_devices` has turned `auto` into `host` on a CPU."""
+    """Once the cache is filled, or it is known that there is none."""
     if not may_use_device(config, source, transform):
         return "host"
     one_size = cache.stacked() is not None if cache else bool(transform.fixed_size)
@@ -34,6 +36,10 @@ def side_of(config: Config, source: Source, transform: Transform, cache: Cache |
             f"--canvas={round(max(config.size) / 0.875)}, or pass {_instead(config)}."
         )
     return "resident" if config.cache == "device" else "device"
+
+
+def uses_gpus(config: Config) -> bool:
+    return not config.devices.lower().startswith("cpu") and bool(tf.config.get_visible_devices("GPU"))
 
 
 def _instead(config: Config) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..errors import DataError
-from ..images.pillow import upright_size
+from ..images.pillow import Conversion, upright_size
 from ..images.scan import Tick, scan
 from ..images.stores import ArrayImages
 from ..io.writing import atomic_write, file_lock, make_folder
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 LAYOUT = 1  # Part of each file's name: raise it when the layout or a decoder's pixels change.
 ALIGNMENT = 64  # TensorFlow slices without copying only at multiples of this.
 SAMPLES = 24
+FIRST_RELEASE = Conversion(reduce_turned=False)
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,8 @@ def in_memory(source: Source, transform: Transform, threads: int, limit: int, ti
 def on_disk(source: Source, transform: Transform, threads: int, folder: Path, tick: Tick | None = None) -> Cache:
     """The table is written last, under its final name, so a cache that was cut short is never used."""
     ids = np.unique(source.image_ids)
-    name = _digest(LAYOUT, source.images.where(int(ids[0])), transform.cache_key, transform.conversion, ids.tobytes())
+    conversion = [] if transform.conversion == FIRST_RELEASE else [transform.conversion]  # Its caches keep their names.
+    name = _digest(LAYOUT, source.images.where(int(ids[0])), transform.cache_key, *conversion, ids.tobytes())
     stem = folder / f"{name}-{_digest(source.images.stamp())}"
     try:
         make_folder(folder)

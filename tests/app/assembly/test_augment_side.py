@@ -18,12 +18,13 @@ def photos(tmp_path_factory):
 
 
 def side(uses=1000, **settings):
-    """As on a GPU, where `auto` is left for the stream to decide."""
     job = prepare_job(Config(**runs.TINY | {"val_fraction": 0, "train_for": 1000} | settings))
     return training_stream(job.task, job.data.train, uses).side
 
 
-def test_auto_chooses_the_device_wherever_the_cache_is_of_one_size(photos):
+def test_auto_chooses_the_device_wherever_the_cache_is_of_one_size(photos, monkeypatch):
+    assert side(train_data=photos, augment="crop") == "host"
+    monkeypatch.setattr("tapewright.assembly.augment_side.uses_gpus", lambda _: True)
     assert side(train_data=photos, augment="crop") == "device"
     assert side(train_data=photos, augment="crop", cache="none") == "host"
     assert side(train_data=photos, augment="resized_crop") == "host"

@@ -1,0 +1,71 @@
+"""The input's slowest serial stage: the CPU time an image of the one busiest thread that is not a worker of the pool.
+
+    python benchmarks/serial_stages.py --folder=PHOTOS
+
+A stage that runs on one thread limits the rate however many cores there are. The stream is opened as on a workstation,
+with --threads readers and accumulation, and read through the engine's own prefetcher. Prints one JSON object.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from input_vs_torch import OURS, make_data
+
+from tapewright import Config
+from tapewright.runtime import start_tensorflow
+
+PART, ACCUM_STEPS = 32, 2
+POOL = "tf_data_private"  # How the names of the workers begin. Any number of them share their work.
+
+
+def nanoseconds_by_thread() -> dict[tuple[str, str], int]:
+    """The kernel's own count, by a thread's id and name."""
+    threads = Path("/proc/self/task").iterdir()
+    return {(t.name, (t / "comm").read_text().strip()): int((t / "schedstat").read_text().split()[0]) for t in threads}
+
+
+def measure(folder: Path, settings: dict[str, Any], threads: int, steps: int) -> dict[str, Any]:
+    import tensorflow as tf
+
+    from tapewright.assembly.job import prepare_job
+    from tapewright.assembly.streams import feed_of, training_stream
+    from tapewright.engine import Split, open_hardware
+    from tapewright.engine.feed import distribute, local_parts
+
+    shared = {"image_size": 224, "val_fraction": 0, "augment": "resized_crop", "data_threads": threads}
+    job, hardware = prepare_job(Config(train_data=str(folder), **shared | settings)), open_hardware("cpu")
+    feed = feed_of(training_stream(job.task, job.data.train, 0))
+    parts = local_parts(hardware, feed, Split(PART * ACCUM_STEPS, 1, ACCUM_STEPS), 0)
+    iterator = distribute(hardware, parts, ACCUM_STEPS)
+    take = tf.function(lambda: next(iterator), autograph=False)
+    for _ in range(steps // 4):
+        take()
+    before = nanoseconds_by_thread()
+    for _ in range(steps):
+        take()
+    images = steps * PART * ACCUM_STEPS
+    used = {thread: (now - before.get(thread, 0)) / 1000 / images for thread, now in nanoseconds_by_thread().items()}
+    busiest = max((thread for thread in used if not thread[1].startswith(POOL)), key=used.__getitem__)
+    return {"all_threads_us": sum(used.values()), "busiest_thread_us": used[busiest], "busiest_thread": busiest[1]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--folder", type=Path, required=True, help="JPEG photos to make the images from")
+    parser.add_argument("--sides", nargs="+", choices=OURS, default=list(OURS))
+    parser.add_argument("--threads", type=int, default=32, help="as --data_threads; a workstation's cores")
+    parser.add_argument("--steps", type=int, default=80)
+    flags = parser.parse_args()
+    start_tensorflow()
+    with tempfile.TemporaryDirectory() as folder:
+        make_data(flags.folder, Path(folder), 256)
+        sides = {name: OURS[name] for name in flags.sides}
+        results = {n: measure(Path(folder, s.data), s.settings, flags.threads, flags.steps) for n, s in sides.items()}
+    print(json.dumps(results, indent=2))
+
+
+if __name__ == "__main__":
+    main()
