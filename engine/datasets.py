@@ -111,6 +111,8 @@ class TrainingData:
         if not step:
             return self._from_start.repeat()
         if callable(self._source):
+            length = int(self._from_start.cardinality())  # Negative if it is endless or unknown.
+            step = step % length if length > 0 else step
             with explained("The function gives another kind of data set for a later step"):
                 return self._call(step).concatenate(self._from_start.repeat())
         if step >= WORTH_MENTIONING:

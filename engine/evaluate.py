@@ -15,7 +15,7 @@ from .feed import Feed, Share, Split, local_parts
 from .filled import Filled, unwrap
 from .hardware import Hardware
 from .network import Network
-from .objective import Objective, vectors_of
+from .objective import Objective, least_weight, vectors_of
 from .prefetch import carried_spec, cast_to, distribute
 from .totals import ADDED, with_added_loss
 from .tracing import trace
@@ -87,7 +87,7 @@ class Evaluator:
         real = rows.pop("real", slice(self.examples))
         rows = tf.nest.map_structure(lambda values: values[real], rows)
         sums = {name: float(values.sum(dtype=np.float64)) for name, values in rows["terms"].items()}
-        metrics = {"loss": sums.pop("loss") / max(1.0, sums.pop("weight"))}
+        metrics = {"loss": sums.pop("loss") / max(least_weight(self._objective), sums.pop("weight"))}
         examples = self.examples or max(1, len(rows["terms"]["loss"]))
         metrics = with_added_loss(metrics | {name: total / examples for name, total in sums.items()})
         records = {"loss": rows["terms"]["loss"], **rows["records"]}

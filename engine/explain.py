@@ -63,5 +63,8 @@ def explained_at_run_time(activity: str) -> Iterator[None]:
             raise SetupError(f"{activity} ran out of memory.", "Raise `accum_steps`.", topic="memory") from None
         if unsupported := re.search(r"unsupported operations.*? on XLA_\w+: (\w+)|tf2xla conversion", error.message):
             raise SetupError(f"XLA cannot compile {unsupported[1] or 'an op'}.", "Give xla=False.") from None
+        if "expected to contain an infinite number" in error.message:
+            remedy = "Give `from_generator` a function that makes a new generator each time."
+            raise SetupError(f"{activity} ran out of data: read again, the data set was empty.", remedy) from None
         place = "in its data set" if "IteratorGetNext" in error.message else "on a batch"
         raise SetupError(f"{activity} failed {place}: {brief(error)}") from None

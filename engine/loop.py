@@ -14,7 +14,6 @@ from .plan import Plan, Progress
 from .signals import StopRequest, stop_on_signals
 from .step import TrainStep
 from .timing import Clock
-from .totals import means_of
 
 DIVERGED_AFTER = 20  # Steps skipped in a row at the lowest loss scale; half of a run that is shorter than twice this.
 
@@ -243,7 +242,7 @@ class Loop:
             raise
 
     def _means(self) -> dict[str, float]:
-        return means_of(self._progress.totals, self._train_step.split.batch_size)
+        return self._train_step.means(self._progress.totals)
 
     def _log(self) -> None:
         progress, first = self._progress, self._replicas.first

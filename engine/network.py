@@ -33,9 +33,18 @@ class Network:
         self.model = model
         places = {id(variable): place for place, variable in enumerate(model.weights)}
         self.weight_places = [places[id(variable)] for variable in model.trainable_variables]
+        self._trained = list(map(id, model.trainable_variables))
         # What is a variable but not a weight is the seed of a random layer.
         self._is_seed = [id(variable) not in places for variable in model.non_trainable_variables]
         self.state_places = [places[id(v)] for v in model.non_trainable_variables if id(v) in places]
+
+    def check_unchanged(self) -> None:
+        """Values are handed over by position, so they would reach the wrong layers."""
+        if list(map(id, self.model.trainable_variables)) != self._trained:
+            raise SetupError(
+                "Layers were frozen or unfrozen after the model's weights were copied for training.",
+                "Call `write_to_model()`, and make a new Trainer (or Replicas) once `trainable` is set.",
+            )
 
     def separate(self, values: Sequence[T]) -> tuple[list[T], list[T]]:
         """Weights and state, from values in the order of `model.weights`."""
@@ -56,6 +65,7 @@ class Network:
         self, weights: Sequence[tf.Tensor], state: Sequence[tf.Tensor], inputs: Any, seed: tf.Tensor, training: bool
     ) -> Pass:
         """Like a call, but also gives what the layers add to the loss."""
+        self.check_unchanged()
         remaining, seeds = iter(state), iter(tf.unstack(split_seed(seed, max(1, sum(self._is_seed)))))
         given = [
             tf.cast(next(seeds) % 2**30, variable.dtype) if is_seed else next(remaining)

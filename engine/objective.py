@@ -44,6 +44,11 @@ def vectors_of(scored: Terms) -> dict[str, tf.Tensor]:
     return terms
 
 
+def least_weight(objective: Any) -> float:
+    """The floor under a batch's summed `weight`. It is 1, as `Terms` says, except for Keras's losses."""
+    return getattr(objective, "_least_weight", 1.0)
+
+
 class Objective:
     """What to minimise. Subclass it and write `score`; the other hooks have defaults.
 

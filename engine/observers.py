@@ -13,6 +13,14 @@ class Observers(Observer):
     def __init__(self, observers: Sequence[Observer]) -> None:
         self._observers = observers
 
+    def on_activity(self, activity: str, done: int = 0, total: int = 0) -> None:
+        for observer in self._observers:
+            observer.on_activity(activity, done, total)
+
+    def on_means(self, means: dict[str, float]) -> None:
+        for observer in self._observers:
+            observer.on_means(dict(means))
+
     def on_steps(self, step: int, loss: float, images_per_second: float) -> None:
         for observer in self._observers:
             observer.on_steps(step, loss, images_per_second)

@@ -52,6 +52,8 @@ class Plan:
     def __post_init__(self) -> None:
         for name in ("train_steps", "patience", "steps_per_loop"):
             _check_amount(f"`{name}`", getattr(self, name), "Give a whole number.")
+            if getattr(self, name) < math.inf:  # The inner loop counts in int32, which 1e3 or NumPy's 5 would not be.
+                object.__setattr__(self, name, math.ceil(getattr(self, name)))
         for name in ("log_every", "save_every", "stop_after"):
             object.__setattr__(self, name, _as_interval(name, getattr(self, name)))
         evaluations = _as_interval("eval_every", self.eval_every)

@@ -35,8 +35,8 @@ class Scorer:
         shapes = f"targets of shape {_shapes(targets)} and outputs of shape {_shapes(outputs)}"
         # That error asks for a second trace, with AutoGraph.
         with explained(f"{self.what} failed on {shapes}", unless=tf.errors.OperatorNotAllowedInGraphError):
-            given = targets if self.takes_all else _aligned(targets, outputs)
-            values = tf.cast(self._function(given, outputs), tf.float32)
+            given = (targets, outputs) if self.takes_all else _aligned(targets, outputs)
+            values = tf.cast(self._function(*given), tf.float32)
         if not values.shape.rank or values.shape[0] not in (rows, None):
             raise SetupError(
                 f"{self.what} gives shape {values.shape} for {rows} examples, not a value for each.",
@@ -58,12 +58,12 @@ class Scorer:
 class Loss(Scorer):
     def __init__(self, function: Callable[[Any, Any], Any], takes_all: bool, by_weight: bool = False) -> None:
         super().__init__("The loss", function, takes_all)
-        self._by_weight = by_weight  # Whether the sample weights divide it, and not the number of examples.
+        self.by_weight = by_weight  # Whether the sample weights divide it, and not the number of examples.
 
     def terms(self, targets: Any, outputs: Any, weights: Any, rows: int) -> tuple[tf.Tensor, tf.Tensor | None]:
         """The `loss` and `weight` of `Terms`, which give a whole batch the loss that Keras gives it."""
         values, mask = self._values(targets, outputs, rows, weights)
-        divisor = _spread(weights, values) if self._by_weight and weights is not None else None
+        divisor = _spread(weights, values) if self.by_weight and weights is not None else None
         if mask is not None:
             values, divisor = values * mask, mask if divisor is None else mask * divisor
         if divisor is None:
@@ -155,12 +155,16 @@ def _warning_of_logits(function: Callable[[Any, Any], Any], name: str, from_logi
     return checked
 
 
-def _aligned(targets: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+def _aligned(targets: tf.Tensor, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """As Keras hands them to its losses: floats, and a column if the outputs are one."""
     targets = tf.cast(targets, tf.float32)
+    if outputs.shape.rank == 1:  # A loss reduces the last axis, which must not be the batch's.
+        outputs = outputs[:, None]
     if outputs.shape.rank == targets.shape.rank + 1 and outputs.shape[-1] == 1:
-        return targets[..., None]
-    return targets[..., 0] if targets.shape.rank == outputs.shape.rank + 1 and targets.shape[-1] == 1 else targets
+        targets = targets[..., None]
+    elif targets.shape.rank == outputs.shape.rank + 1 and targets.shape[-1] == 1:
+        targets = targets[..., 0]
+    return targets, outputs
 
 
 def _spread(weights: tf.Tensor, values: tf.Tensor) -> tf.Tensor:

@@ -8,13 +8,13 @@ import tensorflow as tf
 
 from .errors import SetupError
 from .feed import Feed, Split, local_parts
-from .objective import Objective
+from .objective import Objective, least_weight
 from .part import Part
 from .prefetch import carried_spec, distribute
 from .replicas import Replicas
 from .staged_feed import DeviceStage
 from .timing import LONGEST_LOOP_SECONDS, InputTimer
-from .totals import Totals
+from .totals import Totals, means_of
 from .update import Update
 from .weight_groups import rates_of
 
@@ -44,6 +44,7 @@ class TrainStep:
             raise SetupError(f"The batch is split for {split.replicas} replica(s), but there are {hardware.replicas}.")
         rates = rates_of(replicas.layout.groups, schedule)
         self.replicas, self.split, self.schedule, self._seed = replicas, split, rates[0], seed
+        self._least_weight = least_weight(objective)
         parts = local_parts(hardware, feed, split, replicas.step)
         # Packing costs a copy, which pays only where there are kernels to launch or a collective to run.
         flat = (hardware.on_gpu or hardware.replicas > 1) if flat is None else flat
@@ -98,6 +99,10 @@ class TrainStep:
             return dict(zip(self._logged, sums, strict=True)), int(stuck)
 
         return read
+
+    def means(self, totals: Totals) -> dict[str, float]:
+        """`loss`, `penalty` and the metrics, from the sums that `run` or `launch` gave."""
+        return means_of(totals, self.split.batch_size, self._least_weight)
 
     def _one_step(self, iterator: Any) -> tf.Tensor:
         batches, first = next(iterator), self.replicas.first

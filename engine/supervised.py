@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from .errors import SetupError
+from .explain import explained
 from .objective import Objective, Terms
 from .scorers import Loss, as_loss, as_metrics, takes_logits
 
@@ -14,10 +15,13 @@ from .scorers import Loss, as_loss, as_metrics, takes_logits
 class Supervised(Objective):
     """`loss` is one loss, a list or dict with one for each output, or None if the layers add all there is."""
 
+    _least_weight = 1e-12  # Sample weights may sum to less than 1, and still divide the loss.
+
     def __init__(self, model: keras.Model, loss: Any, metrics: Any = ()) -> None:
-        self._model = model
+        self._model, self._given_loss = model, loss
         self._losses: Any = None if loss is None else _map(as_loss, loss)
-        self._metrics, self._stateful = as_metrics(metrics, takes_logits(loss))
+        self._metrics, self._stateful = as_metrics(metrics, from_logits=False)
+        self._metrics_of_logits = as_metrics(metrics, from_logits=True)[0]
         self.metric_names = ["loss", "added_loss", *self._metrics, *self._stateful]
 
     def prepare(self, batch: Any, seed: tf.Tensor, training: bool) -> tuple[Any, Any]:
@@ -34,24 +38,36 @@ class Supervised(Objective):
 
     def score(self, outputs: Any, targets: Any) -> Terms:
         targets, weights, rows = targets
+        names = self._names(outputs)
+        from_logits = takes_logits(_each("loss", self._given_loss, names)[0])  # Metrics see the first output.
         metrics = {
             name: metric.mean(*self._pair(metric.takes_all, outputs, targets), rows)
-            for name, metric in self._metrics.items()
+            for name, metric in (self._metrics_of_logits if from_logits else self._metrics).items()
         }
         if self._losses is None:
             return Terms(tf.zeros([rows]), metrics=metrics)
-        if isinstance(self._losses, Loss) and (self._losses.takes_all or not tf.nest.is_nested(outputs)):
+        if isinstance(self._losses, Loss) and self._losses.takes_all:
             return Terms(*self._losses.terms(targets, outputs, weights, rows), metrics)
         given = {"outputs": outputs, "loss": self._losses, "targets": targets, "sample weights": weights}
-        scored, names = [], self._names(outputs)
+        scored = []
         for name, output, loss, target, weight in zip(
             names, *(_each(*item, names) for item in given.items()), strict=True
         ):
             if loss is not None and target is None:
                 raise SetupError(f"The output {name} has a loss but no target.", "Give it one, or None as its loss.")
             if loss is not None:
-                scored.append(loss.mean(target, output, rows, weight))
-        return Terms(sum(scored, tf.zeros([rows])), metrics=metrics)
+                scored.append((loss, target, output, weight))
+        if len(scored) == 1:
+            loss, target, output, weight = scored[0]
+            values, divisors = loss.terms(target, output, weight, rows)
+            return Terms(values, divisors, metrics)
+        if any(loss.by_weight and weight is not None for loss, _, _, weight in scored):
+            raise SetupError(
+                "reduction='mean_with_sample_weight' serves only a model with one loss.",
+                "Use the default, with sample weights that average 1.",
+            )
+        means = [loss.mean(target, output, rows, weight) for loss, target, output, weight in scored]
+        return Terms(sum(means, tf.zeros([rows])), metrics=metrics)
 
     def records(self, outputs: Any, targets: Any) -> Mapping[str, tf.Tensor]:
         if not self._stateful:
@@ -63,13 +79,14 @@ class Supervised(Objective):
         results = {}
         for name, metric in self._stateful.items():
             metric.reset_state()
-            metric.update_state(records["targets"], records["outputs"])
+            with explained(f"The metric {name} failed"):
+                metric.update_state(records["targets"], records["outputs"])
             results[name] = metric.result().numpy().tolist()
         return results
 
     def _pair(self, whole: bool, outputs: Any, targets: Any) -> tuple[Any, Any]:
         """Targets and outputs: all of them, or the first."""
-        if whole or not tf.nest.is_nested(outputs):
+        if whole:
             return targets, outputs
         names = self._names(outputs)
         return _each("targets", targets, names)[0], _each("outputs", outputs, names)[0]

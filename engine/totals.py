@@ -10,13 +10,13 @@ ADDED = "engine/added_loss"  # What the layers add to the loss, once for each ex
 EXAMPLES = "engine/examples"
 
 
-def means_of(totals: Totals, batch_size: int) -> dict[str, float]:
+def means_of(totals: Totals, batch_size: int, least_weight: float = 1.0) -> dict[str, float]:
     """`loss`, `penalty` and the metrics. They are NaN if every step was skipped."""
     totals = dict(totals)
     steps = totals.pop("steps", 0) or math.nan
     examples = totals.pop(EXAMPLES, 0)
     means = {
-        "loss": totals.pop("loss", 0) / max(steps, totals.pop("weight", 0)),
+        "loss": totals.pop("loss", 0) / max(steps * least_weight, totals.pop("weight", 0)),
         "penalty": totals.pop("penalty", 0) / steps,
     }
     means |= {name: total / examples if examples else total / steps / batch_size for name, total in totals.items()}

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, TypeAlias
 
 import keras
@@ -27,7 +27,7 @@ from .rates import as_rate
 from .replicas import Replicas
 from .step import TrainStep
 from .step_metrics import StepMetrics
-from .totals import ADDED, Totals, means_of
+from .totals import ADDED, Totals
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class Trainer:
         self._step, self._progress = 0, Progress()
         self._training: tuple[Data, TrainStep] | None = None
         self._evaluators: dict[int, tuple[tf.data.Dataset, Evaluator]] = {}
-        if model.built:
+        if _has_weights(model):
             self._open()
 
     @property
@@ -136,6 +136,7 @@ class Trainer:
         if patience and not self._folder:
             raise SetupError("`patience` counts from the best checkpoint.", "Give the Trainer a `model_dir`.")
         train_step, evaluator = self._train_step(dataset), None if val is None else self._evaluator(val)
+        self.replicas.network.check_unchanged()
         self._mention_if_done(steps)
         loop = Loop(train_step, plan, evaluator=evaluator, keeper=self._keeper, note=self._note(), observer=observer)
         with self._stepping():
@@ -154,6 +155,7 @@ class Trainer:
         """
         steps = arguments.whole_number("steps", steps)
         self._train_step(dataset)  # Not left to the generator, so that a mistake is answered here.
+        self.replicas.network.check_unchanged()
         self._mention_if_done(steps)
         return self._each_step(dataset, steps)
 
@@ -184,14 +186,15 @@ class Trainer:
 
         Under an `ema_decay` they are the averaged ones. Training can go on afterwards, from the current weights.
         """
+        replicas = self.replicas  # Without weights it has not resumed yet, and knows of no best.
         if best:
             if not (self._keeper and self._keeper.best):
                 raise SetupError("There is no best checkpoint.", "It needs a `model_dir`, and an evaluation.")
             self._model.set_weights(self._keeper.best_weights())
             return self._model
-        if stuck := self.replicas.skips()[1]:
+        if stuck := replicas.skips()[1]:
             log.warning("The last %d step(s) changed nothing, because their loss or gradient was not finite.", stuck)
-        return self.replicas.write_to_model()
+        return replicas.write_to_model()
 
     def _each_step(self, dataset: Data, steps: int) -> Iterator[tuple[int, StepMetrics]]:
         first = self._step
@@ -219,7 +222,7 @@ class Trainer:
 
     def _open(self, batches: Batches | None = None) -> None:
         """Copies the model to the devices, and resumes. A model without weights is first called on a batch."""
-        if batches and not self._model.built:
+        if batches and not _has_weights(self._model):
             with _tracing(batches):
                 self._model(self._objective.prepare(batches.first, tf.zeros([2], tf.int64), False)[0])
         replicas = Replicas(self._model, self.hardware, self._rule)
@@ -227,6 +230,10 @@ class Trainer:
             self._keeper = Keeper(self._folder, replicas, self._goal)
             if note := self._keeper.resume():
                 self._step, self._progress = replicas.step, Progress(**note.get("progress", {}))
+                if note["scope"] != self._goal.scope:  # Scores on other validation data do not compare.
+                    self._progress = replace(
+                        self._progress, val=None, leader=None, evaluated_step=0, stale_evaluations=0
+                    )
                 log.info("Resumed from step %d in %s.", self._step, self._folder)
         self._replicas = replicas
 
@@ -235,7 +242,7 @@ class Trainer:
         if self._training and self._training[0] is dataset:
             return self._training[1]
         data = TrainingData(dataset, self._batch_size)
-        split = Split(data.batch_size, self.hardware.replicas, self._accum_steps)
+        split = self._split(data)
         if self._replicas is None:
             self._open(data.batches)
         with _tracing(data.batches):
@@ -246,12 +253,20 @@ class Trainer:
         self._training = dataset, step
         return step
 
+    def _split(self, data: TrainingData) -> Split:
+        try:
+            return Split(data.batch_size, self.hardware.replicas, self._accum_steps)
+        except SetupError as error:
+            if self._batch_size or data.batches.fixed_size:
+                raise
+            raise SetupError(str(error), "If the first batch is a short one, give the Trainer `batch_size`.") from None
+
     def _evaluator(self, dataset: tf.data.Dataset) -> Evaluator:
         if id(dataset) not in self._evaluators:
             feed, size, batches = validation_feed(dataset, self.hardware.replicas * self._accum_steps)
             if self._replicas is None:
                 self._open(batches)
-            summarise = functools.partial(_summarise, self._objective, batches)
+            summarise = functools.partial(_summarise, self._objective, functools.cache(batches.read_first))
             with _tracing(batches):
                 network, objective = self.replicas.network, self._objective
                 made = Evaluator(
@@ -268,13 +283,17 @@ class Trainer:
             log.warning("Nothing to train: %d steps are done, and steps=%d counts from the start.", self._step, steps)
 
 
+def _has_weights(model: keras.Model) -> bool:
+    """`build` on a subclass without one of its own marks it as built, and makes no weights."""
+    return bool(model.built and model.weights)
+
+
 def _tracing(batches: Batches) -> Any:
     return explained(f"The model or the objective failed on batches of shapes {batches.shapes}")
 
 
-def _summarise(objective: Any, batches: Batches, records: dict[str, Any]) -> dict[str, Any]:
-    if not len(records["loss"]):
-        batches.read_first()  # A generator that can be read only once must not score a loss of 0.
+def _summarise(objective: Any, read_again: Callable[[], Any], records: dict[str, Any]) -> dict[str, Any]:
+    read_again()  # A generator that can be read only once has lost its first batch to the checks.
     return objective.summarise(records) if hasattr(objective, "summarise") else {}
 
 
@@ -282,7 +301,7 @@ def _read_metrics(read: Callable[[], tuple[Totals, int]], train_step: TrainStep,
     with explained_at_run_time("Training"):
         totals, stuck = read()
     _refuse_divergence(step, stuck)
-    return means_of(totals, train_step.split.batch_size) | {"learning_rate": float(train_step.schedule(step - 1))}
+    return train_step.means(totals) | {"learning_rate": float(train_step.schedule(step - 1))}
 
 
 def _refuse_divergence(step: int, stuck: int) -> None:

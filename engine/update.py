@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from .buffers import Buffers
 from .feed import Split
-from .objective import Objective
+from .objective import Objective, least_weight
 from .part import Sums
 from .rates import Rate
 from .replicas import Replica, Replicas
@@ -38,7 +38,8 @@ class Update:
         """Returns what is logged: the sums of an applied step, or zeros for a skipped one."""
         replica = self._replica
         sums: Sums = self._buffers.unpack(buffers)
-        unscale = self._split.batch_size / replica.loss_scale.scale / tf.maximum(1.0, sums.terms["weight"])
+        scale, floor = replica.loss_scale.scale, least_weight(self._objective)
+        unscale = self._split.batch_size / scale / tf.maximum(floor, sums.terms["weight"])
         penalty, penalty_gradients = self._penalty()
         gradients = [
             gradient * unscale if extra is None else gradient * unscale + extra

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from tapewright.engine import DivergedError, Goal, Interval, Keeper, Loop, Observer, Plan, SetupError, Split, UpdateRule
 from tapewright.engine.checkpoints import CheckpointFolder
 from tapewright.engine.evaluate import Evaluation
+from tapewright.engine.totals import means_of
 
 NEVER = Interval()
 
@@ -29,6 +30,9 @@ class CountingStep:
 
     def schedule(self, step):
         return step / 100
+
+    def means(self, totals):
+        return means_of(totals, self.split.batch_size)
 
     def run(self, steps, totals):
         self.lengths.append(steps)

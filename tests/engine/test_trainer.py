@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -12,7 +13,8 @@ import toy
 from keras import layers, losses
 from toy import distance
 
-from tapewright.engine import Goal, Interval, Objective, Observer, Plan, SetupError, Trainer
+from tapewright.engine import Goal, Interval, Objective, Observer, Plan, SetupError, Share, Split, Trainer
+from tapewright.engine.datasets import TrainingData
 from tapewright.engine.supervised import Supervised
 
 X, Y = (array[0][:22] for array in toy.batches(1))
@@ -115,7 +117,7 @@ def test_a_keras_metric_that_is_no_mean_sees_each_validation_example_once():
     found = trainer.evaluate(slices((X, positive)).batch(5))
     assert found["auc"] == pytest.approx(float(keras.metrics.AUC()(positive, scores)))
     assert found["mae"] == pytest.approx(np.abs(positive - scores).mean())
-    only_once = iter([(X, positive)])
+    only_once = iter([(X, positive)] * 2)
     with pytest.raises(SetupError, match="each time that it is read"):
         trainer.evaluate(tf.data.Dataset.from_generator(lambda: only_once, (tf.float32, tf.int32)))
 
@@ -130,7 +132,56 @@ def test_a_loss_on_sequences_is_reduced_as_keras_does(reduction, masked):
     assert np.sum(terms["loss"]) / np.sum(terms["weight"]) == pytest.approx(float(loss(tokens, outputs, weights)))
 
 
+def test_sample_weights_that_sum_to_less_than_one_still_divide_the_loss():
+    model, weights = toy.network(), WEIGHTS / 1000
+    loss = losses.SparseCategoricalCrossentropy(True, reduction="mean_with_sample_weight")
+    with tf.GradientTape() as tape:
+        expected = loss(Y, model(X), weights)
+    stepped = [w - 0.1 * g for w, g in zip(model.weights, tape.gradient(expected, model.weights), strict=True)]
+    trainer, dataset = Trainer(model, [loss], "sgd", learning_rate=0.1), slices((X, Y, weights)).batch(len(X))
+    assert trainer.evaluate(dataset)["loss"] == pytest.approx(float(expected))
+    assert next(trainer.steps(dataset, 1))[1]["loss"] == pytest.approx(float(expected))
+    assert distance(stepped, trainer.write_to_model().get_weights()) < 1e-6
+    with pytest.raises(SetupError, match="only a model with one loss"):
+        Supervised(model, loss).score([model(X)] * 2, (tf.constant(Y), tf.constant(weights), len(X)))
+
+
+def test_one_output_may_be_a_vector_and_have_its_loss_and_target_by_name():
+    inputs, logits, positive = keras.Input([2]), tf.constant([0.2, -1, 3, 0.4]), tf.constant([1, 0, 0, 1])
+    model, loss = keras.Model(inputs, layers.Dense(1, name="out")(inputs)), losses.BinaryCrossentropy(True)
+    terms = Supervised(model, {"out": loss}, ["accuracy"]).score(logits, ({"out": positive}, tf.range(4.0), 4))
+    assert terms.loss.numpy() == pytest.approx(np.arange(4) * np.log1p(np.exp([-0.2, -1, 3, -0.4])), abs=1e-6)
+    assert terms.metrics["accuracy"].numpy().tolist() == [1, 1, 0, 1]
+
+
+def test_freezing_other_layers_afterwards_is_refused():
+    model = keras.Sequential([keras.Input([toy.FEATURES]), layers.Dense(toy.FEATURES), layers.Dense(toy.FEATURES)])
+    model.layers[0].trainable = False
+    trainer = Trainer(model, CROSS_ENTROPY)
+    model.layers[0].trainable, model.layers[1].trainable = True, False
+    with pytest.raises(SetupError, match="make a new Trainer"):
+        trainer.evaluate(slices((X, Y)).batch(8))
+
+
+def test_patience_starts_anew_under_another_scope_and_observers_hear_every_hook(tmp_path):
+    right, wrong, heard = slices((X, Y)).batch(len(X)), slices((X, (Y + 1) % 3)).batch(len(X)), mock.Mock(Observer)
+    heard.mark.return_value = None
+    first = Trainer(toy.network(), CROSS_ENTROPY, "sgd", model_dir=tmp_path, learning_rate=1)
+    first.train(right, 5, right, observers=[heard])
+    assert {call[0] for call in heard.method_calls} == {name for name in vars(Observer) if name[0] != "_"}
+    second = Trainer(toy.network(), CROSS_ENTROPY, "sgd", model_dir=tmp_path, goal=Goal(scope="other"))
+    outcome = second.train(wrong, 8, wrong, eval_every=1, patience=1)
+    assert (outcome.status, outcome.best.step) == ("finished", 8)
+
+
+def test_a_function_that_gives_a_finite_data_set_resumes_in_a_later_epoch():
+    data = TrainingData(tf.data.Dataset.range(6).batch(2, drop_remainder=True).skip)
+    parts = data.feed()(Share(Split(2), start_step=4, first_part=0, local_parts=1))
+    assert [int(part[0]) for part in parts.take(4)] == [2, 4, 0, 2]
+
+
 def test_numbers_serve_as_intervals():
+    assert [type(Plan(steps).steps_to_next_event(0, 0)) for steps in (1e1, np.int64(9))] == [int, int]
     assert Plan(9, 2, 3.0, Interval(4), stop_after=None) == Plan(9, Interval(2), Interval(3), 4)
     with pytest.raises(SetupError, match="`save_every` is '10m'"):
         Plan(9, save_every="10m")
@@ -156,7 +207,7 @@ class NoTerms(Objective):
         ({"loss": None}, {}, "no layer calls `add_loss`"),
         ({"optimizer": keras.optimizers.SGD(), "learning_rate": 0.1}, {}, "rate of its own"),
         ({"learning_rate": "0.1"}, {}, "learning rate is '0.1'"),
-        ({"accum_steps": 3}, {}, "batch of 6 or 9"),
+        ({"accum_steps": 3}, {}, "batch of 6 or 9.*`batch_size`"),
         ({"accum_steps": 0.5}, {}, "`accum_steps` is 0.5"),
         ({"devices": 2}, {}, "cpu:2"),
         ({"xla": "yes"}, {}, "True, False or 'auto'"),
@@ -170,6 +221,7 @@ class NoTerms(Objective):
         ({}, {"dataset": slices({"x": X, "y": Y}).batch(8)}, "a dict of x, y, not"),
         ({}, {"dataset": slices((X[:, :5], Y)).batch(8)}, r"shapes \(None, 5\).*value 6"),
         ({}, {"dataset": slices((X, Y + 3)).batch(8)}, "outside the valid range"),
+        ({"metrics": [keras.metrics.AUC(name="auc")]}, {"val": slices((X, Y)).batch(8)}, "metric auc failed"),
         ({}, {"steps": "9"}, "`steps` is '9'"),
         ({}, {"val": slices((X, Y)).batch(8).repeat()}, "never ends"),
         ({}, {"eval_every": 5}, "Give `val`"),
