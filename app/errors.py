@@ -9,6 +9,9 @@ from .data.errors import DataError
 from .models.errors import ModelError
 
 _TRACE_LINE = re.compile(r'\s*(File "|\[\[|Graph execution error|Detected at node|<stack traces|\d+ root error)')
+_DATASET_PREAMBLE = re.compile(r"\{\{function_node \S+ |Error in user-defined function .*? Iterator::\S+ ")
+
+FROM_OBSERVER = "An observer raised this."  # A note on an error that is the script's own, and reaches it as it is.
 
 # The engine knows no flags. By the topic of its `SetupError`, what to do about it; {} stands for its choices.
 REMEDIES = {
@@ -69,7 +72,7 @@ def explained() -> Iterator[None]:
     except (TapewrightError, BrokenPipeError):
         raise
     except Exception as error:
-        if known := _explain(error):
+        if FROM_OBSERVER not in getattr(error, "__notes__", ()) and (known := _explain(error)):
             raise known from error
         raise
 
@@ -123,9 +126,10 @@ def _explain_engine(error: Exception) -> TapewrightError | None:
             "A run that has begun also needs --allow_change. A smaller --image_size or mixed --precision helps too."
         )
     if isinstance(error, tf.errors.OpError) and "own_augmentation/" in error.message:
+        cause = _DATASET_PREAMBLE.sub("", root_cause(error))[:300]
         return UsageError(
-            f"The function of --augment failed for one image and seed: {root_cause(error)[:300]} It must always return "
-            "an image of the shape that it gets. Mend it, and run the same command to continue."
+            f"The function of --augment failed for one image and seed: {cause} It must always return an image of the "
+            "shape that it gets. Mend it, and run the same command to continue."
         )
     return _explain_xla(error.message) if isinstance(error, tf.errors.OpError) else None
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..engine import Observer
-from ..errors import UsageError
+from ..errors import FROM_OBSERVER, UsageError
 
 
 def checked_observers(observers: Any) -> list[Observer]:
@@ -53,6 +53,7 @@ class WithUsers(Observer):
             try:
                 getattr(user, hook)(*map(copy.copy, arguments), **keywords)  # A logger may pop `step` from its row.
             except Exception as error:
+                error.add_note(FROM_OBSERVER)
                 self._failure = self._failure or error
                 self._users = [other for other in self._users if other is not user]
         return answer

@@ -10,6 +10,7 @@ import tensorflow as tf
 from ..images.scan import as_written, available_cores, on_threads
 from ..source import Source
 from ..transforms import Example, Transform
+from ..transforms.custom import Augmented
 from .bad_examples import ATTEMPTS, BadExamples
 from .cache import Cache
 from .order import Order, draws
@@ -100,8 +101,9 @@ class Stream:
         examples = self._order(places)
         return examples if self._stand_ins is None else tf.gather(self._stand_ins, examples), draws(places, self._seed)
 
-    def _load(self, example: tf.Tensor, numbers: tf.Tensor) -> Example:
-        finish = self.transform.vary if self.cache else self.transform
+    def _load(self, example: tf.Tensor, numbers: tf.Tensor, transform: Transform | None = None) -> Example:
+        transform = transform or self.transform
+        finish = transform.vary if self.cache else transform
         targets = {name: tf.gather(column, example) for name, column in self._targets.items()}
         # A transform may change a target, but need not pass it on.
         return targets | finish(
@@ -134,17 +136,22 @@ class Stream:
 
     def _from_files(self, requests: tf.data.Dataset, size: int) -> tf.data.Dataset:
         """A graph cannot catch an error, but a data set can drop it and fall through to the next one in a chain."""
-        load = as_written(tf.function(self._send, autograph=False))
+        load = load_plain = as_written(tf.function(self._send, autograph=False))
         rows = tf.data.Dataset.from_tensor_slices
+        # The user's function waits until an image has been read, so that its failure is not taken for the image's.
+        own = self.transform if isinstance(self.transform, Augmented) else None
+        if own:
+            load_plain = as_written(tf.function(functools.partial(self._load, transform=own.inner), autograph=False))
 
         def load_or_replace(example: tf.Tensor, numbers: tf.Tensor) -> tf.data.Dataset:
             def attempt(count: tf.Tensor) -> Example:
                 stand_in = tf.numpy_function(self._stand_in, [example, count], tf.int64)
-                return load(tf.reshape(stand_in, []), numbers)
+                return load_plain(tf.reshape(stand_in, []), numbers)
 
-            failure = tf.data.Dataset.from_tensors((example, numbers)).map(load)
+            failure = tf.data.Dataset.from_tensors((example, numbers)).map(load_plain)
             attempts = tf.data.Dataset.range(2 if self._stop_at_bad else ATTEMPTS).map(as_written(attempt))
-            return attempts.ignore_errors().concatenate(failure).take(1)
+            found = attempts.ignore_errors().concatenate(failure).take(1)
+            return found.map(as_written(lambda plain: own.finish(plain, numbers))) if own else found
 
         def load_part(examples: tf.Tensor, numbers: tf.Tensor) -> tf.data.Dataset:
             quick = self._batch((examples, numbers), load, size).ignore_errors()

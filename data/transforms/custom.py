@@ -53,21 +53,19 @@ class Augmented(Transform):
         return self.inner.fix(data)
 
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
-        return self._finish(self.inner.vary(pixels, notes, draws), draws)
+        return self.finish(self.inner.vary(pixels, notes, draws), draws)
 
     def __call__(self, data: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
-        return self._finish(self.inner(data, notes, draws), draws)
+        return self.finish(self.inner(data, notes, draws), draws)
 
-    def _finish(self, example: Example, draws: tf.Tensor) -> Example:
+    def finish(self, example: Example, draws: tf.Tensor) -> Example:
+        """Applies the function to an example that `inner` made with these draws."""
         image, seed = example["image"], tf.cast(draws[SEED_DRAWS] * 2**BITS_IN_A_DRAW, tf.int32)
         return example | {"image": self.function(image, seed)}
 
 
 def try_augmentation(function: Augmentation, name: str, size: Size) -> None:
-    """Runs it on noise, and raises a `DataError` unless it keeps its contract. Its own errors pass through.
-
-    In a stream, its failure would look like that of an unreadable image.
-    """
+    """Runs it on noise, and raises a `DataError` unless it keeps its contract. Its own errors pass through."""
     image = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
     seeds = np.random.default_rng(0).integers(0, 2**BITS_IN_A_DRAW, (TRIED_SEEDS, 2), np.int32)
     with tf.device("CPU:0"):

@@ -20,7 +20,6 @@ from tapewright import Config, UsageError, api
 from tapewright.assembly.augmentation import try_own_augmentation
 from tapewright.assembly.job import prepare_job
 from tapewright.assembly.streams import training_stream
-from tapewright.data.transforms import Transform
 from tapewright.data.transforms.custom import Augmented
 from tapewright.engine import Observer
 from tapewright.errors import explained
@@ -64,7 +63,7 @@ def test_the_example_logger_hears_every_row(tmp_path, monkeypatch, capsys):
 def test_functions_without_a_file_resume_exactly_after_an_observers_error(tmp_path, photos, code):
     class Failing(Observer):
         def on_evaluation(self, step, evaluation, is_best):
-            raise ConnectionError("the tracker is down")
+            raise ConnectionRefusedError(111, "The tracker is down")
 
     functions = {
         "model": lambda shape, n: tiny_model.build(shape, n),
@@ -133,11 +132,25 @@ def test_check_shows_the_augmentation_and_only_a_trusted_one(tmp_path, photos, c
         tapewright.check(config=tmp_path / "theirs.json")
 
 
-def test_an_augmentation_that_fails_only_in_the_stream_is_named():
-    shrinking = Augmented.after(Transform(), lambda image, seed: image[seed[0] % 2 + 1 :])
-    vary = tf.function(shrinking.vary, autograph=False)
-    with pytest.raises(UsageError, match=r"--augment failed.*expected shape \[4,4,3\]"), explained():
-        vary(tf.zeros([4, 4, 3], tf.uint8), {}, tf.zeros([48]))
+def test_without_a_cache_an_augmentations_failure_is_its_own_and_a_bad_image_is_still_replaced(photos):
+    def images(function, cache):
+        settings = {"image_size": 4, "val_fraction": 0, "on_bad_example": "skip", "augment_on": "host", "cache": cache}
+        job = prepare_job(Config(train_data=photos, **settings))
+        transform = job.task.transform(job.data.train, True)
+        job.task.transform = lambda source, training: Augmented.after(transform, function)
+        stream = training_stream(job.task, job.data.train, 24)
+        with explained():
+            (batch,) = stream.parts(tf.data.Dataset.range(24).batch(24, drop_remainder=True))
+        assert len(stream.bad) == 1
+        return batch["image"]
+
+    def brighten(image, seed):
+        return tf.image.stateless_random_brightness(image, 0.3, seed)
+
+    (photos / "red" / "03.jpg").write_bytes(b"no image")
+    np.testing.assert_array_equal(images(brighten, "none"), images(brighten, "memory"))
+    with pytest.raises(UsageError, match=r"--augment failed.*expected shape \[4,4,3\]"):
+        images(lambda image, seed: image[seed[0] % 2 :], "none")
 
 
 def _noisy(image):
