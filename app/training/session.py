@@ -46,8 +46,14 @@ def train(
 ) -> TrainResult:
     """Nothing is written until the settings, the data and the model have all been accepted."""
     users = checked_observers(observers)
-    if settings.train_for == "0" and settings.val_data and "train_data" not in settings.ever_asked:
+    only_val_data = settings.val_data and "train_data" not in settings.ever_asked
+    if only_val_data and settings.train_for == "0":
         settings = settings.with_values(train_data=settings.val_data, data_root=settings.val_root or settings.data_root)
+    elif only_val_data and stored and not stored.train_steps and settings.train_data == settings.val_data:
+        raise UsageError(
+            f"The run in {folder.path} has only validation data, which it must not learn from. To train on from its "
+            f"weights, give --init_from={folder.path} with --train_data and another --model_dir."
+        )
     with doing("Opening the devices"):
         config, hardware = open_devices(settings)
     try:

@@ -83,7 +83,7 @@ def load_tf1_checkpoint(prefix: Path, model: keras.Model, rules: Rules | None = 
     if neutral:
         notes.append(f"The checkpoint has no {_listed(neutral)}: such scales were set to 1, and offsets to 0.")
     if passed := len(names) - len(sources) - len(unplaced):
-        notes.append(f"Passed over {passed} other variable(s): optimizer slots, counters and any mapped to null.")
+        notes.append(f"Passed over {passed} other variable(s): optimizer slots, averages, counters or mapped to null.")
     if lacking:
         paths = _listed([weight.path for weight in lacking])
         log.warning("Not loaded, because the checkpoint has nothing for them: %s. They keep their first values.", paths)

@@ -11,12 +11,16 @@ Rules = Mapping[str, str]
 
 AVERAGE = "ExponentialMovingAverage"
 TRAINING_STATE = re.compile(
-    rf"/(Momentum|Adam|AdamW|Adamax|Nadam|RMSProp|Adagrad|Adadelta|Ftrl|{AVERAGE}|\.OPTIMIZER_SLOT/.*)(_\d+)?$"
-    r"|/moving_(mean|variance)/(biased|local_step)$"
+    r"/(Momentum|Adam|AdamW|Adamax|Nadam|RMSProp|Adagrad|Adadelta|Ftrl|\.OPTIMIZER_SLOT/.*)(_\d+)?$"
+    rf"|/(moving_mean|moving_variance|{AVERAGE})/(biased|local_step)$|/{AVERAGE}_\d+$"
     r"|(^|/)(global_step|beta[12]_power|current_loss_scale|good_steps)(_\d+)?$"
     r"|^_CHECKPOINTABLE_OBJECT_GRAPH$|^save_counter/"
 )
-USUAL_ENDINGS: Rules = {r"/(depthwise_weights|depthwise_kernel|weights)$": "/kernel", r"/biases$": "/bias"}
+USUAL_ENDINGS: Rules = {
+    f"/{AVERAGE}$": "",
+    "/(depthwise_weights|depthwise_kernel|weights)$": "/kernel",
+    "/biases$": "/bias",
+}
 
 
 @dataclass(frozen=True)
@@ -116,13 +120,21 @@ _LEFT_OUT = "\0"  # No name holds it.
 def weights_among(names: Iterable[str], rules: Rules) -> list[str]:
     """The names without the optimizer's slots and the counters.
 
-    If a rule names the moving averages, they take the place of the variables that have one.
+    Of a variable and its moving average one stays: the average, if a rule asks for it. An average without a variable
+    stays too, because it is all there is: the statistics of a batch norm written by hand are saved so.
     """
-    names = list(names)
-    averaged = any(AVERAGE in pattern for pattern in rules)
-    replaced = {name.removesuffix(f"/{AVERAGE}") for name in names if averaged and name.endswith(f"/{AVERAGE}")}
-    weights = [name for name in names if name not in replaced and not TRAINING_STATE.search(name.removesuffix(":0"))]
-    return weights + [f"{name}/{AVERAGE}" for name in sorted(replaced)]
+    kept = {name.removesuffix(":0"): name for name in names if not TRAINING_STATE.search(name.removesuffix(":0"))}
+    pairs = [(name, average) for name in kept if (average := f"{name}/{AVERAGE}") in kept]
+    passed_over = {name if _asks_for(average, rules) else average for name, average in pairs}
+    return [saved_as for name, saved_as in kept.items() if name not in passed_over]
+
+
+def _asks_for(average: str, rules: Rules) -> bool:
+    for pattern, replacement in rules.items():
+        if AVERAGE in pattern and re.search(pattern, average):
+            return replacement != _LEFT_OUT
+        average = re.sub(pattern, replacement, average)
+    return False
 
 
 def rename(name: str, rule_sets: Iterable[Rules], paths: Collection[str]) -> str | None:

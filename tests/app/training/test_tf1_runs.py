@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from runs import class_folders, saved, train
+from runs import TINY_MODEL, class_folders, saved, train
 from tf1_checkpoints import save
 
 import tapewright
@@ -51,8 +51,12 @@ def test_a_run_of_no_steps_holds_the_weights_and_can_be_extended(tmp_path, capsy
     np.testing.assert_array_equal(saved(run).groups["model"][-2], old["fc/weights"])
     assert tapewright.evaluate(model_dir=run, val_data=tmp_path / "photos", trust_code=True).examples == 24
 
-    train(tmp_path / "other", train_for=0, val_fraction=0, **settings | {"train_data": "synthetic"})
+    three = class_folders(tmp_path / "three", (("a", 1), ("b", 1), ("c", 1)))
+    other = {"model_dir": tmp_path / "other", "model": TINY_MODEL, "image_size": 12, "val_data": three}
+    tapewright.train(**other, train_for=0, init_from=folder, init_map=settings["init_map"])
     assert "The head is random" in capsys.readouterr().err
+    with pytest.raises(tapewright.UsageError, match="only validation data"):
+        tapewright.train(**other, train_for=1)
     with pytest.raises(tapewright.UsageError, match="Give --init_from that run's folder"):
         train(tmp_path / "third", init_from=run / "checkpoints" / "latest")
     shutil.rmtree(folder)

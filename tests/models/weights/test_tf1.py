@@ -70,11 +70,28 @@ def test_a_map_loads_any_other_network(tmp_path, caplog):
     assert "Loaded 6 of 6" in notes and "Passed over 20 " in notes and not caplog.messages
 
 
-def test_a_rule_that_names_the_moving_averages_loads_them(tmp_path):
-    model = own_model()
-    prefix = save(tmp_path / "model.ckpt", OLD | {"net/out/b/ExponentialMovingAverage": np.float32([8, 9])})
-    load(prefix, model, {"/ExponentialMovingAverage$": "", **RULES})
-    assert model.get_weights()[-1].tolist() == [8, 9]
+@pytest.mark.parametrize(
+    ("rules", "has_variable", "bias"),
+    [
+        ({}, True, 1),
+        ({"/ExponentialMovingAverage$": ""}, True, 2),
+        ({"/bias/ExponentialMovingAverage$": None}, True, 1),
+        ({}, False, 2),
+    ],
+)
+def test_moving_averages_are_loaded_if_asked_for_or_if_they_are_all_there_is(tmp_path, rules, has_variable, bias):
+    model = keras.Sequential([keras.Input([1]), layers.BatchNormalization(name="bn"), layers.Dense(1, name="out")])
+    old = {"out/kernel": [[5.0]], "bn/beta": [6.0], "out/bias/ExponentialMovingAverage": [2.0]}
+    old |= {
+        "bn/moments/Squeeze/ExponentialMovingAverage": [3.0],
+        "bn/moments/Squeeze_1/ExponentialMovingAverage": [4.0],
+    }
+    prefix = save(tmp_path / "model.ckpt", old | ({"out/bias": [1.0]} if has_variable else {}))
+    with pytest.raises(ModelError, match="Its shape is that of bn/moments/Squeeze/"):
+        load(prefix, model, rules)
+    by_hand = {"moments/Squeeze/ExponentialMovingAverage": "moving_mean", "moments/Squeeze_1/.*": "moving_variance"}
+    load(prefix, model, by_hand | rules)
+    assert [weight.item() for weight in model.get_weights()] == [1, 6, 3, 4, 5, bias]
 
 
 @pytest.mark.parametrize(
