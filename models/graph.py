@@ -4,7 +4,7 @@ A Sequential or subclassed model is taken to run its layers in the order it list
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import keras
@@ -79,6 +79,18 @@ def operations_from_end(model: keras.Layer, stop_at: Callable[[keras.Operation],
 
     visit(model)
     return list({id(operation): operation for operation in found}.values())
+
+
+def operations_before(layers: Iterable[keras.Layer]) -> list[keras.Operation]:
+    """All that the inputs of these layers are made by, with the layers of inner models."""
+    waiting = [parent for layer in layers for node in layer._inbound_nodes for parent in node.parent_nodes]
+    nodes = {}
+    while waiting:
+        if id(node := waiting.pop()) not in nodes:
+            nodes[id(node)] = node
+            waiting += node.parent_nodes
+    found = [node.operation for node in nodes.values()]
+    return found + [inner for layer in found if isinstance(layer, keras.Layer) for inner in all_layers(layer)]
 
 
 def operations_in_order(model: keras.Operation, at_waist: bool = True) -> Iterator[tuple[keras.Operation, bool]]:

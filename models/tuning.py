@@ -5,12 +5,27 @@ import re
 import keras
 
 from .errors import ModelError
-from .graph import all_layers, has_kernel, is_kernel, operations_from_end, operations_in_order, own_weights
+from .graph import (
+    all_layers,
+    has_kernel,
+    is_kernel,
+    operations_before,
+    operations_from_end,
+    operations_in_order,
+    own_weights,
+)
 
 
 def head_layers(model: keras.Model) -> list[keras.Layer]:
-    """The last layer with a kernel on each path to the output, and any layers with weights after it."""
-    return [layer for layer in operations_from_end(model, stop_at=has_kernel) if getattr(layer, "weights", None)]
+    """The last layer with a kernel on each path to the output, and any layers with weights after it.
+
+    Among several outputs, one that another's head is computed from is a feature of the backbone.
+    """
+    last = [layer for layer in operations_from_end(model, stop_at=has_kernel) if getattr(layer, "weights", None)]
+    if len(getattr(model, "outputs", None) or ()) < 2:
+        return last
+    features = set(map(id, operations_before(filter(has_kernel, last))))
+    return [layer for layer in last if id(layer) not in features] or last
 
 
 def freeze(model: keras.Model, pattern: str) -> int:

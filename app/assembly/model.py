@@ -127,11 +127,18 @@ def question_outputs(model: keras.Model, task: Task) -> None:
         if is_users(task, "score"):
             return
         first, *others = tensors_of(model.output)
-        heads = sum(other.shape == first.shape for other in others)
-        log.info("Of %d outputs the first is scored; auxiliary heads of its shape: %d.", 1 + len(others), heads)
-        model = keras.Model(model.inputs, first)
+        heads = [other for other in others if other.shape == first.shape]
+        log.info("Of %d outputs the first is scored; auxiliary heads of its shape: %d.", 1 + len(others), len(heads))
+        model = keras.Model(model.input, first)
         if any(isinstance(layer, keras.Model) and len(tensors_of(layer.output)) > 1 for layer in model.layers):
             return  # Which of an inner model's layers gives which output is not known.
+        for head in heads if task.takes_logits and getattr(task.options, "aux_weight", True) else ():
+            if activation := ends.final_activation(keras.Model(model.input, head)):
+                log.warning(
+                    "An auxiliary head ends in %s, but its loss takes logits. Leave that output out, or pass "
+                    "--task_option=aux_weight=0.",
+                    activation,
+                )
     if task.takes_logits and (activation := ends.final_activation(model)):
         log.warning(
             "--model ends in %s, but the loss takes logits and applies a softmax of its own. The run will learn "

@@ -107,3 +107,14 @@ def test_rates_decay_by_residual_unit_and_skip_what_is_frozen():
     for layer, scale in scales.items():
         depth = next((depth for depth, unit in enumerate(units) if layer.startswith(unit)), len(units))
         assert scale == 0.5**depth, layer
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_features_among_the_outputs_are_no_heads(nested):
+    inputs, inner = keras.Input([3]), keras.Input([3])
+    early = keras.layers.Dense(4, name="early")(inputs)
+    late = keras.layers.BatchNormalization()(keras.layers.Dense(3)(inner if nested else early))
+    late = keras.Model(inner, late)(early[:, :3]) if nested else late
+    logits, aux = keras.layers.Dense(2, name="logits")(late), keras.layers.Dense(2, name="aux")(early)
+    model = keras.Model(inputs, [logits, early, late, aux])
+    assert [layer.name for layer in tuning.head_layers(model)] == ["logits", "aux"]

@@ -10,7 +10,7 @@ from runs import class_folders, curves, difference, saved, train
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly.model import build_network, choose_normalization
+from tapewright.assembly.model import build_network, choose_normalization, question_outputs
 from tapewright.commands.bench.flops import training_flops
 from tapewright.models.catalog import build_model
 from tapewright.models.errors import ModelError
@@ -147,3 +147,12 @@ def test_rgb_weights_give_the_same_answer_for_a_grey_image_in_one_channel(name):
 def test_a_one_channel_model_that_scales_its_pixels_is_found_out():
     model = keras.Sequential([keras.Input((4, 4, 1)), keras.layers.Rescaling(1 / 255), keras.layers.Conv2D(2, 4)])
     assert choose_normalization(model, Config(model="nets.py:grey", image_size=4, channels=1), None) == "none"
+
+
+@pytest.mark.parametrize("weight", [0.4, 0])
+def test_probabilities_beside_the_logits_are_questioned_as_an_auxiliary_head(caplog, weight):
+    images = keras.Input((4, 4, 3))
+    logits = keras.layers.Dense(2)(keras.layers.Flatten()(images))
+    model = keras.Model(images, {"logits": logits, "probabilities": keras.layers.Softmax()(logits)})
+    question_outputs(model, task_of(task_option={"aux_weight": weight}))
+    assert ("auxiliary head ends in a softmax" in caplog.text) == bool(weight)
