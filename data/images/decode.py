@@ -10,6 +10,7 @@ from ..errors import DataError
 from ..limits import MAX_PIXELS
 from .branches import as_usual, whole_branches
 from .orientation import (
+    JPEG_END,
     METADATA_BYTES,
     UNKNOWN,
     is_bare,
@@ -73,7 +74,7 @@ def decode_window(
         upright = swap_sides(size, orientation)
         corner, extent = stored_window(chosen(upright), upright, orientation)
         # Decoding stops at the last row asked for, so it would pass a file that is cut short below the window.
-        margin = tf.where(_ends_with(data, b"\xff\xd9"), _WINDOW_MARGIN, [MAX_PIXELS, _WINDOW_MARGIN[1]])
+        margin = tf.where(_ends_with(data, JPEG_END), _WINDOW_MARGIN, [MAX_PIXELS, _WINDOW_MARGIN[1]])
         first, last = tf.maximum(corner - _WINDOW_MARGIN, 0), tf.minimum(corner + extent + margin, size)
         wider = tf.io.decode_and_crop_jpeg(
             data, tf.concat([first, last - first], 0), channels=3, dct_method="INTEGER_ACCURATE"

@@ -17,6 +17,7 @@ _MAY_BE_TURNED = (
 _MOST_SEGMENTS = 64
 _TABLE_BYTES = 4096  # Well over what a JPEG's tables take: a few writers put metadata between or after them.
 _EXIF_START = b"Exif\0\0"
+JPEG_END = b"\xff\xd9"
 _ORIENTATION_TAG, _SHORT, _LONG = 0x0112, 3, 4
 _TYPE_BYTES = (8, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 8)  # By TIFF type. Unknown ones count as the widest.
 # An entry's tag, type, count and long value, and the short that may stand in its place: (first byte, bytes).
@@ -39,12 +40,15 @@ def is_bare(jpeg: tf.Tensor) -> tf.Tensor:
 # Traced once, for all the streams of a process.
 @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
 def jpeg_orientation(jpeg: tf.Tensor) -> tf.Tensor:
-    """From 1 to 8, as Pillow reads it. `UNKNOWN` if only XMP, or damaged or misplaced EXIF data, may state a turn."""
+    """From 1 to 8, as Pillow reads it. `UNKNOWN` if only XMP, or damaged or misplaced EXIF data, may state a turn.
+
+    Also if the file may be turned and has no end marker: Pillow reads some of those, and TensorFlow none.
+    """
 
     def from_metadata() -> tf.Tensor:
-        exif, searched = _find_exif(jpeg)
+        exif, end, searched = _find_exif(jpeg)
         stated = tf.cond(exif != b"", lambda: _stated_orientation(exif), lambda: tf.constant(UNKNOWN))
-        doubtful = may_be_turned(jpeg, tf.where(stated == UNKNOWN, searched, 0))
+        doubtful = may_be_turned(jpeg, tf.where((stated == UNKNOWN) | _lacks_end(jpeg, end), searched, 0))
         return tf.where(doubtful, UNKNOWN, tf.maximum(stated, UPRIGHT))
 
     with whole_branches():
@@ -82,8 +86,18 @@ def turn_upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
     return tf.cond(orientation == UPRIGHT, lambda: pixels, turned)
 
 
-def _find_exif(jpeg: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The content of the first EXIF segment, or nothing; and how many of the file's bytes may be metadata."""
+def _lacks_end(jpeg: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
+    """Some phones write a trailer after the end marker. Before `start`, a thumbnail may have one of its own."""
+
+    def search() -> tf.Tensor:
+        rest = tf.strings.substr(jpeg, [start], [tf.strings.length(jpeg)])
+        return tf.size(tf.raw_ops.StringSplitV2(input=rest, sep=JPEG_END, maxsplit=1).values) == 1
+
+    return tf.cond(tf.strings.substr(jpeg, -2, 2) == JPEG_END, lambda: tf.constant(False), search)
+
+
+def _find_exif(jpeg: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The first EXIF segment's content, or nothing; where the leading metadata ends; and how far any may reach."""
 
     def segment_at(position: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         words = tf.io.decode_raw(tf.strings.substr(jpeg, position, 4), tf.uint16, little_endian=False)
@@ -104,7 +118,7 @@ def _find_exif(jpeg: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         is_metadata, step, (start, *segment_at(start), tf.zeros([2], tf.int32)), maximum_iterations=_MOST_SEGMENTS
     )
     at_tables = (marker >= 0xFFC0) & (marker <= 0xFFDD)
-    return tf.strings.substr(jpeg, *tf.unstack(exif)), tf.where(at_tables, end + _TABLE_BYTES, METADATA_BYTES)
+    return tf.strings.substr(jpeg, *tf.unstack(exif)), end, tf.where(at_tables, end + _TABLE_BYTES, METADATA_BYTES)
 
 
 def _stated_orientation(exif: tf.Tensor) -> tf.Tensor:

@@ -79,6 +79,11 @@ def test_windows_of_turned_images_equal_pillows_without_it(turn, monkeypatch):
             np.testing.assert_array_equal(found, expected[y : y + height, x : x + width])
 
 
+def test_a_turned_file_with_padding_in_place_of_its_end_marker_is_still_read():
+    content = jpeg(JFIF, exif(6))[:-2] + bytes(40)
+    np.testing.assert_array_equal(window_of(content, tf.constant([0, 0, 53, 37])), np.rot90(decode_pixels(PLAIN), -1))
+
+
 @pytest.mark.filterwarnings("ignore::UserWarning:PIL")
 @pytest.mark.parametrize(
     "content",
