@@ -5,7 +5,7 @@ import keyword
 import math
 import re
 from dataclasses import asdict, dataclass, field, make_dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 
 def plain(value: Any) -> Any:
@@ -71,31 +71,41 @@ class EvaluateResult(Result):
     examples: int  # How many were scored.
     classes: list[str]
     loss: float
+    _idle: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
-    def of(cls, **values: Any) -> "EvaluateResult":
-        """Makes a result with these fields. Characters that a Python name cannot have become underscores."""
-        values = {re.sub(r"\W|^(?=\d)", "_", k) + "_" * keyword.iskeyword(k): item for k, item in values.items()}
-        return _with_fields(cls, values)
+    def of(cls, idle: tuple[str, ...] = (), /, **values: Any) -> "EvaluateResult":
+        """Makes a result with these fields, of which `describe` leaves out the `idle` ones.
+
+        Characters that a Python name cannot have become underscores.
+        """
+        values = {_as_field(name): item for name, item in values.items()}
+        return _with_fields(cls, values, tuple(map(_as_field, idle)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle cannot import a class that was made for a task's metrics."""
-        return _with_fields, (getattr(self, "_made_from", type(self)), vars(self))
+        return _with_fields, (getattr(self, "_made_from", type(self)), vars(self), self._idle)
 
     def describe(self) -> str:
-        numbers = {name: value for name, value in vars(self).items() if isinstance(value, int | float)}
+        shown = {name: value for name, value in vars(self).items() if name not in self._idle}
+        numbers = {name: value for name, value in shown.items() if isinstance(value, int | float)}
         return "\n".join(
             f"{name:<22}{value:.{6 if isinstance(value, float) else 20}g}" for name, value in numbers.items()
         )
 
 
-def _with_fields(kind: type, values: dict[str, Any]) -> Any:
-    return _subclass(kind, tuple(values))(**values)
+def _as_field(name: str) -> str:
+    return re.sub(r"\W|^(?=\d)", "_", name) + "_" * keyword.iskeyword(name)
+
+
+def _with_fields(kind: type, values: dict[str, Any], idle: tuple[str, ...] = ()) -> Any:
+    return _subclass(kind, tuple(values), idle)(**values)
 
 
 @functools.cache  # Results are equal only if they are of one class.
-def _subclass(kind: type, names: tuple[str, ...]) -> type:
-    return make_dataclass(kind.__name__, names, bases=(kind,), frozen=True, namespace={"_made_from": kind})
+def _subclass(kind: type, names: tuple[str, ...], idle: tuple[str, ...]) -> type:
+    namespace = {"_made_from": kind, "_idle": idle}
+    return make_dataclass(kind.__name__, names, bases=(kind,), frozen=True, namespace=namespace)
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def run(options: EvaluateOptions) -> EvaluateResult:
         evaluation = evaluator.run(variables, tick=tick)
     assert evaluation is not None
     facts = {"step": trained.checkpoint.step, "examples": evaluator.examples, "classes": list(task.class_names)}
-    return EvaluateResult.of(**facts | evaluation.metrics)
+    return EvaluateResult.of(task.idle_metrics(), **facts | evaluation.metrics)
 
 
 def _changes(options: EvaluateOptions, stored: StoredRun) -> dict[str, Any]:

@@ -16,6 +16,7 @@ import runs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tapewright
 from tapewright import console, display
 from tapewright.assembly.intervals import Cadence
 from tapewright.config import Config
@@ -93,6 +94,10 @@ def test_a_new_best_is_marked_and_top5_of_two_classes_is_only_in_the_json(shown_
     assert marked[0] == 4 and marked[-1] == runs.saved(folder, "best").step
     assert "top5" not in sent and all(row["top5_accuracy"] == 1 for row in scores)
     assert [Classification(Config(), "abcdef"[:count]).idle_metrics() for count in (5, 6)] == [("top5_accuracy",), ()]
+    result = tapewright.evaluate(model_dir=folder, trust_code=True)
+    assert (
+        "top5" not in result.describe() and "accuracy" in result.describe() and result.as_json()["top5_accuracy"] == 1
+    )
 
 
 def test_a_short_run_logs_every_step_and_an_older_one_keeps_its_interval(shown_run, tmp_path):
