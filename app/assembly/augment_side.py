@@ -1,5 +1,7 @@
 """Where a training stream's random stage runs: the rules of --augment_on and --cache=device."""
 
+import logging
+
 import tensorflow as tf
 
 from ..config import Config
@@ -8,6 +10,9 @@ from ..data.pipeline.stream import Side
 from ..data.source import Source
 from ..data.transforms import Transform
 from ..errors import UsageError
+from ..tasks.base import RESIZED_CROPS
+
+log = logging.getLogger(__name__)
 
 
 def may_use_device(config: Config, source: Source, transform: Transform) -> bool:
@@ -33,13 +38,26 @@ def side_of(config: Config, source: Source, transform: Transform, cache: Cache |
     if not one_size:
         raise UsageError(
             "A device can only crop images that are all of one size. Give them one with "
-            f"--canvas={round(max(config.size) / 0.875)}, or pass {_instead(config)}."
+            f"--canvas={_usual_canvas(config)}, or pass {_instead(config)}."
         )
     return "resident" if config.cache == "device" else "device"
 
 
+def warn_of_small_canvas(config: Config) -> None:
+    if config.augment in RESIZED_CROPS and 0 < config.canvas < max(config.size):
+        log.warning(
+            "--canvas=%d is smaller than the %d×%d that the model takes, so training sees blurred images and "
+            "evaluation sharp ones. --canvas=%d suits that size.",
+            *(config.canvas, *config.size, _usual_canvas(config)),
+        )
+
+
 def uses_gpus(config: Config) -> bool:
     return not config.devices.lower().startswith("cpu") and bool(tf.config.get_visible_devices("GPU"))
+
+
+def _usual_canvas(config: Config) -> int:
+    return round(max(config.size) / 0.875)
 
 
 def _instead(config: Config) -> str:

@@ -23,6 +23,7 @@ from ..run.folder import StoredRun
 from ..tasks import Task, find_task
 from . import datasets
 from . import model as network
+from .augment_side import warn_of_small_canvas
 from .augmentation import try_own_augmentation
 from .batch import SMALLEST_GOOD_PART as SMALLEST_GOOD_PART  # Scripts import it from here.
 from .batch import fit_recipe_part, largest_split, refuse_impossible_batch, split_of, warn_of_small_parts
@@ -190,6 +191,7 @@ def describe_job(job: Job, replicas: Replicas, stream: Stream) -> None:
     ]
     for source in filter(None, (data.train, data.val)):
         datasets.warn_of_blank_images(source, config)
+    warn_of_small_canvas(config)
     log.info("Devices  %s, %s, XLA %s", replicas.hardware.describe(), config.precision, config.xla)
     log.info("Data     %s%s%s; %d×%d, %s", examples, held_out, classes, *config.size, cache)
     log.info("Model    %s, %s parameters that learn", config.model, f"{count_parameters(model):,}")

@@ -6,6 +6,7 @@ from PIL import Image
 
 import tapewright
 from tapewright import Config, UsageError
+from tapewright.assembly.augment_side import warn_of_small_canvas
 from tapewright.assembly.job import prepare_job
 from tapewright.assembly.streams import training_stream
 
@@ -43,6 +44,12 @@ def test_a_side_that_cannot_serve_is_refused_with_a_remedy(photos, tmp_path):
     with pytest.raises(UsageError, match="Pass --augment_on=auto"):
         runs.train(tmp_path / "run", cache="device", augment_on="host")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("canvas", "warned"), [(0, False), (223, True), (224, False)])
+def test_a_canvas_that_would_blur_the_crops_is_questioned(canvas, warned, caplog):
+    warn_of_small_canvas(Config(augment="resized_crop", image_size="160x224", canvas=canvas))
+    assert ("--canvas=256 suits" in caplog.text) == warned
 
 
 def test_the_devices_train_as_the_host_does_and_resume_exactly(photos, tmp_path):
