@@ -61,6 +61,8 @@ def _read_record(file: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
 
 
 class RecordImages:
+    """`Images` inside TFRecord shards. Each read checks that the record is sound, and is the one that was indexed."""
+
     def __init__(self, shards: Sequence[Path], plain_files: Sequence[Path], spans: np.ndarray, encoded: bool) -> None:
         """`plain_files` are the shards, or their inflated copies; `spans` has a `SPAN` for each image."""
         self.shards = shards

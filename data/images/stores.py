@@ -14,6 +14,8 @@ from ..limits import MAX_IMAGE_BYTES, check_bytes
 
 
 class FileImages:
+    """`Images` that are each a file, numbered in the order of `paths`. A file is opened only when it is read."""
+
     encoded = True
 
     def __init__(self, paths: Sequence[str], byte_sizes: np.ndarray | None = None) -> None:
@@ -88,6 +90,8 @@ class FileImages:
 
 
 class ArrayImages:
+    """`Images` in one uint8 array [count, height, width, 1 or 3]. Messages call an image `name[index]`."""
+
     encoded = False
 
     def __init__(self, pixels: np.ndarray, name: str) -> None:

@@ -83,7 +83,7 @@ class Stream:
     def stages(self) -> dict[str, Callable[[tf.Tensor, tf.Tensor], Any]]:
         """For timing. Each is traced, and takes an example and its draws from the start up to that stage's end."""
 
-        def read(example: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+        def read(example: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:  # An argument's name becomes a node's.
             return self._read(tf.gather(self._images, example))
 
         from_files = {"read": read, "decode": lambda example, numbers: self.transform.fix(read(example, numbers))}

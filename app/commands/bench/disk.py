@@ -21,6 +21,8 @@ Extent = tuple[str, int, int]
 
 
 class Reading(NamedTuple):
+    """How fast the training images' bytes were read, from where, and how many an image has on average."""
+
     bytes_per_second: float
     origin: str  # disk; page_cache if the file system would not let it be passed by; memory if there are no files.
     bytes_per_image: float

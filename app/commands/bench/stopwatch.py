@@ -14,6 +14,8 @@ ROUNDS = 5
 
 @dataclass(frozen=True)
 class Rate:
+    """A speed that was measured in several rounds, and how far they disagree."""
+
     images_per_second: float  # The median of the rounds.
     spread: float  # Their range over that median.
 

@@ -14,6 +14,8 @@ SLOWED = 0.9  # Training below this share of the slower side's rate is worth a w
 
 
 class Tip(NamedTuple):
+    """A piece of advice, which `bench` prints after "Try"."""
+
     helps: str  # model, input or disk.
     flags: tuple[str, ...]  # The settings that it would change.
     text: str
