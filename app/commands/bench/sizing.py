@@ -3,6 +3,7 @@
 import copy
 import statistics
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ...engine import Hardware, Replicas
 from ...tasks import Task
 from .stopwatch import Lap, Rate
 
-EVALUATED_BATCHES = 4
+EVALUATED_BATCHES = 8
 
 
 def times(job: Job, end_to_end: Rate) -> dict[str, float]:
@@ -53,9 +54,23 @@ def evaluation_seconds(job: Job, replicas: Replicas, cached: bool) -> float:
     if not len(stream.source):
         return 0.0
     evaluator = make_evaluator(job.task, replicas.network, replicas.hardware, stream, config.part_size or 1)
-    passes = []
-    for _ in range(2):
+
+    def seconds_for(examples: int) -> float:
+        evaluator.examples = examples
         start = time.perf_counter()
         evaluator.run(replicas.evaluated_variables())
-        passes.append(time.perf_counter() - start)
-    return max(0.0, passes[0] - passes[1]) + cadence.evaluations * passes[1] * len(val) / len(stream.source)
+        return time.perf_counter() - start
+
+    return scaled_up(seconds_for, config.batch_size, len(stream.source), len(val), cadence.evaluations)
+
+
+def scaled_up(seconds_for: Callable[[int], float], batch: int, most: int, examples: int, evaluations: int) -> float:
+    """The seconds of `evaluations` passes over `examples`, from timed passes over no more than `most`.
+
+    Opening a stream can take longer than a few batches, so only what a longer pass adds is scaled up.
+    """
+    least = min(batch, most)
+    first, short = seconds_for(least), seconds_for(least)
+    long = seconds_for(most) if most > least else short
+    each = max(0.0, long - short) / max(1, most - least)
+    return max(0.0, first - short) + evaluations * (long + each * (examples - most))

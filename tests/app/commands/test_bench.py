@@ -11,6 +11,7 @@ import tapewright
 from tapewright.assembly.intervals import Cadence
 from tapewright.commands.bench import stopwatch, sweep, verdict
 from tapewright.commands.bench.flops import training_flops
+from tapewright.commands.bench.sizing import scaled_up
 from tapewright.commands.bench.stopwatch import Rate
 from tapewright.config import Config
 
@@ -141,3 +142,10 @@ def test_find_lr_suggests_a_rate_that_trains_and_leaves_no_run(tmp_path, monkeyp
 def test_list_names_what_can_be_chosen():
     shown = tapewright.available().describe()
     assert all(name in shown for name in ("faceboxes", "resnet50", "orientation", "addons.LAMB", "tfrecord", "cpu"))
+
+
+@pytest.mark.parametrize(("most", "examples"), [(80, 5000), (80, 80), (4, 4)])
+def test_an_evaluations_start_is_not_scaled_up_with_its_examples(most, examples):
+    compiling = iter([7.0])
+    found = scaled_up(lambda count: next(compiling, 0) + 0.5 + 0.001 * count, 10, most, examples, 3)
+    assert found == pytest.approx(7 + 3 * (0.5 + 0.001 * examples))
