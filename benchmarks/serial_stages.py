@@ -18,13 +18,11 @@ from tapewright import Config
 from tapewright.runtime import start_tensorflow
 
 PART, ACCUM_STEPS = 32, 2
-POOL = "tf_data_private"  # How the names of the workers begin. Any number of them share their work.
 
 
-def nanoseconds_by_thread() -> dict[tuple[str, str], int]:
-    """The kernel's own count, by a thread's id and name."""
-    threads = Path("/proc/self/task").iterdir()
-    return {(t.name, (t / "comm").read_text().strip()): int((t / "schedstat").read_text().split()[0]) for t in threads}
+def nanoseconds_by_thread() -> dict[int, int]:
+    """The kernel's own count, by a thread's id."""
+    return {int(t.name): int((t / "schedstat").read_text().split()[0]) for t in Path("/proc/self/task").iterdir()}
 
 
 def measure(folder: Path, settings: dict[str, Any], threads: int, steps: int) -> dict[str, Any]:
@@ -39,17 +37,22 @@ def measure(folder: Path, settings: dict[str, Any], threads: int, steps: int) ->
     job, hardware = prepare_job(Config(train_data=str(folder), **shared | settings)), open_hardware("cpu")
     feed = feed_of(training_stream(job.task, job.data.train, 0))
     parts = local_parts(hardware, feed, Split(PART * ACCUM_STEPS, 1, ACCUM_STEPS), 0)
+    earlier = nanoseconds_by_thread()
     iterator = distribute(hardware, parts, ACCUM_STEPS)
-    take = tf.function(lambda: next(iterator), autograph=False)
-    for _ in range(steps // 4):
-        take()
+
+    def one(done: tf.Tensor) -> list[tf.Tensor]:
+        with tf.control_dependencies(tf.nest.flatten(next(iterator))):
+            return [done + 1]
+
+    take = tf.function(lambda: tf.while_loop(lambda n: n < steps, one, [0], parallel_iterations=1), autograph=False)
+    take()
     before = nanoseconds_by_thread()
-    for _ in range(steps):
-        take()
+    take()
     images = steps * PART * ACCUM_STEPS
     used = {thread: (now - before.get(thread, 0)) / 1000 / images for thread, now in nanoseconds_by_thread().items()}
-    busiest = max((thread for thread in used if not thread[1].startswith(POOL)), key=used.__getitem__)
-    return {"all_threads_us": sum(used.values()), "busiest_thread_us": used[busiest], "busiest_thread": busiest[1]}
+    pool = sorted(used.keys() - earlier.keys())[:threads]  # Threads have no names, but an iterator starts these first.
+    others = [time for thread, time in used.items() if thread not in pool]
+    return {"pool_us": sum(map(used.get, pool)), "other_threads_us": sum(others), "busiest_other_us": max(others)}
 
 
 def main() -> None:
@@ -57,7 +60,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, required=True, help="JPEG photos to make the images from")
     parser.add_argument("--sides", nargs="+", choices=OURS, default=list(OURS))
     parser.add_argument("--threads", type=int, default=32, help="as --data_threads; a workstation's cores")
-    parser.add_argument("--steps", type=int, default=80)
+    parser.add_argument("--steps", type=int, default=40)
     flags = parser.parse_args()
     start_tensorflow()
     with tempfile.TemporaryDirectory() as folder:
