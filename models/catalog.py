@@ -7,14 +7,18 @@ from __future__ import annotations
 
 import difflib
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from . import user_code
+from . import hub, user_code
+from .architectures import FAMILIES, Architecture, ConvNeXt, ViT
 from .errors import ModelError
+from .hub_configs import TIMM_OTHERS, Published
 from .networks import applications
 from .spec import DETECTION_EXTRAS, Builder, InputShape, ModelSpec
+from .weight_layouts import LAYOUTS
 
 if TYPE_CHECKING:
     import keras
@@ -26,6 +30,7 @@ __all__ = [
     "ModelSpec",
     "build_model",
     "check_output_size",
+    "complete_options",
     "describe",
     "is_user_code",
     "tuned",
@@ -41,14 +46,44 @@ def _builder(module: str, function: str) -> Builder:
     return build
 
 
+def _family_builder(architecture: Architecture, name: str, stochastic_depth: float = 0) -> Builder:
+    if not architecture.HAS_BRANCHES:
+        return _builder("densenet", "densenet161")
+
+    def build(input_shape: InputShape, num_outputs: int) -> keras.Model:
+        module = importlib.import_module(f".networks.{architecture.FAMILY}", __package__)
+        return module.build(architecture, name, input_shape, num_outputs, stochastic_depth)
+
+    return build
+
+
+def _member(
+    name: str, architecture: Architecture, description: str, normalize: str, repository: str, image_size: int = 224
+) -> ModelSpec:
+    build, layout = _family_builder(architecture, name), LAYOUTS[architecture.FAMILY]
+    return ModelSpec(build, description, image_size, normalize, hub.PREFIX + repository, layout, architecture)
+
+
+_DINOV2 = ViT(patch=14, pool="token_and_mean", layer_scale=1.0)
+# fmt: off
+_MEMBERS: list[tuple[str, Architecture, str, str, str]] = [
+    ("resnet18", TIMM_OTHERS["resnet18"], "ResNet-18, as in timm", "imagenet", "timm/resnet18.a1_in1k"),
+    ("resnet50", TIMM_OTHERS["resnet50"], "ResNet-50 v1.5, as in timm", "imagenet", "timm/resnet50.a1_in1k"),
+    ("convnext_atto", TIMM_OTHERS["convnext_atto"], "ConvNeXt-Atto", "imagenet", "timm/convnext_atto.d2_in1k"),
+    ("convnext_tiny", ConvNeXt(), "ConvNeXt-Tiny", "imagenet", "timm/convnext_tiny.in12k_ft_in1k"),
+    ("convnext_small", TIMM_OTHERS["convnext_small"], "ConvNeXt-Small", "imagenet",
+        "timm/convnext_small.in12k_ft_in1k"),
+    ("vit_tiny", ViT(192, heads=3), "ViT-Tiny/16", "symmetric", "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"),
+    ("vit_small", ViT(384, heads=6), "ViT-Small/16", "symmetric", "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"),
+    ("vit_base", ViT(epsilon=1e-12), "ViT-Base/16", "symmetric", "google/vit-base-patch16-224"),
+    ("dinov2_small", replace(_DINOV2, width=384, heads=6), "DINOv2's ViT-Small/14", "imagenet",
+        "facebook/dinov2-small"),
+    ("dinov2_base", _DINOV2, "DINOv2's ViT-Base/14", "imagenet", "facebook/dinov2-base"),
+]
+# fmt: on
 MODELS: dict[str, ModelSpec] = {
     "small_cnn": ModelSpec(_builder("small_cnn", "small_cnn"), "A few conv and batch-norm blocks", 32, "symmetric"),
-    "resnet18": ModelSpec(
-        _builder("resnet", "resnet18"), "ResNet-18, as in timm", 224, "imagenet", "hf://timm/resnet18.a1_in1k"
-    ),
-    "resnet50": ModelSpec(
-        _builder("resnet", "resnet50"), "ResNet-50 v1.5, as in timm", 224, "imagenet", "hf://timm/resnet50.a1_in1k"
-    ),
+    **{member[0]: _member(*member) for member in _MEMBERS},
     "resnet50_v2": ModelSpec(
         _builder("resnet", "resnet50_v2"), "Pre-activation ResNet-50", 224, "symmetric", "keras:ResNet50V2"
     ),
@@ -76,11 +111,48 @@ MODELS: dict[str, ModelSpec] = {
 
 def is_user_code(name: str) -> bool:
     """Whether building this model runs the user's own Python."""
-    return ":" in name and not applications.is_application(name)
+    return ":" in name and not applications.is_application(name) and not name.startswith(hub.PREFIX)
 
 
-def describe(name: str) -> ModelSpec:
-    """Looks up a built-in name, `keras:APPLICATION` or a reference to user code, which is not run."""
+def complete_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """For `hf://REPO`, adds all that its config says, so that `describe` never needs the repository again."""
+    if not name.startswith(hub.PREFIX) or "family" in options:
+        return dict(options)
+    config = Published.on_hub(name).read()
+    architecture = config.architecture()
+    facts = {"image_size": config.usual_side(), "normalize": config.normalization() or "imagenet"}
+    return {"family": architecture.FAMILY, **facts, **architecture.options(), **options}
+
+
+def describe(name: str, options: Mapping[str, Any] | None = None, stochastic_depth: float = 0) -> ModelSpec:
+    """Looks up a built-in name, `hf://REPO`, `keras:APPLICATION` or a reference to user code, which is not run.
+
+    `options` change the architecture of a network that is one of a family. Other networks ignore `stochastic_depth`.
+    """
+    options = complete_options(name, options or {})
+    if name.startswith(hub.PREFIX):
+        family, side, normalize = options.pop("family"), options.pop("image_size", 224), options.pop("normalize", "")
+        if str(family) not in FAMILIES or type(side) is not int or not isinstance(normalize, str):
+            raise ModelError(
+                f"The options of {name} need a family ({', '.join(FAMILIES)}), a whole image_size, and normalize as "
+                "text. Leave those three out of --model_option."
+            )
+        repository, name = name.removeprefix(hub.PREFIX), family
+        spec = _member(
+            name, FAMILIES[family], f"The network of {repository}", normalize or "imagenet", repository, side
+        )
+    else:
+        spec = _look_up(name)
+    if spec.architecture is None and options:
+        having = ", ".join(model for model, other in MODELS.items() if other.architecture)
+        raise ModelError(f"{name} has no options. Leave out --model_option, which is for {having} and hf://REPO.")
+    if spec.architecture is None or not (options or stochastic_depth):
+        return spec
+    architecture = spec.architecture.with_options(options)
+    return replace(spec, build=_family_builder(architecture, name, stochastic_depth), architecture=architecture)
+
+
+def _look_up(name: str) -> ModelSpec:
     if name in MODELS:
         return MODELS[name]
     if applications.is_application(name):
@@ -96,7 +168,7 @@ def describe(name: str) -> ModelSpec:
     hint = f" Did you mean {' or '.join(near)}?" if near else ""
     raise ModelError(
         f"There is no model named '{name}'.{hint} Choose one of {', '.join(MODELS)}, "
-        "or give keras:APPLICATION, FILE.py:FUNCTION or module:FUNCTION."
+        "or give hf://REPO, keras:APPLICATION, FILE.py:FUNCTION or module:FUNCTION."
     )
 
 

@@ -15,7 +15,10 @@ def backbone_of(model: keras.Model, sized: keras.Model, load: Callable[[keras.Mo
     side, maps = sized.inputs[0].shape[1], {}
     for (tensor, maker), (like, _) in zip(waists(graph), waists(sized), strict=True):
         if len(like.shape) == 4 and like.shape[1] < side and not isinstance(maker, keras.layers.ZeroPadding2D):
-            maps[2 ** round(math.log2(side / like.shape[1]))] = tensor
+            stride = 2 ** round(math.log2(side / like.shape[1]))
+            # ConvNeXt's next stage begins with a norm.
+            if not (stride in maps and isinstance(maker, keras.layers.LayerNormalization)):
+                maps[stride] = tensor
     maps.pop(1, None)  # An unpadded convolution only trims the image.
     if not maps:
         raise ModelError(f"{model.name} has no feature maps to give. Choose a convolutional --model, such as resnet18.")

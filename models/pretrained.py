@@ -4,22 +4,26 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import keras
 
-from . import catalog
+from . import catalog, hub
+from .architectures import Architecture, ResNet, ViT
 from .errors import ModelError
+from .hub_configs import HubConfig, Published
 from .networks import applications
-from .weight_layouts import TimmLayout
+from .spec import ModelSpec
+from .weight_layouts import TimmLayout, ViTLayout
 from .weights import tf1_files, tf1_names
 from .weights.keras_files import load_application, load_keras_file
 from .weights.loading import load_arrays
 from .weights.tf1 import load_tf1_checkpoint
-from .weights.timm_files import load_timm_file, read_normalization
+from .weights.timm_files import load_timm_file
 
 __all__ = ["Pretrained", "load_arrays", "model_for", "resolve", "tf1_checkpoint"]
 
-HUB_PREFIX = "hf://"
+HUB_PREFIX = hub.PREFIX
 # For scripts that read them. `ModelSpec.weights` is what counts.
 IMAGENET_REPOS, IMAGENET_APPLICATIONS = (
     {
@@ -53,19 +57,26 @@ def model_for(init_from: str) -> str | None:
     return family.model if family else None
 
 
-def resolve(init_from: str, model_name: str, init_map: Mapping[str, object] | None = None) -> Pretrained:
+def resolve(
+    init_from: str,
+    model_name: str,
+    init_map: Mapping[str, object] | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Pretrained:
     """Takes `imagenet`, `hf://REPO`, a file or a TensorFlow 1 checkpoint. Weights on the Hub are downloaded now.
 
     `init_map` is {regular expression: replacement}, from such a checkpoint's names to the model's weight paths.
+    `options` are those that the model is built with.
     """
     if prefix := tf1_checkpoint(init_from):
         rules = tf1_names.check_rules(init_map or {}, "--init_map")
         return Pretrained(None, partial(load_tf1_checkpoint, prefix, rules=rules))
-    if init_from == "imagenet":
-        return _imagenet(model_name)
-    layout = catalog.MODELS[model_name].layout if model_name in catalog.MODELS else TimmLayout()
+    is_known = model_name in catalog.MODELS or model_name.startswith(HUB_PREFIX)
+    spec = catalog.describe(model_name, options) if is_known or init_from == "imagenet" else None
+    if spec and init_from == "imagenet":
+        return _imagenet(model_name, spec)
     if init_from.startswith(HUB_PREFIX):
-        return _from_hub(init_from.removeprefix(HUB_PREFIX), layout)
+        return _from_hub(init_from, spec)
     path = Path(init_from).expanduser()
     if not path.is_file():
         raise ModelError(
@@ -73,8 +84,7 @@ def resolve(init_from: str, model_name: str, init_map: Mapping[str, object] | No
             "hf://REPO or imagenet."
         )
     if path.suffix == ".safetensors":
-        load = partial(load_timm_file, path, str(path), layout=layout)
-        return Pretrained(read_normalization(path.with_name("config.json")), load)
+        return _from_safetensors(lambda: path, str(path), Published.beside(path).read(), spec)
     if path.suffix in (".keras", ".h5"):
         return Pretrained(None, partial(load_keras_file, path))
     raise ModelError(
@@ -83,8 +93,7 @@ def resolve(init_from: str, model_name: str, init_map: Mapping[str, object] | No
     )
 
 
-def _imagenet(model_name: str) -> Pretrained:
-    spec = catalog.describe(model_name)
+def _imagenet(model_name: str, spec: ModelSpec) -> Pretrained:
     if spec.weights is None:
         having = ", ".join(name for name, other in catalog.MODELS.items() if other.weights)
         raise ModelError(
@@ -93,20 +102,42 @@ def _imagenet(model_name: str) -> Pretrained:
         )
     if applications.is_application(spec.weights):
         return Pretrained(spec.normalize, partial(load_application, applications.find(spec.weights)))
-    return _from_hub(spec.weights.removeprefix(HUB_PREFIX), spec.layout)
+    return _from_hub(spec.weights, spec)
 
 
-def _from_hub(repo: str, layout: TimmLayout) -> Pretrained:
-    import huggingface_hub  # Slow to import, and most runs never need it.
+def _from_hub(repository: str, spec: ModelSpec | None) -> Pretrained:
+    fetch = partial(hub.download, repository, "model.safetensors")
+    return _from_safetensors(fetch, repository, Published.on_hub(repository).read(), spec)
 
-    try:
-        config = huggingface_hub.hf_hub_download(repo, "config.json")
-        weights = huggingface_hub.hf_hub_download(repo, "model.safetensors")
-    except Exception as error:  # Its errors share no base class: they come from the Hub, HTTP and the disk.
-        reason = str(error).strip().partition("\n")[0]
+
+def _from_safetensors(fetch: Callable[[], Path], origin: str, config: HubConfig, spec: ModelSpec | None) -> Pretrained:
+    """The config is checked first, so that nothing large is downloaded in vain."""
+    layout, ours, notes = spec.layout if spec else TimmLayout(), spec and spec.architecture, []
+    # Any of timm's ResNets loads by its names alone, as it always has.
+    by_names = ours is None or (isinstance(ours, ResNet) and config.preprocessor is None)
+    if ours and not by_names and config.names_architecture:
+        theirs = config.architecture()
+        notes = _compare(ours, theirs, origin)
+        if isinstance(theirs, ViT) and (size := config.trained_size()):
+            layout = ViTLayout((size[0] // theirs.patch, size[1] // theirs.patch))
+    path, normalize = fetch(), config.normalization() if config.settings or by_names else None
+    return Pretrained(normalize, lambda model: load_timm_file(path, origin, model, layout) + notes)
+
+
+def _compare(ours: Architecture, theirs: Architecture, origin: str) -> list[str]:
+    """Refuses weights of another network, even if their shapes fit, as with other heads. Returns notes for the log."""
+    mine, other = ({"family": one.FAMILY, **one.options()} for one in (ours, theirs))
+    # A layer scale is only a first value, and another pool gives a head of another shape.
+    differing = [key for key in mine if mine[key] != other.get(key) and key not in ("layer_scale", "pool", "epsilon")]
+    if differing:
+        key = differing[0]
+        remedy = f"--model={origin}" if origin.startswith(HUB_PREFIX) else "the --model and --model_option that fit"
         raise ModelError(
-            f"Could not download {HUB_PREFIX}{repo} ({reason}). Check the name and the network, set HF_TOKEN for a "
-            "private repository, or fetch its model.safetensors elsewhere and give that file to --init_from."
-        ) from error
-    load = partial(load_timm_file, Path(weights), HUB_PREFIX + repo, layout=layout)
-    return Pretrained(read_normalization(Path(config)), load)
+            f"The network in {origin} has {key}={other[key]}, and the model has {key}={mine[key]}. Give {remedy}."
+        )
+    if mine.get("epsilon") == other.get("epsilon"):
+        return []
+    return [
+        f"The weights' layer norms have an epsilon of {other['epsilon']}, and the model's {mine['epsilon']}. "
+        f"For the very same outputs, pass --model_option=epsilon={other['epsilon']}."
+    ]

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from .architectures import Architecture, ViT
+from .errors import ModelError
 from .weight_layouts import TimmLayout
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ class ModelSpec:
         normalize: The scaling of pixels that it usually gets.
         weights: Where `--init_from=imagenet` finds its weights: `hf://REPO` or `keras:APPLICATION`.
         layout: How a safetensors file names and arranges those weights.
+        architecture: The numbers that `--model_option` may change, if the network is one of a family.
     """
 
     build: Builder
@@ -36,6 +39,7 @@ class ModelSpec:
     normalize: str
     weights: str | None = None
     layout: TimmLayout = field(default_factory=TimmLayout)
+    architecture: Architecture | None = None
 
     def features(self, input_shape: InputShape, load: Callable[[keras.Model], object] | None = None) -> keras.Model:
         """The network without its head. Its outputs are the feature maps by stride, such as `{8: ..., 16: ...}`.
@@ -44,5 +48,10 @@ class ModelSpec:
         """
         from .feature_maps import backbone_of
 
+        if isinstance(self.architecture, ViT):
+            raise ModelError(
+                "A vision transformer has no feature maps at several strides. Choose a convolutional --model, such as "
+                "convnext_tiny or resnet18."
+            )
         model, side = self.build(input_shape, 1), self.image_size
         return backbone_of(model, self.build((side, side, input_shape[2]), 1) if None in input_shape else model, load)

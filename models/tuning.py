@@ -87,6 +87,12 @@ def layer_rate_scales(model: keras.Model, decay: float) -> list[float]:
     return [float(decay ** depths.get(id(variable), 0)) for variable in model.trainable_variables]
 
 
+def in_previous_block(layer: keras.Layer) -> keras.Layer:
+    """Marks a layer that does not begin a block of its own under layer decay, and returns it."""
+    layer.continues_block = True
+    return layer
+
+
 def _backbone_blocks(model: keras.Model) -> list[list[keras.Layer]]:
     """Cuts wherever no connection is severed but one: between residual units, or between plain layers."""
     head = {id(layer) for layer in head_layers(model)}
@@ -97,8 +103,8 @@ def _backbone_blocks(model: keras.Model) -> list[list[keras.Layer]]:
         if not isinstance(layer, keras.Layer) or not own_weights(layer) or id(layer) in head:
             follows_kernel = False
             continue
-        normalises_previous = follows_kernel and not has_kernel(layer)
-        if passed_waist and not normalises_previous and any(map(has_kernel, blocks[-1])):
+        continues = (follows_kernel and not has_kernel(layer)) or getattr(layer, "continues_block", False)
+        if passed_waist and not continues and any(map(has_kernel, blocks[-1])):
             blocks.append([])
         blocks[-1].append(layer)
         passed_waist, follows_kernel = False, has_kernel(layer)

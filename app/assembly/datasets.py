@@ -143,7 +143,7 @@ def usual_side(task: Task) -> int:
     model = config.model or task.default_model
     if is_user_code(model) and config.ever_asked.get("recipe"):
         model = RECIPES[config.ever_asked["recipe"]].settings.get("model", task.default_model)
-    return describe(model).image_size
+    return describe(model, config.model_option).image_size
 
 
 def leaves_validation_open(config: Config) -> bool:

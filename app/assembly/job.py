@@ -17,7 +17,7 @@ from ..engine import Evaluator, Hardware, Replicas, Schedule, TrainStep
 from ..engine import Split as Split  # Scripts import it from here.
 from ..engine.network import Network
 from ..errors import UsageError
-from ..models.catalog import describe
+from ..models.catalog import complete_options
 from ..models.graph import all_layers
 from ..run.folder import StoredRun
 from ..tasks import Task, find_task
@@ -101,7 +101,8 @@ def prepare_job(
         best_metric=config.best_metric or (*kind.metrics, "loss")[0],
         decay_for=config.decay_for or (None if config.train_for == "0" else config.train_for),
     )
-    describe(config.model or "")  # A misspelt name is answered before the data is read.
+    config = config.with_values(model_option=complete_options(config.model or "", config.model_option))
+    network.spec_of(config)  # A misspelt name is answered before the data is read.
     if kind.metrics and config.best_metric not in ("loss", *kind.metrics):
         raise UsageError(f"--best_metric={config.best_metric} is not one of loss, {', '.join(kind.metrics)}.")
 

@@ -16,6 +16,7 @@ from ..errors import UsageError
 from ..models import ends, pretrained, tuning
 from ..models.catalog import describe, is_user_code, tuned
 from ..models.graph import all_layers, is_kernel, tensors_of
+from ..models.spec import ModelSpec
 from ..models.weights.tf1_names import FAMILIES
 from ..run.checkpoints import read_checkpoint
 from ..run.folder import RunFolder
@@ -43,6 +44,12 @@ def choose_model(config: Config, default: str) -> str:
     return asked
 
 
+def spec_of(config: Config) -> ModelSpec:
+    """What --model names, as the run's other settings shape it."""
+    assert config.model is not None
+    return describe(config.model, config.model_option, config.stochastic_depth)
+
+
 def _run_at(init_from: str) -> RunFolder | None:
     """A TensorFlow 1 script's folder may hold a config.json too, so its checkpoint is looked for first."""
     path = Path(init_from)
@@ -62,7 +69,7 @@ def first_weights(config: Config, class_names: Sequence[str] | None = None) -> p
         return None
     if not (folder := _run_at(config.init_from)):
         init_map = read_json_object(config.init_map) if config.init_map else None
-        return pretrained.resolve(config.init_from, config.model or "", init_map)
+        return pretrained.resolve(config.init_from, config.model or "", init_map, config.model_option)
     stored, saved = folder.require(), read_checkpoint(folder, None)
     same = class_names is None or tuple(class_names) in (stored.class_names, stored.classes)
     other_head = "" if same else "that run has other classes, or has them in another order"
@@ -89,8 +96,7 @@ def load_first_weights(weights: pretrained.Pretrained, model: keras.Model, confi
 def build_network(task: Task, *, for_gpu: bool = False, portable: bool = False) -> keras.Model:
     """With the weights that the seed gives."""
     config = task.config
-    assert config.model is not None
-    spec = describe(config.model)
+    spec = spec_of(config)
     keras.utils.set_random_seed(config.seed)
     previous = keras.config.dtype_policy()
     keras.config.set_dtype_policy(config.precision)
@@ -107,7 +113,7 @@ def build_network(task: Task, *, for_gpu: bool = False, portable: bool = False) 
 def choose_normalization(model: keras.Model, config: Config, of_weights: str | None) -> str:
     """What was asked for, else what the first weights were trained with, else what the model needs."""
     assert config.model is not None
-    chosen, usual = config.normalize or of_weights, describe(config.model).normalize
+    chosen, usual = config.normalize or of_weights, spec_of(config).normalize
     worth_trying = chosen != "none" and (is_user_code(config.model) or (chosen and usual == "none"))
     with tf.device("CPU:0"):
         scaling = ends.own_scaling(model, config.size) if worth_trying else None

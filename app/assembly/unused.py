@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from ..config import Config
+from ..models.catalog import describe
 from ..run.folder import RunFolder
 from ..tasks import Task
 from ..tasks.base import RESIZED_CROPS
@@ -55,6 +56,12 @@ def _init_map(config: Config) -> str | None:
     return None if by_name else "unless --init_from names a TensorFlow 1 checkpoint"
 
 
+def _stochastic_depth(config: Config) -> str | None:
+    architecture = describe(config.model or "", config.model_option).architecture
+    has_effect = architecture and architecture.HAS_BRANCHES
+    return None if has_effect else f"with --model={config.model}; it is for ViTs, ConvNeXts, resnet18 and resnet50"
+
+
 def _needs_validation(config: Config) -> str | None:
     return "without validation data" if config.val_fraction == 0 and not config.val_data else None
 
@@ -64,6 +71,7 @@ UNUSED: dict[str, Reason] = {
     "learning_rate": _learning_rate,
     "momentum": _momentum,
     "init_map": _init_map,
+    "stochastic_depth": _stochastic_depth,
     "min_crop_area": _only_with("augment", *RESIZED_CROPS),
     "canvas": _only_with("augment", *RESIZED_CROPS),
     "max_bad_fraction": _only_with("on_bad_example", "skip"),

@@ -60,7 +60,12 @@ class Config(Settings):
         first_release=False)
 
     model: str | None = setting(None, v.model, "Model",
-        "A name, keras:APPLICATION, FILE.py:FUNCTION or module:FUNCTION. Default: the task's")
+        "A name, hf://REPO (with its weights), keras:APPLICATION, FILE.py:FUNCTION or module:FUNCTION. "
+        "Default: the task's")
+    model_option: Mapping[str, Any] = setting({}, v.options, "Model",
+        "KEY=VALUE for a ViT, ConvNeXt or ResNet, such as patch=8; repeatable")
+    stochastic_depth: float = setting(0.0, _share, "Model",
+        "How often the last residual branch is dropped in training; earlier ones less often. 0.1 is usual")
     init_from: str | None = setting(None, v.weights, "Model",
         "First weights: a run, a file, a TensorFlow 1 checkpoint, hf://REPO or imagenet; empty for none")
     init_map: str | None = setting(None, v.path, "Model",
@@ -201,6 +206,7 @@ class Config(Settings):
         asked = overlay(from_file, given)
         recipe = asked.get("recipe", None if "train_data" in asked else "quickstart")
         layered = overlay(self.defaults() | self._recipe(recipe), asked)
+        layered |= _weights_of_repository(asked, given if "model" in given else asked)
         self._assign(layered | {"given": given, "asked": asked, "ever_asked": asked})
 
     def over(self, stored: Mapping[str, Any], asked_before: Mapping[str, Any]) -> Self:
@@ -212,6 +218,7 @@ class Config(Settings):
         if self.asked.get("recipe", base["recipe"]) != base["recipe"]:
             inherited = {name: base[name] for name in self.first_release()}
             base = overlay(self.defaults() | inherited | self._recipe(self.recipe), asked_before)
+            base |= _weights_of_repository(asked_before, asked_before)
         return self.with_values(**overlay(base, self.asked), ever_asked=overlay(asked_before, self.asked))
 
     @property
@@ -238,6 +245,12 @@ class Config(Settings):
         return {"recipe": name, **self.parse(RECIPES[name].settings)} if name else {}
 
 
+def _weights_of_repository(asked: Mapping[str, Any], beside_model: Mapping[str, Any]) -> dict[str, Any]:
+    """`--model=hf://REPO` brings its weights, unless others are asked for, or none where the model was named."""
+    declined = asked.get("init_from") or "init_from" in beside_model
+    return {"init_from": asked["model"]} if str(asked.get("model")).startswith("hf://") and not declined else {}
+
+
 def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
     """Merges two sets of parsed settings; `later` wins.
 
@@ -250,7 +263,7 @@ def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, A
             raise UsageError(f"Give either --{pair[0]} or --{pair[1]}, not both.")
         if present:
             merged |= {name: None for name in pair if name not in present and name in merged}
-    for name, owner in (("task_option", "task"), ("optimizer_option", "optimizer")):
+    for name, owner in (("task_option", "task"), ("optimizer_option", "optimizer"), ("model_option", "model")):
         same_owner = later.get(owner, earlier.get(owner)) == earlier.get(owner, later.get(owner))
         if name in merged:
             merged[name] = {**(earlier.get(name, {}) if same_owner else {}), **later.get(name, {})}

@@ -3,10 +3,12 @@
 from typing import Any
 
 import keras
-from keras import KerasTensor, layers
+import numpy as np
+from keras import KerasTensor, layers, ops
 
 from ..errors import ModelError
 from ..spec import InputShape
+from ..tuning import in_previous_block
 
 
 def fixed_size(input_shape: InputShape, network: str, smallest: int = 1) -> tuple[int, int]:
@@ -42,3 +44,41 @@ def classifier(images: KerasTensor, features: KerasTensor, num_outputs: int, nam
     """Ends a network in a dense layer that computes in float32 under any dtype policy."""
     outputs = layers.Dense(num_outputs, dtype="float32", name="head", **dense)(features)
     return keras.Model(images, outputs, name=name)
+
+
+def small_normal() -> keras.Initializer:
+    """A new one for each weight: one that is used again draws the same values."""
+    return keras.initializers.RandomNormal(stddev=0.02)
+
+
+def learned(x: KerasTensor, rows: int, width: int, initializer: keras.Initializer, name: str) -> KerasTensor:
+    """A [rows, width] weight as a tensor. Keras has no layer for a bare weight, so it is every row of an embedding.
+
+    `x` only ties it into the graph, where a layer needs an input. Being no kernel, it gets no weight decay.
+    """
+    numbers = ops.zeros_like(x[(0,) * (len(x.shape) - 1) + (slice(1),)], "int32") + np.arange(rows, dtype="int32")
+    return in_previous_block(layers.Embedding(rows, width, initializer, name=name))(numbers)
+
+
+def mlp(x: KerasTensor, hidden: int, name: str) -> KerasTensor:
+    inner = layers.Dense(hidden, kernel_initializer=small_normal(), name=f"{name}_fc1")(x)
+    inner = layers.Activation("gelu", name=f"{name}_act")(inner)
+    return layers.Dense(x.shape[-1], kernel_initializer=small_normal(), name=f"{name}_fc2")(inner)
+
+
+def residual(x: KerasTensor, branch: KerasTensor, scale: float, rate: float, block: str, nth: str = "") -> KerasTensor:
+    """Adds the branch, times a learned factor for each channel that starts at `scale`, unless that is 0."""
+    if scale:
+        branch *= learned(branch, 1, branch.shape[-1], keras.initializers.Constant(scale), f"{block}_ls{nth}")
+    return layers.Add(name=f"{block}_add{nth}")([x, drop_path(branch, rate, f"{block}_drop_path{nth}")])
+
+
+def drop_rates(last: float, blocks: int) -> list[float]:
+    """Stochastic depth rises evenly from 0 in the first block."""
+    return np.linspace(0, last, blocks).tolist() if blocks > 1 else [last]
+
+
+def drop_path(branch: KerasTensor, rate: float, name: str) -> KerasTensor:
+    """In training, drops an example's whole branch."""
+    whole = (None,) + (1,) * (len(branch.shape) - 1)
+    return layers.Dropout(rate, whole, name=name)(branch) if rate else branch

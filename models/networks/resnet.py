@@ -5,19 +5,20 @@ from collections.abc import Callable
 import keras
 from keras import KerasTensor, layers
 
+from ..architectures import ResNet
 from ..spec import InputShape
 from . import applications
-from .blocks import centred_conv, centred_max_pool, classifier
+from .blocks import centred_conv, centred_max_pool, classifier, drop_path, drop_rates
 
 Branch = Callable[[KerasTensor, int, int, str], KerasTensor]
 
 
 def resnet18(input_shape: InputShape, num_outputs: int) -> keras.Model:
-    return _resnet("resnet18", _basic_branch, (2, 2, 2, 2), input_shape, num_outputs)
+    return build(ResNet((2, 2, 2, 2), bottleneck=False), "resnet18", input_shape, num_outputs)
 
 
 def resnet50(input_shape: InputShape, num_outputs: int) -> keras.Model:
-    return _resnet("resnet50", _bottleneck_branch, (3, 4, 6, 3), input_shape, num_outputs)
+    return build(ResNet(), "resnet50", input_shape, num_outputs)
 
 
 def resnet50_v2(input_shape: InputShape, num_outputs: int) -> keras.Model:
@@ -29,21 +30,23 @@ def resnet50_v2(input_shape: InputShape, num_outputs: int) -> keras.Model:
     return model
 
 
-def _resnet(
-    name: str, branch: Branch, depths: tuple[int, ...], input_shape: InputShape, num_outputs: int
+def build(
+    resnet: ResNet, name: str, input_shape: InputShape, num_outputs: int, stochastic_depth: float = 0
 ) -> keras.Model:
+    branch = _bottleneck_branch if resnet.bottleneck else _basic_branch
+    rates = iter(drop_rates(stochastic_depth, sum(resnet.depths)))
     images = keras.Input(input_shape, name="images")
     x = _norm(centred_conv(images, 64, 7, "conv1", stride=2), "bn1")
     x = centred_max_pool(layers.ReLU(name="act1")(x), "maxpool")
-    for stage, depth in enumerate(depths):
+    for stage, depth in enumerate(resnet.depths):
         for index in range(depth):
             stride = 2 if stage > 0 and index == 0 else 1
-            x = _unit(x, branch, 64 * 2**stage, stride, f"layer{stage + 1}_{index}")
+            x = _unit(x, branch, 64 * 2**stage, stride, next(rates), f"layer{stage + 1}_{index}")
     return classifier(images, layers.GlobalAveragePooling2D(name="global_pool")(x), num_outputs, name)
 
 
-def _unit(x: KerasTensor, branch: Branch, width: int, stride: int, name: str) -> KerasTensor:
-    residual = branch(x, width, stride, name)
+def _unit(x: KerasTensor, branch: Branch, width: int, stride: int, rate: float, name: str) -> KerasTensor:
+    residual = drop_path(branch(x, width, stride, name), rate, f"{name}_drop_path")
     if stride > 1 or x.shape[-1] != residual.shape[-1]:
         x = _norm(centred_conv(x, residual.shape[-1], 1, f"{name}_downsample_0", stride), f"{name}_downsample_1")
     return layers.ReLU(name=f"{name}_out")(layers.Add(name=f"{name}_add")([residual, x]))

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import ModelError
 from ..graph import all_layers, image_channels, is_kernel
+from ..positions import fit_positions
 from ..tuning import head_layers
 
 
@@ -18,12 +19,14 @@ def load_arrays(
     *,
     kept: Sequence[keras.Variable] = (),
     names: Mapping[int, str] | None = None,
+    antialias: bool = False,
 ) -> list[str]:
     """Loads arrays given in the order of `model.weights`, with None for any that `origin` lacks. Returns log notes.
 
     A head layer that does not fit keeps its initial weights. Any other misfit is an error, and nothing is assigned.
     `other_head` is a reason to leave the head alone even where it fits. The weights in `kept` stay as they are.
-    `names` are what the source calls its arrays, by position, for messages.
+    `names` are what the source calls its arrays, by position, for messages. A table of positions for another image
+    size is resized, with or without `antialias`.
     """
     weights = model.weights
     if len(arrays) != len(weights):
@@ -31,7 +34,9 @@ def load_arrays(
             f"{origin} holds {len(arrays)} weights and {model.name} has {len(weights)}, so they are different "
             "networks. Give the --model that the weights were trained with."
         )
-    arrays, summed = _for_grey(model, arrays, origin)
+    fitted = fit_positions(model, arrays, antialias=antialias)
+    resized = any(new is not old for new, old in zip(fitted, arrays, strict=True))
+    arrays, summed = _for_grey(model, fitted, origin)
     kept_ids = set(map(id, kept))
     misfits = {
         id(weight): _misfit(weight, array, (names or {}).get(place, "the source"))
@@ -55,6 +60,7 @@ def load_arrays(
 
     notes = [f"Loaded {len(weights) - len(left_alone)} of {len(weights)} weights from {origin}."]
     notes += [f"{path} was summed over red, green and blue, for one channel." for path in summed]
+    notes += ["The table of positions was resized, for this image size."] * resized
     if reset:
         reason = next(iter(misfits.values()), other_head)
         notes.append(f"The head ({', '.join(layer.name for layer in reset)}) was reset: {reason}.")

@@ -1,6 +1,5 @@
-"""Reads safetensors files in timm's layout into the networks whose layers carry timm's names."""
+"""Reads safetensors files of timm's or transformers' into the networks whose layers carry timm's names."""
 
-import json
 from pathlib import Path
 
 import keras
@@ -8,11 +7,12 @@ import numpy as np
 import safetensors
 
 from ..errors import ModelError
+from ..hub_configs import IMAGENET_STATISTICS as IMAGENET_STATISTICS  # Scripts import it from here.
+from ..hub_configs import Published
 from ..weight_layouts import TimmLayout
 from .loading import load_arrays
 
 HEAD_NAMES = TimmLayout.HEADS
-IMAGENET_STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 TORCH_NAMES = {
     "kernel": "weight",
     "bias": "bias",
@@ -26,8 +26,15 @@ FLOAT_TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bf
 
 
 def load_timm_file(path: Path, origin: str, model: keras.Model, layout: TimmLayout | None = None) -> list[str]:
-    layout = layout or TimmLayout()
-    tensors = {layout.locate(key): layout.arrange(key, array) for key, array in _read(path, origin).items()}
+    layout, stored = layout or TimmLayout(), _read(path, origin)
+    try:
+        tensors = {layout.locate(key): layout.arrange(key, array) for key, array in layout.convert(stored).items()}
+    except (ValueError, LookupError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ModelError(
+            f"{origin} does not hold a whole network like {model.name}: {reason}. Give the file as timm or "
+            "transformers saved it, with its config.json beside it."
+        ) from error
     arrays = []
     for weight in model.weights:
         layer = weight.path.split("/")[-2]
@@ -35,23 +42,16 @@ def load_timm_file(path: Path, origin: str, model: keras.Model, layout: TimmLayo
     if tensors:
         layer, _ = min(tensors)
         raise ModelError(
-            f"{origin} has a layer '{layer}' that {model.name} lacks, so they are different networks. Weights in "
-            "timm's layout load into resnet18, resnet50 and densenet161; give the --model that they were trained with."
+            f"{origin} has a layer '{layer}' that {model.name} lacks, so they are different networks. Give the --model "
+            "that the weights were trained with; --model=hf://REPO builds a repository's own."
         )
-    return load_arrays(model, arrays, origin)
+    return load_arrays(model, arrays, origin, antialias=layout.antialiases(stored))
 
 
 def read_normalization(config: Path) -> str:
-    """The normalisation named in timm's config.json; without one, timm's default."""
-    try:
-        settings = json.loads(config.read_text(encoding="utf-8")) if config.is_file() else {}
-        settings = settings.get("pretrained_cfg", settings)
-        statistics = settings.get("mean", IMAGENET_STATISTICS[0]), settings.get("std", IMAGENET_STATISTICS[1])
-    except (OSError, ValueError, AttributeError) as error:
-        raise ModelError(f"{config} is not a timm configuration: {error}. Mend it or move it away.") from error
-    if statistics == IMAGENET_STATISTICS:
-        return "imagenet"
-    return "/".join(",".join(map(str, values)) for values in statistics)
+    """The normalisation named in a config.json; without one, timm's default."""
+    files = Published(str(config), lambda name: config if name == "config.json" else config.with_name(name))
+    return files.read().normalization() or "imagenet"
 
 
 def _read(path: Path, origin: str) -> dict[str, np.ndarray]:

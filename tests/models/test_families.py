@@ -1,0 +1,96 @@
+import keras
+import numpy as np
+import pytest
+from generated_networks import REFERENCE, SMALL_CONVNEXT, SMALL_VIT, serve_as_hub, write_repository
+from make_reference_outputs import CLASSES, PUBLISHED, TIMM, TRANSFORMERS, seeded_images
+
+from tapewright.models import tuning
+from tapewright.models.catalog import describe, tuned
+from tapewright.models.errors import ModelError
+from tapewright.models.positions import fit_positions
+from tapewright.models.pretrained import resolve
+
+GENERATED = TIMM | TRANSFORMERS
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    serve_as_hub(monkeypatch, tmp_path)
+    return lambda name, **changes: f"hf://{write_repository(tmp_path / name, name, **changes).name}"
+
+
+def build(settings, size=(16, 16), channels=3, stochastic_depth=0, **options):
+    spec = describe(settings["model"], settings.get("model_option", {}) | options, stochastic_depth)
+    return tuned(lambda: spec.build((*size, channels), CLASSES))
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_a_repository_gives_the_outputs_of_its_own_library(hub, name):
+    size, repository = GENERATED[name][1], hub(name)
+    model = build({"model": repository}, size)
+    notes = resolve(repository, repository).load_into(model)
+    assert f"Loaded {len(model.weights)} of {len(model.weights)}" in notes[0]
+    np.testing.assert_allclose(model(seeded_images(size)), REFERENCE[name], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("repository", "size", "name", "normalize"),
+    [
+        ("facebook/dinov2-small", (224, 224), "dinov2_small", "imagenet"),
+        ("facebook/dinov2-small", (150, 101), "hf://facebook/dinov2-small", "imagenet"),
+        ("google/vit-base-patch16-224", (224, 224), "vit_base", "0.5,0.5,0.5/0.5,0.5,0.5"),
+        ("microsoft/resnet-50", (75, 64), "hf://microsoft/resnet-50", "imagenet"),
+    ],
+)
+def test_published_weights_give_transformers_outputs(repository, size, name, normalize):
+    assert size in PUBLISHED[repository]
+    try:
+        weights = resolve("imagenet", name)
+    except ModelError as error:
+        if "Could not download" not in str(error):
+            raise
+        pytest.skip(f"needs the Hugging Face Hub: {error}")
+    model = tuned(lambda: describe(name).build((*size, 3), 1000))
+    assert repository in weights.load_into(model)[0] and weights.normalize == normalize
+    if "dinov2" in name:
+        model = keras.Model(model.input, model.get_layer("head").input)
+    np.testing.assert_allclose(model(seeded_images(size, 1)), REFERENCE[f"{repository} {size}"], atol=1e-3)
+
+
+def layers_of(model, chosen):
+    return {weight.path.split("/")[0] for weight, yes in zip(model.trainable_variables, chosen, strict=True) if yes}
+
+
+def test_a_transformers_block_has_one_rate_and_its_tables_go_with_the_patches_undecayed():
+    model = build(SMALL_VIT)
+    rates = {"head": 1, "norm": 0.5, "blocks_1": 0.5, "blocks_0": 0.25, "p": 0.125, "tokens": 0.125}
+    for weight, rate in zip(model.trainable_variables, tuning.layer_rate_scales(model, 0.5), strict=True):
+        assert rate == next(rates[start] for start in rates if weight.path.startswith(start)), weight.path
+    parts = [f"blocks_{n}_{part}" for n in "01" for part in ("attn_qkv", "attn_proj", "mlp_fc1", "mlp_fc2")]
+    assert layers_of(model, tuning.kernels(model)) == {"patch_embed_proj", *parts, "head"}
+
+
+def test_a_convnexts_block_has_one_rate():
+    model = build(SMALL_CONVNEXT)
+    starts = {"head/": 0, "head_norm": 1, "stages_1_blocks": 1, "stages_1_down": 2, "stages_0": 3, "stem": 4}
+    for weight, rate in zip(model.trainable_variables, tuning.layer_rate_scales(model, 0.5), strict=True):
+        assert rate == 0.5 ** next(starts[start] for start in starts if weight.path.startswith(start)), weight.path
+
+
+@pytest.mark.parametrize("settings", [SMALL_VIT, SMALL_CONVNEXT])
+def test_a_frozen_backbone_leaves_only_the_head(settings):
+    model = build(settings)
+    tuning.freeze(model, "backbone")
+    assert [weight.path for weight in model.trainable_weights] == ["head/kernel", "head/bias"]
+
+
+def test_weights_move_to_another_size_and_back_with_only_their_positions_changed():
+    small, large = build(SMALL_VIT, (16, 24)), build(SMALL_VIT, (40, 20))
+    place = [weight.path for weight in small.weights].index("pos_embed/embeddings")
+    arrays = small.get_weights()
+    arrays[place] = np.repeat(np.float32([[0], [0], [1], [1]]), 6 * 16, axis=1)  # The lower half differs.
+    fitted = fit_positions(large, arrays)
+    large.set_weights(fitted)
+    assert [at for at, array in enumerate(arrays) if fitted[at] is not array] == [place]
+    grid = fitted[place].reshape(10, 5, 16)
+    assert np.ptp(grid, axis=(1, 2)).max() < 1e-6 and grid[:5].max() < 0.5 < grid[5:].min()
