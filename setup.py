@@ -59,6 +59,7 @@ setup(
             "mypy",
             "types-pyyaml",
             "pycocotools",
+            "scikit-learn",
             "nvidia-cuda-nvcc-cu12==12.9.*; sys_platform=='linux'",  # ptxas, for the pretend GPUs.
         ],
     },

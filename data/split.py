@@ -1,4 +1,4 @@
-"""Holds part of a source out for validation."""
+"""Holds part of a source out for validation: a share of it, or one fold of a cross-validation."""
 
 import hashlib
 import os
@@ -6,6 +6,7 @@ import os
 import numpy as np
 
 from .errors import DataError
+from .formats.groups import groups_of
 from .images.stores import FileImages
 from .source import Source
 
@@ -16,40 +17,114 @@ def split_source(
     """Training and validation examples, each in their old order.
 
     Examples that share an image or a group stay on one side, and every class keeps an example for training.
+    The groups are `groups` and the source's own, together.
     """
     if not 0 < val_fraction < 1:
         raise DataError(f"--val_fraction must be between 0 and 1, not {val_fraction}")
-    _, firsts, unit_of, sizes = np.unique(
-        _units(source.image_ids, groups), return_index=True, return_inverse=True, return_counts=True
-    )
-    labels = source.labels if stratify and source.labels is not None else np.zeros(len(source), np.int32)
-    strata = labels[firsts]
-    # RandomState's stream is frozen, so a newer NumPy does not move examples across the split.
-    shuffled = np.random.RandomState(seed % 2**32).permutation(len(firsts))
-    if isinstance(source.images, FileImages):
-        shuffled = shuffled[np.argsort(_name_ranks(source, firsts[shuffled], seed), kind="stable")]
-    by_stratum = shuffled[np.argsort(strata[shuffled], kind="stable")]
-
-    held_out = np.zeros(len(firsts), bool)
-    owed = 0.0  # Rounding is carried from class to class, so that many small classes still add up to the fraction.
-    for units in np.split(by_stratum, np.flatnonzero(np.diff(strata[by_stratum])) + 1):
-        if len(units) < 2:
-            continue
-        totals = np.concatenate([[0], np.cumsum(sizes[units])])
-        owed += val_fraction * totals[-1]
-        count = int(np.argmin(np.abs(totals[:-1] - owed)))
-        held_out[units[:count]] = True
-        owed = float(np.clip(owed - totals[count], -1, 1))
+    labels, unit_of, by_stratum = _shuffled_units(source, seed, groups, stratify)
+    if groups_of(source) is None:
+        held_out = _first_of_each_stratum(labels, unit_of, by_stratum, val_fraction)
+    else:
+        held_out = _deal(labels, unit_of, by_stratum, np.array([1 - val_fraction, val_fraction])) == 1
+        if not held_out.any():  # Every group is far larger than the share.
+            held_out[by_stratum[np.argmin(np.bincount(unit_of)[by_stratum])]] = True
 
     in_val = held_out[unit_of]
     for label in np.setdiff1d(labels[in_val], labels[~in_val]):  # Possible when a group holds several classes.
         in_val &= unit_of != unit_of[np.argmax(labels == label)]
     if not in_val.any():
+        examples = f"{len(source):,} examples" + f" in {len(held_out):,} group(s)" * (groups_of(source) is not None)
+        several = "examples" if groups_of(source) is None else "groups"
         raise DataError(
-            f"--val_fraction={val_fraction} of {len(source):,} examples leaves none for validation; "
-            "give --val_data, raise it if a class has several examples, or pass --val_fraction=0"
+            f"--val_fraction={val_fraction} of {examples} leaves none for validation; "
+            f"give --val_data, raise it if a class has several {several}, or pass --val_fraction=0"
         )
     return source.take(np.flatnonzero(~in_val)), source.take(np.flatnonzero(in_val))
+
+
+def assign_folds(
+    source: Source, folds: int, seed: int, groups: np.ndarray | None = None, stratify: bool = True
+) -> np.ndarray:
+    """Each example's fold, from 0. No fold is empty, and examples that share an image or a group share a fold.
+
+    Each class is spread over the folds as evenly as its groups allow.
+    """
+    labels, unit_of, by_stratum = _shuffled_units(source, seed, groups, stratify)
+    if len(by_stratum) < folds:
+        raise DataError(
+            f"--folds={folds} needs as many groups or images, and the data has {len(by_stratum):,}. "
+            + ("Give fewer folds" if len(by_stratum) > 1 else "Give more data, or another --group_column")
+        )
+    if len(by_stratum) < len(source):
+        return _deal(labels, unit_of, by_stratum, np.full(folds, 1 / folds))[unit_of]
+    # Dealing in turn gives the counts. A class then fills its folds one by one, so that a new file moves few others.
+    in_turn, fold_of = np.arange(len(source)) % folds, np.empty(len(source), np.int64)
+    fold_of[by_stratum] = in_turn[np.lexsort((in_turn, np.sort(labels)))]
+    return fold_of[unit_of]
+
+
+def shared_groups(train: Source, val: Source) -> list[str]:
+    """The groups of --group_column that have examples on both sides."""
+    ours, theirs = groups_of(train), groups_of(val)
+    return [] if ours is None or theirs is None else list(filter(None, np.intersect1d(ours, theirs).tolist()))
+
+
+def _shuffled_units(
+    source: Source, seed: int, groups: np.ndarray | None, stratify: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each example's stratum and unit, and the units by stratum, in the seed's order. A unit is never divided."""
+    links = [keys for keys in (groups, _column_numbers(source)) if keys is not None]
+    _, firsts, unit_of = np.unique(_units(source.image_ids, *links), return_index=True, return_inverse=True)
+    labels = source.labels if stratify and source.labels is not None else np.zeros(len(source), np.int32)
+    # RandomState's stream is frozen, so a newer NumPy does not move examples across the split.
+    shuffled = np.random.RandomState(seed % 2**32).permutation(len(firsts))
+    if isinstance(source.images, FileImages):
+        shuffled = shuffled[np.argsort(_name_ranks(source, firsts[shuffled], seed), kind="stable")]
+    return labels, unit_of, shuffled[np.argsort(labels[firsts][shuffled], kind="stable")]
+
+
+def _column_numbers(source: Source) -> np.ndarray | None:
+    """A number for each group of --group_column, and one of its own for each example that has none."""
+    if (names := groups_of(source)) is None:
+        return None
+    return np.where(names == "", -1 - np.arange(len(names)), np.unique(names, return_inverse=True)[1])
+
+
+def _first_of_each_stratum(labels: np.ndarray, unit_of: np.ndarray, by_stratum: np.ndarray, share: float) -> np.ndarray:
+    """Marks the units to hold out. Stored runs find their validation data by it, so it must never change."""
+    _, firsts, sizes = np.unique(unit_of, return_index=True, return_counts=True)
+    held_out = np.zeros(len(firsts), bool)
+    owed = 0.0  # Rounding is carried from class to class, so that many small classes still add up to the fraction.
+    for units in np.split(by_stratum, np.flatnonzero(np.diff(labels[firsts][by_stratum])) + 1):
+        if len(units) < 2:
+            continue
+        totals = np.concatenate([[0], np.cumsum(sizes[units])])
+        owed += share * totals[-1]
+        count = int(np.argmin(np.abs(totals[:-1] - owed)))
+        held_out[units[:count]] = True
+        owed = float(np.clip(owed - totals[count], -1, 1))
+    return held_out
+
+
+def _deal(labels: np.ndarray, unit_of: np.ndarray, order: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Each unit's side: the one where it adds least to the chi-squared distance from `shares` of every class.
+
+    All examples together count as one more class, which evens out the sides' sizes.
+    """
+    kinds = int(labels.max()) + 2
+    both = np.concatenate([unit_of * kinds + labels, unit_of * kinds + kinds - 1])
+    cells, counts = np.unique(both, return_counts=True)
+    classes, starts = cells % kinds, np.searchsorted(cells, np.arange(len(order) + 1) * kinds)
+    weights = counts / np.bincount(classes, counts)[classes]
+    held, side_of = np.zeros((kinds, len(shares))), np.empty(len(order), np.int64)
+    # Large units go first, so that small ones can even them out. Within a factor of two, the seed decides.
+    magnitudes = np.frexp(np.bincount(unit_of))[1]
+    for unit in order[np.argsort(-magnitudes[order], kind="stable")].tolist():
+        own = slice(starts[unit], starts[unit + 1])
+        costs = (weights[own, None] * (2 * held[classes[own]] + counts[own, None])).sum(0) / shares
+        side_of[unit] = side = costs.argmin()
+        held[classes[own], side] += counts[own]
+    return side_of
 
 
 def _name_ranks(source: Source, examples: np.ndarray, seed: int) -> np.ndarray:
@@ -59,11 +134,11 @@ def _name_ranks(source: Source, examples: np.ndarray, seed: int) -> np.ndarray:
     return np.frombuffer(b"".join(hashlib.blake2b(name, digest_size=8, key=key).digest() for name in names), "<u8")
 
 
-def _units(image_ids: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+def _units(image_ids: np.ndarray, *groups: np.ndarray) -> np.ndarray:
     """One number for all the examples that are linked through images and groups."""
-    if groups is None:
+    if not groups:
         return image_ids
-    links = [np.unique(keys, return_inverse=True)[1] for keys in (image_ids, groups)]
+    links = [np.unique(keys, return_inverse=True)[1] for keys in (image_ids, *groups)]
     units = np.arange(len(image_ids))
     while True:
         before = units

@@ -14,13 +14,14 @@ from ..data import labels
 from ..data.classes import read_class_names
 from ..data.errors import Problem
 from ..data.formats.discovery import ReadOptions, read_source
+from ..data.formats.groups import GROUP_PREFIX
 from ..data.formats.label_doubts import question_labels
 from ..data.images.blank import question_sample
 from ..data.images.pillow import Conversion
 from ..data.io.text import decoding
 from ..data.pipeline.bad_examples import list_problems
 from ..data.source import Source
-from ..data.split import split_source
+from ..data.split import assign_folds, shared_groups, split_source
 from ..data.synthetic import SYNTHETIC
 from ..errors import UsageError
 from ..models.catalog import describe, is_user_code
@@ -73,6 +74,8 @@ def read(task: Task, split: str, vet: Vet = refuse_problems) -> Source:
     config, training = task.config, split == "train"
     spec = config.train_data if training else config.val_data or config.train_data
     if spec == SYNTHETIC:
+        if training and config.group_column:
+            raise UsageError("Generated data has no columns for --group_column. Give --train_data, or leave it out.")
         side = usual_side(task)
         return task.synthetic(config.image_size or (side, side), split)
     source = read_source(spec, read_options(task, split))
@@ -102,6 +105,7 @@ def read_options(task: Task, split: str) -> ReadOptions:
         image_column=config.image_column,
         label_column=config.label_column,
         split="train" if training else "val",
+        group_column=config.group_column,
         box_format=config.box_format,
         encoding=config.encoding,
         alpha=config.alpha,
@@ -114,8 +118,10 @@ def read_options(task: Task, split: str) -> ReadOptions:
 def settle_data(config: Config, source: Source) -> Config:
     """The settings that depend on what the training data is.
 
-    `val_data` and `val_fraction` both stay None where the data has a validation split of its own.
+    `val_data` and `val_fraction` both stay None with folds, and where the data has a validation split of its own.
     """
+    if config.folds and source.val_part:
+        log.info("The folds are cut from the training part alone, so %s can serve as a test set.", source.val_part)
     if leaves_validation_open(config) and not source.val_part:
         generated = config.train_data == SYNTHETIC
         config = config.with_values(**{"val_data": SYNTHETIC} if generated else {"val_fraction": DEFAULT_VAL_FRACTION})
@@ -147,7 +153,17 @@ def usual_side(task: Task) -> int:
 
 
 def leaves_validation_open(config: Config) -> bool:
-    return config.val_data is None and config.val_fraction is None
+    return config.val_data is None and config.val_fraction is None and config.folds is None
+
+
+def check_fold(config: Config) -> None:
+    if config.folds is None and config.fold is not None:
+        raise UsageError(f"--fold={config.fold} needs --folds, the number of folds, such as --folds=5.")
+    if config.folds and config.fold not in range(config.folds):
+        raise UsageError(
+            f"--folds={config.folds} needs a --fold from 0 to {config.folds - 1}. Train a run for each, and give them "
+            "all to `tapewright report`."
+        )
 
 
 def display_names(config: Config, classes: tuple[str, ...], all_labels: Sequence[str] = ()) -> tuple[str, ...]:
@@ -171,19 +187,41 @@ def load_datasets(task: Task, source: Source, vet: Vet = refuse_problems, declar
         val = task.examples(_selected(task, declared))
     elif config.val_data:
         val = read_validation(task, vet)
-    elif config.val_fraction:
-        train, held_out = split_source(
-            train, config.val_fraction, config.split_seed, task.groups(train), task.stratified(train)
-        )
+    elif config.holds_out:
+        train, held_out = _hold_out(task, train)
         val = task.examples(held_out)
     return Datasets(task.examples(train), val)
 
 
+def _hold_out(task: Task, source: Source) -> tuple[Source, Source]:
+    config = task.config
+    how = (config.split_seed, task.groups(source), task.stratified(source))
+    if not config.folds:
+        return split_source(source, config.val_fraction or 0.0, *how)
+    in_val = assign_folds(source, config.folds, *how) == config.fold
+    return source.take(np.flatnonzero(~in_val)), source.take(np.flatnonzero(in_val))
+
+
+def split_problems(task: Task, data: Datasets) -> list[Problem]:
+    """What would make the validation scores mislead."""
+    found = []
+    if data.val is not None and (shared := shared_groups(data.train, data.val)):
+        found.append(
+            f"{len(shared):,} group(s) are in both training and validation ({labels.some(shared)}), so the scores will "
+            "be too good. Move each to one side, or hold groups out with --val_fraction or --folds"
+        )
+    if task.config.folds and task.classes and data.val and data.val.labels is not None:
+        unseen = np.setdiff1d(data.val.labels, np.asarray(data.train.labels))
+        if names := [task.class_names[label] for label in unseen]:
+            found.append(f"this fold has every example of {labels.some(names)}, so training has none")
+    return [Problem("the split", what, fatal=False) for what in found]
+
+
 def read_validation(task: Task, vet: Vet = refuse_problems) -> Source:
     """A run's validation examples; the training data is read only if they were held out of it."""
-    if task.config.val_data or task.config.val_fraction is None:
+    if task.config.val_data or leaves_validation_open(task.config):
         return task.examples(_selected(task, read(task, "val", vet)))
-    if task.config.val_fraction and (val := load_datasets(task, read(task, "train", vet)).val):
+    if task.config.holds_out and (val := load_datasets(task, read(task, "train", vet)).val):
         return val
     raise UsageError("This run has no validation data. Give --val_data.")
 
@@ -198,7 +236,8 @@ def identity(source: Source) -> dict:
     for array in arrays:
         digest.update(b"" if array is None else np.asarray(array, "<i8").tobytes())
     for name, column in sorted(source.targets.items()):
-        digest.update(ascii(name).encode() + column.tobytes())
+        if not name.startswith(GROUP_PREFIX):  # Groups act only through which examples are here.
+            digest.update(ascii(name).encode() + column.tobytes())
     return {"examples": len(source), "digest": digest.hexdigest()[:32]}
 
 

@@ -75,8 +75,9 @@ UNUSED: dict[str, Reason] = {
     "min_crop_area": _only_with("augment", *RESIZED_CROPS),
     "canvas": _only_with("augment", *RESIZED_CROPS),
     "max_bad_fraction": _only_with("on_bad_example", "skip"),
-    "split_seed": lambda config: None if config.val_fraction else "when no validation data is held out",
-    "val_root": lambda config: "when validation data is held out" if config.val_fraction else _needs_validation(config),
+    "split_seed": lambda config: None if config.holds_out else "when no validation data is held out",
+    "val_root": lambda config: "when validation data is held out" if config.holds_out else _needs_validation(config),
+    "group_column": _needs_validation,
     "best_metric": _needs_validation,
     "eval_every": _needs_validation,
 }

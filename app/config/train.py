@@ -15,7 +15,7 @@ from .recipes import RECIPES
 AUGMENTATIONS = ("none", "flip", "crop", "resized_crop", "randaugment")
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 SCHEDULES = ("polynomial", "exponential", "cosine", "piecewise", "constant")
-ALTERNATIVES = (("accum_steps", "part_size"), ("val_data", "val_fraction"))  # Giving one drops the other.
+ALTERNATIVES = (("accum_steps", "part_size"), ("val_data", "val_fraction", "folds"))  # Giving one drops the others.
 FORMAT_HELP = "The data's format, as `list` names them. Default: found from the content"
 XLA_HELP = "Compile with XLA: auto (on for GPUs), on or off"
 BOX_FORMAT_HELP = "What a box's numbers are, where the data does not say: xyxy, xywh or cxcywh (centre and size)"
@@ -94,6 +94,11 @@ class Config(Settings):
         "1 reads data as Tapewright 0.1 did, with its mistakes; that release's runs keep it", first_release=1)
     val_fraction: float | None = setting(None, _share, "Data",
         "The share held out for validation; 0 for none. Default: the data's own validation split, else 0.1")
+    folds: int | None = setting(None, v.integer(2, 1000), "Data",
+        "Cross-validation: cut the training data into this many folds, and hold out the one that --fold names")
+    fold: int | None = setting(None, v.integer(0, 999), "Data", "The fold that this run validates on, from 0")
+    group_column: str | None = setting(None, v.text, "Data",
+        "A column, such as the patient, whose examples stay on one side of the hold-out or in one fold")
     split_seed: int = setting(0, v.integer(0, 2**32 - 1), "Data", "Decides which examples are held out")
     classes: tuple[str, ...] = setting((), v.list_of(v.text), "Data", "Use only these labels, in this order")
     class_names: str | None = setting(None, v.path, "Data", "A file with a name for each label", role="free")
@@ -224,7 +229,13 @@ class Config(Settings):
     @property
     def folder(self) -> Path:
         """The run's folder: `model_dir`, or its default."""
-        return Path(self.model_dir or f"runs/{self.recipe or 'default'}").absolute()
+        fold = "" if self.fold is None else f"-fold{self.fold}"
+        return Path(self.model_dir or f"runs/{self.recipe or 'default'}{fold}").absolute()
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether the validation examples are taken from the training data, by `val_fraction` or by `folds`."""
+        return bool(self.val_fraction or self.folds)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -257,12 +268,14 @@ def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, A
     A setting drops its alternative, KEY=VALUE options merge by key, and a new learning rate rescales `lr_values`.
     """
     merged = {**earlier, **later}
-    for pair in ALTERNATIVES:
-        present = [name for name in pair if later.get(name) is not None]
-        if len(present) == 2:
-            raise UsageError(f"Give either --{pair[0]} or --{pair[1]}, not both.")
+    for names in ALTERNATIVES:
+        present = [name for name in names if later.get(name) is not None]
+        if len(present) > 1:
+            raise UsageError(f"Give either --{present[0]} or --{present[1]}, not both.")
         if present:
-            merged |= {name: None for name in pair if name not in present and name in merged}
+            merged |= {name: None for name in names if name not in present and name in merged}
+    if earlier.get("folds") and not merged["folds"]:
+        merged["fold"] = later.get("fold")
     for name, owner in (("task_option", "task"), ("optimizer_option", "optimizer"), ("model_option", "model")):
         same_owner = later.get(owner, earlier.get(owner)) == earlier.get(owner, later.get(owner))
         if name in merged:

@@ -118,7 +118,7 @@ def _winning_tables(
     """Class folders give way only to tables that say they hold labels, and that list most of the images."""
     found = [file for file in named if file.table.width > 1]
     stating = [file for file in found if file.states_labels]
-    if options.wanted == "images" and not options.label_column:
+    if options.wanted == "images" and not (options.label_column or options.group_column):
         winners = []
     elif not has_classes:
         winners = stating or found

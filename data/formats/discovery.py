@@ -24,6 +24,7 @@ from .detection.face_lists import parse_fddb, parse_wider
 from .detection.voc import parse_faceboxes, parse_voc
 from .detection.yolo import parse_yolo
 from .folders import parse_folders
+from .groups import with_checked_groups
 from .idx import read_idx
 from .loader import is_loader, parse_loader
 from .lookup import source_of_listings
@@ -75,6 +76,7 @@ def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
         source = contents.applied_to(FORMATS[contents.format](contents.paths, options))
     if not options.corrected:  # The first release knew no declared split, and scored a crowd as any ignored box.
         source = replace(source, val_part="", boxes=source.boxes and replace(source.boxes, crowd=np.zeros(0, bool)))
+    source = source if options.pictures_only else with_checked_groups(source, spec, options)
     return replace(source, notes=(*encodings.notes(), *source.notes))
 
 

@@ -14,6 +14,7 @@ from ..images.stores import FileImages
 from ..io.files import Finder
 from ..labels import some, tidy_label, whole_number
 from ..source import Source
+from .groups import group_target
 from .options import ReadOptions
 from .parsed import Listing
 from .tails import Hit, with_tails
@@ -124,6 +125,8 @@ def source_of_listings(format_name: str, listings: Sequence[Listing], options: R
     id_of: dict[str, int] = {}  # A file listed twice is one image, so a split keeps its examples together.
     byte_sizes, image_ids = array("q"), array("q")
     labels: list[str] = []
+    groups: list[str] = []
+    has_groups = any(listing.groups for listing in listings)
     notes = [note for listing in listings for note in listing.notes]
     problems = [problem for listing in listings for problem in listing.problems]
     for listing in listings:
@@ -141,6 +144,8 @@ def source_of_listings(format_name: str, listings: Sequence[Listing], options: R
                 byte_sizes.append(size)
             if listing.labels:
                 labels.append(listing.labels[position])
+            if has_groups:
+                groups.append(listing.groups.get(listing.lines[position], ""))
 
     notes += root_advice(len(image_ids), sum(len(listing.names) for listing in listings) - len(image_ids))
     if repeats := len(image_ids) - len(id_of):
@@ -156,4 +161,5 @@ def source_of_listings(format_name: str, listings: Sequence[Listing], options: R
         problems=(*problems, *doubtful_labels(label_names, str(listings[0].origin))),
         val_part=listings[0].val_part,
         label_title=listings[0].label_title,
+        targets=group_target(groups, options) if has_groups else {},
     )

@@ -17,6 +17,7 @@ from ..labels import some
 from ..limits import MAX_ARRAY_BYTES, check_bytes, check_inflation
 from ..source import Source
 from .arrays import source_of_arrays
+from .groups import group_target
 from .options import ReadOptions
 from .segmentation import is_mask_column, segmentation_error
 
@@ -36,12 +37,14 @@ def read_npz(paths: Sequence[Path], options: ReadOptions) -> Source:
         if not label_key and options.needs_labels:
             for key in filter(is_mask_column, map(str.lower, sizes)):
                 raise segmentation_error(path, f"{key!r} holds masks, and no array is a known label")
-        size = sizes[image_key] + sizes.get(label_key or "", 0)
+        group_key = _group_key(path, list(sizes), image_key, label_key, options)
+        size = sizes[image_key] + sizes.get(label_key or "", 0) + sizes.get(group_key or "", 0)
         check_bytes(size, MAX_ARRAY_BYTES, f"{path}: the data")
         check_inflation(path.stat().st_size, size, f"{path}: the data")
         with np.load(path, allow_pickle=False) as arrays:
             pixels = np.asarray(arrays[image_key])
             labels = np.asarray(arrays[label_key]) if label_key and not options.pictures_only else None
+            groups = np.asarray(arrays[group_key]) if group_key else None
     except DataError:
         raise
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
@@ -51,6 +54,13 @@ def read_npz(paths: Sequence[Path], options: ReadOptions) -> Source:
     source = source_of_arrays(
         "npz", ArrayImages(_to_rgb(_to_images(pixels, where), where, options), where), labels, notes
     )
+    if groups is not None and groups.shape in ((len(pixels),), (len(pixels), 1)):
+        source = replace(source, targets=group_target(groups.ravel()[source.image_ids].tolist(), options))
+    elif groups is not None and options.needs_groups:
+        raise DataError(
+            f"{path}: {group_key!r} (--group_column) has shape {groups.shape}, not one value for each of the "
+            f"{len(pixels):,} images"
+        )
     val_key = image_key
     with suppress(DataError):
         val_key = _choose_keys(path, list(sizes), replace(options, split="val"))[0]
@@ -77,6 +87,22 @@ def _choose_keys(path: Path, keys: list[str], options: ReadOptions) -> tuple[str
         f"{path}: cannot tell which of {some(keys)} holds the {options.split} images; name the arrays with "
         "--image_column and --label_column. If this is an archive or a workbook, unpack it or save it as CSV"
     )
+
+
+def _group_key(path: Path, keys: list[str], image_key: str, label_key: str | None, options: ReadOptions) -> str | None:
+    """Beside `x_train` and `x_test`, the groups of --group_column=site may be `site_train` and `site_test`."""
+    if (name := options.group_column) is None:
+        return None
+    splits = [word for words in _SPLIT_WORDS.values() for word in words if word in image_key.lower().split("_")]
+    spellings = [*(spelling for split in splits for spelling in (f"{name}_{split}", f"{split}_{name}")), name]
+    # A plain name beside several splits describes the training images.
+    usable = spellings[:-1] if splits and options.split == "val" else spellings
+    key = next((spelling for spelling in usable if spelling in keys), None)
+    if key is None and options.needs_groups:
+        raise DataError(f"{path}: no array is named {name!r} (--group_column); it has {some(keys)}")
+    if key is not None and key in (image_key, label_key):
+        raise DataError(f"{path}: --group_column={name} is the array of the images or the labels. Name another")
+    return key
 
 
 def _to_images(pixels: np.ndarray, where: str) -> np.ndarray:

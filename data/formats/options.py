@@ -23,6 +23,7 @@ class ReadOptions:
     version: int = READER_VERSION
     alpha: str = "drop"  # This and the next are for arrays, which become 8-bit RGB as they are read.
     pixel_range: tuple[float, float] | None = None
+    group_column: str | None = None
 
     @property
     def corrected(self) -> bool:
@@ -31,6 +32,11 @@ class ReadOptions:
         Any change in how accepted data is read depends on this. What that release refused needs no such care.
         """
         return self.version > 1
+
+    @property
+    def needs_groups(self) -> bool:
+        """Validation data may lack the column: there it only shows which groups are on both sides."""
+        return self.group_column is not None and self.split == "train"
 
     @property
     def needs_labels(self) -> bool:

@@ -28,6 +28,7 @@ class Listing:
     val_part: str = ""
     label_title: str = ""
     _spellings: dict[str, str] = field(default_factory=dict)
+    groups: dict[int, str] = field(default_factory=dict)  # By line, if the table has a column of groups.
 
     def add(self, name: str, label: str | None, line: int = 0) -> None:
         if not name:
@@ -76,6 +77,7 @@ class AnnotatedPicture:
     boxes: list[Box] = field(default_factory=list)
     stated_size: tuple[int, int] | None = None  # Height and width, where the annotation gives them.
     other_names: tuple[str, ...] = ()  # Tried in turn if `name` is not found.
+    group: str = ""
 
 
 @dataclass
@@ -91,3 +93,4 @@ class Annotations:
     val_part: str = ""
     located: bool = False  # The names are paths that have been looked for already.
     corner_assumed: bool = False  # The data gives a size and a point, and does not say which point.
+    groups: dict[int, str] = field(default_factory=dict)  # By line, if the table has a column of groups.

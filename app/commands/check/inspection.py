@@ -14,6 +14,7 @@ from ...console import progress
 from ...data import survey
 from ...data.classes import class_counts
 from ...data.errors import DataError, Problem
+from ...data.formats.groups import groups_of
 from ...data.images import blank
 from ...data.images.pillow import Conversion
 from ...data.images.scan import available_cores
@@ -65,6 +66,7 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
         problems += seen[name].problems + survey.duplicates(source, seen[name])
     if "val" in splits:
         problems += survey.leaks(images["train"], seen["train"], images["val"], seen["val"])
+        problems += datasets.split_problems(job.task, job.data) + _unchecked_groups(splits["train"], splits["val"])
     facts = {name: _facts(job, source, seen[name]) for name, source in splits.items()}
     if output:
         good = np.isin(job.data.train.image_ids, images["train"].image_ids[seen["train"].readable])
@@ -78,6 +80,13 @@ def _one_for_each_image(source: Source) -> Source:
     if source.labels is None or source.boxes is None:
         return source
     return replace(source.take(np.unique(source.image_ids, return_index=True)[1]), labels=None)
+
+
+def _unchecked_groups(train: Source, val: Source) -> list[Problem]:
+    if groups_of(train) is None or groups_of(val) is not None:
+        return []
+    what = "the validation data has no column of groups, so whether a group is on both sides is not known"
+    return [Problem("the split", what, fatal=False)]
 
 
 def _blank_images(source: Source, seen: survey.Survey, conversion: Conversion) -> list[Problem]:

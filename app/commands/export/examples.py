@@ -86,7 +86,7 @@ def _of_the_run(trained: TrainedRun, splits: tuple[str, ...], count: int) -> Exa
 def _training(task: Task) -> Source:
     alone = find_task(task.config.task)(task.config.with_values(val_data=None), task.classes, task.class_names)
     if task.config.val_data:
-        alone.config = alone.config.with_values(val_fraction=0.0)
+        alone.config = alone.config.with_values(val_fraction=0.0, folds=None)
     return load_datasets(alone, read(alone, "train", _lenient)).train
 
 

@@ -11,6 +11,7 @@ from ...images.pillow import upright_size
 from ...images.stores import FileImages
 from ...io.files import Finder
 from ...source import Boxes, Source
+from ..groups import group_target
 from ..lookup import choose_root, doubtful_labels, find_moved, missing_file, number_labels, root_advice
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations
@@ -82,6 +83,7 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
         notes=tuple(dict.fromkeys(notes)),
         problems=(*problems, *doubtful_labels(names, str(parts[0].folders[0]))),
         val_part=parts[0].val_part,
+        targets=group_target((image.group for image in images), options) if any(p.groups for p in parts) else {},
     )
     ignored = np.array([box.ignored for box in boxes], bool)
     crowd = np.array([box.crowd for box in boxes], bool)

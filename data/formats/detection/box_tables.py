@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...errors import DataError, Problem
 from ...io.text import place
-from ...labels import some
+from ...labels import label_key, some
 from ..numbers import as_number, is_set, numbers
 from ..options import ReadOptions
 from ..parsed import NO_LABEL, AnnotatedPicture, Annotations, Box, sides_of
@@ -42,7 +42,8 @@ def boxes_to_read(layout: Layout, options: ReadOptions) -> BoxColumns | None:
 
 def _unnamed_box(layout: Layout, options: ReadOptions) -> BoxColumns:
     label = columns.label_column(layout.table, layout.image, options) if options.label_column else None
-    runs = runs_of_numbers(layout.table, [layout.image] if label is None else [layout.image, label])
+    taken = (layout.image, label, columns.group_column(layout.table, options))
+    runs = runs_of_numbers(layout.table, [column for column in taken if column is not None])
     if len(runs) != 1:
         raise DataError(
             f"{layout.table.path}: cannot tell which four columns are the box of --box_format. If the class is a "
@@ -116,7 +117,11 @@ def _parse(layout: Layout, label: int | None, add_row: AddRow, options: ReadOpti
             if not name:
                 raise DataError("no image is named")
             image = images.get(name) or AnnotatedPicture(name, where)
+            group = annotations.groups.get(line, "")
+            if group not in NO_LABEL and image.group and label_key(group) != label_key(image.group):
+                raise DataError(f"{name} is in the group {group!r} here, and in {image.group!r} on an earlier line")
             add_row(cells, image)
+            image.group = image.group if group in NO_LABEL else group
             images[name] = image
         except DataError as error:
             annotations.problems.append(Problem(where, str(error)))

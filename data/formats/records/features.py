@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from ...errors import DataError
 from ...io.files import starts_like_picture
 from ...labels import some
+from ..groups import GROUP_PREFIX
 from ..options import ReadOptions
 from .targets import TARGET_PREFIX
 
@@ -113,6 +114,18 @@ class Features:
         return {
             key.removeprefix(TARGET_PREFIX): self._values(key) for key in self.keys if key.startswith(TARGET_PREFIX)
         }
+
+    def group(self) -> str | None:
+        """What --group_column names: a feature, or a column of a pack. None if the record has neither."""
+        name = self._options.group_column
+        key = self._first((f"{TARGET_PREFIX}{GROUP_PREFIX}{name}", f"{name}", f"{TARGET_PREFIX}{name}"))
+        if name is None or key is None:
+            return None
+        values = set(self._values(key))  # Records with boxes may repeat it for each.
+        if len(values) > 1 or any(isinstance(value, bytes) and starts_like_picture(value) for value in values):
+            raise DataError(f"{key!r} does not hold one number or name; --group_column names another feature")
+        value = values.pop() if values else ""
+        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
     def _has_own_box_labels(self) -> bool:
         """Beside bare `xmin` and `ymin`, a bare `label` lists the boxes' labels."""

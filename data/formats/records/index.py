@@ -20,7 +20,7 @@ from ..options import ReadOptions
 from .container import Record, read_records
 from .features import Features, Label, RecordBoxes, looks_like_floats
 
-_VERSION = 4  # Part of each index's name: raise it when the layout changes, and old ones are rebuilt.
+_VERSION = 5  # Part of each index's name: raise it when the layout changes, and old ones are rebuilt.
 _ENTRY = np.dtype(
     [
         ("span", SPAN),
@@ -41,11 +41,13 @@ class ShardIndex:
     faults: list[tuple[int, str]]  # The other records' numbers, and what is wrong with each.
     keys: list[str]
     targets: dict[str, np.ndarray] = field(default_factory=dict)  # The values of all entries, end to end.
+    groups: list[str | None] = field(default_factory=list)  # For each entry, if --group_column is given.
 
 
 def index_shard(shard: Path, plain_file: Path, options: ReadOptions) -> ShardIndex:
     # The change time catches a rewrite that kept the size and restored the modification time.
-    settings = (_VERSION, shard.stat().st_ctime_ns, options.image_column, options.label_column, options.pictures_only)
+    columns = (options.image_column, options.label_column, options.group_column)
+    settings = (_VERSION, shard.stat().st_ctime_ns, *columns, options.pictures_only)
     cached = cache_folder() / "record_indexes" / f"{file_key(shard, *settings)}.npz"
     with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return _load(cached)
@@ -67,6 +69,7 @@ class _Indexer:
         self._faults: list[tuple[int, str]] = []
         self._keys: set[str] = set()
         self._targets: dict[str, list] = {}
+        self._groups: list[str | None] = []
         self._all_floats: bool | None = None
 
     def add(self, record: Record) -> None:
@@ -82,9 +85,9 @@ class _Indexer:
         if self._all_floats:
             what = "the image's bytes are floats, whose scale is unknown; store an encoded file or raw uint8 bytes"
             self._faults += [(number, what) for number in entries["span"]["record"].tolist()]
-            entries, boxes = entries[:0], boxes[:0]
+            entries, boxes, self._groups = entries[:0], boxes[:0], []
         targets = {name: np.array(values) for name, values in self._targets.items()}
-        return ShardIndex(entries, boxes, list(self._labels), self._faults, sorted(self._keys), targets)
+        return ShardIndex(entries, boxes, list(self._labels), self._faults, sorted(self._keys), targets, self._groups)
 
     def _add_example(self, record: Record, features: Features) -> None:
         self._keys |= features.keys
@@ -97,7 +100,7 @@ class _Indexer:
 
         label = None if self._options.pictures_only else features.label()
         boxes = None if self._options.pictures_only or label else features.boxes()
-        size = (0, 0)
+        size, group = (0, 0), features.group()
         if boxes is not None:
             size = shape[:2] if shape and not encoded else upright_size(image)
             self._add_boxes(boxes)
@@ -105,6 +108,8 @@ class _Indexer:
         span = (0, record.number, *place, google_crc32c.value(image), word_sum(image), shape or (0, 0, 0))
         label_number = self._number(label) if label and label.value else -1
         self._entries.append((span, encoded, label_number, -1 if boxes is None else len(boxes.corners), size))
+        if self._options.group_column:
+            self._groups.append(group)
         for name, values in features.targets().items():
             self._targets.setdefault(name, []).extend(values)
 
@@ -116,7 +121,7 @@ class _Indexer:
 
 
 def _save(index: ShardIndex, path: Path) -> None:
-    text = json.dumps([index.labels, index.faults, index.keys, list(index.targets)]).encode()
+    text = json.dumps([index.labels, index.faults, index.keys, list(index.targets), index.groups]).encode()
     with atomic_write(path) as file:
         np.savez(
             file, *index.targets.values(), entries=index.entries, boxes=index.boxes, text=np.frombuffer(text, np.uint8)
@@ -125,8 +130,8 @@ def _save(index: ShardIndex, path: Path) -> None:
 
 def _load(path: Path) -> ShardIndex:
     with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
-        labels, faults, keys, target_names = json.loads(arrays["text"].tobytes())
+        labels, faults, keys, target_names, groups = json.loads(arrays["text"].tobytes())
         labels = [Label(value, tuple(names)) for value, names in labels]
         targets = {name: arrays[f"arr_{at}"] for at, name in enumerate(target_names)}
         faults = [(at, what) for at, what in faults]
-        return ShardIndex(arrays["entries"], arrays["boxes"], labels, faults, keys, targets)
+        return ShardIndex(arrays["entries"], arrays["boxes"], labels, faults, keys, targets, groups)

@@ -14,6 +14,7 @@ from ...io.files import Walk, has_image_extension
 from ...labels import some
 from ...source import Boxes, Source
 from ..detection.annotations import with_clean_boxes
+from ..groups import GROUP_PREFIX, group_target
 from ..options import ReadOptions
 from ..segmentation import is_mask_column, segmentation_error
 from ..splits import chosen_note, declared_part, files_of_split
@@ -22,7 +23,7 @@ from .features import Label
 from .index import ShardIndex, index_shard
 from .names import Naming, as_written, name_labels
 from .pack_manifest import Manifest, read_manifest
-from .targets import join_targets
+from .targets import TARGET_PREFIX, join_targets
 
 _SHARD_NAME = re.compile(r".*(\.tfrecords?|\.tfrec|\.records?|-of-\d+)(\.gz)?", re.IGNORECASE)
 _SHARD_COUNT = re.compile(r"(.*?)\d+-of-(\d+)")
@@ -67,6 +68,8 @@ def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
         label_title=options.label_column or "",
         targets=join_targets([index.targets for index in indexes], len(entries), list(manifests.values())),
     )
+    if options.group_column:
+        source = _with_groups(source, shards[0], indexes, options)
     if (entries["label"] >= 0).any():
         source = replace(source, labels=naming.positions[entries["label"]])
         unusable = {"the record has no label": entries["label"] < 0}
@@ -140,6 +143,21 @@ def _require_feature(key: str, shard: Path, indexes: Sequence[ShardIndex]) -> No
     keys = sorted({key for index in indexes for key in index.keys})
     if key not in keys:
         raise DataError(f"{shard}: no feature is named {key!r} (--label_column); the records have {some(keys, 20)}")
+
+
+def _with_groups(source: Source, shard: Path, indexes: Sequence[ShardIndex], options: ReadOptions) -> Source:
+    """The named groups take the place of any that a pack was made with."""
+    groups = [group for index in indexes for group in index.groups]
+    if any(group is not None for group in groups):
+        others = {name: column for name, column in source.targets.items() if not name.startswith(GROUP_PREFIX)}
+        return replace(source, targets=others | group_target((group or "" for group in groups), options))
+    if options.needs_groups:
+        keys = sorted({key.removeprefix(TARGET_PREFIX + GROUP_PREFIX) for index in indexes for key in index.keys})
+        raise DataError(
+            f"{shard}: no feature is named {options.group_column!r} (--group_column); the records have "
+            f"{some(keys, 20)}. A pack has groups only if `pack` was given that flag"
+        )
+    return source
 
 
 def _are_encoded(entries: np.ndarray, shards: Sequence[Path]) -> bool:

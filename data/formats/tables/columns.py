@@ -28,6 +28,8 @@ def image_column(table: Table, exists: Exists, options: ReadOptions) -> int:
         return _given(table, options.image_column, "--image_column")
     columns = range(table.width)
     named = [column for column in columns if _holds_images(table, column)]
+    if len(named) > 1:  # Crops are often grouped by the file that they were cut from.
+        named = [column for column in named if column != group_column(table, options)]
     if len(named) == 1 or (named and table.separator == SPACES):
         return named[0]
     if (column := _by_word(table, IMAGE_WORDS, named or columns)) is not None:
@@ -63,7 +65,8 @@ def label_column(table: Table, image: int, options: ReadOptions, taken: Sequence
         if column == image:
             raise DataError(f"{table.path}: --label_column={options.label_column} is the column of the images")
         return column
-    others = [column for column in range(table.width) if column not in (image, *taken) and any(_cells(table, column))]
+    known = (image, *taken, group_column(table, options))
+    others = [column for column in range(table.width) if column not in known and any(_cells(table, column))]
     worded = _by_word(table, LABEL_WORDS, [at for at in range(table.width) if at != image])
     if options.corrected and not taken:
         _refuse_masks(table, others, worded)
@@ -86,6 +89,17 @@ def label_column(table: Table, image: int, options: ReadOptions, taken: Sequence
     if others and _holds_images(table, others[0]):
         raise segmentation_error(table.path, f"its labels, {_titles(table, others[:1])}, are images")
     return others[0] if others else None
+
+
+def group_column(table: Table, options: ReadOptions) -> int | None:
+    if options.group_column is None:
+        return None
+    try:
+        return _given(table, options.group_column, "--group_column")
+    except DataError:
+        if options.needs_groups:
+            raise
+        return None
 
 
 def _refuse_masks(table: Table, others: list[int], label: int | None) -> None:

@@ -38,7 +38,8 @@ def lay_out(path: Path, options: ReadOptions) -> Layout:
     if path.suffix.lower() in json_lines.EXTENSIONS:
         table = json_lines.read_json_lines(path)
     else:
-        table = read_table(path, exists, [name for name in (options.image_column, options.label_column) if name])
+        named = (options.image_column, options.label_column, options.group_column)
+        table = read_table(path, exists, [name for name in named if name])
     if not table.sample:
         raise DataError(f"{path}: the file has a header, but no entries")
     image = columns.image_column(table, exists, options)
@@ -58,8 +59,16 @@ def _image_folders(path: Path, options: ReadOptions) -> list[Path]:
 def checked_rows(
     layout: Layout, label: int | None, found: Listing | Annotations, options: ReadOptions
 ) -> Iterator[Row]:
-    """The rows of the wanted split, filled to the table's width. Rows that were cut wrongly become problems."""
-    table = layout.table
+    """The rows of the wanted split, filled to the table's width. Rows that were cut wrongly become problems.
+
+    Each row's group is noted in `found`.
+    """
+    table, group = layout.table, columns.group_column(layout.table, options)
+    if group is not None and group == label:
+        raise DataError(
+            f"{table.path}: --group_column={options.group_column} is the column of the labels, so a class could never "
+            "be both learned and scored. Name the column of the patient, the site or the like"
+        )
     if table.title_lines:
         found.notes.append(f"passed over {table.title_lines} lines of title at the top of {table.path.name}")
     rows, split = table.rows(), columns.split_column(table, (layout.image, label), options)
@@ -70,6 +79,8 @@ def checked_rows(
         if delimited and (fault := _cutting_fault(cells, width)):
             found.problems.append(Problem(place(table.path, line), fault))
         else:
+            if group is not None:
+                found.groups[line] = cells[group] if group < len(cells) else ""
             yield line, cells if len(cells) >= width else cells + [""] * (width - len(cells))
 
 

@@ -77,10 +77,10 @@ def _parse_labels(layout: Layout, options: ReadOptions) -> Listing:
         listing.notes.append(f"images are the column {titles[image]!r}, and labels {titles[label]!r}")
         listing.label_title = titles[label]
     runs_on, spaced = columns.label_runs_on(table, image, label), table.separator == SPACES and not table.header
-    longer = 0
+    longer, group_follows = 0, (columns.group_column(table, options) or 0) > label
     for line, cells in rows:
         text = cells[label]
-        if len(cells) > label + 1 and label > image:
+        if len(cells) > label + 1 and label > image and not group_follows:
             if runs_on or (spaced and label == image + 1 and as_number(text) is None):
                 text = " ".join(cells[label:]).strip()
             else:

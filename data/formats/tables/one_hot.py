@@ -8,6 +8,7 @@ from ..numbers import is_flag, is_set
 from ..options import ReadOptions
 from ..parsed import Listing
 from .column_words import LABEL_WORDS, OTHER_WORDS, VALIDATION_FLAGS, word
+from .columns import group_column
 from .dialect import Row, Table
 
 _ROBOFLOW = "_classes.csv"
@@ -18,7 +19,8 @@ def class_columns(table: Table, image: int, options: ReadOptions) -> list[int]:
     """Empty unless nothing else could be the label."""
     if options.label_column or options.pictures_only or not options.corrected:
         return []
-    titles = {at: word(title) for at, title in enumerate(table.header) if at != image}
+    taken = (image, group_column(table, options))
+    titles = {at: word(title) for at, title in enumerate(table.header) if at not in taken}
     if table.path.name != _ROBOFLOW and set(titles.values()) & set(LABEL_WORDS):
         return []
     filled = {at: cells for at in titles if (cells := [row[at] for row in table.sample if at < len(row) and row[at]])}
