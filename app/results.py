@@ -7,6 +7,10 @@ import re
 from dataclasses import asdict, dataclass, field, make_dataclass
 from typing import Any, ClassVar
 
+from .display import printable
+
+CLASSES_SHOWN = 40
+
 
 def plain(value: Any) -> Any:
     """Returns the value as strict JSON can hold it: tuples become lists, and NaN and infinities None."""
@@ -89,9 +93,20 @@ class EvaluateResult(Result):
     def describe(self) -> str:
         shown = {name: value for name, value in vars(self).items() if name not in self._idle}
         numbers = {name: value for name, value in shown.items() if isinstance(value, int | float)}
-        return "\n".join(
-            f"{name:<22}{value:.{6 if isinstance(value, float) else 20}g}" for name, value in numbers.items()
-        )
+        lines = [f"{name:<22}{value:.{6 if isinstance(value, float) else 20}g}" for name, value in numbers.items()]
+        return "\n".join(lines + _class_table(getattr(self, "per_class", None)))
+
+
+def _class_table(per_class: Any) -> list[str]:
+    """The lines for `per_class`, if it has the form {class: {score: number}}."""
+    if not (per_class and isinstance(per_class, dict) and all(isinstance(row, dict) for row in per_class.values())):
+        return []
+    shown = list(per_class.items())[:CLASSES_SHOWN]
+    rows = [("class", list(shown[0][1]))]
+    rows += [(name, [f"{v:.4f}" if isinstance(v, float) else v for v in row.values()]) for name, row in shown]
+    lines = ["".join(f"{cell!s:>10}" for cell in cells) + f"  {printable(str(name))}" for name, cells in rows]
+    more = len(per_class) - len(shown)
+    return ["", *lines, *[f"{'…':>10}  {more:,} more classes; --json lists them"] * bool(more)]
 
 
 def _as_field(name: str) -> str:

@@ -10,7 +10,7 @@ LAYERS = ("engine", "models", "data")
 # Top first. A room, which is a file or a folder, imports only from the floors below its own.
 FLOORS = {
     "app": """__init__ __main__ > api cli > help > commands > training > reporting > assembly > safety tasks > run
-        > config > errors results > runtime > console > display moved nvidia""",
+        > config > class_scores errors results > runtime > console > display moved nvidia""",
     "data": """__init__ pack survey > pipeline > split synthetic > classes transforms > formats > images > labels source
         > io > limits > errors""",
     "models": """__init__ pretrained > catalog > user_model weights > networks user_code > detection spec

@@ -105,6 +105,7 @@ def prepare_job(
     network.spec_of(config)  # A misspelt name is answered before the data is read.
     if kind.metrics and config.best_metric not in ("loss", *kind.metrics):
         raise UsageError(f"--best_metric={config.best_metric} is not one of loss, {', '.join(kind.metrics)}.")
+    datasets.check_fold(config)
 
     reader = kind(config)
     source = source or datasets.read(reader, "train", vet)
@@ -172,6 +173,7 @@ def make_evaluator(task: Task, network: Network, hardware: Hardware, stream: Str
         stream.bad.check()
         return task.summarise(records)
 
+    task.observe_validation(stream.source)
     part_size, xla = (1, False) if task.native_size else (part_size, task.config.xla == "on")
     refuse_impossible_batch(part_size * len(hardware.devices), task.config)
     feed, examples, batch_size = feed_of(stream), len(stream.source), task.config.batch_size
@@ -185,6 +187,7 @@ def describe_job(job: Job, replicas: Replicas, stream: Stream) -> None:
     split = split_of(config, replicas.hardware.replicas)
     examples = f"{len(data.train):,} training and {len(data.val or ()):,} validation examples"
     held_out = f" (--val_fraction={config.val_fraction})" if config.val_fraction else ""
+    held_out += f" (--fold={config.fold} of --folds={config.folds})" if config.folds else ""
     classes = f", {len(job.task.classes):,} classes" if job.task.classes else ""
     cache = "not cached" if stream.cache is None else "cached" + f" in {config.cache}" * ("/" in config.cache)
     cache += {"host": "", "device": ", augmented on the device", "resident": " and augmented on the device"}[
@@ -192,6 +195,8 @@ def describe_job(job: Job, replicas: Replicas, stream: Stream) -> None:
     ]
     for source in filter(None, (data.train, data.val)):
         datasets.warn_of_blank_images(source, config)
+    for problem in datasets.split_problems(job.task, data):
+        log.warning("%s: %s.", problem.where.capitalize(), problem.what)
     warn_of_small_canvas(config)
     log.info("Devices  %s, %s, XLA %s", replicas.hardware.describe(), config.precision, config.xla)
     log.info("Data     %s%s%s; %d×%d, %s", examples, held_out, classes, *config.size, cache)

@@ -1,6 +1,7 @@
 """A run that has been trained, opened for evaluation, prediction or export."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import keras
@@ -15,6 +16,8 @@ from ..run.folder import RunFolder, StoredRun
 from ..tasks import Task, find_task
 from .devices import open_devices
 from .model import build_network
+from .resizing import at_other_size, check_other_size
+from .views import check_flip, with_mirrored_view
 
 
 @dataclass(frozen=True)
@@ -26,24 +29,52 @@ class TrainedRun:
     task: Task
     hardware: Hardware
     checkpoint: Saved
+    tta: str = "none"
 
     @classmethod
-    def open(cls, folder: RunFolder, stored: StoredRun, checkpoint: str | None, **changes: Any) -> "TrainedRun":
+    def open(
+        cls,
+        folder: RunFolder,
+        stored: StoredRun,
+        checkpoint: str | None,
+        *,
+        tta: str = "none",
+        image_size: tuple[int, int] | None = None,
+        **changes: Any,
+    ) -> "TrainedRun":
         """`changes` replace stored settings. Without any, it runs in float32 on the CPU."""
         plain = {"devices": "cpu", "cluster": "none", "precision": "float32", "xla": "off", "cache": "auto"}
         changes["deterministic"] = False  # It is for gradients, and would make prediction read one file at a time.
+        changes["image_size"] = image_size or stored.resolved["image_size"]
         config, hardware = open_devices(stored.config().with_values(**plain | changes))
         task = find_task(config.task)(config, stored.classes, stored.class_names)
-        return cls(folder, stored, task, hardware, read_checkpoint(folder, checkpoint))
+        if config.image_size != stored.resolved["image_size"]:
+            check_other_size(task)
+        if tta == "flip":
+            check_flip(task)
+        return cls(folder, stored, task, hardware, read_checkpoint(folder, checkpoint), tta)
 
     def model(self, *, portable: bool = False) -> keras.Model:
-        """With the checkpoint's weights: the moving average, if the run kept one."""
-        model = build_network(self.task, for_gpu=self.hardware.on_gpu, portable=portable)
+        """What evaluation, prediction and export run: `single_view_model`, with any --tta around it."""
+        return self.with_views(self.single_view_model(portable=portable))
+
+    def with_views(self, model: keras.Model) -> keras.Model:
+        return with_mirrored_view(model, self.task) if self.tta == "flip" else model
+
+    def single_view_model(self, *, portable: bool = False) -> keras.Model:
+        """At --image_size, with the checkpoint's weights: the moving average, if the run kept one."""
+        build = partial(build_network, for_gpu=self.hardware.on_gpu, portable=portable)
+        task, trained_size = self.task, self.stored.resolved["image_size"]
+        if resized := task.config.image_size != trained_size:
+            task = type(task)(task.config.with_values(image_size=trained_size), task.classes, task.class_names)
+        model = build(task)
         weights = self.checkpoint.evaluated_weights
         if [tuple(variable.shape) for variable in model.weights] != [weight.shape for weight in weights]:
             raise UsageError(f"{self.task.config.model} does not build the model that {self.folder.path} trained.")
         check_paths(self.checkpoint, model)
         model.set_weights(weights)
+        if resized:
+            model = at_other_size(model, build(self.task), trained_size, self.task.config.size)
         refresh_normalization(model)
         return model
 

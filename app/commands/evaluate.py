@@ -51,8 +51,12 @@ def run(options: EvaluateOptions) -> EvaluateResult:
 
 
 def _changes(options: EvaluateOptions, stored: StoredRun) -> dict[str, Any]:
-    changes = {name: getattr(options, name) for name in ("devices", "precision", "xla", "data_threads")}
+    changes = {
+        name: getattr(options, name) for name in ("devices", "precision", "xla", "data_threads", "tta", "image_size")
+    }
     if options.val_data and options.val_data != stored.resolved["val_data"]:
         changes |= dict.fromkeys(DATA_SETTINGS[2:])  # They described the run's own data.
+        if (stored.resolved["group_column"] or "").isdecimal():  # A name still says which column is not the label.
+            changes["group_column"] = None
     given = {name: getattr(options, name) for name in (*DATA_SETTINGS, *KEPT_FOR_OTHER_DATA)}
     return changes | {name: value for name, value in given.items() if value}

@@ -2,11 +2,12 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ..config.commands import ReportOptions
-from ..console import RESULT
+from ..console import RESULT, printable
 from ..errors import UsageError
 from ..reporting import write_report
 from ..results import Result
@@ -24,6 +25,21 @@ class ReportResult(Result):
 
     output: str
     runs: list[str]
+    # For runs with --folds: each metric's mean and spread over the folds. docs/scores.md has the keys.
+    cross_validations: list[dict[str, Any]] = field(default_factory=list)
+
+    def describe(self) -> str:
+        lines = []
+        for found in self.cross_validations:
+            lines.append(printable("Over the folds of " + ", ".join(Path(run["run"]).name for run in found["runs"])))
+            lines.append(f"  {'':<22}{'best step':<22}last evaluation")
+            for name, spread in found["best"].items():
+                lines.append(f"  {printable(name):<22}{_shown(spread):<22}{_shown(found['last'].get(name, {}))}")
+        return "\n".join(lines)
+
+
+def _shown(spread: dict[str, Any]) -> str:
+    return " ± ".join(f"{spread[key]:.4f}" for key in ("mean", "std") if spread.get(key) is not None)
 
 
 def run(options: ReportOptions) -> ReportResult:
@@ -35,15 +51,17 @@ def run(options: ReportOptions) -> ReportResult:
     output = _output(options, folders)
     target = Guard(options, *folders).file("output", output)
     try:
-        write_report(folders, target)
+        folded = write_report(folders, target)
     except (PermissionError, FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         if error.filename and not any(
             Path(way(target)).is_relative_to(error.filename) for way in (str, os.path.realpath)
         ):
             raise  # It was a run's file that could not be read.
         raise UsageError(f"{output} cannot be written: {error.strerror}. Give another --output.") from None
+    for warning in (warning for found in folded for warning in found.warnings()):
+        log.warning("%s", warning)
     log.log(RESULT, "Report: %s", output)
-    return ReportResult(str(output), [str(folder.path) for folder in folders])
+    return ReportResult(str(output), [str(folder.path) for folder in folders], [one.as_json() for one in folded])
 
 
 def _output(options: ReportOptions, folders: list[RunFolder]) -> Path:

@@ -32,6 +32,10 @@ class RunOptions(Settings):
     model: str | None = setting(None, v.model, "Run",
         "FILE.py:FUNCTION: the run's own model function, if it has moved or was never in a file")
     trust_code: bool = setting(False, v.boolean, "Run", "Run the Python that the run's config names")
+    image_size: tuple[int, int] | None = setting(None, v.image_size, "Images",
+        "N or HxW: run the model at this size, if its weights allow. Default: the size that it trained at")
+    tta: str = setting("none", v.choice("none", "flip"), "Images",
+        "Test-time augmentation: none, or flip to average over each image and its mirror image")
 
 
 @dataclass(frozen=True, init=False)
@@ -80,6 +84,7 @@ class PredictOptions(ReadingOptions):
     score_threshold: float | None = setting(None, v.real(0, 1), "Predict",
         "The lowest score of a box that is written. Default: 0.5, or the run's own for FDDB's format")
     draw: str | None = setting(None, v.path, "Predict", "A folder for images with the predictions drawn")
+    embeddings: bool = setting(False, v.boolean, "Predict", "Add each image's embedding: the input of the model's head")
 
 
 @dataclass(frozen=True, init=False)
@@ -147,7 +152,7 @@ class PackOptions(Config):
     UNLISTED = (
         *ONLY_FOR_A_RUN, "train_for", "task_option", "ignore_regions", "val_fraction", "split_seed", "balance", "cache",
         "data_threads", "image_size", "augment", "min_crop_area", "mixup", "cutmix", "eval_crop", "normalize",
-        "channels", "canvas", "augment_on",
+        "channels", "canvas", "augment_on", "folds", "fold",
     )
     HELP: ClassVar = {
         "model_dir": "A run whose data to pack, with its settings. Nothing is written to it",
@@ -155,6 +160,7 @@ class PackOptions(Config):
         "task": "The task that the shards are for; it decides whether labels or boxes are read",
         "train_data": "The data to pack: a path or a glob in any format, or FILE.py:FUNCTION",
         "val_data": "The data to pack with --split=val",
+        "group_column": "A column, such as the patient, that the pack keeps for hold-outs and folds",
         "on_bad_example": "error, or skip to leave out what cannot be read",
         "shrink_to": "Stands in for --resize if that is 0",
     }

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ..class_scores import class_scores
 from .charts import svg
 from .formatting import shortened
 from .markup import Html, card, table, tag
@@ -39,6 +40,20 @@ def list_cards(cells: np.ndarray, names: Sequence[str]) -> Iterator[Html]:
         for at in weakest
     ]
     yield card("weakest classes", table(("class", "right", "recall"), rows, "numbers"))
+
+
+def scores_card(cells: np.ndarray, names: Sequence[str], scope: str = "") -> Html:
+    """Each class's precision, recall and F1. Of many classes, those with the lowest F1."""
+    scores = class_scores(cells[:, 0], cells[:, 1], len(names), cells[:, 2])
+    whole = len(names) <= MOST_IN_FULL
+    shown = np.arange(len(names)) if whole else np.lexsort((scores.f1, ~scores.occurs))[:MOST_CONFUSED]
+    rows = [
+        (_name(names[at]), *(f"{column[at]:.3f}" for column in scores[:3]), f"{scores.examples[at]:,}") for at in shown
+    ]
+    remarks = [scope, f"macro F1 {scores.macro_f1:.3f}"]
+    remarks += [] if whole else [f"the {len(shown)} lowest of {len(names):,} classes"]
+    content = table(("class", "precision", "recall", "F1", "examples"), rows, "numbers")
+    return card("scores by class", content, remark="; ".join(filter(None, remarks)), class_="by-class")
 
 
 def _name(name: str) -> Html:

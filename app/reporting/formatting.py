@@ -3,6 +3,7 @@
 import math
 
 MISSING = "–"
+CAPITALS = {"f1": "F1", "auc": "AUC"}
 
 
 def number(value: float) -> str:
@@ -32,7 +33,7 @@ def duration(seconds: float) -> str:
 
 
 def title_of(key: str) -> str:
-    return shortened(key.replace("_", " "), 60)
+    return shortened(" ".join(CAPITALS.get(word, word) for word in key.split("_")), 60)
 
 
 def shortened(text: str, length: int) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .axes import linear_axis
 from .charts import Line, Plot, histogram, line_style
-from .confusion import list_cards, matrix_card
+from .confusion import list_cards, matrix_card, scores_card
 from .findings import Mistake, Spread
 from .formatting import counted, shortened
 from .markup import Html, card, grid, note, section, tag
@@ -14,6 +14,12 @@ from .run_history import Story
 
 SMALL_IMAGE = SMALL_PICTURE = 200  # Pixels. The second name is the first release's.
 SMALL_MATRIX = 6  # Classes. It is read at a glance, without lists beside it.
+
+
+def classes_section(story: Story) -> Html:
+    if not story.evidence or story.evidence.confusion is None:
+        return Html()
+    return section("Classes", scores_card(story.evidence.confusion, story.stored.class_names))
 
 
 def mistakes_section(story: Story) -> Html:

@@ -7,8 +7,9 @@ from pathlib import Path
 from ..data.io.writing import write_whole
 from ..run.folder import RunFolder
 from .curves import curves_section
+from .folds import CrossValidation, cross_validations, folds_section
 from .markup import Html, tag
-from .mistakes import compared_mistakes_section, mistakes_section
+from .mistakes import classes_section, compared_mistakes_section, mistakes_section
 from .run_history import Story, read_stories
 from .setup_sections import differences_section, repeat_section, settings_section
 from .speed import speed_section
@@ -18,9 +19,13 @@ from .summary import comparison_summary, run_summary
 CONTENT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
-def write_report(folders: Sequence[RunFolder], output: Path) -> None:
-    """Writes the page of one run, or the comparison of several. If that fails, `output` keeps its old content."""
+def write_report(folders: Sequence[RunFolder], output: Path) -> list[CrossValidation]:
+    """Writes the page of one run, or the comparison of several. If that fails, `output` keeps its old content.
+
+    Returns the cross-validations that the runs are folds of.
+    """
     stories = read_stories(folders)
+    folded = cross_validations(stories)
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -29,14 +34,16 @@ def write_report(folders: Sequence[RunFolder], output: Path) -> None:
         tag("title", ", ".join(story.name for story in stories), " · Tapewright"),
         tag("style", Html(files(__package__).joinpath("report.css").read_text(encoding="utf-8"))),
     )
-    sections = _one_run(stories[0]) if len(stories) == 1 else _comparison(stories)
+    sections = _one_run(stories[0]) if len(stories) == 1 else _comparison(stories, folded)
     write_whole(output, f"<!doctype html>\n{tag('html', head, tag('body', tag('main', sections)), lang='en')}\n")
+    return folded
 
 
 def _one_run(story: Story) -> list[Html]:
     return [
         run_summary(story),
         curves_section([story]),
+        classes_section(story),
         mistakes_section(story),
         speed_section([story]),
         repeat_section([story]),
@@ -44,9 +51,10 @@ def _one_run(story: Story) -> list[Html]:
     ]
 
 
-def _comparison(stories: Sequence[Story]) -> list[Html]:
+def _comparison(stories: Sequence[Story], folded: Sequence[CrossValidation]) -> list[Html]:
     return [
         comparison_summary(stories),
+        folds_section(folded),
         differences_section(stories),
         curves_section(stories),
         compared_mistakes_section(stories),

@@ -50,12 +50,13 @@ def comparison_summary(stories: Sequence[Story]) -> Html:
     ]
     head = ("run", "status", *map(title_of, keys), "best step", "steps", "images/s", "time")
     digests = {str(story.stored.data.get("val")) for story in stories if story.val}
+    mixed = len(digests) > 1 and not all(story.stored.resolved["folds"] for story in stories)  # Folds always differ.
     return tag(
         "header",
         tag("h1", f"{len(stories)} runs compared"),
         note("On validation data, at each run's best step. The metric that chose the step is in bold.", "facts"),
         tag("div", table(head, rows, "numbers results"), class_="card"),
-        note("These runs were scored on different validation data.", "alert") if len(digests) > 1 else "",
+        note("These runs were scored on different validation data.", "alert") if mixed else "",
     )
 
 
@@ -76,6 +77,8 @@ def _rate(images_per_second: float) -> str:
 def _facts(story: Story) -> Iterator[str]:
     stored = story.stored
     yield from (shortened(str(stored.resolved[name]).rpartition("/")[2], 60) for name in ("task", "model"))
+    if stored.resolved["folds"]:
+        yield f"fold {stored.resolved['fold']} of {stored.resolved['folds']}, counted from 0"
     if math.isfinite(story.parameters):
         yield f"{story.parameters:,.0f} parameters"
     yield f"step {story.step:,} of {stored.train_steps:,}"

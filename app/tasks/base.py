@@ -113,7 +113,8 @@ class Task(Objective, Serving, Presentation):
     def groups(self, source: Source) -> np.ndarray | None:
         """Called when validation data is held out. Returns a number for each example, or None for no groups.
 
-        Examples with the same number, such as crops of one photograph, stay on the same side.
+        Examples with the same number, such as crops of one photograph, stay on the same side. So do those of one group
+        of --group_column, whatever this returns.
         """
         return None
 
@@ -169,6 +170,9 @@ class Task(Objective, Serving, Presentation):
 
     def observe(self, train: Source) -> None:
         """Gets the training examples just before the step is traced: the place to compute class weights or means."""
+
+    def observe_validation(self, val: Source) -> None:
+        """Gets the validation examples just before evaluation is traced: the place to decide what `records` keeps."""
 
     def maximises(self, metric: str) -> bool:
         """Called once, with --best_metric. Returns whether higher is better: by `directions`, else by its name."""

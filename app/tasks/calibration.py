@@ -37,6 +37,7 @@ class Calibration(Classification):
     augmentations = ("none",)
     aids = ("label_smoothing",)
     auxiliary_heads = False
+    flip_invariant = False
     metrics = ("iou_after", "iou_before", *Classification.metrics)
     directions = dict.fromkeys(metrics, "max")
     unused_settings = ("ignore_regions", "eval_crop")

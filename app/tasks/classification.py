@@ -1,5 +1,6 @@
 """One label an image."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -9,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from ..class_scores import class_scores, macro_auc
 from ..data.classes import class_counts
 from ..data.source import Source
 from ..data.transforms import Example
@@ -20,7 +22,11 @@ from ..models.graph import first_output, tensors_of
 from .base import Task
 from .presentation import Line, Marks, Overlay, Prediction, Rows
 
+log = logging.getLogger(__name__)
+
 MOST_CLASSES_IN_A_MATRIX = 2000
+# AUC needs every probability of every example. They are kept if the classes are few, or if all fit in 64 MiB.
+FEW_CLASSES, MOST_PROBABILITIES = 16, 2**24
 TOP = 5
 AUXILIARY_WEIGHT = 0.4  # As for slim's Inception networks.
 
@@ -34,10 +40,11 @@ class Classification(Task):
 
     description = "One label an image"
     aids: ClassVar[tuple[str, ...]] = ("mixup", "cutmix", "label_smoothing", "balance")
-    metrics: ClassVar[tuple[str, ...]] = ("accuracy", "top5_accuracy", "mean_class_accuracy")
+    metrics: ClassVar[tuple[str, ...]] = ("accuracy", "top5_accuracy", "mean_class_accuracy", "macro_f1", "auc")
     directions: ClassVar[Mapping[str, str]] = dict.fromkeys(metrics, "max")
     takes_logits = True
     auxiliary_heads = True
+    flip_invariant = True
 
     @dataclass(frozen=True)
     class Options:
@@ -51,6 +58,7 @@ class Classification(Task):
 
     _class_weights: np.ndarray | None = None
     _mixer: Mixer | None = None
+    _keeps_probabilities = True
 
     def labels_are_classes(self, source: Source) -> bool:
         return True
@@ -80,6 +88,16 @@ class Classification(Task):
         if self.config.mixup or self.config.cutmix:
             self._mixer = Mixer(self.config.mixup, self.config.cutmix)
 
+    def observe_validation(self, val: Source) -> None:
+        classes = self.num_outputs
+        self._keeps_probabilities = classes <= FEW_CLASSES or len(val) * classes <= MOST_PROBABILITIES
+        if not self._keeps_probabilities:
+            reason = f"{len(val):,} examples × {classes:,} classes are over {MOST_PROBABILITIES:,} probabilities"
+            if self.config.best_metric == "auc":
+                log.warning("AUC is left out, so it cannot pick a best checkpoint: %s. Try macro_f1.", reason)
+            else:
+                log.info("AUC is left out: %s.", reason)
+
     def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
         images, targets = super().prepare(batch, seed, training)
         shares = tf.one_hot(batch["label"], self.num_outputs)
@@ -108,30 +126,50 @@ class Classification(Task):
     def records(self, outputs: tf.Tensor, targets: Example) -> Example:
         outputs = tensors_of(outputs)[0]
         own = tf.reduce_sum(outputs * targets["shares"], -1, keepdims=True)
+        probabilities = tf.nn.softmax(outputs)
         return {
             "label": targets["label"],
             "predicted": tf.argmax(outputs, -1, tf.int32),
-            "score": tf.reduce_max(tf.nn.softmax(outputs), -1),
+            "score": tf.reduce_max(probabilities, -1),
             "rank": tf.reduce_sum(tf.cast(~(outputs < own), tf.int32), -1),  # Ties and NaN count against it.
+            **({"probabilities": probabilities} if self._keeps_probabilities else {}),
         }
 
     def summarise(self, records: Rows) -> dict[str, Any]:
         labels, predicted, count = records["label"], records["predicted"], self.num_outputs
-        totals, right = (np.bincount(rows, minlength=count) for rows in (labels, labels[labels == predicted]))
+        scores = class_scores(labels, predicted, count)
+        columns = {name: getattr(scores, name).tolist() for name in ("precision", "recall", "f1", "examples")}
+        auc = macro_auc(labels, records["probabilities"]) if "probabilities" in records else None
         confusion = None
         if count <= MOST_CLASSES_IN_A_MATRIX:
             confusion = np.bincount(labels * count + predicted, minlength=count**2).reshape(count, count).tolist()
         return {
             "top5_accuracy": float(np.mean((records["rank"] <= 5) | (labels == predicted))),
-            "mean_class_accuracy": float(np.mean(right[totals > 0] / totals[totals > 0])),
+            "mean_class_accuracy": float(np.mean(scores.recall[scores.examples > 0])),
+            "macro_f1": scores.macro_f1,
+            "auc": np.nan if auc is None and self.config.best_metric == "auc" else auc,  # The best needs a number.
+            "per_class": {
+                name: {key: values[label] for key, values in columns.items()}
+                for label, name in enumerate(self.class_names[:count])
+            },
             "confusion": confusion,
         }
+
+    def merge_views(self, outputs: Any) -> Any:
+        """Logits whose softmax is the mean of the views' probabilities."""
+        first = tensors_of(outputs)[0]
+        # The largest term is taken out of the mean, which could otherwise underflow.
+        logs = ops.log_softmax(first)
+        largest = ops.max(logs, 1)
+        merged = largest + ops.log(ops.mean(ops.exp(logs - ops.expand_dims(largest, 1)), 1))
+        every = keras.tree.map_structure(lambda views: merged if views is first else ops.mean(views, 1), outputs)
+        return {name: every[name] for name in outputs} if isinstance(outputs, dict) else every
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"probabilities": ops.softmax(tensors_of(outputs)[0])}
 
     def idle_metrics(self) -> tuple[str, ...]:
-        return ("top5_accuracy",) if self.num_outputs <= TOP else ()
+        return ("top5_accuracy",) * (self.num_outputs <= TOP) + ("macro_f1", "auc")
 
     def line(self, prediction: Prediction) -> Line:
         scores = prediction.found["probabilities"][0]

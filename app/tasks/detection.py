@@ -1,5 +1,6 @@
 """Boxes around objects of one class or several."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -163,7 +164,9 @@ class Detection(Task):
         valid = example["valid"] & ~example["ignored"]
         truth = example["boxes"][valid].tolist()
         if record is None:
-            return Marks(", ".join(self.class_names[label] for label in np.unique(example["box_labels"][valid])), truth)
+            names = [self.class_names[label] for label in example["box_labels"][valid]]
+            counts = ", ".join(f"{count} {name}" for name, count in Counter(names).most_common())
+            return Marks(counts or "no boxes", truth, true_labels=names)
         found = record["boxes"][record["scores"] >= SHOWN_SCORE].tolist()
         return Marks(f"{len(truth)} true (green), {len(found)} found (red)", truth, found)
 

@@ -8,12 +8,17 @@ from PIL import Image, ImageDraw, ImageFont
 from . import Marks
 
 TRUE_COLOUR, FOUND_COLOUR = (40, 220, 80), (255, 50, 50)
-CELL, CAPTION_HEIGHT, GAP = 176, 18, 4
+# For true boxes that carry their class. All are light enough for black text.
+CLASS_COLOURS = (TRUE_COLOUR, (255, 215, 0), (0, 220, 255), (255, 130, 255), (255, 150, 50), (170, 170, 255))
+CELL, CELL_WITH_BOXES, SHEET_WIDTH = 288, 480, 1600
+CAPTION_HEIGHT, CAPTION_LINES, GAP = 20, 3, 16  # The height is that of one line.
+CAPTION_SIZE, TAG_SIZE = 15, 12
+CARD_COLOUR = (38, 42, 50)
 MARGIN = 0.4  # Around an image whose boxes reach outside it.
 
 
-def marked(pixels: np.ndarray, marks: Marks, side: int) -> Image.Image:
-    """The image with its boxes, scaled so that its longer side is `side`."""
+def marked(pixels: np.ndarray, marks: Marks, side: int, classes: Sequence[str] = ()) -> Image.Image:
+    """The image with its boxes, scaled so that its longer side is `side`. Each of `classes` has its own colour."""
     boxes = [np.nan_to_num(np.reshape(boxes, (-1, 4))) for boxes in (marks.true_boxes, marks.found_boxes)]
     if any((group < -0.01).any() or (group > 1.01).any() for group in boxes):
         margins = [(round(MARGIN * length),) * 2 for length in pixels.shape[:2]]
@@ -23,20 +28,71 @@ def marked(pixels: np.ndarray, marks: Marks, side: int) -> Image.Image:
     width, height = (max(1, round(length * scale)) for length in (pixels.shape[1], pixels.shape[0]))
     image = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR)
     pen = ImageDraw.Draw(image)
-    for group, colour in zip(boxes, (TRUE_COLOUR, FOUND_COLOUR), strict=True):
-        for top, left, bottom, right in np.clip(group, 0, 1):
-            corners = (left * (width - 1), top * (height - 1), right * (width - 1), bottom * (height - 1))
-            if left <= right and top <= bottom:
-                pen.rectangle(corners, outline=colour, width=2)
+    true, found = (np.clip(group, 0, 1)[:, [1, 0, 3, 2]] * ([width - 1, height - 1] * 2) for group in boxes)
+    colour_of = {name: CLASS_COLOURS[place % len(CLASS_COLOURS)] for place, name in enumerate(classes)}
+    colours = [colour_of.get(name, TRUE_COLOUR) for name in marks.true_labels] + [TRUE_COLOUR] * len(true)
+    for corners, colour in (*zip(true, colours, strict=False), *((corners, FOUND_COLOUR) for corners in found)):
+        if (corners[:2] <= corners[2:]).all():
+            pen.rectangle(corners.tolist(), outline=colour, width=2)
+    _tag_boxes(pen, width, list(zip(true, marks.true_labels, colours, strict=False)))
     return image
 
 
-def sheet(examples: Sequence[tuple[np.ndarray, Marks]], columns: int = 6) -> Image.Image:
-    rows, pitch = -(-len(examples) // columns), (CELL + GAP, CELL + CAPTION_HEIGHT + GAP)
-    page = Image.new("RGB", (columns * pitch[0] + GAP, rows * pitch[1] + GAP), "white")
-    for index, (pixels, marks) in enumerate(examples):
-        cell = Image.new("RGB", (CELL, CELL + CAPTION_HEIGHT), "white")
-        cell.paste(marked(pixels, marks, CELL))
-        ImageDraw.Draw(cell).text((1, CELL + 1), " ".join(marks.caption.split()), "black", ImageFont.load_default(13))
-        page.paste(cell, (GAP + index % columns * pitch[0], GAP + index // columns * pitch[1]))
+def sheet(examples: Sequence[tuple[np.ndarray, Marks]], columns: int | None = None) -> Image.Image:
+    """A card for each example: its image, with the caption joined to its lower edge."""
+    classes = sorted({name for _, marks in examples for name in marks.true_labels})
+    side = CELL_WITH_BOXES if classes else CELL
+    columns = columns or SHEET_WIDTH // (side + GAP)
+    cards = [_card(marked(pixels, marks, side, classes), marks.caption) for pixels, marks in examples]
+    rows = [cards[start : start + columns] for start in range(0, len(cards), columns)]
+    tops = np.cumsum([GAP, *(max(card.height for card in row) + GAP for row in rows)]).tolist()
+    page = Image.new("RGB", (columns * (side + GAP) + GAP, tops[-1]), "white")
+    for row, top in zip(rows, tops, strict=False):
+        for column, card in enumerate(row):
+            page.paste(card, (GAP + column * (side + GAP), top))
     return page
+
+
+def _tag_boxes(pen: ImageDraw.ImageDraw, width: int, boxes: list[tuple[np.ndarray, str, tuple[int, int, int]]]) -> None:
+    """Writes each box's class above it, the largest first.
+
+    In a crowd, a tag is left out if it would hide another tag, or a box so small that little of it would show.
+    """
+    font, height = ImageFont.load_default(TAG_SIZE), TAG_SIZE + 3
+    taken = [corners for corners, _, _ in boxes if corners[3] - corners[1] < 2 * height]
+    named = set()
+    for corners, name, colour in sorted(boxes, key=lambda box: -np.prod(box[0][2:] - box[0][:2])):
+        text = _lines(name, font, width // 2, 1)[0]
+        length = font.getlength(text) + 4
+        left = max(0, min(corners[0], width - length))
+        top = corners[1] - height if corners[1] >= height else corners[1]
+        place = np.array([left, top, left + length, top + height - 1])
+        others = np.reshape([other for other in taken if other is not corners], (-1, 4))
+        if name not in named or not ((others[:, :2] < place[2:]) & (others[:, 2:] > place[:2])).all(1).any():
+            pen.rectangle(place.tolist(), colour)
+            pen.text((left + 2, top), text, "black", font)
+            taken.append(place)
+            named.add(name)
+
+
+def _card(image: Image.Image, caption: str) -> Image.Image:
+    font, width = ImageFont.load_default(CAPTION_SIZE), max(image.width, CELL // 2)
+    lines = _lines(caption, font, width - 12, CAPTION_LINES) if caption.strip() else []
+    card = Image.new("RGB", (width, image.height + len(lines) * CAPTION_HEIGHT + 6 * bool(lines)), CARD_COLOUR)
+    card.paste(image, ((width - image.width) // 2, 0))
+    for index, line in enumerate(lines):
+        ImageDraw.Draw(card).text((6, image.height + 3 + index * CAPTION_HEIGHT), line, "white", font)
+    return card
+
+
+def _lines(text: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont, width: int, most: int) -> list[str]:
+    """The text in at most `most` lines of this width, broken at spaces where it has them."""
+    rest = " ".join(text.split())
+    lines: list[str] = []
+    while font.getlength(rest[:width]) > width:
+        end = next(end for end in range(1, width + 1) if font.getlength(rest[: end + 1] + "...") > width)
+        if len(lines) == most - 1:
+            return [*lines, rest[:end] + "..."]
+        end = space if (space := rest.rfind(" ", 0, end + 1)) > 0 else end
+        lines, rest = [*lines, rest[:end]], rest[end:].lstrip()
+    return [*lines, rest]

@@ -17,11 +17,13 @@ class Marks(NamedTuple):
     """What to draw on an example in `check`'s sheet or the report. `Task.marks` returns it.
 
     Boxes are (ymin, xmin, ymax, xmax), as fractions of the image. True ones are green, and found ones red.
+    `true_labels` has a class name for each true box, or is empty. On `check`'s sheet, each class gets its own colour.
     """
 
     caption: str
     true_boxes: Sequence[Sequence[float]] = ()
     found_boxes: Sequence[Sequence[float]] = ()
+    true_labels: Sequence[str] = ()
 
 
 class Prediction(NamedTuple):
@@ -56,7 +58,7 @@ class Presentation:
     class_names: tuple[str, ...]
 
     def idle_metrics(self) -> tuple[str, ...]:
-        """Returns the metrics that say nothing in this run. The display leaves them out, and the JSON keeps them."""
+        """Returns the metrics that are not worth a column in the display. The JSON and the report keep them."""
         return ()
 
     def line(self, prediction: Prediction) -> Line:

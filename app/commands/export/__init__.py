@@ -85,7 +85,8 @@ def _export(
     from . import comparison, examples
     from .serving import Serving
 
-    kind, trained = FORMATS[name], TrainedRun.open(folder, stored, options.checkpoint)
+    kind = FORMATS[name]
+    trained = TrainedRun.open(folder, stored, options.checkpoint, tta=options.tta, image_size=options.image_size)
     if short_side := trained.task.config.shrink_to:
         log.warning("The run shrank its images, and an export cannot. Shrink yours to a short side of %d.", short_side)
     calibration = examples.for_calibrating(trained, options).pictures if options.quantize == "int8" else []
@@ -184,6 +185,8 @@ def _facts(trained: TrainedRun, name: str, quantize: str | None, outputs: list[s
         "model": config.model,
         "step": trained.checkpoint.step,
         "input": {"name": "images", "dtype": "uint8", "shape": ["batch", "height", "width", 3], "channels": "RGB"},
+        "image_size": list(config.size),
+        "tta": trained.tta,
         "shrink_to": config.shrink_to or None,
         "outputs": outputs,
         "class_names": list(trained.task.class_names),

@@ -1,7 +1,10 @@
 """ONNX."""
 
+import json
+from collections.abc import Sequence
 from pathlib import Path
 
+import onnx
 import onnxruntime
 import tf2onnx
 
@@ -11,8 +14,23 @@ OPSET = 17
 
 
 def write(serving: Serving, path: Path) -> None:
-    model, _ = tf2onnx.convert.from_function(serving.function(), [IMAGES], opset=OPSET)
+    function = serving.function()
+    model, _ = tf2onnx.convert.from_function(function, [IMAGES], opset=OPSET)
+    _set_dimensions(model.graph.input[0], ["batch", "height", "width", 3])
+    traced = function.get_concrete_function().structured_outputs
+    for output in model.graph.output:
+        if (shape := traced[output.name].shape).rank:
+            further = [size or f"{output.name}_{axis}" for axis, size in enumerate(shape[1:], 1)]
+            _set_dimensions(output, ["batch", *further])
+    onnx.helper.set_model_props(model, {"class_names": json.dumps(serving.task.class_names)})
     path.write_bytes(model.SerializeToString())
+
+
+def _set_dimensions(value: onnx.ValueInfoProto, dimensions: Sequence[int | str]) -> None:
+    """The converter calls every open dimension `unk__N`. A size that it worked out stays."""
+    found = [dimension.dim_value for dimension in value.type.tensor_type.shape.dim] or [0] * len(dimensions)
+    shape = [size if size > 0 else name for size, name in zip(found, dimensions, strict=True)]
+    value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
 
 
 def load(path: Path) -> Runner:

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -64,19 +65,23 @@ def run(options: PredictOptions) -> PredictResult:
     from ...data.pipeline.bad_examples import diagnose
     from .inputs import read_input
     from .pipeline import predictions
-    from .predictor import Predictor
+    from .predictor import EMBEDDING, Predictor
 
     hardware = {name: getattr(options, name) for name in ("devices", "precision", "xla", "data_threads")}
     conversion = {name: value for name in ("alpha", "pixel_range") if (value := getattr(options, name))}
-    trained = TrainedRun.open(folder, stored, options.checkpoint, **hardware, **conversion)
+    views: dict[str, Any] = {"tta": options.tta, "image_size": options.image_size}
+    trained = TrainedRun.open(folder, stored, options.checkpoint, **hardware, **conversion, **views)
     options = options.with_values(alpha=trained.task.config.alpha, pixel_range=trained.task.config.pixel_range)
     task = trained.task
     if options.score_threshold is not None or _ending(options) != FDDB:
         task.keep_scores_from(SCORE_THRESHOLD if options.score_threshold is None else options.score_threshold)
     source = read_input(options, with_windows=task.window_transform() is not None)
+    if options.embeddings and source.boxes is not None:
+        raise UsageError("--embeddings gives one vector for each image, but this input has windows. Leave it out.")
     gallery = _gallery(Path(options.draw), source, guard, task) if options.draw else None
     rows = len(source) if source.boxes is None else len(source.boxes.corners)
-    predictor = Predictor(trained, min(trained.part_size(options.batch_size), max(1, rows)))
+    part_size = min(trained.part_size(options.batch_size), max(1, rows))
+    predictor = Predictor(trained, part_size, embeddings=options.embeddings)
 
     unreadable = [_warned(problem) for problem in source.problems if problem.fatal]
     done, sink = 0, output or writers.Spool()
@@ -89,8 +94,9 @@ def run(options: PredictOptions) -> PredictResult:
             if _has_nan(prediction):
                 unreadable.append(_warned(Problem(source.where(example), NOT_A_NUMBER)))
                 continue
-            line = task.line(prediction)
-            write(source.where(example), line | _all_scores(task, prediction) if options.scores == "all" else line)
+            more = {"embedding": prediction.found.pop(EMBEDDING)[0].tolist()} if options.embeddings else {}
+            line, scores = task.line(prediction), _all_scores(task, prediction) if options.scores == "all" else {}
+            write(source.where(example), line | scores | more)
             if gallery:
                 gallery.save(example, task.overlay(line))
             done += 1
@@ -116,6 +122,8 @@ def _check_paths(options: PredictOptions) -> None:
         raise UsageError("Give --input: an image, a folder, a glob or a list.")
     if options.output and (_ending(options) not in (TABLE, JSON_LINES, FDDB) or os.path.isdir(options.output)):
         raise UsageError(f"--output={options.output} must be a file that ends in .csv, .jsonl or, for FDDB, .txt.")
+    if options.embeddings and _ending(options) == FDDB:
+        raise UsageError("FDDB's format has no place for --embeddings. Give an --output that ends in .csv or .jsonl.")
 
 
 def _gallery(folder: Path, source: Source, guard: Guard, task: Task) -> Gallery:
@@ -148,10 +156,16 @@ def _writer(
         if _ending(options) == FDDB:
             yield writers.fddb(file, short_namer(source, options))
         elif _ending(options) == TABLE:
-            all_scores = options.scores == "all"
-            yield writers.table(file, (lambda line: [line["probabilities"]]) if all_scores else task.table_rows)
+            yield writers.table(file, partial(_table_rows, options, task))
         else:
             yield writers.json_lines(file)
+
+
+def _table_rows(options: PredictOptions, task: Task, line: Line) -> list[dict[str, Any]]:
+    own = dict(line)
+    embedding = own.pop("embedding") if options.embeddings else ()
+    columns = {f"embedding_{place}": value for place, value in enumerate(embedding)}
+    return [row | columns for row in ([own["probabilities"]] if options.scores == "all" else task.table_rows(own))]
 
 
 def _has_nan(prediction: Prediction) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -10,17 +11,23 @@ from ...assembly.trained_run import TrainedRun
 from ...engine.network import Network
 from ...engine.replicas import copy_variables
 from ...tasks.presentation import Rows
+from .embeddings import head_of, with_embedding
 from .frozen import frozen
+
+EMBEDDING = "the head's input"  # Its key among the rows, which no task's `decode` would use.
+Forward = Callable[[Any], tuple[Any, dict[str, tf.Tensor]]]  # From inputs to the outputs, and any embedding.
 
 
 class Predictor:
     """A checkpoint as a function: call it with images from `ready`, and get what the task's `decode` gives."""
 
-    def __init__(self, trained: TrainedRun, part_size: int) -> None:
+    def __init__(self, trained: TrainedRun, part_size: int, *, embeddings: bool = False) -> None:
         self.task, self._hardware = trained.task, trained.hardware
         self._part_size = 1 if self.task.native_size else part_size
         self.batch_size = self._part_size * len(self._hardware.devices)
-        network = Network(trained.model())
+        model = trained.single_view_model()
+        self._head = head_of(model) if embeddings else None
+        network = Network(trained.with_views(model))
         self._programs = [(device, self._program(network, device)) for device in self._hardware.devices]
 
     def ready(self, pixels: tf.Tensor) -> tf.Tensor:
@@ -39,16 +46,26 @@ class Predictor:
 
     def _program(self, network: Network, device: str) -> Callable[[np.ndarray], dict[str, tf.Tensor]]:
         task, forward = self.task, self._forward(network, device)
-        if task.native_size:
-            signature = [tf.TensorSpec([1, None, None, 3], tf.uint8)]
-            return tf.function(lambda images: task.infer(forward, images), signature, autograph=False)
-        return tf.function(lambda images: task.decode(forward(task.model_inputs(images)), images), autograph=False)
 
-    def _forward(self, network: Network, device: str) -> Callable[[tf.Tensor], tf.Tensor]:
+        def program(images: tf.Tensor) -> dict[str, tf.Tensor]:
+            beside: dict[str, tf.Tensor] = {}
+
+            def run(inputs: Any) -> Any:
+                outputs, more = forward(inputs)
+                beside.update(more)
+                return outputs
+
+            found = task.infer(run, images) if task.native_size else task.decode(run(task.model_inputs(images)), images)
+            return {**found, **beside}
+
+        signature = [tf.TensorSpec([1, None, None, 3], tf.uint8)] if task.native_size else None
+        return tf.function(program, signature, autograph=False)
+
+    def _forward(self, network: Network, device: str) -> Forward:
         xla = self.task.config.xla == "on" and not self.task.native_size
         if self._part_size == 1 and not (xla or self._hardware.on_gpu):
             with_constants = frozen(network.model)
-            return lambda inputs: tf.nest.map_structure(_as_float32, with_constants(inputs))
+            return self._tapped(lambda inputs: tf.nest.map_structure(_as_float32, with_constants(inputs)))
         with tf.device(device):
             variables = copy_variables(network.model.get_weights())
 
@@ -56,7 +73,16 @@ class Predictor:
             values = [tf.convert_to_tensor(variable) for variable in variables]
             return network(*network.separate(values), inputs, tf.zeros([2], tf.int64), False)[0]
 
-        return tf.function(forward, jit_compile=xla, autograph=False)
+        return tf.function(self._tapped(forward), jit_compile=xla, autograph=False)
+
+    def _tapped(self, forward: Callable[[Any], Any]) -> Forward:
+        def tapped(inputs: Any) -> tuple[Any, dict[str, tf.Tensor]]:
+            if self._head is None:
+                return forward(inputs), {}
+            outputs, embedding = with_embedding(forward, self._head, inputs)
+            return outputs, {EMBEDDING: embedding}
+
+        return tapped
 
 
 def _as_float32(output: tf.Tensor) -> tf.Tensor:

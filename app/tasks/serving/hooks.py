@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -19,6 +20,7 @@ class Serving:
 
     config: Config
     native_size: ClassVar[bool]
+    flip_invariant: ClassVar[bool] = False  # A mirrored image has the same labels, so --tta=flip may be used.
     several_inputs = False  # Whether the model takes several. Set when it is built.
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
@@ -42,6 +44,13 @@ class Serving:
         if self.several_inputs:
             return inputs_from_prepare(self.prepare, images)  # type: ignore[attr-defined]
         return self.normalise(images)
+
+    def merge_views(self, outputs: Any) -> Any:
+        """For --tta, in `keras.ops`: gets each of the model's outputs as [batch, views, ...], and merges the views.
+
+        `score` and `decode` get the result in place of the model's outputs. The default is the mean.
+        """
+        return keras.tree.map_structure(lambda views: keras.ops.mean(views, 1), outputs)
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """Traced: from the model's raw outputs for a batch, returns the export's outputs by name.

@@ -504,3 +504,47 @@ def test_a_write_that_fails_leaves_the_old_page(tmp_path, monkeypatch):
     with pytest.raises(tapewright.TapewrightError, match=r"report\.html: No space left"):
         tapewright.report(folder)
     assert [(path.name, path.read_text()) for path in folder.glob("report*")] == [("report.html", "old")]
+
+
+def write_fold(root, fold, best, name="fold", last=0.5, **asked):
+    rows, history = [val_row(50, best), val_row(100, last)], [started(), ended(best=(50, best))]
+    findings = found(confusion=[[0, 0, 3], [0, 1, fold + 1], [1, 1, 2]])
+    return write_run(root / f"{name}{fold}", rows, history, findings, val=str(fold), folds=3, fold=fold, **asked)
+
+
+def test_the_folds_of_a_cross_validation_get_a_mean_and_a_spread(tmp_path):
+    scores = [0.6, 0.9, 0.75]
+    folders = [write_fold(tmp_path, fold, scores[fold], data_threads=fold) for fold in (2, 0, 1)]
+    result = tapewright.report(*folders, output=tmp_path)
+    (summary,), page = result.as_json()["cross_validations"], Page(tmp_path / "report.html")
+    accuracy = summary["best"]["accuracy"]
+    assert (accuracy["mean"], accuracy["std"]) == pytest.approx((np.mean(scores), np.std(scores, ddof=1)))
+    assert (accuracy["values"], summary["last"]["accuracy"]["mean"]) == (scores, 0.5)
+    assert summary["warnings"] == styled(page.root, "alert") == [] and "0.7500 ± 0.1500" in result.describe()
+    rows = rows_of(page.section("Cross-validation"))
+    assert rows[1] == ["accuracy", "0.7500 ± 0.15", "0.5000 ± 0", "0.6000", "0.9000", "0.6000", "0.9000", "0.7500"]
+    assert rows[-2:] == [["cat", "1.000", "0.600", "0.750", "15"], ["dog", "0.500", "1.000", "0.667", "6"]]
+
+
+def test_missing_folds_and_other_differences_are_named(tmp_path):
+    folders = [write_fold(tmp_path, 0, 0.6), write_fold(tmp_path, 2, 0.8, split_seed=1)]
+    folders.append(write_run(tmp_path / "begun", [], [started()], folds=3, fold=1))
+    (summary,) = tapewright.report(*folders, output=tmp_path).cross_validations
+    assert (summary["missing_folds"], summary["differing_settings"]) == ([1], ["split_seed"])
+    assert list(map(text_of, styled(Page(tmp_path / "report.html").root, "alert"))) == summary["warnings"]
+    assert len(summary["warnings"]) == 2 and summary["best"]["accuracy"]["mean"] == pytest.approx(0.7)
+
+
+def test_two_cross_validations_are_compared_and_not_mixed(tmp_path):
+    folders = [write_fold(tmp_path, fold, l2, f"l2_{l2}_", l2=l2) for l2 in (0.25, 0.5) for fold in range(3)]
+    summaries = tapewright.report(*folders, output=tmp_path).cross_validations
+    assert [(one["best"]["accuracy"]["mean"], one["warnings"]) for one in summaries] == [(0.25, []), (0.5, [])]
+
+
+def test_a_run_lists_each_class_or_the_weakest_of_many(tmp_path):
+    run = write_run(tmp_path / "run", findings=found(confusion=[[0, 0, 3], [0, 1, 1]]), names=("cat", "dog", "emu"))
+    zeros = ["0.000", "0.000", "0.000", "0"]
+    expected = [["cat", "1.000", "0.750", "0.857", "4"], ["dog", *zeros], ["emu", *zeros]]
+    assert rows_of(report(run).section("Classes"))[1:] == expected
+    rows = rows_of(report(write_wide_run(tmp_path / "wide")).section("Classes"))
+    assert len(rows) == 21 and rows[1][0].startswith("n0700")

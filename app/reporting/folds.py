@@ -1,0 +1,161 @@
+"""Finds the cross-validations among the runs, and gives the mean and spread of their scores over the folds."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..config import Config
+from .confusion import scores_card
+from .formatting import MISSING, number, title_of
+from .markup import Html, card, join, note, section, table, tag
+from .run_history import Story
+
+# The fold itself, and settings that change no score beyond rounding.
+MAY_DIFFER = (
+    *("fold", "cache", "data_threads", "augment_on", "devices", "cluster", "collective_timeout", "xla"),
+    *("accum_steps", "steps_per_loop", "deterministic", "log_every", "save_every", "keep_checkpoints"),
+)
+DONE = ("finished", "stopped_early")
+MOST_METRICS, MOST_FOLD_COLUMNS = 12, 10
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """Runs that each held out one fold, in the order of their folds."""
+
+    stories: list[Story]
+
+    @property
+    def folds(self) -> int:
+        return max(story.stored.resolved["folds"] for story in self.stories)
+
+    @property
+    def scored(self) -> list[Story]:
+        return [story for story in self.stories if story.result()]
+
+    def missing(self) -> list[int]:
+        """The folds without a run that has been evaluated."""
+        return sorted(set(range(self.folds)) - set(map(_fold, self.scored)))
+
+    def differing(self) -> list[str]:
+        """The settings in which the runs differ beside the fold, and `data` if they read other examples."""
+        first, *others = map(_setup, self.stories)
+        return [name for name in first if any(other[name] != first[name] for other in others)]
+
+    def spreads(self, *, last: bool = False) -> dict[str, dict[str, Any]]:
+        """For each metric, over the scored runs: at each one's best step, or at its `last` evaluation."""
+        results = [
+            {key: float(series.y[-1]) for key, series in story.val.items()} if last else story.result()
+            for story in self.scored
+        ]
+        keys = dict.fromkeys(key for result in results for key in result)
+        return {key: _spread([result.get(key, math.nan) for result in results]) for key in keys}
+
+    def warnings(self) -> Iterator[str]:
+        if missing := self.missing():
+            yield f"Of {self.folds} folds, these have no score and are not in the means: {_listed(missing)}."
+        if differing := self.differing():
+            yield f"The runs differ in more than the fold, so they are not one cross-validation: {_listed(differing)}."
+        if repeated := [fold for fold, count in Counter(map(_fold, self.scored)).items() if count > 1]:
+            yield f"These folds have several runs, and each run counts: {_listed(repeated)}."
+        if unfinished := [story.name for story in self.scored if story.status not in DONE]:
+            yield f"These runs have not finished, so their scores may change: {_listed(unfinished)}."
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "folds": self.folds,
+            "runs": [{"run": str(story.folder.path), "fold": _fold(story)} for story in self.scored],
+            "missing_folds": self.missing(),
+            "differing_settings": self.differing(),
+            "best": self.spreads(),
+            "last": self.spreads(last=True),
+            "warnings": list(self.warnings()),
+        }
+
+
+def cross_validations(stories: Sequence[Story]) -> list[CrossValidation]:
+    """One for all runs with folds. Where a fold has several runs they are being compared, so one for each set-up."""
+    folded = sorted((story for story in stories if story.stored.resolved["folds"]), key=_fold)
+    compared = len(set(map(_fold, folded))) < len(folded)
+    sets: dict[str, list[Story]] = {}
+    for story in folded:
+        sets.setdefault(repr(_setup(story)) if compared else "", []).append(story)
+    return [CrossValidation(members) for members in sets.values()]
+
+
+def folds_section(found: Sequence[CrossValidation]) -> Html:
+    if not found:
+        return Html()
+    how = (
+        "The spread is the standard deviation over the folds. Each run's best step was chosen on the fold that scores "
+        "it, which flatters it a little; its last evaluation was not."
+    )
+    return section("Cross-validation", note(how), (_cards(one, found) for one in found))
+
+
+def _cards(one: CrossValidation, all_found: Sequence[CrossValidation]) -> Html:
+    best, last = one.spreads(), one.spreads(last=True)
+    shown = one.scored if len(one.scored) <= MOST_FOLD_COLUMNS else []
+    head = ("metric", "best step", "last evaluation", "lowest", "highest", *(f"fold {_fold(s)}" for s in shown))
+    rows = [
+        (
+            title_of(key),
+            tag("b", _mean_and_spread(spread)),
+            _mean_and_spread(last[key]) if key in last else MISSING,
+            *map(_cell, (spread["min"], spread["max"], *spread["values"][: len(shown)])),
+        )
+        for key, spread in list(best.items())[:MOST_METRICS]
+    ]
+    own, setups = _setup(one.stories[0]), [_setup(other.stories[0]) for other in all_found]
+    apart = [f"{name} {value}" for name, value in own.items() if any(setup[name] != value for setup in setups)]
+    title = f"{one.folds - len(one.missing())} of {one.folds} folds"
+    means = card(title, table(head, rows, "numbers"), remark=", ".join(apart)[:300])
+    return join((note(text, "alert") for text in one.warnings()), tag("div", means, _pooled(one), class_="stack folds"))
+
+
+def _pooled(one: CrossValidation) -> Html:
+    """Each class's scores over the held-out examples of all folds together."""
+    cells = [s.evidence.confusion for s in one.scored if s.evidence and s.evidence.confusion is not None]
+    if len(cells) != len(one.scored) or len({story.stored.class_names for story in one.scored}) != 1:
+        return Html()
+    return scores_card(np.concatenate(cells), one.scored[0].stored.class_names, "these folds together")
+
+
+def _fold(story: Story) -> int:
+    return story.stored.resolved["fold"] or 0
+
+
+def _setup(story: Story) -> dict[str, Any]:
+    stored = story.stored
+    settings = {name: stored.resolved[name] for name in Config.names("fixed", "free") if name not in MAY_DIFFER}
+    examples = sum(facts["examples"] for facts in stored.data.values())
+    return settings | {"data": f"of {examples:,} examples in {len(stored.classes):,} classes"}
+
+
+def _spread(values: list[float]) -> dict[str, Any]:
+    """A fold may lack a metric, as one with a single class lacks AUC. It is left out of that mean."""
+    known = [value for value in values if math.isfinite(value)]
+    return {
+        "mean": statistics.fmean(known) if known else None,
+        "std": statistics.stdev(known) if len(known) > 1 else None,
+        "min": min(known, default=None),
+        "max": max(known, default=None),
+        "values": [value if math.isfinite(value) else None for value in values],
+    }
+
+
+def _mean_and_spread(spread: dict[str, Any]) -> str:
+    return _cell(spread["mean"]) + ("" if spread["std"] is None else f" ± {spread['std']:.2g}")
+
+
+def _cell(value: float | None) -> str:
+    return MISSING if value is None else number(value)
+
+
+def _listed(items: Sequence[object]) -> str:
+    return ", ".join(map(str, items[:20])) + ", …" * (len(items) > 20)

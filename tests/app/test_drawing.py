@@ -1,0 +1,30 @@
+import numpy as np
+
+from tapewright import Config
+from tapewright.tasks import Detection, Marks
+from tapewright.tasks.drawing import CARD_COLOUR, CELL, CLASS_COLOURS, GAP, marked, sheet
+
+BLUE = (0, 0, 255)
+
+
+def flat(height, width):
+    return np.full((height, width, 3), BLUE, np.uint8)
+
+
+def test_a_caption_joins_its_own_image_and_stays_within_its_width():
+    page = np.asarray(sheet([(flat(10, 30), Marks("a very long name " * 20)), (flat(30, 30), Marks("b"))] * 2, 2))
+    edge = [tuple(pixel) for pixel in page[:, GAP]]
+    runs = [colour for colour, before in zip(edge[1:], edge, strict=False) if colour != before]
+    assert runs == [BLUE, CARD_COLOUR, (255, 255, 255)] * 2 and edge.count(BLUE) == 2 * CELL // 3
+    assert (page[:, GAP + CELL : 2 * GAP + CELL] == 255).all()
+
+
+def test_boxes_carry_their_class_as_a_colour_and_a_tag():
+    boxes = np.array([[0.2, 0.1, 0.5, 0.4], [0.6, 0.5, 0.9, 0.9], [0, 0, 1, 1]])
+    example = {"boxes": boxes, "box_labels": np.array([1, 0, 0]), "valid": np.ones(3, bool)}
+    marks = Detection(Config(), ["ant", "bee"]).marks(example | {"ignored": np.array([False, False, True])})
+    assert (marks.caption, marks.true_labels) == ("1 bee, 1 ant", ["bee", "ant"])
+    image = np.asarray(marked(flat(10, 10), marks, 201, ["ant", "bee"]))
+    assert (tuple(image[70, 20]), tuple(image[150, 100])) == (CLASS_COLOURS[1], CLASS_COLOURS[0])
+    for tag in (image[26:39, 21:40], image[106:119, 101:118]):
+        assert tag.sum(-1).min() < 150  # Black letters.
