@@ -6,6 +6,7 @@ import keras
 
 from ..errors import UsageError
 from ..models.graph import all_layers
+from ..models.positions import fit_positions
 from ..tasks import Task
 
 log = logging.getLogger(__name__)
@@ -23,14 +24,14 @@ def check_other_size(task: Task) -> None:
 
 
 def at_other_size(trained: keras.Model, model: keras.Model, old: tuple[int, int], new: tuple[int, int]) -> keras.Model:
-    """Gives `model`, which was built for the `new` size, the weights of `trained`."""
-    weights = trained.get_weights()
+    """Gives `model`, which was built for the `new` size, the weights of `trained`. A ViT's positions are resized."""
+    weights = fit_positions(model, trained.get_weights())
     shapes = [tuple(variable.shape) for variable in model.weights]
     # A flattened grid of 4×6 has as many values as one of 6×4, but they lie elsewhere.
     if shapes != [weight.shape for weight in weights] or _flattened_grids(trained) != _flattened_grids(model):
         raise UsageError(
             f"This model's weights depend on the size of its images, so those trained at {old[0]}×{old[1]} do not fit "
-            f"{new[0]}×{new[1]}. Leave out --image_size. Only a model that pools before its head takes any size."
+            f"{new[0]}×{new[1]}. Leave out --image_size."
         )
     model.set_weights(weights)
     return model

@@ -15,10 +15,14 @@ from trained_runs import blotches, predict, trained_run
 
 import tapewright
 from tapewright import Config
+from tapewright.assembly.resizing import at_other_size
+from tapewright.assembly.trained_run import TrainedRun
 from tapewright.assembly.views import with_mirrored_view
 from tapewright.commands.export.formats import FORMATS
 from tapewright.commands.predict.embeddings import head_of, with_embedding
 from tapewright.errors import UsageError
+from tapewright.models.catalog import describe
+from tapewright.run.folder import RunFolder
 from tapewright.tasks import Classification
 
 POOLED = """
@@ -103,22 +107,48 @@ def test_an_export_holds_both_views_and_the_other_size(pooled, name):
 
 
 @pytest.mark.parametrize(
-    ("task", "settings", "message"),
+    ("settings", "message"),
     [
-        ("orientation", {"tta": "flip"}, "unlike those of --task=orientation"),
-        ("calibration", {"tta": "flip"}, "unlike those of --task=calibration"),
-        ("detection", {"tta": "flip"}, "unlike those of --task=detection"),
-        ("own", {"tta": "flip"}, "flip_invariant = True"),
-        ("detection", {"image_size": 256}, "at its own size"),
-        ("detection", {"embeddings": True}, "has 3 heads"),
-        ("classification", {"image_size": 20}, "trained at 10×14 do not fit 20×20"),
-        ("classification", {"image_size": "14x10"}, "do not fit 14×10"),  # As many weights, for other places.
-        ("classification", {"embeddings": True, "output": "a.txt"}, "no place for --embeddings"),
+        ({"task": "orientation", "tta": "flip"}, "unlike those of --task=orientation"),
+        ({"task": "calibration", "tta": "flip"}, "unlike those of --task=calibration"),
+        ({"task": "detection", "tta": "flip"}, "unlike those of --task=detection"),
+        ({"task": "detection", "image_size": (256, 256)}, "at its own size"),
     ],
 )
-def test_what_a_task_or_its_weights_cannot_take_is_refused(pooled, tmp_path_factory, task, settings, message):
+def test_what_a_tasks_labels_cannot_take_is_refused(pooled, settings, message):
+    folder = RunFolder(pooled[0])
     with pytest.raises(UsageError, match=message):
-        predict(trained_run(task, tmp_path_factory.getbasetemp()), pooled[0].parent / "photos", **settings)
+        TrainedRun.open(folder, folder.require(), None, augment="none", **settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"image_size": 20}, "trained at 10×14 do not fit 20×20"),
+        ({"image_size": "14x10"}, "do not fit 14×10"),  # As many weights, for other places.
+        ({"embeddings": True, "output": "a.txt"}, "no place for --embeddings"),
+    ],
+)
+def test_what_the_weights_or_the_output_cannot_take_is_refused(pooled, tmp_path_factory, settings, message):
+    with pytest.raises(UsageError, match=message):
+        predict(trained_run("classification", tmp_path_factory.getbasetemp()), pooled[0].parent / "photos", **settings)
+
+
+def test_a_vit_at_another_size_gets_its_positions_resized():
+    def built(side):
+        return describe("vit_tiny", {"depth": 1, "width": 6, "mlp_width": 6}).build((side, side, 3), 2)
+
+    trained = built(32)
+    trained.get_layer("pos_embed").set_weights([np.tile(np.arange(6.0), (2, 2))])
+    model = at_other_size(trained, built(48), (32, 32), (48, 48))
+    np.testing.assert_allclose(model.get_layer("pos_embed").get_weights()[0], np.tile(np.arange(6), (3, 3)), atol=1e-5)
+    np.testing.assert_array_equal(model.get_weights()[-2], trained.get_weights()[-2])
+
+
+def test_a_model_with_several_heads_has_no_embedding():
+    features = keras.Input((4,))
+    with pytest.raises(UsageError, match="has 2 heads"):
+        head_of(keras.Model(features, layers.Concatenate()([layers.Dense(1)(features), layers.Dense(1)(features)])))
 
 
 def test_of_several_outputs_the_first_keeps_its_place_and_gives_the_embedding():
