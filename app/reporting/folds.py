@@ -58,7 +58,7 @@ class CrossValidation:
 
     def warnings(self) -> Iterator[str]:
         if missing := self.missing():
-            yield f"Of {self.folds} folds, these have no score and are not in the means: {_listed(missing)}."
+            yield f"Missing from the means: fold {_listed(missing)}, of the folds 0 to {self.folds - 1}."
         if differing := self.differing():
             yield f"The runs differ in more than the fold, so they are not one cross-validation: {_listed(differing)}."
         if repeated := [fold for fold, count in Counter(map(_fold, self.scored)).items() if count > 1]:

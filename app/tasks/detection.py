@@ -165,7 +165,7 @@ class Detection(Task):
         truth = example["boxes"][valid].tolist()
         if record is None:
             names = [self.class_names[label] for label in example["box_labels"][valid]]
-            counts = ", ".join(f"{count} {name}" for name, count in Counter(names).most_common())
+            counts = ", ".join(f"{name}: {count}" for name, count in Counter(names).most_common())
             return Marks(counts or "no boxes", truth, true_labels=names)
         found = record["boxes"][record["scores"] >= SHOWN_SCORE].tolist()
         return Marks(f"{len(truth)} true (green), {len(found)} found (red)", truth, found)

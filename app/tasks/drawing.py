@@ -10,7 +10,7 @@ from . import Marks
 TRUE_COLOUR, FOUND_COLOUR = (40, 220, 80), (255, 50, 50)
 # For true boxes that carry their class. All are light enough for black text.
 CLASS_COLOURS = (TRUE_COLOUR, (255, 215, 0), (0, 220, 255), (255, 130, 255), (255, 150, 50), (170, 170, 255))
-CELL, CELL_WITH_BOXES, SHEET_WIDTH = 288, 480, 1600
+CELL, CELL_WITH_BOXES = 288, 448
 CAPTION_HEIGHT, CAPTION_LINES, GAP = 20, 3, 16  # The height is that of one line.
 CAPTION_SIZE, TAG_SIZE = 15, 12
 CARD_COLOUR = (38, 42, 50)
@@ -38,11 +38,10 @@ def marked(pixels: np.ndarray, marks: Marks, side: int, classes: Sequence[str] =
     return image
 
 
-def sheet(examples: Sequence[tuple[np.ndarray, Marks]], columns: int | None = None) -> Image.Image:
+def sheet(examples: Sequence[tuple[np.ndarray, Marks]], columns: int = 5) -> Image.Image:
     """A card for each example: its image, with the caption joined to its lower edge."""
     classes = sorted({name for _, marks in examples for name in marks.true_labels})
     side = CELL_WITH_BOXES if classes else CELL
-    columns = columns or SHEET_WIDTH // (side + GAP)
     cards = [_card(marked(pixels, marks, side, classes), marks.caption) for pixels, marks in examples]
     rows = [cards[start : start + columns] for start in range(0, len(cards), columns)]
     tops = np.cumsum([GAP, *(max(card.height for card in row) + GAP for row in rows)]).tolist()

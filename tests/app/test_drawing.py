@@ -1,5 +1,7 @@
 import numpy as np
+from PIL import Image
 
+import tapewright
 from tapewright import Config
 from tapewright.tasks import Detection, Marks
 from tapewright.tasks.drawing import CARD_COLOUR, CELL, CLASS_COLOURS, GAP, marked, sheet
@@ -23,8 +25,21 @@ def test_boxes_carry_their_class_as_a_colour_and_a_tag():
     boxes = np.array([[0.2, 0.1, 0.5, 0.4], [0.6, 0.5, 0.9, 0.9], [0, 0, 1, 1]])
     example = {"boxes": boxes, "box_labels": np.array([1, 0, 0]), "valid": np.ones(3, bool)}
     marks = Detection(Config(), ["ant", "bee"]).marks(example | {"ignored": np.array([False, False, True])})
-    assert (marks.caption, marks.true_labels) == ("1 bee, 1 ant", ["bee", "ant"])
+    assert (marks.caption, marks.true_labels) == ("bee: 1, ant: 1", ["bee", "ant"])
     image = np.asarray(marked(flat(10, 10), marks, 201, ["ant", "bee"]))
     assert (tuple(image[70, 20]), tuple(image[150, 100])) == (CLASS_COLOURS[1], CLASS_COLOURS[0])
     for tag in (image[26:39, 21:40], image[106:119, 101:118]):
         assert tag.sum(-1).min() < 150  # Black letters.
+
+
+def test_check_shows_detail_unless_a_size_was_chosen(tmp_path):
+    stripes = np.tile(np.uint8([0, 0, 255, 255]), (CELL, CELL // 4))
+    for name in "ab":
+        (tmp_path / "data" / name).mkdir(parents=True)
+        Image.fromarray(stripes).save(tmp_path / "data" / name / "0.png")
+
+    def first_sample(**settings):
+        result = tapewright.check(train_data=tmp_path / "data", val_fraction=0, output=tmp_path / "out", **settings)
+        return np.asarray(Image.open(result.samples))[GAP : GAP + CELL, GAP : GAP + CELL, 0]
+
+    assert np.array_equal(first_sample(), stripes) and not np.array_equal(first_sample(image_size=32), stripes)

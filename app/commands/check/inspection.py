@@ -1,5 +1,6 @@
 """What `check` finds out about a run's data."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,10 +24,13 @@ from ...data.pipeline.stream import Stream
 from ...data.source import Source
 from ...errors import UsageError
 from ...tasks import Task, find_task, task_for
-from ...tasks.drawing import sheet
+from ...tasks.drawing import CELL, sheet
+
+log = logging.getLogger(__name__)
 
 IMBALANCE = 10
 SAMPLES = 30
+CHOOSE_THE_SIZE = {"image_size", "model", "recipe", "model_dir"}
 
 
 def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, Any]], list[Problem], bool]:
@@ -70,7 +74,11 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
     facts = {name: _facts(job, source, seen[name]) for name, source in splits.items()}
     if output:
         good = np.isin(job.data.train.image_ids, images["train"].image_ids[seen["train"].readable])
-        _draw_samples(job, job.data.train.take(np.flatnonzero(good)), output)
+        _draw_samples(
+            _large_enough(job, facts["train"]["sizes"].get("median", [0])),
+            job.data.train.take(np.flatnonzero(good)),
+            output,
+        )
     tolerated = config.max_bad_fraction if config.on_bad_example == "skip" else 0
     return facts, list(dict.fromkeys(problems + _class_problems(facts, job.task))), max(bad_shares) > tolerated
 
@@ -122,6 +130,19 @@ def _class_problems(facts: dict[str, dict[str, Any]], task: Task) -> list[Proble
         what += "; consider --balance=loss" if "balance" in task.aids and task.config.balance == "none" else ""
         problems.append(Problem(f"class {rare}", what, fatal=False))
     return problems
+
+
+def _large_enough(job: Job, usual_size: list[int]) -> Job:
+    """The default model's images are too small to judge a label by. A size that the user chose is shown as it is."""
+    config, side = job.config, min(CELL, *usual_size)
+    if CHOOSE_THE_SIZE & config.asked.keys() or side <= max(config.size):
+        return job
+    log.info(
+        "The samples are drawn at %d×%d. %s would see %d×%d; give --image_size to see that.",
+        *(side, side, config.model, *config.size),
+    )
+    task = type(job.task)(config.with_values(image_size=(side, side)), job.task.classes, job.task.class_names)
+    return replace(job, task=task)
 
 
 def _draw_samples(job: Job, source: Source, file: Path) -> None:

@@ -136,7 +136,7 @@ def test_what_the_weights_or_the_output_cannot_take_is_refused(pooled, tmp_path_
 
 def test_a_vit_at_another_size_gets_its_positions_resized():
     def built(side):
-        return describe("vit_tiny", {"depth": 1, "width": 6, "mlp_width": 6}).build((side, side, 3), 2)
+        return describe("vit_tiny", {"depth": 1, "width": 6}).build((side, side, 3), 2)
 
     trained = built(32)
     trained.get_layer("pos_embed").set_weights([np.tile(np.arange(6.0), (2, 2))])

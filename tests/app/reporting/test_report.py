@@ -464,7 +464,8 @@ def test_the_command_prints_its_result_and_loads_no_tensorflow(tmp_path):
     folder = write_run(tmp_path / "run", findings=found([mistake()], confusion=[[0, 1, 1]]))
     arguments = [sys.executable, "-X", "importtime", "-m", "tapewright", "report", "run", "--json"]
     process = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert json.loads(process.stdout) == {"output": str(folder / "report.html"), "runs": [str(folder)]}
+    expected = {"output": str(folder / "report.html"), "runs": [str(folder)], "cross_validations": []}
+    assert json.loads(process.stdout) == expected
     assert not re.search(r"\| +(tensorflow|keras|matplotlib\.(pyplot|figure|font_manager))\b", process.stderr)
     assert "numpy" in process.stderr
 
