@@ -5,7 +5,7 @@ A Sequential or subclassed model is taken to run its layers in the order it list
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
@@ -128,3 +128,67 @@ def _children(operation: keras.Operation) -> list[keras.Layer]:
     if isinstance(operation, keras.Layer):
         return list(operation._flatten_layers(include_self=False, recursive=False))
     return []
+
+
+class Call(NamedTuple):
+    """One use of an operation in a model."""
+
+    operation: keras.Operation
+    inputs: list[keras.KerasTensor]
+    outputs: list[keras.KerasTensor]
+    inference_only: bool  # The model passes it `training=False`.
+
+
+class Link:
+    """The calls that lead from one waist of a model to the next, or from the last to its outputs."""
+
+    def __init__(self, source: keras.KerasTensor, nodes: list[Any], result: Any) -> None:
+        self.source, self.result, self._nodes = source, result, nodes
+
+    def calls(self) -> Iterator[Call]:
+        for node in self._nodes:
+            yield Call(node.operation, node.input_tensors, node.outputs, node.arguments.kwargs.get("training") is False)
+
+    def __call__(self, value: Any) -> Any:
+        """Inside a layer's `call`, whose `training` the operations then inherit."""
+        known = {id(self.source): keras.ops.cast(value, self.source.dtype)}
+        for node in self._nodes:
+            arguments, keywords = node.arguments.fill_in(known)
+            made = keras.tree.flatten(node.operation(*arguments, **keywords))
+            known |= dict(zip(map(id, node.outputs), made, strict=True))
+        return keras.tree.map_structure(lambda tensor: known[id(tensor)], self.result)
+
+
+def links_of(model: keras.Operation) -> list[Link]:
+    """The model as a chain, through inner models too. Empty unless it is a plain graph with one input."""
+    graph: Any = model._functional if type(model) is keras.Sequential else model
+    if (
+        not isinstance(graph, keras.Function)
+        or len(graph.inputs) > 1
+        or not type(graph).call.__module__.startswith("keras.")
+    ):
+        return []
+    links: list[Link] = []
+    source, nodes, outputs = graph.inputs[0], [], set(map(id, graph.outputs))
+    for node, live in _nodes_with_inputs(graph):
+        # An output that is made early goes around all that follows, though no later call needs it.
+        if nodes and len(live) == 1 and not any(id(made) in outputs for earlier in nodes for made in earlier.outputs):
+            links += _opened(source, nodes, live[0])
+            source, nodes = live[0], []
+        nodes.append(node)
+    return links + _opened(source, nodes, graph.output)
+
+
+def _opened(source: keras.KerasTensor, nodes: list[Any], result: Any) -> list[Link]:
+    """The links of an inner model, if that is all there is between `source` and `result`."""
+    if len(nodes) == 1 and len(nodes[0].outputs) == 1 and nodes[0].outputs[0] is result:
+        operation, keywords = nodes[0].operation, nodes[0].arguments.kwargs
+        plain = all(value is None for value in keywords.values()) and not getattr(operation, "activity_regularizer", 0)
+        if plain and (inner := links_of(operation)) and isinstance(inner[-1].result, keras.KerasTensor):
+            return inner
+    return [Link(source, nodes, result)]
+
+
+def draws_random_numbers(layer: keras.Layer) -> bool:
+    """Whether the layer itself holds a seed, as dropout does at a rate above 0."""
+    return bool(layer._seed_generators)

@@ -14,7 +14,7 @@ FLOORS = {
     "data": """__init__ pack survey > pipeline > split synthetic > classes transforms > formats > images > labels source
         > io > limits > errors""",
     "models": """__init__ pretrained > catalog > user_model weights > networks user_code > detection spec
-        > ends feature_maps hub_configs layers tuning weight_layouts > architectures hub positions
+        > ends feature_maps frozen hub_configs layers tuning weight_layouts > architectures hub positions
         > errors graph user_functions""",
 }
 

@@ -71,6 +71,7 @@ def environment(config: Config, hardware: Hardware) -> dict[str, Any]:
         "precision": config.precision,
         "xla": config.xla,
         "augment_on": config.augment_on,
+        "cache_features": config.cache_features,
         "deterministic": config.deterministic,
         "tensorflow": tf.__version__,
         "keras": version("keras"),

@@ -11,6 +11,7 @@ import keras
 from ..config import Config
 from ..console import doing
 from ..data.pipeline.cache import sample_sizes
+from ..data.pipeline.features import FeatureStream
 from ..data.pipeline.stream import Stream
 from ..data.source import Source
 from ..engine import Evaluator, Hardware, Replicas, Schedule, TrainStep
@@ -30,6 +31,7 @@ from .batch import fit_recipe_part, largest_split, refuse_impossible_batch, spli
 from .datasets import Datasets
 from .declared_split import declared_validation
 from .devices import open_devices
+from .features import choose_caching, from_features, head_alone
 from .intervals import Cadence
 from .kept_settings import keep_resolved
 from .streams import feed_of
@@ -139,8 +141,10 @@ def make_replicas(job: Job, hardware: Hardware, *, load_first_weights: bool = Tr
 
     network.question_outputs(model, job.task)
     has_batch_norm = any(isinstance(layer, keras.layers.BatchNormalization) for layer in all_layers(model))
-    warn_of_unused(job.task, has_batch_norm, [source.format for source in (job.data.train, job.data.val) if source])
     network.choose_what_learns(model, config)
+    config = config.with_values(cache_features=choose_caching(job.task, job.data, model, hardware.workers))
+    formats = [source.format for source in (job.data.train, job.data.val) if source]
+    warn_of_unused(job.task, has_batch_norm, formats, cached_features=config.cache_features == "on")
     replicas = Replicas(model, hardware, network.update_rule(model, config))
 
     split = split or largest_split(_ready(job, config).task, job.data.train, replicas)
@@ -165,7 +169,8 @@ def _ready(job: Job, config: Config) -> Job:
 def make_step(job: Job, replicas: Replicas, stream: Stream, schedule: Schedule) -> TrainStep:
     config = job.config
     split = split_of(config, replicas.hardware.replicas)
-    return TrainStep(replicas, job.task, feed_of(stream), split, schedule, seed=config.seed, xla=config.xla == "on")
+    task, replicas = head_alone(job.task, replicas) if isinstance(stream, FeatureStream) else (job.task, replicas)
+    return TrainStep(replicas, task, feed_of(stream), split, schedule, seed=config.seed, xla=config.xla == "on")
 
 
 def make_evaluator(task: Task, network: Network, hardware: Hardware, stream: Stream, part_size: int) -> Evaluator:
@@ -174,11 +179,12 @@ def make_evaluator(task: Task, network: Network, hardware: Hardware, stream: Str
         return task.summarise(records)
 
     task.observe_validation(stream.source)
+    objective, network = from_features(task, network) if isinstance(stream, FeatureStream) else (task, network)
     part_size, xla = (1, False) if task.native_size else (part_size, task.config.xla == "on")
     refuse_impossible_batch(part_size * len(hardware.devices), task.config)
     feed, examples, batch_size = feed_of(stream), len(stream.source), task.config.batch_size
     return Evaluator(
-        network, hardware, task, feed, examples, part_size, xla=xla, summarise=summarise, batch_size=batch_size
+        network, hardware, objective, feed, examples, part_size, xla=xla, summarise=summarise, batch_size=batch_size
     )
 
 
@@ -193,6 +199,8 @@ def describe_job(job: Job, replicas: Replicas, stream: Stream) -> None:
     cache += {"host": "", "device": ", augmented on the device", "resident": " and augmented on the device"}[
         stream.side
     ]
+    if isinstance(stream, FeatureStream):
+        cache = "the frozen backbone runs once, and its features are cached"
     for source in filter(None, (data.train, data.val)):
         datasets.warn_of_blank_images(source, config)
     for problem in datasets.split_problems(job.task, data):

@@ -5,7 +5,17 @@ from ..errors import UsageError
 from ..run.folder import StoredRun
 from .datasets import leaves_validation_open
 
-WORKED_OUT_ONCE = ("model", "model_option", "image_size", "augment", "eval_crop", "normalize", "decay_for", "classes")
+WORKED_OUT_ONCE = (
+    "model",
+    "model_option",
+    "image_size",
+    "augment",
+    "eval_crop",
+    "normalize",
+    "decay_for",
+    "classes",
+    "cache_features",
+)
 
 
 def keep_resolved(config: Config, stored: StoredRun, replicas: int) -> Config:

@@ -1,6 +1,7 @@
 """Opens the streams of a run, with the cache that its settings and the machine call for."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..data.images.scan import available_cores, scan
 from ..data.pipeline import cache as caches
 from ..data.pipeline import order
 from ..data.pipeline.bad_examples import BadExamples
+from ..data.pipeline.features import Features, FeatureStream
 from ..data.pipeline.stream import Stream
 from ..data.source import Source
 from ..data.transforms import Transform
@@ -31,6 +33,8 @@ log = logging.getLogger(__name__)
 AUTO_MEMORY_SHARE, MOST_MEMORY_SHARE = 0.25, 0.8
 AUTO_MOST_PICTURES = 100_000  # A cache is filled before the first step, which should not be long in coming.
 AUTO_LEAST_VISITS = 2
+FeaturesOf = Callable[[Source, Transform], Features]
+"""Computes the features that a stream gives in place of its images."""
 
 
 def feed_of(stream: Stream) -> Feed:
@@ -50,13 +54,18 @@ def whole_images(config: Config) -> Transform:
     return Transform(shrink_to=config.shrink_to, conversion=conversion_of(config))
 
 
-def training_stream(task: Task, source: Source, uses: float, *, exact: bool = True) -> Stream:
+def training_stream(
+    task: Task, source: Source, uses: float, *, exact: bool = True, features: FeaturesOf | None = None
+) -> Stream:
     """`uses` is about how many examples will be drawn. If `exact`, a stand-in is only used where it was asked for."""
     config, transform = task.config, transform_of(task, source, training=True)
     if config.balance == "sample" and source.labels is not None:
         in_turn = order.balanced(source.labels, config.seed)
     else:
         in_turn = order.shuffled(len(source), config.seed)
+    options: dict = {"seed": config.seed, "threads": config.data_threads, "tolerated_share": _tolerated_share(config)}
+    if features:
+        return FeatureStream(source, transform, in_turn, cache=features(source, transform), **options)
     if may_use_device(config, source, transform) and (uses or config.augment_on == "device"):
         # The side follows the cache, and a run that resumes near its end must not change sides.
         uses = max(uses, Cadence(config, len(source)).train_steps * config.batch_size)
@@ -65,19 +74,17 @@ def training_stream(task: Task, source: Source, uses: float, *, exact: bool = Tr
         source,
         transform,
         in_turn,
-        seed=config.seed,
         cache=cache,
-        threads=config.data_threads,
-        tolerated_share=_tolerated_share(config),
         stop_at_bad=exact and config.on_bad_example == "error",
         side=side_of(config, source, transform, cache),
+        **options,
     )
 
 
-def validation_stream(task: Task, source: Source, passes: float) -> Stream:
+def validation_stream(task: Task, source: Source, passes: float, features: FeaturesOf | None = None) -> Stream:
     """In order. A bad example that is skipped is left out: a stand-in would be scored twice."""
     config, transform = task.config, transform_of(task, source, training=False)
-    cache = _open_cache(config, source, transform, passes * len(source))
+    cache = features(source, transform) if features else _open_cache(config, source, transform, passes * len(source))
     if config.on_bad_example == "skip":
         unreadable = cache.unreadable(source) if cache else _unreadable(config, source, transform)
         bad = BadExamples(source, _tolerated_share(config))
@@ -85,7 +92,8 @@ def validation_stream(task: Task, source: Source, passes: float) -> Stream:
             bad.report(example)
         bad.check()
         source = source.take(np.flatnonzero(~unreadable))
-    return Stream(source, transform, order.in_order(len(source)), cache=cache, threads=config.data_threads)
+    kind = FeatureStream if features else Stream
+    return kind(source, transform, order.in_order(len(source)), cache=cache, threads=config.data_threads)
 
 
 def _tolerated_share(config: Config) -> float:

@@ -82,6 +82,7 @@ UNUSED: dict[str, Reason] = {
     "eval_every": _needs_validation,
 }
 FOR_BATCH_NORM = ("freeze_bn", "bn_momentum", "bn_momentum_per")
+FOR_IMAGE_STREAMS = ("cache", "augment_on")
 FOR_FORMATS = {
     "image_column": ("list", "csv", "aflw", "tfrecord", "npz"),
     "label_column": ("list", "csv", "tfrecord", "npz"),
@@ -89,7 +90,9 @@ FOR_FORMATS = {
 }
 
 
-def warn_of_unused(task: Task, has_batch_norm: bool, formats: Collection[str] = ()) -> None:
+def warn_of_unused(
+    task: Task, has_batch_norm: bool, formats: Collection[str] = (), *, cached_features: bool = False
+) -> None:
     """Of what the user gave. A config file may list every setting, so there only what differs from usual counts.
 
     `formats` are those of the training and validation data, as they were read.
@@ -104,6 +107,8 @@ def warn_of_unused(task: Task, has_batch_norm: bool, formats: Collection[str] = 
             reason: str | None = f"with --task={config.task}{option}"
         elif name in FOR_BATCH_NORM:
             reason = None if has_batch_norm else "on a model without batch norm"
+        elif name in FOR_IMAGE_STREAMS and cached_features:
+            reason = "while a frozen backbone's features are cached; see --cache_features"
         elif name in FOR_FORMATS and formats and set(formats).isdisjoint(FOR_FORMATS[name]):
             reason = f"on data read as {' and '.join(dict.fromkeys(formats))}; it is for {', '.join(FOR_FORMATS[name])}"
         else:

@@ -15,6 +15,19 @@ RECIPES: dict[str, Recipe] = {
         "Generated shapes, in under a minute on a CPU",
         {"batch_size": 32, "train_for": "2ep", "learning_rate": 2e-3, "log_every": 16},
     ),
+    "probe": Recipe(
+        "A linear head on a frozen DINOv2, for a folder of photographs, even a few dozen",
+        {
+            "model": "dinov2_small",
+            "init_from": "imagenet",
+            "freeze": "backbone",
+            "train_for": 1000,  # Steps, because an epoch of 50 images is less than one.
+            "learning_rate": 2e-3,
+            "lr_schedule": "cosine",
+            "l2": 0.05,
+            "eval_every": 0,  # Each new best would write the whole backbone again.
+        },
+    ),
     "finetune": Recipe(
         "A pretrained ResNet-18 on a folder of a few thousand photographs",
         {

@@ -71,6 +71,9 @@ class Config(Settings):
     init_map: str | None = setting(None, v.path, "Model",
         "A JSON file of {regular expression: replacement}, from a TensorFlow 1 checkpoint's names to weight paths")
     freeze: str = setting("", v.text, "Model", "Layers that do not learn: backbone, or a regular expression")
+    cache_features: str = setting("auto", v.switch, "Model",
+        "Run a frozen backbone once and train the head on its features: auto (if that saves work), on or off. "
+        "It changes no result beyond rounding", role="free", first_release="off")
     freeze_bn: bool = setting(False, v.boolean, "Model", "Batch norm keeps its statistics, scale and offset")
     bn_momentum: float | None = setting(None, v.real(0, 1), "Model", "Replaces the model's batch-norm momentum")
     bn_momentum_per: str = setting("step", v.choice("step", "part"), "Model",

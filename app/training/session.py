@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from ..assembly.batch import split_of
 from ..assembly.devices import environment, open_devices
+from ..assembly.features import backbone_features, suggest_probe
 from ..assembly.job import Job, count_parameters, describe_job, make_evaluator, make_step, open_job
 from ..assembly.mending import allow_for_mending, bad_files
 from ..assembly.streams import training_stream, validation_stream
@@ -88,6 +89,8 @@ class Session:
         if self._continued:
             self._continued.require_worked_out(folder.config_file)
         self.job, self.replicas = open_job(config, hardware, self._continued, check=self._check)
+        if self._continued:
+            resume.note_environment(self._continued.environment, environment(self.job.config, hardware))
         self._identities = self.job.data.identities()
         config, metric = self.job.config, self.job.config.best_metric or "loss"
         scope = [self._identities.get("val", {}).get("digest"), *(getattr(config, name) for name in SEEN_BY_EVALUATION)]
@@ -113,23 +116,29 @@ class Session:
             part_size = None if config.accum_steps == "auto" else split_of(config, self._hardware.replicas).part_size
             self._changed = resume.refuse_changes(job, continued, part_size, self._folder.path)
             resume.refuse_idle_extension(job, continued, self._schedule)
-            resume.note_environment(continued.environment, environment(config, self._hardware))
         if config.patience and job.data.val is None:
             raise UsageError("--patience needs validation data. Give --val_data or --val_fraction.")
 
     def run(self, lines: Transcript, started: float, users: Sequence[Observer] = ()) -> TrainResult:
         job, replicas, plan, first_step = self.job, self.replicas, self._plan, self.replicas.step
         steps_left = max(0, plan.train_steps - first_step)
-        self._train = training_stream(job.task, job.data.train, steps_left * job.config.batch_size)
+        # A run that has nothing left to do should not wait for its features.
+        features = backbone_features(job.task, replicas)
+        evaluated = not steps_left and self.note and self.note["progress"]["evaluated_step"] == first_step
+        uses = steps_left * job.config.batch_size
+        self._train = training_stream(job.task, job.data.train, uses, features=features if steps_left else None)
         self._val = evaluator = None
         if job.data.val is not None:
             passes = 1 + (steps_left / plan.eval_every if plan.eval_every else 0)
-            self._val = validation_stream(job.task, job.data.val, float(passes) if steps_left else 0)
+            passes = float(passes) if steps_left else 0
+            self._val = validation_stream(job.task, job.data.val, passes, None if evaluated else features)
             part_size = job.config.part_size or 1
             evaluator = make_evaluator(job.task, replicas.network, self._hardware, self._val, part_size)
         with doing("Compiling"):
             step = make_step(job, replicas, self._train, self._schedule)
         describe_job(job, replicas, self._train)
+        if not self._stored:
+            suggest_probe(job.config)
         resuming = f"resuming at step {first_step:,} of " if self.note else ""
         log.info("Run      %s, %s%s steps", self._folder.path, resuming, f"{plan.train_steps:,}")
 

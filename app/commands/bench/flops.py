@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from ...engine.network import Network
+from ...models.frozen import Cut, cut_frozen
 from ...models.graph import image_channels
 from .stopwatch import median_seconds
 
@@ -20,6 +21,17 @@ def training_flops(model: keras.Model, size: tuple[int, int]) -> int:
 
     Give it stock layers: work that a faster layer avoids still counts, so that figures compare with other engines'.
     """
+    return _flops(model, _one_example(model, size))
+
+
+def head_flops(model: keras.Model) -> int:
+    """As `training_flops`, for a step that starts from the cached features of the model's frozen backbone."""
+    cut = cut_frozen(model)
+    assert isinstance(cut, Cut)
+    return _flops(cut.head, tf.TensorSpec([1, *cut.shape]))
+
+
+def _flops(model: keras.Model, example: Any) -> int:
     network = Network(model)
 
     def gradients(values: list[tf.Tensor], images: tf.Tensor) -> list[tf.Tensor | None]:
@@ -31,7 +43,7 @@ def training_flops(model: keras.Model, size: tuple[int, int]) -> int:
 
     specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in model.weights]
     with _nested_functions_inlined():
-        function = tf.function(gradients).get_concrete_function(specs, _one_example(model, size))
+        function = tf.function(gradients).get_concrete_function(specs, example)
     used, waiting = set(), [tensor.op for tensor in function.graph.outputs]
     while waiting:  # The tape also leaves ops behind for gradients that nobody asked for.
         if (op := waiting.pop()) not in used:

@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 
 from ...assembly.batch import split_of
+from ...assembly.features import backbone_features, head_alone
 from ...assembly.job import Job, describe_job, open_job
 from ...assembly.model import build_network, choose_what_learns
 from ...assembly.streams import feed_of, training_stream
@@ -38,16 +39,18 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
     job, replicas = open_job(config, load_first_weights=False)
     config, hardware = job.config, replicas.hardware
     split = split_of(config, hardware.replicas)
-    stream = training_stream(job.task, job.data.train, job.cadence.train_steps * config.batch_size, exact=False)
+    uses, features = job.cadence.train_steps * config.batch_size, backbone_features(job.task, replicas)
+    stream = training_stream(job.task, job.data.train, uses, exact=False, features=features)
     start_seconds, cached = time.perf_counter() - start, stream.cache is not None
     describe_job(job, replicas, stream)
     feed = feed_of(stream)
+    task, trained = head_alone(job.task, replicas) if features else (job.task, replicas)
     parts = local_parts(hardware, feed, split, 0)
     part = next(iter(parts))
 
     def step_on(feed: Any, xla: bool = config.xla == "on") -> TrainStep:
         # The rate is tiny, so that nothing diverges: a skipped step would be quicker than a real one.
-        return TrainStep(replicas, job.task, feed, split, Schedule(learning_rate=1e-8), seed=config.seed, xla=xla)
+        return TrainStep(trained, task, feed, split, Schedule(learning_rate=1e-8), seed=config.seed, xla=xla)
 
     start = time.perf_counter()
     with shown(Activity("Compiling")):
@@ -59,7 +62,7 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
         dump_stablehlo(alone if config.xla == "on" else step_on(feed, xla=True), hlo_folder)
         log.info("Wrote the step's programs to %s.", hlo_folder)
 
-    log.info("Measuring for about %.0f s.", (4 + cached * UNCACHED_SHARE) * seconds)
+    log.info("Measuring for about %.0f s.", (4 + (cached and not features) * UNCACHED_SHARE) * seconds)
     buffered = -(-(2 * PARTS_IN_FLIGHT + 2) // split.parts)
     works = {"model": alone.run, "input": costs.drain(parts, split.parts), "end_to_end": together.run}
     # Prefetched batches flatter a step only while the input is the slower.
@@ -72,7 +75,7 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
     peak_memory = _peak_memory(hardware.devices)
 
     uncached: dict[str, Any] = {}
-    if cached:
+    if cached and not features:
         own = _uncached_laps(job, hardware, stream, UNCACHED_SHARE * seconds, buffered)
         uncached = {"uncached_input": Rate.of([lap.wall for lap in own], config.batch_size)}
         uncached |= {
@@ -81,10 +84,10 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
 
     short, threads = SHORT_SHARE * seconds, config.data_threads or available_cores()
     reading = measure_reading(job.data.train, threads, 2 * short)
-    evaluation_seconds = sizing.evaluation_seconds(job, replicas, cached)
+    evaluation_seconds = sizing.evaluation_seconds(job, replicas, cached, features)
     stock = build_network(job.task, portable=True)
     choose_what_learns(stock, config)
-    flops_per_image = flops.training_flops(stock, config.size)
+    flops_per_image = flops.head_flops(stock) if features else flops.training_flops(stock, config.size)
     dtype = keras.DTypePolicy(config.precision).compute_dtype
     peak_rate = flops.matrix_product_rate(hardware.devices[0], dtype, short) * (
         hardware.replicas if hardware.on_gpu else 1
@@ -115,6 +118,7 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
             "accum_steps": split.accum_steps,
             "on_gpu": hardware.on_gpu,
             "cached": cached,
+            "cache_features": config.cache_features,
             "augmented_on": stream.side,  # host, device, or resident if the cache is there too.
             "device_can_augment": stream.transform.varies_on_device and stream.source.boxes is None,
             "one_size": stream.cache.stacked() is not None if stream.cache else bool(stream.transform.fixed_size),

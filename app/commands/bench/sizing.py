@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...assembly.job import Job, make_evaluator
-from ...assembly.streams import validation_stream
+from ...assembly.streams import FeaturesOf, validation_stream
 from ...engine import Hardware, Replicas
 from ...tasks import Task
 from .stopwatch import Lap, Rate
@@ -42,7 +42,7 @@ def with_settings(task: Task, **changes: Any) -> Task:
     return other
 
 
-def evaluation_seconds(job: Job, replicas: Replicas, cached: bool) -> float:
+def evaluation_seconds(job: Job, replicas: Replicas, cached: bool, features: FeaturesOf | None = None) -> float:
     """For all of the run's evaluations, from a few batches of one. Compilation is counted once."""
     val, config, cadence = job.data.val, job.config, job.cadence
     if val is None:
@@ -50,7 +50,9 @@ def evaluation_seconds(job: Job, replicas: Replicas, cached: bool) -> float:
     few = val.take(np.unique(np.linspace(0, len(val) - 1, EVALUATED_BATCHES * config.batch_size).astype(int)))
     # A bad image is for `check` to find.
     lenient = {"cache": "memory" if cached else "none", "on_bad_example": "skip", "max_bad_fraction": 1.0}
-    stream = validation_stream(with_settings(job.task, **lenient), few, 0)
+    start = time.perf_counter()
+    stream = validation_stream(with_settings(job.task, **lenient), few, 0, features)
+    once = time.perf_counter() - start if features else 0.0
     if not len(stream.source):
         return 0.0
     evaluator = make_evaluator(job.task, replicas.network, replicas.hardware, stream, config.part_size or 1)
@@ -61,7 +63,8 @@ def evaluation_seconds(job: Job, replicas: Replicas, cached: bool) -> float:
         evaluator.run(replicas.evaluated_variables())
         return time.perf_counter() - start
 
-    return scaled_up(seconds_for, config.batch_size, len(stream.source), len(val), cadence.evaluations)
+    passes = scaled_up(seconds_for, config.batch_size, len(stream.source), len(val), cadence.evaluations)
+    return passes + once * len(val) / len(stream.source)
 
 
 def scaled_up(seconds_for: Callable[[int], float], batch: int, most: int, examples: int, evaluations: int) -> float:

@@ -44,6 +44,8 @@ def verdict(found: dict[str, Any]) -> str:
         cause = "the host also feeds the devices" if found["settings"]["on_gpu"] else "they share the same cores"
         explained = f": {cause}" if _input_is_notable(found) else ""
         words.append(f"Together they reach only {share:.0%} of the slower one's rate{explained}.")
+    if _on_features(found):
+        words.append("These rates are the head's: the frozen backbone sees each image once, as the run starts.")
     if _disk_is_slow(found):
         words.append("Data that is not in the page cache would be limited by the disk.")
     return " ".join(words)
@@ -56,6 +58,9 @@ def advice(found: dict[str, Any], compared: Collection[str] = ()) -> list[str]:
 
 def tips(found: dict[str, Any], compared: Collection[str] = ()) -> list[Tip]:
     """Only for what the verdict blames. A rule of thumb about a setting gives way once that setting was `compared`."""
+    if _on_features(found):
+        smaller = "a smaller --image_size or --model, if the start is what takes long"
+        return [Tip("model", ("image_size", "model"), smaller)] * {"image_size", "model"}.isdisjoint(compared)
     input_is_slower = found["input"].images_per_second < found["model"].images_per_second
     tied = too_close(found["model"], found["input"])
     given = _for_model(found) if tied or not input_is_slower else []
@@ -64,6 +69,10 @@ def tips(found: dict[str, Any], compared: Collection[str] = ()) -> list[Tip]:
     if _disk_is_slow(found):
         given.append(Tip("disk", (), "a faster disk, or `tapewright pack --resize=N`, which leaves less to read"))
     return [tip for tip in given if set(tip.flags).isdisjoint(compared)]
+
+
+def _on_features(found: dict[str, Any]) -> bool:
+    return found["settings"].get("cache_features") == "on"
 
 
 def _times(ratio: float) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...assembly.features import backbone_features, count_views
 from ...assembly.job import describe_job, make_step, open_job
 from ...assembly.streams import training_stream
 from ...config import Config
@@ -22,7 +23,10 @@ BACK_OFF = 10  # The loss trails the rate: by its lowest point, the rate has bee
 def sweep(config: Config, first: float, last: float, steps: int) -> tuple[list[float], list[float]]:
     """The rate and the loss of each step that was not skipped."""
     job, replicas = open_job(config)
-    stream = training_stream(job.task, job.data.train, steps * config.batch_size, exact=False)
+    uses, features = steps * config.batch_size, backbone_features(job.task, replicas)
+    if config.cache_features == "auto" and uses <= count_views(job.task, job.data.train, training=True):
+        features = None  # The run would gain from them, but the sweep is too short.
+    stream = training_stream(job.task, job.data.train, uses, exact=False, features=features)
     schedule = Schedule("exponential", first, decay_every=steps - 1, decay_rate=last / first)
     step = make_step(job, replicas, stream, schedule)
     describe_job(job, replicas, stream)

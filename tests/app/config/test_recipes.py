@@ -22,6 +22,7 @@ QUICK = {"eval_every": 0, "log_every": 10, "batch_size": 32}
 SMALL = QUICK | {"model": "small_cnn", "init_from": None, "image_size": 16, "train_for": 80}
 # Each on its own schedule and optimizer, with a network and images that a test can afford.
 LEARNS = {
+    "probe": (SMALL | {"model": TINY_MODEL, "train_for": 300, "l2": 1e-4, "learning_rate": 0.02}, "accuracy", 0.4),
     "finetune": (SMALL | {"min_crop_area": 0.8}, "accuracy", 0.6),
     "imagenet": (SMALL | {"min_crop_area": 0.8, "warmup": 20, "learning_rate": 0.02}, "accuracy", 0.5),
     "finegrained": (SMALL | {"batch_size": 64, "train_for": 50, "learning_rate": 0.02}, "accuracy", 0.6),

@@ -1,0 +1,93 @@
+"""Streams that give what a fixed function made of each image, in place of the image."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeGuard
+
+import numpy as np
+import tensorflow as tf
+
+from ..images.scan import Tick, scan
+from ..source import Source
+from ..transforms import Example, Fitted, Transform
+from .cache import Cache
+from .order import DRAWS, Order
+from .stream import Stream
+
+Extract = Callable[[np.ndarray], np.ndarray]
+"""From a batch of uint8 images to a float32 row for each."""
+
+
+def has_few_views(transform: Transform) -> TypeGuard[Fitted]:
+    """Whether it shows an image in one way only, or in that way and mirrored."""
+    return type(transform) is Fitted and not transform.shift
+
+
+@dataclass(frozen=True)
+class Features(Cache):
+    """Its `pixels` are float32 [images, views, ...]: the plain view, and the mirrored one if there is one."""
+
+    def stacked(self) -> None:
+        return None
+
+    def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        values = tf.constant(self.pixels)
+        return lambda rows: tf.gather(values, rows)
+
+
+def compute_features(
+    source: Source,
+    transform: Fitted,
+    extract: Extract,
+    batch_size: int,
+    shape: tuple[int, ...],
+    threads: int,
+    tick: Tick,
+) -> Features:
+    """`extract` always gets `batch_size` images, and the same ones together, so that it rounds the same each time."""
+    ids, draws = np.unique(source.image_ids), (1.0, 0.0)[: 1 + transform.flip]
+
+    def views(data: tf.Tensor) -> tf.Tensor:
+        pixels = transform.fix(data)
+        return tf.stack([transform.vary(pixels, {}, tf.fill([DRAWS], draw))["image"] for draw in draws])
+
+    table, values = np.zeros((len(ids), 3), np.int64), np.zeros((len(ids), len(draws), *shape), np.float32)
+
+    def each_view() -> Iterator[tuple[int, int, np.ndarray]]:
+        for rows, batch in scan(source.images, ids, views, threads):
+            table[rows, 1:] = transform.size
+            yield from ((row, *view) for row, own in zip(rows, batch, strict=True) for view in enumerate(own))
+
+    remaining = each_view()
+    while chunk := list(itertools.islice(remaining, batch_size)):
+        rows, places, images = zip(*chunk, strict=True)
+        values[rows, places] = extract(np.stack(images + images[:1] * (batch_size - len(images))))[: len(images)]
+        tick(int(rows[-1]) + 1, len(ids))
+    return Features(ids, table, values, None)
+
+
+@dataclass(frozen=True)
+class _ChosenView(Transform):
+    """Takes the view that `Fitted` would make from the same draws."""
+
+    @property
+    def varies_batches(self) -> bool:
+        return True
+
+    def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
+        views = tf.cast(draws[..., 0] < 0.5, tf.int32) * (pixels.shape[draws.shape.rank - 1] - 1)
+        return {**notes, "image": tf.gather(pixels, views, axis=views.shape.rank, batch_dims=views.shape.rank)}
+
+
+class FeatureStream(Stream):
+    """The examples, mirrors and stand-ins of a `Stream` with these arguments, with features for each `image`."""
+
+    def __init__(self, source: Source, transform: Transform, order: Order, **options: Any) -> None:
+        """`cache` must be the `Features` that were computed with `transform`."""
+        super().__init__(source, _ChosenView(), order, **options)
+        self._of_images = Stream(source, transform, order, **options | {"cache": None})
+
+    def example(self, place: int) -> dict[str, np.ndarray]:
+        """With its image, decoded anew."""
+        return self._of_images.example(place)
