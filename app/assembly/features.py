@@ -34,6 +34,7 @@ from .streams import FeaturesOf, transform_of
 log = logging.getLogger(__name__)
 
 MOST_BYTES = 2**30  # Not a share of the memory, so that every machine chooses alike.
+PIXELS_A_CORE = 110_000  # A CPU is quickest on a part whose activations stay in its caches.
 
 
 def choose_caching(task: Task, data: Datasets, model: keras.Model, workers: int) -> str:
@@ -101,6 +102,9 @@ class _Backbone:
         assert isinstance(cut, Cut)
         self._task, self._replicas, self._cut = task, replicas, cut
         self._part_size = task.config.part_size or 1
+        if not replicas.hardware.on_gpu:
+            fitting = PIXELS_A_CORE * available_cores() // math.prod(task.config.size)
+            self._part_size = min(self._part_size, max(2, fitting))
 
     def features(self, source: Source, transform: Transform) -> Features:
         assert has_few_views(transform)
