@@ -84,6 +84,8 @@ EXPERIMENTS = {
         for seed in range(3)
         for name, flags in (("no_canvas", ""), ("canvas", "--canvas=110 --augment_on=device"))
     },
+    "probe": Experiment(flowers, "flowers", "--recipe=probe", "accuracy", 0.955),
+    "probe_154": Experiment(flowers, "flowers", "--recipe=probe --image_size=154", "accuracy", 0.955),
     "vgg_bn": Experiment(
         flowers, "flowers", "--recipe=vgg_bn --classes=daisy,tulips --image_size=64 --train_for=4ep", "accuracy", None
     ),

@@ -147,3 +147,11 @@ def test_find_lr_sweeps_alike_and_bench_measures_the_head(tmp_path):
     result = tapewright.bench(**settings, seconds=0.05)
     assert result.flops_per_image == 2 * 2 * (5 * 5 * 8 * 2)  # The head, forward and for its kernel's gradient.
     assert "backbone sees each image once" in result.describe()
+
+
+@pytest.mark.parametrize("asked", [{}, {"model": "small_cnn"}, {"train_data": "synthetic"}])
+def test_photographs_without_a_model_are_pointed_to_the_probe(asked, tmp_path, caplog):
+    config = prepare_job(Config(**{"train_data": class_folders(tmp_path)} | asked)).config
+    with caplog.at_level(logging.INFO, "tapewright"):
+        features.suggest_probe(config)
+    assert ("--recipe=probe" in caplog.text) == (not asked)
