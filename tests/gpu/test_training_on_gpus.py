@@ -117,7 +117,7 @@ def test_auxiliary_heads_in_grey_and_an_own_augmentation_add_no_wait(two_small, 
 def test_after_a_frozen_backbone_has_run_only_its_features_are_sent(two_small, code, tmp_path):
     settings = TINY | {"model": f"{code}:wide", "freeze": "backbone", "augment": "flip", "cache_features": "on"}
     settings |= {"train_data": runs.class_folders(tmp_path / "photos"), "image_size": 96, "batch_size": 4}
-    found = two_small(on_gpus.train, True, model_dir=tmp_path / "run", **settings | {"train_for": 1})
+    found = two_small(on_gpus.train, True, model_dir=tmp_path / "run", **settings | {"train_for": 1, "val_fraction": 0})
     assert found["result"] == ("finished", 1)
     assert found["copied"]["copy_to_device"] < 1.2 * 4 * (4 * 2048 + 8) < 4 * 96 * 96 * 3
     assert_never_waits(found["calls"], 2 * found["buffers"])

@@ -67,7 +67,7 @@ def test_it_gives_the_run_of_the_slow_way(quick, photos, tmp_path):
         assert ours == pytest.approx(theirs, abs=1e-5)
     ours, theirs = (json.loads((run / "findings.json").read_text())["worst"] for run in (folder, tmp_path))
     assert ours and ours == theirs
-    assert tapewright.evaluate(model_dir=folder, checkpoint="latest", trust_code=True).metrics["loss"] == pytest.approx(
+    assert tapewright.evaluate(model_dir=folder, checkpoint="latest", trust_code=True).loss == pytest.approx(
         result.val["loss"]
     )
 
