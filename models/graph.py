@@ -169,7 +169,8 @@ def links_of(model: keras.Operation) -> list[Link]:
     ):
         return []
     links: list[Link] = []
-    source, nodes, outputs = graph.inputs[0], [], set(map(id, graph.outputs))
+    nodes: list[Any] = []
+    source, outputs = graph.inputs[0], set(map(id, graph.outputs))
     for node, live in _nodes_with_inputs(graph):
         # An output that is made early goes around all that follows, though no later call needs it.
         if nodes and len(live) == 1 and not any(id(made) in outputs for earlier in nodes for made in earlier.outputs):

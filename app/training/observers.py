@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from ..assembly.intervals import Cadence
 from ..console import DETAIL
+from ..data.pipeline.features import FeatureStream
 from ..data.pipeline.stream import Stream
 from ..display import Column, show_fitted
 from ..engine import Evaluation, Observer
@@ -121,7 +122,7 @@ class Chief(Worker):
             self._folder.record("saved", step=step)
 
     def _notice_starvation(self, step: int, input_wait: float) -> None:
-        if input_wait <= STARVED_SHARE:
+        if input_wait <= STARVED_SHARE or isinstance(self._train, FeatureStream):  # A head alone outruns any input.
             self._starved_lines, self._fed_step = 0, step
             return
         self._starved_lines += 1

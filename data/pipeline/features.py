@@ -86,7 +86,8 @@ class FeatureStream(Stream):
     def __init__(self, source: Source, transform: Transform, order: Order, **options: Any) -> None:
         """`cache` must be the `Features` that were computed with `transform`."""
         super().__init__(source, _ChosenView(), order, **options)
-        self._of_images = Stream(source, transform, order, **options | {"cache": None})
+        del options["cache"]
+        self._of_images = Stream(source, transform, order, **options)
 
     def example(self, place: int) -> dict[str, np.ndarray]:
         """With its image, decoded anew."""
