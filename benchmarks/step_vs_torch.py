@@ -2,7 +2,7 @@
 
     python benchmarks/step_vs_torch.py --torch_python=PATH
 
-Both normalise one uint8 batch and train on it with momentum.
+Both normalise one uint8 batch and train on it with momentum. ConvNeXt and ViT are compared with timm's.
 Prints one JSON object; a `ratio` above 1 is in our favour.
 """
 
@@ -17,6 +17,8 @@ from pathlib import Path
 
 import turns
 
+MODELS = ["resnet18", "resnet50", "convnext_tiny", "keras:ConvNeXtTiny", "vit_small"]
+
 
 def precisions_worth_trying() -> str:
     """Without the CPU's own instructions, bfloat16 is many times slower in both frameworks."""
@@ -27,8 +29,8 @@ def precisions_worth_trying() -> str:
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--torch_python", required=True, help="an interpreter that has torch and torchvision")
-    parser.add_argument("--model", default="resnet18", choices=["resnet18", "resnet50"])
+    parser.add_argument("--torch_python", required=True, help="an interpreter that has torch, torchvision and timm")
+    parser.add_argument("--model", default="resnet18", choices=MODELS)
     parser.add_argument("--image_size", type=int, default=224)
     parser.add_argument("--batch_size", type=int, default=32)
     parser.add_argument("--precisions", default=precisions_worth_trying(), help="those to try, with commas between")

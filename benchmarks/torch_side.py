@@ -14,10 +14,19 @@ CLASSES, LEARNING_RATE, MOMENTUM = 1000, 1e-3, 0.9
 AUTOCAST = {"float32": None, "mixed_bfloat16": torch.bfloat16, "mixed_float16": torch.float16}
 
 
+def make_model(name: str, image_size: int) -> torch.nn.Module:
+    if name.startswith("resnet"):
+        return torchvision.models.get_model(name, num_classes=CLASSES, zero_init_residual=True)
+    import timm  # The ResNets' benchmarks run without it.
+
+    if name == "vit_small":
+        return timm.create_model("vit_small_patch16_224", num_classes=CLASSES, img_size=image_size)
+    return timm.create_model({"keras:ConvNeXtTiny": "convnext_tiny"}.get(name, name), num_classes=CLASSES)
+
+
 def make_side(name: str, image_size: int, batch_size: int, precision: str, device: str, mode: str) -> turns.Side:
     torch.manual_seed(0)
-    model = torchvision.models.get_model(name, num_classes=CLASSES, zero_init_residual=True)
-    model = model.to(device, memory_format=torch.channels_last)
+    model = make_model(name, image_size).to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(model.parameters(), LEARNING_RATE, MOMENTUM, fused=True)
     scaler = torch.amp.GradScaler(device, enabled=precision == "mixed_float16")
     images = torch.randint(256, (batch_size, image_size, image_size, 3), dtype=torch.uint8, device=device)

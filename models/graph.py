@@ -34,6 +34,13 @@ def all_layers(model: keras.Layer) -> list[keras.Layer]:
     return list(model._flatten_layers(include_self=False))
 
 
+def all_operations(model: keras.Layer) -> list[keras.Operation]:
+    """Every layer, and then each function of `keras.ops` that a functional model calls between its layers."""
+    layers = all_layers(model)
+    graphs = [layer for layer in (model, *layers) if isinstance(layer, keras.Function)]
+    return layers + [step for graph in graphs for step in graph.operations if not isinstance(step, keras.Layer)]
+
+
 def own_weights(layer: keras.Layer) -> list[keras.Variable]:
     """The layer's weights without those of the layers inside it."""
     inner = {id(weight) for child in _children(layer) for weight in child.weights}

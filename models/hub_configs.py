@@ -144,7 +144,8 @@ class HubConfig:
         base = _timm_vit(match) if (match := TIMM_VIT.fullmatch(name)) else TIMM_OTHERS.get(name)
         if base is None:
             raise _Lacking(f"the architecture '{name}'")
-        _require(self.settings | arguments, global_pool="token" if isinstance(base, ViT) else "avg")
+        for place in (self.settings, arguments):
+            _require(place, global_pool="token" if isinstance(base, ViT) else "avg")
         known, options = TIMM_ARGUMENTS[base.FAMILY], {}
         for key, value in arguments.items():
             if key not in known and not TIMM_IGNORED.fullmatch(key):

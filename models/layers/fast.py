@@ -9,8 +9,9 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
-from ..graph import all_layers
-from . import winograd
+from ..graph import all_operations
+from . import cpu_forms, winograd
+from .fast_blocks import faster_class, is_wide_depthwise, suits_cpu_forms
 from .xla import under_xla
 
 IMAGE_AXES = (0, 1, 2)
@@ -20,12 +21,14 @@ Normalised = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # The outputs, the batch's 
 
 def speed_up(model: keras.Model, *, for_gpu: bool = False) -> None:
     """Swaps in the faster layers, in place. Variables and names stay; the user's own subclasses are left alone."""
-    for layer in all_layers(model):
+    for layer in all_operations(model):
         if type(layer) is keras.layers.BatchNormalization and not (layer.renorm or layer.synchronized):
             layer.__class__ = BatchNormalization
         elif type(layer) is keras.layers.Conv2D and (_is_stem(layer) or not for_gpu):
             layer.__class__ = Conv2D
             layer.for_gpu = for_gpu
+        elif faster := faster_class(layer, for_gpu):
+            layer.__class__ = faster
 
 
 class BatchNormalization(keras.layers.BatchNormalization):
@@ -53,6 +56,12 @@ class Conv2D(keras.layers.Conv2D):
     def convolution_op(self, inputs: tf.Tensor, kernel: keras.Variable) -> tf.Tensor:
         if self.for_gpu and inputs.shape[1:].is_fully_defined():
             return _on_pixel_blocks(inputs, tf.convert_to_tensor(kernel))
+        if is_wide_depthwise(self) and not under_xla() and not tf.config.get_visible_devices("GPU"):
+            # Keras would compile the grouped convolution with XLA, whose CPU code for it is many times slower.
+            by_channel = tf.reshape(tf.convert_to_tensor(kernel), [*self.kernel_size, -1, 1])
+            if suits_cpu_forms(inputs):
+                return cpu_forms.depthwise(inputs, by_channel)
+            return tf.nn.depthwise_conv2d(inputs, by_channel, [1, 1, 1, 1], "SAME")
         if _has_geometry(self, *PLAIN_3X3) and _suits_winograd(inputs, self.filters):
             return winograd.convolve(inputs, tf.convert_to_tensor(kernel))
         if inputs.shape[0] == 1 and _runs_on_cpu_kernels(inputs) and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0":

@@ -7,6 +7,7 @@ import any_models
 import on_gpus
 import pytest
 import runs
+from generated_networks import SMALL_VIT
 from on_gpus import STEPS
 from runs import TINY
 from trained_runs import OWN_CODE
@@ -121,6 +122,15 @@ def test_after_a_frozen_backbone_has_run_only_its_features_are_sent(two_small, c
     assert found["result"] == ("finished", 1)
     assert found["copied"]["copy_to_device"] < 1.2 * 4 * (4 * 2048 + 8) < 4 * 96 * 96 * 3
     assert_never_waits(found["calls"], 2 * found["buffers"])
+
+
+def test_a_transformer_adds_no_wait_and_its_attention_is_cudnns(two_small, tmp_path):
+    settings = TINY | SMALL_VIT | {"model_option": SMALL_VIT["model_option"] | {"depth": 1}, "stochastic_depth": 0.1}
+    found = two_small(on_gpus.train, model_dir=tmp_path, **settings | {"train_for": 1, "val_fraction": 0})
+    assert found["result"] == ("finished", 1)
+    assert_never_waits(found["calls"], 2 * found["buffers"])
+    # On two cards: the patches' convolution and the attention, each forward and back.
+    assert found["calls"]["cudnnBackendExecute"] == STEPS * 2 * 2 * 2, found["calls"]
 
 
 def test_the_flowers_on_four_gpus(four, shared_data, tmp_path):

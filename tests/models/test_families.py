@@ -19,9 +19,9 @@ def hub(tmp_path, monkeypatch):
     return lambda name, **changes: f"hf://{write_repository(tmp_path / name, name, **changes).name}"
 
 
-def build(settings, size=(16, 16), channels=3, stochastic_depth=0, **options):
-    spec = describe(settings["model"], settings.get("model_option", {}) | options, stochastic_depth)
-    return tuned(lambda: spec.build((*size, channels), CLASSES))
+def build(settings, size=(16, 16)):
+    spec = describe(settings["model"], settings.get("model_option"))
+    return tuned(lambda: spec.build((*size, 3), CLASSES))
 
 
 @pytest.mark.parametrize("name", GENERATED)
@@ -57,6 +57,55 @@ def test_published_weights_give_transformers_outputs(repository, size, name, nor
     np.testing.assert_allclose(model(seeded_images(size, 1)), REFERENCE[f"{repository} {size}"], atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("ViTForImageClassification", {"model_type": "swin"}, "the architecture 'swin', which Tapewright lacks"),
+        ("ViTForImageClassification", {"hidden_act": "quick_gelu"}, 'the option hidden_act="quick_gelu"'),
+        ("ViTForImageClassification", {"patch_size": [4, 8]}, "patches of 4×8"),
+        ("ViTForImageClassification", {"hidden_size": "wide"}, "not a configuration that we can read"),
+        ("ViTForImageClassification", {"num_attention_heads": 5}, "5 heads cannot share a width of 24"),
+        ("Dinov2ForImageClassification", {"use_swiglu_ffn": True}, "use_swiglu_ffn=true"),
+        ("ResNetForImageClassification", {"downsample_in_bottleneck": True}, "downsample_in_bottleneck=true"),
+        ("convnext_atto", {"architecture": "convnextv2_atto"}, "the architecture 'convnextv2_atto'"),
+        ("convnext_atto", {"model_args": {"act_layer": "silu"}}, 'the option act_layer="silu"'),
+        ("vit_tiny_patch16_224", {"global_pool": "avg"}, 'the option global_pool="avg"'),
+    ],
+)
+def test_what_we_cannot_build_is_refused_by_name(hub, name, changes, message):
+    with pytest.raises(ModelError, match=message):
+        describe(hub(name, **changes))
+
+
+def test_a_file_loads_by_its_own_names_but_not_into_other_heads(tmp_path):
+    file = str(write_repository(tmp_path, "Dinov2ForImageClassification") / "model.safetensors")
+    settings = {"model": "dinov2_small", "model_option": {"width": 24, "depth": 2, "heads": 2, "patch": 4}}
+    with pytest.raises(ModelError, match="has heads=2, and the model has heads=3"):
+        resolve(file, "dinov2_small", options=settings["model_option"] | {"heads": 3})
+    (tmp_path / "config.json").unlink()
+    model, weights = build(settings, (12, 12)), resolve(file, "dinov2_small", options=settings["model_option"])
+    weights.load_into(model)
+    assert weights.normalize is None
+    np.testing.assert_allclose(model(seeded_images((12, 12))), REFERENCE["Dinov2ForImageClassification"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [("vit_tiny", {"wide": 3}, "Its options are width"), ("small_cnn", {"depth": 3}, "small_cnn has no options")],
+)
+def test_a_wrong_option_is_refused(name, options, message):
+    with pytest.raises(ModelError, match=message):
+        describe(name, options)
+
+
+def test_a_convnexts_feature_maps_are_the_ends_of_its_stages_and_a_vit_has_none():
+    backbone = describe(SMALL_CONVNEXT["model"], SMALL_CONVNEXT["model_option"]).features((None, None, 3))
+    for stage, stride in enumerate((4, 8)):
+        assert backbone.output[stride] is backbone.get_layer(f"stages_{stage}_blocks_0_add").output
+    with pytest.raises(ModelError, match="no feature maps"):
+        describe("vit_tiny").features((32, 32, 3))
+
+
 def layers_of(model, chosen):
     return {weight.path.split("/")[0] for weight, yes in zip(model.trainable_variables, chosen, strict=True) if yes}
 
@@ -84,7 +133,7 @@ def test_a_frozen_backbone_leaves_only_the_head(settings):
     assert [weight.path for weight in model.trainable_weights] == ["head/kernel", "head/bias"]
 
 
-def test_weights_move_to_another_size_and_back_with_only_their_positions_changed():
+def test_weights_move_to_another_size_with_only_their_positions_changed():
     small, large = build(SMALL_VIT, (16, 24)), build(SMALL_VIT, (40, 20))
     place = [weight.path for weight in small.weights].index("pos_embed/embeddings")
     arrays = small.get_weights()

@@ -21,13 +21,14 @@ cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t, cudnnBa
   return CUDNN_STATUS_SUCCESS;
 }
 
-// There is one of everything, but no engine has knobs or notes, and none needs a workspace.
+// There is one of everything, but no engine has knobs or notes, and none needs a workspace or shared memory.
 cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t const, cudnnBackendAttributeName_t name,
                                        cudnnBackendAttributeType_t type, int64_t room, int64_t *count, void *values) {
   int has_none = name == CUDNN_ATTR_ENGINE_KNOB_INFO || name == CUDNN_ATTR_ENGINECFG_KNOB_CHOICES ||
                  name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE || name == CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE;
   if (count) *count = has_none ? 0 : 1;
   if (values && room && type == CUDNN_TYPE_INT64) *(int64_t *)values = 0;
+  if (values && room && name == CUDNN_ATTR_ENGINECFG_SHARED_MEMORY_USED) *(int32_t *)values = 0;
   return CUDNN_STATUS_SUCCESS;
 }
 

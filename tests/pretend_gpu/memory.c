@@ -158,3 +158,14 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t n, CUstream) {
   if (n != 8) memset(to, 0, n);
   return CUDA_SUCCESS;
 }
+
+// Only cuDNN's frontend calls these, to warm up a graph. They take none of a card's memory.
+cudaError_t cudaMalloc(void **address, size_t bytes) {
+  *address = malloc(bytes);
+  return *address ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaFree(void *address) {
+  free(address);
+  return cudaSuccess;
+}

@@ -3,10 +3,13 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
 import onnxruntime
 import tf2onnx
+import tf2onnx.handler
 
 from .serving import IMAGES, Runner, Serving
 
@@ -31,6 +34,18 @@ def _set_dimensions(value: onnx.ValueInfoProto, dimensions: Sequence[int | str])
     found = [dimension.dim_value for dimension in value.type.tensor_type.shape.dim] or [0] * len(dimensions)
     shape = [size if size > 0 else name for size, name in zip(found, dimensions, strict=True)]
     value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
+
+
+@tf2onnx.handler.tf_op("Erfc")
+class _Erfc:
+    """TensorFlow's GELU uses this op, which ONNX lacks. It is 1 - erf."""
+
+    @classmethod
+    def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
+        erf = graph.make_node("Erf", list(node.input))
+        one = graph.make_const(tf2onnx.utils.make_name("one"), np.float32(1))
+        node.type = "Sub"
+        graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
 def load(path: Path) -> Runner:
