@@ -169,7 +169,10 @@ class Classification(Task):
         return {"probabilities": ops.softmax(tensors_of(outputs)[0])}
 
     def idle_metrics(self) -> tuple[str, ...]:
-        return ("top5_accuracy",) * (self.num_outputs <= TOP) + ("macro_f1", "auc")
+        return ("top5_accuracy",) * (self.num_outputs <= TOP)
+
+    def minor_metrics(self) -> tuple[str, ...]:
+        return ("macro_f1", "auc")
 
     def line(self, prediction: Prediction) -> Line:
         scores = prediction.found["probabilities"][0]

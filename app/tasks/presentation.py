@@ -58,7 +58,11 @@ class Presentation:
     class_names: tuple[str, ...]
 
     def idle_metrics(self) -> tuple[str, ...]:
-        """Returns the metrics that are not worth a column in the display. The JSON and the report keep them."""
+        """Returns the metrics that are of no use for this data. Only the JSON and the report give them."""
+        return ()
+
+    def minor_metrics(self) -> tuple[str, ...]:
+        """Returns the metrics that the live display has no room for. `evaluate` prints them."""
         return ()
 
     def line(self, prediction: Prediction) -> Line:

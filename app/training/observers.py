@@ -59,7 +59,7 @@ class Chief(Worker):
         self._val_row: dict[str, Any] = {}
         config, examples = task.config, len(train.source)
         self._length = Length(Cadence(config, examples).train_steps, Fraction(examples, config.batch_size))
-        self._left_out = set(task.idle_metrics()) - {config.best_metric}
+        self._left_out = {*task.idle_metrics(), *task.minor_metrics()} - {config.best_metric}
         self.status = Status(self._length, first_step, self._left_out)
 
     def on_activity(self, activity: str, done: int = 0, total: int = 0) -> None:

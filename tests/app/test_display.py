@@ -93,12 +93,10 @@ def test_a_new_best_is_marked_and_top5_of_two_classes_is_only_in_the_json(shown_
     marked = [int(line.split()[1]) for line in lines if line.endswith("* best")]
     assert marked[0] == 4 and marked[-1] == runs.saved(folder, "best").step
     assert "top5" not in sent and all(row["top5_accuracy"] == 1 for row in scores)
-    idle = [Classification(Config(), "abcdef"[:count]).idle_metrics() for count in (5, 6)]
-    assert idle == [("top5_accuracy", "macro_f1", "auc"), ("macro_f1", "auc")]
+    assert [Classification(Config(), "abcdef"[:count]).idle_metrics() for count in (5, 6)] == [("top5_accuracy",), ()]
     result = tapewright.evaluate(model_dir=folder, trust_code=True)
-    assert (
-        "top5" not in result.describe() and "accuracy" in result.describe() and result.as_json()["top5_accuracy"] == 1
-    )
+    assert "top5" not in result.describe() and result.as_json()["top5_accuracy"] == 1
+    assert "macro_f1" in result.describe() and "macro_f1" not in sent
 
 
 def test_a_short_run_logs_every_step_and_an_older_one_keeps_its_interval(shown_run, tmp_path):
