@@ -29,6 +29,11 @@ class Program:
         results = self._executable.execute([values[name] for name in self._arguments])
         return dict(zip(self._results, results, strict=True))
 
+    def cost(self) -> dict[str, float]:
+        """XLA's own count, after it has compiled the program for this machine."""
+        counted = self._executable.cost_analysis()
+        return {"flops": counted["flops"], "bytes": counted["bytes accessed"]}
+
 
 class Replay:
     """Trains in earnest: each update reads the parts' sums, and the next part reads the updated weights."""

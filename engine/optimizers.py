@@ -38,6 +38,8 @@ ADAMW_WEIGHT_DECAY = 0.004  # Keras's default.
 
 
 class Optimizer(Protocol):
+    """What the update needs of an optimizer. Its `variables` are saved in checkpoints."""
+
     variables: list[tf.Variable]
 
     def apply(self, gradients: Sequence[tf.Tensor]) -> None:

@@ -56,6 +56,8 @@ class Scorer:
 
 
 class Loss(Scorer):
+    """A Keras loss or a plain function, turned into the sums that parts and replicas can add up."""
+
     def __init__(self, function: Callable[[Any, Any], Any], takes_all: bool, by_weight: bool = False) -> None:
         super().__init__("The loss", function, takes_all)
         self.by_weight = by_weight  # Whether the sample weights divide it, and not the number of examples.

@@ -11,6 +11,8 @@ STOP_SIGNALS = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SI
 
 
 class StopRequest:
+    """Whether a signal has asked training to stop. The loop looks at it between steps."""
+
     signal = 0  # The first one to arrive.
 
 
