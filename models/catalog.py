@@ -120,7 +120,7 @@ def complete_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
         return dict(options)
     config = Published.on_hub(name).read()
     architecture = config.architecture()
-    facts = {"image_size": config.usual_side(), "normalize": config.normalization() or "imagenet"}
+    facts = {"image_size": config.usual_side(), "normalize": config.usual_normalization()}
     return {"family": architecture.FAMILY, **facts, **architecture.options(), **options}
 
 
@@ -165,6 +165,8 @@ def _look_up(name: str) -> ModelSpec:
         return ModelSpec(partial(_build_user_model, name), f"The function {name}", 224, "unit")
     known = {model: model for model in MODELS} | {a.lower(): f"keras:{a}" for a in applications.APPLICATIONS}
     near = [known[match] for match in difflib.get_close_matches(name.lower(), known)]
+    if name.count("/") == 1 and not name.endswith(".py"):
+        near = [hub.PREFIX + name]
     hint = f" Did you mean {' or '.join(near)}?" if near else ""
     raise ModelError(
         f"There is no model named '{name}'.{hint} Choose one of {', '.join(MODELS)}, "

@@ -15,6 +15,7 @@ IMAGENET_STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
 WE_HAVE = "ViT, DeiT, DINOv2, ConvNeXt, ResNet and DenseNet-161"
 
+TRANSFORMERS_KINDS = ("vit", "deit", "dinov2", "dinov2_with_registers", "convnext", "resnet")
 TIMM_VIT = re.compile(
     r"(?P<kind>vit|deit|deit3)_(?P<size>tiny|small|base|large)(?P<distilled>_distilled)?_patch(?P<patch>\d+)"
     r"_(?:224|384|(?P<registers>reg4_)?(?P<dinov2>dinov2))"
@@ -57,7 +58,7 @@ class Published:
     """What is published beside a weights file. `origin` names it in messages, and `fetch` gets a file by its name."""
 
     origin: str
-    fetch: Callable[[str], Path]
+    fetch: Callable[[str], Path | None]
 
     @classmethod
     def on_hub(cls, repository: str) -> "Published":
@@ -69,8 +70,10 @@ class Published:
 
     def read(self) -> "HubConfig":
         settings = _read_object(self.fetch(CONFIG))
-        of_transformers = "model_type" in settings and "architecture" not in settings
-        return HubConfig(self.origin, settings, _read_object(self.fetch(PREPROCESSOR)) if of_transformers else None)
+        if "architecture" in settings or "model_type" not in settings:
+            return HubConfig(self.origin, settings)
+        is_ours = settings["model_type"] in TRANSFORMERS_KINDS
+        return HubConfig(self.origin, settings, _read_object(self.fetch(PREPROCESSOR)) if is_ours else {})
 
 
 @dataclass(frozen=True)
@@ -105,9 +108,23 @@ class HubConfig:
         return self._parsed(read)
 
     def usual_side(self) -> int:
-        """DINOv2's table is made for 518 px, but it is mostly used at its preprocessor's 224."""
-        crop = (self.preprocessor or {}).get("crop_size")
-        return max(self._parsed(lambda: _pair(crop)) if crop else self.trained_size() or (224,))
+        """What the preprocessor gives, if there is one: DINOv2's table is made for 518 px, but it is used at 224."""
+        get = (self.preprocessor or {}).get
+        size = (get("do_center_crop") is not False and get("crop_size")) or get("size")
+        return max(self._parsed(lambda: _pair(size)) if size else self.trained_size() or (224,))
+
+    def class_names(self) -> list[str]:
+        """Those of the head's outputs, if they are given."""
+
+        def read() -> list[str]:
+            names = self.settings.get("id2label") or self.settings.get("label_names") or []
+            return [str(names.get(str(n)) if isinstance(names, dict) else names[n]) for n in range(len(names))]
+
+        return self._parsed(read)
+
+    def usual_normalization(self) -> str:
+        """Where none is given, that of the first published networks of its kind."""
+        return self.normalization() or ("symmetric" if self.settings.get("model_type") == "vit" else "imagenet")
 
     def normalization(self) -> str | None:
         """A name, or "R,G,B/R,G,B". None if transformers' weights come without their preprocessor."""
@@ -157,7 +174,7 @@ class HubConfig:
     def _of_transformers(self) -> Architecture:
         settings, kind = self.settings, self.settings["model_type"]
         get = settings.get
-        if kind not in ("vit", "deit", "dinov2", "dinov2_with_registers", "convnext", "resnet"):
+        if kind not in TRANSFORMERS_KINDS:
             raise _Lacking(f"the architecture '{kind}'")
         _require(settings, auto_map=None, quantization_config=None, hidden_act="relu" if kind == "resnet" else "gelu")
         if kind == "resnet":
@@ -232,8 +249,9 @@ def _transformers_resnet(settings: dict[str, Any]) -> ResNet:
 
 
 def _pair(size: Any) -> tuple[int, int]:
-    """From a side, a list that ends in height and width, or a dict of the two."""
-    size = [size["height"], size["width"]] if isinstance(size, dict) else size
+    """From a side, a list that ends in height and width, or a dict of the two or of the shortest edge."""
+    if isinstance(size, dict):
+        size = size.get("shortest_edge") or [size["height"], size["width"]]
     height, width = size[-2:] if isinstance(size, list) else (size, size)
     if not all(type(side) is int and 0 < side <= 2**16 for side in (height, width)):
         raise ValueError(f"{size} is not a size")
@@ -261,9 +279,9 @@ def _normalization(mean: Any, deviation: Any, scale: float = 1) -> str:
     return "/".join(",".join(map(str, values)) for values in statistics)
 
 
-def _read_object(file: Path) -> dict[str, Any]:
+def _read_object(file: Path | None) -> dict[str, Any]:
     try:
-        settings = json.loads(file.read_bytes()) if file.is_file() else {}
+        settings = json.loads(file.read_bytes()) if file and file.is_file() else {}
         if not isinstance(settings, dict):
             raise ValueError("it holds no JSON object")
     except (OSError, ValueError, RecursionError) as error:

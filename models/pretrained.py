@@ -1,6 +1,6 @@
 """Finds the weights that `--init_from` names, other than another run's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ import keras
 from . import catalog, hub
 from .architectures import Architecture, ResNet, ViT
 from .errors import ModelError
-from .hub_configs import HubConfig, Published
+from .hub_configs import TIMM_OTHERS, Published
 from .networks import applications
 from .spec import ModelSpec
 from .weight_layouts import TimmLayout, ViTLayout
@@ -21,7 +21,7 @@ from .weights.loading import load_arrays
 from .weights.tf1 import load_tf1_checkpoint
 from .weights.timm_files import load_timm_file
 
-__all__ = ["Pretrained", "load_arrays", "model_for", "resolve", "tf1_checkpoint"]
+__all__ = ["Pretrained", "check_architecture", "load_arrays", "model_for", "resolve", "tf1_checkpoint"]
 
 HUB_PREFIX = hub.PREFIX
 # For scripts that read them. `ModelSpec.weights` is what counts.
@@ -62,11 +62,12 @@ def resolve(
     model_name: str,
     init_map: Mapping[str, object] | None = None,
     options: Mapping[str, Any] | None = None,
+    class_names: Sequence[str] = (),
 ) -> Pretrained:
     """Takes `imagenet`, `hf://REPO`, a file or a TensorFlow 1 checkpoint. Weights on the Hub are downloaded now.
 
     `init_map` is {regular expression: replacement}, from such a checkpoint's names to the model's weight paths.
-    `options` are those that the model is built with.
+    `options` are those that the model is built with. A published head that has the `class_names` takes their order.
     """
     if prefix := tf1_checkpoint(init_from):
         rules = tf1_names.check_rules(init_map or {}, "--init_map")
@@ -74,9 +75,11 @@ def resolve(
     is_known = model_name in catalog.MODELS or model_name.startswith(HUB_PREFIX)
     spec = catalog.describe(model_name, options) if is_known or init_from == "imagenet" else None
     if spec and init_from == "imagenet":
-        return _imagenet(model_name, spec)
+        init_from = _imagenet_weights(model_name, spec)
+        if applications.is_application(init_from):
+            return Pretrained(spec.normalize, partial(load_application, applications.find(init_from)))
     if init_from.startswith(HUB_PREFIX):
-        return _from_hub(init_from, spec)
+        return _from_safetensors(init_from, spec, class_names)
     path = Path(init_from).expanduser()
     if not path.is_file():
         raise ModelError(
@@ -84,7 +87,7 @@ def resolve(
             "hf://REPO or imagenet."
         )
     if path.suffix == ".safetensors":
-        return _from_safetensors(lambda: path, str(path), Published.beside(path).read(), spec)
+        return _from_safetensors(path, spec, class_names)
     if path.suffix in (".keras", ".h5"):
         return Pretrained(None, partial(load_keras_file, path))
     raise ModelError(
@@ -93,45 +96,52 @@ def resolve(
     )
 
 
-def _imagenet(model_name: str, spec: ModelSpec) -> Pretrained:
+def _imagenet_weights(model_name: str, spec: ModelSpec) -> str:
     if spec.weights is None:
         having = ", ".join(name for name, other in catalog.MODELS.items() if other.weights)
         raise ModelError(
             f"There are no ImageNet weights for {model_name}. Pass --init_from= with nothing after it, to start from "
             f"random weights, or choose a --model that has them: {having} or any keras:APPLICATION."
         )
-    if applications.is_application(spec.weights):
-        return Pretrained(spec.normalize, partial(load_application, applications.find(spec.weights)))
-    return _from_hub(spec.weights, spec)
+    return spec.weights
 
 
-def _from_hub(repository: str, spec: ModelSpec | None) -> Pretrained:
-    fetch = partial(hub.download, repository, "model.safetensors")
-    return _from_safetensors(fetch, repository, Published.on_hub(repository).read(), spec)
-
-
-def _from_safetensors(fetch: Callable[[], Path], origin: str, config: HubConfig, spec: ModelSpec | None) -> Pretrained:
-    """The config is checked first, so that nothing large is downloaded in vain."""
+def _from_safetensors(source: str | Path, spec: ModelSpec | None, class_names: Sequence[str]) -> Pretrained:
+    """`source` is `hf://REPO` or a file. The config is checked first, so that nothing large is downloaded in vain."""
+    origin = str(source)
+    config = (Published.beside(source) if isinstance(source, Path) else Published.on_hub(source)).read()
     layout, ours, notes = spec.layout if spec else TimmLayout(), spec and spec.architecture, []
-    # Any of timm's ResNets loads by its names alone, as it always has.
+    # timm has many names for one ResNet, so its weights are judged by their own names and shapes.
     by_names = ours is None or (isinstance(ours, ResNet) and config.preprocessor is None)
+    if ours and by_names and (name := str(config.settings.get("architecture", "resnet50"))) not in TIMM_OTHERS:
+        notes.append(f"The weights are for timm's {name}. They fit, but that network may compute something else.")
     if ours and not by_names and config.names_architecture:
         theirs = config.architecture()
-        notes = _compare(ours, theirs, origin)
+        notes += check_architecture(ours, theirs, origin)
         if isinstance(theirs, ViT) and (size := config.trained_size()):
             layout = ViTLayout((size[0] // theirs.patch, size[1] // theirs.patch))
-    path, normalize = fetch(), config.normalization() if config.settings or by_names else None
-    return Pretrained(normalize, lambda model: load_timm_file(path, origin, model, layout) + notes)
+    normalize = config.normalization() if config.settings or by_names else None
+    if normalize is None:
+        notes.append("Nothing beside the weights says how their pixels were scaled. If you know, pass --normalize.")
+    order = _class_order(config.class_names(), class_names)
+    path = source if isinstance(source, Path) else hub.download_weights(source)
+    return Pretrained(normalize, lambda model: load_timm_file(path, origin, model, layout, order) + notes)
 
 
-def _compare(ours: Architecture, theirs: Architecture, origin: str) -> list[str]:
+def _class_order(theirs: Sequence[str], ours: Sequence[str]) -> list[int]:
+    """Where each of our classes is among theirs. Empty unless they are the same ones in another order."""
+    shuffled = list(ours) != list(theirs) and sorted(theirs) == sorted(ours) == sorted(set(ours))
+    return [theirs.index(name) for name in ours] if shuffled else []
+
+
+def check_architecture(ours: Architecture, theirs: Architecture, origin: str) -> list[str]:
     """Refuses weights of another network, even if their shapes fit, as with other heads. Returns notes for the log."""
     mine, other = ({"family": one.FAMILY, **one.options()} for one in (ours, theirs))
     # A layer scale is only a first value, and another pool gives a head of another shape.
     differing = [key for key in mine if mine[key] != other.get(key) and key not in ("layer_scale", "pool", "epsilon")]
     if differing:
-        key = differing[0]
-        remedy = f"--model={origin}" if origin.startswith(HUB_PREFIX) else "the --model and --model_option that fit"
+        key, on_hub = differing[0], origin.startswith(HUB_PREFIX)
+        remedy = f"--model={origin}, and no --model_option" if on_hub else "the --model and --model_option that fit"
         raise ModelError(
             f"The network in {origin} has {key}={other[key]}, and the model has {key}={mine[key]}. Give {remedy}."
         )

@@ -1,8 +1,9 @@
 """Writes the folders that timm and transformers save, for the networks of make_reference_outputs.py."""
 
 import json
+from unittest import mock
 
-import huggingface_hub
+import huggingface_hub.errors
 import numpy as np
 import safetensors.numpy
 from make_reference_outputs import OUTPUTS, seeded_tensors
@@ -26,6 +27,8 @@ def serve_as_hub(monkeypatch, root):
     """hf://NAME is then the folder NAME in `root`."""
 
     def download(repository, name):
-        return str((root / repository / name).resolve(strict=True))
+        if not (file := (root / repository).resolve(strict=True) / name).exists():
+            raise huggingface_hub.errors.RemoteEntryNotFoundError(name, response=mock.Mock(headers={}))
+        return str(file)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)

@@ -69,14 +69,20 @@ def first_weights(config: Config, class_names: Sequence[str] | None = None) -> p
         return None
     if not (folder := _run_at(config.init_from)):
         init_map = read_json_object(config.init_map) if config.init_map else None
-        return pretrained.resolve(config.init_from, config.model or "", init_map, config.model_option)
+        return pretrained.resolve(
+            config.init_from, config.model or "", init_map, config.model_option, class_names or ()
+        )
     stored, saved = folder.require(), read_checkpoint(folder, None)
     same = class_names is None or tuple(class_names) in (stored.class_names, stored.classes)
     other_head = "" if same else "that run has other classes, or has them in another order"
+    origin = f"step {saved.step} of {folder.path}"
+    ours = spec_of(config).architecture if config.model else None
+    theirs = ours and describe(stored.resolved["model"], stored.resolved.get("model_option")).architecture
+    notes = pretrained.check_architecture(ours, theirs, origin) if ours and theirs else []
 
     def load(model: keras.Model) -> list[str]:
         check_paths(saved, model)
-        return pretrained.load_arrays(model, saved.evaluated_weights, f"step {saved.step} of {folder.path}", other_head)
+        return pretrained.load_arrays(model, saved.evaluated_weights, origin, other_head) + notes
 
     return pretrained.Pretrained(stored.resolved["normalize"], load)
 

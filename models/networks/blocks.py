@@ -60,6 +60,11 @@ def learned(x: KerasTensor, rows: int, width: int, initializer: keras.Initialize
     return in_previous_block(layers.Embedding(rows, width, initializer, name=name))(numbers)
 
 
+def patches(x: KerasTensor, width: int, size: int, name: str) -> KerasTensor:
+    """A vector for each whole square of `size`."""
+    return layers.Conv2D(width, size, size, kernel_initializer=small_normal(), name=name)(x)
+
+
 def mlp(x: KerasTensor, hidden: int, name: str) -> KerasTensor:
     inner = layers.Dense(hidden, kernel_initializer=small_normal(), name=f"{name}_fc1")(x)
     inner = layers.Activation("gelu", name=f"{name}_act")(inner)

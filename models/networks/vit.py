@@ -7,7 +7,7 @@ from ..architectures import ViT
 from ..positions import TABLE, TOKENS
 from ..spec import InputShape
 from ..tuning import in_previous_block
-from .blocks import classifier, drop_rates, fixed_size, learned, mlp, residual, small_normal
+from .blocks import classifier, drop_rates, fixed_size, learned, mlp, patches, residual, small_normal
 
 
 def build(vit: ViT, name: str, input_shape: InputShape, num_outputs: int, stochastic_depth: float = 0) -> keras.Model:
@@ -26,9 +26,7 @@ def build(vit: ViT, name: str, input_shape: InputShape, num_outputs: int, stocha
 
 
 def _embed(images: KerasTensor, vit: ViT) -> KerasTensor:
-    x = layers.Conv2D(vit.width, vit.patch, vit.patch, kernel_initializer=small_normal(), name="patch_embed_proj")(
-        images
-    )
+    x = patches(images, vit.width, vit.patch, "patch_embed_proj")
     _, rows, columns, width = x.shape
     x = ops.reshape(x, (-1, rows * columns, width))
     x += ops.reshape(learned(x, rows, columns * width, small_normal(), TABLE), (1, rows * columns, width))

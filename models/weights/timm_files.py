@@ -1,5 +1,6 @@
 """Reads safetensors files of timm's or transformers' into the networks whose layers carry timm's names."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import keras
@@ -25,7 +26,10 @@ TORCH_NAMES = {
 FLOAT_TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
 
-def load_timm_file(path: Path, origin: str, model: keras.Model, layout: TimmLayout | None = None) -> list[str]:
+def load_timm_file(
+    path: Path, origin: str, model: keras.Model, layout: TimmLayout | None = None, class_order: Sequence[int] = ()
+) -> list[str]:
+    """`class_order` has, for each of the model's outputs, its place in the file's head."""
     layout, stored = layout or TimmLayout(), _read(path, origin)
     try:
         tensors = {layout.locate(key): layout.arrange(key, array) for key, array in layout.convert(stored).items()}
@@ -35,6 +39,8 @@ def load_timm_file(path: Path, origin: str, model: keras.Model, layout: TimmLayo
             f"{origin} does not hold a whole network like {model.name}: {reason}. Give the file as timm or "
             "transformers saved it, with its config.json beside it."
         ) from error
+    reordered = [key for key in tensors if key[0] == "head" and tensors[key].shape[-1:] == (len(class_order),)]
+    tensors |= {key: tensors[key][..., class_order] for key in reordered}
     arrays = []
     for weight in model.weights:
         layer = weight.path.split("/")[-2]
@@ -45,7 +51,8 @@ def load_timm_file(path: Path, origin: str, model: keras.Model, layout: TimmLayo
             f"{origin} has a layer '{layer}' that {model.name} lacks, so they are different networks. Give the --model "
             "that the weights were trained with; --model=hf://REPO builds a repository's own."
         )
-    return load_arrays(model, arrays, origin, antialias=layout.antialiases(stored))
+    notes = load_arrays(model, arrays, origin, antialias=layout.antialiases(stored))
+    return notes + ["The head's classes were put in the order of the data's."] * bool(reordered)
 
 
 def read_normalization(config: Path) -> str:

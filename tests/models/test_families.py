@@ -1,3 +1,5 @@
+import json
+
 import keras
 import numpy as np
 import pytest
@@ -77,6 +79,51 @@ def test_what_we_cannot_build_is_refused_by_name(hub, name, changes, message):
         describe(hub(name, **changes))
 
 
+def test_a_repository_that_lacks_a_file(hub, tmp_path):
+    repository, folder = hub("ViTForImageClassification"), tmp_path / "ViTForImageClassification"
+    (folder / "preprocessor_config.json").unlink()
+    weights = resolve(repository, repository)
+    assert (weights.normalize, describe(repository).normalize) == (None, "symmetric")
+    assert "pass --normalize" in weights.load_into(build({"model": repository}))[-1]
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(ModelError, match=r"has no model\.safetensors"):
+        resolve(repository, repository)
+    (folder / "config.json").unlink()
+    with pytest.raises(ModelError, match="its architecture is not known"):
+        describe(repository)
+
+
+@pytest.mark.parametrize(
+    ("preprocessor", "side"),
+    [
+        ({"size": {"shortest_edge": 256}, "crop_size": {"height": 224, "width": 224}}, 224),
+        ({"size": {"height": 96, "width": 96}, "crop_size": 224, "do_center_crop": False}, 96),
+        ({"size": {"shortest_edge": 384}}, 384),
+        ({"size": 160}, 160),
+        ({}, 20),
+    ],
+)
+def test_the_usual_size_is_what_the_preprocessor_gives(hub, tmp_path, preprocessor, side):
+    repository = hub("ViTForImageClassification")
+    (tmp_path / "ViTForImageClassification" / "preprocessor_config.json").write_text(json.dumps(preprocessor))
+    assert describe(repository).image_size == side
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    [
+        ("ViTForImageClassification", {"id2label": {"4": "d", "0": "b", "1": "c", "2": "a", "3": "e"}}),
+        ("deit_tiny_distilled_patch16_224", {"label_names": list("bcaed")}),
+    ],
+)
+def test_a_published_head_takes_the_order_of_the_datas_classes(hub, name, labels):
+    size, repository = GENERATED[name][1], hub(name, **labels)
+    model = build({"model": repository}, size)
+    for classes, order in (("abcde", [2, 0, 1, 4, 3]), ("abcdz", [0, 1, 2, 3, 4])):
+        resolve(repository, repository, class_names=list(classes)).load_into(model)
+        np.testing.assert_allclose(model(seeded_images(size)), REFERENCE[name][:, order], atol=1e-4, rtol=1e-4)
+
+
 def test_a_file_loads_by_its_own_names_but_not_into_other_heads(tmp_path):
     file = str(write_repository(tmp_path, "Dinov2ForImageClassification") / "model.safetensors")
     settings = {"model": "dinov2_small", "model_option": {"width": 24, "depth": 2, "heads": 2, "patch": 4}}
@@ -91,9 +138,13 @@ def test_a_file_loads_by_its_own_names_but_not_into_other_heads(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "options", "message"),
-    [("vit_tiny", {"wide": 3}, "Its options are width"), ("small_cnn", {"depth": 3}, "small_cnn has no options")],
+    [
+        ("vit_tiny", {"wide": 3}, "Its options are width"),
+        ("small_cnn", {"depth": 3}, "small_cnn has no options"),
+        ("facebook/dinov2-small", {}, "Did you mean hf://facebook/dinov2-small"),
+    ],
 )
-def test_a_wrong_option_is_refused(name, options, message):
+def test_a_wrong_name_or_option_is_refused(name, options, message):
     with pytest.raises(ModelError, match=message):
         describe(name, options)
 

@@ -11,9 +11,10 @@ from generated_networks import SMALL_CONVNEXT, SMALL_VIT, serve_as_hub, write_re
 
 import tapewright
 from tapewright import Config
-from tapewright.assembly.model import build_network
+from tapewright.assembly.model import build_network, first_weights
 from tapewright.assembly.unused import warn_of_unused
 from tapewright.engine.network import Network
+from tapewright.models.errors import ModelError
 from tapewright.tasks import Classification
 
 ONE_BLOCK = SMALL_VIT | {"model_option": SMALL_VIT["model_option"] | {"depth": 1}}
@@ -38,6 +39,12 @@ def test_a_runs_weights_start_another_run_at_another_size(vit_run, tmp_path):
     runs.train(tmp_path, **QUICK | ONE_BLOCK | {"channels": 1, "init_from": vit_run, "train_for": 0})
     pairs = zip(runs.saved(vit_run).evaluated_weights, runs.saved(tmp_path).evaluated_weights, strict=True)
     assert [(old.shape, new.shape) for old, new in pairs if not np.array_equal(old, new)] == [((4, 48), (4, 64))]
+
+
+def test_a_runs_weights_do_not_start_a_transformer_with_other_heads(vit_run):
+    other = {"model_option": ONE_BLOCK["model_option"] | {"heads": 4}, "init_from": vit_run}
+    with pytest.raises(ModelError, match="has heads=2, and the model has heads=4"):
+        first_weights(Config(**ONE_BLOCK | other))
 
 
 def test_a_run_of_a_repository_resumes_and_predicts_without_it(tmp_path, monkeypatch):

@@ -53,14 +53,16 @@ def test_a_hub_repository_brings_its_normalisation_and_loses_its_head(tmp_path, 
     kernel = np.arange(24).reshape(4, 3, 1, 2).astype("bfloat16")
     tensors = {"conv1.weight": kernel, "fc.weight": np.ones((9, 4), "float32"), "fc.bias": np.ones(9, "float32")}
     safetensors.numpy.save_file(tensors | {"bn.num_batches_tracked": np.array(7)}, tmp_path / "model.safetensors")
-    (tmp_path / "config.json").write_text(json.dumps({"pretrained_cfg": {"mean": [0.5] * 3, "std": [0.1, 0.2, 0.3]}}))
+    config = {"architecture": "resnetblur18", "pretrained_cfg": {"mean": [0.5] * 3, "std": [0.1, 0.2, 0.3]}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda repo, name: str(tmp_path / name))
     conv = layers.Conv2D(4, (1, 2), use_bias=False, name="conv1")
     model = keras.Sequential([keras.Input((2, 2, 3)), conv, layers.Dense(2, name="head")])
 
     pretrained = resolve("hf://someone/net", "resnet18")
     assert pretrained.normalize == "0.5,0.5,0.5/0.1,0.2,0.3"
-    assert "head (head) was reset" in pretrained.load_into(model)[1]
+    _, head, doubt = pretrained.load_into(model)
+    assert "head (head) was reset" in head and "for timm's resnetblur18" in doubt
     assert conv.kernel[0, 1, 2, 3] == float(kernel[3, 2, 0, 1])
     with pytest.raises(ModelError, match="has a layer 'conv1' that small_cnn lacks"):
         pretrained.load_into(small())
