@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import difflib
 import importlib
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -165,7 +166,7 @@ def _look_up(name: str) -> ModelSpec:
         return ModelSpec(partial(_build_user_model, name), f"The function {name}", 224, "unit")
     known = {model: model for model in MODELS} | {a.lower(): f"keras:{a}" for a in applications.APPLICATIONS}
     near = [known[match] for match in difflib.get_close_matches(name.lower(), known)]
-    if name.count("/") == 1 and not name.endswith(".py"):
+    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not name.endswith(".py"):
         near = [hub.PREFIX + name]
     hint = f" Did you mean {' or '.join(near)}?" if near else ""
     raise ModelError(

@@ -13,7 +13,7 @@ from ..config.files import read_json_object
 from ..engine import UpdateRule
 from ..engine.weight_paths import check_paths
 from ..errors import UsageError
-from ..models import ends, pretrained, tuning
+from ..models import ends, hub, pretrained, tuning
 from ..models.catalog import describe, is_user_code, tuned
 from ..models.graph import all_layers, is_kernel, tensors_of
 from ..models.spec import ModelSpec
@@ -55,6 +55,11 @@ def _run_at(init_from: str) -> RunFolder | None:
     path = Path(init_from)
     if not (path.is_absolute() and path.is_dir()) or pretrained.tf1_checkpoint(init_from):
         return None
+    if (path / hub.WEIGHTS).exists() and not RunFolder(path).checkpoints.exists():
+        raise UsageError(
+            f"--init_from={path} is a folder of timm's or transformers', not a run. Give its weights, "
+            f"--init_from={path / hub.WEIGHTS}, with a --model of that architecture."
+        )
     if not RunFolder(path).config_file.exists():
         raise UsageError(
             f"--init_from={path} holds no run (it has no config.json) and no TensorFlow 1 checkpoint (it has no .index "

@@ -47,6 +47,12 @@ def test_a_runs_weights_do_not_start_a_transformer_with_other_heads(vit_run):
         first_weights(Config(**ONE_BLOCK | other))
 
 
+def test_a_saved_folder_is_not_taken_for_a_run(tmp_path):
+    folder = write_repository(tmp_path, "Dinov2ForImageClassification")
+    with pytest.raises(tapewright.UsageError, match=r"not a run\. Give its weights, .*model\.safetensors"):
+        first_weights(Config(**ONE_BLOCK, init_from=folder))
+
+
 def test_a_run_of_a_repository_resumes_and_predicts_without_it(tmp_path, monkeypatch):
     serve_as_hub(monkeypatch, tmp_path)
     repository = write_repository(tmp_path / "net", "ConvNextForImageClassification")
