@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from . import Marks
+from .lettering import font_of, legible
 
 TRUE_COLOUR, FOUND_COLOUR = (40, 220, 80), (255, 50, 50)
 # For true boxes that carry their class. All are light enough for black text.
@@ -57,7 +58,7 @@ def _tag_boxes(pen: ImageDraw.ImageDraw, width: int, boxes: list[tuple[np.ndarra
 
     In a crowd, a tag is left out if it would hide another tag, or a box so small that little of it would show.
     """
-    font, height = ImageFont.load_default(TAG_SIZE), TAG_SIZE + 3
+    font, height = font_of(TAG_SIZE), TAG_SIZE + 3
     taken = [corners for corners, _, _ in boxes if corners[3] - corners[1] < 2 * height]
     named = set()
     for corners, name, colour in sorted(boxes, key=lambda box: -np.prod(box[0][2:] - box[0][:2])):
@@ -75,7 +76,7 @@ def _tag_boxes(pen: ImageDraw.ImageDraw, width: int, boxes: list[tuple[np.ndarra
 
 
 def _card(image: Image.Image, caption: str) -> Image.Image:
-    font, width = ImageFont.load_default(CAPTION_SIZE), max(image.width, CELL // 2)
+    font, width = font_of(CAPTION_SIZE), max(image.width, CELL // 2)
     lines = _lines(caption, font, width - 12, CAPTION_LINES) if caption.strip() else []
     card = Image.new("RGB", (width, image.height + len(lines) * CAPTION_HEIGHT + 6 * bool(lines)), CARD_COLOUR)
     card.paste(image, ((width - image.width) // 2, 0))
@@ -84,9 +85,9 @@ def _card(image: Image.Image, caption: str) -> Image.Image:
     return card
 
 
-def _lines(text: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont, width: int, most: int) -> list[str]:
+def _lines(text: str, font: ImageFont.FreeTypeFont, width: int, most: int) -> list[str]:
     """The text in at most `most` lines of this width, broken at spaces where it has them."""
-    rest = " ".join(text.split())
+    rest = legible(text)
     lines: list[str] = []
     while font.getlength(rest[:width]) > width:
         end = next(end for end in range(1, width + 1) if font.getlength(rest[: end + 1] + "...") > width)

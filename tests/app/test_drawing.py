@@ -5,6 +5,7 @@ import tapewright
 from tapewright import Config
 from tapewright.tasks import Detection, Marks
 from tapewright.tasks.drawing import CARD_COLOUR, CELL, CLASS_COLOURS, GAP, marked, sheet
+from tapewright.tasks.lettering import legible
 
 BLUE = (0, 0, 255)
 
@@ -19,6 +20,15 @@ def test_a_caption_joins_its_own_image_and_stays_within_its_width():
     runs = [colour for colour, before in zip(edge[1:], edge, strict=False) if colour != before]
     assert runs == [BLUE, CARD_COLOUR, (255, 255, 255)] * 2 and edge.count(BLUE) == 2 * CELL // 3
     assert (page[:, GAP + CELL : 2 * GAP + CELL] == 255).all()
+
+
+def test_names_in_any_script_can_be_told_apart():
+    def drawn(name):
+        return sheet([(flat(10, 10), Marks(name, [[0.5, 0, 1, 1]], true_labels=[name]))], 1).tobytes()
+
+    names = ["blå", "blü", "кот", "пёс", "猫", "狗", "\udcff"]
+    assert len(set(map(drawn, names))) == len(names)
+    assert legible("blå\n кот 猫") == r"blå кот \u732b"
 
 
 def test_boxes_carry_their_class_as_a_colour_and_a_tag():

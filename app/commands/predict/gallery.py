@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageDraw, ImageFont
+from PIL import ExifTags, Image, ImageDraw
 
 from ...data.images.pillow import AS_STORED, Conversion, decode_pixels
 from ...data.images.stores import FileImages
@@ -14,6 +14,7 @@ from ...data.source import Source
 from ...errors import UsageError
 from ...tasks import Overlay
 from ...tasks.drawing import FOUND_COLOUR, TRUE_COLOUR
+from ...tasks.lettering import font_of, legible
 from .inputs import common_folder
 
 KEPT_EXTENSIONS = (".jpg", ".jpeg", ".png")
@@ -81,7 +82,7 @@ def overlaid(pixels: np.ndarray, overlay: Overlay) -> Image.Image:
 
 
 def _label(pen: ImageDraw.ImageDraw, corner: tuple[float, float], text: str, size: int, fill: tuple[int, ...]) -> None:
-    text, font = " ".join(text.split()), ImageFont.load_default(size)
+    text, font = legible(text), font_of(size)
     left, top = corner
     pen.rectangle((left, top, left + pen.textlength(text, font) + 4, top + 1.2 * size), fill)
     pen.text((left + 2, top), text, "white", font)
