@@ -25,7 +25,7 @@ def write_report(folders: Sequence[RunFolder], output: Path) -> list[CrossValida
     Returns the cross-validations that the runs are folds of.
     """
     stories = read_stories(folders)
-    folded = cross_validations(stories)
+    folded = cross_validations(stories) if len(stories) > 1 else []
     head = tag(
         "head",
         tag("meta", charset="utf-8"),

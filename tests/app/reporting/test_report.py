@@ -515,7 +515,9 @@ def write_fold(root, fold, best, name="fold", last=0.5, **asked):
 
 def test_the_folds_of_a_cross_validation_get_a_mean_and_a_spread(tmp_path):
     scores = [0.6, 0.9, 0.75]
-    folders = [write_fold(tmp_path, fold, scores[fold], data_threads=fold) for fold in (2, 0, 1)]
+    ways = ["on", "off", "on"]  # `auto` goes by the fold's size.
+    folders = [write_fold(tmp_path, at, scores[at], data_threads=at, cache_features=ways[at]) for at in (2, 0, 1)]
+    assert tapewright.report(folders[0]).cross_validations == []
     result = tapewright.report(*folders, output=tmp_path)
     (summary,), page = result.as_json()["cross_validations"], Page(tmp_path / "report.html")
     accuracy = summary["best"]["accuracy"]
