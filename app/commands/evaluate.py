@@ -54,7 +54,7 @@ def _changes(options: EvaluateOptions, stored: StoredRun) -> dict[str, Any]:
     changes = {
         name: getattr(options, name) for name in ("devices", "precision", "xla", "data_threads", "tta", "image_size")
     }
-    if options.val_data and options.val_data != stored.resolved["val_data"]:
+    if options.val_data and options.val_data not in (stored.resolved["val_data"], stored.resolved["train_data"]):
         changes |= dict.fromkeys(DATA_SETTINGS[2:])  # They described the run's own data.
         if (stored.resolved["group_column"] or "").isdecimal():  # A name still says which column is not the label.
             changes["group_column"] = None

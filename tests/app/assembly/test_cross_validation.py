@@ -67,6 +67,15 @@ def test_check_names_the_groups_on_both_sides(table):
     assert "1 group(s) are in both training and validation ('5')" in shared and "is not known" in unknown
 
 
+def test_the_part_that_the_folds_left_is_scored_with_the_runs_columns(table, tmp_path):
+    header, *rows = table.read_text().splitlines()
+    rows = [f"{row},{'test' if row.split(',')[1] == '7' else 'train'},other" for row in rows]
+    (parted := table.with_name("parted.csv")).write_text("\n".join([f"{header},split,label", *rows]))
+    train(tmp_path, train_data=parted, label_column="colour", folds=2, fold=0, train_for=0)
+    scored = tapewright.evaluate(model_dir=tmp_path, val_data=parted, trust_code=True)
+    assert {name: row["examples"] for name, row in scored.per_class.items()} == {"blue": 1, "red": 1}
+
+
 def test_a_cross_validation_is_stored_scored_and_reported(table, tmp_path):
     settings = {"train_data": table, "group_column": "patient", "folds": 2, "batch_size": 4, "train_for": 1}
     runs = [tmp_path / f"fold{fold}" for fold in (0, 1)]
