@@ -123,3 +123,10 @@ def launches_in_export(**settings):
     with pretend_gpu.journal() as calls:
         tapewright.export(**settings)
     return [call.function for call in calls if "Launch" in call.function or "Execute" in call.function]
+
+
+def with_busy_gpus(command, **settings):
+    """The command's result, and the GPUs that it launched kernels on."""
+    with pretend_gpu.journal() as calls:
+        result = getattr(tapewright, command)(**settings)
+    return result.as_json(), {call.device for call in calls if "Launch" in call.function}

@@ -33,6 +33,9 @@ def pooled(input_shape, num_outputs):
     body = [layers.Conv2D(8, 3), layers.MaxPooling2D(), layers.Flatten(), layers.Dense(num_outputs)]
     return keras.Sequential([keras.Input(input_shape), *body])
 
+def any_size(input_shape, num_outputs):
+    return keras.Sequential([keras.Input(input_shape), layers.GlobalMaxPooling2D(), layers.Dense(num_outputs)])
+
 def wide(input_shape, num_outputs):
     body = [layers.Conv2D(2048, 3, padding="same", activation="tanh"), layers.GlobalAveragePooling2D()]
     return keras.Sequential([keras.Input(input_shape), *body, layers.Dense(num_outputs)])
@@ -122,6 +125,16 @@ def test_after_a_frozen_backbone_has_run_only_its_features_are_sent(two_small, c
     assert found["result"] == ("finished", 1)
     assert found["copied"]["copy_to_device"] < 1.2 * 4 * (4 * 2048 + 8) < 4 * 96 * 96 * 3
     assert_never_waits(found["calls"], 2 * found["buffers"])
+
+
+def test_both_views_at_another_size_are_scored_and_embedded_on_every_gpu(two_small, code, tmp_path):
+    photos = runs.class_folders(tmp_path / "photos", (("blue", 2), ("red", 1)))
+    runs.train(tmp_path / "run", model=f"{code}:any_size", train_data=photos, val_data=photos, train_for=0)
+    settings = {"model_dir": tmp_path / "run", "trust_code": True, "tta": "flip", "image_size": 16, "batch_size": 2}
+    scored, gpus = two_small(on_gpus.with_busy_gpus, "evaluate", **settings)
+    assert (scored["examples"], gpus) == (3, {0, 1})
+    predicted, gpus = two_small(on_gpus.with_busy_gpus, "predict", input=photos, embeddings=True, **settings)
+    assert ([len(line["embedding"]) for line in predicted["predictions"]], gpus) == ([3] * 3, {0, 1})
 
 
 def test_a_transformer_adds_no_wait_and_its_attention_is_cudnns(two_small, tmp_path):
