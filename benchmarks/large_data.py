@@ -39,14 +39,27 @@ def first_step(folder: Path, entries: int) -> dict[str, float]:
 
 def records_read_by_a_resume(folder: Path, records: int = 4000, batch: int = 32) -> dict[str, int]:
     import tapewright
+    from tapewright.runtime import start_tensorflow
+
+    start_tensorflow()
+    import tensorflow as tf
+
+    from tapewright.data.images import records as store
+
+    starts: list[int] = []
+    read_record = store._read_record
+
+    def counted(file: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
+        with tf.control_dependencies([tf.numpy_function(starts.append, [start], [])]):
+            return read_record(file, start)
 
     (folder / "few.txt").write_text("".join((folder / "list.txt").read_text().splitlines(keepends=True)[:records]))
     tapewright.pack(train_data=folder / "few.txt", output=folder / "pack", shard_megabytes=0.5)
     settings = {"model_dir": folder / "records", "train_data": folder / "pack", "cache": "none", "val_fraction": 0}
     skipped = tapewright.train(**settings, image_size=8, batch_size=batch, stop_after="0.9ep").step * batch
-    with mock.patch("os.pread", wraps=os.pread) as pread:
+    with mock.patch.object(store, "_read_record", counted):
         tapewright.train(**settings, stop_after=1)
-    return {"records_skipped": skipped, "records_read_with_prefetching": pread.call_count}
+    return {"records_skipped": skipped, "records_read_with_prefetching": len(starts)}
 
 
 def main() -> None:

@@ -99,8 +99,10 @@ def test_a_stream_that_fails_costs_none_of_the_steps_before_it(tmp_path):
     assert saved.note["progress"]["totals"] == totals
 
 
-def test_ctrl_c_lets_the_work_that_replicas_share_end_first():
+def test_ctrl_c_lets_the_work_that_replicas_share_end_first(request):
     done = []
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
 
     def work():
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)

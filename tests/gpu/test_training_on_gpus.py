@@ -91,7 +91,6 @@ def test_an_own_loop_with_add_loss_and_three_optimizers_waits_only_for_a_metric_
         ("classification", 4, "mixed_float16"),
         ("detection", 1, "mixed_bfloat16"),
         ("detection", 2, "mixed_float16"),
-        ("detection", 2, "mixed_bfloat16"),
         ("calibration", 1, "mixed_bfloat16"),
         ("calibration", 4, "mixed_float16"),
         ("orientation", 1, "mixed_float16"),

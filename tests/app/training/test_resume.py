@@ -184,7 +184,7 @@ def test_a_format_1_run_is_evaluated_and_resumed(tmp_path):
     assert scored.loss == pytest.approx(evaluated["loss"], rel=1e-4)
     result = tapewright.train(model_dir=folder, **data)
     assert (result.resumed_from, result.step, result.best.step) == (5, 8, expected["best"]["step"])
-    assert result.val == pytest.approx(expected["val"], rel=1e-3)
+    assert {name: result.val[name] for name in expected["val"]} == pytest.approx(expected["val"], rel=1e-3)
     assert runs.last_logged_step(folder) == 8
 
 

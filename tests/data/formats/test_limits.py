@@ -13,9 +13,9 @@ from sample_files import encode, pixels, problems_of, read, write, write_records
 from tapewright.data import limits
 from tapewright.data.errors import DataError
 from tapewright.data.formats.documents import read_yaml
-from tapewright.data.formats.records import container
 from tapewright.data.images.decode import decode, decode_pixels
 from tapewright.data.io import files
+from tapewright.data.io.framing import masked_crc
 
 
 @pytest.fixture(autouse=True)
@@ -72,7 +72,7 @@ def test_too_large_an_annotation_file(tmp_path):
 def test_too_large_a_record(tmp_path):
     shard = write_records(tmp_path / "a", [{"image": encode(pixels()), "label": 1}])
     length = struct.pack("<Q", limits.MAX_RECORD_BYTES + 1)
-    write(shard, shard.read_bytes() + length + struct.pack("<I", container._checksum(length)))
+    write(shard, shard.read_bytes() + length + struct.pack("<I", masked_crc(length)))
     (problem,) = problems_of(read(grow(shard, shard.stat().st_size + limits.MAX_RECORD_BYTES + 5)))
     assert "record 2" in problem and "over the limit" in problem
 

@@ -10,6 +10,7 @@ from runs import class_folders
 
 from tapewright.data.errors import DataError
 from tapewright.data.formats.discovery import read_source
+from tapewright.data.images import records
 from tapewright.data.pack import write_shards
 from tapewright.data.pipeline import cache, order
 from tapewright.data.pipeline.stream import Stream
@@ -108,9 +109,13 @@ def test_no_cache_split_or_resume_changes_an_example(kind, transform, folders, t
 
 
 def test_a_resume_reads_only_the_records_that_are_due(folders, monkeypatch):
-    source, read = in_format("tfrecord", folders), []
-    original = os.pread
-    monkeypatch.setattr(os, "pread", lambda *arguments: read.append(arguments) or original(*arguments))
+    source, read, original = in_format("tfrecord", folders), [], records._read_record
+
+    def counted(file, start):
+        with tf.control_dependencies([tf.numpy_function(read.append, [start], [])]):
+            return original(file, start)
+
+    monkeypatch.setattr(records, "_read_record", counted)
     due = tf.data.Dataset.range(10**12, 10**12 + 4).batch(4, drop_remainder=True)
     assert len(list(open_stream(source, CROP).parts(due))) == 1
     assert len(read) == 4

@@ -18,7 +18,7 @@ def pair(make_layer, shape, for_gpu=True):
     for ours, theirs in zip(quick.weights, stock.weights, strict=True):
         theirs.assign(rng.uniform(0.5, 1.5, theirs.shape))
         ours.assign(theirs)
-    return stock, fast
+    return stock, quick
 
 
 def step(model, x, xla, training=True, signature=None):
