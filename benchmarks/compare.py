@@ -11,14 +11,17 @@ from harness import tapewright, timed_json
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--flowers", type=Path, required=True, help="holds train/ and val/ class folders")
-    parser.add_argument("--torch_python", required=True, help="the Python of an environment with torch and torchvision")
+    parser.add_argument("--torch_python", required=True, help="a Python with torch, torchvision and transformers")
     flags = parser.parse_args()
     peer, train = f"--torch_python={flags.torch_python}", flags.flowers / "train"
     scripts = {
         "whole_process": [f"--flowers={flags.flowers}"],
         "step_vs_torch": [peer],
         "input_vs_torch": [peer, f"--folder={train}"],
+        "serial_stages": [f"--folder={train}"],
+        "probe_vs_transformers": [peer, f"--flowers={flags.flowers}"],
         "engine_overhead": [],
+        "trainer_steps": [],
     }
     results = {
         name: timed_json([sys.executable, str(Path(__file__).with_name(f"{name}.py")), *arguments])

@@ -4,8 +4,12 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from turns import ratio, summary
 
 
 def command_line(command: str, *flags: str) -> list[str]:
@@ -21,6 +25,18 @@ def timed_json(arguments: list[str], **process: Any) -> dict[str, Any]:
 
 def tapewright(command: str, *flags: str) -> dict[str, Any]:
     return timed_json(command_line(command, *flags))
+
+
+def race(run: Callable[[str, str], dict[str, Any]], peers: Sequence[str], rounds: int) -> dict[str, Any]:
+    """Times `run(side, empty_folder)` for `tapewright` and each peer, in an order that is reversed every round."""
+    runs: dict[str, list[dict[str, Any]]] = {side: [] for side in ("tapewright", *peers)}
+    for round_number in range(rounds):
+        for side in reversed(runs) if round_number % 2 else runs:
+            with tempfile.TemporaryDirectory() as folder:
+                runs[side].append(run(side, folder))
+    seconds = {side: [each["process_seconds"] for each in results] for side, results in runs.items()}
+    result = {side: {"seconds": summary(seconds[side]), "accuracy": runs[side][-1]["val"]["accuracy"]} for side in runs}
+    return result | {f"speed_over_{peer}": ratio(seconds[peer], seconds["tapewright"]) for peer in peers}
 
 
 def cost_of(command: str, *flags: str) -> dict[str, float]:

@@ -8,11 +8,9 @@ A `speed_over_transformers` above 1 is in our favour.
 
 import argparse
 import json
-import tempfile
 from pathlib import Path
 
-from harness import command_line, timed_json
-from turns import ratio, summary
+from harness import command_line, race, timed_json
 
 
 def main() -> None:
@@ -32,14 +30,7 @@ def main() -> None:
         script = [flags.torch_python, str(Path(__file__).with_name("probe_side.py")), f"--flowers={flags.flowers}"]
         return timed_json([*script, size, f"--part_size={flags.peer_part_size}", f"--checkpoint={folder}/head.pt"])
 
-    runs: dict[str, list[dict]] = {"tapewright": [], "transformers": []}
-    for round_number in range(flags.rounds):
-        for side in reversed(runs) if round_number % 2 else runs:
-            with tempfile.TemporaryDirectory() as folder:
-                runs[side].append(run(side, folder))
-    seconds = {side: [each["process_seconds"] for each in results] for side, results in runs.items()}
-    result = {side: {"seconds": summary(seconds[side]), "accuracy": runs[side][-1]["val"]["accuracy"]} for side in runs}
-    print(json.dumps(result | {"speed_over_transformers": ratio(seconds["transformers"], seconds["tapewright"])}))
+    print(json.dumps(race(run, ["transformers"], flags.rounds)))
 
 
 if __name__ == "__main__":

@@ -7,11 +7,9 @@ import argparse
 import json
 import os
 import sys
-import tempfile
 from pathlib import Path
 
-from harness import command_line, timed_json
-from turns import ratio, summary
+from harness import command_line, race, timed_json
 
 
 def main() -> None:
@@ -35,14 +33,7 @@ def main() -> None:
             return timed_json(script)
         return timed_json([*script, "--cache"], env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": "1"})
 
-    runs: dict[str, list[dict]] = {side: [] for side in ("tapewright", *flags.peers)}
-    for round_number in range(flags.rounds):
-        for side in reversed(runs) if round_number % 2 else runs:
-            with tempfile.TemporaryDirectory() as folder:
-                runs[side].append(run(side, folder))
-    seconds = {side: [each["process_seconds"] for each in results] for side, results in runs.items()}
-    result = {side: {"seconds": summary(seconds[side]), "accuracy": runs[side][-1]["val"]["accuracy"]} for side in runs}
-    print(json.dumps(result | {f"speed_over_{p}": ratio(seconds[p], seconds["tapewright"]) for p in flags.peers}))
+    print(json.dumps(race(run, flags.peers, flags.rounds)))
 
 
 if __name__ == "__main__":
