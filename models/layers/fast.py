@@ -56,12 +56,14 @@ class Conv2D(keras.layers.Conv2D):
     def convolution_op(self, inputs: tf.Tensor, kernel: keras.Variable) -> tf.Tensor:
         if self.for_gpu and inputs.shape[1:].is_fully_defined():
             return _on_pixel_blocks(inputs, tf.convert_to_tensor(kernel))
-        if is_wide_depthwise(self) and not under_xla() and not tf.config.get_visible_devices("GPU"):
+        if is_wide_depthwise(self) and _on_cpu():
             # Keras would compile the grouped convolution with XLA, whose CPU code for it is many times slower.
             by_channel = tf.reshape(tf.convert_to_tensor(kernel), [*self.kernel_size, -1, 1])
             if suits_cpu_forms(inputs):
                 return cpu_forms.depthwise(inputs, by_channel)
             return tf.nn.depthwise_conv2d(inputs, by_channel, [1, 1, 1, 1], "SAME")
+        if _cuts_patches(self) and _on_cpu() and inputs.shape[1:].is_fully_defined():
+            return _on_patches(inputs, tf.convert_to_tensor(kernel))
         if _has_geometry(self, *PLAIN_3X3) and _suits_winograd(inputs, self.filters):
             return winograd.convolve(inputs, tf.convert_to_tensor(kernel))
         if inputs.shape[0] == 1 and _runs_on_cpu_kernels(inputs) and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0":
@@ -72,6 +74,10 @@ class Conv2D(keras.layers.Conv2D):
 
 def _is_stem(layer: keras.layers.Conv2D) -> bool:
     return _has_geometry(layer, *STEM) and layer.built and layer.kernel.shape[2] <= 4
+
+
+def _cuts_patches(layer: keras.layers.Conv2D) -> bool:
+    return layer.strides[0] > 1 and _has_geometry(layer, layer.strides[0], layer.strides[0], "valid")
 
 
 def _has_geometry(layer: keras.layers.Conv2D, size: int, stride: int, padding: str) -> bool:
@@ -87,7 +93,20 @@ def _suits_winograd(inputs: tf.Tensor, filters: int) -> bool:
 
 
 def _runs_on_cpu_kernels(inputs: tf.Tensor) -> bool:
-    return inputs.dtype == tf.float32 and not tf.config.get_visible_devices("GPU") and not under_xla()
+    return inputs.dtype == tf.float32 and _on_cpu()
+
+
+def _on_cpu() -> bool:
+    return not tf.config.get_visible_devices("GPU") and not under_xla()
+
+
+def _on_patches(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """As one product of matrices. With AVX-512, oneDNN has only its reference code for a wide kernel's gradient."""
+    size, _, channels, filters = kernel.shape
+    rows, columns = (side // size for side in images.shape[1:3])
+    strips = tf.reshape(images[:, : rows * size, : columns * size], [-1, size, columns, size * channels])
+    patches = tf.reshape(tf.transpose(strips, [0, 2, 1, 3]), [-1, size * size * channels])
+    return tf.reshape(patches @ tf.reshape(kernel, [-1, filters]), [-1, rows, columns, filters])
 
 
 def _on_pixel_blocks(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

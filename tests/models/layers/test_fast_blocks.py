@@ -54,7 +54,7 @@ def test_the_faster_forms_give_the_stock_outputs_and_gradients(build, precision,
     (expected, stock_ops), (found, fast_ops) = (outputs_and_gradients(one, weights, images) for one in (stock, fast))
     assert stock_op in stock_ops - fast_ops
     if build is not grouped:
-        assert not fast_ops & {"Erfc", "Erf", "Rsqrt"}
+        assert not fast_ops & {"Erfc", "Erf", "Rsqrt", "Conv2DBackpropFilter"}
     for wanted, got in zip(expected, found, strict=True):
         tolerance = (1e-4 if precision == "float32" else 0.1) * np.abs(wanted).max()
         np.testing.assert_allclose(got, wanted, atol=tolerance)
