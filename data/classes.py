@@ -7,6 +7,7 @@ import numpy as np
 
 from .errors import DataError
 from .formats.class_names import read_class_names
+from .label_matrix import TAGS, VALUES, matrix_kind, with_columns
 from .labels import some, sort_labels, tidy_label, whole_number
 from .source import Source
 
@@ -30,7 +31,9 @@ def choose_classes(source: Source, only: Sequence[str] = ()) -> tuple[str, ...]:
 
 
 def with_classes(source: Source, classes: Sequence[str], *, drop_others: bool) -> Source:
-    """The source with `label_names == classes`. Dropping a box keeps its image."""
+    """The source with `label_names == classes`. Dropping a box keeps its image, and so does dropping a tag."""
+    if matrix_kind(source):
+        return with_columns(source, list(map(_matcher(source.label_names), classes)), classes)
     old = _labels_of(source)
     new = np.array(list(map(_matcher(classes), source.label_names)), np.int32)[old]
     kept = new >= 0
@@ -57,6 +60,8 @@ def class_counts(source: Source) -> np.ndarray:
 
 
 def _labels_of(source: Source) -> np.ndarray:
+    if kind := matrix_kind(source):
+        return np.nonzero(source.targets[TAGS])[1] if kind != VALUES else np.arange(len(source.label_names))
     if source.boxes is not None:
         return source.boxes.labels
     return np.zeros(0, np.int32) if source.labels is None else source.labels

@@ -17,6 +17,7 @@ from PIL import Image
 from .classes import choose_classes, with_classes
 from .errors import DataError, Problem
 from .formats.records.container import frame
+from .formats.records.matrices import write_matrix
 from .formats.records.pack_manifest import MANIFEST_NAME, Manifest
 from .formats.records.targets import describe_targets, write_targets
 from .images.pillow import AS_STORED, Conversion, decode_pixels
@@ -175,6 +176,7 @@ def _record(source: Source, example: int, short_side: int, conversion: Conversio
         add_labels("image/object/class", boxes.labels[rows].tolist())
     elif source.labels is not None:
         add_labels("image/class", [int(source.labels[example])])
+    write_matrix(features, source, example)
     write_targets(features, source, example)
     return record.SerializeToString(deterministic=True)
 

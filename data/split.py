@@ -10,9 +10,11 @@ from .formats.groups import groups_of
 from .images.stores import FileImages
 from .source import Source
 
+Strata = bool | np.ndarray  # Whether each class gives up the same share, or a number for each example in its place.
+
 
 def split_source(
-    source: Source, val_fraction: float, seed: int, groups: np.ndarray | None = None, stratify: bool = True
+    source: Source, val_fraction: float, seed: int, groups: np.ndarray | None = None, stratify: Strata = True
 ) -> tuple[Source, Source]:
     """Training and validation examples, each in their old order.
 
@@ -43,7 +45,7 @@ def split_source(
 
 
 def assign_folds(
-    source: Source, folds: int, seed: int, groups: np.ndarray | None = None, stratify: bool = True
+    source: Source, folds: int, seed: int, groups: np.ndarray | None = None, stratify: Strata = True
 ) -> np.ndarray:
     """Each example's fold, from 0. No fold is empty, and examples that share an image or a group share a fold.
 
@@ -70,12 +72,13 @@ def shared_groups(train: Source, val: Source) -> list[str]:
 
 
 def _shuffled_units(
-    source: Source, seed: int, groups: np.ndarray | None, stratify: bool
+    source: Source, seed: int, groups: np.ndarray | None, stratify: Strata
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each example's stratum and unit, and the units by stratum, in the seed's order. A unit is never divided."""
     links = [keys for keys in (groups, _column_numbers(source)) if keys is not None]
     _, firsts, unit_of = np.unique(_units(source.image_ids, *links), return_index=True, return_inverse=True)
-    labels = source.labels if stratify and source.labels is not None else np.zeros(len(source), np.int32)
+    labels = stratify if isinstance(stratify, np.ndarray) else source.labels if stratify else None
+    labels = np.zeros(len(source), np.int32) if labels is None else labels
     # RandomState's stream is frozen, so a newer NumPy does not move examples across the split.
     shuffled = np.random.RandomState(seed % 2**32).permutation(len(firsts))
     if isinstance(source.images, FileImages):

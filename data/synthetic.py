@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from .images.stores import ArrayImages
+from .label_matrix import TAGS, VALUES, with_matrix
 from .source import Boxes, Source
 from .transforms.geometry import Size
 
@@ -62,6 +63,31 @@ def boxed_shapes(size: Size, split: str) -> Source:
     offsets = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
     boxes = Boxes(offsets, np.array(corners, np.float32), labels, np.zeros(len(labels), bool))
     return _source(images, split, label_names=names, boxes=boxes, sizes=np.full((count, 2), size, np.int32))
+
+
+def tagged_shapes(size: Size, split: str) -> Source:
+    """Up to three different shapes an image, one to a quarter, which are its tags."""
+    rng, count = _plan(size, split, 2048)
+    height, width = size
+    images, tags = [_canvas(rng, size) for _ in range(count)], np.zeros((count, len(SHAPES)), bool)
+    for image, row in zip(images, tags, strict=True):
+        for shape, quarter in zip(rng.permutation(len(SHAPES))[: rng.randint(4)], rng.permutation(4), strict=False):
+            x, y = quarter % 2 * width // 2, quarter // 2 * height // 2
+            side = max(2, round(min(size) * rng.uniform(0.35, 0.48)))
+            _draw(rng, image, list(SHAPES)[shape], side, (x, y, x + width // 2, y + height // 2))
+            row[shape] = True
+    return with_matrix(_source(images, split), TAGS, tuple(SHAPES), tags)
+
+
+def measured_discs(size: Size, split: str) -> Source:
+    """One disc an image, with its diameter and the height of its centre, as percentages of the image's sides."""
+    rng, count = _plan(size, split, 2048)
+    images, values = [_canvas(rng, size) for _ in range(count)], np.zeros((count, 2))
+    for image, row in zip(images, values, strict=True):
+        side = max(2, round(min(size) * rng.uniform(0.2, 0.7)))
+        _, top, _, bottom = _draw(rng, image, "disc", side, (0, 0, *image.size))
+        row[:] = 100 * side / min(size), 100 - 50 * (top + bottom) / size[0]
+    return with_matrix(_source(images, split), VALUES, ("diameter", "height"), values)
 
 
 def landscapes(size: Size, split: str) -> Source:

@@ -37,7 +37,7 @@ def images_are_generated_once():
     from tapewright.data import synthetic
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("shapes", "boxed_shapes", "landscapes"):
+        for name in ("shapes", "boxed_shapes", "landscapes", "tagged_shapes", "measured_discs"):
             patch.setattr(synthetic, name, functools.lru_cache(8)(getattr(synthetic, name)))
         yield
 

@@ -26,8 +26,8 @@ def source_of_arrays(format_name: str, images: ArrayImages, labels: np.ndarray |
         labels = labels.argmax(axis=1)
     else:
         raise DataError(
-            f"{images.name}: each image has {labels.shape[1]} labels, and they are not one-hot. Multi-label data "
-            "and coordinates are not read"
+            f"{images.name}: each image has {labels.shape[1]} labels, and they are not one-hot. Pass "
+            + ("--task=multilabel for tags" if np.isin(labels, (0, 1)).all() else "--task=regression for numbers")
         )
     good = np.isfinite(labels) if labels.dtype.kind == "f" else np.ones(len(labels), bool)
     problems = tuple(Problem(images.where(index), f"its label is {labels[index]}") for index in ids[~good].tolist())

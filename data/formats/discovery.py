@@ -28,6 +28,7 @@ from .groups import with_checked_groups
 from .idx import read_idx
 from .loader import is_loader, parse_loader
 from .lookup import source_of_listings
+from .matrices.cells import as_wanted
 from .npz import read_npz
 from .options import ReadOptions
 from .parsed import Annotations, Listing
@@ -76,6 +77,7 @@ def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
         source = contents.applied_to(FORMATS[contents.format](contents.paths, options))
     if not options.corrected:  # The first release knew no declared split, and scored a crowd as any ignored box.
         source = replace(source, val_part="", boxes=source.boxes and replace(source.boxes, crowd=np.zeros(0, bool)))
+    source = as_wanted(source, spec, options) if options.reads_matrix else source
     source = source if options.pictures_only else with_checked_groups(source, spec, options)
     return replace(source, notes=(*encodings.notes(), *source.notes))
 
@@ -98,13 +100,27 @@ def files_read(spec: str, options: ReadOptions, *, images: bool) -> FilesRead:
         contents = _contents(spec, options)
         if images and contents.format in _HOLD_THEIR_IMAGES:
             return FilesRead([], searched=False)
-        source = FORMATS[contents.format](contents.paths, options)
+        source = _with_every_image(contents, options)
     listed = source.images.paths if isinstance(source.images, FileImages) else ()
     files = list(listed if images else map(str, encodings.found))
     if options.split == "train" and (contents.val_part or source.val_part):
         with suppress(DataError):
             files += files_read(spec, replace(options, split="val"), images=images).files
     return FilesRead(files, searched=source.format == "yolo")
+
+
+def _with_every_image(contents: Contents, options: ReadOptions) -> Source:
+    """A table or a loader may hold tags or numbers, which would be refused as labels, and their images with them."""
+    read = FORMATS[contents.format]
+    if contents.format == "loader":
+        return read(contents.paths, replace(options, pictures_only=True))
+    if contents.format not in ("list", "csv"):
+        return read(contents.paths, options)
+    with suppress(DataError):
+        source = read(contents.paths, options)
+        if not any(problem.fatal for problem in source.problems):
+            return source
+    return read(contents.paths, replace(options, pictures_only=True))
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """One look at the labels that were read, whatever their format, for those that are no classes."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 
@@ -23,7 +24,6 @@ _MEASURES = re.compile(
 _CLASS_WORDS = {"class", "category", "group", "bin", "id", "index", "code"}  # As in `age_group`.
 _WITH_UNIT = re.compile(r"([$€£¥]?) ?([-+]?[\d.,]*\d) ?(\D{0,8})")
 _LIST_MARKS = re.compile(r"\s*[,;|+/&]\s*")
-_OWN_TASK = "a task of your own (--task=FILE.py:NAME)"
 
 
 def question_labels(source: Source, where: str) -> list[Problem]:
@@ -61,7 +61,7 @@ def _measurements(counts: dict[str, int], title: str) -> str | None:
         return None
     return (
         f"its labels look like measurements, from {low:g} to {high:g}, yet each of the {len(counts):,} values becomes "
-        f"a class. Estimating a number is regression, which needs {_OWN_TASK}"
+        "a class. To estimate the number, pass --task=regression"
     )
 
 
@@ -102,9 +102,16 @@ def _combinations(names: Sequence[str]) -> str | None:
         if listed or (recurring and len(joined) > 1) or len(of_others) >= max(1 + spaced, 0.15 * len(names)):
             return (
                 f"labels such as {some(of_others or joined, 3)} combine several labels, yet each combination becomes a "
-                f"class. Multi-label data needs {_OWN_TASK}"
+                f"class. To learn them as tags, pass --task=multilabel{_separator_option(of_others or joined, spaced)}"
             )
     return None
+
+
+def _separator_option(joined: Sequence[str], spaced: bool) -> str:
+    """For the separators that the reader of tags may not find by itself."""
+    marks = Counter(mark.strip() for name in joined for mark in _LIST_MARKS.findall(name))
+    mark = "space" if spaced else marks.most_common(1)[0][0]
+    return "" if mark in ",;|" else f" --task_option=separator={shlex.quote(mark)}"
 
 
 def _parts(name: str, spaced: bool) -> list[str]:
@@ -125,7 +132,8 @@ def _coordinates(counts: dict[str, int]) -> str | None:
         return None
     return (
         f"labels such as {found[0][:60]!r} look like coordinates, yet each becomes a class. Boxes need a row each, "
-        f"with the columns xmin, ymin, xmax and ymax, and --task=detection; points need {_OWN_TASK}"
+        "with the columns xmin, ymin, xmax and ymax, and --task=detection; points need a column for each number, and "
+        "--task=regression"
     )
 
 
@@ -136,7 +144,7 @@ def _unique(counts: dict[str, int]) -> str | None:
     return (
         f"its labels are nearly all unique ({len(counts):,} among {examples:,}, such as {next(iter(counts))[:60]!r}), "
         "as ids, captions and the values of a regression are, and a class cannot be learned from one example. If "
-        "another column holds the classes, name it with --label_column"
+        "another column holds the classes, name it with --label_column; for numbers, pass --task=regression"
     )
 
 
@@ -150,5 +158,5 @@ def _listed_twice(source: Source) -> str | None:
     first = source.images.where(int(ids[labels_each > 1][0]))
     return (
         f"{several:,} images, such as {first}, are listed with several labels, and count as an example of each. "
-        f"Multi-label data needs {_OWN_TASK}"
+        "To learn them as tags, pass --task=multilabel"
     )

@@ -1,6 +1,7 @@
 """A user's function, named as `FILE.py:FUNCTION`, that returns paths and labels."""
 
 import inspect
+import json
 import os
 import sys
 import traceback
@@ -31,11 +32,12 @@ def parse_loader(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
     file, _, function = str(origin).rpartition(":")
     names, labels = _paths_and_labels(origin, _call(Path(file), function, options))
     listing = Listing(origin, [origin.parent, Path.cwd()])
+    spell = _cell if options.reads_matrix else _text
     for position, name in enumerate(names):
         try:
             if not _is_path(name):
                 raise DataError(f"a {type(name).__name__} is not a path")
-            listing.add(os.fsdecode(name), None if labels is None or options.pictures_only else _text(labels[position]))
+            listing.add(os.fsdecode(name), None if labels is None or options.pictures_only else spell(labels[position]))
         except DataError as error:
             listing.problems.append(Problem(f"{origin}, entry {position + 1}", str(error)))
     return [listing]
@@ -86,11 +88,21 @@ def _is_image(value: Any) -> bool:
     return _is_path(value) and has_image_extension(os.fsdecode(value))
 
 
+def _cell(label: Any) -> str:
+    """A list of tags or numbers, as a table would hold it."""
+    if isinstance(label, str | bytes | Mapping) or not isinstance(label, Iterable):
+        return _text(label)
+    items = [int(item) if isinstance(item, bool) else item for item in np.ravel(list(label)).tolist()]
+    return json.dumps(items, ensure_ascii=False, default=_text)
+
+
 def _text(label: Any) -> str:
     if isinstance(label, np.ndarray | np.generic) and label.size == 1:
         label = label.item()
     if isinstance(label, bytes):
         return label.decode(errors="replace")
     if not isinstance(label, str | int | float) or label != label:
-        raise DataError(f"the label {label!r:.40} is not one number or name")
+        raise DataError(
+            f"the label {label!r:.40} is not one number or name; a list needs --task=multilabel or regression"
+        )
     return str(label).strip()

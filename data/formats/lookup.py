@@ -118,12 +118,19 @@ def doubtful_labels(names: Iterable[str], where: str) -> list[Problem]:
 
 
 def source_of_listings(format_name: str, listings: Sequence[Listing], options: ReadOptions) -> Source:
+    return source_and_entries(format_name, listings, options)[0]
+
+
+def source_and_entries(
+    format_name: str, listings: Sequence[Listing], options: ReadOptions
+) -> tuple[Source, Sequence[int]]:
+    """The source, and each example's place among the names of all listings. Missing files have no example."""
     if len({bool(listing.labels) for listing in listings if listing.names}) > 1:
         unlabelled = next(listing for listing in listings if listing.names and not listing.labels)
         raise DataError(f"{unlabelled.origin} has no labels, while the files beside it do; narrow the pattern")
     finder = Finder()
     id_of: dict[str, int] = {}  # A file listed twice is one image, so a split keeps its examples together.
-    byte_sizes, image_ids = array("q"), array("q")
+    byte_sizes, image_ids, entries, earlier = array("q"), array("q"), array("q"), 0
     labels: list[str] = []
     groups: list[str] = []
     has_groups = any(listing.groups for listing in listings)
@@ -140,18 +147,20 @@ def source_of_listings(format_name: str, listings: Sequence[Listing], options: R
                 problems.append(missing_file(listing.where(listing.lines[position]), name if is_url(name) else path))
                 continue
             image_ids.append(id_of.setdefault(path, len(id_of)))
+            entries.append(earlier + position)
             if len(id_of) > len(byte_sizes):
                 byte_sizes.append(size)
             if listing.labels:
                 labels.append(listing.labels[position])
             if has_groups:
                 groups.append(listing.groups.get(listing.lines[position], ""))
+        earlier += len(hits)
 
-    notes += root_advice(len(image_ids), sum(len(listing.names) for listing in listings) - len(image_ids))
+    notes += root_advice(len(image_ids), earlier - len(image_ids))
     if repeats := len(image_ids) - len(id_of):
         notes.append(f"{repeats:,} entries name an image that is already listed")
     label_names, label_ids = number_labels(labels, as_written=format_name == "folders")
-    return Source(
+    source = Source(
         format=format_name,
         images=FileImages(list(id_of), np.array(byte_sizes, np.int64)),
         image_ids=np.array(image_ids, np.int64),
@@ -163,3 +172,4 @@ def source_of_listings(format_name: str, listings: Sequence[Listing], options: R
         label_title=listings[0].label_title,
         targets=group_target(groups, options) if has_groups else {},
     )
+    return source, entries

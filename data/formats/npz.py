@@ -18,6 +18,7 @@ from ..limits import MAX_ARRAY_BYTES, check_bytes, check_inflation
 from ..source import Source
 from .arrays import source_of_arrays
 from .groups import group_target
+from .matrices.cells import with_arrays
 from .options import ReadOptions
 from .segmentation import is_mask_column, segmentation_error
 
@@ -30,20 +31,26 @@ def read_npz(paths: Sequence[Path], options: ReadOptions) -> Source:
     path = paths[0]
     if len(paths) > 1:
         raise DataError(f"{path}: {len(paths)} files match, and one .npz file is read at a time")
+    # Tags and numbers may be in several arrays, each of which may be named for its split.
+    named = options.label_columns if options.reads_matrix else []
+    options = replace(options, label_column=None) if named else options
     try:
         with zipfile.ZipFile(path) as archive:
             sizes = {entry.filename.removesuffix(".npy"): entry.file_size for entry in archive.infolist()}
         image_key, label_key = _choose_keys(path, list(sizes), options)
+        key_of = {name: _key_beside(path, name, image_key, list(sizes)) for name in named}
+        label_key = next(iter(key_of.values()), label_key)
         if not label_key and options.needs_labels:
             for key in filter(is_mask_column, map(str.lower, sizes)):
                 raise segmentation_error(path, f"{key!r} holds masks, and no array is a known label")
         group_key = _group_key(path, list(sizes), image_key, label_key, options)
-        size = sizes[image_key] + sizes.get(label_key or "", 0) + sizes.get(group_key or "", 0)
+        size = sum(sizes.get(key or "", 0) for key in {image_key, label_key, group_key, *key_of.values()})
         check_bytes(size, MAX_ARRAY_BYTES, f"{path}: the data")
         check_inflation(path.stat().st_size, size, f"{path}: the data")
         with np.load(path, allow_pickle=False) as arrays:
             pixels = np.asarray(arrays[image_key])
             labels = np.asarray(arrays[label_key]) if label_key and not options.pictures_only else None
+            columns = [(name, np.asarray(arrays[key])) for name, key in key_of.items()]
             groups = np.asarray(arrays[group_key]) if group_key else None
     except DataError:
         raise
@@ -51,9 +58,10 @@ def read_npz(paths: Sequence[Path], options: ReadOptions) -> Source:
         raise DataError(f"{path}: not a readable .npz file of plain arrays: {error}") from None
     where = f"{path}:{image_key}"
     notes = [f"images are the array {image_key!r}" + (f", and labels {label_key!r}" if label_key else "")]
-    source = source_of_arrays(
-        "npz", ArrayImages(_to_rgb(_to_images(pixels, where), where, options), where), labels, notes
-    )
+    images = ArrayImages(_to_rgb(_to_images(pixels, where), where, options), where)
+    source = source_of_arrays("npz", images, None if options.reads_matrix else labels, notes)
+    if options.reads_matrix and labels is not None:
+        source = with_arrays(source, columns or [("", labels)], str(path), options)
     if groups is not None and groups.shape in ((len(pixels),), (len(pixels), 1)):
         source = replace(source, targets=group_target(groups.ravel()[source.image_ids].tolist(), options))
     elif groups is not None and options.needs_groups:
@@ -87,6 +95,14 @@ def _choose_keys(path: Path, keys: list[str], options: ReadOptions) -> tuple[str
         f"{path}: cannot tell which of {some(keys)} holds the {options.split} images; name the arrays with "
         "--image_column and --label_column. If this is an archive or a workbook, unpack it or save it as CSV"
     )
+
+
+def _key_beside(path: Path, name: str, image_key: str, keys: list[str]) -> str:
+    """Beside `x_train`, --label_column=age finds `age_train`."""
+    spellings = [spelling for part in image_key.split("_") for spelling in (f"{name}_{part}", f"{part}_{name}")]
+    if found := [spelling for spelling in (*spellings, name) if spelling in keys]:
+        return found[0]
+    raise DataError(f"{path}: no array is named {name!r} (--label_column); it has {some(keys)}")
 
 
 def _group_key(path: Path, keys: list[str], image_key: str, label_key: str | None, options: ReadOptions) -> str | None:

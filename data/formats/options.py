@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 READER_VERSION = 2
-Wanted = Literal["labels", "boxes", "images"]
+Wanted = Literal["labels", "boxes", "images", "tags", "values"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,19 @@ class ReadOptions:
     alpha: str = "drop"  # This and the next are for arrays, which become 8-bit RGB as they are read.
     pixel_range: tuple[float, float] | None = None
     group_column: str | None = None
+    tag_separator: str | None = None  # Between the tags of one cell; empty for none.
+    decimal_mark: str | None = None
+    known_labels: tuple[str, ...] = ()  # For validation data: the tags or columns that training found.
+
+    @property
+    def reads_matrix(self) -> bool:
+        """Whether an example has a row of tags or numbers, in place of one label."""
+        return self.wanted in ("tags", "values") and not self.pictures_only
+
+    @property
+    def label_columns(self) -> list[str]:
+        """What `label_column` names, if it is a list with commas."""
+        return [name.strip() for name in (self.label_column or "").split(",") if name.strip()]
 
     @property
     def corrected(self) -> bool:

@@ -37,6 +37,15 @@ def balanced(labels: np.ndarray, seed: int) -> Order:
     return order
 
 
+def balanced_tags(tags: np.ndarray, seed: int) -> Order:
+    """Each tag in turn draws one of its examples. Having no tag counts as one more."""
+    examples, labels = np.nonzero(np.column_stack([tags, ~tags.any(1)]))
+    pairs = balanced(labels, seed)
+    with tf.device("CPU"):
+        example_of = tf.constant(examples, tf.int64)
+    return lambda places: tf.gather(example_of, pairs(places))
+
+
 def draws(places: tf.Tensor, seed: int) -> tf.Tensor:
     """Uniform float32 [examples, DRAWS] for consecutive places. A row does not depend on where the batch was cut."""
     counter = tf.cast(tf.stack([places[0] * (DRAWS // 4), 0]), tf.uint64)

@@ -1,5 +1,6 @@
 """Finds the image, the label and the boxes among the features of one `tf.train.Example`."""
 
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from ..groups import GROUP_PREFIX
 from ..options import ReadOptions
 from .targets import TARGET_PREFIX
 
+PACKED_TAGS, PACKED_VALUE = "image/tags", "image/value/"  # A column's name follows the second.
+CLASS_TEXT = "image/class/text"
 _IMAGE_KEYS = ("image/encoded", "image", "image_raw", "image/raw", "img_raw", "img", "image_bytes", "image_data")
 _LABEL_KEYS = ("image/class/label", "label", "image/label", "labels", "class", "image_class", "target", "angle")
 _NAME_KEYS = ("image/class/synset", "image/class/text", "label_text", "label_name", "class_name")
@@ -72,6 +75,10 @@ class Features:
 
     def label(self) -> Label | None:
         chosen = self._options.label_column
+        if lists := self._lists():
+            return Label(json.dumps(lists))
+        if self._options.reads_matrix:
+            return None
         if chosen and chosen.startswith("image/object/"):
             return None
         key = chosen or self._first(_LABEL_KEYS + _NAME_KEYS)
@@ -81,7 +88,10 @@ class Features:
         if len(values) > 1 and sorted(values) == [0] * (len(values) - 1) + [1]:
             values = [list(values).index(1)]
         if len(values) > 1 and not self._box_prefixes():
-            raise DataError(f"{key!r} holds {len(values)} values, not one label; --label_column names another feature")
+            raise DataError(
+                f"{key!r} holds {len(values)} values, not one label; pass --task=multilabel for tags or "
+                "--task=regression for numbers, or name another feature with --label_column"
+            )
         if len(values) != 1 or (not chosen and self._has_own_box_labels()):
             return None
         names = () if chosen else tuple(_text(name) for key in _NAME_KEYS for name in self._values(key)[:1])
@@ -126,6 +136,19 @@ class Features:
             raise DataError(f"{key!r} does not hold one number or name; --group_column names another feature")
         value = values.pop() if values else ""
         return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+    def _lists(self) -> dict[str, list[str]]:
+        """The features that hold tags or numbers. A pack's are read whatever the task wants."""
+        options = self._options
+        keys = sorted(key for key in self.keys if key == PACKED_TAGS or key.startswith(PACKED_VALUE))
+        if options.reads_matrix and options.label_column and PACKED_TAGS not in keys:
+            keys = [self._first((PACKED_VALUE + name, name)) or name for name in options.label_columns]
+        elif options.reads_matrix and not keys:
+            usual = (CLASS_TEXT, "tags", *_LABEL_KEYS) if options.wanted == "tags" else (*_LABEL_KEYS, CLASS_TEXT)
+            keys = [key for key in usual if key in self.keys][:1]
+        if any(isinstance(value, bytes) and starts_like_picture(value) for key in keys for value in self._values(key)):
+            raise DataError(f"{some(keys)} holds an image, as in segmentation data, which Tapewright does not train on")
+        return {key: list(map(_text, self._values(key))) for key in keys if key in self.keys}
 
     def _has_own_box_labels(self) -> bool:
         """Beside bare `xmin` and `ymin`, a bare `label` lists the boxes' labels."""

@@ -47,7 +47,8 @@ class ShardIndex:
 def index_shard(shard: Path, plain_file: Path, options: ReadOptions) -> ShardIndex:
     # The change time catches a rewrite that kept the size and restored the modification time.
     columns = (options.image_column, options.label_column, options.group_column)
-    settings = (_VERSION, shard.stat().st_ctime_ns, *columns, options.pictures_only)
+    settings: tuple = (_VERSION, shard.stat().st_ctime_ns, *columns, options.pictures_only)
+    settings += (options.wanted,) * options.reads_matrix
     cached = cache_folder() / "record_indexes" / f"{file_key(shard, *settings)}.npz"
     with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return _load(cached)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import DataError
+from ...label_matrix import matrix_kind
 from ...source import Source
 from .pack_manifest import Manifest
 
@@ -15,12 +16,12 @@ TARGET_PREFIX = "image/target/"
 def describe_targets(source: Source) -> dict[str, tuple[str, list[int]]]:
     return {
         name: ("str" if column.dtype.kind == "U" else column.dtype.name, list(column.shape[1:]))
-        for name, column in source.targets.items()
+        for name, column in _further(source).items()
     }
 
 
 def write_targets(features: Any, source: Source, example: int) -> None:
-    for name, column in source.targets.items():
+    for name, column in _further(source).items():
         feature, values = features[TARGET_PREFIX + name], np.ravel(column[example]).tolist()
         if column.dtype.kind == "U":
             feature.bytes_list.value.extend(value.encode(errors="replace") for value in values)
@@ -28,6 +29,11 @@ def write_targets(features: Any, source: Source, example: int) -> None:
             feature.float_list.value.extend(values)
         else:
             feature.int64_list.value.extend(map(int, values))
+
+
+def _further(source: Source) -> dict[str, np.ndarray]:
+    """Tags and numbers that are the labels have features of their own."""
+    return {name: column for name, column in source.targets.items() if name != matrix_kind(source)}
 
 
 def join_targets(

@@ -19,8 +19,9 @@ from ..options import ReadOptions
 from ..segmentation import is_mask_column, segmentation_error
 from ..splits import chosen_note, declared_part, files_of_split
 from .container import is_record_file, uncompressed
-from .features import Label
+from .features import PACKED_VALUE, Label
 from .index import ShardIndex, index_shard
+from .matrices import packed_kind, with_record_lists
 from .names import Naming, as_written, name_labels
 from .pack_manifest import Manifest, read_manifest
 from .targets import TARGET_PREFIX, join_targets
@@ -51,11 +52,15 @@ def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
     if not len(entries):
         first = max(problems, key=lambda problem: problem.fatal)
         raise DataError(f"{first.where}: {first.what}")
-    if options.label_column and not options.pictures_only:
-        _require_feature(options.label_column, shards[0], indexes)
+    packed = None if options.pictures_only else packed_kind([key for index in indexes for key in index.keys])
+    if options.label_column and not options.pictures_only and packed != "tags":
+        for key in options.label_columns if options.reads_matrix or packed else [options.label_column]:
+            _require_feature(key, shards[0], indexes)
+    has_lists = (packed or options.reads_matrix) and (entries["label"] >= 0).any()
 
     images = RecordImages(shards, plain_files, entries["span"].copy(), _are_encoded(entries, shards))
-    naming = _name(labels, shards[0].parent, list(manifests.values()), options)
+    naming = Naming((), np.arange(len(labels), dtype=np.int32))
+    naming = naming if has_lists else _name(labels, shards[0].parent, list(manifests.values()), options)
     source = Source(
         "tfrecord",
         images,
@@ -83,7 +88,8 @@ def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
         source, unusable = replace(source, notes=source.notes + (() if options.pictures_only else (note,))), {}
     if not images.encoded:
         unusable["its bytes do not make a raw image, as the other records' do"] = entries["span"]["shape"][:, 0] == 0
-    return _without(source, unusable)
+    source = _without(source, unusable)
+    return with_record_lists(source, labels, list(manifests.values()), str(shards[0]), options) if has_lists else source
 
 
 def _family(file: Path) -> str:
@@ -140,7 +146,7 @@ def _join(indexes: Sequence[ShardIndex]) -> tuple[np.ndarray, np.ndarray, list[L
 
 
 def _require_feature(key: str, shard: Path, indexes: Sequence[ShardIndex]) -> None:
-    keys = sorted({key for index in indexes for key in index.keys})
+    keys = sorted({key.removeprefix(PACKED_VALUE) for index in indexes for key in index.keys})
     if key not in keys:
         raise DataError(f"{shard}: no feature is named {key!r} (--label_column); the records have {some(keys, 20)}")
 

@@ -25,7 +25,7 @@ from .dialect import SPACES, Exists, Table, names_picture
 
 def image_column(table: Table, exists: Exists, options: ReadOptions) -> int:
     if options.image_column is not None:
-        return _given(table, options.image_column, "--image_column")
+        return given(table, options.image_column, "--image_column")
     columns = range(table.width)
     named = [column for column in columns if _holds_images(table, column)]
     if len(named) > 1:  # Crops are often grouped by the file that they were cut from.
@@ -61,7 +61,7 @@ def label_column(table: Table, image: int, options: ReadOptions, taken: Sequence
     if options.pictures_only:
         return None
     if options.label_column is not None:
-        column = _given(table, options.label_column, "--label_column")
+        column = given(table, options.label_column, "--label_column")
         if column == image:
             raise DataError(f"{table.path}: --label_column={options.label_column} is the column of the images")
         return column
@@ -72,7 +72,7 @@ def label_column(table: Table, image: int, options: ReadOptions, taken: Sequence
         _refuse_masks(table, others, worded)
     if worded is not None:
         others = [worded]
-    elif table.header and not _is_numbered(table.header):
+    elif table.header and not is_numbered(table.header):
         others = [column for column in others if word(_title(table, column)) not in OTHER_WORDS]
         split = split_column(table, [image], options) if len(others) > 1 else None
         others = [column for column in others if column != split]
@@ -95,7 +95,7 @@ def group_column(table: Table, options: ReadOptions) -> int | None:
     if options.group_column is None:
         return None
     try:
-        return _given(table, options.group_column, "--group_column")
+        return given(table, options.group_column, "--group_column")
     except DataError:
         if options.needs_groups:
             raise
@@ -119,7 +119,7 @@ def corner_columns(table: Table) -> list[int] | None:
 
 def is_face_table(table: Table, image: int) -> bool:
     """Whether the rows are AFLW's: an image, then x, y, width and height."""
-    if table.header and not _is_numbered(table.header):
+    if table.header and not is_numbered(table.header):
         return [word(cell)[:1] for cell in table.header[image + 1 :]] == list("xywh")
     rows = [[as_number(cell) or 0 for cell in cells[3:]] for cells in table.sample if len(cells) == 5]
     numeric = all(_is_numeric(table, column) for column in range(1, 5))
@@ -153,7 +153,7 @@ def label_runs_on(table: Table, image: int, label: int) -> bool:
     return table.separator == SPACES and label == image + 1 and last and not _is_numeric(table, label)
 
 
-def _given(table: Table, name: str, flag: str) -> int:
+def given(table: Table, name: str, flag: str) -> int:
     for spelling in (str, word):
         if spelling(name) in (titles := [spelling(cell) for cell in table.header]):
             if titles.count(spelling(name)) > 1:
@@ -162,6 +162,8 @@ def _given(table: Table, name: str, flag: str) -> int:
     if name.isdecimal() and 1 <= int(name) <= table.width:
         return int(name) - 1
     titles_text = f"its columns are {some(table.header, 20)}" if table.header else "it has no header"
+    if flag == "--label_column" and "," in name:
+        raise DataError(f"{table.path}: {flag} names several columns, which needs --task=multilabel or regression")
     raise DataError(f"{table.path}: no column fits {flag}={name}; {titles_text}, or give a number, 1 to {table.width}")
 
 
@@ -195,7 +197,7 @@ def _counts_rows(table: Table, has_other: bool) -> bool:
     return has_other or (len(cells) > 10 and [int(cell) - int(cells[0]) for cell in cells] == list(range(len(cells))))
 
 
-def _is_numbered(header: list[str]) -> bool:
+def is_numbered(header: list[str]) -> bool:
     """The names that pandas and R make up for columns."""
     return all(not cell or cell.lstrip("VX").isdigit() for cell in header)
 

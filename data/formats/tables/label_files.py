@@ -80,6 +80,6 @@ def _probe(file: Path, options: ReadOptions) -> LabelFile | None:
         return None
     if sum(size >= 0 for _, size in hits) <= len(hits) / 2:
         return None
-    label_words = {*LABEL_WORDS, word(options.label_column or "label")}
+    label_words = {*LABEL_WORDS, *map(word, (options.label_column or "label", *options.label_columns))}
     has_column = any(word(title) in label_words for title in table.header) or class_columns(table, image, options)
     return LabelFile(layout, bool(has_column or named_box_columns(table) or _is_named_for_labels(file)))

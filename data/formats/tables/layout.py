@@ -38,7 +38,7 @@ def lay_out(path: Path, options: ReadOptions) -> Layout:
     if path.suffix.lower() in json_lines.EXTENSIONS:
         table = json_lines.read_json_lines(path)
     else:
-        named = (options.image_column, options.label_column, options.group_column)
+        named = (options.image_column, options.label_column, *options.label_columns, options.group_column)
         table = read_table(path, exists, [name for name in named if name])
     if not table.sample:
         raise DataError(f"{path}: the file has a header, but no entries")

@@ -10,6 +10,7 @@ from ...source import Source
 from ..detection.annotations import source_of_annotations
 from ..detection.box_tables import boxes_to_read, parse_corners
 from ..lookup import source_of_listings
+from ..matrices.tables import read_label_columns
 from ..numbers import as_number
 from ..options import ReadOptions
 from ..parsed import Listing
@@ -27,6 +28,8 @@ def table_format(path: Path, options: ReadOptions) -> str:
         return "list"
     layout = lay_out(path, options)
     table = layout.table
+    if options.reads_matrix:  # Four numbers are then no box.
+        return "list" if table.separator == SPACES else "csv"
     has_class = options.corrected and any(word(title) in LABEL_WORDS for title in table.header)
     if options.label_column is None and not has_class and columns.is_face_table(table, layout.image):
         return "aflw"
@@ -35,6 +38,8 @@ def table_format(path: Path, options: ReadOptions) -> str:
 
 def read_lists(paths: Sequence[Path], options: ReadOptions) -> Source:
     """A label for each image, whatever else the table holds."""
+    if options.reads_matrix and not cub_folder(paths[0]):
+        return read_label_columns("list", paths, options)
     listings = [
         parse_cub(path, options) if cub_folder(path) else _parse_labels(lay_out(path, options), options)
         for path in paths
@@ -44,6 +49,8 @@ def read_lists(paths: Sequence[Path], options: ReadOptions) -> Source:
 
 def read_csv(paths: Sequence[Path], options: ReadOptions) -> Source:
     """Labels, or boxes if the header names their columns."""
+    if options.reads_matrix:
+        return read_label_columns("csv", paths, options)
     layouts = [lay_out(path, options) for path in paths]
     boxes = [boxes_to_read(layout, options) for layout in layouts]
     if not any(boxes):

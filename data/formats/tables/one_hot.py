@@ -50,7 +50,7 @@ def add_one_hot(listing: Listing, table: Table, rows: Iterable[Row], image: int,
             listing.add(cells[image], "" if is_blank else names[0], line)
     if several > _TOLERATED_SHARE * count:
         raise DataError(
-            f"{table.path}: {several:,} of its {count:,} rows mark several classes. This is multi-label data, and an "
-            f"image can have only one label here. --label_column={columns[0] + 1} learns just one column, "
+            f"{table.path}: {several:,} of its {count:,} rows mark several classes. For such multi-label data, pass "
+            f"--task=multilabel. --label_column={columns[0] + 1} learns just one column, "
             f"{table.header[columns[0]]!r}, as yes or no"
         )

@@ -1,0 +1,211 @@
+import json
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sample_files import coco, encode, pixels, problems_of, read, write, write_files, write_records
+
+from tapewright.data.classes import choose_classes, class_counts, with_classes
+from tapewright.data.errors import DataError
+from tapewright.data.formats.discovery import ReadOptions, files_read
+from tapewright.data.formats.groups import groups_of
+from tapewright.data.formats.label_doubts import question_labels
+from tapewright.data.formats.matrices.parsed import Column
+from tapewright.data.formats.matrices.values import read_values
+from tapewright.data.pack import write_shards
+
+TAGS = [{"cat", "dog"}, {"dog"}, set()]
+NUMBERS = [1.5, -20.0, 1234.25]
+JPEG = encode(pixels())
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return write_files(tmp_path_factory.mktemp("matrices"), dict.fromkeys(("a.jpg", "b.jpg", "c.jpg")))
+
+
+def listed(home, text, wanted, name="list.csv", **options):
+    return read(write(home / name, text), wanted=wanted, **options)
+
+
+def tags_of(source):
+    return [{source.label_names[tag] for tag in np.flatnonzero(row)} for row in source.targets["tags"]]
+
+
+def values_of(source):
+    return dict(zip(source.label_names, source.targets["values"].T.tolist(), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("file,tags\na.jpg,cat|dog\nb.jpg,dog\nc.jpg,\n", {}),
+        ("image_name,tags\na,cat dog\nb,dog\nc,\n", {}),
+        ('file,labels\na.jpg,"cat, dog,"\nb.jpg,dog\nc.jpg\n', {}),
+        ("file;Genre;year\na.jpg;cat,dog;1999\nb.jpg;dog;2001\nc.jpg;;2002\n", {}),
+        ("file,what\na.jpg,\"['cat', 'dog']\"\nb.jpg,['dog']\nc.jpg,[]\n", {}),
+        ('file,what\na.jpg,"{cat,dog}"\nb.jpg,{dog}\nc.jpg,{}\n', {}),
+        ("file,what\na.jpg,cat + dog\nb.jpg,dog\nc.jpg,\n", {"tag_separator": "+"}),
+        ("a.jpg cat dog\nb.jpg dog\nc.jpg\n", {}),
+        ("file tags\na.jpg cat dog\nb.jpg dog\nc.jpg\n", {}),
+        ("a.jpg,cat,dog\nb.jpg,dog\nc.jpg,\n", {}),
+        ("file,label\na.jpg,cat\nb.jpg,dog\na.jpg,dog\nc.jpg,\n", {}),
+        (",file,cat,dog\n0,a.jpg,1.0,1\n1,b.jpg,0.0,1\n2,c.jpg,0.0,0\n", {}),
+        ("file;cat;dog\na.jpg;x;X\nb.jpg;;x\nc.jpg;;\n", {}),
+        ("file,cat,dog\na.jpg,TRUE,yes\nb.jpg,FALSE,yes\nc.jpg,FALSE,no\n", {}),
+        ("file,cat,dog\na.jpg,1,1\nb.jpg,-1,1\nc.jpg,-1,-1\n", {}),
+        ("file,age,cat,dog\na.jpg,7,1,1\nb.jpg,8,0,1\nc.jpg,9,0,0\n", {"label_column": "Cat, dog"}),
+        ("file,age,dog,cat\na.jpg,7,1,1\nb.jpg,8,1,0\nc.jpg,9,0,0\n", {"known_labels": ("cat", "dog")}),
+        ("file,one,two\na.jpg,cat,dog\nb.jpg,dog,\nc.jpg,,\n", {"label_column": "one,two"}),
+    ],
+)
+def test_every_way_to_write_tags_gives_the_same(home, text, options):
+    source = listed(home, text, "tags", **options)
+    assert (tags_of(source), problems_of(source)) == (TAGS, [])
+
+
+def test_a_tags_name_may_hold_spaces_and_commas(home):
+    assert tags_of(listed(home, 'file,tags\na.jpg,"hot dog|tench, a fish"\n', "tags")) == [{"hot dog", "tench, a fish"}]
+    assert tags_of(listed(home, "file,tags\na.jpg,hot dog\na.jpg,bun\n", "tags")) == [{"hot dog", "bun"}]
+    for options in ({"tag_separator": ""}, {"known_labels": ("hot dog", "bun")}):
+        assert tags_of(listed(home, "file,tags\na.jpg,hot dog\n", "tags", **options)) == [{"hot dog"}]
+
+
+def test_an_empty_flag_beside_zeros_draws_a_warning(home):
+    source = listed(home, "file,cat,dog\na.jpg,1,1\nb.jpg,,1\nc.jpg,0,0\n", "tags")
+    [doubt] = source.problems
+    assert tags_of(source) == TAGS and "'cat' count as no" in doubt.what and not doubt.fatal
+
+
+def test_a_row_of_flags_is_told_from_a_list_of_numbers(home):
+    assert tags_of(listed(home, "a.jpg 0 0 1\nb.jpg 1 1 0\n", "tags")) == [{"2"}, {"0", "1"}]
+    assert tags_of(listed(home, "a.jpg 0 1\nb.jpg 1\nc.jpg 07 1.0\n", "tags")) == [{"0", "1"}, {"1"}, {"7", "1"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("file,age\na.jpg,1.5\nb.jpg,-20\nc.jpg,1234.25\n", {}),
+        ("file;age;note\na.jpg;1,5;x\nb.jpg;−20,0;y\nc.jpg;1.234,25;\n", {}),
+        ('file,age\na.jpg,1.5e0\nb.jpg,-2E+1\nc.jpg,"1,234.25"\n', {}),
+        ("file\tage\na.jpg\t1,5 kg\nb.jpg\t-20kg\nc.jpg\t1\u00a0234,25 kg\n", {}),
+        ("file,age\na.jpg,$1.50\nb.jpg,-$20.00\nc.jpg,$1'234.25\n", {}),
+        ("file;age\na.jpg;1,500\nb.jpg;-20,000\nc.jpg;1234,250\n", {}),
+        ("file,mass,age\na.jpg,1,1.5\nb.jpg,2,-20\nc.jpg,3,1234.25\n", {"label_column": "age"}),
+        ("file,mass,age\na.jpg,1,1.5\nb.jpg,2,-20\nc.jpg,3,1234.25\n", {"known_labels": ("age",)}),
+    ],
+)
+def test_every_way_to_write_numbers_gives_the_same(home, text, options):
+    source = listed(home, text, "values", **options)
+    assert (values_of(source), problems_of(source)) == ({"age": NUMBERS}, [])
+
+
+@given(st.lists(st.integers(-(10**9), 10**9), min_size=1), st.sampled_from([",.", ".,", " ,", "'."]))
+def test_numbers_come_back_from_any_locale(cents, marks):
+    cells = [f"{cent / 100:,.2f}".translate(str.maketrans(",.", marks)) for cent in cents]
+    found = read_values([Column("price", cells)], "here", ReadOptions(), commas_likely=True)
+    np.testing.assert_array_equal(found.rows[:, 0], (np.array(cents) / 100).astype(np.float32))
+
+
+def test_several_numbers_keep_the_order_they_are_named_in_and_are_no_box(home):
+    text = "file,xmin,ymin,xmax,ymax,site\na.jpg,1,2,3,4,p\ngone.jpg,0,0,0,0,q\nb.jpg,5,6,7,8,r\n"
+    source = listed(home, text, "values", label_column="ymax,2", group_column="site")
+    assert list(values_of(source).items()) == [("ymax", [4, 8]), ("xmin", [1, 5])]
+    assert groups_of(source).tolist() == ["p", "r"]
+    assert values_of(listed(home, "a.jpg 9 8 7 6\nb.jpg 5 4 3 2\n", "values"))["value_3"] == [6, 2]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "cell", "cause"),
+    [
+        ("values", "", "it has no 'x'"),
+        ("values", "#DIV/0!", "marks a missing value"),
+        ("values", "inf", "is not one number"),
+        ("values", "1e30", "is over"),
+        ("values", "3-4", "is not one number"),
+        ("values", "1.2k", "other numbers have no unit"),
+        ("tags", "NA", "neither 0 nor 1"),
+        ("tags", "-1", "neither 0 nor 1"),
+        ("tags", "2", "neither 0 nor 1"),
+    ],
+)
+def test_a_bad_cell_is_named_with_its_line_and_only_its_row_is_lost(home, wanted, cell, cause):
+    source = listed(home, f"file,x\na.jpg,1\nb.jpg,{cell}\n" + "c.jpg,0\n" * 2, wanted)
+    [problem] = problems_of(source)
+    assert re.search(rf"list.csv\D+3: .*{re.escape(cause)}", problem)
+    assert source.targets[wanted][:2, 0].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted", "message", "remedy", "rows"),
+    [
+        ("file;x\na.jpg;1,234\nb.jpg;7\n", "values", "decimal=comma", {"decimal_mark": ","}, [[1.234], [7]]),
+        ("file;x\na.jpg;1.234\nb.jpg;7\n", "values", "decimal=comma", {"decimal_mark": ","}, [[1234], [7]]),
+        ("file,p,q\na.jpg,1,2\n", "values", "--label_column=p,q", {"label_column": "p,q"}, [[1, 2]]),
+        ("a.jpg,1,5\n", "values", "--label_column=2,3", {"label_column": "2,3"}, [[1, 5]]),
+        ("file,age,p,q\na.jpg,9,0,1\n", "tags", "--label_column=p,q", {"label_column": "p,q"}, [[0, 1]]),
+        ("file,x\na.jpg,0.7\n", "tags", "--task=regression", {"wanted": "values"}, [[0.7]]),
+        ("file,p,q\na.jpg,1,1\n", "labels", "--task=multilabel", {"wanted": "tags"}, [[1, 1]]),
+    ],
+)
+def test_an_ambiguous_table_is_refused_with_a_remedy_that_works(home, text, wanted, message, remedy, rows):
+    with pytest.raises(DataError, match=message):
+        listed(home, text, wanted)
+    [found] = listed(home, text, **{"wanted": wanted} | remedy).targets.values()
+    np.testing.assert_allclose(found, rows, 1e-6)
+
+
+@pytest.mark.parametrize("mark", ["|", "; ", " & ", "/", " "])
+def test_the_doubt_about_combined_labels_names_the_flags_that_read_them(home, mark):
+    text = f"file,label\na.jpg,cat{mark}dog\nb.jpg,dog\nc.jpg,cat\nd.jpg,dog{mark}cat\n"
+    write(home / "d.jpg", JPEG)
+    [doubt] = question_labels(listed(home, text, "labels"), "here")
+    named = re.search("--task=multilabel(?: --task_option=separator='?([^']+)'?)?$", doubt.what)[1]
+    source = listed(home, text, "tags", tag_separator=named and named.replace("space", " "))
+    assert tags_of(source) == [{"cat", "dog"}, {"dog"}, {"cat"}, {"cat", "dog"}]
+
+
+def test_lists_in_json_lines_records_arrays_and_boxes(home):
+    names, lists = ("a.jpg", "b.jpg", "c.jpg"), [sorted(tags) for tags in TAGS]
+    rows = zip(names, lists, NUMBERS, strict=True)
+    lines = "\n".join(json.dumps({"file_name": name, "labels": tags, "at": [x, 1]}) for name, tags, x in rows)
+    assert tags_of(listed(home, lines, "tags", "list.jsonl")) == TAGS
+    assert values_of(listed(home, lines, "values", "list.jsonl")) == {"at_0": NUMBERS, "at_1": [1, 1, 1]}
+
+    hot = [[1, 1], [0, 1], [0, 0]]
+    rows = zip(lists, hot, NUMBERS, strict=True)
+    shard = write_records(home / "a.tfrecord", [{"image": JPEG, "label": t, "hot": h, "x": x} for t, h, x in rows])
+    assert tags_of(read(shard, wanted="tags")) == TAGS
+    assert read(shard, wanted="tags", label_column="hot").targets["tags"].tolist() == hot
+    assert values_of(read(shard, wanted="values", label_column="x,hot"))["x"] == NUMBERS
+    assert "--task=multilabel" in problems_of(read(shard))[0]
+
+    arrays = {"x": np.zeros((3, 4, 4), np.uint8), "y": hot, "age": [1, np.nan, 3]}
+    np.savez(home / "a.npz", age_test=[4, 5, 6], x_test=arrays["x"], **{f"{k}_train": v for k, v in arrays.items()})
+    assert read(home / "a.npz", wanted="tags").targets["tags"].tolist() == hot
+    ages = [read(home / "a.npz", wanted="values", label_column="age", split=split) for split in ("train", "val")]
+    assert list(map(values_of, ages)) == [{"age": [1, 3]}, {"age": [4, 5, 6]}] and len(ages[0].problems) == 1
+
+    boxes = [(image, category, [1, 1, 9, 9]) for image, category in ((0, 1), (0, 2), (0, 2), (1, 2))]
+    assert tags_of(listed(home, coco(names, boxes, ((1, "cat"), (2, "dog"))), "tags", "boxes.json")) == TAGS
+
+
+def test_packs_keep_tags_and_numbers_by_name(home, tmp_path):
+    write_shards(listed(home, "file,dog,cat\na.jpg,1,1\nb.jpg,1,0\nc.jpg,0,0\n", "tags"), tmp_path / "tags1")
+    write_shards(listed(home, "file,tags\na.jpg,owl|cat\n", "tags"), tmp_path / "tags2")
+    packed = read(tmp_path / "tags1")
+    assert packed.label_names == ("dog", "cat") and sorted(map(sorted, tags_of(packed))) == sorted(map(sorted, TAGS))
+    both = read(tmp_path / "tags*", wanted="tags")
+    assert class_counts(with_classes(both, choose_classes(both), drop_others=False)).tolist() == [2, 2, 1]
+
+    write_shards(listed(home, "file,z,a\na.jpg,0.1,1e-9\n", "values", label_column="z,a"), tmp_path / "values")
+    assert list(values_of(read(tmp_path / "values")).items()) == [("z", [np.float32(0.1)]), ("a", [np.float32(1e-9)])]
+    assert read(tmp_path / "values", wanted="values", label_column="a").label_names == ("a",)
+
+
+def test_the_images_of_such_tables_are_known_to_the_guard_of_outputs(home):
+    for text, column in (("file,p,q\na.jpg,1,2\nb.jpg,3,4\n", "p,q"), ("file,tags\na.jpg,cat\nb.jpg,\n", None)):
+        found = files_read(str(write(home / "list.csv", text)), ReadOptions(label_column=column), images=True)
+        assert found.files == [str(home / "a.jpg"), str(home / "b.jpg")]
