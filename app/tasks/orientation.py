@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras import ops
 
 from ..data import synthetic
+from ..data.formats.numbers import as_number
 from ..data.formats.options import Wanted
 from ..data.source import Source
 from ..data.transforms import Example, RandomTurn, Transform, Turn, geometry
@@ -63,10 +64,11 @@ class Orientation(Task):
     def select(self, source: Source) -> Source:
         if not self._has_angles(source):
             return replace(source, labels=None, label_names=(), boxes=None, sizes=None)
-        angles = np.array([float(name) for name in source.label_names])
-        if np.any(angles != angles.round()):
-            raise UsageError(f"The angle {angles[angles != angles.round()][0]} is not in whole degrees. Round it.")
-        return replace(source, labels=(angles % 360).astype(np.int32)[source.labels], label_names=DEGREES)
+        angles = np.array(self._numbers(source), np.float64)[source.labels] % 360
+        # Whole degrees stay plain labels, by which stored runs know their data.
+        exact = {"angle": angles} if np.any(angles % 1) else {}
+        whole = (angles.round() % 360).astype(np.int32)
+        return replace(source, labels=whole, label_names=DEGREES, targets={**source.targets, **exact})
 
     def stratified(self, source: Source) -> bool:
         return False
@@ -114,35 +116,35 @@ class Orientation(Task):
 
     def marks(self, example: Rows, record: Rows | None = None) -> Marks:
         angle = (float(example["angle"] if "angle" in example else example["label"]) + 180) % 360 - 180
-        return Marks(f"{angle:.0f}°" + (f", taken for {record['angle']:.0f}°" if record else ""))
+        return Marks(f"{round(angle, 1):g}°" + (f", taken for {record['angle']:.1f}°" if record else ""))
 
     def charts(self, records: Rows) -> dict[str, Any]:
         return spread("Angle error in degrees", records["error"], 0, 180)
 
     def _has_angles(self, source: Source) -> bool:
-        numeric = source.labels is not None and all(map(_is_number, source.label_names))
+        numeric = source.labels is not None and None not in self._numbers(source)
         if self.options.angles == "labels" and not numeric:
             raise UsageError(f"--task_option=angles=labels, but the label of {source.where(0)} is not a number.")
         if self.options.angles != "auto":
             return self.options.angles == "labels"
         # Class numbers look like angles too, but count up from 0 or 1, and folders and arrays usually hold classes.
-        if numeric and (source.format in ("folders", "idx", "npz") or _counts_up(source.label_names)):
+        if numeric and (source.format in ("folders", "idx", "npz") or _counts_up(self._numbers(source))):
             raise UsageError(
                 f"The labels, as of {source.where(0)}, could be angles or classes. Pass --task_option=angles=labels "
                 "if they are degrees, or --task_option=angles=generated if the images are upright."
             )
         return numeric
 
+    def _numbers(self, source: Source) -> list[Any]:
+        """None for a label that is no number. To the first release, one with a decimal comma was none."""
+        commas = self.config.reader_version > 1
+        return [as_number(label) if commas or "," not in label else None for label in source.label_names]
 
-def _is_number(label: str) -> bool:
-    try:
-        return math.isfinite(float(label))
-    except ValueError:
+
+def _counts_up(labels: list[float]) -> bool:
+    numbers = sorted(labels)
+    if any(number % 1 for number in numbers):
         return False
-
-
-def _counts_up(labels: tuple[str, ...]) -> bool:
-    numbers = sorted(map(float, labels))
     return numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1 and len(numbers) not in (360, 361)
 
 
