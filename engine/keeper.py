@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -62,6 +62,7 @@ class Keeper:
         self._best_step, self._best_metrics = 0, None
         self._chosen_by = self.goal.metric  # What made the best checkpoint the best.
         self.metric_changed = False  # Since the checkpoint that was resumed.
+        self.memory: Callable[[], dict[str, Any]] = dict  # Gives JSON that each note holds as `memory`, unless empty.
 
     @property
     def best(self) -> Best | None:
@@ -135,7 +136,8 @@ class Keeper:
                 "optimizer": replicas.rule.name,
                 "weights": paths_of(replicas.network.model),
             }
-            folder.save(replicas.step, replicas.first.groups(), note | identity)
+            memory = {"memory": remembered} if (remembered := self.memory()) else {}
+            folder.save(replicas.step, replicas.first.groups(), note | identity | memory)
 
     def _load(self, saved: Saved) -> None:
         replicas, groups = self._replicas, saved.groups

@@ -42,6 +42,7 @@ class Pretrained:
 
     normalize: str | None
     load_into: Callable[[keras.Model], list[str]]
+    memory: dict | None = None  # What a run's task kept with its head, such as the scale of its outputs.
 
 
 def tf1_checkpoint(init_from: str) -> Path | None:

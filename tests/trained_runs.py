@@ -50,6 +50,8 @@ def trained_run(name, base):
         },
         "calibration": {"normalize": "per_image", "task_option": {"threshold": 0.04}},
         "orientation": {"image_size": 12},
+        "multilabel": {"learning_rate": 0.01},
+        "regression": {"learning_rate": 0.01},
         "own": {"task": f"{code}:OneAgainstAll"},
     }[name]
     if name in ("classification", "own"):

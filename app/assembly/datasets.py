@@ -99,7 +99,7 @@ def accept(source: Source, title: str, config: Config, vet: Vet) -> None:
 
 def read_options(task: Task, split: str) -> ReadOptions:
     config, training = task.config, split == "train"
-    return ReadOptions(
+    options = ReadOptions(
         root=config.data_root if training else config.val_root or config.data_root,
         format=config.data_format,
         image_column=config.image_column,
@@ -112,7 +112,9 @@ def read_options(task: Task, split: str) -> ReadOptions:
         pixel_range=config.pixel_range,
         wanted=task.wanted(),
         version=config.reader_version,
+        known_labels=() if training else task.classes,
     )
+    return task.adjust_reading(options)
 
 
 def settle_data(config: Config, source: Source) -> Config:
@@ -195,7 +197,8 @@ def load_datasets(task: Task, source: Source, vet: Vet = refuse_problems, declar
 
 def _hold_out(task: Task, source: Source) -> tuple[Source, Source]:
     config = task.config
-    how = (config.split_seed, task.groups(source), task.stratified(source))
+    strata = task.strata(source) if task.stratified(source) else None
+    how = (config.split_seed, task.groups(source), False if strata is None else strata)
     if not config.folds:
         return split_source(source, config.val_fraction or 0.0, *how)
     in_val = assign_folds(source, config.folds, *how) == config.fold

@@ -6,6 +6,7 @@ from ..config import Config
 from ..data.errors import DataError, Problem
 from ..data.formats.discovery import read_source
 from ..data.images.stores import FileImages
+from ..data.label_matrix import matrix_kind
 from ..data.source import Source
 from ..errors import UsageError
 from ..tasks import Task
@@ -35,7 +36,7 @@ def _flaw_of(val: Source, train: Source, task: Task) -> str | None:
     if len(fatal) >= len(val):
         return f"{fatal[0].where}: {fatal[0].what}" if fatal else "it is empty"
     has_labels = val.labels is not None or (val.boxes is not None and len(val.boxes.labels) > 0)
-    if not has_labels and (task.classes or task.select(train).labels is not None):
+    if not (has_labels or matrix_kind(val)) and (task.classes or task.select(train).labels is not None):
         return "it has no labels"
     if isinstance(val.images, FileImages):
         trained = set(map(train.where, range(len(train))))

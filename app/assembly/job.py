@@ -150,7 +150,10 @@ def make_replicas(job: Job, hardware: Hardware, *, load_first_weights: bool = Tr
     split = split or largest_split(_ready(job, config).task, job.data.train, replicas)
     network.set_statistics_momentum(model, config, split.parts)
     warn_of_small_parts(model, split)
-    return _ready(job, config.with_values(part_size=split.part_size, accum_steps=None)), replicas
+    job = _ready(job, config.with_values(part_size=split.part_size, accum_steps=None))
+    if weights and weights.memory:
+        job.task.restore_memory(weights.memory)
+    return job, replicas
 
 
 def _default_size(task: Task, source: Source) -> tuple[int, int]:
@@ -173,9 +176,13 @@ def make_step(job: Job, replicas: Replicas, stream: Stream, schedule: Schedule) 
     return TrainStep(replicas, task, feed_of(stream), split, schedule, seed=config.seed, xla=config.xla == "on")
 
 
-def make_evaluator(task: Task, network: Network, hardware: Hardware, stream: Stream, part_size: int) -> Evaluator:
+def make_evaluator(
+    task: Task, network: Network, hardware: Hardware, stream: Stream, part_size: int, *, tunes: bool = False
+) -> Evaluator:
     def summarise(records: dict) -> dict:
         stream.bad.check()
+        if tunes:
+            task.fit_to_validation(records)
         return task.summarise(records)
 
     task.observe_validation(stream.source)
@@ -194,7 +201,7 @@ def describe_job(job: Job, replicas: Replicas, stream: Stream) -> None:
     examples = f"{len(data.train):,} training and {len(data.val or ()):,} validation examples"
     held_out = f" (--val_fraction={config.val_fraction})" if config.val_fraction else ""
     held_out += f" (--fold={config.fold} of --folds={config.folds})" if config.folds else ""
-    classes = f", {len(job.task.classes):,} classes" if job.task.classes else ""
+    classes = f", {len(job.task.classes):,} {job.task.output_noun}" if job.task.classes else ""
     cache = "not cached" if stream.cache is None else "cached" + f" in {config.cache}" * ("/" in config.cache)
     cache += {"host": "", "device": ", augmented on the device", "resident": " and augmented on the device"}[
         stream.side

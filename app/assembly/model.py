@@ -89,7 +89,7 @@ def first_weights(config: Config, class_names: Sequence[str] | None = None) -> p
         check_paths(saved, model)
         return pretrained.load_arrays(model, saved.evaluated_weights, origin, other_head) + notes
 
-    return pretrained.Pretrained(stored.resolved["normalize"], load)
+    return pretrained.Pretrained(stored.resolved["normalize"], load, saved.note.get("memory") if same else None)
 
 
 def load_first_weights(weights: pretrained.Pretrained, model: keras.Model, config: Config) -> None:
@@ -158,7 +158,7 @@ def question_outputs(model: keras.Model, task: Task) -> None:
                 )
     if task.takes_logits and (activation := ends.final_activation(model)):
         log.warning(
-            "--model ends in %s, but the loss takes logits and applies a softmax of its own. The run will learn "
+            "--model ends in %s, but the loss takes logits: the outputs before any activation. The run will learn "
             "poorly, and its scores will mislead. Remove that activation.",
             activation,
         )

@@ -10,6 +10,7 @@ import tensorflow as tf
 from ..config import Config
 from ..console import progress
 from ..data.images.scan import available_cores, scan
+from ..data.label_matrix import TAGS, matrix_kind
 from ..data.pipeline import cache as caches
 from ..data.pipeline import order
 from ..data.pipeline.bad_examples import BadExamples
@@ -61,6 +62,8 @@ def training_stream(
     config, transform = task.config, transform_of(task, source, training=True)
     if config.balance == "sample" and source.labels is not None:
         in_turn = order.balanced(source.labels, config.seed)
+    elif config.balance == "sample" and matrix_kind(source) == TAGS:
+        in_turn = order.balanced_tags(source.targets[TAGS], config.seed)
     else:
         in_turn = order.shuffled(len(source), config.seed)
     options: dict = {"seed": config.seed, "threads": config.data_threads, "tolerated_share": _tolerated_share(config)}

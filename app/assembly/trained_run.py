@@ -52,7 +52,9 @@ class TrainedRun:
             check_other_size(task)
         if tta == "flip":
             check_flip(task)
-        return cls(folder, stored, task, hardware, read_checkpoint(folder, checkpoint), tta)
+        saved = read_checkpoint(folder, checkpoint)
+        task.restore_memory(saved.note.get("memory", {}))
+        return cls(folder, stored, task, hardware, saved, tta)
 
     def model(self, *, portable: bool = False) -> keras.Model:
         """What evaluation, prediction and export run: `single_view_model`, with any --tta around it."""

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from ..data.formats.options import READER_VERSION
 from . import parsers as v
 from .fields import ARGUMENTS, Settings, setting
-from .train import BOX_FORMAT_HELP, ENCODING_HELP, FORMAT_HELP, PRECISIONS, XLA_HELP, Config
+from .train import BOX_FORMAT_HELP, ENCODING_HELP, FORMAT_HELP, LABEL_COLUMN_HELP, PRECISIONS, XLA_HELP, Config
 from .vary import variations
 
 SWEEPS = ("xla", "precision", "batch_size", "devices")
@@ -67,7 +67,7 @@ class EvaluateOptions(ReadingOptions):
         "The data to score. Default: the run's own validation data")
     val_root: str | None = setting(None, v.path, "Data", "Like --data_root, for --val_data alone")
     train_data: str | None = setting(None, v.path, "Data", "Where the data is now, if validation was held out of it")
-    label_column: str | None = setting(None, v.text, "Data", "A table's column of labels")
+    label_column: str | None = setting(None, v.text, "Data", LABEL_COLUMN_HELP)
     reader_version: int | None = setting(None, v.integer(1, READER_VERSION), "Data",
         "1 reads data as Tapewright 0.1 did. Default: the run's")
     on_bad_example: str | None = setting(None, v.choice("error", "skip"), "Data", "error or skip. Default: the run's")
@@ -82,7 +82,7 @@ class PredictOptions(ReadingOptions):
         "A .csv or .jsonl file, or .txt for FDDB's format. Default: JSON lines on standard output")
     scores: str = setting("top", v.choice("top", "all"), "Predict", "top, or all for a column a class")
     score_threshold: float | None = setting(None, v.real(0, 1), "Predict",
-        "The lowest score of a box that is written. Default: 0.5, or the run's own for FDDB's format")
+        "The lowest score of a box or tag that is written. Default: 0.5, or the run's own for tags and FDDB's format")
     draw: str | None = setting(None, v.path, "Predict", "A folder for images with the predictions drawn")
     embeddings: bool = setting(False, v.boolean, "Predict", "Add each image's embedding: the input of the model's head")
 

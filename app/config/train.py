@@ -17,6 +17,7 @@ PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 SCHEDULES = ("polynomial", "exponential", "cosine", "piecewise", "constant")
 ALTERNATIVES = (("accum_steps", "part_size"), ("val_data", "val_fraction", "folds"))  # Giving one drops the others.
 FORMAT_HELP = "The data's format, as `list` names them. Default: found from the content"
+LABEL_COLUMN_HELP = "A table's column of labels; for tags or numbers, several with commas"
 XLA_HELP = "Compile with XLA: auto (on for GPUs), on or off"
 BOX_FORMAT_HELP = "What a box's numbers are, where the data does not say: xyxy, xywh or cxcywh (centre and size)"
 ENCODING_HELP = "The code page of text files that are not Unicode, such as cp1251 or shift_jis. Default: cp1252"
@@ -53,7 +54,7 @@ class Config(Settings):
     allow_change: bool = setting(False, v.boolean, "Run", "Continue a run with other settings or data", role="once")
 
     task: str = setting("classification", v.code_or_name, "Task",
-        "classification, detection, calibration, orientation or FILE.py:NAME")
+        "classification, multilabel, regression, detection, calibration, orientation or FILE.py:NAME")
     task_option: Mapping[str, Any] = setting({}, v.options, "Task", "KEY=VALUE for the task; repeatable")
     ignore_regions: bool = setting(True, v.boolean, "Task",
         "What lies inside a crowd or another ignored box counts neither in the loss nor in the score",
@@ -90,7 +91,7 @@ class Config(Settings):
         "What the paths in --val_data's list are relative to. Default: --data_root", role="free")
     data_format: str | None = setting(None, v.text, "Data", FORMAT_HELP, role="free")
     image_column: str | None = setting(None, v.text, "Data", "A table's column of images", role="free")
-    label_column: str | None = setting(None, v.text, "Data", "A table's column of labels", role="free")
+    label_column: str | None = setting(None, v.text, "Data", LABEL_COLUMN_HELP, role="free")
     box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP, role="free")
     encoding: str | None = setting(None, v.encoding, "Data", ENCODING_HELP, role="free")
     reader_version: int = setting(READER_VERSION, v.integer(1, READER_VERSION), "Data",

@@ -78,6 +78,13 @@ class Plot:
             for bar in np.flatnonzero(counts)
         )
 
+    def points(self, x: np.ndarray, y: np.ndarray) -> Html:
+        """A dot for each pair, over the diagonal on which the two would be equal."""
+        diagonal = tag("path", d=f"M{LEFT} {BOTTOM}L{RIGHT} {TOP}", class_="rule resume")
+        style = "cloud colour0" + " dense" * (len(x) > MOST_POINTS)
+        dots = (tag("circle", cx=at, cy=up, r=2) for at, up in zip(self._x(x), self._y(y), strict=True))
+        return self._framed([diagonal, tag("g", dots, class_=style)])
+
     def _line(self, line: Line, ranges: bool) -> Iterator[Html]:
         points = thin(line.series, MOST_POINTS)
         x, y = self._x(points.x), self._y(points.mean)

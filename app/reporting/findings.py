@@ -17,6 +17,7 @@ from .series import LARGEST, Series
 log = logging.getLogger(__name__)
 
 MOST_MISTAKES, MOST_BARS = 48, 400
+MOST_PLOTS, MOST_DOTS, MOST_SCORES = 12, 2000, 8
 DAMAGE = (ValueError, TypeError, LookupError, OverflowError, RecursionError, OSError, Image.DecompressionBombError)
 Part = TypeVar("Part")
 
@@ -27,6 +28,23 @@ class Spread(NamedTuple):
     title: str
     edges: np.ndarray
     counts: np.ndarray
+
+
+class ScoreTable(NamedTuple):
+    """Scores for each tag, column or whatever `of` names: a number for each of `keys`."""
+
+    of: str
+    remark: str
+    keys: list[str]
+    rows: list[tuple[str, list[float]]]
+
+
+class Scatter(NamedTuple):
+    """One estimated number, for some of the validation examples."""
+
+    title: str
+    true: np.ndarray
+    predicted: np.ndarray
 
 
 class Mistake(NamedTuple):
@@ -48,6 +66,8 @@ class Evidence:
     precision_recall: Series | None
     spread: Spread | None
     worst: list[Mistake] | None
+    scores: ScoreTable | None = None
+    scatter: list[Scatter] | None = None
 
 
 def read_evidence(path: Path, classes: int) -> Evidence | None:
@@ -73,6 +93,8 @@ def read_evidence(path: Path, classes: int) -> Evidence | None:
         checked("precision_recall", _precision_recall, charts),
         checked("spread", _spread, charts),
         checked("worst", _mistakes, document),
+        checked("scores", _score_table, charts),
+        checked("scatter", lambda plots: list(map(_scatter, plots[:MOST_PLOTS])), charts),
     )
 
 
@@ -95,6 +117,24 @@ def _spread(spread: Any) -> Spread:
     if not (fits and (np.abs(edges) < LARGEST).all() and (np.diff(edges) > 0).all() and (counts >= 0).all()):
         raise ValueError("not a histogram")
     return Spread(str(spread["title"]), edges, counts)
+
+
+def _score_table(scores: Any) -> ScoreTable:
+    by_name = dict(scores["rows"])
+    keys = list(next(iter(by_name.values()), {}))[:MOST_SCORES]
+    rows = [(str(name), [_score(row[key]) for key in keys]) for name, row in by_name.items()]
+    return ScoreTable(str(scores["of"])[:30], str(scores.get("remark", "")), list(map(str, keys)), rows)
+
+
+def _score(value: Any) -> float:
+    return value if type(value) is int and abs(value) < LARGEST else np.nan if value is None else float(value)
+
+
+def _scatter(plot: Any) -> Scatter:
+    points = np.array([plot["true"], plot["predicted"]], float)[:, :MOST_DOTS]
+    if points.ndim != 2 or not points.size or not (np.abs(points) < LARGEST).all():
+        raise ValueError("not pairs of numbers")
+    return Scatter(str(plot["title"]), *points)
 
 
 def _mistakes(entries: Any) -> list[Mistake]:

@@ -3,7 +3,7 @@
 import math
 
 MISSING = "–"
-CAPITALS = {"f1": "F1", "auc": "AUC"}
+CAPITALS = {"f1": "F1", "auc": "AUC", "ap": "AP", "map": "mAP", "mae": "MAE", "rmse": "RMSE", "r2": "R²"}
 
 
 def number(value: float) -> str:

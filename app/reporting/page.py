@@ -11,6 +11,7 @@ from .folds import CrossValidation, cross_validations, folds_section
 from .markup import Html, tag
 from .mistakes import classes_section, compared_mistakes_section, mistakes_section
 from .run_history import Story, read_stories
+from .score_cards import scores_section
 from .setup_sections import differences_section, repeat_section, settings_section
 from .speed import speed_section
 from .summary import comparison_summary, run_summary
@@ -44,6 +45,7 @@ def _one_run(story: Story) -> list[Html]:
         run_summary(story),
         curves_section([story]),
         classes_section(story),
+        scores_section(story),
         mistakes_section(story),
         speed_section([story]),
         repeat_section([story]),

@@ -1,6 +1,7 @@
 """The table of tasks. A task picks transforms from `data`, and heads, losses and scorers from `models`."""
 
 from ..config.fields import did_you_mean
+from ..data.label_matrix import TAGS, VALUES, matrix_kind
 from ..data.source import Source
 from ..errors import UsageError
 from ..models.user_code import allow, load_symbol
@@ -8,8 +9,10 @@ from .base import Task
 from .calibration import Calibration
 from .classification import Classification
 from .detection import Detection
+from .multilabel import Multilabel
 from .orientation import Orientation
 from .presentation import Marks, Overlay, Prediction
+from .regression import Regression
 
 __all__ = [
     "TASKS",
@@ -17,9 +20,11 @@ __all__ = [
     "Classification",
     "Detection",
     "Marks",
+    "Multilabel",
     "Orientation",
     "Overlay",
     "Prediction",
+    "Regression",
     "Task",
     "find_task",
     "task_for",
@@ -27,6 +32,8 @@ __all__ = [
 
 TASKS: dict[str, type[Task]] = {
     "classification": Classification,
+    "multilabel": Multilabel,
+    "regression": Regression,
     "detection": Detection,
     "calibration": Calibration,
     "orientation": Orientation,
@@ -35,6 +42,8 @@ TASKS: dict[str, type[Task]] = {
 
 def task_for(source: Source) -> str:
     """What data is checked as, when the user names no task."""
+    if kind := matrix_kind(source):
+        return {TAGS: "multilabel", VALUES: "regression"}[kind]
     return "detection" if source.boxes else "orientation" if source.labels is None else "classification"
 
 

@@ -14,7 +14,8 @@ from ..config import AUGMENTATIONS, Config
 from ..config.fields import did_you_mean
 from ..data import synthetic
 from ..data.classes import choose_classes, with_classes
-from ..data.formats.options import Wanted
+from ..data.formats.options import ReadOptions, Wanted
+from ..data.label_matrix import TAGS, VALUES, matrix_kind
 from ..data.source import Source
 from ..data.transforms import Example, Fitted, ResizedCrop, Transform, geometry
 from ..engine import Objective
@@ -58,9 +59,10 @@ class Task(Objective, Serving, Presentation):
     metrics: ClassVar[tuple[str, ...]] = ()  # The first picks the best checkpoint. Without any, the loss does.
     directions: ClassVar[Mapping[str, str]] = {}  # For each metric, "max" or "min": which way it improves.
     unused_settings: ClassVar[tuple[str, ...]] = ("ignore_regions",)  # Giving one of these draws a warning.
-    takes_logits: ClassVar[bool] = False  # The loss applies a softmax, so the model must end without an activation.
+    takes_logits: ClassVar[bool] = False  # The loss takes raw outputs, so the model must end without an activation.
     auxiliary_heads: ClassVar[bool] = False  # A built-in `score` that takes a model with several outputs.
     native_size: ClassVar[bool] = False  # Evaluation takes each image at its own size, one at a time.
+    output_noun: ClassVar[str] = "classes"  # What the log calls `classes`.
 
     @dataclass(frozen=True)
     class Options:
@@ -82,8 +84,15 @@ class Task(Objective, Serving, Presentation):
     # Reading the data
 
     def wanted(self) -> Wanted:
-        """Called before the data is read. Returns what to read if there is a choice: `labels`, `boxes` or `images`."""
+        """Called before the data is read. Returns what to read if there is a choice: `labels`, `boxes` or `images`.
+
+        `tags` and `values` read a row for each example into `Source.targets`, with a column for each class.
+        """
         return "boxes" if self.native_size else "labels"
+
+    def adjust_reading(self, options: ReadOptions) -> ReadOptions:
+        """Called before each split is read. Gets how the settings say to read it, and may add what `options` know."""
+        return options
 
     def synthetic(self, size: geometry.Size, split: str) -> Source:
         """For `--train_data=synthetic`: returns generated examples of this size, for the split `train` or `val`."""
@@ -122,6 +131,10 @@ class Task(Objective, Serving, Presentation):
         """Called when validation data is held out. Returns whether each class gives up the same share."""
         return True
 
+    def strata(self, source: Source) -> np.ndarray | None:
+        """If `stratified`: returns what stands for each example's class, as a number from 0. By default, its label."""
+        return source.labels
+
     def examples(self, source: Source) -> Source:
         """Gets each side after the hold-out, and returns the examples to go through, which may be more or fewer."""
         return source
@@ -133,8 +146,7 @@ class Task(Objective, Serving, Presentation):
     def require_labels(self, source: Source) -> None:
         """A helper for the hooks above: raises a `UsageError` if the examples have no labels."""
         if source.labels is None:
-            unlabelled = "no labels; name the file that lists them, or put the images in a folder for each class"
-            has = "boxes; try --task=detection" if source.boxes else unlabelled
+            has = other_labels(source)
             raise UsageError(
                 f"--task={self.config.task} needs a label for each image, but {source.where(0)} has {has}."
             )
@@ -215,6 +227,28 @@ class Task(Objective, Serving, Presentation):
         Returns the metrics that are not means, such as average precision.
         """
         return {}
+
+    def fit_to_validation(self, records: Rows) -> None:
+        """In training, before each `summarise`: the place to fit something to the validation data, as a threshold."""
+
+    def to_remember(self) -> dict[str, Any]:
+        """Called at each save. Returns JSON to keep with the weights, such as a scale or thresholds."""
+        return {}
+
+    def restore_memory(self, memory: Mapping[str, Any]) -> None:
+        """Gets what `to_remember` returned, when that checkpoint's weights are loaded and before anything is traced.
+
+        On a resume it follows `observe`. With --init_from it may come from another task with the same classes.
+        """
+
+
+def other_labels(source: Source) -> str:
+    """What the examples have, and the remedy, for a task that cannot use them."""
+    if kind := matrix_kind(source):
+        return {TAGS: "tags; try --task=multilabel", VALUES: "numbers; try --task=regression"}[kind]
+    if source.boxes:
+        return "boxes; try --task=detection"
+    return "no labels; name the file that lists them, or put the images in a folder for each class"
 
 
 def _parse_options(options: Any, config: Config) -> Any:

@@ -102,7 +102,7 @@ class Presentation:
     def charts(self, records: Rows) -> dict[str, Any]:
         """After an evaluation that is a new best: from the `records` of all examples, returns the report's charts.
 
-        They are any of `confusion`, `precision_recall` and `spread`; docs/run-format.md has their form.
+        They are any of `confusion`, `precision_recall`, `spread`, `scores` and `scatter`: see docs/run-format.md.
         """
         return {}
 

@@ -98,6 +98,7 @@ class Session:
         scope += [{name: value} for name, old in ALSO_SEEN.items() if (value := getattr(config, name)) != old]
         goal = Goal(metric, self.job.task.maximises(metric), json.dumps(scope))
         self.keeper = Keeper(folder.checkpoints, self.replicas, goal, config.keep_checkpoints)
+        self.keeper.memory = self.job.task.to_remember
         self.note = self.keeper.resume(bool(self._continued), stored.resolved["best_metric"] if stored else None)
         if self._changed and self.replicas.step >= self._plan.train_steps:
             raise UsageError(
@@ -106,6 +107,7 @@ class Session:
             )
         if self.note:
             refresh_normalization(self.replicas.write_to_model())
+            self.job.task.restore_memory(self.note.get("memory", {}))
 
     def _check(self, job: Job) -> None:
         config, continued = job.config, self._continued
@@ -133,7 +135,7 @@ class Session:
             passes = float(passes) if steps_left else 0
             self._val = validation_stream(job.task, job.data.val, passes, None if evaluated else features)
             part_size = job.config.part_size or 1
-            evaluator = make_evaluator(job.task, replicas.network, self._hardware, self._val, part_size)
+            evaluator = make_evaluator(job.task, replicas.network, self._hardware, self._val, part_size, tunes=True)
         with doing("Compiling"):
             step = make_step(job, replicas, self._train, self._schedule)
         describe_job(job, replicas, self._train)

@@ -95,6 +95,10 @@ def test_an_own_loop_with_add_loss_and_three_optimizers_waits_only_for_a_metric_
         ("calibration", 4, "mixed_float16"),
         ("orientation", 1, "mixed_float16"),
         ("orientation", 4, "mixed_bfloat16"),
+        ("multilabel", 1, "mixed_bfloat16"),
+        ("multilabel", 2, "mixed_float16"),
+        ("regression", 1, "mixed_float16"),
+        ("regression", 2, "mixed_bfloat16"),
     ],
 )
 def test_each_task_trains_without_waiting_for_the_host(gpus, task, precision, four, two_small, code, tmp_path):
@@ -104,6 +108,7 @@ def test_each_task_trains_without_waiting_for_the_host(gpus, task, precision, fo
     settings |= {"accum_steps": accum_steps, "batch_size": 2 * gpus * accum_steps, "cache": "none"}
     settings |= {"model": f"{code}:detector", "image_size": 128} if task == "detection" else {}
     settings |= {"mixup": 0.2, "cutmix": 1, "ema_decay": 0.9, "clip_norm": 1} if task == "classification" else {}
+    settings |= {"mixup": 0.2, "balance": "loss"} if task == "multilabel" else {}
     call, devices = (two_small, "auto") if gpus == 2 else (four, "auto" if gpus == 4 else "gpu:0")
     found = call(on_gpus.train, model_dir=tmp_path, devices=devices, **settings)
     assert (found["result"], found["split"].replicas) == (("finished", 2), gpus)

@@ -79,4 +79,6 @@ def _split(name: str, facts: dict[str, Any]) -> list[str]:
     if len(counts) > CLASSES_SHOWN:
         half = CLASSES_SHOWN // 2
         counts[half:-half] = [f"{'…':>11}  {len(counts) - CLASSES_SHOWN:,} more classes; --json lists them"]
-    return [f"{name}: {facts['examples']:,} examples; {sizes}", *counts]
+    spans = "  {}: from {min:.7g} to {max:.7g}, median {median:.7g}"
+    ranges = [spans.format(column, **found) for column, found in facts.get("values", {}).items()]
+    return [f"{name}: {facts['examples']:,} examples; {sizes}", *counts, *ranges]

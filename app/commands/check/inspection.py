@@ -19,6 +19,7 @@ from ...data.formats.groups import groups_of
 from ...data.images import blank
 from ...data.images.pillow import Conversion
 from ...data.images.scan import available_cores
+from ...data.label_matrix import VALUES, matrix_kind
 from ...data.pipeline import order
 from ...data.pipeline.stream import Stream
 from ...data.source import Source
@@ -106,14 +107,21 @@ def _blank_images(source: Source, seen: survey.Survey, conversion: Conversion) -
 def _facts(job: Job, source: Source, seen: survey.Survey) -> dict[str, Any]:
     names, sizes = job.task.class_names, seen.sizes[seen.readable]
     by_area = sizes[np.argsort(sizes.prod(axis=1), kind="stable")].tolist()
+    ranges = _ranges(names, source.targets[VALUES]) if matrix_kind(source) == VALUES else {}
     return {
         "examples": len(source),
-        "classes": dict(zip(names, class_counts(source).tolist(), strict=True)) if names else {},
+        "classes": dict(zip(names, class_counts(source).tolist(), strict=True)) if names and not ranges else {},
+        **({"values": ranges} if ranges else {}),
         "unreadable": len(seen.problems),
         "sizes": {"smallest": by_area[0], "median": by_area[len(sizes) // 2], "largest": by_area[-1]}
         if by_area
         else {},
     }
+
+
+def _ranges(names: tuple[str, ...], values: np.ndarray) -> dict[str, dict[str, float]]:
+    rows = np.quantile(values, [0, 0.5, 1], axis=0).T.tolist()
+    return {name: dict(zip(("min", "median", "max"), row, strict=True)) for name, row in zip(names, rows, strict=True)}
 
 
 def _class_problems(facts: dict[str, dict[str, Any]], task: Task) -> list[Problem]:

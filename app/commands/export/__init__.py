@@ -190,4 +190,5 @@ def _facts(trained: TrainedRun, name: str, quantize: str | None, outputs: list[s
         "shrink_to": config.shrink_to or None,
         "outputs": outputs,
         "class_names": list(trained.task.class_names),
+        **trained.task.export_facts(),
     }

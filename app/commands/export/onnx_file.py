@@ -25,7 +25,8 @@ def write(serving: Serving, path: Path) -> None:
         if (shape := traced[output.name].shape).rank:
             further = [size or f"{output.name}_{axis}" for axis, size in enumerate(shape[1:], 1)]
             _set_dimensions(output, ["batch", *further])
-    onnx.helper.set_model_props(model, {"class_names": json.dumps(serving.task.class_names)})
+    facts = {"class_names": serving.task.class_names, **serving.task.export_facts()}
+    onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
     path.write_bytes(model.SerializeToString())
 
 

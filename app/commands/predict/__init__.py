@@ -73,7 +73,7 @@ def run(options: PredictOptions) -> PredictResult:
     trained = TrainedRun.open(folder, stored, options.checkpoint, **hardware, **conversion, **views)
     options = options.with_values(alpha=trained.task.config.alpha, pixel_range=trained.task.config.pixel_range)
     task = trained.task
-    if options.score_threshold is not None or _ending(options) != FDDB:
+    if options.score_threshold is not None or (_ending(options) != FDDB and not task.has_own_thresholds):
         task.keep_scores_from(SCORE_THRESHOLD if options.score_threshold is None else options.score_threshold)
     source = read_input(options, with_windows=task.window_transform() is not None)
     if options.embeddings and source.boxes is not None:

@@ -21,6 +21,7 @@ class Serving:
     config: Config
     native_size: ClassVar[bool]
     flip_invariant: ClassVar[bool] = False  # A mirrored image has the same labels, so --tta=flip may be used.
+    has_own_thresholds: ClassVar[bool] = False  # `keep_scores_from` is called only if --score_threshold is given.
     several_inputs = False  # Whether the model takes several. Set when it is built.
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
@@ -67,6 +68,10 @@ class Serving:
         """Traced: the whole of an export. It runs `preprocess`, `model_inputs`, the `network` and `decode`."""
         prepared = self.preprocess(images)
         return self.decode(network(self.model_inputs(prepared)), images if self.native_size else prepared)
+
+    def export_facts(self) -> dict[str, Any]:
+        """Returns further JSON for an export's manifest, and for an ONNX file's metadata."""
+        return {}
 
     def difference(self, expected: Rows, actual: Rows) -> float:
         """`export` calls it with what `decode` gave for one image from the checkpoint and from the written file.

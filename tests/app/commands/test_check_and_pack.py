@@ -91,7 +91,7 @@ def test_check_and_train_question_labels_only_where_they_are_classes(tmp_path, c
     with pytest.raises(UsageError, match="--val_fraction=0"):
         tapewright.train(train_data=path, model_dir=tmp_path / "run")
     assert "regression" in capsys.readouterr().err
-    for task in ("orientation", f"{Path(__file__).parents[3]}/examples/own_task.py:Regression"):
+    for task in ("orientation", "regression", f"{Path(__file__).parents[3]}/examples/own_task.py:Grading"):
         assert "regression" not in str(tapewright.check(train_data=path, task=task, val_fraction=0).problems)
 
 

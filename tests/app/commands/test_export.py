@@ -27,7 +27,7 @@ from tapewright.tasks.serving import preprocessing
 
 pytestmark = pytest.mark.xdist_group("trained_runs")
 
-TASKS = ("classification", "detection", "calibration", "orientation", "own")
+TASKS = ("classification", "detection", "calibration", "orientation", "multilabel", "regression", "own")
 SIZES = [(150, 97), (150, 97), (150, 97), (128, 261), (9, 7)]  # A batch of three, and two of one.
 AVAILABLE = [name for name, kind in FORMATS.items() if all(map(importlib.util.find_spec, kind.needs))]
 EVERY_FORMAT = [
@@ -71,7 +71,7 @@ def exported(run, tmp_path_factory):
     subprocess.run(command, check=True, timeout=600, env=plain | {"TF_ENABLE_ONEDNN_OPTS": "0"})
     lines = {}
     for task in TASKS:
-        scores = "all" if task in ("classification", "calibration") else "top"
+        scores = "all" if task in ("classification", "calibration", "multilabel") else "top"
         lines[task] = list(predict(run(task), folder / "pictures", scores=scores, score_threshold=0.05).predictions)
     return {key: (result, dict(np.load(f"{result.output}.npz")), lines[key[0]]) for key, result in results.items()}
 
@@ -92,11 +92,18 @@ def test_an_export_runs_without_tapewright_and_matches_predict(exported, task, n
     elif task == "orientation":
         radians, outputs["angle"] = np.radians([line["angle"] for line in lines]), np.radians(outputs["angle"])
         wanted = {"angle": radians, "sin_cos": np.stack([np.sin(radians), np.cos(radians)], 1)}
+    elif task == "regression":
+        outputs["values"] /= 100
+        wanted = {"values": [[line["values"][column] / 100 for column in names] for line in lines]}
     elif task == "own":
         wanted = {"outputs": [line["outputs"] for line in lines]}
     else:
         wanted = {"probabilities": [[line["probabilities"][label] for label in names] for line in lines]}
         wanted |= {"box": np.concatenate(fractions)} if task == "calibration" else {}
+    if task == "multilabel":
+        thresholds = json.loads(Path(result.manifest).read_text())["thresholds"]
+        assert thresholds != [0.5] * len(names)
+        assert np.array_equal(outputs.pop("tags"), outputs["probabilities"] >= thresholds)
     assert outputs.keys() == wanted.keys()
     for key, values in wanted.items():
         assert np.ptp(values, axis=0).max() > 0.01, "the images must give different answers"

@@ -176,11 +176,12 @@ def test_the_example_of_a_users_task(tmp_path):
     for index in range(48):
         Image.new("RGB", (8, 8), (60 * (index % 4) + index // 4,) * 3).save(tmp_path / f"{index}.png")
     (tmp_path / "ages.csv").write_text("file,label\n" + "".join(f"{i}.png,{i % 4 + 0.5}\n" for i in range(48)))
-    settings = {"task": f"{EXAMPLES}/own_task.py:Regression", "train_data": tmp_path / "ages.csv", "eval_every": 0}
+    settings = {"task": f"{EXAMPLES}/own_task.py:Grading", "train_data": tmp_path / "ages.csv", "eval_every": 0}
     config = Config(**runs.TINY | settings | {"train_for": 300, "learning_rate": 0.02}, model_dir=tmp_path / "run")
     best = tapewright.train(config).best
-    assert best.metric == "mean_error" and best.value < 0.3
-    assert tapewright.evaluate(config).mean_error == pytest.approx(best.value)
+    assert best.metric == "grades_off" and best.value < 0.3
+    assert tapewright.predict(config, input=tmp_path / "3.png").predictions[0]["grade"] == "3.5"
+    assert tapewright.evaluate(config).grades_off == pytest.approx(best.value)
 
 
 def test_the_example_without_images(tmp_path, monkeypatch, capsys):

@@ -1,0 +1,184 @@
+"""One or several real numbers an image."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from ..config import Config
+from ..data import synthetic
+from ..data.classes import choose_classes
+from ..data.formats.groups import groups_of
+from ..data.formats.matrices.values import UNNAMED
+from ..data.formats.options import ReadOptions, Wanted
+from ..data.label_matrix import VALUES, matrix_kind, with_columns
+from ..data.labels import some
+from ..data.source import Source
+from ..data.transforms import Example, geometry
+from ..engine import Terms
+from ..errors import UsageError
+from .base import Task, other_labels
+from .presentation import CAPTION_CELLS, Line, Marks, Overlay, Prediction, Rows
+
+log = logging.getLogger(__name__)
+
+DECIMAL_MARKS = {"auto": None, "point": ".", "comma": ","}
+LOSSES = ("mse", "huber", "mae")
+MOST_STRATA, LEAST_IN_A_STRATUM = 20, 10
+PLOTTED_COLUMNS, PLOTTED_EXAMPLES = 12, 1000
+
+
+class Regression(Task):
+    """Real numbers, one for each of the label columns, which are the task's `classes`.
+
+    The model learns them standardised by the training data, and the loss is summed over the columns in that scale.
+    Metrics, predictions and exports are in the columns' own units.
+    """
+
+    description = "One or several numbers an image"
+    metrics: ClassVar[tuple[str, ...]] = ("mae", "rmse", "r2")
+    directions: ClassVar[Mapping[str, str]] = {"mae": "min", "rmse": "min", "r2": "max"}
+    takes_logits = True
+    flip_invariant = True
+    output_noun = "column(s) of numbers"
+
+    @dataclass(frozen=True)
+    class Options:
+        """The keys of `--task_option` for regression."""
+
+        loss: str = "mse"  # Or `huber` or `mae`, which outliers pull on less.
+        decimal: str = "auto"  # The decimal mark in a table: `point`, `comma`, or `auto` to find it.
+
+        def __post_init__(self) -> None:
+            for key, choices in (("loss", LOSSES), ("decimal", DECIMAL_MARKS)):
+                if getattr(self, key) not in choices:
+                    raise UsageError(f"--task_option={key}={getattr(self, key)}: choose from {', '.join(choices)}.")
+
+    def __init__(self, config: Config, classes: Sequence[str] = (), class_names: Sequence[str] = ()) -> None:
+        if "label_smoothing" not in config.ever_asked:  # A recipe's, which means nothing for a number.
+            config = config.with_values(label_smoothing=0.0)
+        super().__init__(config, classes, class_names)
+        self.mean, self.deviation = np.zeros(len(classes), np.float32), np.ones(len(classes), np.float32)
+
+    def wanted(self) -> Wanted:
+        return "values"
+
+    def adjust_reading(self, options: ReadOptions) -> ReadOptions:
+        return replace(options, decimal_mark=DECIMAL_MARKS[self.options.decimal])
+
+    def synthetic(self, size: geometry.Size, split: str) -> Source:
+        return synthetic.measured_discs(size, split)
+
+    def require_labels(self, source: Source) -> None:
+        if matrix_kind(source) != VALUES:
+            raise UsageError(
+                f"--task={self.config.task} needs numbers, but {source.where(0)} has {other_labels(source)}."
+            )
+
+    def choose_classes(self, source: Source) -> tuple[str, ...]:
+        self.require_labels(source)
+        return choose_classes(source, self.config.classes)
+
+    def select(self, source: Source) -> Source:
+        """Columns are matched by name. Those without one, and those that the user named, may be matched in order."""
+        self.require_labels(source)
+        names, classes = source.label_names, self.classes
+        if set(classes) <= set(names):
+            return with_columns(source, list(map(names.index, classes)), classes)
+        unnamed = any(name.partition("_")[0] == UNNAMED for name in (*names, *classes))
+        if len(names) == len(classes) and (unnamed or self.config.label_column):
+            return with_columns(source, range(len(names)), classes)
+        raise UsageError(
+            f"The run estimates {some(classes)}, but {source.where(0)} has {some(names)}. Rename the columns, or name "
+            "them in the run's order with `evaluate --label_column`."
+        )
+
+    def strata(self, source: Source) -> np.ndarray:
+        """Quantiles of the first column, so that both sides span its range."""
+        values, groups = source.targets[VALUES][:, 0], groups_of(source)
+        units = len(source) if groups is None else len(np.unique(groups))
+        count = int(np.clip(units // LEAST_IN_A_STRATUM, 1, MOST_STRATA))
+        return np.searchsorted(np.sort(values)[np.arange(1, count) * len(values) // count], values, "right")
+
+    def observe(self, train: Source) -> None:
+        values = train.targets[VALUES].astype(np.float64)
+        constant = np.ptp(values, 0) == 0
+        if names := [name for name, same in zip(self.class_names, constant, strict=True) if same]:
+            log.warning("Every training example has the same %s, so there is nothing to learn of it.", some(names))
+        self.mean = values.mean(0).astype(np.float32)
+        self.deviation = np.where(constant, 1, values.std(0)).astype(np.float32)
+
+    def to_remember(self) -> dict[str, Any]:
+        return {"mean": self.mean.tolist(), "deviation": self.deviation.tolist()}
+
+    def restore_memory(self, memory: Mapping[str, Any]) -> None:
+        if "mean" in memory:
+            self.mean, self.deviation = (np.array(memory[name], np.float32) for name in ("mean", "deviation"))
+
+    def score(self, outputs: tf.Tensor, targets: Example) -> Terms:
+        errors = tf.abs(outputs - (targets[VALUES] - self.mean) / self.deviation)
+        near = tf.minimum(errors, 1.0)
+        losses = {"mse": tf.square(errors), "huber": near * (errors - near / 2), "mae": errors}[self.options.loss]
+        return Terms(tf.reduce_sum(losses, -1), metrics={"mae": tf.reduce_mean(errors * self.deviation, -1)})
+
+    def records(self, outputs: tf.Tensor, targets: Example) -> Example:
+        return {"true": targets[VALUES], "predicted": self._in_own_units(outputs)}
+
+    def summarise(self, records: Rows) -> dict[str, Any]:
+        true = records["true"].astype(np.float64)
+        errors, variance = records["predicted"] - true, true.var(0)
+        squared = np.square(errors).mean(0)
+        # As in scikit-learn, a constant column scores 1 if it is met exactly, and else 0.
+        r2 = np.where(variance > 0, 1 - squared / np.where(variance > 0, variance, 1), squared == 0)
+        scores = {"mae": np.abs(errors).mean(0), "rmse": np.sqrt(squared), "r2": r2}
+        per_column = {
+            name: {key: float(values[at]) for key, values in scores.items()} for at, name in enumerate(self.class_names)
+        }
+        return {key: float(values.mean()) for key, values in scores.items()} | {"per_column": per_column}
+
+    def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"values": self._in_own_units(outputs)}
+
+    def difference(self, expected: Rows, actual: Rows) -> float:
+        """In standard deviations, unless those are lost in the rounding of a large number."""
+        scale = np.maximum(self.deviation, 1e-3 * np.abs(expected["values"]))
+        return float(np.max(np.abs(actual["values"] - expected["values"]) / scale))
+
+    def line(self, prediction: Prediction) -> Line:
+        return {"values": dict(zip(self.class_names, prediction.found["values"][0].tolist(), strict=True))}
+
+    def table_rows(self, line: Line) -> list[dict[str, Any]]:
+        return [line["values"]]
+
+    def overlay(self, line: Line) -> Overlay:
+        shown = list(line["values"].items())[:CAPTION_CELLS]
+        return Overlay(", ".join(f"{name} {_rounded(value)}" for name, value in shown))
+
+    def marks(self, example: Rows, record: Rows | None = None) -> Marks:
+        true, names = example[VALUES], self.class_names
+        if record is None:
+            return Marks(", ".join(f"{name} {_rounded(value, 7)}" for name, value in zip(names, true, strict=True)))
+        found = record["predicted"]
+        worst = np.argsort(-np.abs(found - true) / self.deviation, kind="stable")[:2]
+        return Marks("; ".join(f"{names[at]} {_rounded(true[at])}, taken for {_rounded(found[at])}" for at in worst))
+
+    def charts(self, records: Rows) -> dict[str, Any]:
+        count = len(records["true"])
+        shown = np.linspace(0, count - 1, min(count, PLOTTED_EXAMPLES)).astype(np.int64)
+        plots = [
+            {"title": name, **{key: records[key][shown, at].tolist() for key in ("true", "predicted")}}
+            for at, name in enumerate(self.class_names[:PLOTTED_COLUMNS])
+        ]
+        scores = {"of": "column", "remark": "in each column's own units", "rows": self.summarise(records)["per_column"]}
+        return {"scores": scores, "scatter": plots}
+
+    def _in_own_units(self, outputs: tf.Tensor) -> tf.Tensor:
+        return ops.add(ops.multiply(outputs, self.deviation[None]), self.mean[None])
+
+
+def _rounded(value: float, digits: int = 4) -> str:
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"

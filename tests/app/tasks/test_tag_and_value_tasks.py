@@ -1,0 +1,247 @@
+import csv
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import runs
+import tensorflow as tf
+from PIL import Image
+
+import tapewright
+from tapewright import Config, UsageError
+from tapewright.assembly.job import prepare_job
+from tapewright.assembly.streams import training_stream, validation_stream
+from tapewright.tasks import Multilabel, Regression
+from tapewright.tasks.tag_scores import best_thresholds, tag_scores
+
+metrics = pytest.importorskip("sklearn.metrics")
+
+COLOURS, COLUMNS = ("<b>red", "blue", "green"), ("grams", "metres")
+COUNT, SEED = 120, tf.constant([1, 2])
+LEVELS = np.random.default_rng(0).integers(0, 200, (COUNT, 3))
+TAGS = LEVELS[:, [0, 2, 1]] + np.random.default_rng(1).normal(0, 25, (COUNT, 3)) > [100, 160, 60]
+VALUES = LEVELS[:, :2] * [50, 1e-5] + [20_000, 0]  # Neither could be learned as it is.
+SETTINGS = {
+    "multilabel": {"mixup": 0.2, "balance": "sample"},
+    "regression": {"label_column": "grams,metres"},
+}
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    folder, rows = tmp_path_factory.mktemp("tinted"), ["file,tags,grams,metres,angle"]
+    for index, (level, tags, values) in enumerate(zip(LEVELS, TAGS, VALUES, strict=True)):
+        Image.new("RGB", (6, 6), tuple(level)).save(folder / f"{index:03}.png")
+        rows.append(f"{index:03}.png,{'|'.join(np.compress(tags, COLOURS))},{values[0]},{values[1]:.5f},{index - 9.75}")
+    (folder / "all.csv").write_text("\n".join(rows))
+    return folder / "all.csv"
+
+
+def settings_of(task, table, **more):
+    shared = {"train_data": table, "val_data": table, "image_size": 6, "train_for": 60, "eval_every": 20}
+    return runs.TINY | shared | {"task": task, "learning_rate": 0.03} | SETTINGS[task] | more
+
+
+@pytest.fixture(scope="module")
+def trained(table, tmp_path_factory):
+    configs = {task: Config(model_dir=tmp_path_factory.mktemp(task), **settings_of(task, table)) for task in SETTINGS}
+    return {task: (config, tapewright.train(config)) for task, config in configs.items()}
+
+
+def job_of(task, table, **more):
+    job = prepare_job(Config(**{"task": task, "train_data": table, "val_fraction": 0} | more))
+    job.task.observe(job.data.train)
+    return job
+
+
+def test_a_runs_tags_score_as_in_scikit_learn_at_the_thresholds_that_it_stored(trained, table):
+    config, result = trained["multilabel"]
+    scored, lines = tapewright.evaluate(config), list(tapewright.predict(config, input=table, scores="all").predictions)
+    probabilities = np.array([[line["probabilities"][name] for name in COLOURS] for line in lines])
+    found = np.array([[name in line["labels"] for name in COLOURS] for line in lines])
+    assert 0.8 < scored.map == pytest.approx(metrics.average_precision_score(TAGS, probabilities))
+    assert (result.best.metric, result.best.value) == ("map", pytest.approx(scored.map))
+    for average in ("micro", "macro"):
+        assert getattr(scored, f"{average}_f1") == pytest.approx(metrics.f1_score(TAGS, found, average=average))
+    assert scored.loss == pytest.approx(sum(map(metrics.log_loss, TAGS.T, probabilities.T)), rel=1e-4)
+    thresholds = [scored.per_class[name]["threshold"] for name in COLOURS]
+    assert thresholds == runs.saved(Path(config.model_dir), "best").note["memory"]["thresholds"] != [0.5] * 3
+    assert np.array_equal(found, probabilities >= thresholds)
+    assert all(line["scores"] == [line["probabilities"][name] for name in line["labels"]] for line in lines)
+
+
+def test_other_data_does_not_move_the_thresholds_but_a_flag_does(trained, table, tmp_path):
+    config, _ = trained["multilabel"]
+    (few := table.with_name("few.csv")).write_text("\n".join(table.read_text().splitlines()[:40]))
+    stored = runs.saved(Path(config.model_dir), "best").note["memory"]["thresholds"]
+    scored = tapewright.evaluate(config, val_data=few, tta="flip")
+    assert [row["threshold"] for row in scored.per_class.values()] == stored
+    tapewright.predict(config, input=few, score_threshold=0, output=tmp_path / "tags.csv")
+    with open(tmp_path / "tags.csv") as file:
+        assert {frozenset(row["labels"].split("|")) for row in csv.DictReader(file)} == {frozenset(COLOURS)}
+
+
+def test_tag_scores_match_scikit_learn_with_ties_and_thresholds_give_the_best_f1():
+    rng = np.random.default_rng(0)
+    tags = rng.random((300, 4)) < [0.5, 0.1, 0.9, 0.03]
+    probabilities = (0.25 * tags + 0.7 * rng.random(tags.shape)).round(1).astype(np.float32)
+    thresholds = best_thresholds(tags, probabilities)
+    rows = tag_scores(tags, probabilities, thresholds)["per_class"]
+    wanted = metrics.precision_recall_fscore_support(tags, probabilities >= thresholds, zero_division=0)
+    wanted += (metrics.average_precision_score(tags, probabilities, average=None),)
+    for key, values in zip(("precision", "recall", "f1", "examples", "ap"), wanted, strict=True):
+        np.testing.assert_allclose([row[key] for row in rows], values, err_msg=key)
+    for row, true, scores in zip(rows, tags.T, probabilities.T, strict=True):
+        assert row["f1"] == pytest.approx(max(metrics.f1_score(true, scores >= cut) for cut in np.unique(scores)))
+
+
+def test_a_tag_without_examples_is_left_out_and_a_rare_one_keeps_the_usual_threshold():
+    tags, probabilities = np.array([[1, 0], [0, 0]], bool), np.array([[0.3, 0.1], [0.2, 0.1]], np.float32)
+    assert best_thresholds(tags, probabilities).tolist() == [0.5, 0.5]
+    scores = tag_scores(tags, probabilities, np.array([0.25, 0.5]))
+    assert (scores["map"], scores["macro_f1"]) == (1, 1)
+    fixed = Multilabel(Config(task_option={"threshold": 0.25}), ["a"])
+    fixed.fit_to_validation({"tags": TAGS[:, :1], "probabilities": LEVELS[:, :1] / np.float32(200)})
+    assert fixed.to_remember() == {"thresholds": [0.25]}
+
+
+def test_balance_smoothing_and_mixing_shape_the_training_loss_only(table):
+    batch = {"image": tf.cast(LEVELS[:, None, None], tf.uint8), "tags": tf.constant(TAGS)}
+    logits = np.random.default_rng(0).normal(size=TAGS.shape).astype(np.float32)
+
+    def loss(training, **aids):
+        task = job_of("multilabel", table, **aids).task
+        return task.score(logits, task.prepare(batch, SEED, training)[1]).loss.numpy()
+
+    def entropy(wanted):
+        return np.logaddexp(0, logits) - wanted * logits
+
+    weights = 0.5 / np.where(TAGS, TAGS.mean(0), 1 - TAGS.mean(0))
+    np.testing.assert_allclose(loss(True, balance="loss"), (weights * entropy(TAGS)).sum(1), 1e-5)
+    np.testing.assert_allclose(loss(True, label_smoothing=0.2), entropy(0.1 + 0.8 * TAGS).sum(1), 1e-5)
+    np.testing.assert_allclose(loss(False, balance="loss", label_smoothing=0.2, mixup=1), entropy(TAGS).sum(1), 1e-5)
+
+    # Images that show their own tags still do after mixing.
+    shown = {"image": tf.tile(tf.cast(255 * TAGS[:, None, None], tf.uint8), [1, 6, 6, 1]), "tags": tf.constant(TAGS)}
+    for aid in ("mixup", "cutmix"):
+        images, targets = job_of("multilabel", table, normalize="none", **{aid: 4}).task.prepare(shown, SEED, True)
+        np.testing.assert_allclose(np.mean(images, (1, 2)) / 255, targets["yes"], atol=1e-5)
+        assert np.any(targets["yes"].numpy() % 1)
+
+
+def test_balanced_sampling_draws_for_each_tag_in_turn(table):
+    rows = (f"{index:03}.png,{tag}\n" for index, tag in enumerate(["common"] * 20 + ["rare"] + [""] * 3))
+    (skewed := table.with_name("skewed.csv")).write_text("file,tags\n" + "".join(rows))
+    job = job_of("multilabel", skewed, balance="sample", cache="none")
+    stream = training_stream(job.task, job.data.train, 30)
+    assert sum(stream.example(place)["tags"].astype(int) for place in range(30)).tolist() == [10, 10]
+
+
+def test_a_runs_numbers_score_as_in_scikit_learn_in_their_own_units(trained, table, tmp_path):
+    config, result = trained["regression"]
+    tapewright.predict(config, input=table, output=tmp_path / "values.csv")
+    with open(tmp_path / "values.csv") as file:
+        found = np.array([[float(row[name]) for name in COLUMNS] for row in csv.DictReader(file)])
+    scored = tapewright.evaluate(config)
+    peers = {"mae": metrics.mean_absolute_error, "rmse": metrics.root_mean_squared_error, "r2": metrics.r2_score}
+    for key, peer in peers.items():
+        assert getattr(scored, key) == pytest.approx(peer(VALUES, found), rel=1e-4)
+        by_column = [scored.per_column[name][key] for name in COLUMNS]
+        np.testing.assert_allclose(by_column, peer(VALUES, found, multioutput="raw_values"), 1e-4)
+    assert min(row["r2"] for row in scored.per_column.values()) > 0.9
+    assert result.best.value == pytest.approx(getattr(scored, result.best.metric), rel=1e-4)
+
+
+@pytest.mark.parametrize(("loss", "wanted"), [("mse", 0.25 + 9), ("huber", 0.125 + 2.5), ("mae", 0.5 + 3)])
+def test_the_loss_is_in_standard_deviations(table, loss, wanted):
+    task = job_of("regression", table, label_column="grams,metres", task_option={"loss": loss}).task
+    values = VALUES.mean(0) + VALUES.std(0) * [0.5, -3]
+    terms = task.score(tf.zeros([1, 2]), {"values": tf.constant([values], tf.float32)})
+    assert float(terms.loss[0]) == pytest.approx(wanted, rel=1e-4)
+
+
+def test_a_constant_column_scores_as_in_scikit_learn():
+    true, predicted = np.ones((4, 2), np.float32), np.array([[1, 2]] * 4, np.float32)
+    scores = Regression(Config(), COLUMNS).summarise({"true": true, "predicted": predicted})
+    assert scores["r2"] == metrics.r2_score(true, predicted)
+
+
+def test_the_hold_out_spans_the_values_and_has_its_share_of_a_rare_tag(table):
+    for seed in range(3):
+        split = {"val_fraction": 0.2, "split_seed": seed}
+        held = job_of("regression", table, label_column="grams", **split).data.val.targets["values"]
+        assert np.histogram(held, np.quantile(VALUES[:, 0], np.linspace(0, 1, 5)))[0].tolist() == [6] * 4
+        held = job_of("multilabel", table, **split).data.val.targets["tags"]
+        assert abs(held[:, 1].sum() - 0.2 * TAGS[:, 1].sum()) < 1
+
+
+@pytest.mark.parametrize("task", SETTINGS)
+def test_a_resume_is_exact(task, trained, table, tmp_path):
+    whole = Path(trained[task][0].model_dir)
+    assert tapewright.train(model_dir=tmp_path, stop_after=30, **settings_of(task, table)).status == "paused"
+    tapewright.train(model_dir=tmp_path, **settings_of(task, table))
+    assert runs.curves(tmp_path)[-1] == runs.curves(whole)[-1]
+    for kind in ("latest", "best"):
+        assert runs.difference(tmp_path, whole, kind) == 0
+        assert runs.saved(tmp_path, kind).note["memory"] == runs.saved(whole, kind).note["memory"]
+
+
+@pytest.mark.parametrize("task", SETTINGS)
+def test_replicas_accumulation_and_xla_give_the_whole_batchs_steps(task, table, tmp_path):
+    (code := tmp_path / "linear.py").write_text(
+        "from keras import Input, Sequential, layers\ndef build(input_shape, num_outputs):\n"
+        "    return Sequential([Input(input_shape), layers.Flatten(), layers.Dense(num_outputs)])"
+    )
+    settings = settings_of(task, table, model=f"{code}:build", train_for=3, optimizer="sgd", learning_rate=0.002)
+    settings |= {"val_data": None, "val_fraction": 0, "mixup": 0} | (
+        {"balance": "loss"} if task == "multilabel" else {}
+    )
+    tapewright.train(model_dir=tmp_path / "whole", **settings)
+    tapewright.train(model_dir=tmp_path / "parts", devices="cpu:2", accum_steps=2, xla="on", **settings)
+    assert runs.difference(tmp_path / "whole", tmp_path / "parts") < 1e-6
+
+
+def test_a_head_that_is_taken_over_keeps_its_scale(trained, table, tmp_path):
+    first = Path(trained["regression"][0].model_dir)
+    half = {"val_data": None, "val_fraction": 0.5}
+    tapewright.train(model_dir=tmp_path, **settings_of("regression", table, train_for=0, init_from=first, **half))
+    assert runs.saved(tmp_path).note["memory"] == runs.saved(first).note["memory"]
+
+
+def test_the_reports_have_a_table_of_tags_and_a_plot_of_each_column(trained):
+    tags, values = ((Path(trained[task][0].model_dir) / "report.html").read_text() for task in SETTINGS)
+    assert "&lt;b&gt;red" in tags and "<b>red" not in tags and "flatters" in tags
+    assert [cloud.count("<circle") for cloud in re.findall('<g class="cloud.*?</g>', values, re.DOTALL)] == [COUNT] * 2
+    [grams, _] = json.loads((Path(trained["regression"][0].model_dir) / "findings.json").read_text())["charts"][
+        "scatter"
+    ]
+    assert grams["true"] == VALUES[:, 0].tolist()
+
+
+def test_check_counts_tags_and_gives_ranges_and_a_pack_needs_no_task(table, tmp_path):
+    for task, columns in (("multilabel", None), ("regression", "grams,metres")):
+        tapewright.pack(task=task, train_data=table, label_column=columns, output=tmp_path / task)
+    checked = tapewright.check(train_data=tmp_path / "multilabel", val_fraction=0, output=tmp_path / "sheet")
+    assert checked.train["classes"] == dict(zip(COLOURS, TAGS.sum(0).tolist(), strict=True))
+    assert list((tmp_path / "sheet").iterdir())
+    grams = tapewright.check(train_data=tmp_path / "regression", val_fraction=0).train["values"]["grams"]
+    assert list(grams.values()) == np.quantile(VALUES[:, 0], [0, 0.5, 1]).tolist()
+    with pytest.raises(UsageError, match="try --task=regression"):
+        prepare_job(Config(train_data=tmp_path / "regression"))
+
+
+def test_the_options_of_reading_reach_the_reader(table):
+    (other := table.with_name("other.csv")).write_text("file;tags;grams\n000.png;a+b;1,234\n001.png;a;2,000\n")
+    assert job_of("multilabel", other, task_option={"separator": "+"}).task.classes == ("a", "b")
+    values = job_of("regression", other, task_option={"decimal": "point"}).data.train.targets["values"]
+    assert values.tolist() == [[1234], [2000]]
+
+
+def test_fractional_angles_reach_the_loss(table):
+    job = job_of("orientation", table, label_column="angle", image_size=6)
+    stream = validation_stream(job.task, job.data.train, 0)
+    batch = {name: tf.constant(value[None]) for name, value in stream.example(1).items()}
+    terms = job.task.score(tf.constant([[0.0, 1.0]]), job.task.prepare(batch, SEED, False)[1])
+    assert float(terms.metrics["angle_error"][0]) == pytest.approx(8.75)
