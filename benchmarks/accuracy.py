@@ -42,14 +42,40 @@ def wider_photographs(paths: argparse.Namespace) -> list[str]:
     return [f"--{split}_data={paths.wider / f'WIDER_{split}' / 'images'}" for split in ("train", "val")]
 
 
+def fashion_arrays(paths: argparse.Namespace, part: str) -> tuple[np.ndarray, np.ndarray]:
+    images, labels = (
+        np.frombuffer(gzip.decompress((paths.fashion / f"{part}-{name}-ubyte.gz").read_bytes()), np.uint8)
+        for name in ("images-idx3", "labels-idx1")
+    )
+    return images[16:].reshape(-1, 28, 28), labels[8:]
+
+
+def fashion_mosaics(paths: argparse.Namespace) -> list[str]:
+    """One to four images on a black 2 × 2 grid, as PNG files, with the kinds present and the mean brightness."""
+    kinds, flags, rng = {0: "top", 1: "trouser", 5: "sandal", 8: "bag"}, [], np.random.default_rng(0)
+    folder = paths.work / "mosaics"
+    folder.mkdir(exist_ok=True)
+    for split, part, count in (("train", "train", 6000), ("val", "t10k", 1000)):
+        images, labels = fashion_arrays(paths, part)
+        pool, rows = np.flatnonzero(np.isin(labels, list(kinds))), ["file,tags,brightness"]
+        for index in range(count):
+            chosen, tiles = rng.choice(pool, rng.integers(1, 5)), np.zeros((4, 28, 28), np.uint8)
+            tiles[rng.permutation(4)[: len(chosen)]] = images[chosen]
+            Image.fromarray(np.block([[*tiles[:2]], [*tiles[2:]]])).save(folder / f"{split}_{index}.png")
+            tags = "|".join(kinds[label] for label in np.unique(labels[chosen]))
+            rows.append(f"{split}_{index}.png,{tags},{tiles.mean():.4f}")
+        (folder / f"{split}.csv").write_text("\n".join(rows) + "\n")
+        flags.append(f"--{split}_data={folder / split}.csv")
+    return flags
+
+
 def rotated_fashion(paths: argparse.Namespace) -> list[str]:
     """Raw records in the layout of the original's, turned by Pillow rather than by our own routine."""
     import tensorflow as tf
 
     flags, rng = [], np.random.default_rng(0)
     for split, part, count in (("train", "train", 20_000), ("val", "t10k", 2000)):
-        content = gzip.decompress((paths.fashion / f"{part}-images-idx3-ubyte.gz").read_bytes())
-        images = np.frombuffer(content, np.uint8, offset=16).reshape(-1, 28, 28)[:count]
+        images = fashion_arrays(paths, part)[0][:count]
         file = paths.work / f"output_{split}_part0.tfrecords"
         with tf.io.TFRecordWriter(str(file)) as writer:
             for image, angle in zip(images, rng.integers(0, 360, count).tolist(), strict=True):
@@ -67,6 +93,12 @@ TUNED_PATH = "--devices=cpu:2 --accum_steps=2 --precision=mixed_float16 --xla=on
 SHORT_FINETUNE = "--recipe=finetune --image_size=96 --train_for=2ep --eval_every=0"
 EXPERIMENTS = {
     "fashion_mnist": Experiment(fashion, "fashion", "--model=small_cnn --train_for=3ep", "accuracy", 0.92),
+    "mosaic_tags": Experiment(
+        fashion_mosaics, "fashion", "--task=multilabel --model=small_cnn --train_for=6ep", "micro_f1", 0.97
+    ),
+    "mosaic_brightness": Experiment(
+        fashion_mosaics, "fashion", "--task=regression --model=small_cnn --train_for=6ep", "r2", 0.97
+    ),
     "flowers_defaults": Experiment(flowers, "flowers", "", "accuracy", None),
     "flowers_tuned_path": Experiment(flowers, "flowers", f"{TUNED_PATH} --train_for=3ep", "accuracy", None),
     "finegrained": Experiment(
