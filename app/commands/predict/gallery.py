@@ -2,6 +2,7 @@
 
 import math
 import os
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from ...tasks.lettering import font_of, legible
 from .inputs import common_folder
 
 KEPT_EXTENSIONS = (".jpg", ".jpeg", ".png")
-SMALLEST_CAPTIONED_SIDE = 160
+SMALLEST_CAPTIONED_SIDE, MOST_CAPTION_LINES = 160, 4
 SIGNATURE = "tapewright predict --draw"
 
 
@@ -76,8 +77,9 @@ def overlaid(pixels: np.ndarray, overlay: Overlay) -> Image.Image:
     small, large = max(10, max(image.size) // 80), max(13, max(image.size) // 25)
     for box, caption in reversed(list(zip(overlay.boxes, overlay.box_captions, strict=False))):  # The best on top.
         _label(pen, (box[0] * zoom, max(0, box[1] * zoom - small - 2)), caption, small, FOUND_COLOUR)
-    if overlay.caption:
-        _label(pen, (0, 0), overlay.caption, large, (0, 0, 0))
+    letters = max(12, round(image.width / (0.55 * large)))  # About as many as fit across.
+    for row, text in enumerate(textwrap.wrap(overlay.caption, letters, max_lines=MOST_CAPTION_LINES)):
+        _label(pen, (0, 1.2 * large * row), text, large, (0, 0, 0))
     return image.rotate(np.nan_to_num(overlay.turn), Image.Resampling.BICUBIC, expand=True)
 
 

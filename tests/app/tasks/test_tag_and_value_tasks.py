@@ -13,6 +13,7 @@ import tapewright
 from tapewright import Config, UsageError
 from tapewright.assembly.job import prepare_job
 from tapewright.assembly.streams import training_stream, validation_stream
+from tapewright.commands.predict.gallery import overlaid
 from tapewright.tasks import Multilabel, Regression
 from tapewright.tasks.tag_scores import best_thresholds, tag_scores
 
@@ -218,6 +219,14 @@ def test_the_reports_have_a_table_of_tags_and_a_plot_of_each_column(trained):
         "scatter"
     ]
     assert grams["true"] == VALUES[:, 0].tolist()
+
+
+def test_many_tags_are_drawn_on_several_lines():
+    def height(count):
+        overlay = Multilabel(Config()).overlay({"labels": ["sandal"] * count, "scores": [0.9] * count})
+        return np.count_nonzero(np.asarray(overlaid(np.full((160, 160, 3), 255, np.uint8), overlay))[:, 0, 0] == 0)
+
+    assert height(6) > 2 * height(1) > 0
 
 
 def test_check_counts_tags_and_gives_ranges_and_a_pack_needs_no_task(table, tmp_path):
