@@ -35,7 +35,7 @@ def freeze(model: keras.Model, pattern: str) -> int:
     """
     weighted = [layer for layer in all_layers(model) if own_weights(layer)]
     if pattern == "backbone":
-        head = {id(layer) for layer in head_layers(model)}
+        head = _above_backbone(model)
         chosen = [layer for layer in weighted if id(layer) not in head]
     else:
         matched = _layers_named(model, pattern)
@@ -93,9 +93,19 @@ def in_previous_block(layer: keras.Layer) -> keras.Layer:
     return layer
 
 
+def above_backbone(layer: keras.Layer) -> None:
+    """Marks a layer that freezing and layer decay treat as part of the head, though more kernels follow it."""
+    layer.is_above_backbone = True
+
+
+def _above_backbone(model: keras.Model) -> set[int]:
+    marked = [layer for layer in all_layers(model) if getattr(layer, "is_above_backbone", False)]
+    return set(map(id, [*head_layers(model), *marked]))
+
+
 def _backbone_blocks(model: keras.Model) -> list[list[keras.Layer]]:
     """Cuts wherever no connection is severed but one: between residual units, or between plain layers."""
-    head = {id(layer) for layer in head_layers(model)}
+    head = _above_backbone(model)
     blocks: list[list[keras.Layer]] = [[]]
     passed_waist = follows_kernel = False
     for layer, at_waist in operations_in_order(model):

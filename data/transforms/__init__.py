@@ -3,6 +3,7 @@
 from .base import Example, Transform
 from .boxes import BoxCrop, NativeSize
 from .crops import Fitted, ResizedCrop
+from .letterbox import Letterbox, ScaledCrop
 from .rotation import RandomTurn, Turn
 from .windows import Stretched, Window
 
@@ -10,9 +11,11 @@ __all__ = [
     "BoxCrop",
     "Example",
     "Fitted",
+    "Letterbox",
     "NativeSize",
     "RandomTurn",
     "ResizedCrop",
+    "ScaledCrop",
     "Stretched",
     "Transform",
     "Turn",

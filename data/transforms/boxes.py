@@ -22,9 +22,7 @@ class NativeSize(Transform):
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
         image = pad_to_multiple(pixels[None], self.multiple)[0]
         extent = tf.cast(tf.shape(pixels)[:2] / tf.shape(image)[:2], tf.float32)
-        boxes = tf.clip_by_value(notes["boxes"], 0, 1) * tf.tile(extent, [2])
-        padded = _padded({**notes, "boxes": boxes}, tf.ones_like(notes["ignored"]), self.max_boxes)
-        return {**padded, "image": tf.ensure_shape(image, [None, None, 3]), "extent": extent}
+        return {**in_corner(notes, extent, self.max_boxes), "image": tf.ensure_shape(image, [None, None, 3])}
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class BoxCrop(Transform):
             size = tf.shape(pixels)[:2]
             window = self._window(size, tf.boolean_mask(boxes, kept), draws[1] < 0.9, seeds[0])
             frame = _as_box(window, size)
-            kept &= _share_inside(boxes, frame) >= KEPT_SHARE
+            kept &= share_inside(boxes, frame) >= KEPT_SHARE
             boxes = (boxes - tf.tile(frame[:2], [2])) / tf.tile(frame[2:] - frame[:2], [2])
             boxes = _jittered(tf.clip_by_value(boxes, 0, 1), seeds[1])
             values = _recoloured(resize(cut(pixels, window), self.size), draws[2:9], seeds[2])
@@ -54,13 +52,24 @@ class BoxCrop(Transform):
         if self.keep_ignored:
             kept |= notes["ignored"] & tf.reduce_all(boxes[:, 2:] > boxes[:, :2], axis=1)
         flipped = draws[0] < (0.5 if self.flip else 0.0)
-        boxes = tf.where(flipped, tf.gather(boxes, [0, 3, 2, 1], axis=1) * [1.0, -1, 1, -1] + [0.0, 1, 0, 1], boxes)
-        return {**_padded({**notes, "boxes": boxes}, kept, self.max_boxes), "image": mirror(to_bytes(values), flipped)}
+        boxes = mirror_boxes(boxes, flipped)
+        image = mirror(to_bytes(values), flipped)
+        return {**padded_boxes({**notes, "boxes": boxes}, kept, self.max_boxes), "image": image}
 
     def _window(self, size: tf.Tensor, boxes: tf.Tensor, wanted: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         windows, fits = random_windows(size, tf.random.stateless_uniform([TRIES, 4], seed), self.areas, ASPECTS)
-        holds = tf.reduce_any(_share_inside(boxes, _as_box(windows, size)[:, None]) >= HELD_SHARE, axis=1)
+        holds = tf.reduce_any(share_inside(boxes, _as_box(windows, size)[:, None]) >= HELD_SHARE, axis=1)
         return first_allowed(windows, wanted & fits & (holds | (tf.size(boxes) == 0)), size)
+
+
+def in_corner(notes: Example, extent: tf.Tensor, length: int) -> Example:
+    """The targets of an image that fills the share `extent` of a larger one, from its top left corner."""
+    boxes = tf.clip_by_value(notes["boxes"], 0, 1) * tf.tile(extent, [2])
+    return {**padded_boxes({**notes, "boxes": boxes}, tf.ones_like(notes["ignored"]), length), "extent": extent}
+
+
+def mirror_boxes(boxes: tf.Tensor, flipped: tf.Tensor) -> tf.Tensor:
+    return tf.where(flipped, tf.gather(boxes, [0, 3, 2, 1], axis=1) * [1.0, -1, 1, -1] + [0.0, 1, 0, 1], boxes)
 
 
 def _as_box(window: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
@@ -68,7 +77,7 @@ def _as_box(window: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.concat([corner / size, (corner + extent) / size], -1), tf.float32)
 
 
-def _share_inside(boxes: tf.Tensor, frame: tf.Tensor) -> tf.Tensor:
+def share_inside(boxes: tf.Tensor, frame: tf.Tensor) -> tf.Tensor:
     inside = tf.nn.relu(tf.minimum(boxes[:, 2:], frame[..., 2:]) - tf.maximum(boxes[:, :2], frame[..., :2]))
     return tf.math.divide_no_nan(tf.reduce_prod(inside, -1), tf.reduce_prod(boxes[:, 2:] - boxes[:, :2], -1))
 
@@ -93,7 +102,7 @@ def _recoloured(values: tf.Tensor, draws: tf.Tensor, seed: tf.Tensor) -> tf.Tens
     return tf.ensure_shape(tf.cond(draws[2] < 0.2, noise, lambda: greyed), values.shape)
 
 
-def _padded(notes: Example, kept: tf.Tensor, length: int) -> Example:
+def padded_boxes(notes: Example, kept: tf.Tensor, length: int) -> Example:
     """The kept boxes in tensors of one length, whatever their number, so that a step is traced once."""
     rows = tf.where(kept)[:, 0]
     places = tf.range(tf.size(rows))[:, None]

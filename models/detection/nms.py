@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .boxes import decode
+from ..layers.xla import under_xla
+from .boxes import decode, iou
 
 
 class Detections(NamedTuple):
@@ -26,23 +27,63 @@ def detect(
     """
     outputs = tf.cast(outputs, tf.float32)
     boxes, scores = decode(outputs[..., :4], anchors), tf.nn.softmax(outputs[..., 4:])[..., 1:]
+    return _image_by_image(boxes, scores, score_threshold, iou_threshold, max_boxes)
+
+
+def suppress(
+    boxes: tf.Tensor, scores: tf.Tensor, *, score_threshold: float, iou_threshold: float, max_boxes: int
+) -> Detections:
+    """The same for [B, A, 4] boxes within the unit square and their [B, A, classes] scores, under XLA too."""
+    return (_in_rounds if under_xla() else _image_by_image)(boxes, scores, score_threshold, iou_threshold, max_boxes)
+
+
+def _in_rounds(
+    boxes: tf.Tensor, scores: tf.Tensor, score_threshold: float, iou_threshold: float, max_boxes: int
+) -> Detections:
+    """Each round takes each image's best candidate. Their number is fixed, so the host never waits for a verdict."""
+    batch, anchors, classes = scores.shape
+    places, slots = tf.reshape(tf.range(anchors * classes), [anchors, classes]), tf.range(max_boxes)
+
+    def take_best(slot: tf.Tensor, left: tf.Tensor, chosen: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        flat = tf.reshape(left, [batch, -1])
+        best = tf.argmax(flat, 1, tf.int32)[:, None]
+        overlapped = iou(boxes, tf.gather(boxes, best // classes, batch_dims=1)) > iou_threshold
+        struck = (overlapped & (places % classes == best[..., None] % classes)) | (places == best[..., None])
+        is_real = tf.reduce_max(flat, 1, keepdims=True) >= score_threshold
+        return slot + 1, tf.where(struck, -1.0, left), tf.where(is_real & (slots == slot), best, chosen)
+
+    start = (0, scores, tf.fill([batch, max_boxes], -1))
+    chosen = tf.while_loop(lambda slot, *_: slot < max_boxes, take_best, start)[2]
+    real, chosen = chosen >= 0, tf.maximum(chosen, 0)
+    return Detections(
+        boxes=tf.where(real[..., None], tf.gather(boxes, chosen // classes, batch_dims=1), 0.0),
+        scores=tf.where(real, tf.gather(tf.reshape(scores, [batch, -1]), chosen, batch_dims=1), 0.0),
+        labels=chosen % classes,
+        num_boxes=tf.reduce_sum(tf.cast(real, tf.int32), 1),
+    )
+
+
+def _image_by_image(
+    boxes: tf.Tensor, scores: tf.Tensor, score_threshold: float, iou_threshold: float, max_boxes: int
+) -> Detections:
+    known_batch = scores.shape[0]
 
     def detect_image(index: int | tf.Tensor) -> Detections:
         found = _suppress(tf.gather(boxes, index), tf.gather(scores, index), score_threshold, iou_threshold, max_boxes)
         return Detections(*(tf.expand_dims(field, 0) for field in found))
 
     first = detect_image(0)
-    if outputs.shape[0] == 1:
+    if known_batch == 1:
         return first
 
     # The results grow by concatenation: `tf.map_fn` needs tensor lists, which TFLite has no built-in ops for.
     def append(index: tf.Tensor, found: Detections) -> tuple[tf.Tensor, Detections]:
         return index + 1, Detections(*(tf.concat(pair, 0) for pair in zip(found, detect_image(index), strict=True)))
 
-    batch = tf.shape(outputs)[0]
+    batch = tf.shape(scores)[0]
     growing = Detections(*(tf.TensorShape([None, *field.shape[1:]]) for field in first))
     _, found = tf.while_loop(lambda index, _: index < batch, append, (1, first), (tf.TensorShape([]), growing))
-    return Detections(*(tf.reshape(field, [outputs.shape[0] or -1, *field.shape[1:]]) for field in found))
+    return Detections(*(tf.reshape(field, [known_batch or -1, *field.shape[1:]]) for field in found))
 
 
 def _suppress(

@@ -37,7 +37,8 @@ def load_arrays(
     fitted = fit_positions(model, arrays, antialias=antialias)
     resized = any(new is not old for new, old in zip(fitted, arrays, strict=True))
     arrays, summed = _for_grey(model, fitted, origin)
-    kept_ids = set(map(id, kept))
+    unused: frozenset[int] = getattr(model, "unused_weight_ids", frozenset())
+    kept_ids = set(map(id, kept)) | unused
     misfits = {
         id(weight): _misfit(weight, array, (names or {}).get(place, "the source"))
         for place, (weight, array) in enumerate(zip(weights, arrays, strict=True))
@@ -46,6 +47,7 @@ def load_arrays(
     reset = [
         layer for layer in head_layers(model) if other_head or any(id(weight) in misfits for weight in layer.weights)
     ]
+    reset = [layer for layer in reset if not unused.issuperset(map(id, layer.weights))]
     left_alone = kept_ids | {id(weight) for layer in reset for weight in layer.weights}
     if problems := [problem for key, problem in misfits.items() if key not in left_alone]:
         more = f" ({len(problems) - 1} more do not fit)" if len(problems) > 1 else ""
@@ -65,6 +67,11 @@ def load_arrays(
         reason = next(iter(misfits.values()), other_head)
         notes.append(f"The head ({', '.join(layer.name for layer in reset)}) was reset: {reason}.")
     return notes
+
+
+def use_only(model: keras.Model, weights: Sequence[keras.Variable]) -> None:
+    """Says that only these of the model's weights will be used, so that `load_arrays` need not fit the others."""
+    model.unused_weight_ids = frozenset(map(id, model.weights)) - frozenset(map(id, weights))
 
 
 def _for_grey(
