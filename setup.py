@@ -40,6 +40,7 @@ setup(
         "google-crc32c>=1.6",
         "pyyaml>=6",
         "charset-normalizer>=3.4",
+        "faster-coco-eval>=1.8",
     ],
     extras_require={
         # cuDNN 9.11 dropped Pascal and Volta; 9.10 is also what TensorFlow is built against.

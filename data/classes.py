@@ -21,7 +21,7 @@ def choose_classes(source: Source, only: Sequence[str] = ()) -> tuple[str, ...]:
         used = sort_labels(used)
     if not only:
         return tuple(used)
-    position_of = _matcher(used)
+    position_of = label_matcher(used)
     if unknown := [name for name in only if position_of(name) < 0]:
         raise DataError(f"--classes names {some(unknown)}, which the data does not have; its labels are {some(used)}")
     chosen = tuple(used[position_of(name)] for name in only)
@@ -33,9 +33,9 @@ def choose_classes(source: Source, only: Sequence[str] = ()) -> tuple[str, ...]:
 def with_classes(source: Source, classes: Sequence[str], *, drop_others: bool) -> Source:
     """The source with `label_names == classes`. Dropping a box keeps its image, and so does dropping a tag."""
     if matrix_kind(source):
-        return with_columns(source, list(map(_matcher(source.label_names), classes)), classes)
+        return with_columns(source, list(map(label_matcher(source.label_names), classes)), classes)
     old = _labels_of(source)
-    new = np.array(list(map(_matcher(classes), source.label_names)), np.int32)[old]
+    new = np.array(list(map(label_matcher(classes), source.label_names)), np.int32)[old]
     kept = new >= 0
     if not drop_others and not kept.all():
         first = int(np.argmin(kept))
@@ -67,7 +67,7 @@ def _labels_of(source: Source) -> np.ndarray:
     return np.zeros(0, np.int32) if source.labels is None else source.labels
 
 
-def _matcher(names: Sequence[str]) -> Callable[[str], int]:
+def label_matcher(names: Sequence[str]) -> Callable[[str], int]:
     """Gives a label's position among the names, or -1. A folder named `007` is a list's label `7`."""
     by_text = {name: position for position, name in enumerate(names)}
     by_number = {number: at for at, name in enumerate(names) if (number := whole_number(name)) is not None}

@@ -47,10 +47,13 @@ class Boxes:
     ignored: np.ndarray  # bool [boxes]: invalid, crowd or difficult; not trained on, and not scored
     # bool [boxes]: the ignored boxes that hold many objects, any number of which may be detected. Default: none.
     crowd: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))
+    # float32 [boxes]: the area in pixels that the annotation gives each object, or 0. COCO's is that of its outline.
+    areas: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32))
 
     def __post_init__(self) -> None:
+        areas = self.areas if len(self.areas) == len(self.ignored) else np.zeros(len(self.ignored), np.float32)
         crowd = self.crowd if self.crowd.any() else np.zeros(len(self.ignored), bool)
-        vars(self).update(crowd=crowd, ignored=self.ignored | crowd)
+        vars(self).update(areas=areas, crowd=crowd, ignored=self.ignored | crowd)
 
     def rows(self, example: int) -> slice:
         """Selects this example's boxes in each of the arrays."""
@@ -68,7 +71,8 @@ class Boxes:
         return self._of_rows(np.concatenate([[0], np.cumsum(kept)]).astype(np.int64)[self.offsets], kept)
 
     def _of_rows(self, offsets: np.ndarray, rows: np.ndarray) -> "Boxes":
-        return Boxes(offsets, self.corners[rows], self.labels[rows], self.ignored[rows], self.crowd[rows])
+        columns = (self.corners, self.labels, self.ignored, self.crowd, self.areas)
+        return Boxes(offsets, *(column[rows] for column in columns))
 
 
 @dataclass(frozen=True)

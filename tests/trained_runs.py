@@ -3,12 +3,15 @@
 import functools
 
 import numpy as np
+from coco_scenes import write_scenes
 from PIL import Image
 from runs import TINY_MODEL, class_folders
 
 import tapewright
 
 FORMULA = "=1+1"
+DETECT = {"recipe": "detect", "model": TINY_MODEL, "init_from": None, "image_size": 32}
+DETECT["task_option"] = {"min_stride": 4, "max_stride": 8, "width": 16, "max_boxes": 7, "score_threshold": 0}
 OWN_CODE = """
 import keras
 import tensorflow as tf
@@ -48,6 +51,7 @@ def trained_run(name, base):
             "batch_size": 2,
             "task_option": {"max_boxes": 7},
         },
+        "dense_detection": DETECT | {"train_for": 80, "learning_rate": 0.01, "warmup": 10, "log_every": 80},
         "calibration": {"normalize": "per_image", "task_option": {"threshold": 0.04}},
         "orientation": {"image_size": 12},
         "multilabel": {"learning_rate": 0.01},
@@ -61,6 +65,9 @@ def trained_run(name, base):
             blotches(
                 home / "val" / label, [(20 + 3 * i, 45 - 2 * i) for i in range(7)], seed=len(label) + ord(label[0])
             )
+    if name == "dense_detection":
+        settings["train_data"] = write_scenes(home / "data", "train", 60)
+        settings["val_data"] = write_scenes(home / "data", "val", 21)
     tapewright.train(model_dir=home / "run", **{"task": name, "train_data": "synthetic", **settings})
     return home / "run"
 

@@ -4,7 +4,8 @@ were left open get their values.
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import keras
 
@@ -34,6 +35,7 @@ from .devices import open_devices
 from .features import choose_caching, from_features, head_alone
 from .intervals import Cadence
 from .kept_settings import keep_resolved
+from .penalty import warn_of_recipe_penalty
 from .streams import feed_of
 from .unused import warn_of_unused
 
@@ -135,7 +137,8 @@ def make_replicas(job: Job, hardware: Hardware, *, load_first_weights: bool = Tr
     weights = network.first_weights(config, job.task.class_names) if load_first_weights else None
     model = network.build_network(job.task, for_gpu=hardware.on_gpu)
     if weights:
-        network.load_first_weights(weights, model, config)
+        by_task = replace(weights, load_into=partial(job.task.load_first_weights, weights.load_into))
+        network.load_first_weights(by_task, model, config)
     trained_with = weights.normalize if weights else None
     config = config.with_values(normalize=network.choose_normalization(model, config, trained_with))
 
@@ -145,6 +148,7 @@ def make_replicas(job: Job, hardware: Hardware, *, load_first_weights: bool = Tr
     config = config.with_values(cache_features=choose_caching(job.task, job.data, model, hardware.workers))
     formats = [source.format for source in (job.data.train, job.data.val) if source]
     warn_of_unused(job.task, has_batch_norm, formats, cached_features=config.cache_features == "on")
+    warn_of_recipe_penalty(config)
     replicas = Replicas(model, hardware, network.update_rule(model, config))
 
     split = split or largest_split(_ready(job, config).task, job.data.train, replicas)

@@ -79,10 +79,10 @@ class PredictOptions(ReadingOptions):
 
     input: str | None = setting(None, v.path, "Predict", "An image, a folder, a glob or a list")
     output: str | None = setting(None, v.path, "Predict",
-        "A .csv or .jsonl file, or .txt for FDDB's format. Default: JSON lines on standard output")
+        "A .csv or .jsonl file, .json for COCO's results, or .txt for FDDB's. Default: JSON lines on standard output")
     scores: str = setting("top", v.choice("top", "all"), "Predict", "top, or all for a column a class")
     score_threshold: float | None = setting(None, v.real(0, 1), "Predict",
-        "The lowest score of a box or tag that is written. Default: 0.5, or the run's own for tags and FDDB's format")
+        "The lowest score of a box or tag that is written. Default: 0.5, or the run's own for tags, .json and .txt")
     draw: str | None = setting(None, v.path, "Predict", "A folder for images with the predictions drawn")
     embeddings: bool = setting(False, v.boolean, "Predict", "Add each image's embedding: the input of the model's head")
 

@@ -98,6 +98,22 @@ RECIPES: dict[str, Recipe] = {
             "keep_checkpoints": 5,
         },
     ),
+    "detect": Recipe(
+        "A detector on a pretrained backbone, for a few hundred images with boxes",
+        {
+            "task": "dense_detection",
+            "model": "resnet18",
+            "init_from": "imagenet",
+            "image_size": 416,
+            "batch_size": 8,
+            "train_for": 1500,
+            "optimizer": "adamw",
+            "weight_decay": 0.05,
+            "lr_schedule": "cosine",
+            "warmup": 40,
+            "eval_every": 250,
+        },
+    ),
     "faceboxes": Recipe(
         "The FaceBoxes single-shot detector",
         {

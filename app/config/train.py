@@ -54,7 +54,7 @@ class Config(Settings):
     allow_change: bool = setting(False, v.boolean, "Run", "Continue a run with other settings or data", role="once")
 
     task: str = setting("classification", v.code_or_name, "Task",
-        "classification, multilabel, regression, detection, calibration, orientation or FILE.py:NAME")
+        "classification, multilabel, regression, detection, dense_detection, calibration, orientation or FILE.py:NAME")
     task_option: Mapping[str, Any] = setting({}, v.options, "Task", "KEY=VALUE for the task; repeatable")
     ignore_regions: bool = setting(True, v.boolean, "Task",
         "What lies inside a crowd or another ignored box counts neither in the loss nor in the score",

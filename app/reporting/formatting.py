@@ -4,6 +4,7 @@ import math
 
 MISSING = "–"
 CAPITALS = {"f1": "F1", "auc": "AUC", "ap": "AP", "map": "mAP", "mae": "MAE", "rmse": "RMSE", "r2": "R²"}
+CAPITALS |= {"map50": "mAP50", "map75": "mAP75"}
 
 
 def number(value: float) -> str:

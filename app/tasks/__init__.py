@@ -8,6 +8,7 @@ from ..models.user_code import allow, load_symbol
 from .base import Task
 from .calibration import Calibration
 from .classification import Classification
+from .dense_detection import DenseDetection
 from .detection import Detection
 from .multilabel import Multilabel
 from .orientation import Orientation
@@ -18,6 +19,7 @@ __all__ = [
     "TASKS",
     "Calibration",
     "Classification",
+    "DenseDetection",
     "Detection",
     "Marks",
     "Multilabel",
@@ -35,6 +37,7 @@ TASKS: dict[str, type[Task]] = {
     "multilabel": Multilabel,
     "regression": Regression,
     "detection": Detection,
+    "dense_detection": DenseDetection,
     "calibration": Calibration,
     "orientation": Orientation,
 }

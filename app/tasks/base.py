@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
@@ -178,6 +178,10 @@ class Task(Objective, Serving, Presentation):
         if not (is_users(self, "score") and len(getattr(model, "outputs", ())) > 1):
             check_output_size(self.config.model or "", model, self.num_outputs)
 
+    def load_first_weights(self, load: Callable[[keras.Model], list[str]], model: keras.Model) -> list[str]:
+        """With --init_from: gets a function that fills a model with those weights. Both return notes for the log."""
+        return load(model)
+
     # Training and evaluation
 
     def observe(self, train: Source) -> None:
@@ -247,7 +251,7 @@ def other_labels(source: Source) -> str:
     if kind := matrix_kind(source):
         return {TAGS: "tags; try --task=multilabel", VALUES: "numbers; try --task=regression"}[kind]
     if source.boxes:
-        return "boxes; try --task=detection"
+        return "boxes; try --recipe=detect or --task=detection"
     return "no labels; name the file that lists them, or put the images in a folder for each class"
 
 

@@ -19,6 +19,7 @@ from ..models.detection.average_precision import DetectionScore, score_detection
 from ..models.detection.loss import LossOptions, detection_loss
 from ..models.detection.nms import Detections, detect
 from .base import Task
+from .coco_scores import COCO_METRICS, coco_scores
 from .presentation import Line, Marks, Overlay, Prediction, Rows, box_rows
 from .serving import detection as in_keras_ops
 from .serving import preprocessing
@@ -39,11 +40,12 @@ class Detection(Task):
     description = "Boxes around objects, scored by average precision"
     default_model = "faceboxes"
     augmentations = ("crop", "flip", "none")
-    metrics = ("ap50", "precision", "recall")
+    metrics = ("ap50", "precision", "recall", *COCO_METRICS)
     directions = dict.fromkeys(metrics, "max")
     unused_settings = ("min_crop_area", "eval_crop")
     takes_logits = True
     native_size = True
+    _validation: Source | None = None
 
     @dataclass(frozen=True)
     class Options(LossOptions):
@@ -57,12 +59,7 @@ class Detection(Task):
 
         def __post_init__(self) -> None:
             super().__post_init__()
-            if not (
-                0 <= self.score_threshold <= 1 and 0 <= self.iou_threshold <= 1 and 0 < self.max_boxes <= MOST_BOXES
-            ):
-                raise UsageError(
-                    f"score_threshold and iou_threshold must be from 0 to 1, and max_boxes from 1 to {MOST_BOXES:,}."
-                )
+            check_limits(self.score_threshold, self.iou_threshold, self.max_boxes)
             if not 0 < self.min_crop_area <= self.max_crop_area <= 1:
                 raise UsageError("min_crop_area and max_crop_area must be above 0, at most 1, and in that order.")
 
@@ -85,6 +82,9 @@ class Detection(Task):
         self._require_boxes(source)
         return with_classes(source, self.classes, drop_others=bool(self.config.classes))
 
+    def observe_validation(self, val: Source) -> None:
+        self._validation = val
+
     def transform(self, source: Source, training: bool) -> Transform:
         assert source.boxes is not None
         config, most = self.config, max(1, int(np.diff(source.boxes.offsets).max()))
@@ -103,7 +103,8 @@ class Detection(Task):
             raise UsageError(
                 f"--model={self.config.model} is no detector: it gives outputs of shape {outputs.shape}, and a "
                 f"detector gives 4 box codes and {1 + self.num_outputs} logits for each anchor. "
-                f"Pass --model={self.default_model}, or a function that builds a detector."
+                f"Pass --model={self.default_model}, or a function that builds a detector. --recipe=detect builds one "
+                "on a classifier's backbone."
             )
         grid, boxes, labels, valid, marked = (
             targets[k] for k in ("anchors", "boxes", "box_labels", "valid", "ignored")
@@ -113,15 +114,20 @@ class Detection(Task):
         return Terms(sums.loss, sums.matches, {"matches": sums.matches})
 
     def records(self, outputs: tf.Tensor, targets: Example) -> Example:
-        found = self._detect(outputs, targets["anchors"], targets["extent"])
-        truth = {f"true_{name}": targets[name] for name in ("boxes", "box_labels", "ignored", "valid")}
-        return {**found._asdict(), **truth}
+        return self._with_truth(self._detect(outputs, targets["anchors"], targets["extent"]), targets)
 
     def summarise(self, records: Rows) -> dict[str, Any]:
         score = _score(records, self.config.ignore_regions)
         by_class = {self.class_names[label]: value for label, value in score.class_ap50.items()}
         point = {"precision": score.precision, "recall": score.recall, "threshold": score.threshold}
-        return {"ap50": score.ap50, **point, "class_ap50": by_class}
+        coco = coco_scores(records, self._validation, self.class_names)
+        if self.config.best_metric in coco and coco[self.config.best_metric] is None:
+            coco[self.config.best_metric] = np.nan  # The best needs a number.
+        scores = {"ap50": score.ap50, **point, "class_ap50": by_class, **coco}
+        return {name: scores[name] for name in self.metrics if name in scores} | scores
+
+    def minor_metrics(self) -> tuple[str, ...]:
+        return COCO_METRICS
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
         return preprocessing.pad_to_multiple(images, PADDED_MULTIPLE)
@@ -183,7 +189,16 @@ class Detection(Task):
     def charts(self, records: Rows) -> dict[str, Any]:
         curve = _score(records, self.config.ignore_regions).curve
         _, reached = np.unique(np.round(curve.recall * CURVE_POINTS), return_index=True)
-        return {"precision_recall": np.column_stack([curve.recall, curve.precision])[reached].tolist()}
+        by_class = coco_scores(records, self._validation, self.class_names)["per_class"]
+        rows = sorted((item for item in by_class.items() if item[1]["boxes"]), key=lambda item: item[1]["map"])
+        return {
+            "precision_recall": np.column_stack([curve.recall, curve.precision])[reached].tolist(),
+            "scores": {"of": "class", "remark": "COCO's average precision, the lowest first", "rows": dict(rows)},
+        }
+
+    def _with_truth(self, found: Detections, targets: Example) -> Example:
+        truth = {f"true_{name}": targets[name] for name in ("boxes", "box_labels", "ignored", "valid")}
+        return {**found._asdict(), **truth, "extent": targets["extent"]}
 
     def _detect(self, outputs: tf.Tensor, all_anchors: tf.Tensor, extent: tf.Tensor) -> Detections:
         """`extent` [batch or 1, 2] is the share of the model's input that is not padding."""
@@ -205,7 +220,16 @@ class Detection(Task):
 
     def _require_boxes(self, source: Source) -> None:
         if source.boxes is None:
-            raise UsageError(f"--task=detection needs boxes, but {source.where(0)} ({source.format}) has none.")
+            raise UsageError(
+                f"--task={self.config.task} needs boxes, but {source.where(0)} ({source.format}) has none."
+            )
+
+
+def check_limits(score_threshold: float, iou_threshold: float, max_boxes: int) -> None:
+    if not (0 <= score_threshold <= 1 and 0 <= iou_threshold <= 1 and 0 < max_boxes <= MOST_BOXES):
+        raise UsageError(
+            f"score_threshold and iou_threshold must be from 0 to 1, and max_boxes from 1 to {MOST_BOXES:,}."
+        )
 
 
 def _real(found: Rows) -> tuple[np.ndarray, ...]:

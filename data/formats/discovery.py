@@ -72,8 +72,8 @@ FORMATS: dict[str, Reader] = {
 
 def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
     """Reads a path, a glob or a `FILE.py:FUNCTION` loader. Entries that cannot be used are left in `problems`."""
-    with decoding(options.encoding) as encodings, _explained(spec):
-        contents = _contents(spec, options)
+    with decoding(options.encoding) as encodings, explained(spec):
+        contents = contents_of(spec, options)
         source = contents.applied_to(FORMATS[contents.format](contents.paths, options))
     if not options.corrected:  # The first release knew no declared split, and scored a crowd as any ignored box.
         source = replace(source, val_part="", boxes=source.boxes and replace(source.boxes, crowd=np.zeros(0, bool)))
@@ -96,8 +96,8 @@ class FilesRead(NamedTuple):
 
 def files_read(spec: str, options: ReadOptions, *, images: bool) -> FilesRead:
     """The images, or else the text files, that this data is made of, with those of its own validation split."""
-    with decoding(options.encoding) as encodings, _explained(spec):
-        contents = _contents(spec, options)
+    with decoding(options.encoding) as encodings, explained(spec):
+        contents = contents_of(spec, options)
         if images and contents.format in _HOLD_THEIR_IMAGES:
             return FilesRead([], searched=False)
         source = _with_every_image(contents, options)
@@ -124,14 +124,14 @@ def _with_every_image(contents: Contents, options: ReadOptions) -> Source:
 
 
 @contextmanager
-def _explained(spec: str) -> Iterator[None]:
+def explained(spec: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise DataError(f"{error.filename or spec}: cannot read it: {error.strerror or error}") from None
 
 
-def _contents(spec: str, options: ReadOptions) -> Contents:
+def contents_of(spec: str, options: ReadOptions) -> Contents:
     if options.format is not None and options.format not in FORMATS:
         raise DataError(f"--data_format={options.format} is not one of {', '.join(FORMATS)}")
     paths = _expand(spec)

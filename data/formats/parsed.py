@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import Problem
 from ..io.text import place
@@ -58,6 +58,7 @@ class Box(NamedTuple):
     label: str
     ignored: bool = False
     crowd: bool = False
+    area: float = 0.0  # The object's own, if the file gives it.
 
 
 def sides_of(numbers: Sequence[float], box_format: str) -> tuple[float, float, float, float]:
@@ -78,6 +79,7 @@ class AnnotatedPicture:
     stated_size: tuple[int, int] | None = None  # Height and width, where the annotation gives them.
     other_names: tuple[str, ...] = ()  # Tried in turn if `name` is not found.
     group: str = ""
+    id: Any = None  # As COCO's file has it.
 
 
 @dataclass
@@ -87,6 +89,7 @@ class Annotations:
     folders: list[Path]  # Where the format customarily keeps its images.
     pictures: list[AnnotatedPicture] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)  # In order, where the data states them.
+    class_ids: list[Any] = field(default_factory=list)  # For each of `classes`, as COCO's file has them.
     fractions: bool = False
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)

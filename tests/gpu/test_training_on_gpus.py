@@ -10,7 +10,7 @@ import runs
 from generated_networks import SMALL_VIT
 from on_gpus import STEPS
 from runs import TINY
-from trained_runs import OWN_CODE
+from trained_runs import DETECT, OWN_CODE
 
 import tapewright
 from tapewright import UsageError
@@ -113,6 +113,13 @@ def test_each_task_trains_without_waiting_for_the_host(gpus, task, precision, fo
     found = call(on_gpus.train, model_dir=tmp_path, devices=devices, **settings)
     assert (found["result"], found["split"].replicas) == (("finished", 2), gpus)
     assert_never_waits(found["calls"], gpus * found["buffers"] if gpus > 1 else 0)
+
+
+def test_the_dense_detector_trains_without_waiting_and_is_evaluated_with_one_trace(two_small, tmp_path):
+    settings = DETECT | {"precision": "mixed_float16", "accum_steps": 2, "train_for": 2, "warmup": 1}
+    found = two_small(on_gpus.train, model_dir=tmp_path, val_fraction=0.02, **settings)
+    assert (found["result"], found["evaluation_traces"]) == (("finished", 2), [1])
+    assert_never_waits(found["calls"], 2 * found["buffers"])
 
 
 def test_auxiliary_heads_in_grey_and_an_own_augmentation_add_no_wait(two_small, code, tmp_path):

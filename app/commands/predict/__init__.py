@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-TABLE, JSON_LINES, FDDB = ".csv", ".jsonl", ".txt"
+TABLE, JSON_LINES, FDDB, COCO = ".csv", ".jsonl", ".txt", ".json"
+FOR_SCORERS = {FDDB: "FDDB", COCO: "COCO"}  # They hold boxes only, and the weak ones too.
 SCORE_THRESHOLD = 0.5
 NOT_A_NUMBER = "the model gives NaN for it"
 
@@ -73,7 +74,7 @@ def run(options: PredictOptions) -> PredictResult:
     trained = TrainedRun.open(folder, stored, options.checkpoint, **hardware, **conversion, **views)
     options = options.with_values(alpha=trained.task.config.alpha, pixel_range=trained.task.config.pixel_range)
     task = trained.task
-    if options.score_threshold is not None or (_ending(options) != FDDB and not task.has_own_thresholds):
+    if options.score_threshold is not None or (_ending(options) not in FOR_SCORERS and not task.has_own_thresholds):
         task.keep_scores_from(SCORE_THRESHOLD if options.score_threshold is None else options.score_threshold)
     source = read_input(options, with_windows=task.window_transform() is not None)
     if options.embeddings and source.boxes is not None:
@@ -120,10 +121,15 @@ def _ending(options: PredictOptions) -> str:
 def _check_paths(options: PredictOptions) -> None:
     if options.input is None:
         raise UsageError("Give --input: an image, a folder, a glob or a list.")
-    if options.output and (_ending(options) not in (TABLE, JSON_LINES, FDDB) or os.path.isdir(options.output)):
-        raise UsageError(f"--output={options.output} must be a file that ends in .csv, .jsonl or, for FDDB, .txt.")
-    if options.embeddings and _ending(options) == FDDB:
-        raise UsageError("FDDB's format has no place for --embeddings. Give an --output that ends in .csv or .jsonl.")
+    if options.output and (_ending(options) not in (TABLE, JSON_LINES, *FOR_SCORERS) or os.path.isdir(options.output)):
+        raise UsageError(
+            f"--output={options.output} must be a file that ends in .csv, .jsonl or, for boxes, .json (COCO's results) "
+            "or .txt (FDDB's)."
+        )
+    if options.embeddings and (scorer := FOR_SCORERS.get(_ending(options))):
+        raise UsageError(
+            f"{scorer}'s format has no place for --embeddings. Give an --output that ends in .csv or .jsonl."
+        )
 
 
 def _gallery(folder: Path, source: Source, guard: Guard, task: Task) -> Gallery:
@@ -147,6 +153,7 @@ def _gallery(folder: Path, source: Source, guard: Guard, task: Task) -> Gallery:
 def _writer(
     options: PredictOptions, task: Task, source: Source, sink: Path | writers.Spool
 ) -> Iterator[writers.Writer]:
+    from .coco_results import coco_results
     from .inputs import short_namer
 
     if isinstance(sink, writers.Spool):
@@ -155,6 +162,9 @@ def _writer(
     with writers.whole_file(sink) as file:
         if _ending(options) == FDDB:
             yield writers.fddb(file, short_namer(source, options))
+        elif _ending(options) == COCO:
+            with coco_results(file, options, task, source) as write:
+                yield write
         elif _ending(options) == TABLE:
             yield writers.table(file, partial(_table_rows, options, task))
         else:

@@ -20,10 +20,8 @@ SOMETIMES_WITH_BOXES = ("csv", "tfrecord")
 LISTS = ("list", "fddb", "wider")
 
 
-def read_input(options: PredictOptions, with_windows: bool) -> Source:
-    """The source has boxes only if they are wanted as windows, and the input has some."""
-    assert options.input is not None
-    how = ReadOptions(
+def input_options(options: PredictOptions) -> ReadOptions:
+    return ReadOptions(
         options.data_root,
         options.data_format,
         options.image_column,
@@ -33,6 +31,12 @@ def read_input(options: PredictOptions, with_windows: bool) -> Source:
         alpha=options.alpha or "drop",
         pixel_range=options.pixel_range,
     )
+
+
+def read_input(options: PredictOptions, with_windows: bool) -> Source:
+    """The source has boxes only if they are wanted as windows, and the input has some."""
+    assert options.input is not None
+    how = input_options(options)
     source = read_pictures(options.input, options=how)
     if with_windows and source.format not in WITHOUT_BOXES:
         try:

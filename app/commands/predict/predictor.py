@@ -23,7 +23,8 @@ class Predictor:
 
     def __init__(self, trained: TrainedRun, part_size: int, *, embeddings: bool = False) -> None:
         self.task, self._hardware = trained.task, trained.hardware
-        self._part_size = 1 if self.task.native_size else part_size
+        self._whole = self.task.infers_on_whole_images
+        self._part_size = 1 if self._whole else part_size
         self.batch_size = self._part_size * len(self._hardware.devices)
         model = trained.single_view_model()
         self._head = head_of(model) if embeddings else None
@@ -32,7 +33,7 @@ class Predictor:
 
     def ready(self, pixels: tf.Tensor) -> tf.Tensor:
         """Traced or eager: one image in the form in which it joins a batch."""
-        return pixels if self.task.native_size else self.task.preprocess(pixels[None])[0]
+        return pixels if self._whole else self.task.preprocess(pixels[None])[0]
 
     def __call__(self, images: list[np.ndarray]) -> Rows:
         """What the task decodes, with a row for each image that is `ready`."""
@@ -55,10 +56,10 @@ class Predictor:
                 beside.update(more)
                 return outputs
 
-            found = task.infer(run, images) if task.native_size else task.decode(run(task.model_inputs(images)), images)
+            found = task.infer(run, images) if self._whole else task.decode(run(task.model_inputs(images)), images)
             return {**found, **beside}
 
-        signature = [tf.TensorSpec([1, None, None, 3], tf.uint8)] if task.native_size else None
+        signature = [tf.TensorSpec([1, None, None, 3], tf.uint8)] if self._whole else None
         return tf.function(program, signature, autograph=False)
 
     def _forward(self, network: Network, device: str) -> Forward:

@@ -27,7 +27,17 @@ def detect(
     rows, columns = (padded_places(images, axis, multiple) for axis in (1, 2))
     padded = _twice(count(rows), count(columns))
     boxes = _decode(outputs[:, :, :4], ops.clip(_anchors(rows, columns) / padded, 0.0, 1.0))
-    scores = keras.layers.Reshape((-1,))(ops.softmax(outputs[:, :, 4:])[:, :, 1:])
+    scores = keras.layers.Reshape((-1, classes))(ops.softmax(outputs[:, :, 4:])[:, :, 1:])
+    found = suppress(boxes, scores, score_threshold=score_threshold, iou_threshold=iou_threshold, max_boxes=max_boxes)
+    extent = _twice(length(images, 1), length(images, 2)) / padded
+    return found | {"boxes": ops.minimum(found["boxes"], extent) / extent}
+
+
+def suppress(
+    boxes: KerasTensor, scores: KerasTensor, *, score_threshold: float, iou_threshold: float, max_boxes: int
+) -> dict[str, KerasTensor]:
+    """Of [batch, anchors, 4] boxes within the unit square, and their [batch, anchors, classes] scores."""
+    classes, scores = scores.shape[-1], keras.layers.Reshape((-1,))(scores)
     scores = ops.where(scores >= score_threshold, scores, GONE)
     # Each class is moved to a place of its own, so that one pass suppresses within classes only.
     apart = ops.expand_dims(boxes, 2) + 2 * np.arange(classes, dtype=np.float32)[:, None]
@@ -35,8 +45,7 @@ def detect(
 
     real = ops.cast(chosen >= 0, "int32")
     chosen, weight = chosen * real, ops.cast(real, "float32")
-    extent = _twice(length(images, 1), length(images, 2)) / padded
-    found = ops.minimum(ops.take_along_axis(boxes, ops.expand_dims(chosen // classes, 2), 1), extent) / extent
+    found = ops.take_along_axis(boxes, ops.expand_dims(chosen // classes, 2), 1)
     return {
         "boxes": found * ops.expand_dims(weight, 2),
         "scores": ops.maximum(ops.take_along_axis(scores, chosen, 1), 0.0) * weight,

@@ -24,6 +24,11 @@ class Serving:
     has_own_thresholds: ClassVar[bool] = False  # `keep_scores_from` is called only if --score_threshold is given.
     several_inputs = False  # Whether the model takes several. Set when it is built.
 
+    @property
+    def infers_on_whole_images(self) -> bool:
+        """Whether `decode` needs each image as it was given, so that `predict` runs them one at a time."""
+        return self.native_size
+
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
         """Traced: from a uint8 batch of any one size, returns the uint8 batch that the model was evaluated on.
 
@@ -56,7 +61,7 @@ class Serving:
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """Traced: from the model's raw outputs for a batch, returns the export's outputs by name.
 
-        `images` are those after `preprocess`, or those before it in a task of `native_size`.
+        `images` are those after `preprocess`, or those before it in a task that `infers_on_whole_images`.
         By default a dict of tensors keeps its keys, and other sets of outputs are numbered.
         """
         tensors = tensors_of(outputs)
@@ -67,7 +72,7 @@ class Serving:
     def infer(self, network: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor) -> dict[str, tf.Tensor]:
         """Traced: the whole of an export. It runs `preprocess`, `model_inputs`, the `network` and `decode`."""
         prepared = self.preprocess(images)
-        return self.decode(network(self.model_inputs(prepared)), images if self.native_size else prepared)
+        return self.decode(network(self.model_inputs(prepared)), images if self.infers_on_whole_images else prepared)
 
     def export_facts(self) -> dict[str, Any]:
         """Returns further JSON for an export's manifest, and for an ONNX file's metadata."""

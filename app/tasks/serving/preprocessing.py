@@ -37,7 +37,7 @@ def fit(images: Tensor, size: Size, crop: float) -> Tensor:
     height, width = length(images, 1), length(images, 2)
     rows = ops.maximum(1, ops.minimum(height, width * outer[0] // outer[1]))
     columns = ops.maximum(1, ops.minimum(width, height * outer[1] // outer[0]))
-    return _blend(
+    return blend(
         images,
         _taps((height - rows) // 2, rows, outer[0], size[0]),
         _taps((width - columns) // 2, columns, outer[1], size[1]),
@@ -47,7 +47,7 @@ def fit(images: Tensor, size: Size, crop: float) -> Tensor:
 def stretch(images: Tensor, size: Size) -> Tensor:
     if images.shape[0] == 1:
         return geometry.to_bytes(geometry.resize(images[0], size))[None]
-    return _blend(images, *(_taps(0, length(images, axis), side, side) for axis, side in enumerate(size, 1)))
+    return blend(images, *(_taps(0, length(images, axis), side, side) for axis, side in enumerate(size, 1)))
 
 
 def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
@@ -104,16 +104,22 @@ def _line(images: Tensor, axis: int) -> Tensor:
 
 
 def _taps(start: Tensor, extent: Tensor, resized: int, kept: int) -> tuple[Tensor, Tensor, Tensor]:
-    """For the middle `kept` of `extent` pixels resized to `resized`: the two neighbours, and the second one's share."""
+    """`taps` for the middle `kept` places, of pixels that begin at `start`."""
+    before, after, share = taps(extent, resized, np.arange(kept, dtype=np.float32) + (resized - kept) // 2)
+    return before + start, after + start, share
+
+
+def taps(extent: Tensor, resized: Tensor, wanted: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
+    """For these places among `extent` pixels resized to `resized`: the two neighbours, and the second one's share."""
     # The divisor is `resized`, in a form that no converter can turn into a product with a rounded reciprocal.
     scale = ops.cast(extent, "float32") / ops.cast(ops.minimum(extent + resized, resized), "float32")
-    places = scale * (np.arange(kept, dtype=np.float32) + (resized - kept) // 2 + 0.5) - 0.5
+    places = scale * (wanted + 0.5) - 0.5
     floor = ops.floor(places)
     before = ops.cast(floor, "int32")
-    return ops.maximum(before, 0) + start, ops.minimum(before + 1, extent - 1) + start, places - floor
+    return ops.minimum(ops.maximum(before, 0), extent - 1), ops.minimum(before + 1, extent - 1), places - floor
 
 
-def _blend(images: Tensor, rows: tuple[Tensor, ...], columns: tuple[Tensor, ...]) -> Tensor:
+def blend(images: Tensor, rows: tuple[Tensor, ...], columns: tuple[Tensor, ...]) -> Tensor:
     def across(places: Tensor) -> Tensor:
         lines = ops.take(images, places, 1)
         left, right = (ops.cast(ops.take(lines, side, 2), "float32") for side in columns[:2])

@@ -42,7 +42,7 @@ def with_clean_boxes(source: Source, boxes: Boxes) -> Source:
 def source_of_annotations(format_name: str, parts: Sequence[Annotations], options: ReadOptions) -> Source:
     notes = [note for part in parts for note in part.notes]
     problems = [] if options.pictures_only else [problem for part in parts for problem in part.problems]
-    found = _find_images(parts, options, notes, problems)
+    found = find_images(parts, options, notes, problems)
     if options.pictures_only:
         paths = list(dict.fromkeys(path for path, _, _ in found))
         return Source(format_name, FileImages(paths), np.arange(len(paths), dtype=np.int64), notes=tuple(notes))
@@ -87,10 +87,12 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
     )
     ignored = np.array([box.ignored for box in boxes], bool)
     crowd = np.array([box.crowd for box in boxes], bool)
-    return with_clean_boxes(source, Boxes(np.cumsum([0, *counts]), corners, labels[len(stated) :], ignored, crowd))
+    areas = np.array([box.area for box in boxes], np.float32)
+    offsets = np.cumsum([0, *counts])
+    return with_clean_boxes(source, Boxes(offsets, corners, labels[len(stated) :], ignored, crowd, areas))
 
 
-def _find_images(
+def find_images(
     parts: Sequence[Annotations], options: ReadOptions, notes: list[str], problems: list[Problem]
 ) -> list[tuple[str, AnnotatedPicture, Annotations]]:
     finder = Finder()

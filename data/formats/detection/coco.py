@@ -62,6 +62,8 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
     if options.corrected:
         names = _own_names(names, categories, boxes)
     annotations.classes = [names[key] for key in sort_labels(names)]
+    written = {_key(entry["id"]): entry["id"] for entry in categories}
+    annotations.class_ids = [written[key] for key in sort_labels(names)]
 
     pictures: dict[str, AnnotatedPicture] = {}
     for position, entry in enumerate(images):
@@ -72,7 +74,7 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
             annotations.problems.append(Problem(where, "the entry lacks its `id` or its `file_name`"))
             continue
         size = (round(as_number(entry.get("height")) or 0), round(as_number(entry.get("width")) or 0))
-        pictures[key] = AnnotatedPicture(name.strip(), where, stated_size=size)
+        pictures[key] = AnnotatedPicture(name.strip(), where, stated_size=size, id=entry["id"])
     for position, entry in enumerate(boxes):
         try:
             if (key := _key(entry.get("image_id"))) not in pictures:
@@ -144,7 +146,8 @@ def _box(entry: dict[str, Any], names: dict[str, str], box_format: str, options:
     if not category or (names and category not in names):
         raise DataError(f"no category has the id {entry.get('category_id')!r}")
     ignored, crowd = marks_of(entry) if options.corrected else (is_set(entry.get(key)) for key in ("ignore", "iscrowd"))
-    return Box(*sides_of(numbers(bbox), box_format), names.get(category, category), ignored, crowd)
+    area = as_number(entry.get("area")) or 0.0
+    return Box(*sides_of(numbers(bbox), box_format), names.get(category, category), ignored, crowd, area)
 
 
 def _image_folders(path: Path, options: ReadOptions) -> list[Path]:

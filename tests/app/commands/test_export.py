@@ -28,6 +28,7 @@ from tapewright.tasks.serving import preprocessing
 pytestmark = pytest.mark.xdist_group("trained_runs")
 
 TASKS = ("classification", "detection", "calibration", "orientation", "multilabel", "regression", "own")
+TASKS += ("dense_detection",)
 SIZES = [(150, 97), (150, 97), (150, 97), (128, 261), (9, 7)]  # A batch of three, and two of one.
 AVAILABLE = [name for name, kind in FORMATS.items() if all(map(importlib.util.find_spec, kind.needs))]
 EVERY_FORMAT = [
@@ -72,7 +73,8 @@ def exported(run, tmp_path_factory):
     lines = {}
     for task in TASKS:
         scores = "all" if task in ("classification", "calibration", "multilabel") else "top"
-        lines[task] = list(predict(run(task), folder / "pictures", scores=scores, score_threshold=0.05).predictions)
+        lowest = 0 if task == "dense_detection" else 0.05  # The run's own.
+        lines[task] = list(predict(run(task), folder / "pictures", scores=scores, score_threshold=lowest).predictions)
     return {key: (result, dict(np.load(f"{result.output}.npz")), lines[key[0]]) for key, result in results.items()}
 
 
@@ -85,7 +87,7 @@ def test_an_export_runs_without_tapewright_and_matches_predict(exported, task, n
         np.reshape(line.get("boxes", []), (-1, 4))[:, [1, 0, 3, 2]] / np.tile(size, 2)
         for line, size in zip(lines, SIZES, strict=True)
     ]
-    if task == "detection":
+    if task.endswith("detection"):
         assert outputs.pop("num_boxes").tolist() == [7] * 5
         assert np.take(names, outputs.pop("labels")).tolist() == [line["labels"] for line in lines]
         wanted = {"boxes": fractions, "scores": [line["scores"] for line in lines]}

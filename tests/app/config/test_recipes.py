@@ -41,7 +41,7 @@ def detector(tmp_path_factory):
 
 
 def test_every_recipe_is_tried():
-    assert {*LEARNS, "quickstart"} == set(RECIPES)
+    assert {*LEARNS, "quickstart", "detect"} == set(RECIPES)  # test_detect.py has a run that learns.
 
 
 @pytest.mark.parametrize("recipe", LEARNS)

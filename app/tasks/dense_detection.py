@@ -1,0 +1,145 @@
+"""Boxes from a feature pyramid on a classifier's backbone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from ..data.source import Source
+from ..data.transforms import Example, Letterbox, ScaledCrop, Transform
+from ..engine import Terms
+from ..errors import UsageError
+from ..models.detection.dense import Grid
+from ..models.detection.dense_loss import dense_loss
+from ..models.detection.nms import suppress
+from ..models.errors import ModelError
+from ..models.graph import first_output
+from ..models.networks.pyramid import pyramid_detector
+from ..models.spec import ModelSpec
+from ..models.weights.loading import use_only
+from .base import Task
+from .coco_scores import COCO_METRICS
+from .detection import Detection, check_limits
+from .serving import detection as in_keras_ops
+from .serving import letterbox, preprocessing
+
+STRIDES = (4, 8, 16, 32, 64, 128)
+WIDEST, LARGEST_ZOOM = 1024, 4
+
+
+class DenseDetection(Detection):
+    """Boxes around objects, from a detector that the task builds on the backbone of --model.
+
+    Each image is scaled to fit in --image_size, so all shapes are fixed. The model gives [batch, points, 4 + classes].
+    """
+
+    description = "Boxes, from a feature pyramid on the backbone of any convolutional --model"
+    default_model = "resnet18"
+    metrics = (*COCO_METRICS, "ap50", "precision", "recall")
+    takes_logits = False
+    native_size = False
+
+    @dataclass(frozen=True)
+    class Options:
+        """The keys of `--task_option` for the dense detector."""
+
+        score_threshold: float = 0.05  # Boxes that score less are dropped.
+        iou_threshold: float = 0.5  # NMS drops a box that overlaps a better one by more.
+        max_boxes: int = 200  # For each image.
+        zoom: float = 1.4  # Training makes an image up to this many times larger or smaller.
+        width: int = 96  # The channels of the pyramid and the head.
+        min_stride: int = 8  # This and the next are the pyramid's finest and coarsest levels.
+        max_stride: int = 32
+
+        def __post_init__(self) -> None:
+            check_limits(self.score_threshold, self.iou_threshold, self.max_boxes)
+            if not (1 <= self.zoom <= LARGEST_ZOOM and 1 <= self.width <= WIDEST):
+                raise UsageError(f"zoom must be from 1 to {LARGEST_ZOOM}, and width from 1 to {WIDEST:,}.")
+            if not ({self.min_stride, self.max_stride} <= {*STRIDES} and self.min_stride <= self.max_stride):
+                choices = ", ".join(map(str, STRIDES))
+                raise UsageError(f"min_stride and max_stride must be among {choices}, and in that order.")
+
+    @property
+    def grid(self) -> Grid:
+        """The points that the model's outputs belong to."""
+        strides = (stride for stride in STRIDES if self.options.min_stride <= stride <= self.options.max_stride)
+        return Grid(self.config.size, tuple(strides))
+
+    @property
+    def infers_on_whole_images(self) -> bool:
+        return True
+
+    def build_model(self, spec: ModelSpec) -> keras.Model:
+        def keep(classifier: keras.Model) -> None:
+            if len(first_output(classifier).shape) == 3:
+                raise UsageError(
+                    f"--model={self.config.model} is a detector already, and --task={self.config.task} builds one on "
+                    "a classifier's backbone. Pass --recipe=faceboxes to train it as it is, or --model=resnet18."
+                )
+            self._classifier = classifier
+
+        backbone = spec.features(self.model_input_shape, keep)
+        model = pyramid_detector(backbone, self.grid, self.num_outputs, self.options.width)
+        use_only(self._classifier, model.weights)
+        return model
+
+    def check_outputs(self, model: keras.Model) -> None:
+        """The task made the outputs itself."""
+
+    def load_first_weights(self, load: Callable[[keras.Model], list[str]], model: keras.Model) -> list[str]:
+        """A classifier's weights fill the backbone, and a detector's fill everything."""
+        try:
+            return [*load(getattr(self, "_classifier", model)), "The pyramid and the head start from random weights."]
+        except ModelError as as_classifier:
+            try:
+                return load(model)
+            except ModelError as as_detector:
+                raise ModelError(f"As a classifier's: {as_classifier}\nAs a detector's: {as_detector}") from None
+
+    def transform(self, source: Source, training: bool) -> Transform:
+        assert source.boxes is not None
+        config, most = self.config, max(1, int(np.diff(source.boxes.offsets).max()))
+        if not training:
+            return Letterbox(config.size, most, shrink_to=config.shrink_to)
+        flip, crop, zoom = config.augment in ("flip", "crop"), config.augment == "crop", self.options.zoom
+        return ScaledCrop(config.size, most, flip, crop, zoom, config.ignore_regions, shrink_to=config.shrink_to)
+
+    def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
+        return Task.prepare(self, batch, seed, training)
+
+    def score(self, outputs: tf.Tensor, targets: Example) -> Terms:
+        boxes, valid, marked = targets["boxes"] * self._canvas(), targets["valid"], targets["ignored"]
+        sums = dense_loss(outputs, self.grid, boxes, targets["box_labels"], valid & ~marked, valid & marked)
+        return Terms(sums.loss, sums.matches, {"matches": sums.matches})
+
+    def records(self, outputs: tf.Tensor, targets: Example) -> Example:
+        candidates = self._candidates(outputs, tf.concat([targets["extent"]] * 2, 1)[:, None])
+        return self._with_truth(suppress(*candidates, **self._limits()), targets)
+
+    def minor_metrics(self) -> tuple[str, ...]:
+        return (*COCO_METRICS[2:], "ap50", "threshold")
+
+    def preprocess(self, images: tf.Tensor) -> tf.Tensor:
+        return letterbox.letterbox(images, self.config.size)
+
+    def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Boxes are fractions of the image as it was given."""
+        extent = letterbox.extent(images, self.config.size)
+        boxes, scores = self._candidates(outputs, extent)
+        if preprocessing.is_symbolic(images):
+            found = in_keras_ops.suppress(boxes, scores, **self._limits())
+        else:
+            found = suppress(boxes, scores, **self._limits())._asdict()
+        return found | {"boxes": found["boxes"] / extent}
+
+    def _canvas(self) -> np.ndarray:
+        return np.array(self.config.size * 2, np.float32)
+
+    def _candidates(self, outputs: tf.Tensor, extent: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each point's box, as fractions of the canvas, and its scores: below 0 if none of the box is on the image."""
+        boxes = ops.minimum(ops.relu(self.grid.boxes(outputs) / self._canvas()), extent)
+        seen = ops.min(boxes[:, :, 2:] - boxes[:, :, :2], -1, keepdims=True) > 0
+        return boxes, ops.sigmoid(outputs[:, :, 4:]) - 2 * (1 - ops.cast(seen, "float32"))

@@ -1,0 +1,202 @@
+"""--recipe=detect, and what every detector has of COCO's."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from runs import TINY_MODEL, difference, saved
+from trained_runs import DETECT, predict, trained_run
+
+import tapewright
+from tapewright import Config, UsageError
+from tapewright.assembly.devices import open_devices
+from tapewright.assembly.job import make_replicas, prepare_job
+from tapewright.assembly.penalty import warn_of_recipe_penalty
+from tapewright.engine import Schedule, Split, TrainStep, from_batches
+from tapewright.models.errors import ModelError
+from tapewright.tasks import DenseDetection, Detection
+
+pytestmark = pytest.mark.xdist_group("trained_runs")
+
+COCO_KEYS = ("map", "map50", "map75", "map_small", "map_medium", "map_large")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return lambda name="dense_detection": trained_run(name, tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(scope="module")
+def annotations(run):
+    return run().parent / "data" / "val.json"
+
+
+def scored(annotations, results):
+    truth = COCO(annotations)
+    scorer = COCOeval(truth, truth.loadRes(results), "bbox")
+    scorer.evaluate()
+    scorer.accumulate()
+    scorer.summarize()
+    return scorer
+
+
+def results_of(run, pictures, folder):
+    predict(run, pictures, output=folder / "found.json")
+    return json.loads((folder / "found.json").read_text())
+
+
+def replicas_of(**settings):
+    config, hardware = open_devices(Config(**DETECT | settings))
+    return make_replicas(prepare_job(config), hardware)
+
+
+def test_pycocotools_on_our_results_gives_evaluates_numbers(run, annotations, tmp_path):
+    scorer = scored(annotations, results_of(run(), annotations, tmp_path))
+    ours = tapewright.evaluate(model_dir=run(), trust_code=True).as_json()
+    assert [ours[key] for key in COCO_KEYS] == pytest.approx(scorer.stats[:6], abs=1e-6)
+    assert len(set(scorer.stats[:6])) == 6 and ours["map50"] > 0.5
+    by_class = scorer.eval["precision"][..., 0, -1].mean((0, 1))  # In the order of the ids.
+    assert [ours["per_class"][name]["map"] for name in ("red", "blue")] == pytest.approx(by_class[[0, 2]], abs=1e-6)
+    table = re.search("scores by class.*?</table>", (run() / "report.html").read_text(), re.DOTALL)[0]
+    assert re.findall(r">(0\.\d+)<", table)[::3] == [f"{value:.4g}" for value in sorted(by_class[[0, 2]])]
+
+
+def test_a_detector_at_native_size_is_scored_in_the_pixels_of_the_files(annotations):
+    """The records are those of images that were shrunk and padded."""
+    job = prepare_job(Config(task="detection", train_data=annotations, val_data=annotations, image_size=128))
+    val, rng, ids = job.data.val, np.random.default_rng(0), [image["id"] for image in COCO(annotations).imgs.values()]
+    valid, extent = np.arange(2) < np.diff(val.boxes.offsets)[:, None], rng.uniform(0.5, 1, (len(val), 2))
+    boxes, labels, ignored = np.zeros((*valid.shape, 4)), np.zeros(valid.shape, int), np.zeros_like(valid)
+    boxes[valid], labels[valid], ignored[valid] = val.boxes.corners, val.boxes.labels, val.boxes.ignored
+    found, scores = boxes + rng.normal(0, 0.03, boxes.shape), -np.sort(-rng.random(valid.shape))
+    shrink, pixels = np.tile(extent, 2)[:, None], (found * np.tile(val.sizes, 2)[:, None])[..., [1, 0, 3, 2]]
+    records = {"boxes": found * shrink, "scores": scores, "labels": labels, "num_boxes": valid.sum(1), "extent": extent}
+    records |= {"true_boxes": boxes * shrink, "true_box_labels": labels, "true_ignored": ignored, "true_valid": valid}
+    pixels[..., 2:] -= pixels[..., :2]
+    results = [
+        {"image_id": ids[at[0]], "category_id": (7, 40)[labels[at]], "bbox": list(pixels[at]), "score": scores[at]}
+        for at in zip(*np.nonzero(valid), strict=True)
+    ]
+    job.task.observe_validation(val)
+    ours = job.task.summarise(records)
+    assert type(job.task) is Detection
+    assert [ours[key] for key in COCO_KEYS] == pytest.approx(scored(annotations, results).stats[:6], abs=1e-6)
+
+
+def test_plain_images_get_the_ids_of_the_runs_file_or_else_their_names(run, annotations, tmp_path):
+    listed = annotations.parent / "val" / "1.jpg"
+    known = results_of(run(), listed, tmp_path)
+    assert {result["image_id"] for result in known} == {897}
+    (tmp_path / "new").mkdir()
+    (tmp_path / "new" / "000042.jpg").write_bytes(listed.read_bytes())
+    assert results_of(run(), tmp_path / "new", tmp_path) == [result | {"image_id": 42} for result in known]
+
+
+def test_results_need_boxes_and_never_replace_the_annotations(run, annotations, tmp_path):
+    with pytest.raises(UsageError, match="overwrite"):
+        predict(run(), annotations.parent / "val", output=annotations)
+    with pytest.raises(UsageError, match="COCO's format for boxes"):
+        results_of(run("classification"), annotations, tmp_path)
+    assert not (tmp_path / "found.json").exists()
+
+
+def test_the_gradient_on_unequal_parts_is_the_whole_batchs(run, annotations):
+    boxes = np.tile(np.float32([[0.1, 0.1, 0.4, 0.4], [0.3, 0.3, 0.9, 0.9], [0.1, 0.6, 0.35, 0.85]]), (4, 1, 1))
+    batch = {
+        "image": np.random.default_rng(0).integers(0, 256, (4, 32, 32, 3), np.uint8),
+        "boxes": boxes,
+        "box_labels": np.tile(np.int32([0, 1, 0]), (4, 1)),
+        "ignored": np.zeros((4, 3), bool),
+        "valid": np.arange(3) < np.array([[3], [0], [1], [2]]),
+    }
+    plain = {"optimizer": "sgd", "weight_decay": 0, "freeze_bn": True, "init_from": run(), "train_data": annotations}
+    job, replicas = replicas_of(devices="cpu:2", accum_steps=2, batch_size=4, **plain)
+    model = replicas.network.model
+    images, targets = job.task.prepare(tf.nest.map_structure(tf.constant, batch), None, True)
+    with tf.GradientTape() as tape:
+        terms = job.task.score(model(images, training=True), targets)
+        loss = tf.reduce_sum(terms.loss) / tf.reduce_sum(terms.weight)
+    assert len(set(terms.weight.numpy())) == 4
+
+    feed = from_batches(lambda _: tf.data.Dataset.from_tensors(batch).repeat())
+    TrainStep(replicas, job.task, feed, Split(4, 2, 2), Schedule(learning_rate=1.0)).run(1)
+    gradients = tape.gradient(loss, model.trainable_variables)
+    for before, after, gradient in zip(model.trainable_variables, replicas.first.weights, gradients, strict=True):
+        assert np.abs(gradient).max() > 1e-4
+        np.testing.assert_allclose(before.numpy() - after.numpy(), gradient, atol=1e-5)
+
+
+def test_a_resumed_run_ends_with_the_same_bits(tmp_path):
+    settings = DETECT | {
+        "train_for": 4,
+        "val_fraction": 0,
+        "warmup": 1,
+        "task_option": {"min_stride": 4, "max_stride": 4},
+    }
+    tapewright.train(model_dir=tmp_path / "whole", **settings)
+    assert tapewright.train(model_dir=tmp_path / "cut", stop_after=2, **settings).status == "paused"
+    assert tapewright.train(model_dir=tmp_path / "cut", **settings).resumed_from == 2
+    assert difference(tmp_path / "whole", tmp_path / "cut") == 0
+
+
+def test_a_classifiers_run_gives_the_backbone_which_alone_is_frozen(run):
+    """That run has another size and other classes."""
+    model = replicas_of(init_from=run("classification"), freeze="backbone")[1].network.model
+    frozen = [weight for layer in model.layers if not layer.trainable for weight in layer.weights]
+    assert len(frozen) == 5
+    for ours, theirs in zip(frozen, saved(run("classification"), "best").evaluated_weights, strict=False):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_detectors_run_gives_all_but_the_scores_of_other_classes(run):
+    model = replicas_of(init_from=run())[1].network.model
+    pairs = zip(model.weights, saved(run(), "best").evaluated_weights, strict=True)
+    new = {ours.path for ours, theirs in pairs if not np.array_equal(ours, theirs)}
+    assert new == {f"head_{name}/{part}" for name in ("boxes", "classes") for part in ("kernel", "bias")}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model": "vit_tiny"}, "Choose a convolutional --model"),
+        ({"task_option": "min_stride=12"}, "among 4, 8, 16"),
+        ({"task_option": "zoom=0.5"}, "zoom must be from 1"),
+    ],
+)
+def test_what_cannot_work_is_refused(settings, message):
+    with pytest.raises((UsageError, ModelError), match=message):
+        replicas_of(**settings)
+
+
+def test_the_options_reach_the_transform(annotations):
+    job = prepare_job(Config(task="dense_detection", model=TINY_MODEL, train_data=annotations, task_option="zoom=2"))
+    assert type(job.task) is DenseDetection
+    assert job.task.transform(job.data.train, True).zoom == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "warns"),
+    [
+        ({"recipe": "faceboxes", "optimizer": "adam"}, True),
+        ({"recipe": "imagenet", "optimizer": "rmsprop"}, True),
+        ({"recipe": "faceboxes"}, False),
+        ({"recipe": "faceboxes", "optimizer": "sgd"}, False),
+        ({"recipe": "faceboxes", "optimizer": "adam", "l2": 0}, False),
+        ({"recipe": "faceboxes", "optimizer": "adam", "l2": 5e-4}, False),
+        ({"recipe": "probe", "optimizer": "adamw"}, False),  # Its penalty was chosen for Adam.
+    ],
+)
+def test_a_recipes_penalty_under_a_chosen_adaptive_optimizer_draws_a_warning(settings, warns, caplog):
+    warn_of_recipe_penalty(Config(**settings))
+    assert ("Pass --l2=0" in caplog.text) == warns
+
+
+def test_the_warning_comes_before_training(caplog):
+    settings = {"model": TINY_MODEL, "image_size": 8}
+    config, hardware = open_devices(Config(recipe="imagenet", optimizer="adam", **settings))
+    make_replicas(prepare_job(config), hardware)
+    assert "--recipe=imagenet has --l2=5e-05" in caplog.text
