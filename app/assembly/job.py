@@ -118,7 +118,9 @@ def prepare_job(
     classes = stored.classes if stored and same_choice else reader.choose_classes(source)
     names = stored.class_names if stored and same_choice and "class_names" not in config.asked else None
     names = names or datasets.display_names(config, classes, source.label_names)
-    config = config.with_values(image_size=config.image_size or _default_size(reader, source))
+    size = config.image_size or _default_size(reader, source)
+    is_settled = stored and size == stored.resolved["image_size"]
+    config = config.with_values(image_size=size if is_settled else reader.fit_size(size, source))
     try_own_augmentation(config)
 
     task = kind(config, classes, names)

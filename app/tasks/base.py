@@ -114,6 +114,10 @@ class Task(Objective, Serving, Presentation):
         """Without --image_size: returns whether training images that are all of one small size should keep it."""
         return True
 
+    def fit_size(self, size: geometry.Size, source: Source) -> geometry.Size:
+        """Gets --image_size and the training data as read, and returns the size to train at. A run stores it."""
+        return size
+
     def select(self, source: Source) -> Source:
         """Gets the training data, and then the validation data. Returns what is used, labelled by `classes`."""
         self.require_labels(source)

@@ -10,6 +10,7 @@ from keras import ops
 
 from ..data.source import Source
 from ..data.transforms import Example, Letterbox, ScaledCrop, Transform
+from ..data.transforms.geometry import Size
 from ..engine import Terms
 from ..errors import UsageError
 from ..models.detection.dense import Grid
@@ -28,6 +29,7 @@ from .serving import letterbox, preprocessing
 
 STRIDES = (4, 8, 16, 32, 64, 128)
 WIDEST, LARGEST_ZOOM = 1024, 4
+TRIMMED_MULTIPLE = 32  # Most backbones halve an image five times.
 
 
 class DenseDetection(Detection):
@@ -50,6 +52,7 @@ class DenseDetection(Detection):
         iou_threshold: float = 0.5  # NMS drops a box that overlaps a better one by more.
         max_boxes: int = 200  # For each image.
         zoom: float = 1.4  # Training makes an image up to this many times larger or smaller.
+        trim: bool = True  # A square --image_size loses the rows or columns that no training image would fill.
         width: int = 96  # The channels of the pyramid and the head.
         min_stride: int = 8  # This and the next are the pyramid's finest and coarsest levels.
         max_stride: int = 32
@@ -71,6 +74,13 @@ class DenseDetection(Detection):
     @property
     def infers_on_whole_images(self) -> bool:
         return True
+
+    def fit_size(self, size: Size, source: Source) -> Size:
+        if not self.options.trim or size[0] != size[1] or source.sizes is None:
+            return size
+        filled = (source.sizes * size[0] / source.sizes.max(1, keepdims=True)).max(0)
+        rows, columns = np.minimum(np.ceil(filled / TRIMMED_MULTIPLE) * TRIMMED_MULTIPLE, size[0])
+        return int(rows), int(columns)
 
     def build_model(self, spec: ModelSpec) -> keras.Model:
         def keep(classifier: keras.Model) -> None:
