@@ -120,7 +120,7 @@ def _winning_tables(
     stating = [file for file in found if file.states_labels]
     if options.wanted == "images" and not (options.label_column or options.group_column):
         winners = []
-    elif not has_classes:
+    elif not has_classes or options.reads_matrix:  # A folder's name is seldom the tags or the number.
         winners = stating or found
     else:
         rows = sum(1 for file in stating for _ in file.table.rows())

@@ -2,28 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from shlex import quote
 
 from ...errors import DataError
-from ...io.text import place
+from ...io.text import content_lines, place, unquote
 from ...label_matrix import TAGS
 from ...labels import some
 from ...source import Source
 from ..lookup import source_and_entries
+from ..numbers import as_number
 from ..options import ReadOptions
 from ..parsed import Listing
 from ..tables import columns
+from ..tables.box_columns import runs_of_numbers
 from ..tables.column_words import LABEL_WORDS, OTHER_WORDS, VALIDATION_FLAGS, word
 from ..tables.dialect import SPACES, Table
 from ..tables.layout import Layout, checked_rows, lay_out
 from .cells import with_cells
 from .parsed import Cell, Column
-from .tags import TAG_WORDS, holds_flags
+from .tags import TAG_WORDS, answer_in, holds_flags, is_named_for_tags
 from .values import holds_numbers
 
 _NEVER_LABELS = {*OTHER_WORDS, *VALIDATION_FLAGS, "unlabeled"} - {"width", "height"}
 _VALUE_WORDS = ("value", "values", "target", "targets", *LABEL_WORDS[:2])
+_VERDICT_WORDS = ("confidence", "present", "presence", "value")
 _LISTED_COLUMNS = 60
 Pick = tuple[str, int | slice]  # A column's title, and its place in a row. A slice is the rest of the row.
 
@@ -48,6 +52,7 @@ def read_label_columns(format_name: str, paths: Sequence[Path], options: ReadOpt
 
 
 def _parse(layout: Layout, options: ReadOptions) -> tuple[Listing, list[Column]]:
+    layout = replace(layout, table=_with_spaced_header(layout.table, layout.image))
     table, image = layout.table, layout.image
     picks = _pick(table, image, options)
     if picks and isinstance(picks[-1][1], slice):  # Its rows may be of any length.
@@ -58,7 +63,40 @@ def _parse(layout: Layout, options: ReadOptions) -> tuple[Listing, list[Column]]
     for line, cells in checked_rows(layout, None, listing, options):
         listing.add(cells[image], None, line)
         rows += [cells] * bool(cells[image])
+    if options.wanted == TAGS and (verdict := _verdict_column(table, picks)) is not None:
+        listing.notes.append(f"a row whose {table.header[verdict]!r} is no says that the image lacks that tag")
+        rows = [[""] * len(row) if row[verdict] and answer_in(row[verdict]) in (0, -1) else row for row in rows]
     return listing, [Column(title, [_cell(row[at], table, options) for row in rows]) for title, at in picks]
+
+
+def _with_spaced_header(table: Table, image: int) -> Table:
+    """Between spaces, a header of unknown words passes for a title. CelebA's has no word over the images."""
+    if table.separator != SPACES or table.header or not table.title_lines or image:
+        return table
+    above = takewhile(lambda numbered: numbered[0] < table.first_line, content_lines(table.path))
+    titles = [unquote(title) for _, line in list(above)[-1:] for title in line.split()]
+    fits = len(titles) > 2 and {len(row) for row in table.sample} <= {len(titles), len(titles) + 1}
+    are_numbers = all(as_number(cell) is not None for cell in table.sample[0][1:])
+    if not (fits and are_numbers and all(as_number(title) is None for title in titles)):
+        return table
+    return replace(table, header=["", *titles][-table.width :], title_lines=table.title_lines - 1)
+
+
+def _verdict_column(table: Table, picks: list[Pick]) -> int | None:
+    """With a row for each tag of an image, as in Open Images, it may say that the tag is absent."""
+
+    def holds_answers(at: int) -> bool:
+        return holds_flags(Column(table.header[at], _sample(table, at)))
+
+    title, column = picks[0] if len(picks) == 1 else ("", None)
+    if not title or not isinstance(column, int) or holds_answers(column):
+        return None
+    worded = (at for at, title in enumerate(table.header) if word(title) in _VERDICT_WORDS)
+    return next(filter(holds_answers, worded), None)
+
+
+def _sample(table: Table, column: int) -> list[str]:
+    return [row[column] if column < len(row) else "" for row in table.sample]
 
 
 def _cell(found: str | list[str], table: Table, options: ReadOptions) -> Cell:
@@ -93,12 +131,14 @@ def _pick(table: Table, image: int, options: ReadOptions) -> list[Pick]:
 
 def _by_title(table: Table, free: list[int], options: ReadOptions) -> list[int]:
     """The column that is named for the labels, else the only one that could hold them, else all flags."""
-    cells = {at: [row[at] if at < len(row) else "" for row in table.sample] for at in free}
+    cells = {at: _sample(table, at) for at in free}
     if options.wanted == TAGS:
         suited = [at for at in free if holds_flags(Column(table.header[at], cells[at]), among_others=True)]
         named = [at for wanted in TAG_WORDS for at in free if word(table.header[at]) == wanted]
         if named or len(free) < 2 or suited == free:
             return named[:1] or free
+        if not set(numbered := [at for at in free if is_named_for_tags(table.header[at])]) <= set(suited):
+            return numbered
     else:
         suited = [at for at in free if holds_numbers(cells[at])]
         named = [at for wanted in _VALUE_WORDS for at in suited if word(table.header[at]) == wanted]
@@ -121,5 +161,11 @@ def _without_titles(table: Table, image: int, group: int | None, options: ReadOp
         raise DataError(
             f"{table.path}: no header names its {len(after)} columns of numbers. If each is a target, pass "
             f"--label_column={','.join(str(at + 1) for at in after)}; if the commas are decimal, quote the numbers"
+        )
+    names = [at for at in after if not holds_numbers(_sample(table, at))]
+    if options.wanted == TAGS and names and runs_of_numbers(table, [image]):
+        raise DataError(
+            f"{table.path}: it has no header, and four of its columns look like a box. Name the column of the tags, "
+            f"as in --label_column={names[0] + 1}"
         )
     return [("", slice(image + 1, None))]

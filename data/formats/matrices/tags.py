@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from itertools import chain
 
 import numpy as np
 
@@ -14,22 +13,26 @@ from ..numbers import as_number
 from ..options import ReadOptions
 from ..parsed import NO_LABEL
 from ..tables.column_words import LABEL_WORDS, word
-from .parsed import Cell, Column, Matrix, is_bracketed
+from .parsed import Cell, Column, Matrix, inside_brackets, quoted_items
 
 TAG_WORDS = ("tags", "tag", "labels", "classes", "categories", "genres", "genre", "keywords", *LABEL_WORDS)
 SEPARATORS = ("|", ";", ",")  # Earlier ones win, since a name holds a comma more often than a bar.
 MOST_CELLS = 2**30  # Of the matrix, which takes a byte for each.
-_ANSWERS = {"true": 1, "yes": 1, "y": 1, "x": 1, "false": 0, "no": 0, "n": 0, "": 0}
-_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+SOUND_SHARE = 0.75  # If so many of a column's cells are yes or no, the others are slips.
+# A spreadsheet saves TRUE and FALSE in its own language, and PostgreSQL as t and f.
+_ANSWERS = dict.fromkeys(("true", "yes", "y", "x", "t", "wahr", "vrai", "verdadero"), 1)
+_ANSWERS |= dict.fromkeys(("false", "no", "n", "", "f", "falsch", "faux", "falso"), 0)
 
 
 def read_tags(columns: Sequence[Column], where: str, options: ReadOptions, *, spaced: bool) -> Matrix:
     """`spaced` says whether spaces separate tags in a column that has no other separator."""
     found = Matrix((), np.zeros(0), ordered=False)
     flags = [column for column in columns if holds_flags(column, among_others=len(columns) > 1)]
-    lists = [_lists(column, found, options, spaced) for column in columns if column not in flags]
-    if not flags and len(lists) == 1 and _is_multi_hot(lists[0]):
-        flags, lists = [Column(str(at), cells) for at, cells in enumerate(zip(*lists[0], strict=True))], []
+    named = [column for column in columns if column not in flags]
+    # Where names are spread over several columns, each cell holds one.
+    lists = [_lists(column, found, options, spaced and len(named) == 1) for column in named]
+    if not flags and len(lists) == 1 and (flags := _multi_hot(lists[0], found)):
+        lists, found.notes, found.doubts = [], [], []
     count, stated = len(columns[0].cells), [column.title for column in flags]
     listed = [tag for column in lists for tags in column for tag in tags]
     if fraction := next((tag for tag in dict.fromkeys(listed) if (as_number(tag) or 0) % 1), None):
@@ -49,26 +52,44 @@ def read_tags(columns: Sequence[Column], where: str, options: ReadOptions, *, sp
         found.doubts.append(
             f"{some(joined, 3)} each count as one tag. If they are several, use one separator throughout"
         )
+    if len(columns) > 1 and (odd := [column.title for column in named if _has_answers(column)]):
+        found.doubts.append(
+            f"the cells under {some(odd)} are not just yes and no, so they are taken as the names of tags. If each "
+            "column is a tag, write 1 and 0"
+        )
+    if not lists and (absent := [name for name in options.known_labels if name not in names]):
+        found.doubts.append(f"it has no column for the tags {some(absent)}, so no image counts as having them")
     return found
 
 
 def holds_flags(column: Column, *, among_others: bool = False) -> bool:
     """Whether the column's title is a tag, and its cells say which examples have it. A few may be slips."""
-    if not column.title or word(column.title).rstrip("0123456789") in TAG_WORDS * (not among_others):
+    if not column.title or (is_named_for_tags(column.title) and not among_others):
         return False
     filled = {cell: count for cell, count in Counter(column.cells).items() if cell not in NO_LABEL}
-    return sum(count for cell, count in filled.items() if _answer(cell) is not None) >= 0.75 * sum(filled.values())
+    sound = sum(count for cell, count in filled.items() if answer_in(cell) is not None)
+    return sound >= SOUND_SHARE * sum(filled.values())
 
 
-def _answer(cell: Cell) -> int | None:
+def is_named_for_tags(title: str) -> bool:
+    """As `Labels` and `tag_2` are."""
+    return word(title).rstrip("0123456789") in TAG_WORDS
+
+
+def answer_in(cell: Cell) -> int | None:
+    """1 for yes, 0 for no, -1 as it is, and None for anything else."""
     text = cell if isinstance(cell, str) else "|".join(cell)
     number = as_number(text)
     return int(number) if number is not None and number in (-1, 0, 1) else _ANSWERS.get(text.lower())
 
 
+def _has_answers(column: Column) -> bool:
+    return not is_named_for_tags(column.title) and any(answer_in(cell) == 1 for cell in set(column.cells))
+
+
 def _marks(flags: Sequence[Column], found: Matrix) -> list[np.ndarray]:
     """For each column, which examples have its tag. CelebA writes no as -1; beside 0, that means unknown."""
-    answers = {cell: _answer(cell) for column in flags for cell in set(column.cells)}
+    answers = {cell: answer_in(cell) for column in flags for cell in set(column.cells)}
     has_zeros = any(cell and answer == 0 for cell, answer in answers.items())
     bad = {cell for cell, answer in answers.items() if answer is None or (answer == -1 and has_zeros)}
     for title, cells in flags if bad else ():
@@ -87,8 +108,13 @@ def _lists(column: Column, found: Matrix, options: ReadOptions, spaced: bool) ->
     if separator is None:
         marks = (*SEPARATORS, " ") if spaced else SEPARATORS
         separator = next((mark for mark in marks if any(mark in text for text in texts)), "")
-        if separator == " ":
+        if separator == " " and _words_recombine([*texts, *options.known_labels]):
             found.notes.append("spaces separate the tags; --task_option=separator=none takes each cell as one tag")
+        elif separator == " ":
+            found.doubts.append(
+                f"cells such as {next(text for text in texts if ' ' in text)[:60]!r} are cut into tags at their "
+                "spaces. Pass --task_option=separator=none if each is one tag, or separator=space if not"
+            )
     tags_of = {cell: _split(content, separator, options.known_labels) for cell, content in opened.items()}
     for example, cell in enumerate(column.cells):
         if cell and cell in NO_LABEL:
@@ -96,13 +122,20 @@ def _lists(column: Column, found: Matrix, options: ReadOptions, spaced: bool) ->
     return [() if cell in NO_LABEL else tags_of[cell] for cell in column.cells]
 
 
+def _words_recombine(texts: Sequence[str]) -> bool:
+    """Whether the words are numbers, or one text is another with a word added, as `cat dog` is beside `dog`."""
+    sets = {frozenset(text.split()) for text in texts if text}
+    are_numbers = all(as_number(one) is not None for words in sets for one in words)
+    return are_numbers or any(words - {one} in sets for words in sets for one in words)
+
+
 def _opened(cell: Cell) -> Cell:
     """The names in `['a', 'b']`, or the text inside other brackets."""
     if not isinstance(cell, str):
         return cell
-    if (is_bracketed(cell) or cell[:2] in ("('", '("')) and (quoted := _QUOTED.findall(cell)):
-        return tuple(single or double for single, double in quoted)
-    return tidy_label(cell[1:-1] if is_bracketed(cell) else cell)
+    if (inside := inside_brackets(cell)) is None:
+        return tidy_label(cell)
+    return quoted_items(inside) or tidy_label(inside)
 
 
 def _split(content: Cell, separator: str, known: Collection[str]) -> tuple[str, ...]:
@@ -111,13 +144,33 @@ def _split(content: Cell, separator: str, known: Collection[str]) -> tuple[str, 
     return tuple(filter(None, map(str.strip, content)))
 
 
-def _is_multi_hot(lists: Sequence[tuple[str, ...]]) -> bool:
-    lengths = set(map(len, lists))
-    return len(lengths) == 1 and min(lengths) > 1 and all(as_number(tag) in (-1, 0, 1) for tag in set(chain(*lists)))
+def _multi_hot(lists: Sequence[tuple[str, ...]], found: Matrix) -> list[Column]:
+    """A column for each place in the lists, if they hold a yes or no for each tag. Otherwise none."""
+    counts = Counter(lists)
+    sound = Counter(len(row) for row in lists if _are_answers(row))
+    width = max(sound, key=sound.__getitem__, default=0)
+    # The numbers of two tags, 0 and 1, look the same, but such a list names none twice.
+    repeats = any(len(set(row)) < len(row) == width for row in counts)
+    if width < 2 or sound[width] < (len(lists) / 2 if repeats else len(lists)):
+        return []
+    usual = next(row for row in counts if len(row) == width and _are_answers(row))
+    for example, row in enumerate(lists):
+        if len(row) != width:
+            found.faults.setdefault(example, f"it has {len(row)} cell(s) of yes or no where most examples have {width}")
+    rows = [row if len(row) == width else usual for row in lists]
+    return [Column(str(at), cells) for at, cells in enumerate(zip(*rows, strict=True))]
+
+
+def _are_answers(row: tuple[str, ...]) -> bool:
+    """Single letters may as well be the names of tags."""
+    return all(cell.lower() in ("true", "false") or as_number(cell) in (-1, 0, 1) for cell in set(row))
 
 
 def _joined(names: Sequence[str]) -> list[str]:
     """The tags that are made of other tags."""
     every = set(names)
-    parts = {name: re.split(r"\s*[|;,]\s*", name) for name in names}
-    return [name for name in names if len(parts[name]) > 1 and every.issuperset(parts[name])]
+
+    def is_cut_by(marks: str, name: str) -> bool:
+        return len(parts := re.split(marks, name)) > 1 and every.issuperset(parts)
+
+    return [name for name in names if is_cut_by(r"\s*[|;,]\s*", name) or is_cut_by(r"[|;,\s]+", name)]

@@ -10,7 +10,7 @@ import numpy as np
 from ...errors import DataError
 from ..options import ReadOptions
 from ..parsed import NO_LABEL
-from .parsed import Cell, Column, Matrix, is_bracketed
+from .parsed import Cell, Column, Matrix, inside_brackets
 
 UNNAMED = "value"
 LARGEST = 1e18  # Its square still fits a float32.
@@ -51,6 +51,8 @@ def read_values(columns: Sequence[Column], where: str, options: ReadOptions, *, 
                 )
             elif number is None or not abs(number) < LARGEST:
                 cause = "is not one number" if number is None else f"is over {LARGEST:g}"
+                if number is None and readings:
+                    cause = "has another decimal mark than --task_option=decimal says"
                 found.faults.setdefault(example, f"{text[:60]!r}, under {name!r}, {cause}")
             elif amounts[text].unit != unit:
                 others = f"are in {unit}" if unit else "have no unit"
@@ -92,7 +94,8 @@ def _scalar_columns(column: Column, found: Matrix) -> Iterator[tuple[str, list[s
 
 def _pieces(cell: Cell) -> tuple[str, ...]:
     if isinstance(cell, str):
-        cell = tuple(re.findall(r"[^\s,;]+", cell[1:-1]) if is_bracketed(cell) else map(str.strip, cell.split("|")))
+        inside = inside_brackets(cell)
+        cell = tuple(map(str.strip, cell.split("|")) if inside is None else re.findall(r"[^\s,;]+", inside))
     return cell or ("",)
 
 

@@ -58,7 +58,7 @@ def with_record_lists(
         cells = _cells([record.get(key, []) for record in lists], whole=key == CLASS_TEXT)
         title = key.removeprefix(PACKED_VALUE) if kind or options.label_column else ""
         columns.append(Column(title, [cells[label] for label in source.labels.tolist()]))
-    return with_cells(source, columns, where, replace(options, wanted="values") if kind else options)
+    return with_cells(source, columns, where, replace(options, wanted="values", decimal_mark=".") if kind else options)
 
 
 def _cells(lists: list[list[str]], whole: bool) -> list[Cell]:

@@ -59,6 +59,14 @@ def values_of(source):
         ("file,age,cat,dog\na.jpg,7,1,1\nb.jpg,8,0,1\nc.jpg,9,0,0\n", {"label_column": "Cat, dog"}),
         ("file,age,dog,cat\na.jpg,7,1,1\nb.jpg,8,1,0\nc.jpg,9,0,0\n", {"known_labels": ("cat", "dog")}),
         ("file,one,two\na.jpg,cat,dog\nb.jpg,dog,\nc.jpg,,\n", {"label_column": "one,two"}),
+        ("file,tag_1,tag_2,tag_3,age\na.jpg,cat,dog,,7\nb.jpg,dog,,,8\nc.jpg,,,,9\n", {}),
+        ("file\twhat\na.jpg\t('cat', 'dog')\nb.jpg\t('dog',)\nc.jpg\t()\n", {}),
+        ("file\twhat\na.jpg\t{'cat', 'dog'}\nb.jpg\t{'dog'}\nc.jpg\tset()\n", {}),
+        ("file\twhat\na.jpg\t['cat' 'dog']\nb.jpg\t[np.str_('dog')]\nc.jpg\t[]\n", {}),
+        ('file\twhat\na.jpg\tc("cat", "dog")\nb.jpg\tdog\nc.jpg\t\n', {}),
+        ("file;cat;dog\na.jpg;WAHR;WAHR\nb.jpg;FALSCH;WAHR\nc.jpg;FALSCH;FALSCH\n", {}),
+        ("3\ncat dog owl\na.jpg  1  1 -1\nb.jpg -1  1 -1\nc.jpg -1 -1 -1\n", {}),
+        ("ImageID,LabelName,Confidence\na,cat,1\na,dog,1\nb,cat,0\nb,dog,1\nc,cat,0\n", {}),
     ],
 )
 def test_every_way_to_write_tags_gives_the_same(home, text, options):
@@ -71,6 +79,50 @@ def test_a_tags_name_may_hold_spaces_and_commas(home):
     assert tags_of(listed(home, "file,tags\na.jpg,hot dog\na.jpg,bun\n", "tags")) == [{"hot dog", "bun"}]
     for options in ({"tag_separator": ""}, {"known_labels": ("hot dog", "bun")}):
         assert tags_of(listed(home, "file,tags\na.jpg,hot dog\n", "tags", **options)) == [{"hot dog"}]
+
+
+@pytest.mark.parametrize(
+    ("cell", "tags"),
+    [
+        ('{cat,"hot dog"}', {"cat", "hot dog"}),
+        ("[men's shoes, women's hats]", {"men's shoes", "women's hats"}),
+        (json.dumps(["café", '12" record', "🐈"]), {"café", '12" record', "🐈"}),
+        (repr(["it's", "a, b"]), {"it's", "a, b"}),
+    ],
+)
+def test_a_list_in_a_cell_loses_no_name(home, cell, tags):
+    assert tags_of(listed(home, f"file\ttags\na.jpg\t{cell}\n", "tags")) == [tags]
+
+
+def test_names_in_several_columns_are_not_cut_at_spaces(home):
+    source = listed(home, "file,a,b\na.jpg,navy blue,shirt\nb.jpg,blue,polo shirt\n", "tags", label_column="a,b")
+    assert tags_of(source) == [{"navy blue", "shirt"}, {"blue", "polo shirt"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "doubt"),
+    [
+        ("file,tags\na.jpg,hot dog\nb.jpg,ice cream\n", {}, "separator=none"),
+        ("file,tags\na.jpg,cat dog\nb.jpg,cat;dog\n", {}, "one separator throughout"),
+        ("file,cat,dog\na.jpg,1,0\nb.jpg,2,3\n", {"label_column": "cat,dog"}, "not just yes and no"),
+        ("file,cat,dog\na.jpg,1,0\n", {"known_labels": ("cat", "dog", "owl")}, "no column for the tags 'owl'"),
+    ],
+)
+def test_a_reading_that_may_be_wrong_draws_a_warning(home, text, options, doubt):
+    [problem] = listed(home, text, "tags", **options).problems
+    assert doubt in problem.what and not problem.fatal
+
+
+@pytest.mark.parametrize("slip", ["0 1", "0 2 1", "0 nan 1"])
+def test_a_slip_in_a_row_of_flags_costs_only_that_row(home, slip):
+    source = listed(home, f"a.jpg 0 0 1\nb.jpg {slip}\nc.jpg 1 1 0\n", "tags")
+    assert tags_of(source) == [{"2"}, {"0", "1"}] and len(problems_of(source)) == 1
+
+
+def test_a_table_beside_folders_gives_the_tags_or_numbers(tmp_path):
+    write_files(tmp_path, dict.fromkeys(("2021/a.jpg", "2022/b.jpg")))
+    write(tmp_path / "fish.csv", "file,grams\n2021/a.jpg,5\n2022/b.jpg,7\n")
+    assert values_of(read(tmp_path, wanted="values")) == {"grams": [5, 7]}
 
 
 def test_an_empty_flag_beside_zeros_draws_a_warning(home):
@@ -146,6 +198,7 @@ def test_a_bad_cell_is_named_with_its_line_and_only_its_row_is_lost(home, wanted
         ("file,p,q\na.jpg,1,2\n", "values", "--label_column=p,q", {"label_column": "p,q"}, [[1, 2]]),
         ("a.jpg,1,5\n", "values", "--label_column=2,3", {"label_column": "2,3"}, [[1, 5]]),
         ("file,age,p,q\na.jpg,9,0,1\n", "tags", "--label_column=p,q", {"label_column": "p,q"}, [[0, 1]]),
+        ("a.jpg,1,2,30,40,cat\n", "tags", "--label_column=6", {"label_column": "6"}, [[1]]),
         ("file,x\na.jpg,0.7\n", "tags", "--task=regression", {"wanted": "values"}, [[0.7]]),
         ("file,p,q\na.jpg,1,1\n", "labels", "--task=multilabel", {"wanted": "tags"}, [[1, 1]]),
     ],
@@ -202,6 +255,7 @@ def test_packs_keep_tags_and_numbers_by_name(home, tmp_path):
 
     write_shards(listed(home, "file,z,a\na.jpg,0.1,1e-9\n", "values", label_column="z,a"), tmp_path / "values")
     assert list(values_of(read(tmp_path / "values")).items()) == [("z", [np.float32(0.1)]), ("a", [np.float32(1e-9)])]
+    assert values_of(read(tmp_path / "values", wanted="values", decimal_mark=","))["z"] == [np.float32(0.1)]
     assert read(tmp_path / "values", wanted="values", label_column="a").label_names == ("a",)
 
 
