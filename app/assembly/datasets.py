@@ -11,7 +11,7 @@ import numpy as np
 from ..config import Config
 from ..config.recipes import RECIPES
 from ..data import labels
-from ..data.classes import read_class_names
+from ..data.classes import class_counts, read_class_names
 from ..data.errors import Problem
 from ..data.formats.discovery import ReadOptions, read_source
 from ..data.formats.groups import GROUP_PREFIX
@@ -19,6 +19,7 @@ from ..data.formats.label_doubts import question_labels
 from ..data.images.blank import question_sample
 from ..data.images.pillow import Conversion
 from ..data.io.text import decoding
+from ..data.label_matrix import TAGS, matrix_kind
 from ..data.pipeline.bad_examples import list_problems
 from ..data.source import Source
 from ..data.split import assign_folds, shared_groups, split_source
@@ -213,8 +214,12 @@ def split_problems(task: Task, data: Datasets) -> list[Problem]:
             f"{len(shared):,} group(s) are in both training and validation ({labels.some(shared)}), so the scores will "
             "be too good. Move each to one side, or hold groups out with --val_fraction or --folds"
         )
-    if task.config.folds and task.classes and data.val and data.val.labels is not None:
-        unseen = np.setdiff1d(data.val.labels, np.asarray(data.train.labels))
+    if task.config.folds and task.classes and data.val:
+        unseen = np.zeros(0, np.int32)
+        if data.val.labels is not None:
+            unseen = np.setdiff1d(data.val.labels, np.asarray(data.train.labels))
+        elif matrix_kind(data.val) == TAGS:
+            unseen = np.flatnonzero(class_counts(data.train) == 0)
         if names := [task.class_names[label] for label in unseen]:
             found.append(f"this fold has every example of {labels.some(names)}, so training has none")
     return [Problem("the split", what, fatal=False) for what in found]

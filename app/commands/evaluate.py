@@ -58,5 +58,6 @@ def _changes(options: EvaluateOptions, stored: StoredRun) -> dict[str, Any]:
         changes |= dict.fromkeys(DATA_SETTINGS[2:])  # They described the run's own data.
         if (stored.resolved["group_column"] or "").isdecimal():  # A name still says which column is not the label.
             changes["group_column"] = None
+    changes["task_option"] = {**stored.resolved["task_option"], **options.task_option}
     given = {name: getattr(options, name) for name in (*DATA_SETTINGS, *KEPT_FOR_OTHER_DATA)}
     return changes | {name: value for name, value in given.items() if value}

@@ -34,6 +34,7 @@ def run(options: PackOptions) -> PackResult:
 
     from ..assembly import datasets
     from ..data.classes import choose_classes, with_classes
+    from ..data.label_matrix import matrix_kind
     from ..data.pack import write_shards
     from ..data.pipeline.bad_examples import list_problems
     from ..tasks import find_task
@@ -44,7 +45,7 @@ def run(options: PackOptions) -> PackResult:
     if options.split == "val":
         if not (left_out or config.val_data):
             raise UsageError(f"--split=val: {config.train_data} has no validation split. Leave the flag out.")
-        source = datasets.read(task, "val")
+        source = datasets.read(type(task)(config, all_labels) if matrix_kind(source) else task, "val")
     config = datasets.settle_data(config, source)
     classes = choose_classes(source, config.classes)
     names = datasets.display_names(config, classes, all_labels)

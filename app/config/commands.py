@@ -68,6 +68,8 @@ class EvaluateOptions(ReadingOptions):
     val_root: str | None = setting(None, v.path, "Data", "Like --data_root, for --val_data alone")
     train_data: str | None = setting(None, v.path, "Data", "Where the data is now, if validation was held out of it")
     label_column: str | None = setting(None, v.text, "Data", LABEL_COLUMN_HELP)
+    task_option: Mapping[str, Any] = setting({}, v.options, "Data",
+        "KEY=VALUE in place of the run's, such as another table's decimal or separator; repeatable")
     reader_version: int | None = setting(None, v.integer(1, READER_VERSION), "Data",
         "1 reads data as Tapewright 0.1 did. Default: the run's")
     on_bad_example: str | None = setting(None, v.choice("error", "skip"), "Data", "error or skip. Default: the run's")
@@ -150,14 +152,14 @@ class PackOptions(Config):
 
     GROUPS = ("Pack", "Run", "Task", "Data", "Images")
     UNLISTED = (
-        *ONLY_FOR_A_RUN, "train_for", "task_option", "ignore_regions", "val_fraction", "split_seed", "balance", "cache",
+        *ONLY_FOR_A_RUN, "train_for", "ignore_regions", "val_fraction", "split_seed", "balance", "cache",
         "data_threads", "image_size", "augment", "min_crop_area", "mixup", "cutmix", "eval_crop", "normalize",
         "channels", "canvas", "augment_on", "folds", "fold",
     )
     HELP: ClassVar = {
         "model_dir": "A run whose data to pack, with its settings. Nothing is written to it",
         "seed": "Decides the order of the examples in the shards",
-        "task": "The task that the shards are for; it decides whether labels or boxes are read",
+        "task": "The task that the shards are for; it decides whether labels, tags, numbers or boxes are read",
         "train_data": "The data to pack: a path or a glob in any format, or FILE.py:FUNCTION",
         "val_data": "The data to pack with --split=val",
         "group_column": "A column, such as the patient, that the pack keeps for hold-outs and folds",

@@ -1,5 +1,6 @@
 """Says by how many degrees an image is turned, counter-clockwise."""
 
+import logging
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +12,7 @@ from keras import ops
 from ..data import synthetic
 from ..data.formats.numbers import as_number
 from ..data.formats.options import Wanted
+from ..data.labels import some
 from ..data.source import Source
 from ..data.transforms import Example, RandomTurn, Transform, Turn, geometry
 from ..data.transforms.rotation import cornerless_crop
@@ -18,6 +20,8 @@ from ..engine import Terms
 from ..errors import UsageError
 from .base import Task
 from .presentation import Line, Marks, Overlay, Prediction, Rows, spread
+
+log = logging.getLogger(__name__)
 
 DEGREES = tuple(map(str, range(360)))
 
@@ -59,6 +63,12 @@ class Orientation(Task):
         return self._has_angles(source)
 
     def choose_classes(self, source: Source) -> tuple[str, ...]:
+        if self.options.angles == "auto" and 0 < len(others := self._others(source)) < len(source.label_names) / 2:
+            log.warning(
+                "Most labels are numbers, but not %s, so none is used and the images are taken as upright. If the "
+                "labels are angles, mend those.",
+                some(others),
+            )
         return ()
 
     def select(self, source: Source) -> Source:
@@ -124,7 +134,9 @@ class Orientation(Task):
     def _has_angles(self, source: Source) -> bool:
         numeric = source.labels is not None and None not in self._numbers(source)
         if self.options.angles == "labels" and not numeric:
-            raise UsageError(f"--task_option=angles=labels, but the label of {source.where(0)} is not a number.")
+            wrong = np.array([number is None for number in self._numbers(source)])
+            first = 0 if source.labels is None else int(wrong[source.labels].argmax())
+            raise UsageError(f"--task_option=angles=labels, but the label of {source.where(first)} is not a number.")
         if self.options.angles != "auto":
             return self.options.angles == "labels"
         # Class numbers look like angles too, but count up from 0 or 1, and folders and arrays usually hold classes.
@@ -136,9 +148,15 @@ class Orientation(Task):
         return numeric
 
     def _numbers(self, source: Source) -> list[Any]:
-        """None for a label that is no number. To the first release, one with a decimal comma was none."""
-        commas = self.config.reader_version > 1
-        return [as_number(label) if commas or "," not in label else None for label in source.label_names]
+        """None for a label that is no number. To the first release, `1,5` and `90°` were none."""
+        if self.config.reader_version == 1:
+            return [None if "," in label else as_number(label) for label in source.label_names]
+        return [as_number(label.removesuffix("°").replace("−", "-")) for label in source.label_names]
+
+    def _others(self, source: Source) -> list[str]:
+        return [
+            label for label, number in zip(source.label_names, self._numbers(source), strict=True) if number is None
+        ]
 
 
 def _counts_up(labels: list[float]) -> bool:

@@ -21,7 +21,7 @@ from ..data.source import Source
 from ..data.transforms import Example, geometry
 from ..engine import Terms
 from ..errors import UsageError
-from .base import Task, other_labels
+from .base import RESIZED_CROPS, Task, other_labels
 from .presentation import CAPTION_CELLS, Line, Marks, Overlay, Prediction, Rows
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 DECIMAL_MARKS = {"auto": None, "point": ".", "comma": ","}
 LOSSES = ("mse", "huber", "mae")
 MOST_STRATA, LEAST_IN_A_STRATUM = 20, 10
+FARTHEST_SCALE = 10  # How many times another run's scale may differ from the data's, and still be kept.
 PLOTTED_COLUMNS, PLOTTED_EXAMPLES = 12, 1000
 
 
@@ -45,6 +46,7 @@ class Regression(Task):
     takes_logits = True
     flip_invariant = True
     output_noun = "column(s) of numbers"
+    _will_learn = False  # Whether `mean` and `deviation` are those of data that is about to be trained on.
 
     @dataclass(frozen=True)
     class Options:
@@ -90,7 +92,8 @@ class Regression(Task):
         if set(classes) <= set(names):
             return with_columns(source, list(map(names.index, classes)), classes)
         unnamed = any(name.partition("_")[0] == UNNAMED for name in (*names, *classes))
-        if len(names) == len(classes) and (unnamed or self.config.label_column):
+        misplaced = any(name in classes and name != wanted for name, wanted in zip(names, classes, strict=False))
+        if len(names) == len(classes) and (unnamed or self.config.label_column) and not misplaced:
             return with_columns(source, range(len(names)), classes)
         raise UsageError(
             f"The run estimates {some(classes)}, but {source.where(0)} has {some(names)}. Rename the columns, or name "
@@ -111,13 +114,27 @@ class Regression(Task):
             log.warning("Every training example has the same %s, so there is nothing to learn of it.", some(names))
         self.mean = values.mean(0).astype(np.float32)
         self.deviation = np.where(constant, 1, values.std(0)).astype(np.float32)
+        self._will_learn = self.config.train_for != "0"
+        if self._will_learn and self.config.augment in RESIZED_CROPS and "augment" not in self.config.ever_asked:
+            log.warning(
+                "The recipe's --augment=%s zooms in on a part of each image, which spoils a size, a count or a "
+                "position. For those pass --augment=flip or none; to keep it, pass --augment=%s.",
+                *(self.config.augment,) * 2,
+            )
 
     def to_remember(self) -> dict[str, Any]:
         return {"mean": self.mean.tolist(), "deviation": self.deviation.tolist()}
 
     def restore_memory(self, memory: Mapping[str, Any]) -> None:
-        if "mean" in memory:
-            self.mean, self.deviation = (np.array(memory[name], np.float32) for name in ("mean", "deviation"))
+        """A head keeps the scale that it learned, unless the new data could not be learned in it."""
+        if "mean" not in memory:
+            return
+        mean, deviation = (np.array(memory[name], np.float32) for name in ("mean", "deviation"))
+        ratios = [np.abs(self.mean - mean) / deviation, self.deviation / deviation, deviation / self.deviation]
+        far = (np.max(ratios, 0) > FARTHEST_SCALE) & self._will_learn
+        if names := [name for name, is_far in zip(self.class_names, far, strict=True) if is_far]:
+            log.warning("The weights learned %s at quite another scale, so it is standardised anew.", some(names))
+        self.mean, self.deviation = np.where(far, self.mean, mean), np.where(far, self.deviation, deviation)
 
     def score(self, outputs: tf.Tensor, targets: Example) -> Terms:
         errors = tf.abs(outputs - (targets[VALUES] - self.mean) / self.deviation)

@@ -11,6 +11,7 @@ from PIL import Image
 
 import tapewright
 from tapewright import Config, UsageError
+from tapewright.assembly.datasets import split_problems
 from tapewright.assembly.job import prepare_job
 from tapewright.assembly.streams import training_stream, validation_stream
 from tapewright.commands.predict.gallery import overlaid
@@ -211,6 +212,36 @@ def test_a_head_that_is_taken_over_keeps_its_scale(trained, table, tmp_path):
     assert runs.saved(tmp_path).note["memory"] == runs.saved(first).note["memory"]
 
 
+def test_a_scale_that_is_far_from_the_new_datas_is_not_kept(table):
+    task = job_of("regression", table, label_column="grams,metres").task
+    task.restore_memory({"mean": [25, 0.002], "deviation": [3, 0.001]})  # Kilograms, and metres as here.
+    np.testing.assert_allclose(
+        [task.mean, task.deviation], [[VALUES[:, 0].mean(), 2e-3], [VALUES[:, 0].std(), 1e-3]], 1e-6
+    )
+
+
+def test_another_table_is_scored_with_its_own_decimal_mark_and_order(trained, table):
+    config, _ = trained["regression"]
+    (other := table.with_name("german.csv")).write_text("metres;file;grams\n0;000.png;21.000\n0;001.png;22.000\n")
+    with pytest.raises(UsageError, match="--task_option=decimal=comma"):
+        tapewright.evaluate(config, val_data=other)
+    scored = tapewright.evaluate(config, val_data=other, task_option="decimal=comma")
+    assert scored.per_column["grams"]["mae"] < 10_000
+    source = job_of("regression", table, label_column="metres,angle").data.train
+    with pytest.raises(UsageError, match="in the run's order"):
+        Regression(Config(label_column="metres,angle"), COLUMNS).select(source)
+
+
+def test_a_recipes_crop_of_numbers_and_a_fold_with_all_of_a_tag_draw_warnings(table, caplog):
+    for asked in ({}, {"augment": "resized_crop"}):
+        job_of("regression", table, label_column="grams", recipe="finetune", **asked)
+    assert caplog.text.count("spoils a size") == 1
+    (rare := table.with_name("rare.csv")).write_text("file,tags\n000.png,a|b\n001.png,a\n002.png,a\n003.png,a\n")
+    jobs = [job_of("multilabel", rare, val_fraction=None, folds=2, fold=fold) for fold in (0, 1)]
+    [problem] = [problem for job in jobs for problem in split_problems(job.task, job.data)]
+    assert "every example of 'b'" in problem.what
+
+
 def test_the_reports_have_a_table_of_tags_and_a_plot_of_each_column(trained):
     tags, values = ((Path(trained[task][0].model_dir) / "report.html").read_text() for task in SETTINGS)
     assert "&lt;b&gt;red" in tags and "<b>red" not in tags and "flatters" in tags
@@ -246,6 +277,16 @@ def test_the_options_of_reading_reach_the_reader(table):
     assert job_of("multilabel", other, task_option={"separator": "+"}).task.classes == ("a", "b")
     values = job_of("regression", other, task_option={"decimal": "point"}).data.train.targets["values"]
     assert values.tolist() == [[1234], [2000]]
+
+
+def test_angles_may_have_a_degree_sign_and_a_label_that_is_none_is_named(table, caplog):
+    text = "file,angle\n000.png,12.5°\n001.png,\u22123°\n002.png,7\n003.png,{}\n"
+    (angles := table.with_name("angles.csv")).write_text(text.format(9))
+    assert job_of("orientation", angles).data.train.targets["angle"].tolist() == [12.5, 357, 7, 9]
+    angles.write_text(text.format("blurred"))
+    assert job_of("orientation", angles).data.train.labels is None and "but not 'blurred'" in caplog.text
+    with pytest.raises(UsageError, match=r"003\.png is not a number"):
+        job_of("orientation", angles, task_option="angles=labels")
 
 
 def test_fractional_angles_reach_the_loss(table):
