@@ -95,25 +95,19 @@ class EvaluateResult(Result):
         numbers = {name: value for name, value in shown.items() if isinstance(value, int | float)}
         lines = [f"{name:<22}{value:.{6 if isinstance(value, float) else 20}g}" for name, value in numbers.items()]
         lines += _class_table(getattr(self, "per_class", None))
-        return "\n".join(lines + _class_table(getattr(self, "per_column", None), "column"))
+        return "\n".join(lines + _class_table(getattr(self, "per_column", None), "column", ".4g"))
 
 
-def _class_table(per_class: Any, title: str = "class") -> list[str]:
+def _class_table(per_class: Any, title: str = "class", form: str = ".4f") -> list[str]:
     """The lines for `per_class`, if it has the form {class: {score: number}}."""
     if not (per_class and isinstance(per_class, dict) and all(isinstance(row, dict) for row in per_class.values())):
         return []
     shown = list(per_class.items())[:CLASSES_SHOWN]
     rows = [(title, list(shown[0][1]))]
-    rows += [(name, list(map(_score_text, row.values()))) for name, row in shown]
+    rows += [(name, [format(v, form) if isinstance(v, float) else v for v in row.values()]) for name, row in shown]
     lines = ["".join(f" {cell!s:>9}" for cell in cells) + f"  {printable(str(name))}" for name, cells in rows]
     more = len(per_class) - len(shown)
     return ["", *lines, *[f"{'…':>10}  {more:,} more classes; --json lists them"] * bool(more)]
-
-
-def _score_text(value: Any) -> Any:
-    if not isinstance(value, float):
-        return value
-    return f"{value:.4f}" if value == 0 or 1e-4 <= abs(value) < 1000 else f"{value:.4g}"
 
 
 def _as_field(name: str) -> str:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from . import Marks
-from .lettering import font_of, legible
+from .lettering import font_of, wrapped
 
 TRUE_COLOUR, FOUND_COLOUR = (40, 220, 80), (255, 50, 50)
 # For true boxes that carry their class. All are light enough for black text.
@@ -62,7 +62,7 @@ def _tag_boxes(pen: ImageDraw.ImageDraw, width: int, boxes: list[tuple[np.ndarra
     taken = [corners for corners, _, _ in boxes if corners[3] - corners[1] < 2 * height]
     named = set()
     for corners, name, colour in sorted(boxes, key=lambda box: -np.prod(box[0][2:] - box[0][:2])):
-        text = _lines(name, font, width // 2, 1)[0]
+        text = wrapped(name, font, width // 2, 1)[0]
         length = font.getlength(text) + 4
         left = max(0, min(corners[0], width - length))
         top = corners[1] - height if corners[1] >= height else corners[1]
@@ -77,22 +77,9 @@ def _tag_boxes(pen: ImageDraw.ImageDraw, width: int, boxes: list[tuple[np.ndarra
 
 def _card(image: Image.Image, caption: str) -> Image.Image:
     font, width = font_of(CAPTION_SIZE), max(image.width, CELL // 2)
-    lines = _lines(caption, font, width - 12, CAPTION_LINES) if caption.strip() else []
+    lines = wrapped(caption, font, width - 12, CAPTION_LINES) if caption.strip() else []
     card = Image.new("RGB", (width, image.height + len(lines) * CAPTION_HEIGHT + 6 * bool(lines)), CARD_COLOUR)
     card.paste(image, ((width - image.width) // 2, 0))
     for index, line in enumerate(lines):
         ImageDraw.Draw(card).text((6, image.height + 3 + index * CAPTION_HEIGHT), line, "white", font)
     return card
-
-
-def _lines(text: str, font: ImageFont.FreeTypeFont, width: int, most: int) -> list[str]:
-    """The text in at most `most` lines of this width, broken at spaces where it has them."""
-    rest = legible(text)
-    lines: list[str] = []
-    while font.getlength(rest[:width]) > width:
-        end = next(end for end in range(1, width + 1) if font.getlength(rest[: end + 1] + "...") > width)
-        if len(lines) == most - 1:
-            return [*lines, rest[:end] + "..."]
-        end = space if (space := rest.rfind(" ", 0, end + 1)) > 0 else end
-        lines, rest = [*lines, rest[:end]], rest[end:].lstrip()
-    return [*lines, rest]

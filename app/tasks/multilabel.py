@@ -157,7 +157,7 @@ class Multilabel(Task):
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         probabilities = ops.sigmoid(outputs)
-        present = ops.greater_equal(probabilities, self.thresholds[None])
+        present = ops.greater_equal(probabilities, self.unrounded(self.thresholds[None], outputs))
         return {"probabilities": probabilities, "tags": ops.cast(present, "int32")}
 
     def export_facts(self) -> dict[str, Any]:

@@ -194,7 +194,8 @@ class Regression(Task):
         return {"scores": scores, "scatter": plots}
 
     def _in_own_units(self, outputs: tf.Tensor) -> tf.Tensor:
-        return ops.add(ops.multiply(outputs, self.deviation[None]), self.mean[None])
+        mean, deviation = (self.unrounded(values[None], outputs) for values in (self.mean, self.deviation))
+        return ops.add(ops.multiply(outputs, deviation), mean)
 
 
 def _rounded(value: float, digits: int = 4) -> str:

@@ -1,7 +1,9 @@
 """TFLite, in built-in ops only."""
 
+import copy
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,9 @@ from .serving import NETWORK_SCOPE, Runner, Serving
 
 
 def write(serving: Serving, path: Path) -> None:
+    if serving.quantize == "float16":
+        serving = replace(serving, task=copy.copy(serving.task))
+        vars(serving.task)["unrounded"] = _from_bits
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         saved_model.write(serving, Path(folder))
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
@@ -26,6 +31,12 @@ def write(serving: Serving, path: Path) -> None:
 def load(path: Path) -> Runner:
     run = Interpreter(model_content=path.read_bytes()).get_signature_runner()
     return lambda images: run(images=images)
+
+
+def _from_bits(values: np.ndarray, outputs: tf.Tensor) -> tf.Tensor:
+    """The converter rounds every float constant. It cannot fold these integers, since it does not know the zero."""
+    zero = tf.minimum(tf.shape(outputs)[0], 0)
+    return tf.bitcast(np.asarray(values, np.float32).view(np.int32) + zero, tf.float32)
 
 
 def _in_int8(converter: tf.lite.TFLiteConverter, serving: Serving) -> bytes:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from ...data.source import Source
 from ...errors import UsageError
 from ...tasks import Overlay
 from ...tasks.drawing import FOUND_COLOUR, TRUE_COLOUR
-from ...tasks.lettering import font_of, legible
+from ...tasks.lettering import font_of, legible, wrapped
 from .inputs import common_folder
 
 KEPT_EXTENSIONS = (".jpg", ".jpeg", ".png")
@@ -77,8 +76,8 @@ def overlaid(pixels: np.ndarray, overlay: Overlay) -> Image.Image:
     small, large = max(10, max(image.size) // 80), max(13, max(image.size) // 25)
     for box, caption in reversed(list(zip(overlay.boxes, overlay.box_captions, strict=False))):  # The best on top.
         _label(pen, (box[0] * zoom, max(0, box[1] * zoom - small - 2)), caption, small, FOUND_COLOUR)
-    letters = max(12, round(image.width / (0.55 * large)))  # About as many as fit across.
-    for row, text in enumerate(textwrap.wrap(overlay.caption, letters, max_lines=MOST_CAPTION_LINES)):
+    lines = wrapped(overlay.caption, font_of(large), max(image.width - 4, 6 * large), MOST_CAPTION_LINES)
+    for row, text in enumerate(filter(None, lines)):
         _label(pen, (0, 1.2 * large * row), text, large, (0, 0, 0))
     return image.rotate(np.nan_to_num(overlay.turn), Image.Resampling.BICUBIC, expand=True)
 

@@ -69,6 +69,10 @@ class Serving:
             return dict(zip(map(str, outputs), tensors, strict=True))
         return {"outputs" + f"_{index}" * (len(tensors) > 1): tensor for index, tensor in enumerate(tensors)}
 
+    def unrounded(self, values: np.ndarray, outputs: tf.Tensor) -> Any:
+        """A helper for `decode`: returns these float32 constants in a form that --quantize=float16 does not round."""
+        return values
+
     def infer(self, network: Callable[[tf.Tensor], tf.Tensor], images: tf.Tensor) -> dict[str, tf.Tensor]:
         """Traced: the whole of an export. It runs `preprocess`, `model_inputs`, the `network` and `decode`."""
         prepared = self.preprocess(images)

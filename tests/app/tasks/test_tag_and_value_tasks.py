@@ -3,6 +3,7 @@ import json
 import re
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import runs
@@ -242,6 +243,20 @@ def test_a_recipes_crop_of_numbers_and_a_fold_with_all_of_a_tag_draw_warnings(ta
     assert "every example of 'b'" in problem.what
 
 
+def test_float16_rounds_the_weights_but_not_the_scale(tmp_path):
+    pytest.importorskip("ai_edge_litert")
+    from tapewright.commands.export import tflite_file
+    from tapewright.commands.export.serving import Serving
+
+    task = Regression(Config(image_size=1, normalize="none"), ("price", "year"))
+    task.restore_memory({"mean": [300_000, 2004.3], "deviation": [70_000, 0.1]})
+    model = keras.Sequential([keras.Input((1, 1, 3)), keras.layers.Flatten(), keras.layers.Dense(2)])
+    model.set_weights([np.eye(3, 2), np.zeros(2)])
+    tflite_file.write(Serving(task, model, "float16"), tmp_path / "model.tflite")
+    found = tflite_file.load(tmp_path / "model.tflite")(np.full((2, 1, 1, 3), 2, np.uint8))
+    np.testing.assert_allclose(found["values"], [[440_000, 2004.5]] * 2, 1e-6)
+
+
 def test_the_reports_have_a_table_of_tags_and_a_plot_of_each_column(trained):
     tags, values = ((Path(trained[task][0].model_dir) / "report.html").read_text() for task in SETTINGS)
     assert "&lt;b&gt;red" in tags and "<b>red" not in tags and "flatters" in tags
@@ -253,11 +268,12 @@ def test_the_reports_have_a_table_of_tags_and_a_plot_of_each_column(trained):
 
 
 def test_many_tags_are_drawn_on_several_lines():
-    def height(count):
-        overlay = Multilabel(Config()).overlay({"labels": ["sandal"] * count, "scores": [0.9] * count})
+    def height(count, name="sandal"):
+        overlay = Multilabel(Config()).overlay({"labels": [name] * count, "scores": [0.9] * count})
         return np.count_nonzero(np.asarray(overlaid(np.full((160, 160, 3), 255, np.uint8), overlay))[:, 0, 0] == 0)
 
     assert height(6) > 2 * height(1) > 0
+    assert height(1, "青い空と海") > height(1)  # It is drawn as escapes, which are longer.
 
 
 def test_check_counts_tags_and_gives_ranges_and_a_pack_needs_no_task(table, tmp_path):
