@@ -215,7 +215,7 @@ def split_problems(task: Task, data: Datasets) -> list[Problem]:
             "be too good. Move each to one side, or hold groups out with --val_fraction or --folds"
         )
     if task.config.folds and task.classes and data.val:
-        unseen = np.zeros(0, np.int32)
+        unseen: np.ndarray = np.zeros(0, np.int32)
         if data.val.labels is not None:
             unseen = np.setdiff1d(data.val.labels, np.asarray(data.train.labels))
         elif matrix_kind(data.val) == TAGS:
