@@ -97,6 +97,7 @@ class Source:
     val_part: str = ""  # What the data sets aside for validation, if these examples are its training part.
     label_title: str = ""  # The name of the column that the labels are from.
     targets: Mapping[str, np.ndarray] = field(default_factory=dict)  # Further columns by name, each [examples, ...].
+    annotated_sizes: np.ndarray | None = None  # Like `sizes`, if some images were resized after their boxes were drawn.
 
     def __post_init__(self) -> None:
         for name, column in self.targets.items():
@@ -124,6 +125,7 @@ class Source:
             boxes=None if self.boxes is None else self.boxes.take(examples),
             sizes=None if self.sizes is None else self.sizes[examples],
             targets={name: column[examples] for name, column in self.targets.items()},
+            annotated_sizes=None if self.annotated_sizes is None else self.annotated_sizes[examples],
         )
 
 

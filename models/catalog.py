@@ -98,13 +98,17 @@ MODELS: dict[str, ModelSpec] = {
         "imagenet",
         "hf://timm/densenet161.tv_in1k",
     ),
-    "vgg_bn": ModelSpec(_builder("vgg", "vgg_bn"), "VGG-A with batch norm", 224, "vgg"),
+    "vgg_bn": ModelSpec(_builder("vgg", "vgg_bn"), "VGG-A with batch norm", 224, "vgg", flattens=True),
     "mobilenet_v1": ModelSpec(_builder("mobilenet", "mobilenet_v1"), "MobileNet v1, width 1", 227, "symmetric"),
     "mobilenet_v1_slim": ModelSpec(
         _builder("mobilenet", "mobilenet_v1_slim"), "MobileNet v1 with ReLU6, as in TF-Slim", 224, "symmetric"
     ),
     "calibration48": ModelSpec(
-        _builder("calibration_net", "calibration48"), "Box corrector of a cascade face detector", 48, "per_image"
+        _builder("calibration_net", "calibration48"),
+        "Box corrector of a cascade face detector",
+        48,
+        "per_image",
+        flattens=True,
     ),
     "faceboxes": ModelSpec(_builder("faceboxes", "faceboxes"), "Single-shot detector for a CPU", 1024, "symmetric"),
 }

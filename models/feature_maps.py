@@ -27,6 +27,12 @@ def backbone_of(model: keras.Model, sized: keras.Model, load: Callable[[keras.Mo
     return keras.Model(graph.inputs[0], maps, name=f"{model.name}_features")
 
 
+def for_input(backbone: keras.Model, shape: tuple[int | None, ...]) -> keras.Model:
+    """The very same layers, on images of another size."""
+    images = keras.Input(shape, name=backbone.inputs[0].name)
+    return keras.models.clone_model(backbone, images, clone_function=lambda layer: layer)
+
+
 def _graph_of(model: keras.Model) -> keras.Model:
     """A Sequential shows no graph of its own, and the user's comes wrapped in another model."""
     for stack in (model, *model.layers[1:2]):

@@ -31,6 +31,7 @@ class ModelSpec:
         weights: Where `--init_from=imagenet` finds its weights: `hf://REPO` or `keras:APPLICATION`.
         layout: How a safetensors file names and arranges those weights.
         architecture: The numbers that `--model_option` may change, if the network is one of a family.
+        flattens: Whether its head flattens the last map, and so grows with the image.
     """
 
     build: Builder
@@ -40,18 +41,23 @@ class ModelSpec:
     weights: str | None = None
     layout: TimmLayout = field(default_factory=TimmLayout)
     architecture: Architecture | None = None
+    flattens: bool = False
 
     def features(self, input_shape: InputShape, load: Callable[[keras.Model], object] | None = None) -> keras.Model:
         """The network without its head. Its outputs are the feature maps by stride, such as `{8: ..., 16: ...}`.
 
         `load`, such as `Pretrained.load_into`, is called on the whole network before the head is cut off.
         """
-        from .feature_maps import backbone_of
+        from .feature_maps import backbone_of, for_input
 
         if isinstance(self.architecture, ViT):
             raise ModelError(
                 "A vision transformer has no feature maps at several strides. Choose a convolutional --model, such as "
                 "convnext_tiny or resnet18."
             )
-        model, side = self.build(input_shape, 1), self.image_size
-        return backbone_of(model, self.build((side, side, input_shape[2]), 1) if None in input_shape else model, load)
+        usual = (self.image_size, self.image_size, input_shape[2])
+        if self.flattens and (input_shape[0] or 0) * (input_shape[1] or 0) > self.image_size**2:
+            model = self.build(usual, 1)  # At a detector's size, the head that is cut off would take gigabytes.
+            return for_input(backbone_of(model, model, load), input_shape)
+        model = self.build(input_shape, 1)
+        return backbone_of(model, self.build(usual, 1) if None in input_shape else model, load)

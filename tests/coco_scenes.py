@@ -3,13 +3,16 @@
 import json
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 CATEGORIES = [{"id": 40, "name": "blue"}, {"id": 7, "name": "red"}, {"id": 19, "name": "never seen"}]
 
 
 def write_scenes(folder, split, count):
-    """Returns the annotation file. Objects are of all three of COCO's sizes, and some are crowds."""
+    """Returns the annotation file. Objects are of all three of COCO's sizes, and some are crowds.
+
+    Some images are empty, some lie on their side under an EXIF tag, and some were halved after they were annotated.
+    """
     (folder / split).mkdir(parents=True)
     rng, images, annotations = np.random.default_rng(count), [], []
     for number in range(count):
@@ -23,7 +26,10 @@ def write_scenes(folder, split, count):
             ids = {"id": len(annotations) + 1, "image_id": images[-1]["id"], "category_id": CATEGORIES[kind]["id"]}
             area, crowd = 0.7 * sides[0] * sides[1], int(len(annotations) % 9 == 8)  # An outline fills less than a box.
             annotations.append(ids | {"bbox": [left, top, *sides], "area": area, "iscrowd": crowd})
-        Image.fromarray(pixels).save(folder / images[-1]["file_name"])
+        image, exif = Image.fromarray(pixels).reduce(2 if number % 6 == 5 else 1), Image.Exif()
+        if number % 4 == 2:
+            image, exif[ExifTags.Base.Orientation] = image.rotate(90, expand=True), 6
+        image.save(folder / images[-1]["file_name"], exif=exif)
     document = {"info": {}, "images": images, "annotations": annotations, "categories": CATEGORIES}
     (folder / f"{split}.json").write_text(json.dumps(document))
     return folder / f"{split}.json"

@@ -16,6 +16,7 @@ from .presentation import Marks, Overlay, Prediction
 from .regression import Regression
 
 __all__ = [
+    "BETTER_RECIPES",
     "TASKS",
     "Calibration",
     "Classification",
@@ -41,6 +42,7 @@ TASKS: dict[str, type[Task]] = {
     "calibration": Calibration,
     "orientation": Orientation,
 }
+BETTER_RECIPES = {"detection": "detect"}  # What serves most data better than the task that `task_for` gives.
 
 
 def task_for(source: Source) -> str:

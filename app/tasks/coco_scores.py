@@ -14,13 +14,15 @@ COCO_METRICS = ("map", "map50", "map75", *BY_SIZE)
 
 
 def coco_scores(records: Rows, val: Source | None, class_names: Sequence[str]) -> dict[str, Any]:
-    """In the pixels of the images of `val`, which the records are of. Without it, no object has a size.
+    """In the pixels that `val`, which the records are of, was annotated in. Without those, no object has a size.
 
     Every ignored box counts as a crowd.
     """
     count = len(records["num_boxes"])
-    val = val if val is not None and len(val) == count and "extent" in records else None
-    scales = np.ones((count, 2)) if val is None else val.sizes / records["extent"]
+    if val and val.sizes is not None and len(val) == count and "extent" in records:
+        scales = (val.sizes if val.annotated_sizes is None else val.annotated_sizes) / records["extent"]
+    else:
+        val, scales = None, np.ones((count, 2))
     found, truths = [], []
     for image, scale in enumerate(np.tile(scales, 2)):
         boxes, labels, scores = (records[key][image][: records["num_boxes"][image]] for key in Found._fields)

@@ -1,11 +1,14 @@
 """--recipe=detect, and what every detector has of COCO's."""
 
+import io
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from coco_scenes import write_scenes
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from runs import TINY_MODEL, difference, saved
@@ -16,6 +19,9 @@ from tapewright import Config, UsageError
 from tapewright.assembly.devices import open_devices
 from tapewright.assembly.job import make_replicas, prepare_job
 from tapewright.assembly.penalty import warn_of_recipe_penalty
+from tapewright.commands.predict.coco_results import coco_results
+from tapewright.commands.predict.inputs import read_input
+from tapewright.config.commands import PredictOptions
 from tapewright.engine import Schedule, Split, TrainStep, from_batches
 from tapewright.models.errors import ModelError
 from tapewright.tasks import DenseDetection, Detection
@@ -65,15 +71,16 @@ def test_pycocotools_on_our_results_gives_evaluates_numbers(run, annotations, tm
     assert re.findall(r">(0\.\d+)<", table)[::3] == [f"{value:.4g}" for value in sorted(by_class[[0, 2]])]
 
 
-def test_a_detector_at_native_size_is_scored_in_the_pixels_of_the_files(annotations):
+def test_a_detector_at_native_size_is_scored_in_the_pixels_of_the_annotations(annotations):
     """The records are those of images that were shrunk and padded."""
     job = prepare_job(Config(task="detection", train_data=annotations, val_data=annotations, image_size=128))
-    val, rng, ids = job.data.val, np.random.default_rng(0), [image["id"] for image in COCO(annotations).imgs.values()]
+    val, rng, images = job.data.val, np.random.default_rng(0), COCO(annotations).imgs
+    ids, sizes = list(images), [(image["height"], image["width"]) for image in images.values()]
     valid, extent = np.arange(2) < np.diff(val.boxes.offsets)[:, None], rng.uniform(0.5, 1, (len(val), 2))
     boxes, labels, ignored = np.zeros((*valid.shape, 4)), np.zeros(valid.shape, int), np.zeros_like(valid)
     boxes[valid], labels[valid], ignored[valid] = val.boxes.corners, val.boxes.labels, val.boxes.ignored
     found, scores = boxes + rng.normal(0, 0.03, boxes.shape), -np.sort(-rng.random(valid.shape))
-    shrink, pixels = np.tile(extent, 2)[:, None], (found * np.tile(val.sizes, 2)[:, None])[..., [1, 0, 3, 2]]
+    shrink, pixels = np.tile(extent, 2)[:, None], (found * np.tile(sizes, 2)[:, None])[..., [1, 0, 3, 2]]
     records = {"boxes": found * shrink, "scores": scores, "labels": labels, "num_boxes": valid.sum(1), "extent": extent}
     records |= {"true_boxes": boxes * shrink, "true_box_labels": labels, "true_ignored": ignored, "true_valid": valid}
     pixels[..., 2:] -= pixels[..., :2]
@@ -86,6 +93,10 @@ def test_a_detector_at_native_size_is_scored_in_the_pixels_of_the_files(annotati
     assert type(job.task) is Detection
     assert [ours[key] for key in COCO_KEYS] == pytest.approx(scored(annotations, results).stats[:6], abs=1e-6)
 
+    job.task.observe_validation(replace(val, sizes=None))  # As a subclass's own examples may be.
+    unsized = job.task.summarise(records)
+    assert (unsized["map"], unsized["map_small"]) == (pytest.approx(ours["map"]), None)
+
 
 def test_plain_images_get_the_ids_of_the_runs_file_or_else_their_names(run, annotations, tmp_path):
     listed = annotations.parent / "val" / "1.jpg"
@@ -94,6 +105,35 @@ def test_plain_images_get_the_ids_of_the_runs_file_or_else_their_names(run, anno
     (tmp_path / "new").mkdir()
     (tmp_path / "new" / "000042.jpg").write_bytes(listed.read_bytes())
     assert results_of(run(), tmp_path / "new", tmp_path) == [result | {"image_id": 42} for result in known]
+
+
+def written(file, classes, labels):
+    """The results for one box of each label on the first image of an annotation file."""
+    options, text = PredictOptions(input=file), io.StringIO()
+    source = read_input(options, with_windows=False)
+    line = {"boxes": [[10.0, 20, 40, 30]] * len(labels), "scores": [0.5] * len(labels), "labels": labels}
+    with coco_results(text, options, Detection(Config(train_data="synthetic"), classes), source) as write:
+        write(source.where(0), line)
+    return json.loads(text.getvalue())
+
+
+@pytest.mark.parametrize(("classes", "ids"), [(["7", "40"], [7, 40]), (["cat", "dog"], [1, 2])])
+def test_without_categories_numbers_stay_and_names_are_counted(tmp_path, classes, ids):
+    file = write_scenes(tmp_path, "val", 1)
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"categories": []}))
+    assert [result["category_id"] for result in written(file, classes, classes)] == ids
+
+
+def test_boxes_are_not_stretched_to_an_annotation_that_ignores_the_exif_turn(tmp_path, caplog):
+    file = write_scenes(tmp_path, "val", 3)
+    document = json.loads(file.read_text())
+    turned = document["images"][2]
+    document["images"] = [turned | {"height": turned["width"], "width": turned["height"]}]
+    file.write_text(json.dumps(document))
+    assert written(file, ["red"], ["red"]) == [
+        {"image_id": 894, "category_id": 7, "bbox": [10, 20, 30, 10], "score": 0.5}
+    ]
+    assert "ignoring its EXIF orientation" in caplog.text
 
 
 def test_results_need_boxes_and_never_replace_the_annotations(run, annotations, tmp_path):

@@ -27,6 +27,13 @@ def test_a_backbone_gives_its_last_map_at_each_stride(name, sides):
     assert list(map(id, backbone.weights)) == list(map(id, whole[0].weights[:-2]))
 
 
+def test_a_head_that_flattens_does_not_grow_with_the_image():
+    whole = []
+    backbone = MODELS["calibration48"].features((64, 96, 3), whole.append)
+    assert (whole[0].input_shape, backbone.output_shape) == ((None, 48, 48, 3), {2: (None, 32, 48, 64)})
+    assert list(map(id, backbone.weights)) == list(map(id, whole[0].weights[:-4]))
+
+
 def spec_of(*stack, **more):
     return ModelSpec(
         lambda shape, _: keras.Sequential([keras.Input(shape), *(make() for make in stack)]), "", 8, "unit", **more

@@ -24,7 +24,7 @@ from ...data.pipeline import order
 from ...data.pipeline.stream import Stream
 from ...data.source import Source
 from ...errors import UsageError
-from ...tasks import Task, find_task, task_for
+from ...tasks import BETTER_RECIPES, Task, find_task, task_for
 from ...tasks.drawing import CELL, sheet
 
 log = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
             suited = task_for(source)
             if suited != config.task:
                 what = f"its labels suit --task={suited}, and it is checked as that; training needs the flag"
+                what += f", or --recipe={BETTER_RECIPES[suited]}" if suited in BETTER_RECIPES else ""
                 problems.append(Problem("the data", what, fatal=False))
             config = config.with_values(task=suited)
         job = prepare_job(config, vet=collect, source=source)

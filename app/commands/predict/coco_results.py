@@ -1,10 +1,11 @@
 """`--output=FILE.json`: COCO's results format, with the ids of the annotation file."""
 
+import functools
 import json
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TextIO
 
 import numpy as np
@@ -14,6 +15,7 @@ from ...config.commands import PredictOptions
 from ...data.classes import label_matcher
 from ...data.errors import DataError
 from ...data.formats.coco_ids import CocoIds, read_coco_ids
+from ...data.formats.detection.annotations import annotated_size
 from ...data.formats.parsed import AnnotatedPicture
 from ...data.images.pillow import upright_size
 from ...data.labels import some
@@ -30,9 +32,12 @@ log = logging.getLogger(__name__)
 @contextmanager
 def coco_results(file: TextIO, options: PredictOptions, task: Task, source: Source) -> Iterator[Writer]:
     """A JSON list with an object for each box, written as the boxes come."""
-    known = _annotation_files(options, task, source)
-    images, categories = _images(known, options, source), _categories(known, task)
-    separator = "\n"
+    separator, misfits = "\n", list[str]()
+
+    @functools.cache  # Not before the first line has shown that the run gives boxes.
+    def ids() -> tuple[dict[str, list[AnnotatedPicture]], dict[str, Any]]:
+        files = _annotation_files(options, task, source)
+        return _images((read() for read in files), options, source), _categories((read() for read in files), task)
 
     def write(where: str, line: Line) -> None:
         nonlocal separator
@@ -40,8 +45,13 @@ def coco_results(file: TextIO, options: PredictOptions, task: Task, source: Sour
             raise UsageError(
                 "A .json --output is COCO's format for boxes, and this run gives none. Use .csv or .jsonl."
             )
+        images, categories = ids()
         for entry in images[where]:
-            boxes = np.reshape(line["boxes"], (-1, 4)) * _to_annotated_size(where, entry)
+            boxes = np.reshape(line["boxes"], (-1, 4))
+            try:
+                boxes = boxes * _to_annotated_size(where, entry)
+            except DataError as error:
+                misfits.append(f"{where}: {error}")
             boxes[:, 2:] -= boxes[:, :2]
             for box, score, label in zip(boxes.tolist(), line["scores"], line["labels"], strict=True):
                 if label in categories:
@@ -52,22 +62,33 @@ def coco_results(file: TextIO, options: PredictOptions, task: Task, source: Sour
     file.write("[")
     yield write
     file.write("\n]\n")
+    if misfits:
+        log.warning(
+            "%s image(s) have another shape than their annotations, so their boxes are in their own upright pixels, "
+            "and may not match. The first is %s.",
+            *(f"{len(misfits):,}", misfits[0]),
+        )
 
 
-def _annotation_files(options: PredictOptions, task: Task, source: Source) -> list[CocoIds]:
-    """--input's, then the run's own if they are still there."""
-    known, config = [], task.config
-    if source.format == "coco":
-        known.append(read_coco_ids(options.input or "", input_options(options)))
-        if known[0].categories:
-            return known
-    for spec, split in ((config.val_data or config.train_data, "val"), (config.train_data, "train")):
-        with suppress(DataError):
-            known += [read_coco_ids(spec, read_options(task, split))] if spec != SYNTHETIC else []
-    return known
+def _annotation_files(options: PredictOptions, task: Task, source: Source) -> list[Callable[[], CocoIds]]:
+    """Readers of --input's, and then of the run's own. A training file is large, and seldom needed."""
+
+    def of_the_run(spec: str, split: str) -> CocoIds:
+        try:
+            return CocoIds() if spec == SYNTHETIC else read_coco_ids(spec, read_options(task, split))
+        except DataError:  # It may be gone.
+            return CocoIds()
+
+    config = task.config
+    readers = [
+        *[functools.partial(read_coco_ids, options.input or "", input_options(options))] * (source.format == "coco"),
+        functools.partial(of_the_run, config.val_data or config.train_data, "val"),
+        functools.partial(of_the_run, config.train_data, "train"),
+    ]
+    return list(map(functools.cache, readers))
 
 
-def _images(known: list[CocoIds], options: PredictOptions, source: Source) -> dict[str, list[AnnotatedPicture]]:
+def _images(known: Iterable[CocoIds], options: PredictOptions, source: Source) -> dict[str, list[AnnotatedPicture]]:
     """Ids from two files could clash, so all come from one."""
     places = [source.where(example) for example in range(len(source))]
     for ids in known:
@@ -84,10 +105,12 @@ def _images(known: list[CocoIds], options: PredictOptions, source: Source) -> di
     return {place: [AnnotatedPicture(place, place, id=name)] for place, name in zip(places, names, strict=True)}
 
 
-def _categories(known: list[CocoIds], task: Task) -> dict[str, Any]:
+def _categories(known: Iterable[CocoIds], task: Task) -> dict[str, Any]:
     """By the names that `Task.line` gives."""
     stated = next((ids.categories for ids in known if ids.categories), None)
     if stated is None:
+        if all(label.isascii() and label.isdecimal() for label in task.classes):  # The data had ids and no names.
+            return dict(zip(task.class_names, map(int, task.classes), strict=True))
         log.info("category_id counts the run's classes from 1: %s.", some(task.class_names))
         return {name: number for number, name in enumerate(task.class_names, 1)}
     position_of, ids = label_matcher(list(stated)), list(stated.values())
@@ -105,6 +128,7 @@ def _categories(known: list[CocoIds], task: Task) -> dict[str, Any]:
 
 def _to_annotated_size(path: str, entry: AnnotatedPicture) -> np.ndarray:
     """An image may have been resized since. The factors for x, y, x and y."""
-    if not entry.stated_size or min(entry.stated_size) <= 0:
+    if not entry.stated_size:
         return np.ones(4)
-    return np.tile(np.divide(entry.stated_size, upright_size(path))[::-1], 2)
+    size = upright_size(path)
+    return np.tile(np.divide(annotated_size(entry, size), size)[::-1], 2)

@@ -50,17 +50,18 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
     if options.corrected:
         _settle_fractions(parts, notes)
     id_of: dict[str, int] = {}
-    image_ids, sizes, images, scales = [], [], [], []
+    image_ids, sizes, images, scales, areas = [], [], [], [], []
     for path, image, part in found:
         try:
             size = upright_size(path)
-            scales.append((1, 1) if part.fractions else _annotated_size(image, size))
+            scales.append((1, 1) if part.fractions else annotated_size(image, size))
         except DataError as error:
             problems.append(Problem(image.where, f"{path}: {error}"))
             continue
         image_ids.append(id_of.setdefault(path, len(id_of)))
         sizes.append(size)
         images.append(image)
+        areas += [0 if part.fractions else box.area for box in image.boxes]
     if resized := sum(scale not in (size, (1, 1)) for scale, size in zip(scales, sizes, strict=True)):
         notes.append(f"{resized:,} images were resized after they were annotated; their boxes are scaled to fit")
 
@@ -79,6 +80,7 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
         np.array(image_ids, np.int64),
         names,
         sizes=np.array(sizes, np.int32).reshape(-1, 2),
+        annotated_sizes=np.where(np.equal(scales, 1), sizes, scales).astype(np.int32) if resized else None,
         ordered=bool(stated),
         notes=tuple(dict.fromkeys(notes)),
         problems=(*problems, *doubtful_labels(names, str(parts[0].folders[0]))),
@@ -87,9 +89,8 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
     )
     ignored = np.array([box.ignored for box in boxes], bool)
     crowd = np.array([box.crowd for box in boxes], bool)
-    areas = np.array([box.area for box in boxes], np.float32)
-    offsets = np.cumsum([0, *counts])
-    return with_clean_boxes(source, Boxes(offsets, corners, labels[len(stated) :], ignored, crowd, areas))
+    columns = (corners, labels[len(stated) :], ignored, crowd, np.array(areas, np.float32))
+    return with_clean_boxes(source, Boxes(np.cumsum([0, *counts]), *columns))
 
 
 def find_images(
@@ -143,7 +144,7 @@ def _refuse_centres(corners: np.ndarray, part: Annotations) -> None:
         )
 
 
-def _annotated_size(image: AnnotatedPicture, size: tuple[int, int]) -> tuple[int, int]:
+def annotated_size(image: AnnotatedPicture, size: tuple[int, int]) -> tuple[int, int]:
     """The height and width in which the boxes were drawn."""
     stated = image.stated_size
     if stated is None or min(stated) <= 0 or stated == size:
