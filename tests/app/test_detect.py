@@ -68,7 +68,7 @@ def test_pycocotools_on_our_results_gives_evaluates_numbers(run, annotations, tm
     by_class = scorer.eval["precision"][..., 0, -1].mean((0, 1))  # In the order of the ids.
     assert [ours["per_class"][name]["map"] for name in ("red", "blue")] == pytest.approx(by_class[[0, 2]], abs=1e-6)
     table = re.search("scores by class.*?</table>", (run() / "report.html").read_text(), re.DOTALL)[0]
-    assert re.findall(r">(0\.\d+)<", table)[::3] == [f"{value:.4g}" for value in sorted(by_class[[0, 2]])]
+    assert re.findall(r">(\d\.\d+)<", table)[::3] == [f"{value:#.4g}" for value in sorted(by_class[[0, 2]])]
 
 
 def test_a_detector_at_native_size_is_scored_in_the_pixels_of_the_annotations(annotations):
@@ -163,11 +163,12 @@ def test_the_gradient_on_unequal_parts_is_the_whole_batchs(run, annotations):
     assert len(set(terms.weight.numpy())) == 4
 
     feed = from_batches(lambda _: tf.data.Dataset.from_tensors(batch).repeat())
-    TrainStep(replicas, job.task, feed, Split(4, 2, 2), Schedule(learning_rate=1.0)).run(1)
+    rate = 1e4  # So that a weight's own rounding does not hide a small gradient.
+    TrainStep(replicas, job.task, feed, Split(4, 2, 2), Schedule(learning_rate=rate)).run(1)
     gradients = tape.gradient(loss, model.trainable_variables)
     for before, after, gradient in zip(model.trainable_variables, replicas.first.weights, gradients, strict=True):
-        assert np.abs(gradient).max() > 1e-4
-        np.testing.assert_allclose(before.numpy() - after.numpy(), gradient, atol=1e-5)
+        assert (largest := np.abs(gradient).max()) > 0
+        np.testing.assert_allclose((before.numpy() - after.numpy()) / rate, gradient, atol=1e-4 * largest)
 
 
 def test_a_resumed_run_ends_with_the_same_bits(tmp_path):

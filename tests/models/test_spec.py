@@ -30,7 +30,7 @@ def test_a_backbone_gives_its_last_map_at_each_stride(name, sides):
 def test_a_head_that_flattens_does_not_grow_with_the_image():
     whole = []
     backbone = MODELS["calibration48"].features((64, 96, 3), whole.append)
-    assert (whole[0].input_shape, backbone.output_shape) == ((None, 48, 48, 3), {2: (None, 32, 48, 64)})
+    assert (whole[0].input_shape, backbone.output[2].shape) == ((None, 48, 48, 3), (None, 32, 48, 64))
     assert list(map(id, backbone.weights)) == list(map(id, whole[0].weights[:-4]))
 
 
