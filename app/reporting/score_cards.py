@@ -9,7 +9,7 @@ from .formatting import counted, number, shortened, title_of
 from .markup import Html, card, grid, section, table, tag
 from .run_history import Story
 
-MOST_ROWS = 50
+MOST_ROWS = 100  # Enough for all 80 classes of COCO.
 
 
 def scores_section(story: Story) -> Html:

@@ -167,7 +167,8 @@ def test_the_gradient_on_unequal_parts_is_the_whole_batchs(run, annotations):
     TrainStep(replicas, job.task, feed, Split(4, 2, 2), Schedule(learning_rate=rate)).run(1)
     gradients = tape.gradient(loss, model.trainable_variables)
     for before, after, gradient in zip(model.trainable_variables, replicas.first.weights, gradients, strict=True):
-        assert (largest := np.abs(gradient).max()) > 0
+        largest = np.abs(gradient).max()
+        assert largest > 0
         np.testing.assert_allclose((before.numpy() - after.numpy()) / rate, gradient, atol=1e-4 * largest)
 
 
