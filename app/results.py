@@ -104,10 +104,14 @@ def _class_table(per_class: Any, title: str = "class", form: str = ".4f") -> lis
         return []
     shown = list(per_class.items())[:CLASSES_SHOWN]
     rows = [(title, list(shown[0][1]))]
-    rows += [(name, [format(v, form) if isinstance(v, float) else v for v in row.values()]) for name, row in shown]
+    rows += [(name, [_score_text(score, form) for score in row.values()]) for name, row in shown]
     lines = ["".join(f" {cell!s:>9}" for cell in cells) + f"  {printable(str(name))}" for name, cells in rows]
     more = len(per_class) - len(shown)
     return ["", *lines, *[f"{'…':>10}  {more:,} more classes; --json lists them"] * bool(more)]
+
+
+def _score_text(score: Any, form: str) -> Any:
+    return format(score, form) if isinstance(score, float) else "–" if score is None else score
 
 
 def _as_field(name: str) -> str:

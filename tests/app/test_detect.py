@@ -139,6 +139,9 @@ def test_boxes_are_not_stretched_to_an_annotation_that_ignores_the_exif_turn(tmp
 def test_results_need_boxes_and_never_replace_the_annotations(run, annotations, tmp_path):
     with pytest.raises(UsageError, match="overwrite"):
         predict(run(), annotations.parent / "val", output=annotations)
+    (tmp_path / "test.json").write_bytes(annotations.read_bytes())
+    with pytest.raises(UsageError, match="may hold annotations"):
+        predict(run(), annotations.parent / "val", output=tmp_path / "test.json")
     with pytest.raises(UsageError, match="COCO's format for boxes"):
         results_of(run("classification"), annotations, tmp_path)
     assert not (tmp_path / "found.json").exists()

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from ...config.commands import PredictOptions
 from ...console import RESULT, progress
-from ...data.errors import Problem
+from ...data.errors import DataError, Problem
+from ...data.io.text import read_text
 from ...errors import UsageError
 from ...results import Result
 from ...safety.guard import Guard
@@ -61,6 +62,11 @@ def run(options: PredictOptions) -> PredictResult:
     folder, stored = find_run(options)
     guard = Guard(options, folder)
     output = guard.file("output", Path(options.output)) if options.output else None
+    if output and _ending(options) == COCO and _holds_an_object(output):
+        raise UsageError(
+            f"--output={options.output} would overwrite a file that is no list of results, and may hold annotations. "
+            "Nothing was changed. Give it another name."
+        )
 
     from ...assembly.trained_run import TrainedRun
     from ...data.pipeline.bad_examples import diagnose
@@ -130,6 +136,14 @@ def _check_paths(options: PredictOptions) -> None:
         raise UsageError(
             f"{scorer}'s format has no place for --embeddings. Give an --output that ends in .csv or .jsonl."
         )
+
+
+def _holds_an_object(path: Path) -> bool:
+    """The guard knows only the annotation files that this run or command reads."""
+    try:
+        return path.is_file() and read_text(path, characters=1000).startswith("{")
+    except (DataError, OSError):
+        return True
 
 
 def _gallery(folder: Path, source: Source, guard: Guard, task: Task) -> Gallery:
