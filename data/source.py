@@ -98,6 +98,7 @@ class Source:
     label_title: str = ""  # The name of the column that the labels are from.
     targets: Mapping[str, np.ndarray] = field(default_factory=dict)  # Further columns by name, each [examples, ...].
     annotated_sizes: np.ndarray | None = None  # Like `sizes`, if some images were resized after their boxes were drawn.
+    id_ranks: np.ndarray | None = None  # int64 [examples]: their places when sorted by a COCO file's ids.
 
     def __post_init__(self) -> None:
         for name, column in self.targets.items():
@@ -126,6 +127,7 @@ class Source:
             sizes=None if self.sizes is None else self.sizes[examples],
             targets={name: column[examples] for name, column in self.targets.items()},
             annotated_sizes=None if self.annotated_sizes is None else self.annotated_sizes[examples],
+            id_ranks=None if self.id_ranks is None else self.id_ranks[examples],
         )
 
 

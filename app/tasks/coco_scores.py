@@ -24,7 +24,9 @@ def coco_scores(records: Rows, val: Source | None, class_names: Sequence[str]) -
     else:
         val, scales = None, np.ones((count, 2))
     found, truths = [], []
-    for image, scale in enumerate(np.tile(scales, 2)):
+    # Of equal scores, pycocotools ranks first that of the image with the lower id.
+    for image in range(count) if val is None or val.id_ranks is None else np.argsort(val.id_ranks).tolist():
+        scale = np.tile(scales[image], 2)
         boxes, labels, scores = (records[key][image][: records["num_boxes"][image]] for key in Found._fields)
         found.append(Found(boxes * scale, labels, scores))
         valid = records["true_valid"][image]

@@ -80,6 +80,7 @@ def test_a_detector_at_native_size_is_scored_in_the_pixels_of_the_annotations(an
     boxes, labels, ignored = np.zeros((*valid.shape, 4)), np.zeros(valid.shape, int), np.zeros_like(valid)
     boxes[valid], labels[valid], ignored[valid] = val.boxes.corners, val.boxes.labels, val.boxes.ignored
     found, scores = boxes + rng.normal(0, 0.03, boxes.shape), -np.sort(-rng.random(valid.shape))
+    scores = scores.round(1)  # So that many tie.
     shrink, pixels = np.tile(extent, 2)[:, None], (found * np.tile(sizes, 2)[:, None])[..., [1, 0, 3, 2]]
     records = {"boxes": found * shrink, "scores": scores, "labels": labels, "num_boxes": valid.sum(1), "extent": extent}
     records |= {"true_boxes": boxes * shrink, "true_box_labels": labels, "true_ignored": ignored, "true_valid": valid}

@@ -81,6 +81,7 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
         names,
         sizes=np.array(sizes, np.int32).reshape(-1, 2),
         annotated_sizes=np.where(np.equal(scales, 1), sizes, scales).astype(np.int32) if resized else None,
+        id_ranks=_id_ranks(images),
         ordered=bool(stated),
         notes=tuple(dict.fromkeys(notes)),
         problems=(*problems, *doubtful_labels(names, str(parts[0].folders[0]))),
@@ -91,6 +92,13 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
     crowd = np.array([box.crowd for box in boxes], bool)
     columns = (corners, labels[len(stated) :], ignored, crowd, np.array(areas, np.float32))
     return with_clean_boxes(source, Boxes(np.cumsum([0, *counts]), *columns))
+
+
+def _id_ranks(images: Sequence[AnnotatedPicture]) -> np.ndarray | None:
+    if not images or images[0].id is None:
+        return None
+    keys = [(image.id, "") if isinstance(image.id, int | float) else (0, str(image.id)) for image in images]
+    return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
 
 
 def find_images(
