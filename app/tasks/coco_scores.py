@@ -19,13 +19,15 @@ def coco_scores(records: Rows, val: Source | None, class_names: Sequence[str]) -
     Every ignored box counts as a crowd.
     """
     count = len(records["num_boxes"])
-    if val and val.sizes is not None and len(val) == count and "extent" in records:
+    val = val if val and len(val) == count else None
+    # Of equal scores, pycocotools ranks first that of the image with the lower id.
+    order = range(count) if val is None or val.id_ranks is None else np.argsort(val.id_ranks).tolist()
+    if val and val.sizes is not None and "extent" in records:
         scales = (val.sizes if val.annotated_sizes is None else val.annotated_sizes) / records["extent"]
     else:
         val, scales = None, np.ones((count, 2))
     found, truths = [], []
-    # Of equal scores, pycocotools ranks first that of the image with the lower id.
-    for image in range(count) if val is None or val.id_ranks is None else np.argsort(val.id_ranks).tolist():
+    for image in order:
         scale = np.tile(scales[image], 2)
         boxes, labels, scores = (records[key][image][: records["num_boxes"][image]] for key in Found._fields)
         found.append(Found(boxes * scale, labels, scores))
