@@ -89,7 +89,6 @@ class Annotations:
     folders: list[Path]  # Where the format customarily keeps its images.
     pictures: list[AnnotatedPicture] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)  # In order, where the data states them.
-    class_ids: list[Any] = field(default_factory=list)  # For each of `classes`, as COCO's file has them.
     fractions: bool = False
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -97,3 +96,4 @@ class Annotations:
     located: bool = False  # The names are paths that have been looked for already.
     corner_assumed: bool = False  # The data gives a size and a point, and does not say which point.
     groups: dict[int, str] = field(default_factory=dict)  # By line, if the table has a column of groups.
+    class_ids: list[Any] = field(default_factory=list)  # For each of `classes`, as COCO's file has them.
