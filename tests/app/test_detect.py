@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from coco_scenes import write_scenes
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from runs import TINY_MODEL, difference, saved
 from trained_runs import DETECT, predict, trained_run
+from whole_batch import gradients_both_ways
 
 import tapewright
 from tapewright import Config, UsageError
@@ -22,7 +22,6 @@ from tapewright.assembly.penalty import warn_of_recipe_penalty
 from tapewright.commands.predict.coco_results import coco_results
 from tapewright.commands.predict.inputs import read_input
 from tapewright.config.commands import PredictOptions
-from tapewright.engine import Schedule, Split, TrainStep, from_batches
 from tapewright.models.errors import ModelError
 from tapewright.tasks import DenseDetection, Detection
 
@@ -159,21 +158,11 @@ def test_the_gradient_on_unequal_parts_is_the_whole_batchs(run, annotations):
     }
     plain = {"optimizer": "sgd", "weight_decay": 0, "freeze_bn": True, "init_from": run(), "train_data": annotations}
     job, replicas = replicas_of(devices="cpu:2", accum_steps=2, batch_size=4, **plain)
-    model = replicas.network.model
-    images, targets = job.task.prepare(tf.nest.map_structure(tf.constant, batch), None, True)
-    with tf.GradientTape() as tape:
-        terms = job.task.score(model(images, training=True), targets)
-        loss = tf.reduce_sum(terms.loss) / tf.reduce_sum(terms.weight)
-    assert len(set(terms.weight.numpy())) == 4
-
-    feed = from_batches(lambda _: tf.data.Dataset.from_tensors(batch).repeat())
-    rate = 1e4  # So that a weight's own rounding does not hide a small gradient.
-    TrainStep(replicas, job.task, feed, Split(4, 2, 2), Schedule(learning_rate=rate)).run(1)
-    gradients = tape.gradient(loss, model.trainable_variables)
-    for before, after, gradient in zip(model.trainable_variables, replicas.first.weights, gradients, strict=True):
-        largest = np.abs(gradient).max()
+    # At a high rate, a weight's own rounding does not hide a small gradient.
+    for found, expected in gradients_both_ways(job.task, replicas, batch, rate=1e4):
+        largest = np.abs(expected).max()
         assert largest > 0
-        np.testing.assert_allclose((before.numpy() - after.numpy()) / rate, gradient, atol=1e-4 * largest)
+        np.testing.assert_allclose(found, expected, atol=1e-4 * largest)
 
 
 def test_a_resumed_run_ends_with_the_same_bits(tmp_path):

@@ -6,6 +6,7 @@ import tensorflow as tf
 from PIL import Image
 from runs import TINY_MODEL, class_folders, curves, saved
 from trained_runs import OWN_CODE
+from whole_batch import gradients_both_ways
 
 import tapewright
 from tapewright import Config, UsageError
@@ -14,7 +15,7 @@ from tapewright.assembly.devices import open_devices
 from tapewright.assembly.job import make_replicas, prepare_job
 from tapewright.assembly.model import build_network
 from tapewright.config.recipes import RECIPES
-from tapewright.engine import Schedule, Split, TrainStep, from_batches
+from tapewright.engine import Split
 from tapewright.engine.network import Network
 from tapewright.engine.part import Part
 
@@ -97,18 +98,8 @@ def test_the_detectors_gradient_on_unequal_parts_is_the_whole_batchs(detector):
     settings = {"image_size": 128, "batch_size": 4, "model": detector, "optimizer": "sgd", "l2": 0, "accum_steps": 2}
     config, hardware = open_devices(Config(recipe="faceboxes", devices="cpu:2", **settings))
     job, replicas = make_replicas(prepare_job(config), hardware)
-    model = replicas.network.model
-    images, targets = job.task.prepare(tf.nest.map_structure(tf.constant, batch), None, True)
-    with tf.GradientTape() as tape:
-        terms = job.task.score(model(images, training=True), targets)
-        loss = tf.reduce_sum(terms.loss) / tf.reduce_sum(terms.weight)
-    assert len(set(terms.weight.numpy())) == 4
-
-    feed = from_batches(lambda _: tf.data.Dataset.from_tensors(batch).repeat())
-    TrainStep(replicas, job.task, feed, Split(4, 2, 2), Schedule(learning_rate=1.0)).run(1)
-    gradients = tape.gradient(loss, model.trainable_variables)
-    for before, after, gradient in zip(model.trainable_variables, replicas.first.weights, gradients, strict=True):
-        np.testing.assert_allclose(before.numpy() - after.numpy(), gradient, atol=1e-5)
+    for found, expected in gradients_both_ways(job.task, replicas, batch):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("task", ["detection", "calibration", "orientation"])
