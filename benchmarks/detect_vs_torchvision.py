@@ -8,11 +8,9 @@ A `speed_over_torchvision` above 1 is in our favour.
 
 import argparse
 import json
-import tempfile
 from pathlib import Path
 
-from harness import command_line, timed_json
-from turns import ratio, summary
+from harness import command_line, race, timed_json
 
 
 def main() -> None:
@@ -24,7 +22,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1)
     flags = parser.parse_args()
 
-    def run(side: str, seed: int, folder: str) -> dict:
+    def run(side: str, folder: str, seed: int) -> dict:
         budget = [f"--image_size={flags.image_size}", f"--train_for={flags.steps}", f"--seed={seed}"]
         if side == "tapewright":
             places = [f"--train_data={flags.bccd}", f"--model_dir={folder}"]
@@ -32,18 +30,10 @@ def main() -> None:
         script = [flags.torch_python, str(Path(__file__).with_name("detect_side.py"))]
         return timed_json([*script, f"--voc={flags.bccd}", f"--checkpoint={folder}/fcos.pt", *budget])
 
-    runs: dict[str, list[dict]] = {"tapewright": [], "torchvision": []}
-    for seed in range(flags.rounds):
-        for side in reversed(runs) if seed % 2 else runs:
-            with tempfile.TemporaryDirectory() as folder:
-                runs[side].append(run(side, seed, folder))
-    seconds = {side: [each["process_seconds"] for each in results] for side, results in runs.items()}
-    result = {
-        side: {"seconds": summary(seconds[side])}
-        | {metric: [each["val"][metric] for each in results] for metric in ("map50", "map")}
-        for side, results in runs.items()
-    }
-    print(json.dumps(result | {"speed_over_torchvision": ratio(seconds["torchvision"], seconds["tapewright"])}))
+    def scores(vals: list[dict]) -> dict:
+        return {metric: [val[metric] for val in vals] for metric in ("map50", "map")}
+
+    print(json.dumps(race(run, ["torchvision"], flags.rounds, scores)))
 
 
 if __name__ == "__main__":

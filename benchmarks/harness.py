@@ -27,15 +27,25 @@ def tapewright(command: str, *flags: str) -> dict[str, Any]:
     return timed_json(command_line(command, *flags))
 
 
-def race(run: Callable[[str, str], dict[str, Any]], peers: Sequence[str], rounds: int) -> dict[str, Any]:
-    """Times `run(side, empty_folder)` for `tapewright` and each peer, in an order that is reversed every round."""
+def race(
+    run: Callable[[str, str, int], dict[str, Any]],
+    peers: Sequence[str],
+    rounds: int,
+    scores: Callable[[list[dict[str, Any]]], dict[str, Any]] = lambda vals: {"accuracy": vals[-1]["accuracy"]},
+) -> dict[str, Any]:
+    """Times `run(side, empty_folder, round)` for `tapewright` and each peer, in an order that is reversed every round.
+
+    `scores` gets a side's `val` from each round, and gives what to report beside its time.
+    """
     runs: dict[str, list[dict[str, Any]]] = {side: [] for side in ("tapewright", *peers)}
     for round_number in range(rounds):
         for side in reversed(runs) if round_number % 2 else runs:
             with tempfile.TemporaryDirectory() as folder:
-                runs[side].append(run(side, folder))
+                runs[side].append(run(side, folder, round_number))
     seconds = {side: [each["process_seconds"] for each in results] for side, results in runs.items()}
-    result = {side: {"seconds": summary(seconds[side]), "accuracy": runs[side][-1]["val"]["accuracy"]} for side in runs}
+    result = {
+        side: {"seconds": summary(seconds[side]), **scores([each["val"] for each in runs[side]])} for side in runs
+    }
     return result | {f"speed_over_{peer}": ratio(seconds[peer], seconds["tapewright"]) for peer in peers}
 
 

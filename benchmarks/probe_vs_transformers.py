@@ -23,7 +23,7 @@ def main() -> None:
     flags = parser.parse_args()
     size = f"--image_size={flags.image_size}"
 
-    def run(side: str, folder: str) -> dict:
+    def run(side: str, folder: str, _round: int) -> dict:
         if side == "tapewright":
             data = [f"--{split}_data={flags.flowers / split}" for split in ("train", "val")]
             return timed_json(command_line("train", "--recipe=probe", *data, size, f"--model_dir={folder}"))

@@ -21,7 +21,7 @@ def main() -> None:
     flags = parser.parse_args()
     shared = ["--image_size=128", "--batch_size=32"]
 
-    def run(side: str, folder: str) -> dict:
+    def run(side: str, folder: str, _round: int) -> dict:
         if side == "tapewright":
             data = [f"--{split}_data={flags.flowers / split}" for split in ("train", "val")]
             return timed_json(
