@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from ..graph import all_operations
 from . import cpu_forms, winograd
-from .fast_blocks import faster_class, is_wide_depthwise, suits_cpu_forms
+from .fast_blocks import faster_class, is_wide_depthwise, on_cpu_kernels, suits_cpu_forms
 from .xla import under_xla
 
 IMAGE_AXES = (0, 1, 2)
@@ -56,13 +56,13 @@ class Conv2D(keras.layers.Conv2D):
     def convolution_op(self, inputs: tf.Tensor, kernel: keras.Variable) -> tf.Tensor:
         if self.for_gpu and inputs.shape[1:].is_fully_defined():
             return _on_pixel_blocks(inputs, tf.convert_to_tensor(kernel))
-        if is_wide_depthwise(self) and _on_cpu():
+        if is_wide_depthwise(self) and on_cpu_kernels():
             # Keras would compile the grouped convolution with XLA, whose CPU code for it is many times slower.
             by_channel = tf.reshape(tf.convert_to_tensor(kernel), [*self.kernel_size, -1, 1])
             if suits_cpu_forms(inputs):
                 return cpu_forms.depthwise(inputs, by_channel)
             return tf.nn.depthwise_conv2d(inputs, by_channel, [1, 1, 1, 1], "SAME")
-        if _cuts_patches(self) and _on_cpu() and inputs.shape[1:].is_fully_defined():
+        if _cuts_patches(self) and on_cpu_kernels() and inputs.shape[1:].is_fully_defined():
             return _on_patches(inputs, tf.convert_to_tensor(kernel))
         if _has_geometry(self, *PLAIN_3X3) and _suits_winograd(inputs, self.filters):
             return winograd.convolve(inputs, tf.convert_to_tensor(kernel))
@@ -93,11 +93,7 @@ def _suits_winograd(inputs: tf.Tensor, filters: int) -> bool:
 
 
 def _runs_on_cpu_kernels(inputs: tf.Tensor) -> bool:
-    return inputs.dtype == tf.float32 and _on_cpu()
-
-
-def _on_cpu() -> bool:
-    return not tf.config.get_visible_devices("GPU") and not under_xla()
+    return inputs.dtype == tf.float32 and on_cpu_kernels()
 
 
 def _on_patches(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

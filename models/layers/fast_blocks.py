@@ -41,11 +41,14 @@ def is_wide_depthwise(layer: keras.Layer) -> bool:
     return layer.groups == layer.filters and layer.kernel.shape[2] == 1
 
 
+def on_cpu_kernels() -> bool:
+    return not under_xla() and not tf.config.get_visible_devices("GPU")
+
+
 def suits_cpu_forms(x: Any) -> bool:
     """Each new shape is compiled, so it must be known, and not change from call to call as it may when run eagerly."""
     is_large = isinstance(x, tf.Tensor) and (x.shape.num_elements() or 0) >= FEWEST_VALUES
-    on_cpu_kernels = tf.inside_function() and not under_xla() and not tf.config.get_visible_devices("GPU")
-    return is_large and on_cpu_kernels and x.dtype in (tf.float32, tf.bfloat16)
+    return is_large and tf.inside_function() and on_cpu_kernels() and x.dtype in (tf.float32, tf.bfloat16)
 
 
 class Activation(keras.layers.Activation):
