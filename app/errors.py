@@ -20,8 +20,14 @@ REMEDIES = {
     "cluster": "Correct that, or pass --cluster=none.",
     "device_list": "Correct --devices; `tapewright list` shows what this machine has.",
     "devices": "Use {}.",
+    "group_memory": "Lower --norm_size, or pass --freeze_bn with pretrained weights. A run that has begun also needs "
+    "--allow_change. A smaller --image_size or mixed --precision helps too.",
+    "groups": "Give that --batch_size, a smaller --norm_size, or --freeze_bn with pretrained weights.",
     "lost_checkpoints": "Restore them from a backup, or start a new run in another --model_dir.",
     "memory": "Lower --image_size, or choose a smaller --model.",
+    "mixing": "Compare examples in a task's `score`, which sees the whole batch. Or pass --norm_size: the model then "
+    "sees that many examples at a time, on any devices.",
+    "norm_size": "Use {}.",
     "other_weights": "To reuse what fits, start a new run with --init_from.",
     "piecewise": "Correct --lr_values or --lr_boundaries.",
     "resident": "Pass --cache=memory, or make the images smaller with --canvas or --image_size.",
@@ -123,7 +129,7 @@ def _explain_engine(error: Exception) -> TapewrightError | None:
     if is_out_of_memory(error):
         return TapewrightError(
             "The device ran out of memory. Raise --accum_steps, or pass --accum_steps=auto: the batch stays the same. "
-            "A run that has begun also needs --allow_change. A smaller --image_size or mixed --precision helps too."
+            "A smaller --image_size or mixed --precision helps too."
         )
     if isinstance(error, tf.errors.OpError) and "own_augmentation/" in error.message:
         cause = _DATASET_PREAMBLE.sub("", root_cause(error))[:300]

@@ -13,6 +13,7 @@ from .loop import Loop, Observer, Outcome
 from .objective import Objective, Terms
 from .optimizers import UpdateRule
 from .plan import Interval, Plan
+from .randomness import normal_by_example, uniform_by_example
 from .replicas import Replicas
 from .schedules import Schedule
 from .step import TrainStep
@@ -47,5 +48,7 @@ __all__ = [
     "Trainer",
     "UpdateRule",
     "from_batches",
+    "normal_by_example",
     "open_hardware",
+    "uniform_by_example",
 ]

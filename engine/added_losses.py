@@ -33,11 +33,11 @@ def on_real_rows(
 
     Shapes must stay fixed, so the other rows become copies of the first, whose own share is then taken away.
     """
-    rows, real = rows_in(batch_size), batch_size > 0
+    rows, real, batch_size = rows_in(batch_size), batch_size > 0, tf.abs(batch_size)
 
     def loss_on(places: tf.Tensor) -> tf.Tensor:
         chosen = tf.nest.map_structure(lambda t: tf.gather(t, places) if t.shape.rank else t, inputs)
-        terms = network.run(*network.separate(values), chosen, tf.zeros([2], tf.int64), False).added
+        terms = network(values, chosen).added
         return whole_batch_loss(terms, sums, rows_in(places), batch_size)
 
     of_all, of_first = loss_on(tf.where(real, tf.range(rows), 0)), loss_on(tf.zeros([1], tf.int64))
@@ -50,14 +50,14 @@ def on_real_rows(
 def find_sums(network: Network, inputs: Any, training: bool, count: int) -> list[bool]:
     """For each of the `count` terms, whether its ops make it a sum over the examples. In doubt it is not."""
 
-    def terms(values: list[tf.Tensor], inputs: Any, seed: tf.Tensor) -> list[tf.Tensor]:
-        return network.run(*network.separate(values), inputs, seed, training).added
+    def terms(values: list[tf.Tensor], inputs: Any) -> list[tf.Tensor]:
+        return network(values, inputs, training).added
 
     weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in network.model.weights]
     any_size = tf.nest.map_structure(lambda t: tf.TensorSpec([None, *t.shape[1:]][: t.shape.rank], t.dtype), inputs)
     try:
         with tf.init_scope():
-            graph = trace(terms, (weights, any_size, tf.TensorSpec([2], tf.int64)), xla=False)[1].graph
+            graph = trace(terms, (weights, any_size), xla=False)[1].graph
     except Exception:  # The model needs to know the size of its batch.
         return [False] * count
     powers: dict[str, float] = {}

@@ -45,6 +45,9 @@ class AddonsOptimizer:
             inner.iterations = self._optimizer.iterations
         else:
             self._optimizer = _make(name, momentum, options, rate)
+        for optimizer in (self._optimizer, getattr(self._optimizer, "_optimizer", None)):
+            if type(optimizer).__name__ == "LAMB":  # It spares biases and norms by their names, and ours have none.
+                optimizer._do_layer_adaptation = optimizer._do_use_weight_decay = lambda weight: weight.shape.rank > 1
         self._optimizer._create_all_weights(weights)
         self._weights = weights
         self.variables = list({id(variable): variable for variable in self._optimizer.weights}.values())

@@ -10,15 +10,19 @@ import numpy as np
 import tensorflow as tf
 
 from .added_losses import find_sums, on_real_rows
+from .batch_norm import Groups
+from .batch_scores import BatchScores
 from .buffers import read_all
+from .comparing import compares_examples
 from .feed import Feed, Share, Split, local_parts
-from .filled import Filled, unwrap
+from .filled import Filled, rows_in, unwrap
 from .hardware import Hardware
 from .network import Network
 from .objective import Objective, least_weight, vectors_of
 from .prefetch import carried_spec, cast_to, distribute
-from .totals import ADDED, with_added_loss
+from .totals import ADDED, OWN_LOSS, with_added_loss
 from .tracing import trace
+from .whole_batch import Gathering
 
 Rows = dict[str, np.ndarray]
 
@@ -38,7 +42,8 @@ class Evaluator:
     `examples` is None its parts must be `Filled`, and the first without a real row ends the pass.
 
     `summarise` gets the objective's records for all examples, as NumPy arrays, and returns further metrics.
-    `batch_size` is that of training, which a layer's loss that sums over the batch is scaled to.
+    `batch_size` is that of training. A layer's loss that sums over the batch is scaled to it, and a loss that compares
+    examples sees that many at a time.
     """
 
     def __init__(
@@ -57,18 +62,23 @@ class Evaluator:
         self.examples = examples
         self._network, self._hardware, self._objective, self._summarise = network, hardware, objective, summarise
         self._split = Split(part_size * hardware.replicas, hardware.replicas)
+        self._parts = local_parts(hardware, feed, self._split, 0)
+        by_row = compares_examples(network, objective, self._parts.element_spec, False)
+        self._gathering = None if by_row is None else Gathering(by_row)
         self._needs_filled = False
-        self._trace(feed, xla)
+        self._trace(xla)
         if self._needs_filled and examples is not None:
-            self._trace(_marking_fillers(feed, examples, batch_size or self._split.batch_size), xla)
+            marked = _marking_fillers(feed, examples, batch_size or self._split.batch_size)
+            self._parts = local_parts(hardware, marked, self._split, 0)
+            self._trace(xla)
         self._variables: list[list[tf.Variable]] = []
         self.step = tf.function(self._step, autograph=False)
 
-    def _trace(self, feed: Feed, xla: bool) -> None:
-        self._parts = local_parts(self._hardware, feed, self._split, 0)
+    def _trace(self, xla: bool) -> None:
         specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in self._network.model.weights]
         carried = carried_spec(self._hardware, self._parts.element_spec)
-        self.part, self._program = trace(self._part, (specs, carried), xla)
+        self.part, program = trace(self._part, (specs, carried), xla)
+        self._programs = [self._network.frozen.on_device(program, device) for device in self._hardware.devices]
 
     def run(
         self,
@@ -87,7 +97,9 @@ class Evaluator:
         real = rows.pop("real", slice(self.examples))
         rows = tf.nest.map_structure(lambda values: values[real], rows)
         sums = {name: float(values.sum(dtype=np.float64)) for name, values in rows["terms"].items()}
-        metrics = {"loss": sums.pop("loss") / max(least_weight(self._objective), sums.pop("weight"))}
+        weight = max(least_weight(self._objective), sums.pop("weight"))
+        losses = ["loss", *(name for name in sums if name.startswith(OWN_LOSS))]
+        metrics = {name: sums.pop(name) / weight for name in losses}
         examples = self.examples or max(1, len(rows["terms"]["loss"]))
         metrics = with_added_loss(metrics | {name: total / examples for name, total in sums.items()})
         records = {"loss": rows["terms"]["loss"], **rows["records"]}
@@ -107,39 +119,60 @@ class Evaluator:
         step = self.step.get_concrete_function(iterator)
         fetched: list[dict[str, Any]] = []
         pending: Sequence[Any] = ()
+        batches = BatchScores(functools.partial(self._score_whole, read_all(variables[0]))) if self._gathering else None
+        ended = False
 
         def advance(more: bool) -> Sequence[Any]:
+            nonlocal ended
             launched = step(iterator) if more else ()
-            fetched.extend(map(_to_host, pending))  # One batch late, so that the device always has work.
+            for rows in map(_to_host, pending):  # One batch late, so that the device always has work.
+                ended = self.examples is None and not rows["real"].any()
+                fetched.extend(batches.add(rows) if batches else [rows])
             return launched
 
         in_time = functools.partial(self._hardware.in_time, what="an evaluation step")
         for done in itertools.count(0, self._split.batch_size):
-            if self.examples is None and fetched and not fetched[-1]["real"].any():
-                break
-            if self.examples is not None and done >= self.examples:
+            if ended or (self.examples is not None and done >= self.examples):
                 break
             tick(done, self.examples or 0)
             if interrupted():
                 return None
             pending = in_time(functools.partial(advance, more=True), compiles=compiles and not done)
         in_time(functools.partial(advance, more=False))
-        return fetched
+        return fetched + batches.finish() if batches else fetched
 
     def _part(self, values: list[tf.Tensor], batch: Any) -> dict[str, Any]:
-        seed = tf.zeros([2], tf.int64)
         batch, real_size = unwrap(cast_to(self._parts.element_spec, batch))
-        inputs, targets = self._objective.prepare(batch, seed, False)
-        outputs, _, added = self._network.run(*self._network.separate(values), inputs, seed, False)
-        terms = vectors_of(self._objective.score(outputs, targets))
-        rows = {"terms": terms, "records": dict(self._objective.records(outputs, targets))}
+        with self._using(values, self._split.part_size):
+            inputs, targets = self._objective.prepare(batch, tf.zeros([2], tf.int64), False)
+            outputs, added = self._network.call(inputs, False)
+            if self._gathering:
+                tables = self._gathering.pack(outputs, targets, self._split.part_size)
+                rows = {"terms": {}, "tables": tables} | ({} if real_size is None else {"size": real_size})
+            else:
+                rows = self._scored(outputs, targets)
         if real_size is None:
-            self._needs_filled = bool(added)  # A layer's term cannot be cut to the real rows afterwards.
+            # Neither a layer's term nor a whole batch's can be cut to the real rows afterwards.
+            self._needs_filled = bool(added or self._gathering)
             return rows
         if added:
             are_sums = find_sums(self._network, inputs, False, len(added))
-            terms[ADDED] = tf.ones_like(real_size) * on_real_rows(self._network, values, inputs, are_sums, real_size)
+            term = on_real_rows(self._network, values, inputs, are_sums, real_size)
+            rows["terms"][ADDED] = tf.ones_like(real_size) * term
         return rows | {"real": real_size > 0}
+
+    def _using(self, values: list[tf.Tensor], rows: int) -> Any:
+        return self._network.using(*self._network.separate(values), tf.zeros([2], tf.int64), Groups(rows))
+
+    def _scored(self, outputs: Any, targets: Any) -> dict[str, Any]:
+        terms = vectors_of(self._objective.score(outputs, targets))
+        return {"terms": terms, "records": dict(self._objective.records(outputs, targets))}
+
+    def _score_whole(self, values: list[tf.Tensor], tables: Sequence[tf.Tensor]) -> dict[str, Any]:
+        """Not traced, since the last batch has a size of its own."""
+        assert self._gathering is not None
+        with tf.device(self._hardware.devices[0]), self._using(values, int(rows_in(tables))):
+            return self._scored(*self._gathering.unpack(tables))
 
     def _step(self, iterator: Any) -> Sequence[Any]:
         """It takes the batches itself: as arguments, each new combination of their shapes would be traced."""
@@ -147,7 +180,8 @@ class Evaluator:
 
         @tf.autograph.experimental.do_not_convert
         def score(batch: Any) -> Any:
-            rows = self._program(read_all(self._variables[self._hardware.local_index()]), batch)
+            index = self._hardware.local_index()
+            rows = self._programs[index](read_all(self._variables[index]), batch)
             return rows if self._hardware.workers == 1 else tf.nest.map_structure(_gather_rows, rows)
 
         results = strategy.experimental_local_results(strategy.run(score, (next(iterator),)))

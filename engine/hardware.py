@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,6 +21,7 @@ T = TypeVar("T")
 # Logical devices can only be made once, and cost nothing, so a process always gets a few.
 SPARE_LOGICAL_CPUS = 4
 DEFAULT_TIMEOUT = 1800.0
+KEYS_A_STRATEGY = 100_000
 NVIDIA_DRIVER_GPUS = Path("/proc/driver/nvidia/gpus")
 
 _strategies: dict[tuple[str, ...], tf.distribute.Strategy] = {}
@@ -56,6 +57,13 @@ class Hardware:
     @property
     def is_chief(self) -> bool:
         return self.worker == 0
+
+    def first(self, replicas: int) -> "Hardware":
+        """Returns only the first so many devices, of a single worker."""
+        if replicas == self.replicas:
+            return self
+        names = [device.rpartition("device:")[2] for device in self.devices[:replicas]]
+        return replace(self, strategy=_mirror(tuple(names)))
 
     def local_index(self) -> int:
         """Inside `strategy.run`: the position in `devices`. Replica ids count over all workers."""
@@ -180,8 +188,7 @@ def _claim(gpus: list[int], cpus: int, logical_cpus: int) -> tuple[str, ...]:
 
 def _mirror(devices: tuple[str, ...]) -> tf.distribute.Strategy:
     if devices not in _strategies:
-        # Two strategies would hand out the same collective keys.
-        if len(devices) > 1 and any(len(other) > 1 for other in _strategies):
-            raise SetupError("This process already trains on another set of devices. Use a new process for these.")
-        _strategies[devices] = tf.distribute.MirroredStrategy(devices)  # Its default on GPUs is NCCL.
-    return _strategies[devices]
+        # Two strategies would otherwise hand out the same collective keys.
+        keys = {"_collective_key_base": KEYS_A_STRATEGY * len(_strategies)}
+        _strategies[devices] = type("MirroredStrategy", (tf.distribute.MirroredStrategy,), keys)(devices)
+    return _strategies[devices]  # Its default on GPUs is NCCL.

@@ -26,7 +26,11 @@ ALIAS = re.compile(r"parameter_number = (\d+) : i64}, output_index = array<i64: 
 
 def dump_stablehlo(step: TrainStep, folder: Path) -> list[Path]:
     """Takes a step built with `xla=True`, and leaves its variables and its stream as they are."""
+    if step.whole_batch:
+        raise SetupError("StableHLO is written for a step of two programs, and a loss that compares examples has four.")
     replica, values = step.replicas.first, _Values()
+    for index, (original, _) in enumerate(step.replicas.network.frozen.copies_on(replica.device)):
+        values.remember(original.handle, original, f"frozen/{index}")
     for group, variables in _variables_of(replica).items():
         for index, variable in enumerate(variables):
             values.remember(variable.handle, variable, f"{group}/{index}")
@@ -53,6 +57,7 @@ def dump_stablehlo(step: TrainStep, folder: Path) -> list[Path]:
         "optimizer": step.replicas.rule.name,
         "part_size": step.split.part_size,
         "parts": step.split.parts,
+        "group": step.group,
         "part": {"arguments": part_arguments, "results": sums},
         "update": {
             "arguments": update_arguments,

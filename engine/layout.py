@@ -50,7 +50,7 @@ class Layout:
         weights, state = self._network.separate(values)
         with tf.device("CPU:0"):
             packed = self.weights.pack(weights), self.state.pack(state)
-        return copy_variables(packed[0]), copy_variables(packed[1])
+        return _copies(packed[0]), _copies(packed[1])
 
     def views(self, weights: Sequence[tf.Variable], state: Sequence[tf.Variable]) -> list[tf.Variable]:
         """What those buffers hold, in the order of `model.weights`."""
@@ -62,7 +62,7 @@ class Layout:
             group.build([weights[n] for n in numbers], [self.weights.members[n][0] for n in numbers], rate)
             for group, numbers, rate in zip(self.groups, self.group_buffers, rates, strict=True)
         ]
-        return Optimizers(built, self.group_buffers)
+        return Optimizers(built)
 
     def slot_views(self, optimizers: Optimizers) -> list[tf.Variable]:
         """The variables of optimizers that were built on the buffers, as if they had been built on the weights."""
@@ -82,7 +82,7 @@ class Layout:
         return [next(remaining[owner]) for owner in group.rule.slot_owners(len(group.weights))]
 
 
-def copy_variables(values: Sequence[Any]) -> list[tf.Variable]:
+def _copies(values: Sequence[Any]) -> list[tf.Variable]:
     return [tf.Variable(value, trainable=False) for value in values]
 
 

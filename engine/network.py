@@ -1,26 +1,26 @@
 """A Keras model as a pure function of its weights."""
 
-from collections.abc import Sequence
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 import keras
 import tensorflow as tf
 
+from .batch_norm import Groups, batch_norm, is_batch_norm
+from .dropout import FIRST_DRAW, dropout, is_dropout
 from .errors import SetupError
+from .frozen import Frozen
 
 T = TypeVar("T")
-
-
-def split_seed(seed: tf.Tensor, count: int) -> tf.Tensor:
-    """Philox by name, so that XLA and the plain graph derive the same seeds."""
-    return tf.random.split(seed, count, alg="philox")
 
 
 class Pass(NamedTuple):
     """What one call of the model gives."""
 
     outputs: Any  # Floats are float32.
-    rewritten: dict[int, tf.Tensor]  # The state that the call changed, by its position.
     added: list[tf.Tensor]  # A float32 scalar for each `add_loss` and activity regularizer.
 
 
@@ -30,13 +30,17 @@ class Network:
     def __init__(self, model: keras.Model) -> None:
         if not model.built:
             raise SetupError("The model has no weights yet. Give it a keras.Input, or call it once.")
-        self.model = model
+        self.model, self.frozen = model, Frozen()
         places = {id(variable): place for place, variable in enumerate(model.weights)}
         self.weight_places = [places[id(variable)] for variable in model.trainable_variables]
         self._trained = list(map(id, model.trainable_variables))
         # What is a variable but not a weight is the seed of a random layer.
-        self._is_seed = [id(variable) not in places for variable in model.non_trainable_variables]
         self.state_places = [places[id(v)] for v in model.non_trainable_variables if id(v) in places]
+
+    @property
+    def has_batch_norm(self) -> bool:
+        """Whether any layer normalises by the statistics of its batch in training."""
+        return any(map(is_batch_norm, self.model._flatten_layers()))
 
     def check_unchanged(self) -> None:
         """Values are handed over by position, so they would reach the wrong layers."""
@@ -55,33 +59,80 @@ class Network:
         by_place = dict(zip(self.weight_places + self.state_places, [*weights, *state], strict=True))
         return [by_place[place] for place in range(len(by_place))]
 
-    def __call__(
-        self, weights: Sequence[tf.Tensor], state: Sequence[tf.Tensor], inputs: Any, seed: tf.Tensor, training: bool
-    ) -> tuple[Any, dict[int, tf.Tensor]]:
-        """Traced: float32 outputs, and the state that the call rewrote, by its position."""
-        return self.run(weights, state, inputs, seed, training)[:2]
+    def __call__(self, values: Sequence[tf.Tensor], inputs: Any, training: bool = False) -> Pass:
+        """Traced: one call on `values` in the order of `model.weights`, as one group and with a fixed seed."""
+        with self.using(*self.separate(values), tf.zeros([2], tf.int64), Groups(tf.nest.flatten(inputs)[0].shape[0])):
+            return self.call(inputs, training)
 
-    def run(
-        self, weights: Sequence[tf.Tensor], state: Sequence[tf.Tensor], inputs: Any, seed: tf.Tensor, training: bool
-    ) -> Pass:
-        """Like a call, but also gives what the layers add to the loss."""
+    @contextmanager
+    def using(
+        self, weights: Sequence[tf.Tensor], state: Sequence[tf.Tensor], seed: tf.Tensor, groups: Groups
+    ) -> Iterator["Scope"]:
+        """Within it, the model and each of its layers compute with these values, and no Keras variable is written.
+
+        Batch norm works by `groups`, and random layers draw from a part's `seed`. Other models' variables are noted
+        in `frozen`.
+        """
         self.check_unchanged()
-        remaining, seeds = iter(state), iter(tf.unstack(split_seed(seed, max(1, sum(self._is_seed)))))
-        given = [
-            tf.cast(next(seeds) % 2**30, variable.dtype) if is_seed else next(remaining)
-            for variable, is_seed in zip(self.model.non_trainable_variables, self._is_seed, strict=True)
-        ]
-        outputs, after, losses = self.model.stateless_call(
-            list(weights), given, inputs, training=training, return_losses=True
-        )
-        # The weights' regularizers come last. The update applies those, once a step.
-        added = losses[: len(losses) - sum(weight.regularizer is not None for weight in self.model.trainable_weights)]
-        if penalise := self.model.activity_regularizer:  # A stateless call leaves out the model's own.
-            added += [penalise(t) / tf.cast(tf.shape(t)[0], t.dtype) for t in tf.nest.flatten(outputs)]
-        after = [value for value, is_seed in zip(after, self._is_seed, strict=True) if not is_seed]
-        rewritten = {place: new for place, (new, old) in enumerate(zip(after, state, strict=True)) if new is not old}
+        scope, draws = Scope(self, weights, state, seed), itertools.count(FIRST_DRAW)
+        calls = {}
+        for layer in self.model._flatten_layers():
+            if is_batch_norm(layer):
+                calls[layer] = functools.partial(batch_norm, layer, groups, scope)
+            elif is_dropout(layer):
+                calls[layer] = functools.partial(dropout, layer, seed, groups.rows, draws)
+        outer = {layer: vars(layer).get("call") for layer in calls}
+        try:
+            for layer, call in calls.items():
+                vars(layer)["call"] = call  # On the object, so its class and all other layers stay as they are.
+            with scope:
+                yield scope
+        finally:
+            for layer, before in outer.items():
+                del vars(layer)["call"]
+                vars(layer).update({"call": before} if before else {})
+
+    def call(self, inputs: Any, training: bool) -> Pass:
+        """Calls the model, within `using`."""
+        outputs = self.model(inputs, training=training)
+        # The weights' regularizers are left out. The update applies those, once a step.
+        added = [term for layer in self.model._flatten_layers() for term in layer._get_own_losses()]
         added = [tf.reduce_sum(tf.cast(term, tf.float32)) for term in added]
-        return Pass(tf.nest.map_structure(_as_float32, outputs), rewritten, added)
+        return Pass(tf.nest.map_structure(_as_float32, outputs), added)
+
+
+class Scope(keras.StatelessScope):
+    """Holds the model's values. It gives any seed generator a seed of the part's, whichever layer it belongs to."""
+
+    def __init__(
+        self, network: Network, weights: Sequence[tf.Tensor], state: Sequence[tf.Tensor], seed: tf.Tensor
+    ) -> None:
+        variables = network.model.weights
+        super().__init__(list(zip(variables, network.merge(weights, state), strict=True)), collect_losses=True)
+        self._state = [(variable, self.state_mapping[id(variable)]) for variable in network.separate(variables)[1]]
+        self._frozen, self._seed = network.frozen, seed
+        self._streams: dict[int, int] = {}
+
+    def rewritten(self) -> dict[int, tf.Tensor]:
+        """The state that has been assigned to, by its position."""
+        now = [self.state_mapping[id(variable)] for variable, _ in self._state]
+        return {place: now[place] for place, (_, old) in enumerate(self._state) if now[place] is not old}
+
+    @tf.autograph.experimental.do_not_convert
+    def get_current_value(self, variable: keras.Variable) -> tf.Tensor | None:
+        if id(variable) not in self.state_mapping:
+            if variable.name == "seed_generator_state":
+                return self._first_seed(variable)
+            self._frozen.note(variable)
+        return super().get_current_value(variable)
+
+    def _first_seed(self, variable: keras.Variable) -> tf.Tensor:
+        """Layers that were given one seed draw alike, as those that turn an image and its mask must."""
+        with tf.init_scope():
+            own = id(variable) if variable._value is None else int(variable._value.numpy()[0])
+        stream = self._streams.setdefault(own, len(self._streams))
+        # Philox by name, so that XLA and the plain graph derive the same seeds.
+        return tf.cast(tf.random.split(self._seed, stream + 1, alg="philox")[stream] % 2**30, variable.dtype)
 
 
 def _as_float32(output: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from .errors import SetupError, described
+from .totals import OWN_LOSS
 
 RESERVED_NAMES = ("loss", "weight", "step", "steps", "split")  # In the sums, or in a line of the logs.
 
@@ -16,18 +17,26 @@ class Terms(NamedTuple):
     A step minimises `sum(loss) / max(1, sum(weight))` over its whole batch, however that is split. `weight` defaults to
     ones, which gives the mean; it only divides, so multiply `loss` by it yourself for a weighted mean. `metrics`, by
     name, are averaged over the examples and logged.
+
+    `loss` may be a dict from regular expressions to losses. Each then moves only the weights in whose path its pattern
+    is found, and is logged as `loss/PATTERN`.
     """
 
-    loss: tf.Tensor
+    loss: tf.Tensor | Mapping[str, tf.Tensor]
     weight: tf.Tensor | None = None
     metrics: Mapping[str, tf.Tensor] | None = None
 
     def complete(self) -> dict[str, tf.Tensor]:
-        """All terms by name, as float32, with the defaults filled in."""
-        for name in (self.metrics or {}).keys() & RESERVED_NAMES:
+        """Returns all terms by name, as float32, with the defaults filled in."""
+        for name in (name for name in self.metrics or {} if name in RESERVED_NAMES or name.startswith(OWN_LOSS)):
             raise SetupError(f"A metric cannot be called `{name}`, which the engine uses. Call it `mean_{name}`.")
-        weight = tf.ones_like(self.loss) if self.weight is None else self.weight
-        named = {"loss": self.loss, "weight": weight, **(self.metrics or {})}
+        if isinstance(self.weight, Mapping) or (isinstance(self.loss, Mapping) and not self.loss):
+            raise SetupError("Several losses need a dict of at least one, and share one `weight`.")
+        several = self.loss.items() if isinstance(self.loss, Mapping) else ()
+        own = {f"{OWN_LOSS}{pattern}": tf.cast(loss, tf.float32) for pattern, loss in several}
+        loss = sum(own.values()) if own else self.loss
+        weight = tf.ones_like(loss) if self.weight is None else self.weight
+        named = {**own, "loss": loss, "weight": weight, **(self.metrics or {})}
         return {name: tf.cast(value, tf.float32) for name, value in named.items()}
 
 
@@ -53,15 +62,23 @@ class Objective:
     """What to minimise. Subclass it and write `score`; the other hooks have defaults.
 
     Each hook is traced into a graph, so its Python runs only at the start: use TensorFlow ops, and write no variables.
-    All but `penalty` see one part of a batch at a time.
+    The hooks may call the model's own layers, which compute with the current weights, and other Keras models, which
+    stay frozen. `prepare` sees one part of a batch at a time, and so does `score` unless it compares examples.
+
+    Attributes:
+        whole_batch: Whether `score` must get the outputs of all of a batch's examples. If None, the engine finds out.
+        group_size: How many consecutive examples `prepare` must see together, as mixup does. No cut separates them.
     """
+
+    whole_batch: bool | None = None
+    group_size: int = 1
 
     def prepare(self, batch: Any, seed: tf.Tensor, training: bool) -> tuple[Any, Any]:
         """Turns a part of a batch, as the data set gives it, into the model's inputs and the targets for `score`.
 
         Called on the device before the model, in evaluation too, where `training` is False. The default takes `(inputs,
         targets)` as it is. Draw any randomness from `seed`, int64 [2], with stateless ops, so that a resumed run draws
-        the same.
+        the same. `uniform_by_example` and `normal_by_example` also draw the same on any devices.
         """
         inputs, targets = batch
         return inputs, targets

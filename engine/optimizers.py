@@ -13,6 +13,7 @@ import tensorflow as tf
 from . import keras_objects
 from .addons import ADDONS_PREFIX, AddonsOptimizer
 from .errors import SetupError, described
+from .lamb import LAMB
 from .muon import ADAM_OPTIONS, MUON, OWN_OPTIONS
 from .options import construct
 
@@ -29,11 +30,10 @@ OPTIMIZERS: dict[str, Callable[..., keras.optimizers.Optimizer]] = {
     "adadelta": keras.optimizers.Adadelta,
     "adafactor": keras.optimizers.Adafactor,
     "ftrl": keras.optimizers.Ftrl,
-    "lamb": keras.optimizers.Lamb,
     "lion": keras.optimizers.Lion,
 }
-NAMES = (*OPTIMIZERS, MUON)
-NEED_WHOLE_WEIGHTS = ("adafactor", "lamb")  # They take norms or factors of each weight.
+NAMES = (*OPTIMIZERS, LAMB, MUON)
+NEED_WHOLE_WEIGHTS = ("adafactor",)  # It takes factors of each weight.
 ADAMW_WEIGHT_DECAY = 0.004  # Keras's default.
 
 
@@ -64,8 +64,11 @@ class UpdateRule:
     ema_decay: float = 0.0  # Above 0, a moving average of the weights is kept, and is what gets evaluated.
     rate_scales: Sequence[float] | None = None  # Factors on the rate, by trainable variable.
     learning_rate: Any = None  # A number or a schedule. Default: that of the `Trainer` or the `TrainStep`.
+    every: int = 1  # The weights move at each step that is a multiple of this, by that step's gradient.
 
     def __post_init__(self) -> None:
+        if isinstance(self.every, bool) or not isinstance(self.every, numbers.Integral) or self.every < 1:
+            raise SetupError(f"`every` is {described(self.every)}.", "Give a whole number of steps, at least 1.")
         for name in ("momentum", "weight_decay", "clip_norm", "ema_decay"):
             if not isinstance(getattr(self, name) or 0, numbers.Real):
                 raise SetupError(f"`{name}` is {getattr(self, name)!r}.", "Give a number.")
@@ -152,7 +155,7 @@ class UpdateRule:
         return [slot.shape[0] - 1 if slot.shape.rank else None for slot in optimizer.variables]
 
     def build(self, weights: list[tf.Variable], rate: tf.Variable) -> Optimizer:
-        """For a single optimizer. Muon and a dict need to know the model, and are built by `weight_groups`."""
+        """For a single optimizer. LAMB, Muon and a dict need to know the model, and are built by `weight_groups`."""
         if isinstance(self.optimizer, keras.optimizers.Optimizer):
             return keras_objects.CopiedOptimizer(self.optimizer, weights, rate)
         if self.optimizer.startswith(ADDONS_PREFIX):
@@ -165,15 +168,11 @@ def as_rule(optimizer: Any) -> UpdateRule:
 
 
 class Optimizers:
-    """Several as one. Each takes the gradients at its `numbers`."""
+    """One optimizer for `each` group of weights, and the `variables` of them all."""
 
-    def __init__(self, optimizers: Sequence[Optimizer], numbers: Sequence[Sequence[int]]) -> None:
-        self.each, self._numbers = optimizers, numbers
+    def __init__(self, optimizers: Sequence[Optimizer]) -> None:
+        self.each = optimizers
         self.variables = [variable for optimizer in optimizers for variable in optimizer.variables]
-
-    def apply(self, gradients: Sequence[tf.Tensor]) -> None:
-        for optimizer, own in zip(self.each, self._numbers, strict=True):
-            optimizer.apply([gradients[number] for number in own])
 
 
 class KerasOptimizer:

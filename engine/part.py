@@ -1,4 +1,4 @@
-"""The first program of a step: the gradient of one part."""
+"""The main program of a step: the gradient of one part."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,14 +7,11 @@ import tensorflow as tf
 
 from .added_losses import find_sums, whole_batch_loss
 from .buffers import Buffers
-from .filled import rows_in, unwrap, without_fillers
-from .layout import Layout
-from .network import Network, split_seed
-from .objective import Objective, vectors_of
-from .optimizers import UpdateRule
-from .prefetch import cast_to
+from .losses import EVERY_WEIGHT, score, weights_of_losses
+from .part_setup import PartSetup, Prepared
 from .totals import ADDED, EXAMPLES
 from .tracing import trace
+from .whole_batch import Verdict, WholeBatch
 
 
 class Sums(NamedTuple):
@@ -27,65 +24,81 @@ class Sums(NamedTuple):
 
 
 class Part:
-    """Pure: it writes no variable and runs no collective, so XLA takes all of it. Traced once for all devices."""
+    """Pure: it writes no variable and runs no collective, so XLA takes all of it. Traced once for all devices.
+
+    Its program takes the arguments of `setup`, the loss scale, and under a `whole_batch` that one's `Verdict`. If
+    `flat`, it packs its `Sums` into a few buffers.
+    """
 
     buffers: Buffers
 
-    def __init__(
-        self,
-        network: Network,
-        objective: Objective,
-        batch_spec: Any,
-        batch_size: int,
-        xla: bool,
-        flat: bool,
-        layout: Layout | None = None,
-        carried_spec: Any = None,
-    ) -> None:
-        """The program takes the buffers of `layout`, and a batch in the types of `carried_spec` if that is given."""
-        self._batch_spec = batch_spec
-        self._network, self._objective, self._batch_size, self._flat = network, objective, batch_size, flat
-        self._layout = layout or Layout(network, UpdateRule(), flat=False)
-        weights, state = self._layout.weights.specs, self._layout.state.specs
-        self.specs = (
-            weights,
-            state,
-            batch_spec if carried_spec is None else carried_spec,
-            tf.TensorSpec([2], tf.int64),
-            tf.TensorSpec([]),
-        )
-        self.function, self.program = trace(self.part, self.specs, xla)
+    def __init__(self, setup: PartSetup, flat: bool, whole_batch: WholeBatch | None = None) -> None:
+        self._setup, self._flat, self._whole_batch = setup, flat, whole_batch
+        self.specs = (*setup.specs, tf.TensorSpec([]), *([whole_batch.verdict_spec] if whole_batch else []))
+        self.function, self.program = trace(self.part, self.specs, setup.xla)
 
     def part(
-        self, weights: list[tf.Tensor], state: list[tf.Tensor], batch: Any, seed: tf.Tensor, loss_scale: tf.Tensor
+        self,
+        weights: list[tf.Tensor],
+        state: list[tf.Tensor],
+        batch: Any,
+        seed: tf.Tensor,
+        loss_scale: tf.Tensor,
+        verdict: Verdict | None = None,
     ) -> list[tf.Tensor]:
-        weights, state = self._layout.weights.unpack(weights), self._layout.state.unpack(state)
-        prepare_seed, model_seed = tf.unstack(split_seed(seed, 2))
-        batch, real_size = unwrap(cast_to(self._batch_spec, batch))
-        inputs, targets = self._objective.prepare(batch, prepare_seed, True)
-        with tf.GradientTape(persistent=True) as tape:
-            tape.watch(weights)
-            outputs, statistics, added = self._network.run(weights, state, inputs, model_seed, True)
-            scored = self._objective.score(outputs, targets)
-            each = vectors_of(scored)
-            if added:
-                are_sums, ones = find_sums(self._network, inputs, True, len(added)), tf.ones_like(each["loss"])
-                size = self._batch_size if real_size is None else real_size
-                each |= {ADDED: ones * whole_batch_loss(added, are_sums, rows_in(batch), size), EXAMPLES: ones}
-            terms = {name: tf.reduce_sum(value) for name, value in without_fillers(each, real_size).items()}
-            losses = [terms["loss"], terms[ADDED]] if added else [terms["loss"]]
-            if added and scored.weight is None:  # Both are divided by the examples, so one backward pass will do.
-                losses = [tf.add_n(losses)]
+        setup = self._setup
+        with setup.prepared(weights, state, batch, seed) as part, tf.GradientTape(persistent=True) as tape:
+            tape.watch(part.weights)
+            outputs, added = setup.network.call(part.inputs, True)
+            if self._whole_batch and verdict:
+                losses, terms, is_weighted = self._whole_batch.share(verdict, outputs, part.targets, part.weights, seed)
+            else:
+                losses, terms, is_weighted = score(setup.objective, outputs, part.targets, part.real)
+            terms |= self._counted_terms(part, added)
+            if added and not is_weighted:  # Both are divided by the examples, so one backward pass may do.
+                losses[EVERY_WEIGHT] = losses.get(EVERY_WEIGHT, 0.0) + terms[ADDED]
             # Divided first: the summed loss of a large batch overflows float16 on the way back.
-            scaled = [loss / self._batch_size * loss_scale for loss in losses]
-        gradients = [tape.gradient(loss, weights, unconnected_gradients="zero") for loss in scaled]
-        packed = [self._layout.weights.pack(list(map(_dense, of_loss, weights))) for of_loss in gradients]
-        statistics = {place: _dense(value, state[place]) for place, value in statistics.items()}
-        sums = Sums(packed[0], statistics, terms, packed[1] if packed[1:] else [])
+            factor = loss_scale / setup.split.batch_size
+            scaled = {pattern: loss * factor for pattern, loss in losses.items()}
+            apart = {EVERY_WEIGHT: terms[ADDED] * factor} if added and is_weighted else {}
+        gradients = self._gradients(tape, scaled, part.weights)
+        sums = Sums(
+            gradients, self._statistics(part), terms, self._gradients(tape, apart, part.weights) if apart else []
+        )
         self.buffers = Buffers(sums, self._flat)
         return self.buffers.pack(sums)
 
+    def _counted_terms(self, part: Prepared, added: list[tf.Tensor]) -> dict[str, tf.Tensor]:
+        """The part's share of the batch's examples, and of what the layers add for each of them."""
+        split = self._setup.split
+        size = float(split.batch_size) if part.batch_size is None else part.batch_size
+        terms = {EXAMPLES: tf.convert_to_tensor(size / split.parts)} if added or part.real is not None else {}
+        if added:
+            are_sums = find_sums(self._setup.network, part.inputs, True, len(added))
+            terms[ADDED] = terms[EXAMPLES] * whole_batch_loss(added, are_sums, split.part_size, size)
+        return terms
 
-def _dense(value: tf.Tensor | tf.IndexedSlices, like: tf.Tensor) -> tf.Tensor:
+    def _gradients(
+        self, tape: tf.GradientTape, losses: dict[str, tf.Tensor], weights: list[tf.Tensor]
+    ) -> list[tf.Tensor]:
+        """By buffer: for each weight, the sum of the gradients of the losses that move it."""
+        each: list[list[tf.Tensor]] = [[] for _ in weights]
+        for pattern, places in weights_of_losses(losses, self._setup.network.model).items():
+            found = tape.gradient(losses[pattern], [weights[place] for place in places], unconnected_gradients="zero")
+            for place, gradient in zip(places, found, strict=True):
+                each[place].append(_dense(gradient, weights[place]))
+        return self._setup.layout.weights.pack([sum(others, first) for first, *others in each])
+
+    def _statistics(self, part: Prepared) -> dict[int, tf.Tensor]:
+        """The update takes their mean over the parts, so those of a short batch are weighted by their real rows."""
+        shapes = self._setup.layout.state.structure
+        statistics = {place: _dense(value, shapes[place]) for place, value in part.scope.rewritten().items()}
+        if part.real is None:
+            return statistics
+        share = tf.reduce_sum(tf.cast(part.real, tf.float32)) * self._setup.split.parts / part.batch_size
+        return {place: value * share for place, value in statistics.items()}
+
+
+def _dense(value: tf.Tensor | tf.IndexedSlices, like: tf.Tensor | tf.TensorSpec) -> tf.Tensor:
     dense = tf.cast(tf.convert_to_tensor(value), tf.float32)
     return dense if dense.shape.is_fully_defined() else tf.ensure_shape(dense, like.shape)

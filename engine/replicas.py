@@ -10,12 +10,10 @@ import tensorflow as tf
 from .buffers import to_host
 from .errors import SetupError
 from .hardware import Hardware
-from .layout import Layout, copy_variables
+from .layout import Layout
 from .loss_scale import LossScale
 from .network import Network
 from .optimizers import UpdateRule, as_rule
-
-__all__ = ["Replica", "Replicas", "copy_variables"]
 
 
 class Replica:
@@ -25,11 +23,9 @@ class Replica:
     Counters are int64: TensorFlow keeps int32 variables on the host.
     """
 
-    def __init__(
-        self, device: str, network: Network, rule: UpdateRule, scale_loss: bool, layout: Layout | None = None
-    ) -> None:
-        self.device = device
-        layout, values = layout or Layout(network, rule, flat=False), network.model.get_weights()
+    def __init__(self, device: str, network: Network, rule: UpdateRule, scale_loss: bool, layout: Layout) -> None:
+        self.device, values = device, network.model.get_weights()
+        self.is_behind = False  # While the others train without it.
         with tf.device(device):
             self.weights, self.state = layout.variables(values)
             self.averages = layout.variables(values) if rule.ema_decay else None
@@ -45,6 +41,11 @@ class Replica:
             # Steps skipped in a row that a smaller loss scale cannot help.
             self.stuck = tf.Variable(0, dtype=tf.int64, trainable=False)
 
+    def variables(self) -> list[tf.Variable]:
+        """All of its variables, as the step sees them."""
+        counters = [self.loss_scale.scale, self.loss_scale.good_steps, self.step, self.skipped, self.stuck]
+        return tf.nest.flatten([self.weights, self.state, self.averages or [], self.optimizer.variables, counters])
+
     def groups(self) -> dict[str, list[tf.Variable]]:
         """All that a checkpoint holds. The names and the order are part of the run format."""
         return {
@@ -59,9 +60,10 @@ class Replica:
 class Replicas:
     """All that training changes, copied to each of this process's devices: weights, optimizer state and step count.
 
-    The copies stay identical. `model` gives the first values, and is left as it is until `write_to_model`. `rule` is an
-    `UpdateRule`, or anything that one takes as its optimizer. `flat` keeps weights that are updated alike in one
-    variable, which is quicker on GPUs and the default there.
+    The copies stay identical; one that a step leaves idle catches up when it is next needed. `model` gives the first
+    values, and is left as it is until `write_to_model`. `rule` is an `UpdateRule`, or anything that one takes as its
+    optimizer. `flat` keeps weights that are updated alike in one variable, which is quicker on GPUs and the default
+    there.
     """
 
     def __init__(self, model: keras.Model, hardware: Hardware, rule: Any, *, flat: bool | None = None) -> None:
@@ -85,8 +87,21 @@ class Replicas:
             skipped, stuck = tf.stack([self.first.skipped, self.first.stuck]).numpy().tolist()
         return skipped, stuck
 
+    def train_on(self, count: int) -> None:
+        """Called before steps that run on only the first `count` devices."""
+        self._catch_up(self.local[:count])
+        for replica in self.local[count:]:
+            replica.is_behind = True
+
+    def _catch_up(self, replicas: Sequence[Replica]) -> None:
+        for replica in (replica for replica in replicas if replica.is_behind):
+            for variable, current in zip(replica.variables(), self.first.variables(), strict=True):
+                variable.assign(current)
+            replica.is_behind = False
+
     def evaluated_variables(self) -> list[list[tf.Variable]]:
         """For each device: the averaged weights if there are any, else the trained ones."""
+        self._catch_up(self.local)
         return [replica.ema or replica.model for replica in self.local]
 
     def all_finite(self) -> bool:
@@ -103,5 +118,5 @@ class Replicas:
 
     def write_to_model(self) -> keras.Model:
         """Copies the evaluated weights into the Keras model, for use outside the engine."""
-        self.network.model.set_weights(to_host(self.evaluated_variables()[0]))
+        self.network.model.set_weights(to_host(self.first.ema or self.first.model))
         return self.network.model

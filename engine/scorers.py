@@ -21,6 +21,7 @@ class Scorer:
     """A user's own function `takes_all` outputs and targets as they are. One of Keras's gets one of each."""
 
     def __init__(self, what: str, function: Callable[[Any, Any], Any], takes_all: bool) -> None:
+        self.is_by_example = False
         self.what, self._function, self.takes_all = what, function, takes_all
 
     def mean(self, targets: Any, outputs: Any, rows: int, weights: Any = None) -> tf.Tensor:

@@ -7,10 +7,15 @@ from typing import Any
 import tensorflow as tf
 
 from .errors import SetupError
+from .explain import is_out_of_memory
 from .feed import Feed, Split, local_parts
+from .groups import busy_replicas, idle_under
+from .memory import too_large
 from .objective import Objective, least_weight
-from .part import Part
+from .part_setup import PartSetup
+from .phases import trace_phases
 from .prefetch import carried_spec, distribute
+from .randomness import KEYS, first_key
 from .replicas import Replicas
 from .staged_feed import DeviceStage
 from .timing import LONGEST_LOOP_SECONDS, InputTimer
@@ -20,11 +25,13 @@ from .weight_groups import rates_of
 
 
 class TrainStep:
-    """The traced training step: it reads a batch from `feed`, cut as `split` says, and updates `replicas`.
+    """The traced training step: it reads a batch from `feed`, cuts it into parts, and updates `replicas`.
 
-    It begins at the step that `replicas` are at, so resume them first. `schedule` is the learning rate of any optimizer
-    that has none of its own: a number, or a function of the steps done. `seed` decides dropout and the randomness of
-    `objective.prepare`, and `xla` compiles the step. Hand it to a `Loop`, or call `run`.
+    It begins at the step that `replicas` are at, so resume them first. `split` says how far the batch may be cut; the
+    attribute says how it is. Batch norm takes `norm_size` examples together, and no cut separates those. `schedule`
+    is the learning rate of any optimizer that has none of its own: a number, or a function of the steps done. `seed`
+    decides dropout and the randomness of `objective.prepare`, and `xla` compiles the step. Hand it to a `Loop`, or
+    call `run`.
     """
 
     def __init__(
@@ -38,24 +45,41 @@ class TrainStep:
         seed: int = 0,
         xla: bool = False,
         flat: bool | None = None,
+        norm_size: int | str = "auto",
     ) -> None:
-        hardware = replicas.hardware
-        if split.replicas != hardware.replicas:
-            raise SetupError(f"The batch is split for {split.replicas} replica(s), but there are {hardware.replicas}.")
-        rates = rates_of(replicas.layout.groups, schedule)
-        self.replicas, self.split, self.schedule, self._seed = replicas, split, rates[0], seed
+        if split.replicas not in (replicas.hardware.replicas, busy_replicas(split.parts, replicas.hardware)):
+            there = replicas.hardware.replicas
+            raise SetupError(f"The batch is split for {split.replicas} replica(s), but there are {there}.")
+        network, rates = replicas.network, rates_of(replicas.layout.groups, schedule)
+        self.replicas, self.schedule, self._first_key = replicas, rates[0], first_key(seed)
         self._least_weight = least_weight(objective)
-        parts = local_parts(hardware, feed, split, replicas.step)
-        # Packing costs a copy, which pays only where there are kernels to launch or a collective to run.
-        flat = (hardware.on_gpu or hardware.replicas > 1) if flat is None else flat
-        self.stage = stage = DeviceStage(feed, hardware)
-        spec, carried = stage.spec(parts.element_spec), stage.spec(carried_spec(hardware, parts.element_spec))
+        self.stage = stage = DeviceStage(feed, replicas.hardware)
         staged = stage.objective(objective, xla)
-        self.part = Part(replicas.network, staged, spec, split.batch_size, xla, flat, replicas.layout, carried)
+
+        @functools.cache
+        def parts_for(split: Split) -> tf.data.Dataset:
+            return local_parts(replicas.hardware.first(split.replicas), feed, split, replicas.step)
+
+        def setup_for(split: Split, norm_size: int) -> PartSetup:
+            spec = parts_for(split).element_spec
+            carried = stage.spec(carried_spec(replicas.hardware, spec))
+            return PartSetup(network, replicas.layout, staged, stage.spec(spec), carried, split, norm_size, xla)
+
+        phases = trace_phases(setup_for, split, replicas.hardware, norm_size, flat)
+        self.split, self.part, self.whole_batch = phases.setup.split, phases.part, phases.whole_batch
+        self.group = phases.group  # The examples that no cut separates.
+        self.idle = idle_under(self.split, replicas.hardware, self.group)
+        self.hardware = hardware = replicas.hardware.first(self.split.replicas)  # The devices that are not idle.
+        self._local = replicas.local[: len(hardware.devices)]
         self.updates = [
-            Update(replicas, replica, objective, rates, split, self.part.buffers, xla) for replica in replicas.local
+            Update(replicas, replica, objective, rates, self.split, self.part.buffers, xla) for replica in self._local
         ]
-        self.iterator = distribute(hardware, parts, split.accum_steps)
+        whole = [self.whole_batch.forward, self.whole_batch.scoring] if self.whole_batch else []
+        self.programs = [  # For each device: the update, the part, and any of a loss that compares examples.
+            [network.frozen.on_device(program, device) for program in (update.program, self.part.program, *whole)]
+            for update, device in zip(self.updates, hardware.devices, strict=True)
+        ]
+        self.iterator = distribute(hardware, parts_for(self.split), self.split.accum_steps)
         self.loop = tf.function(self._loop, autograph=False)
         self._logged = sorted([*self.part.buffers.structure.terms, "penalty", "steps"])
         self.cut_short: tuple[int, Totals] | None = None  # If the stream failed in `run`: the steps done, and totals.
@@ -67,6 +91,7 @@ class TrainStep:
     def run(self, steps: int, totals: Totals | None = None) -> tuple[Totals, float]:
         """Trains for `steps`. Returns `totals` plus their sums, and the seconds that the device waited for input."""
         self.cut_short = None
+        self.replicas.train_on(len(self._local))
         compiles, count = not self.loop.experimental_get_tracing_count(), tf.constant(steps)
         loop = self.loop.get_concrete_function(self.iterator, count)
 
@@ -77,10 +102,12 @@ class TrainStep:
                 loop(self.iterator, count)
             except tf.errors.OpError as error:
                 self._note_if_between_steps(error)
+                if is_out_of_memory(error) and self.split.part_size == self.group > 1:
+                    raise too_large(self.group) from error
                 raise
             return self._read_totals(), self._input_timer.stop(steps)
 
-        return self.replicas.hardware.in_time(work, "a training step", compiles=compiles, needs=LONGEST_LOOP_SECONDS)
+        return self.hardware.in_time(work, "a training step", compiles=compiles, needs=LONGEST_LOOP_SECONDS)
 
     def launch(self) -> Callable[[], tuple[Totals, int]]:
         """Starts one step, and does not wait for a GPU to finish it.
@@ -88,7 +115,8 @@ class TrainStep:
         The function that it returns does wait. That gives the step's sums, and how many steps in a row have been
         skipped at the lowest loss scale.
         """
-        in_time, compiles = self.replicas.hardware.in_time, self._once is None
+        in_time, compiles = self.hardware.in_time, self._once is None
+        self.replicas.train_on(len(self._local))
         if self._once is None:  # Arguments cost more than captures.
             self._once = tf.function(functools.partial(self._one_step, self.iterator), autograph=False)
             self._once = self._once.get_concrete_function()
@@ -134,45 +162,60 @@ class TrainStep:
         tf.while_loop(lambda done: done < steps, body, [0], parallel_iterations=1)
 
     def _step(self, batches: Any, arrived: tf.Tensor) -> dict[str, tf.Tensor]:
-        strategy = self.replicas.hardware.strategy
+        strategy = self.hardware.strategy
 
         @tf.autograph.experimental.do_not_convert
         def once_arrived(parts: Any) -> list[tf.Tensor]:
             with tf.control_dependencies([arrived]):  # Or the clock might be read only after the work.
                 return self._whole_batch_sums(parts)
 
-        sums = strategy.run(once_arrived, (batches,))
-        logged = []
-        for replica, update, local_sums in zip(
-            self.replicas.local, self.updates, strategy.experimental_local_results(sums), strict=True
-        ):
+        sums, logged = strategy.experimental_local_results(strategy.run(once_arrived, (batches,))), []
+        for replica, (update, *_), local_sums in zip(self._local, self.programs, sums, strict=True):
             with tf.device(replica.device):
-                logged.append(update.function(local_sums))
+                logged.append(update(local_sums))
         return logged[0]
 
     def _whole_batch_sums(self, parts: Any) -> list[tf.Tensor]:
-        """In a replica's context: the sums over its own parts, then over all replicas."""
-        hardware, split = self.replicas.hardware, self.split
+        """In a replica's context: the gradients, statistics and terms, summed over all parts of all replicas."""
+        hardware, split = self.hardware, self.split
         index = hardware.local_index()
-        replica = self.replicas.local[index]
+        replica, (_, part, *whole_batch) = self._local[index], self.programs[index]
         # A read has no device of its own, so without this copy, which is free, a loop would route it through GPU:0.
         read = (replica.weights, replica.state, replica.loss_scale.scale, parts)
         weights, state, loss_scale, parts = tf.nest.map_structure(tf.identity, read)
-        # Seeds follow a part's place in the run, whatever the split.
-        first = replica.step * split.parts + (hardware.worker * len(hardware.devices) + index) * split.accum_steps
+        first_row = (hardware.worker * len(hardware.devices) + index) * split.accum_steps * split.part_size
+        key = (replica.step + self._first_key) % KEYS
+        step_seed, first_seed = (tf.stack([key, tf.constant(row, tf.int64)]) for row in (0, first_row))
 
-        def part_sums(batch: Any, place: tf.Tensor) -> list[tf.Tensor]:
-            seed = tf.stack([tf.constant(self._seed, tf.int64), place])
-            return self.part.program(weights, state, self.stage.batch(batch, index), seed, loss_scale)
+        def summed(program: Callable[..., Any], like: list[tf.Tensor], *more: Any) -> list[tf.Tensor]:
+            """A phase: the program runs on each part, and its results, which are `like` these, are added up."""
 
-        def add_part(i: tf.Tensor, place: tf.Tensor, sums: list[tf.Tensor]) -> tuple[Any, ...]:
-            new = part_sums(tf.nest.map_structure(lambda stacked: stacked[i], parts), place)
-            return i + 1, place + 1, [total + value for total, value in zip(sums, new, strict=True)]
+            def add_part(i: tf.Tensor, seed: tf.Tensor, sums: list[tf.Tensor]) -> tuple[Any, ...]:
+                batch = self.stage.batch(tf.nest.map_structure(lambda stacked: stacked[i], parts), index)
+                new = program(weights, state, batch, seed, *more)
+                return i + 1, seed + next_part, [total + value for total, value in zip(sums, new, strict=True)]
 
-        if split.accum_steps == 1:
-            sums = part_sums(parts, first)
-        else:
-            start = (0, first, [tf.zeros(buffer.shape) for buffer in self.part.program.structured_outputs])
+            if split.accum_steps == 1:
+                return _all_reduce(program(weights, state, self.stage.batch(parts, index), first_seed, *more))
+            next_part = tf.constant([0, split.part_size], tf.int64)
+            start = (0, first_seed, [tf.zeros(buffer.shape, buffer.dtype) for buffer in like])
             # One part at a time: overlapping iterations would each hold their own activations.
             *_, sums = tf.while_loop(lambda i, *_: i < split.accum_steps, add_part, start, parallel_iterations=1)
-        return tf.distribute.get_replica_context().all_reduce("SUM", sums) if hardware.replicas > 1 else sums
+            return _all_reduce(sums)
+
+        if not self.whole_batch:
+            return summed(part, self.part.program.structured_outputs, loss_scale)
+        forward, scoring = whole_batch
+        tables = summed(forward, self.whole_batch.forward.structured_outputs)
+        verdict = tf.nest.map_structure(tf.identity, scoring(weights, state, tables, step_seed, loss_scale))
+        return summed(part, self.part.program.structured_outputs, loss_scale, verdict)
+
+
+def _all_reduce(values: list[tf.Tensor]) -> list[tf.Tensor]:
+    """In a replica's context: the sums over the replicas. One collective carries values of only one type."""
+    context = tf.distribute.get_replica_context()
+    if context.num_replicas_in_sync == 1:
+        return values
+    types = dict.fromkeys(value.dtype for value in values)
+    reduced = {dtype: iter(context.all_reduce("SUM", [v for v in values if v.dtype == dtype])) for dtype in types}
+    return [next(reduced[value.dtype]) for value in values]

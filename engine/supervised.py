@@ -22,6 +22,8 @@ class Supervised(Objective):
         self._losses: Any = None if loss is None else _map(as_loss, loss)
         self._metrics, self._stateful = as_metrics(metrics, from_logits=False)
         self._metrics_of_logits = as_metrics(metrics, from_logits=True)[0]
+        scorers = [*tf.nest.flatten(self._losses), *self._metrics.values()]
+        self.whole_batch = False if all(scorer is None or scorer.is_by_example for scorer in scorers) else None
         self.metric_names = ["loss", "added_loss", *self._metrics, *self._stateful]
 
     def prepare(self, batch: Any, seed: tf.Tensor, training: bool) -> tuple[Any, Any]:
@@ -34,10 +36,11 @@ class Supervised(Objective):
             )
         inputs, targets, weights = (*members, None, None)[:3]
         targets = tf.nest.map_structure(_single_precision, targets)  # NumPy's floats are float64.
-        return inputs, (targets, weights, tf.nest.flatten(inputs)[0].shape[0])
+        return inputs, (targets, weights, tf.zeros(tf.shape(tf.nest.flatten(inputs)[0])[:1]))
 
     def score(self, outputs: Any, targets: Any) -> Terms:
-        targets, weights, rows = targets
+        targets, weights, zeros = targets
+        rows = zeros.shape[0]
         names = self._names(outputs)
         from_logits = takes_logits(_each("loss", self._given_loss, names)[0])  # Metrics see the first output.
         metrics = {
@@ -45,7 +48,7 @@ class Supervised(Objective):
             for name, metric in (self._metrics_of_logits if from_logits else self._metrics).items()
         }
         if self._losses is None:
-            return Terms(tf.zeros([rows]), metrics=metrics)
+            return Terms(zeros, metrics=metrics)
         if isinstance(self._losses, Loss) and self._losses.takes_all:
             return Terms(*self._losses.terms(targets, outputs, weights, rows), metrics)
         given = {"outputs": outputs, "loss": self._losses, "targets": targets, "sample weights": weights}
@@ -67,7 +70,7 @@ class Supervised(Objective):
                 "Use the default, with sample weights that average 1.",
             )
         means = [loss.mean(target, output, rows, weight) for loss, target, output, weight in scored]
-        return Terms(sum(means, tf.zeros([rows])), metrics=metrics)
+        return Terms(sum(means, zeros), metrics=metrics)
 
     def records(self, outputs: Any, targets: Any) -> Mapping[str, tf.Tensor]:
         if not self._stateful:

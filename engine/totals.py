@@ -8,6 +8,7 @@ Totals = dict[str, float]
 # Only some runs have these two. No metric of a user's is likely to have their names.
 ADDED = "engine/added_loss"  # What the layers add to the loss, once for each example.
 EXAMPLES = "engine/examples"
+OWN_LOSS = "loss/"  # Begins the name of each of several losses.
 
 
 def means_of(totals: Totals, batch_size: int, least_weight: float = 1.0) -> dict[str, float]:
@@ -15,10 +16,9 @@ def means_of(totals: Totals, batch_size: int, least_weight: float = 1.0) -> dict
     totals = dict(totals)
     steps = totals.pop("steps", 0) or math.nan
     examples = totals.pop(EXAMPLES, 0)
-    means = {
-        "loss": totals.pop("loss", 0) / max(steps * least_weight, totals.pop("weight", 0)),
-        "penalty": totals.pop("penalty", 0) / steps,
-    }
+    weight = max(steps * least_weight, totals.pop("weight", 0))
+    means = {"loss": totals.pop("loss", 0) / weight, "penalty": totals.pop("penalty", 0) / steps}
+    means |= {name: totals.pop(name) / weight for name in list(totals) if name.startswith(OWN_LOSS)}
     means |= {name: total / examples if examples else total / steps / batch_size for name, total in totals.items()}
     return with_added_loss(means)
 

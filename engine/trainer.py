@@ -17,6 +17,7 @@ from .errors import CollectiveTimeoutError, DivergedError, SetupError
 from .evaluate import Evaluator
 from .explain import explained, explained_at_run_time
 from .feed import Split
+from .groups import group_size, norm_size_of, split_as_asked
 from .hardware import Hardware
 from .keeper import Best, Goal, Keeper
 from .loop import DIVERGED_AFTER, Loop, Observer, Outcome
@@ -54,6 +55,7 @@ class Trainer:
         goal: Which checkpoint is the best. Default: that with the lowest validation loss.
         batch_size: The size of the largest training batch, if that is not the first.
         seed: Decides dropout, and the randomness of an `Objective`.
+        norm_size: The examples that batch norm takes together, on any devices, or "auto" for about 32.
     """
 
     def __init__(
@@ -71,6 +73,7 @@ class Trainer:
         goal: Goal | None = None,
         batch_size: int | None = None,
         seed: int = 0,
+        norm_size: int | str = "auto",
     ) -> None:
         arguments.check_model(model)
         self.hardware = arguments.hardware_of(devices)
@@ -81,6 +84,7 @@ class Trainer:
         self._batch_size = None if batch_size is None else arguments.whole_number("batch_size", batch_size)
         self._seed = arguments.whole_number("seed", seed, least=0)
         self._xla, self._goal = arguments.uses_xla(xla, self.hardware), arguments.goal_of(goal, self._objective)
+        self._norm_size = norm_size if norm_size == "auto" else arguments.whole_number("norm_size", norm_size)
         self._folder = arguments.folder_of(model_dir)
 
         self._replicas: Replicas | None = None
@@ -242,20 +246,24 @@ class Trainer:
         if self._training and self._training[0] is dataset:
             return self._training[1]
         data = TrainingData(dataset, self._batch_size)
-        split = self._split(data)
         if self._replicas is None:
             self._open(data.batches)
+        split = self._split(data)
         with _tracing(data.batches):
-            objective, options = self._objective, {"seed": self._seed, "xla": self._xla}
+            objective, options = self._objective, {"seed": self._seed, "xla": self._xla, "norm_size": self._norm_size}
             step = TrainStep(self.replicas, objective, data.feed(), split, self._rate, **options)  # type: ignore[arg-type]
         if self._needs_added_loss and ADDED not in step.part.buffers.structure.terms:
             raise SetupError("The loss is None, and no layer calls `add_loss`.", "Give a loss, such as 'mse'.")
+        if step.idle:
+            log.warning("%s A batch of %s would use them all.", step.idle.cause, " or ".join(map(str, step.idle.sizes)))
         self._training = dataset, step
         return step
 
     def _split(self, data: TrainingData) -> Split:
+        size, hardware = data.batch_size, self.hardware
         try:
-            return Split(data.batch_size, self.hardware.replicas, self._accum_steps)
+            group = group_size(self.replicas.network, self._objective, norm_size_of(self._norm_size, size))
+            return split_as_asked(size, hardware, self._accum_steps, group)
         except SetupError as error:
             if self._batch_size or data.batches.fixed_size:
                 raise

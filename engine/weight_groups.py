@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from . import keras_objects
 from .errors import SetupError
+from .lamb import LAMB, Lamb
 from .muon import ADAM_OPTIONS, MUON, Muon, hidden_kernels
 from .optimizers import Optimizer, UpdateRule, as_rule
 from .options import construct
@@ -52,6 +53,8 @@ class Group:
         if self.rows:
             make = functools.partial(Muon, buffers, rate, [self.rows[place] for place in places])
             return construct(MUON, make, rule.options, momentum=rule.momentum)
+        if rule.name == LAMB:
+            return Lamb(rule.options, buffers, rate, rule.decay, [self.decays(place) for place in places])
         if isinstance(rule.optimizer, str):
             return rule.build(buffers, rate)
         return keras_objects.CopiedOptimizer(rule.optimizer, buffers, rate, [self.weights[place] for place in places])
@@ -61,7 +64,7 @@ def groups_of(rule: UpdateRule, model: keras.Model) -> list[Group]:
     """Every trainable variable is in exactly one."""
     weights = dict(enumerate(model.trainable_variables))
     if isinstance(rule.optimizer, Mapping):
-        entries = [(_inheriting(as_rule(own), rule), chosen) for own, chosen in _matched(rule.optimizer, weights)]
+        entries = [(_inheriting(as_rule(own), rule), chosen) for own, chosen in _matched(rule.optimizer, model)]
     else:
         entries = [(replace(rule, clip_norm=0.0), weights)]
     groups = []
@@ -87,30 +90,49 @@ def rates_of(groups: Sequence[Group], default: Callable[..., Any] | float | None
     return [shared if rate is None else as_rate(rate) for rate in own]
 
 
-def _matched(optimizers: Mapping[str, Any], weights: dict[int, keras.Variable]) -> list[tuple[Any, dict]]:
-    """A weight goes to the first pattern that is found in its path. Patterns with the same object share it."""
+def found_by(pattern: str, model: keras.Model) -> list[int]:
+    """Returns the places of the trainable variables in whose path a regular expression is found.
+
+    Keras leaves the names of some inner models out of a path. So if no path has it, it is looked for in those names.
+    """
+    try:
+        expression, weights = re.compile(pattern), model.trainable_variables
+    except (re.error, TypeError) as error:
+        raise SetupError(f"{pattern!r} is not a regular expression ({error}).", "'.*' matches all.") from None
+    if places := [place for place, weight in enumerate(weights) if expression.search(weight.path)]:
+        return places
+    named = [layer for layer in model._flatten_layers(include_self=False) if expression.search(f"{layer.name}/")]
+    held = {id(weight) for layer in named for weight in layer.trainable_variables}
+    return [place for place, weight in enumerate(weights) if id(weight) in held]
+
+
+def _matched(optimizers: Mapping[str, Any], model: keras.Model) -> list[tuple[Any, dict]]:
+    """A weight goes to the first pattern that finds it. Patterns with the same object share it."""
+    weights = dict(enumerate(model.trainable_variables))
     left, entries = dict(weights), dict[int, tuple[Any, dict]]()
     for pattern, optimizer in optimizers.items():
-        places = [place for place, weight in left.items() if re.search(pattern, weight.path)]
-        if not places and any(re.search(pattern, weight.path) for weight in weights.values()):
+        found = found_by(pattern, model)
+        places = [place for place in found if place in left]
+        if found and not places:
             raise SetupError(
                 f"Every weight that matches {pattern!r} has gone to an earlier pattern.",
                 "The first match wins, so put the narrower pattern first.",
             )
         if not places:
             raise SetupError(
-                f"The pattern {pattern!r} matches no trainable weight.", f"Their paths are {_some(weights)}."
+                f"The pattern {pattern!r} matches no trainable weight.", f"Their paths are {some_paths(weights)}."
             )
         entries.setdefault(id(optimizer), (optimizer, {}))[1].update({place: left.pop(place) for place in places})
     if left:
         raise SetupError(
-            f"No optimizer's pattern matches {_some(left)}.",
+            f"No optimizer's pattern matches {some_paths(left)}.",
             "End with the pattern '.*' for all other weights, or freeze their layers with `trainable = False`.",
         )
     return list(entries.values())
 
 
-def _some(weights: Mapping[int, keras.Variable]) -> str:
+def some_paths(weights: Mapping[int, keras.Variable]) -> str:
+    """Lists the weights' paths for a message, without the middle of a long list."""
     paths = [weight.path for weight in weights.values()]
     return ", ".join(paths if len(paths) <= 8 else [*paths[:4], f"… {len(paths) - 8} more …", *paths[-4:]])
 
@@ -119,7 +141,7 @@ def _inheriting(own: UpdateRule, outer: UpdateRule) -> UpdateRule:
     """What an entry leaves open comes from the rule around the dict, but a Keras optimizer keeps its rate and decay."""
     keeps = [] if isinstance(own.optimizer, str) else ["learning_rate"] + ["weight_decay"] * own.decays_itself
     unset = [name for name in INHERITED if getattr(own, name) is None and name not in keeps]
-    return replace(own, **{name: getattr(outer, name) for name in unset})
+    return replace(own, **{name: getattr(outer, name) for name in unset}, every=own.every * outer.every)
 
 
 def _muon_groups(rule: UpdateRule, weights: dict[int, keras.Variable], entry: int, model: keras.Model) -> list[Group]:

@@ -58,11 +58,6 @@ def freeze_batch_norm(model: keras.Model) -> None:
         layer.trainable = False
 
 
-def has_batch_norm(model: keras.Model) -> bool:
-    """Whether any layer normalises by the statistics of its batch in training."""
-    return any(layer.trainable for layer in _batch_norms(model))
-
-
 def set_batch_norm_momentum(model: keras.Model, momentum: float) -> None:
     """Call it before the model is traced."""
     if not 0 <= momentum <= 1:

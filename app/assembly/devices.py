@@ -66,6 +66,7 @@ def environment(config: Config, hardware: Hardware) -> dict[str, Any]:
     """What changes the rounding of a run, but not its meaning."""
     return {
         "devices": hardware.describe(),
+        "part_size": config.part_size,
         "threads": int(os.environ.get("TF_NUM_INTRAOP_THREADS") or available_cores()),
         "onednn": os.environ.get("TF_ENABLE_ONEDNN_OPTS", "default"),
         "precision": config.precision,

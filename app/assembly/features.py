@@ -125,7 +125,7 @@ class _Backbone:
         config, network = self._task.config, Network(self._cut.backbone)
 
         def backbone(values: list[tf.Tensor], images: tf.Tensor) -> tf.Tensor:
-            return network(*network.separate(values), self._task.normalise(images), tf.zeros([2], tf.int64), False)[0]
+            return network(values, self._task.normalise(images)).outputs
 
         weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in network.model.weights]
         images = tf.TensorSpec([self._part_size, *config.size, 3], tf.uint8)

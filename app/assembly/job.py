@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import keras
 
@@ -15,8 +16,7 @@ from ..data.pipeline.cache import sample_sizes
 from ..data.pipeline.features import FeatureStream
 from ..data.pipeline.stream import Stream
 from ..data.source import Source
-from ..engine import Evaluator, Hardware, Replicas, Schedule, TrainStep
-from ..engine import Split as Split  # Scripts import it from here.
+from ..engine import Evaluator, Feed, Hardware, Replicas, Schedule, TrainStep
 from ..engine.network import Network
 from ..errors import UsageError
 from ..models.catalog import complete_options
@@ -27,8 +27,16 @@ from . import datasets
 from . import model as network
 from .augment_side import warn_of_small_canvas
 from .augmentation import try_own_augmentation
-from .batch import SMALLEST_GOOD_PART as SMALLEST_GOOD_PART  # Scripts import it from here.
-from .batch import fit_recipe_part, largest_split, refuse_impossible_batch, split_of, warn_of_small_parts
+from .batch import (
+    check_batch,
+    choose_norm_size,
+    choose_split,
+    describe_batch,
+    fit_recipe,
+    norm_size_for_engine,
+    refuse_impossible_batch,
+    split_of,
+)
 from .datasets import Datasets
 from .declared_split import declared_validation
 from .devices import open_devices
@@ -74,17 +82,13 @@ def open_job(
     """
     if hardware is None:
         config, hardware = open_devices(config)  # precision, xla
-    if resumed:
-        config = keep_resolved(config, resumed, hardware.replicas)  # Whatever was worked out when the run began.
-    else:
-        config = fit_recipe_part(config, hardware.replicas)
-    if config.accum_steps != "auto":
-        split_of(config, hardware.replicas)  # A batch that does not divide is answered before the data is read.
+    config = keep_resolved(config, resumed) if resumed else fit_recipe(config)
+    check_batch(config)  # Answered before the data is read.
     with doing("Reading the data"):
         job = prepare_job(config, resumed)
         check(job)
     with doing("Building the model"):
-        return make_replicas(job, hardware, load_first_weights=load_first_weights and not resumed)
+        return make_replicas(job, hardware, load_first_weights=load_first_weights, resumed=bool(resumed))
 
 
 def prepare_job(
@@ -131,12 +135,13 @@ def prepare_job(
     return Job(task, data)
 
 
-def make_replicas(job: Job, hardware: Hardware, *, load_first_weights: bool = True) -> tuple[Job, Replicas]:
-    """Builds the model on the devices. Returns it, after the job with `normalize` and `part_size` worked out."""
+def make_replicas(
+    job: Job, hardware: Hardware, *, load_first_weights: bool = True, resumed: bool = False
+) -> tuple[Job, Replicas]:
+    """Builds the model on the devices. Returns it, after the job with `normalize` and the batch's cut worked out."""
     config = job.config
     refuse_impossible_batch(config.batch_size // hardware.workers, config)
-    split = None if config.accum_steps == "auto" else split_of(config, hardware.replicas)
-    weights = network.first_weights(config, job.task.class_names) if load_first_weights else None
+    weights = network.first_weights(config, job.task.class_names) if load_first_weights and not resumed else None
     model = network.build_network(job.task, for_gpu=hardware.on_gpu)
     if weights:
         by_task = replace(weights, load_into=partial(job.task.load_first_weights, weights.load_into))
@@ -153,9 +158,10 @@ def make_replicas(job: Job, hardware: Hardware, *, load_first_weights: bool = Tr
     warn_of_recipe_penalty(config)
     replicas = Replicas(model, hardware, network.update_rule(model, config))
 
-    split = split or largest_split(_ready(job, config).task, job.data.train, replicas)
-    network.set_statistics_momentum(model, config, split.parts)
-    warn_of_small_parts(model, split)
+    config = job.task.config = config.with_values(norm_size=choose_norm_size(config, replicas.network))
+    tried = _ready(job, config).task if config.accum_steps == "auto" else job.task  # Only a trial traces the task.
+    split = choose_split(tried, job.data.train, replicas, resumed)
+    network.set_statistics_momentum(model, config)
     job = _ready(job, config.with_values(part_size=split.part_size, accum_steps=None))
     if weights and weights.memory:
         job.task.restore_memory(weights.memory)
@@ -175,11 +181,14 @@ def _ready(job: Job, config: Config) -> Job:
     return Job(task, job.data)
 
 
-def make_step(job: Job, replicas: Replicas, stream: Stream, schedule: Schedule) -> TrainStep:
+def make_step(
+    job: Job, replicas: Replicas, stream: Stream, schedule: Schedule, feed: Feed | None = None, **options: Any
+) -> TrainStep:
+    """Returns the job's step. A `feed` takes the place of the stream's, and `options` that of the job's settings."""
     config = job.config
-    split = split_of(config, replicas.hardware.replicas)
     task, replicas = head_alone(job.task, replicas) if isinstance(stream, FeatureStream) else (job.task, replicas)
-    return TrainStep(replicas, task, feed_of(stream), split, schedule, seed=config.seed, xla=config.xla == "on")
+    options = {"seed": config.seed, "xla": config.xla == "on", "norm_size": norm_size_for_engine(config)} | options
+    return TrainStep(replicas, task, feed or feed_of(stream), split_of(config, replicas.hardware), schedule, **options)
 
 
 def make_evaluator(
@@ -201,9 +210,8 @@ def make_evaluator(
     )
 
 
-def describe_job(job: Job, replicas: Replicas, stream: Stream) -> None:
-    config, data, model = job.config, job.data, replicas.network.model
-    split = split_of(config, replicas.hardware.replicas)
+def describe_job(job: Job, step: TrainStep, stream: Stream) -> None:
+    config, data, replicas, model = job.config, job.data, step.replicas, step.replicas.network.model
     examples = f"{len(data.train):,} training and {len(data.val or ()):,} validation examples"
     held_out = f" (--val_fraction={config.val_fraction})" if config.val_fraction else ""
     held_out += f" (--fold={config.fold} of --folds={config.folds})" if config.folds else ""
@@ -222,10 +230,7 @@ def describe_job(job: Job, replicas: Replicas, stream: Stream) -> None:
     log.info("Devices  %s, %s, XLA %s", replicas.hardware.describe(), config.precision, config.xla)
     log.info("Data     %s%s%s; %d×%d, %s", examples, held_out, classes, *config.size, cache)
     log.info("Model    %s, %s parameters that learn", config.model, f"{count_parameters(model):,}")
-    log.info(
-        "Batch    %d = %d device(s) × %d accumulation step(s) × parts of %d",
-        *(split.batch_size, split.replicas, split.accum_steps, split.part_size),
-    )
+    describe_batch(config, step)
 
 
 def count_parameters(model: keras.Model) -> int:

@@ -1,8 +1,8 @@
 """What a run that is continued keeps from its start."""
 
 from ..config import Config
-from ..errors import UsageError
 from ..run.folder import StoredRun
+from .batch import fit_recipe
 from .datasets import leaves_validation_open
 
 WORKED_OUT_ONCE = (
@@ -18,24 +18,19 @@ WORKED_OUT_ONCE = (
 )
 
 
-def keep_resolved(config: Config, stored: StoredRun, replicas: int) -> Config:
+def keep_resolved(config: Config, stored: StoredRun) -> Config:
     """What was worked out at the start stays, unless the user now asks for something else."""
     kept = {name: stored.resolved[name] for name in WORKED_OUT_ONCE if getattr(config, name) == stored.settings[name]}
     if leaves_validation_open(config):  # A split that the data has gained since is not used.
         kept["val_fraction"] = stored.resolved["val_fraction"]
-    part_size = stored.resolved["part_size"]
-    split = (config.accum_steps, config.part_size)
-    same_split = split == (stored.settings["accum_steps"], stored.settings["part_size"])
-    if config.accum_steps == "auto":
-        same_split = not (config.allow_change and "accum_steps" in config.asked)
-    if same_split and config.batch_size == stored.resolved["batch_size"]:
-        if config.batch_size % (part_size * replicas) == 0:
-            kept |= {"part_size": part_size, "accum_steps": None}
-        elif config.allow_change:
-            kept |= {"part_size": None}
-        else:
-            raise UsageError(
-                f"This run has {config.batch_size // part_size} part(s) of {part_size} a step, which {replicas} "
-                "devices cannot share equally. Choose other --devices, or pass --allow_change for another part size."
-            )
+    if not _is_unchanged(config, stored, "batch_size", "norm_size", "freeze", "freeze_bn"):
+        return fit_recipe(config.with_values(**kept))
+    kept["norm_size"] = stored.resolved["norm_size"]
+    tries_again = config.accum_steps == "auto" and config.allow_change and "accum_steps" in config.asked
+    if _is_unchanged(config, stored, "accum_steps", "part_size") and not tries_again:
+        kept |= {"part_size": stored.resolved["part_size"], "accum_steps": None}  # More devices may get smaller ones.
     return config.with_values(**kept)
+
+
+def _is_unchanged(config: Config, stored: StoredRun, *names: str) -> bool:
+    return all(getattr(config, name) == stored.settings[name] for name in names)

@@ -176,13 +176,13 @@ def choose_what_learns(model: keras.Model, config: Config) -> None:
                 variable.regularizer = _Sum([variable.regularizer, penalty]) if variable.regularizer else penalty
 
 
-def set_statistics_momentum(model: keras.Model, config: Config, parts: int) -> None:
+def set_statistics_momentum(model: keras.Model, config: Config) -> None:
     if config.bn_momentum is not None:
         tuning.set_batch_norm_momentum(model, config.bn_momentum)
     if config.bn_momentum_per == "part":
         for layer in all_layers(model):
             if isinstance(layer, keras.layers.BatchNormalization):
-                layer.momentum **= parts
+                layer.momentum **= config.batch_size // int(config.norm_size)
 
 
 def update_rule(model: keras.Model, config: Config) -> UpdateRule:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from ..config import Config
-from ..models.catalog import describe
+from ..models.catalog import describe, is_user_code
 from ..run.folder import RunFolder
 from ..tasks import Task
 from ..tasks.base import RESIZED_CROPS
@@ -105,7 +105,7 @@ def warn_of_unused(
         if name in task.unused_settings:
             option = f"; it has --task_option={name}=VALUE" * hasattr(task.options, name)
             reason: str | None = f"with --task={config.task}{option}"
-        elif name in FOR_BATCH_NORM:
+        elif name in FOR_BATCH_NORM or (name == "norm_size" and not is_user_code(config.model or "")):
             reason = None if has_batch_norm else "on a model without batch norm"
         elif name in FOR_IMAGE_STREAMS and cached_features:
             reason = "while a frozen backbone's features are cached; see --cache_features"

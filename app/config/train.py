@@ -78,7 +78,7 @@ class Config(Settings):
     freeze_bn: bool = setting(False, v.boolean, "Model", "Batch norm keeps its statistics, scale and offset")
     bn_momentum: float | None = setting(None, v.real(0, 1), "Model", "Replaces the model's batch-norm momentum")
     bn_momentum_per: str = setting("step", v.choice("step", "part"), "Model",
-        "step, or part: statistics move once a step, so a momentum per part is raised to the number of parts")
+        "step, or part: statistics move once a step, so a momentum per part is raised to the number of groups")
     trust_code: bool = setting(False, v.boolean, "Run", "Run Python that only a stored config names", role="once")
 
     train_data: str = setting("synthetic", _data, "Data",
@@ -145,10 +145,13 @@ class Config(Settings):
 
     batch_size: int = setting(64, v.integer(1, v.LARGEST_BATCH), "Batch",
         "The whole batch of one step, over all devices and parts")
+    norm_size: int | str = setting("auto", v.integer_or_auto, "Batch",
+        "The examples that batch norm takes together, on any devices. auto: the batch's divisor nearest to 32")
     accum_steps: int | str | None = setting(None, v.integer_or_auto, "Batch",
-        "Parts (micro-batches) for each device in a step, or auto for the fewest that fit in memory. Default: 1",
-        role="free")
-    part_size: int | None = setting(None, v.integer(1), "Batch", "Examples in a part, in place of --accum_steps")
+        "Parts (micro-batches) for each device in a step, or auto for the fewest that fit in memory. No part is less "
+        "than --norm_size. Default: 1", role="free")
+    part_size: int | None = setting(None, v.integer(1), "Batch",
+        "Examples in a part, in place of --accum_steps. It caps --norm_size=auto", role="free")
 
     devices: str = setting("auto", v.text, "Hardware",
         "auto (every GPU, else the CPU), gpu:0,1, cpu, or cpu:2 for two logical CPUs", role="free")

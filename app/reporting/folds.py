@@ -18,7 +18,16 @@ from .run_history import Story
 # The fold itself, and settings that change no score beyond rounding.
 MAY_DIFFER = (
     *("fold", "cache", "cache_features", "data_threads", "augment_on", "devices", "cluster", "collective_timeout"),
-    *("xla", "accum_steps", "steps_per_loop", "deterministic", "log_every", "save_every", "keep_checkpoints"),
+    *(
+        "xla",
+        "accum_steps",
+        "part_size",
+        "steps_per_loop",
+        "deterministic",
+        "log_every",
+        "save_every",
+        "keep_checkpoints",
+    ),
 )
 DONE = ("finished", "stopped_early")
 MOST_METRICS, MOST_FOLD_COLUMNS = 12, 10

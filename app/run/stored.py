@@ -48,6 +48,9 @@ def read_stored_run(file: Path) -> StoredRun:
     once, lacking = Config.names("once"), Config.defaults() | Config.first_release()
     layers = (Config.parse(document[layer], str(file)) for layer in LAYERS)
     asked, settings, resolved = ({name: layer[name] for name in layer if name not in once} for layer in layers)
+    if "norm_size" not in resolved:  # Its batch norm saw one part at a time.
+        for layer in (asked, settings, resolved):
+            layer["norm_size"] = resolved.get("part_size") or "auto"
     return StoredRun(
         asked,
         lacking | settings,

@@ -1,5 +1,6 @@
 """What a task says about its data, its model and its loss. The defaults suit one label an image."""
 
+import functools
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -17,8 +18,8 @@ from ..data.classes import choose_classes, with_classes
 from ..data.formats.options import ReadOptions, Wanted
 from ..data.label_matrix import TAGS, VALUES, matrix_kind
 from ..data.source import Source
-from ..data.transforms import Example, Fitted, ResizedCrop, Transform, geometry
-from ..engine import Objective
+from ..data.transforms import Example, Fitted, ResizedCrop, Transform, geometry, mixing
+from ..engine import Objective, uniform_by_example
 from ..errors import UsageError
 from ..models.catalog import check_output_size
 from ..models.spec import InputShape, ModelSpec
@@ -31,6 +32,7 @@ __all__ = ["CAPTION_CELLS", "CORNERS", "Line", "Marks", "Overlay", "Prediction",
 log = logging.getLogger(__name__)
 
 RESIZED_CROPS = ("resized_crop", "randaugment")
+MIXING_DRAW = 2**31  # Far from any that a subclass would take.
 LOWER_IS_BETTER = re.compile(
     r"(loss|error)$|(^|_)(mae|r?mse|mape|r?msle|err|nll|distance|perplexity)(_|$)", re.IGNORECASE
 )
@@ -187,6 +189,28 @@ class Task(Objective, Serving, Presentation):
         return load(model)
 
     # Training and evaluation
+
+    @functools.cached_property
+    def whole_batch(self) -> bool | None:  # type: ignore[override]
+        """Whether `score` compares examples. No built-in one does, and of your own the engine finds out."""
+        return None if is_users(self, "score") else False
+
+    @functools.cached_property
+    def group_size(self) -> int:  # type: ignore[override]
+        """How many consecutive examples `prepare` must see together: those that --mixup and --cutmix mix."""
+        config = self.config
+        if not (config.mixup or config.cutmix):
+            return 1
+        within_norm = isinstance(config.norm_size, int) and config.norm_size > 1
+        return mixing.smallest_group(int(config.norm_size) if within_norm else config.batch_size)
+
+    def mixed(self, images: tf.Tensor, shares: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """A helper for `prepare`: applies any --mixup and --cutmix to images, and to each one's share of each class."""
+        if not (self.config.mixup or self.config.cutmix):
+            return images, shares
+        with tf.init_scope():
+            mixer = mixing.Mixer(self.config.mixup, self.config.cutmix, self.group_size)
+        return mixer(images, shares, uniform_by_example(seed, [images.shape[0], mixing.DRAWS], MIXING_DRAW))
 
     def observe(self, train: Source) -> None:
         """Gets the training examples just before the step is traced: the place to compute class weights or means."""

@@ -14,7 +14,6 @@ from ..class_scores import class_scores, macro_auc
 from ..data.classes import class_counts
 from ..data.source import Source
 from ..data.transforms import Example
-from ..data.transforms.mixing import Mixer
 from ..engine import Terms
 from ..errors import UsageError
 from ..models.catalog import DETECTION_EXTRAS
@@ -57,7 +56,6 @@ class Classification(Task):
                 raise UsageError(f"--task_option=aux_weight={self.aux_weight}: give a number of at least 0.")
 
     _class_weights: np.ndarray | None = None
-    _mixer: Mixer | None = None
     _keeps_probabilities = True
 
     def labels_are_classes(self, source: Source) -> bool:
@@ -85,8 +83,6 @@ class Classification(Task):
         if self.config.balance == "loss":
             counts = class_counts(train)
             self._class_weights = (counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
-        if self.config.mixup or self.config.cutmix:
-            self._mixer = Mixer(self.config.mixup, self.config.cutmix)
 
     def observe_validation(self, val: Source) -> None:
         classes = self.num_outputs
@@ -103,8 +99,7 @@ class Classification(Task):
         shares = tf.one_hot(batch["label"], self.num_outputs)
         if not training:
             return images, {**targets, "shares": shares, "wanted": shares}
-        if self._mixer:
-            images, shares = self._mixer(images, shares, seed)
+        images, shares = self.mixed(images, shares, seed)
         wanted = shares + self.config.label_smoothing * (1 / self.num_outputs - shares)
         if self._class_weights is not None:
             wanted *= tf.reduce_sum(shares * self._class_weights, -1, keepdims=True)

@@ -17,7 +17,6 @@ from ..data.label_matrix import TAGS, matrix_kind
 from ..data.labels import label_key, some
 from ..data.source import Source
 from ..data.transforms import Example, geometry
-from ..data.transforms.mixing import Mixer
 from ..engine import Terms
 from ..errors import UsageError
 from .base import Task, other_labels
@@ -57,7 +56,6 @@ class Multilabel(Task):
                 raise UsageError(f"--task_option=threshold={self.threshold}: give a number from 0 to below 1.")
 
     _weights: np.ndarray | None = None  # For each tag: of an example without it, and of one with it.
-    _mixer: Mixer | None = None
     _warned = False
 
     @cached_property
@@ -111,16 +109,13 @@ class Multilabel(Task):
             having = train.targets[TAGS].sum(0)
             counts = np.stack([len(train) - having, having])
             self._weights = (len(train) / np.count_nonzero(counts, 0) / np.maximum(counts, 1)).astype(np.float32)
-        if self.config.mixup or self.config.cutmix:
-            self._mixer = Mixer(self.config.mixup, self.config.cutmix)
 
     def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
         images, targets = super().prepare(batch, seed, training)
         yes = tf.cast(batch[TAGS], tf.float32)
         if not training:
             return images, {**targets, "yes": yes, "no": 1 - yes}
-        if self._mixer:
-            images, yes = self._mixer(images, yes, seed)
+        images, yes = self.mixed(images, yes, seed)
         weight = 1.0 if self._weights is None else (1 - yes) * self._weights[0] + yes * self._weights[1]
         yes += self.config.label_smoothing * (0.5 - yes)
         return images, {**targets, "yes": weight * yes, "no": weight * (1 - yes)}

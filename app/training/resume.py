@@ -5,7 +5,6 @@ import os
 from typing import Any
 
 from ..assembly.job import Job
-from ..assembly.kept_settings import WORKED_OUT_ONCE, keep_resolved
 from ..config import Config
 from ..config.fields import as_text
 from ..engine import Schedule
@@ -13,15 +12,13 @@ from ..errors import UsageError
 from ..models.user_functions import setting_without_file
 from ..run.folder import StoredRun
 
-__all__ = ["WORKED_OUT_ONCE", "keep_resolved", "note_environment", "refuse_changes", "refuse_idle_extension"]
-
 log = logging.getLogger(__name__)
 
 
-def refuse_changes(job: Job, stored: StoredRun, part_size: int | None, folder: object) -> bool:
-    """Returns whether there are changes that were allowed. `part_size` is None if it is still to be found."""
+def refuse_changes(job: Job, stored: StoredRun, folder: object) -> bool:
+    """Returns whether there are changes that were allowed."""
     config = job.config
-    now = config.remembered() | {"part_size": part_size, "normalize": config.normalize or "the model's"}
+    now = config.remembered() | {"normalize": config.normalize or "the model's"}
     changes = [
         f"--{name}: {_shown(stored.resolved[name])} → {_shown(now[name])}"
         for name in Config.names("fixed")

@@ -11,7 +11,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..assembly.batch import split_of
 from ..assembly.devices import environment, open_devices
 from ..assembly.features import backbone_features, suggest_probe
 from ..assembly.job import Job, count_parameters, describe_job, make_evaluator, make_step, open_job
@@ -115,8 +114,7 @@ class Session:
         self._plan, self._schedule = job.cadence.plan(), job.cadence.schedule()
         self._changed = False
         if continued:
-            part_size = None if config.accum_steps == "auto" else split_of(config, self._hardware.replicas).part_size
-            self._changed = resume.refuse_changes(job, continued, part_size, self._folder.path)
+            self._changed = resume.refuse_changes(job, continued, self._folder.path)
             resume.refuse_idle_extension(job, continued, self._schedule)
         if config.patience and job.data.val is None:
             raise UsageError("--patience needs validation data. Give --val_data or --val_fraction.")
@@ -138,7 +136,7 @@ class Session:
             evaluator = make_evaluator(job.task, replicas.network, self._hardware, self._val, part_size, tunes=True)
         with doing("Compiling"):
             step = make_step(job, replicas, self._train, self._schedule)
-        describe_job(job, replicas, self._train)
+        describe_job(job, step, self._train)
         if not self._stored:
             suggest_probe(job.config)
         resuming = f"resuming at step {first_step:,} of " if self.note else ""

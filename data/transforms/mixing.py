@@ -1,35 +1,43 @@
-"""Mixup and CutMix within one part, inside the compiled step. Each example is mixed with the one before it."""
+"""Mixup and CutMix inside the compiled step. Neighbours are mixed with each other, so a cut of the batch hardly ever
+has to separate them.
+"""
 
 import numpy as np
 import tensorflow as tf
 
 QUANTILES = 1024
+DRAWS = 4
 
 
 class Mixer:
-    """With both alphas above 0, each example gets one or the other."""
+    """Mixes each example with the one before it in its group. With both alphas above 0, it gets one or the other."""
 
-    def __init__(self, mixup: float, cutmix: float) -> None:
+    def __init__(self, mixup: float, cutmix: float, group_size: int = 2) -> None:
         self._cut_share = 0.5 if mixup and cutmix else float(bool(cutmix))
         self._mixup, self._cutmix = _beta_quantiles(mixup or 1.0), _beta_quantiles(cutmix or 1.0)
+        self._group_size = group_size
 
-    def __call__(self, images: tf.Tensor, targets: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Float images, and targets with a share for each class."""
-        count, height, width, _ = images.shape
-        kind, amount, y, x = tf.unstack(tf.random.stateless_uniform([4, count], seed, alg="philox"))
+    def __call__(self, images: tf.Tensor, targets: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Takes float images, targets with a share for each class, and `DRAWS` uniform numbers for each example."""
+        _, height, width, _ = images.shape
+        kind, amount, y, x = tf.unstack(numbers, axis=1)
         quantile = tf.cast(amount * QUANTILES, tf.int32)
         side = tf.sqrt(tf.gather(self._cutmix, quantile))
         patch = _band(y, side, height)[:, :, None] * _band(x, side, width)[:, None, :]
         blend = tf.gather(self._mixup, quantile)[:, None, None]
         other = tf.where((kind < self._cut_share)[:, None, None], patch, blend)
         share = tf.reduce_mean(other, (1, 2))[:, None]  # Of the patch as it fell, which the edge may have cut.
-        return images + other[..., None] * (_previous(images) - images), targets + share * (
-            _previous(targets) - targets
-        )
+        mixed = images + other[..., None] * (self._previous(images) - images)
+        return mixed, targets + share * (self._previous(targets) - targets)
+
+    def _previous(self, rows: tf.Tensor) -> tf.Tensor:
+        groups = tf.reshape(rows, [-1, self._group_size, *rows.shape[1:]])
+        return tf.reshape(tf.concat([groups[:, -1:], groups[:, :-1]], 1), rows.shape)
 
 
-def _previous(rows: tf.Tensor) -> tf.Tensor:
-    return tf.concat([rows[-1:], rows[:-1]], 0)
+def smallest_group(examples: int) -> int:
+    """Returns the smallest groups of two or more that so many examples divide into: pairs, if they are even."""
+    return next((size for size in range(2, examples) if examples % size == 0), examples)
 
 
 def _band(centre: tf.Tensor, extent: tf.Tensor, length: int) -> tf.Tensor:

@@ -4,7 +4,6 @@ Each keeps the class name of its parent, because Keras's weight files are keyed 
 """
 
 import os
-from collections.abc import Callable
 
 import keras
 import tensorflow as tf
@@ -12,39 +11,18 @@ import tensorflow as tf
 from ..graph import all_operations
 from . import cpu_forms, winograd
 from .fast_blocks import faster_class, is_wide_depthwise, on_cpu_kernels, suits_cpu_forms
-from .xla import under_xla
 
-IMAGE_AXES = (0, 1, 2)
 STEM, PLAIN_3X3 = (7, 2, "valid"), (3, 1, "same")  # Size, stride and padding.
-Normalised = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # The outputs, the batch's mean, and its biased variance.
 
 
 def speed_up(model: keras.Model, *, for_gpu: bool = False) -> None:
     """Swaps in the faster layers, in place. Variables and names stay; the user's own subclasses are left alone."""
     for layer in all_operations(model):
-        if type(layer) is keras.layers.BatchNormalization and not (layer.renorm or layer.synchronized):
-            layer.__class__ = BatchNormalization
-        elif type(layer) is keras.layers.Conv2D and (_is_stem(layer) or not for_gpu):
+        if type(layer) is keras.layers.Conv2D and (_is_stem(layer) or not for_gpu):
             layer.__class__ = Conv2D
             layer.for_gpu = for_gpu
         elif faster := faster_class(layer, for_gpu):
             layer.__class__ = faster
-
-
-class BatchNormalization(keras.layers.BatchNormalization):
-    """Trains on images through one fused op, or under XLA through two passes forward and two back."""
-
-    @tf.autograph.experimental.do_not_convert
-    def call(self, inputs: tf.Tensor, training: bool | None = None, mask: tf.Tensor | None = None) -> tf.Tensor:
-        on_images = len(inputs.shape) == 4 and self.axis in (-1, 3) and mask is None
-        if not (training and self.trainable and on_images and self.variable_dtype == "float32"):
-            return super().call(inputs, training=training, mask=mask)
-        gamma = tf.convert_to_tensor(self.gamma.value) if self.scale else tf.ones(inputs.shape[-1:])
-        beta = tf.convert_to_tensor(self.beta.value) if self.center else tf.zeros(inputs.shape[-1:])
-        outputs, mean, variance = (_in_one_pass if under_xla() else _fused)(inputs, gamma, beta, self.epsilon)
-        for moving, batch in ((self.moving_mean, mean), (self.moving_variance, variance)):
-            moving.assign(moving.value * self.momentum + tf.stop_gradient(batch) * (1.0 - self.momentum))
-        return tf.cast(outputs, self.compute_dtype)
 
 
 class Conv2D(keras.layers.Conv2D):
@@ -113,40 +91,3 @@ def _on_pixel_blocks(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     even = tf.pad(kernel, [[0, 1], [0, 1], [0, 0], [0, 0]])
     by_block = tf.transpose(tf.reshape(even, [side, 2, side, 2, -1]), [0, 2, 1, 3, 4])
     return tf.nn.conv2d(blocks, tf.reshape(by_block, [side, side, 4 * channels, -1]), 1, "VALID")
-
-
-def _values_per_channel(x: tf.Tensor) -> float | tf.Tensor:
-    count = x.shape[:-1].num_elements()
-    return tf.cast(tf.reduce_prod(tf.shape(x)[:-1]), tf.float32) if count is None else float(count)
-
-
-def _fused(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> Normalised:
-    unused = tf.zeros([0])
-    outputs, mean, unbiased_variance, *_ = tf.raw_ops.FusedBatchNormV3(
-        x=x, scale=gamma, offset=beta, mean=unused, variance=unused, epsilon=epsilon, is_training=True
-    )
-    count = _values_per_channel(x)
-    return outputs, mean, unbiased_variance * ((count - 1) / count)
-
-
-def _in_one_pass(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> Normalised:
-    """Takes the mean and the mean square together, and writes out a gradient that needs only two sums."""
-    count = _values_per_channel(x)
-    wide = tf.cast(tf.stop_gradient(x), tf.float32)
-    mean = tf.reduce_mean(wide, IMAGE_AXES)
-    variance = tf.maximum(tf.reduce_mean(tf.square(wide), IMAGE_AXES) - tf.square(mean), 0.0)
-    inverse_deviation = tf.math.rsqrt(variance + epsilon)
-
-    @tf.custom_gradient
-    def normalise(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-            upstream = tf.cast(upstream, tf.float32)
-            standard = (tf.cast(x, tf.float32) - mean) * inverse_deviation
-            d_beta, d_gamma = tf.reduce_sum(upstream, IMAGE_AXES), tf.reduce_sum(upstream * standard, IMAGE_AXES)
-            d_x = scale * (upstream - d_beta / count - standard * (d_gamma / count))
-            return tf.cast(d_x, x.dtype), d_gamma, d_beta
-
-        scale = gamma * inverse_deviation
-        return tf.cast(tf.cast(x, tf.float32) * scale + (beta - mean * scale), x.dtype), gradient
-
-    return normalise(x, gamma, beta), mean, variance

@@ -48,6 +48,7 @@ class BenchResult(Result):
     read_bytes_per_second: float = 0.0
     read_from: str = "memory"  # What gave that rate: disk, page_cache, or memory if the data has no files to read.
     bytes_per_image: float = 0.0
+    idle_devices: str | None = None  # If the batch leaves any idle: why, and which batch would use them all.
     uncached_input: Rate | None = None  # These three are given if a cache is in use.
     uncached_host_seconds_per_image: float | None = None
     uncached_cores_per_device: float | None = None

@@ -54,13 +54,20 @@ def drain(dataset: tf.data.Dataset, elements: int = 1) -> Work:
 
 def step_costs(step: TrainStep, part: Any, seconds: float) -> dict[str, float]:
     """Seconds of one device for a step."""
-    hardware, replica = step.replicas.hardware, step.replicas.first
+    hardware, replica, whole = step.hardware, step.replicas.first, step.whole_batch
+    update, gradient, *more = step.programs[0]
     with tf.device(replica.device):
         part = tf.nest.map_structure(tf.identity, cast_to(step.part.specs[2], step.stage.batch(part, 0)))
         weights, state = ([tf.convert_to_tensor(v) for v in group] for group in (replica.weights, replica.state))
-        arguments = (weights, state, part, tf.zeros([2], tf.int64), tf.ones(()))
-        sums = step.part.program(*arguments)
-    update = step.updates[0].function.get_concrete_function(sums)
+        arguments = (weights, state, part, tf.zeros([2], tf.int64))
+        verdict = [tf.nest.map_structure(lambda s: tf.zeros(s.shape, s.dtype), whole.verdict_spec)] if whole else []
+
+        def one_part() -> list[tf.Tensor]:
+            for forward in more[:1]:
+                forward(*arguments)
+            return gradient(*arguments, tf.ones(()), *verdict)
+
+        sums = one_part()
 
     def waiting_for(launch: Callable[[], Any]) -> Work:
         def work(count: int) -> None:
@@ -71,14 +78,14 @@ def step_costs(step: TrainStep, part: Any, seconds: float) -> dict[str, float]:
 
         return work
 
-    works = {"parts": waiting_for(lambda: step.part.program(*arguments)), "update": waiting_for(lambda: update(sums))}
+    works = {"parts": waiting_for(one_part), "update": waiting_for(lambda: update(sums))}
     times = median_seconds(works, seconds)
     all_reduce = _all_reduce_seconds(step, sums) if hardware.replicas > 1 else 0.0
     return {"parts": times["parts"] * step.split.accum_steps, "all_reduce": all_reduce, "update": times["update"]}
 
 
 def _all_reduce_seconds(step: TrainStep, sums: list[tf.Tensor]) -> float:
-    strategy = step.replicas.hardware.strategy
+    strategy = step.hardware.strategy
     buffers = strategy.run(tf.function(lambda: [tf.zeros(buffer.shape) for buffer in sums], autograph=False))
 
     @tf.function(autograph=False)

@@ -35,10 +35,10 @@ def _flops(model: keras.Model, example: Any) -> int:
     network = Network(model)
 
     def gradients(values: list[tf.Tensor], images: tf.Tensor) -> list[tf.Tensor | None]:
-        weights, state = network.separate(values)
+        weights, _ = network.separate(values)
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            outputs, _ = network(weights, state, images, tf.zeros([2], tf.int64), True)
+            outputs = network(values, images, True).outputs
         return [outputs, *tape.gradient(tf.nest.flatten(outputs), weights)]
 
     specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in model.weights]

@@ -10,9 +10,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ...assembly.batch import split_of
-from ...assembly.features import backbone_features, head_alone
-from ...assembly.job import Job, describe_job, open_job
+from ...assembly.batch import idle_devices
+from ...assembly.features import backbone_features
+from ...assembly.job import Job, describe_job, make_step, open_job
 from ...assembly.model import build_network, choose_what_learns
 from ...assembly.streams import feed_of, training_stream
 from ...config import Config
@@ -20,7 +20,7 @@ from ...console import shown
 from ...data.images.scan import available_cores
 from ...data.pipeline.stream import PARTS_IN_FLIGHT, Stream
 from ...display import Activity
-from ...engine import Hardware, Schedule, TrainStep
+from ...engine import Schedule, TrainStep
 from ...engine.feed import PREFETCHED_STEPS, local_parts
 from ...engine.hlo import dump_stablehlo
 from ...engine.staged_feed import repeating
@@ -37,26 +37,25 @@ UNCACHED_SHARE = 0.5
 def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str, Any]:
     start = time.perf_counter()
     job, replicas = open_job(config, load_first_weights=False)
-    config, hardware = job.config, replicas.hardware
-    split = split_of(config, hardware.replicas)
+    config = job.config
     uses, features = job.cadence.train_steps * config.batch_size, backbone_features(job.task, replicas)
     stream = training_stream(job.task, job.data.train, uses, exact=False, features=features)
     start_seconds, cached = time.perf_counter() - start, stream.cache is not None
-    describe_job(job, replicas, stream)
     feed = feed_of(stream)
-    task, trained = head_alone(job.task, replicas) if features else (job.task, replicas)
-    parts = local_parts(hardware, feed, split, 0)
-    part = next(iter(parts))
 
-    def step_on(feed: Any, xla: bool = config.xla == "on") -> TrainStep:
+    def step_on(feed: Any, **options: Any) -> TrainStep:
         # The rate is tiny, so that nothing diverges: a skipped step would be quicker than a real one.
-        return TrainStep(trained, task, feed, split, Schedule(learning_rate=1e-8), seed=config.seed, xla=xla)
+        return make_step(job, replicas, stream, Schedule(learning_rate=1e-8), feed, **options)
 
     start = time.perf_counter()
     with shown(Activity("Compiling")):
         together = step_on(feed)
         together.run(1)
     compile_seconds = max(0.0, time.perf_counter() - start - timed(together.run, 1))
+    describe_job(job, together, stream)
+    split, hardware = together.split, together.hardware  # Without any idle devices.
+    parts = local_parts(hardware, feed, split, 0)
+    part = next(iter(parts))
     alone = step_on(repeating(feed, part))
     if hlo_folder:
         dump_stablehlo(alone if config.xla == "on" else step_on(feed, xla=True), hlo_folder)
@@ -76,7 +75,7 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
 
     uncached: dict[str, Any] = {}
     if cached and not features:
-        own = _uncached_laps(job, hardware, stream, UNCACHED_SHARE * seconds, buffered)
+        own = _uncached_laps(job, together, stream, UNCACHED_SHARE * seconds, buffered)
         uncached = {"uncached_input": Rate.of([lap.wall for lap in own], config.batch_size)}
         uncached |= {
             f"uncached_{name}": value for name, value in sizing.host(job, hardware, own, rates["model"]).items()
@@ -101,6 +100,7 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
         "read_bytes_per_second": reading.bytes_per_second,
         "read_from": reading.origin,
         "bytes_per_image": reading.bytes_per_image,
+        "idle_devices": idle_devices(together),
         "limited_by": min(("model", "input"), key=lambda name: rates[name].images_per_second),
         "compile_seconds": compile_seconds,
         "peak_memory_bytes": peak_memory,
@@ -111,10 +111,12 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
         "settings": {
             **{
                 name: getattr(config, name)
-                for name in ("model", "precision", "xla", "batch_size", "part_size", "cache", "augment")
+                for name in ("model", "precision", "xla", "batch_size", "norm_size", "cache", "augment")
             },
-            "devices": hardware.describe(),
+            "devices": replicas.hardware.describe(),
             "replicas": hardware.replicas,
+            "idle_replicas": replicas.hardware.replicas - hardware.replicas,
+            "part_size": split.part_size,
             "accum_steps": split.accum_steps,
             "on_gpu": hardware.on_gpu,
             "cached": cached,
@@ -129,13 +131,13 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
     }
 
 
-def _uncached_laps(job: Job, hardware: Hardware, cached: Stream, seconds: float, buffered: int) -> list[Lap]:
+def _uncached_laps(job: Job, step: TrainStep, cached: Stream, seconds: float, buffered: int) -> list[Lap]:
     """Of the input alone, as it would be if the data were too large for a cache."""
     # Without a cache, only a user's wish puts the random stage on the device.
     on_device = job.config.ever_asked.get("augment_on") == "device" and cached.transform.fixed_size
     task = sizing.with_settings(job.task, cache="none", augment_on="device" if on_device else "host")
     stream = training_stream(task, job.data.train, 0, exact=False)
-    split = split_of(job.config, hardware.replicas)
+    split, hardware = step.split, step.hardware
     work = costs.drain(local_parts(hardware, feed_of(stream), split, 0), split.parts)
     work(buffered)  # Nothing runs in between, so little is prefetched after this.
     return laps_in_turn({"input": work}, seconds, {"input": -(-PARTS_IN_FLIGHT // split.parts)})["input"]

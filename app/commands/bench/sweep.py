@@ -123,8 +123,9 @@ def _alternatives(axis: str, now: dict[str, Any], given: Mapping[str, Any]) -> l
         return [{"batch_size": parts * size, "part_size": size} for size in sizes if size]
     # Each device keeps the same work, as when a run is scaled up.
     listed = given.get("devices", "").partition(":")[2].split(",")
-    gpus = listed if now["on_gpu"] and listed[0] else [str(index) for index in range(now["replicas"])]
-    most = now["replicas"] if now["on_gpu"] else max(2, now["replicas"])
+    present = now["replicas"] + now["idle_replicas"]
+    gpus = listed if now["on_gpu"] and listed[0] else [str(index) for index in range(present)]
+    most = present if now["on_gpu"] else max(2, present)
     return [
         {
             "devices": f"gpu:{','.join(gpus[:count])}" if now["on_gpu"] else f"cpu:{count}",

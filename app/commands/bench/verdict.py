@@ -48,7 +48,7 @@ def verdict(found: dict[str, Any]) -> str:
         words.append("These rates are the head's: the frozen backbone sees each image once, as the run starts.")
     if _disk_is_slow(found):
         words.append("Data that is not in the page cache would be limited by the disk.")
-    return " ".join(words)
+    return " ".join(filter(None, [*words, found.get("idle_devices")]))
 
 
 def advice(found: dict[str, Any], compared: Collection[str] = ()) -> list[str]:

@@ -29,7 +29,7 @@ def sweep(config: Config, first: float, last: float, steps: int) -> tuple[list[f
     stream = training_stream(job.task, job.data.train, uses, exact=False, features=features)
     schedule = Schedule("exponential", first, decay_every=steps - 1, decay_rate=last / first)
     step = make_step(job, replicas, stream, schedule)
-    describe_job(job, replicas, stream)
+    describe_job(job, step, stream)
     rates: list[float] = []
     losses: list[float] = []
     with progress("Sweeping") as tick:

@@ -46,42 +46,6 @@ def assert_same_step(stock, quick, shape, xla, tolerance=1e-5, **options):
         np.testing.assert_allclose(ours, theirs, atol=tolerance * max(1, np.abs(theirs).max()))
 
 
-@pytest.mark.parametrize("xla", [False, True])
-@pytest.mark.parametrize(
-    ("options", "tolerance"),
-    [
-        ({}, 1e-5),
-        ({"scale": False, "center": False}, 1e-5),
-        ({"dtype": "mixed_float16"}, 2e-3),
-        ({"dtype": "mixed_bfloat16"}, 1e-2),
-    ],
-)
-def test_batch_norm_trains_as_the_stock_layer(options, tolerance, xla):
-    # Twelve values a channel, so that a variance divided by n − 1 would be 9% off.
-    stock, quick = pair(lambda: layers.BatchNormalization(momentum=0.3, **options), (3, 2, 5))
-    assert_same_step(stock, quick, (2, 3, 2, 5), xla, tolerance)
-
-
-@pytest.mark.parametrize(
-    ("shape", "options", "training"),
-    [
-        ((2, 3, 2, 5), {}, False),
-        ((2, 3, 2, 5), {"trainable": False}, True),
-        ((2, 3, 2, 5), {"axis": 1}, True),
-        ((6, 5), {}, True),
-        ((1, 1, 1, 5), {"epsilon": 0.1}, True),
-    ],
-)
-def test_batch_norm_at_the_edges_of_the_fast_path(shape, options, training):
-    stock, quick = pair(lambda: layers.BatchNormalization(momentum=0.3, **options), shape[1:])
-    assert_same_step(stock, quick, shape, xla=False, training=training)
-
-
-def test_batch_norm_with_sizes_unknown_when_traced():
-    stock, quick = pair(lambda: layers.BatchNormalization(momentum=0.3), (None, None, 5))
-    assert_same_step(stock, quick, (2, 3, 2, 5), xla=False, signature=[tf.TensorSpec([None, None, None, 5])])
-
-
 @pytest.mark.parametrize(
     ("policy", "tolerance", "xla"), [("float32", 1e-5, False), ("float32", 1e-5, True), ("mixed_bfloat16", 3e-2, True)]
 )
