@@ -34,11 +34,12 @@ def compares_examples(network: Network, objective: Objective, batch_spec: Any, t
             return network.call(inputs, training).outputs, targets
 
     like, rows = traced_results(forward, batch_spec, rows_of_spec(batch_spec), group)
-    with tf.init_scope(), tf.device("CPU:0"):
-        found = declared or _differs_in_pieces(network, objective, like, rows)
+    with tf.device("CPU:0"):
+        tensors = [leaf for leaf in tf.nest.flatten(like) if tf.is_tensor(leaf)]
+        has_pairs = any(sum(_growing_axes(tensor, rows)) > 1 for tensor in tensors)
+        found = declared or has_pairs or _differs_in_pieces(network, objective, like, rows)
         if found is False:
             return None
-        tensors = [leaf for leaf in tf.nest.flatten(like) if tf.is_tensor(leaf)]
         obstacle = _obstacle(tensors, rows) or _targets_by_place(network, objective, batch_spec, training)
     open_shapes = not all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(batch_spec))
     if found is None and (obstacle or open_shapes):
@@ -89,16 +90,20 @@ def _rows(leaf: Any, copies: int, piece: slice, end_to_end: bool) -> Any:
     return leaf[piece.start * copies : piece.stop * copies]
 
 
+def _growing_axes(tensor: tf.Tensor, rows: int) -> list[bool]:
+    sides = tensor.shape if tensor.shape.rank and rows % MARK == 0 else ()
+    return [bool(side) and side % rows == 0 for side in sides]
+
+
 def _obstacle(tensors: list[tf.Tensor], rows: int) -> str | None:
     """Why the parts' outputs and targets cannot be joined, with the remedy."""
     for tensor in tensors:
         if not (tensor.dtype.is_floating or tensor.dtype.is_integer or tensor.dtype.is_bool):
             return f"a target of type {tensor.dtype.name} cannot be gathered. Turn it into numbers in the data set."
-        grows = [side is not None and rows % MARK == 0 and side % rows == 0 for side in tensor.shape]
+        if sum(grows := _growing_axes(tensor, rows)) > 1:
+            return "an output or a target already compares the examples of a part. Compare them in `score`."
         if any(grows) and tensor.shape[0] != rows:
             return "an output or a target has no first axis of examples. Stack several views on the second axis."
-        if any(grows[1:]):
-            return "an output or a target already compares the examples of a part. Compare them in `score`."
     return None
 
 

@@ -31,7 +31,7 @@ def mixing_in(network: Network, objective: Objective, batch_spec: Any) -> str | 
             return objective.prepare(batch, tf.zeros([2], tf.int64), True)[0]
 
     like, rows = traced_results(inputs_of, batch_spec, rows_of_spec(batch_spec), getattr(objective, "group_size", 1))
-    with tf.init_scope(), tf.device("CPU:0"):
+    with tf.device("CPU:0"):
         try:
             return _try(network, like, rows)
         except Exception:  # It needs real values, a GPU, or a batch of its real size.

@@ -102,8 +102,10 @@ def test_the_gradient_of_its_gradient_is_that_of_the_stock_layer_on_each_group(x
             penalty = tf.reduce_sum(inner.gradient(total, x) ** 2)
         return outer.gradient(penalty, x)
 
+    values = network.separate(model.get_weights())
+
     def grouped():
-        with network.using(*network.separate(model.get_weights()), tf.zeros([2], tf.int64), Groups(4, 2)):
+        with network.using(*values, tf.zeros([2], tf.int64), Groups(4, 2)):
             return second_gradient(lambda x: network.call(x, True).outputs)
 
     ours = tf.function(grouped, jit_compile=xla, autograph=False)()

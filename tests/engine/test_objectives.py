@@ -130,7 +130,7 @@ def test_the_objective_may_say_so_itself_and_a_loss_function_is_found_out_too():
 @pytest.mark.parametrize(
     ("prepare", "loss", "remedy"),
     [
-        (lambda y: tf.range(len(y)), lambda z, y: cross_entropy(y, z @ tf.transpose(z)), "Number them in `score`"),
+        (lambda y: tf.range(y.shape[0]), lambda z, y: cross_entropy(y, z @ tf.transpose(z)), "Number them in `score`"),
         (lambda y: tf.cast(y[:, None] == y, "float32"), lambda z, y: tf.reduce_sum(y @ z, 1), "Compare them in"),
     ],
 )
