@@ -19,10 +19,10 @@ QUICK_TO_COMPILE = "--xla_backend_optimization_level=0 --xla_gpu_disable_gpuasm_
 def environment(gpus=1, **settings):
     """The variables for a new process. README.md lists the settings."""
     folder = build()
-    inherited = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
     return {
         "TAPEWRIGHT_CACHE": str(folder / f"cache-{settings.get('capability', 80)}"),
-        **inherited,
+        **os.environ,
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus))),
         **{f"PRETEND_{name.upper()}": str(value) for name, value in {"gpus": gpus, **settings}.items()},
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")])),
         "XLA_FLAGS": f"--xla_gpu_cuda_data_dir={package_folder('nvidia.cuda_nvcc')} {XLA_FLAGS} {QUICK_TO_COMPILE}",

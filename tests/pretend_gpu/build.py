@@ -21,7 +21,7 @@ NVIDIA_FUNCTION = r"\b(__)?(cu|cuda|cublas|cudnn|cufft|cusolver|cusparse|nccl|nv
 # Functions whose only effect is on their first argument: it becomes a new handle, or a number.
 MAKE_A_HANDLE = """
     cuStreamCreate cuStreamCreateWithPriority cuEventCreate cudaEventCreateWithFlags cuGraphCreate
-    cuGraphInstantiateWithFlags cuModuleLoadData cuModuleLoadDataEx cuModuleLoadFatBinary cuModuleGetFunction
+    cuGraphInstantiateWithFlags cuModuleLoadDataEx cuModuleGetFunction
     cuLibraryLoadData cuLibraryGetKernel cuKernelGetFunction cudaGetFuncBySymbol ncclCommInitRank ncclCommInitRankConfig
     cublasCreate_v2 cublasLtCreate cublasLtMatmulDescCreate cublasLtMatmulPreferenceCreate cublasLtMatrixLayoutCreate
     cudnnCreate cudnnCreateTensorDescriptor cudnnCreateFilterDescriptor cudnnCreateConvolutionDescriptor

@@ -10,10 +10,10 @@
 enum { PROCESSORS = 108, THREADS_PER_BLOCK = 1024, THREADS_PER_PROCESSOR = 2048, WARP = 32 };
 enum { SHARED_BYTES_PER_BLOCK = 48 << 10, KILOHERTZ = 1400000, GRID_SIDE = 65535 };
 
-static int attribute(CUdevice_attribute which) {
+static int attribute(CUdevice_attribute which, int device) {
   switch (which) {
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return capability() / 10;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return capability() % 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return capability(device) / 10;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return capability(device) % 10;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return PROCESSORS;
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return WARP;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
@@ -56,10 +56,13 @@ CUresult cuDeviceGetCount(int *count) { return answer(count, gpu_count()); }
 CUresult cuDeviceGet(CUdevice *device, int number) { return answer(device, number); }
 CUresult cuCtxGetDevice(CUdevice *device) { return answer(device, current_device); }
 CUresult cuDeviceCanAccessPeer(int *can, CUdevice, CUdevice) { return answer(can, 0); }
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice) { return answer(value, attribute(which)); }
 
-CUresult cuDeviceGetName(char *name, int room, CUdevice) {
-  snprintf(name, room, "Pretend GPU");
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
+  return answer(value, attribute(which, device));
+}
+
+CUresult cuDeviceGetName(char *name, int room, CUdevice device) {
+  snprintf(name, room, capability(device) == first_capability() ? "Pretend GPU" : "Pretend GPU %d", capability(device));
   return CUDA_SUCCESS;
 }
 
@@ -91,7 +94,9 @@ CUresult cuCtxGetCurrent(CUcontext *context) {
 }
 
 CUresult cuGetErrorString(CUresult error, const char **text) {
-  *text = error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "pretend error";
+  *text = error == CUDA_ERROR_OUT_OF_MEMORY       ? "out of memory"
+          : error == CUDA_ERROR_NO_BINARY_FOR_GPU ? "no kernel image is available for execution on the device"
+                                                  : "pretend error";
   return CUDA_SUCCESS;
 }
 
@@ -107,14 +112,14 @@ cudaError_t cudaSetDevice(int device) { return answer(&current_device, device); 
 cudaError_t cudaDeviceCanAccessPeer(int *can, int, int) { return answer(can, 0); }
 const char *cudaGetErrorString(cudaError_t) { return "pretend error"; }
 
-cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr which, int) {
-  return answer(value, attribute((CUdevice_attribute)which));  // The two are numbered alike.
+cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr which, int device) {
+  return answer(value, attribute((CUdevice_attribute)which, device));  // The two are numbered alike.
 }
 
-cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int) {
+cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device) {
   *properties = (struct cudaDeviceProp){
-      .major = capability() / 10,
-      .minor = capability() % 10,
+      .major = capability(device) / 10,
+      .minor = capability(device) % 10,
       .totalGlobalMem = memory_per_gpu(),
       .multiProcessorCount = PROCESSORS,
       .warpSize = WARP,

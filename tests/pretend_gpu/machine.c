@@ -4,6 +4,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "pretend.h"
@@ -15,8 +16,26 @@ int setting(const char *name, int fallback) {
   return text ? atoi(text) : fallback;
 }
 
-int gpu_count(void) { return setting("PRETEND_GPUS", 1); }
-int capability(void) { return setting("PRETEND_CAPABILITY", 80); }
+// The number at this place in a list such as 80,90, or its last one.
+static int listed(const char *list, int place) {
+  for (const char *comma; place > 0 && (comma = strchr(list, ',')); place--) list = comma + 1;
+  return atoi(list);
+}
+
+int gpu_count(void) {
+  const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+  if (!visible) return setting("PRETEND_GPUS", 1);
+  int count = *visible != 0;
+  for (; *visible; visible++) count += *visible == ',';
+  return count;
+}
+
+int capability(int device) {
+  const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+  return listed(getenv("PRETEND_CAPABILITY") ?: "80", visible ? listed(visible, device) : device);
+}
+
+int first_capability(void) { return setting("PRETEND_CAPABILITY", 80); }
 size_t memory_per_gpu(void) { return (size_t)setting("PRETEND_MIB", 4096) << 20; }
 
 void *new_handle(void) {

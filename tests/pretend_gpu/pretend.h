@@ -7,8 +7,9 @@
 #define MOST_DEVICES 16
 
 // The machine, from the environment.
-int gpu_count(void);
-int capability(void);  // 80 is compute capability 8.0.
+int gpu_count(void);         // Of those that CUDA_VISIBLE_DEVICES leaves, which `device` numbers.
+int capability(int device);  // 80 is compute capability 8.0.
+int first_capability(void);  // Of the machine's first card, visible or not.
 size_t memory_per_gpu(void);
 int setting(const char *name, int fallback);
 

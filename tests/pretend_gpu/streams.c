@@ -1,8 +1,10 @@
 // Streams, events and kernels. A kernel does nothing, so a stream's only work is the callbacks that it is given.
 #include <cuda.h>
 #include <cuda_runtime_api.h>
+#include <elf.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <string.h>
 
 #include "pretend.h"
 
@@ -85,11 +87,25 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t, enum cudaStreamCaptureStatus *st
   return cudaSuccess;
 }
 
+// As on a real card, machine code loads only within its generation, and only from its own minor version on.
+static CUresult load(CUmodule *module, const Elf64_Ehdr *image) {
+  *module = new_handle();
+  if (strncmp((const char *)image, ELFMAG, SELFMAG)) return CUDA_SUCCESS;  // PTX, or code for many cards.
+  int built_for = (image->e_flags >> (image->e_ident[EI_ABIVERSION] < 8 ? 0 : 8)) & 0xff;
+  int card = capability(current_device);
+  record("load_code", built_for);
+  return built_for / 10 == card / 10 && built_for <= card ? CUDA_SUCCESS : CUDA_ERROR_NO_BINARY_FOR_GPU;
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) { return load(module, image); }
+CUresult cuModuleLoadFatBinary(CUmodule *module, const void *image) { return load(module, image); }
+
 // What is asked of a kernel in order to size its launch.
 
 cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *) {
+  int version = capability(current_device);
   *attributes = (struct cudaFuncAttributes){
-      .maxThreadsPerBlock = 1024, .numRegs = 32, .ptxVersion = capability(), .binaryVersion = capability()};
+      .maxThreadsPerBlock = 1024, .numRegs = 32, .ptxVersion = version, .binaryVersion = version};
   return cudaSuccess;
 }
 
