@@ -135,11 +135,11 @@ def _explain_engine(error: Exception) -> TapewrightError | None:
 
 
 def _explain_xla(message: str) -> TapewrightError | None:
-    if re.search(r"xla_compile_cache__|Read less bytes", message):
-        from .runtime import compile_cache
-
+    # Our own cache hands TensorFlow only sound programs, so these come from a folder that the user gave it.
+    if re.search(r"xla_compile_cache__|Serialized (cache key|HLO) does not|of serialized executable", message):
         return TapewrightError(
-            f"A compiled program in {compile_cache()} is damaged. Delete that folder, and try again."
+            "TensorFlow cannot use a compiled program in the cache that TF_XLA_FLAGS names. Take "
+            "--tf_xla_persistent_cache_directory out of that variable: Tapewright then keeps a cache of its own."
         )
     if "tf2xla conversion failed" in message:
         listed = re.search(r"Detected unsupported operations.*? on XLA_\w+: (\w+)", message)

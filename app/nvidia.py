@@ -1,4 +1,4 @@
-"""The versions of NVIDIA's software, and the cards that they serve badly. None of it needs TensorFlow loaded."""
+"""NVIDIA's cards, the versions of its software, and which cards they serve badly. It needs no TensorFlow."""
 
 import ctypes
 import functools
@@ -12,6 +12,7 @@ Version = tuple[int, ...]
 NEWEST_BUILT_FOR = 9  # TensorFlow 2.22 holds kernels for compute capabilities 6 to 9.
 CUDNN_WITHOUT_VOLTA = (9, 11)
 TURING = (7, 5)
+KIND_ATTRIBUTES = (75, 76, 16)  # The driver's numbers for compute capability, major and minor, and for processors.
 
 
 @functools.cache
@@ -22,6 +23,20 @@ def driver_version() -> str | None:
     nvml.nvmlSystemGetDriverVersion(text, len(text))
     nvml.nvmlShutdown()
     return text.value.decode() or None
+
+
+def kinds_of_card() -> set[tuple[str, Version]]:
+    """The distinct kinds among the cards that CUDA shows this process: a name, and the values of `KIND_ATTRIBUTES`."""
+    cuda = _library("libcuda.so.1")
+    if not cuda or cuda.cuInit(0):
+        return set()
+    kinds = set()
+    for number in range(_asked("libcuda.so.1", "cuDeviceGetCount")):
+        card, name = _asked("libcuda.so.1", "cuDeviceGet", number), ctypes.create_string_buffer(256)
+        cuda.cuDeviceGetName(name, len(name), card)
+        values = tuple(_asked("libcuda.so.1", "cuDeviceGetAttribute", which, card) for which in KIND_ATTRIBUTES)
+        kinds.add((name.value.decode(errors="replace"), values))
+    return kinds
 
 
 def newest_cuda_of_driver() -> Version | None:
@@ -74,10 +89,10 @@ def _library(name: str) -> ctypes.CDLL | None:
         return None
 
 
-def _asked(name: str, function: str) -> int:
+def _asked(name: str, function: str, *arguments: int) -> int:
     library, number = _library(name), ctypes.c_int(0)
     if library:
-        getattr(library, function)(ctypes.byref(number))
+        getattr(library, function)(ctypes.byref(number), *arguments)
     return number.value
 
 

@@ -11,7 +11,7 @@ from ...runtime import start_tensorflow
 def main() -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # NCCL prints to standard output.
-    start_tensorflow(keep_compiled=False)  # A program from the cache would prove nothing about the compiler.
+    start_tensorflow()
 
     from . import probes
 
