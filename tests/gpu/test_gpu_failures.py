@@ -1,7 +1,9 @@
-"""Hangs, and cards that are served badly."""
+"""Hangs, unlike cards, and cards that are served badly."""
 
 import json
 import re
+import subprocess
+import sys
 
 import on_gpus
 import pretend_gpu
@@ -9,16 +11,21 @@ import pytest
 import runs
 from runs import TINY, cli
 
+import tapewright
 from tapewright import nvidia
+from tapewright.commands.doctor import paths
+
+# What memory that no kernel has written can give.
+COMPARED = "(It differs from the CPU|Some numbers in|The replicas' weights differ|Two runs of the same steps)"
 
 
 def on(gpus, **settings):
-    return {"env": {**on_gpus.environment(gpus, **settings), "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus)))}}
+    return {"env": on_gpus.environment(gpus, **settings)}
 
 
 def test_a_hang_in_nccl_ends_the_run_with_a_message_and_a_new_card_is_warned_of(tmp_path):
     settings = TINY | {"model_dir": tmp_path, "save_every": 2, "collective_timeout": "6s"}
-    done = cli("train", process=on(2, hang_after=2 * 3, capability=120), **settings)
+    done = cli("train", process=on(2, hang_after=2 * 3, capability="120,80"), **settings)
     assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
     assert re.match("Error: The replicas or workers hang.*the same command", done.stderr.splitlines()[-1])
     assert "Warning: Pretend GPU (compute capability 12.0) is newer" in done.stderr
@@ -26,18 +33,41 @@ def test_a_hang_in_nccl_ends_the_run_with_a_message_and_a_new_card_is_warned_of(
     assert runs.train(tmp_path).status == "finished"
 
 
-def test_doctor_fails_where_kernels_do_nothing():
-    done = cli("doctor", "--json", process=on(2, capability=61, cudnn=91200))
-    checks = {check["name"]: (check["status"], check["detail"]) for check in json.loads(done.stdout)["checks"]}
-    assert done.returncode == 1
+def test_doctor_tries_every_path_on_unlike_cards_and_fails_where_kernels_do_nothing(monkeypatch):
+    for name, value in on_gpus.environment(2, capability="61,80", cudnn=91200).items():
+        monkeypatch.setenv(name, value)
+    # To save time, only the newer card takes the other paths, and the two train in float32 only.
+    modes = paths.KernelPath.modes
+    monkeypatch.setattr(paths.KernelPath, "modes", lambda path, generation: modes(path, generation) * (generation > 6))
+    monkeypatch.setattr(paths, "PRECISIONS", ["float32"])
+    result = tapewright.doctor()
+    checks = {check.name: (check.status, check.detail) for check in result.checks}
+    assert result.exit_status == 1 and checks["cpu reference"][0] == "ok"
     versions = [checks[name][1] for name in ("driver", "cuda", "cudnn", "nccl")]
     assert versions == ["575.57.08, for CUDA up to 12.9", "CUDA 12.9", "cuDNN 9.12.0", "NCCL 2.30.7"]
     assert checks["cards"][0] == "warning" and "nvidia-cudnn-cu12<9.11" in checks["cards"][1]
-    assert (checks["cpu reference"][0], checks["gpu:1 mixed_float16 xla=on"][0]) == ("ok", "skipped")
-    for name in (f"gpu:{gpu} float32 xla={xla}" for gpu in (0, 1) for xla in ("off", "on")):
-        assert checks[name][0] == "failed" and re.search("from the CPU's.*--devices", checks[name][1]), checks[name]
-    assert checks["all_reduce"][0] == checks["replicas"][0] == checks["replicas float32 xla=on"][0] == "failed"
+    assert checks["compile cache"][0] == "skipped" and "cards differ" in checks["compile cache"][1]
     assert re.search("wrong on replica.s. 0, 1.*failed on its own.*--devices=cpu", checks["all_reduce"][1])
+
+    # Each ran to its end and was compared. A card that was given the other's program would have raised.
+    names = [f"gpu:{gpu} float32 xla={xla}" for gpu in (0, 1) for xla in ("off", "on")]
+    names += [f"gpu:1 {path}" for path in ("evaluation", "transformer", "optimizers", "augmentation", "mixing")]
+    for name in [*names, "gpu:1 detection", "gpu:1 deterministic", "replicas", "replicas float32 xla=on"]:
+        assert checks[name][0] == "failed" and re.match(f"{COMPARED}.*--devices", checks[name][1]), checks[name]
+    for precision in ("mixed_float16", "mixed_bfloat16"):
+        assert checks[f"gpu:1 attention {precision}"][1].startswith("cuDNN's fused kernel differs from the CPU")
+
+
+def test_each_kind_of_card_has_a_compile_cache_of_its_own_and_unlike_cards_have_none():
+    code = """if True:
+        import os
+        from tapewright.runtime.programs import compile_cache, why_not_cached
+        for os.environ["CUDA_VISIBLE_DEVICES"] in "0", "2", "2,0", "1", "0,1":
+            print(None if why_not_cached() else compile_cache().name)
+    """
+    said = subprocess.check_output([sys.executable, "-c", code], text=True, **on(3, capability="80,90,80"))
+    first, twin, both, other, mixed = said.split()
+    assert first == twin == both and len({first, other, mixed}) == 3 and mixed == "None"
 
 
 def test_the_newest_card_is_the_one_that_tensorflow_was_built_for():

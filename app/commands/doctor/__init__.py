@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from ...config.commands import DoctorOptions
 from ...config.parsers import seconds_in
 from ...results import Result
-from .checks import Check, all_checks
+from .checks import all_checks
+from .findings import Check
 
 log = logging.getLogger(__name__)
 

@@ -1,69 +1,65 @@
-"""What `doctor` checks, how it judges each probe's result, and the remedy for each failure."""
+"""The order of `doctor`'s checks, and those of the software, the compile cache and all devices together."""
 
 import functools
-import math
-from collections.abc import Callable, Collection, Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from ...config import PRECISIONS
+from ...data.io.user_cache import cache_folder
+from ...data.io.writing import make_folder
 from ...nvidia import dotted
+from ...runtime.programs import FOLDER_FLAG
+from .findings import CHECK_THE_DRIVER, Check, Verdict, judged
+from .paths import AFTER_TRAINING, NEWEST_GENERATION, PLAIN, DeviceChecks, Mode, Probe, compare, usual_precision
 from .process import ProbeFailed, Prober
 
-# How far the weights' change may be from the CPU's, as a share of that change. No change at all scores 1. A GPU
-# multiplies float32 with float16's number of bits.
-TOLERANCES = {"float32": 0.05, "mixed_float16": 0.05, "mixed_bfloat16": 0.2}
-LEAST_GENERATION = {"float32": 0, "mixed_float16": 7, "mixed_bfloat16": 8}
 SLOW_BYTES_PER_SECOND = 2e9  # ResNet-50's gradients would take 50 ms.
 LIBRARIES = {"cuda": "CUDA", "cudnn": "cuDNN", "nccl": "NCCL"}
 
 INSTALL = "Run `pip install '.[cuda]'` in Tapewright's checkout"
-CHECK_THE_DRIVER = "See that `nvidia-smi` works and update the driver, or leave a bad card out with --devices"
 CHECK_THE_LINKS = (
     "Run doctor again with NCCL_P2P_DISABLE=1. If that passes, train with it, or switch ACS and the IOMMU off in the "
     "BIOS. In a container, give /dev/shm 1 GB or more. Until then, train on one device with --accum_steps"
 )
+WITHOUT_THE_CACHE = f"Put TF_XLA_FLAGS={FOLDER_FLAG}= before the command, which then does without it"
 SLOW_LINKS = (
     "That is slow: choose well linked cards by `nvidia-smi topo -m`. Gradients are reduced once a step, so a "
     "larger --batch_size reduces them less often"
 )
 
-Verdict = tuple[str, str]  # A status and its detail.
-
-
-@dataclass(frozen=True)
-class Check:
-    """The outcome of one of `doctor`'s checks."""
-
-    name: str
-    status: str  # ok, warning, failed or skipped.
-    detail: str
-
 
 def all_checks(devices: str, seconds: float) -> Iterator[Check]:
-    with closing(Prober(devices, seconds)) as prober:
+    # The processes share a cache as runs do. It starts empty, so the compiler has to make every program.
+    with tempfile.TemporaryDirectory(prefix="tapewright-doctor-", ignore_cleanup_errors=True) as cache:
+        yield from _examine(devices, lambda devices: Prober(devices, seconds, Path(cache)), Path(cache))
+
+
+def _examine(devices: str, prober_of: Callable[[str], Prober], cache: Path) -> Iterator[Check]:
+    """Only one process at a time has a card open, because a card may be set to allow no more."""
+    with closing(prober_of(devices)) as prober:
         try:
             found = prober("inventory")
         except ProbeFailed as failure:
             yield Check("devices", "failed", f"{failure}. {CHECK_THE_DRIVER}.")
             return
-    yield from _software(found)
-    with closing(Prober("cpu", seconds)) as cpu:
-        reference = functools.cache(lambda parts: cpu("train", parts=parts))
-        yield (learned := _check("cpu reference", lambda: _learns(reference(2)), "Reinstall TensorFlow"))
-        if learned.status == "failed":
+        yield from _software(found)
+        first_run = _attempt(lambda: _train_on_all(prober, found, _usual_mode(found)))
+    with closing(prober_of("cpu")) as cpu:
+        reference = functools.cache(lambda probe, **more: cpu(probe, **PLAIN._asdict(), **more))
+        learned = judged(lambda: _learns(reference("train")))
+        yield Check.of("cpu reference", learned, lambda: "Reinstall TensorFlow")
+        if learned[0] == "failed":
             return
-        failed_alone = set()
-        for device, capability in (found["capabilities"] or {"cpu": None}).items():
-            with closing(cpu if device == "cpu" else Prober(device, seconds)) as prober:
-                for check in _training(prober, device, capability, reference(2)):
-                    failed_alone |= {check.name} if check.status == "failed" else set()
-                    yield check
-        with closing(Prober(devices, seconds)) as prober:
-            yield from _together(prober, found, reference, failed_alone)
+        sound = []
+        for device, (generation, _) in (found["capabilities"] or {"cpu": (NEWEST_GENERATION, 0)}).items():
+            with closing(cpu if device == "cpu" else prober_of(device)) as prober:
+                yield from (checks := DeviceChecks(device, generation, prober, reference))
+                sound += [device] * checks.is_sound()
+        with closing(prober_of(devices)) as prober:
+            yield _cache_check(prober, found, first_run, cache)
+            yield from _together(prober, found, reference, first_run, sound)
 
 
 def _software(found: dict[str, Any]) -> Iterator[Check]:
@@ -91,45 +87,72 @@ def _software(found: dict[str, Any]) -> Iterator[Check]:
         yield Check("cards", "ok", cards) if cards else Check("cards", "skipped", "No GPU is in use")
 
 
-def _training(prober: Prober, device: str, capability: list[int] | None, reference: dict[str, Any]) -> Iterator[Check]:
-    passed = set()
-    for precision in PRECISIONS:
-        for xla in (False, True):
-            name = _name(device, precision, xla)
-            if capability and capability[0] < LEAST_GENERATION[precision]:
-                yield Check(name, "skipped", "The card has no arithmetic for it")
-                continue
-            if (device, precision, xla) == ("cpu", "float32", False):  # That is the reference itself.
-                passed.add((precision, xla))
-                continue
-            # A remedy is only worth naming if it has been seen to work.
-            if (precision, False) in passed:
-                remedy = "Train with --xla=off"
-            elif ("float32", False) in passed:
-                remedy = "Train with --precision=float32" + " --xla=off" * (("float32", True) not in passed)
-            else:
-                remedy = f"{CHECK_THE_DRIVER}. TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's own messages"
-            probe = functools.partial(prober, "train", precision=precision, xla=xla)
-            check = _check(name, lambda: _agrees(probe(), reference, TOLERANCES[precision]), remedy)  # noqa: B023
-            passed |= {(precision, xla)} if check.status == "ok" else set()
-            yield check
+def _usual_mode(found: dict[str, Any]) -> Mode:
+    """How `train` runs on these GPUs by default."""
+    oldest = min((generation for generation, _ in found["capabilities"].values()), default=0)
+    return Mode(usual_precision(oldest), xla=True)
+
+
+def _train_on_all(probe: Probe, found: dict[str, Any], mode: Mode) -> dict[str, Any]:
+    return probe("train", parts=2 * found["replicas"], **mode._asdict())
+
+
+def _attempt(work: Callable[[], dict[str, Any]]) -> dict[str, Any] | ProbeFailed:
+    try:
+        return work()
+    except ProbeFailed as failure:
+        return failure
+
+
+def _cache_check(probe: Probe, found: dict[str, Any], first_run: dict[str, Any] | ProbeFailed, cache: Path) -> Check:
+    """Repeats the first process's run in a new process, which must take all its programs from the cache."""
+    if found["uncached"]:
+        return Check("compile cache", "skipped", found["uncached"])
+    if isinstance(first_run, ProbeFailed):
+        return Check("compile cache", "skipped", "The run that should have filled it failed")
+    mode = _usual_mode(found)
+
+    def judge() -> Verdict:
+        before = set(cache.rglob("*.pb"))
+        probe("inventory")  # As the first process did: a program's name counts all that was traced before it.
+        again = _train_on_all(probe, found, mode)
+        tolerance = AFTER_TRAINING[mode.precision]
+        if again["values"] != first_run["values"] and compare(again, first_run, tolerance)[0] == "failed":
+            return "failed", "Programs from the cache give other results than they gave when they were new"
+        if not before or set(cache.rglob("*.pb")) != before:
+            return "warning", "A second run compiled its programs again, so every run will be slow to start"
+        if error := _write_error(folder := cache_folder() / "xla"):
+            return (
+                "warning",
+                f"{folder}: {error}, so every run will compile anew. Set TAPEWRIGHT_CACHE to another folder.",
+            )
+        return "ok", "A second run took its programs from it, and gave the same result"
+
+    return Check.of("compile cache", judged(judge), lambda: WITHOUT_THE_CACHE)
+
+
+def _write_error(folder: Path) -> str | None:
+    try:
+        make_folder(folder)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(b"A full disk may still take an empty file.")
+    except OSError as error:
+        return error.strerror
+    return None
 
 
 def _together(
-    prober: Prober, found: dict[str, Any], reference: Callable[[int], Any], failed_alone: Collection[str]
+    probe: Probe, found: dict[str, Any], reference: Probe, first_run: dict[str, Any] | ProbeFailed, sound: list[str]
 ) -> Iterator[Check]:
-    """`failed_alone` are the names of the checks of single devices that failed."""
-    cards, parts = found["capabilities"], 2 * found["replicas"]
-    # As `train` chooses on GPUs: the newest precision that every card has.
-    oldest = min((capability[0] for capability in cards.values()), default=math.inf)
-    usual = max((name for name, least in LEAST_GENERATION.items() if least <= oldest), key=LEAST_GENERATION.__getitem__)
-    as_usual = _name("replicas", usual, xla=True)
+    """`first_run` is the training on all devices in the usual mode. `sound` are the devices that train on their own."""
+    cards, usual = found["capabilities"], _usual_mode(found)
     if found["replicas"] == 1:
-        yield from (Check(name, "skipped", "There is one device") for name in ("all_reduce", "replicas", as_usual))
+        names = "all_reduce", "replicas", f"replicas {usual}"
+        yield from (Check(name, "skipped", "There is one device") for name in names)
         return
 
     def all_reduce() -> Verdict:
-        result = prober("all_reduce")
+        result = probe("all_reduce")
         if result["wrong"]:
             return "failed", f"The sum is wrong on replica(s) {', '.join(map(str, result['wrong']))}"
         detail = f"The sum is exact, at {result['bytes_per_second'] / 1e9:.3g} GB/s"
@@ -137,14 +160,16 @@ def _together(
             return "warning", f"{detail}. {SLOW_LINKS}."
         return "ok", detail
 
-    def replicas(precision: str, xla: bool) -> Verdict:
-        trained = prober("train", parts=parts, precision=precision, xla=xla)
+    def replicas(mode: Mode) -> Verdict:
+        trained = first_run if mode == usual else _train_on_all(probe, found, mode)
+        if isinstance(trained, ProbeFailed):
+            raise trained
         if not trained["identical"]:
             return "failed", "The replicas' weights differ after a few steps"
-        status, detail = _agrees(trained, reference(parts), TOLERANCES[precision])
+        wanted = reference("train", parts=2 * found["replicas"])
+        status, detail = compare(trained, wanted, AFTER_TRAINING[mode.precision])
         return status, f"They stay identical. {detail}" if status == "ok" else detail
 
-    sound = [card for card in cards if _name(card, "float32", xla=False) not in failed_alone]
     if not cards:
         remedy = "Train with --devices=cpu"
     elif not sound:
@@ -154,36 +179,12 @@ def _together(
         remedy = f"Leave out the cards that failed on their own: run doctor again with --devices=gpu:{numbers}"
     else:
         remedy = CHECK_THE_LINKS
-    yield _check("all_reduce", all_reduce, remedy)
-    yield (plain := _check("replicas", lambda: replicas("float32", xla=False), remedy))
-    if not cards:
-        yield Check(as_usual, "skipped", "No GPU is in use")
-        return
-    remedy = "Train with --precision=float32 --xla=off" if plain.status == "ok" else remedy
-    yield _check(as_usual, lambda: replicas(usual, xla=True), remedy)
-
-
-def _name(devices: str, precision: str, xla: bool) -> str:
-    return f"{devices} {precision} xla={'on' if xla else 'off'}"
-
-
-def _check(name: str, judge: Callable[[], Verdict], remedy: str) -> Check:
-    try:
-        status, detail = judge()
-    except ProbeFailed as failure:
-        status, detail = "failed", str(failure)
-    return Check(name, status, f"{detail}. {remedy}." if status == "failed" else detail)
+    yield Check.of("all_reduce", judged(all_reduce), lambda: remedy)
+    yield (plain := Check.of("replicas", judged(lambda: replicas(PLAIN)), lambda: remedy))
+    way_round = "Train with --precision=float32 --xla=off" if plain.status == "ok" else remedy
+    yield Check.of(f"replicas {usual}", judged(lambda: replicas(usual)), lambda: way_round)
 
 
 def _learns(trained: dict[str, Any]) -> Verdict:
     first, *_, last = trained["losses"]
     return "ok" if 0 < last < first else "failed", f"The loss went from {first:.3f} to {last:.3f}"
-
-
-def _agrees(trained: dict[str, Any], reference: dict[str, Any], tolerance: float) -> Verdict:
-    change, wanted = np.array(trained["change"]), np.array(reference["change"])
-    distance = float(np.linalg.norm(change - wanted) / np.linalg.norm(wanted))
-    if not np.isfinite(distance):
-        return "failed", "The weights are not finite after a few steps"
-    detail = f"The weights' change is {distance:.2%} from the CPU's, and {tolerance:.0%} is allowed"
-    return "ok" if distance <= tolerance else "failed", detail

@@ -1,19 +1,18 @@
-"""The work that `doctor` has the devices do. Each probe takes `--devices`, and returns what fits in JSON."""
+"""The probes of the machine itself, and the table of all probes. Each takes `--devices` first."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from ... import nvidia
-from ...engine import Objective, Replicas, Schedule, Split, Terms, TrainStep, UpdateRule, from_batches, open_hardware
-from ...engine.buffers import to_host
+from ...engine import open_hardware
 from ...engine.hardware import gpu_details, unusable_gpu_warning
-from ...models.layers.fast import speed_up
+from ...runtime.programs import why_not_cached
+from . import engine_probes, kernel_probes
 
-STEPS, PART_SIZE, SIDE, CLASSES = 4, 16, 32, 8
 BUFFER_ELEMENTS, REPEATS = 2**24, 5
 
 
@@ -27,6 +26,7 @@ def inventory(devices: str) -> dict[str, Any]:
         "capabilities": {f"gpu:{n}": card["compute_capability"] for n, card in zip(numbers, cards, strict=True)},
         "unusable": unusable_gpu_warning() if devices == "auto" else None,
         "card_warnings": nvidia.card_warnings(cards),
+        "uncached": why_not_cached(),
         "tensorflow": tf.__version__,
         "driver": nvidia.driver_version(),
         "driver_cuda": nvidia.newest_cuda_of_driver(),
@@ -34,22 +34,6 @@ def inventory(devices: str) -> dict[str, Any]:
         "cudnn": nvidia.cudnn_version(),
         "nccl": nvidia.nccl_version(),
     }
-
-
-def train(devices: str, precision: str = "float32", xla: bool = False, parts: int = 2) -> dict[str, Any]:
-    """A few steps of the real engine on one batch: how far each replica's weights moved, and each step's loss."""
-    hardware, split = open_hardware(devices, timeout=0), Split(parts * PART_SIZE)
-    with tf.device("CPU:0"):
-        model, batches = _model(precision, hardware.on_gpu), tf.data.Dataset.from_tensors(_batch(split)).repeat()
-    replicas = Replicas(model, hardware, UpdateRule("momentum"))
-    split = Split.of_part_size(split.batch_size, hardware.replicas, PART_SIZE)
-    feed, schedule = from_batches(lambda _: batches), Schedule(learning_rate=0.05)
-    step = TrainStep(replicas, _CrossEntropy(), feed, split, schedule, xla=xla)
-    losses = [step.run(1)[0]["loss"] / split.batch_size for _ in range(STEPS)]
-    start = _flat(replicas.network.separate(model.get_weights())[0])
-    ends = [_flat(replicas.network.separate(to_host(replica.model))[0]) for replica in replicas.local]
-    states = [_flat(to_host(replica.model + replica.slots)).tobytes() for replica in replicas.local]
-    return {"losses": losses, "change": (ends[0] - start).tolist(), "identical": len(set(states)) == 1}
 
 
 def all_reduce(devices: str) -> dict[str, Any]:
@@ -77,33 +61,16 @@ def all_reduce(devices: str) -> dict[str, Any]:
     return {"wrong": wrong, "bytes_per_second": REPEATS * pattern.nbytes / (time.perf_counter() - start)}
 
 
-class _CrossEntropy(Objective):
-    def score(self, outputs: tf.Tensor, targets: tf.Tensor) -> Terms:
-        return Terms(-tf.reduce_sum(targets * tf.nn.log_softmax(outputs), -1))
-
-
-def _model(precision: str, on_gpu: bool) -> keras.Model:
-    """The kinds of layer that the built-in networks have. Its activations are smooth, so rounding stays small."""
-    keras.utils.set_random_seed(0)
-    keras.config.set_dtype_policy(precision)
-    layers = keras.layers
-    model = keras.Sequential([
-        keras.Input((SIDE, SIDE, 3)),
-        layers.Conv2D(16, 7, 2, use_bias=False), layers.BatchNormalization(), layers.MaxPooling2D(),
-        layers.DepthwiseConv2D(3, padding="same", activation="silu"),
-        layers.Conv2D(32, 3, padding="same", use_bias=False), layers.BatchNormalization(), layers.Activation("silu"),
-        layers.GlobalAveragePooling2D(), layers.Dense(CLASSES),
-    ])  # fmt: skip
-    speed_up(model, for_gpu=on_gpu)
-    return model
-
-
-def _batch(split: Split) -> tuple[np.ndarray, np.ndarray]:
-    """Noise, tinted by class."""
-    rng, labels = np.random.default_rng(0), np.arange(split.batch_size) % CLASSES
-    images = rng.normal(size=(CLASSES, 1, 1, 3))[labels] + rng.normal(size=(len(labels), SIDE, SIDE, 3))
-    return images.astype(np.float32), np.eye(CLASSES, dtype=np.float32)[labels]
-
-
-def _flat(arrays: list[np.ndarray]) -> np.ndarray:
-    return np.concatenate([np.ravel(array) for array in arrays])
+PROBES: dict[str, Callable[..., dict[str, Any]]] = {
+    "inventory": inventory,
+    "all_reduce": all_reduce,
+    "train": engine_probes.train,
+    "evaluation": engine_probes.evaluation,
+    "transformer": engine_probes.transformer,
+    "optimizers": engine_probes.optimizers,
+    "deterministic": engine_probes.deterministic,
+    "attention": kernel_probes.attention,
+    "augmentation": kernel_probes.augmentation,
+    "mixing": kernel_probes.mixing,
+    "detection": kernel_probes.detection,
+}

@@ -1,12 +1,14 @@
 """Runs probes in another process, so that a hang or a crash is a finding and not the end of the examination."""
 
 import json
+import os
 import select
 import signal
 import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any
 
 from ...errors import UsageError
@@ -19,14 +21,17 @@ class ProbeFailed(Exception):
 
 
 class Prober:
-    """One process serves all the probes of a set of devices. After a failure the next probe gets a new one."""
+    """One process serves all the probes of a set of devices. After a failure the next probe gets a new one.
 
-    def __init__(self, devices: str, seconds: float) -> None:
-        self._devices, self._seconds = devices, seconds
+    `cache` is its TAPEWRIGHT_CACHE.
+    """
+
+    def __init__(self, devices: str, seconds: float, cache: Path) -> None:
+        self._devices, self._seconds, self._cache = devices, seconds, cache
         self._running: tuple[subprocess.Popen[str], IO[bytes]] | None = None
 
     def __call__(self, probe: str, **arguments: Any) -> Any:
-        """What the function of that name in `probes` returns."""
+        """What the function of that name in `PROBES` returns."""
         try:
             reply = self._ask(json.dumps([probe, {"devices": self._devices, **arguments}]))
             if "refused" in reply:
@@ -47,7 +52,7 @@ class Prober:
             errors.close()
 
     def _ask(self, request: str) -> dict[str, Any]:
-        process, errors = self._running = self._running or _start()
+        process, errors = self._running = self._running or _start(self._cache)
         assert process.stdout is not None
         print(request, file=process.stdin, flush=True)
         if not select.select([process.stdout], [], [], self._seconds or None)[0]:
@@ -61,10 +66,11 @@ class Prober:
         raise ProbeFailed(f"The process crashed ({how}): {_quoted(last_words) or 'it said nothing'}")
 
 
-def _start() -> tuple["subprocess.Popen[str]", IO[bytes]]:
+def _start(cache: Path) -> tuple["subprocess.Popen[str]", IO[bytes]]:
     errors = tempfile.TemporaryFile()  # noqa: SIM115
     command = [sys.executable, "-P", "-m", f"{__package__}.serve"]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True), errors
+    environment, pipe = os.environ | {"TAPEWRIGHT_CACHE": str(cache)}, subprocess.PIPE
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, text=True, env=environment), errors
 
 
 def _quoted(text: str) -> str:

@@ -11,19 +11,21 @@ from ...runtime import start_tensorflow
 def main() -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # NCCL prints to standard output.
-    start_tensorflow()
+    programs = start_tensorflow()
 
-    from . import probes
+    from .probes import PROBES
 
     for line in sys.stdin:
         name, arguments = json.loads(line)
         try:
             with explained():
-                reply = {"result": getattr(probes, name)(**arguments)}
+                reply: dict[str, object] = {"result": PROBES[name](**arguments)}
         except Exception as error:
             refused = name == "inventory" and isinstance(error, UsageError)
             reply = {"refused": str(error)} if refused else {"error": root_cause(error)}
-        print(json.dumps(reply), file=replies)
+        if programs:
+            programs.save()  # This process is ended by a kill.
+        print(json.dumps(reply, default=lambda array: array.ravel().tolist()), file=replies)
 
 
 if __name__ == "__main__":
