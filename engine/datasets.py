@@ -11,6 +11,7 @@ from .errors import SetupError, described
 from .explain import explained
 from .feed import Feed, from_batches
 from .filled import Filled, fill, rows_in
+from .unshared import unshared
 
 log = logging.getLogger(__name__)
 
@@ -49,10 +50,23 @@ class Batches:
     def read_first(self) -> Any:
         """Raises if there is no batch, or none is left."""
         with tf.device("CPU:0"), explained(f"{self._name} cannot be read"):
-            batch = next(iter(self._given.take(1)), None)
+            batch = next(iter(unshared(self._given).take(1)), None)
         if batch is None:
             raise self._empty()
         return batch
+
+    def sample(self, rows: int = 4) -> Any:
+        """A few examples to try a model on. They are made up where the shapes allow, since a read can be slow."""
+
+        def made_up(spec: tf.TensorSpec) -> tf.Tensor:
+            shape = [rows, *spec.shape[1:]]
+            if spec.dtype.is_floating:
+                return tf.random.stateless_uniform(shape, [0, 0], dtype=spec.dtype)
+            return (tf.ones if spec.dtype.is_integer or spec.dtype.is_bool else tf.zeros)(shape, spec.dtype)
+
+        if all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(self._given.element_spec)):
+            return tf.nest.map_structure(made_up, self._given.element_spec)
+        return tf.nest.map_structure(lambda tensor: tensor[:rows], self.first)
 
     @property
     def shapes(self) -> str:
@@ -108,16 +122,17 @@ class TrainingData:
         return self.batches.map(self._endless(step), self._filled)
 
     def _endless(self, step: int) -> tf.data.Dataset:
+        repeated = unshared(self._from_start).repeat()  # So that its order owes nothing to any other reader.
         if not step:
-            return self._from_start.repeat()
+            return repeated
         if callable(self._source):
             length = int(self._from_start.cardinality())  # Negative if it is endless or unknown.
             step = step % length if length > 0 else step
             with explained("The function gives another kind of data set for a later step"):
-                return self._call(step).concatenate(self._from_start.repeat())
+                return unshared(self._call(step)).concatenate(repeated)
         if step >= WORTH_MENTIONING:
             log.warning("Reading past %d batches to resume. A function from the step to a data set avoids that.", step)
-        return self._from_start.repeat().skip(step)
+        return repeated.skip(step)
 
     def _call(self, step: int) -> Any:
         with explained("The data set's function failed", "It gets the step to start at, and returns a Dataset."):
