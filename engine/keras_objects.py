@@ -78,7 +78,7 @@ class CopiedOptimizer:
         self.variables = [variable.value for variable in self._optimizer.variables]
 
     def apply(self, gradients: Sequence[tf.Tensor]) -> None:
-        self._optimizer.apply(list(gradients), self._weights)
+        self._optimizer.apply_gradients(list(zip(gradients, self._weights, strict=True)))  # What `fit` calls.
 
 
 def _copy(template: keras.optimizers.Optimizer, rate: tf.Variable) -> keras.optimizers.Optimizer:
