@@ -12,8 +12,9 @@ from .determinism import is_deterministic
 from .errors import SetupError, described
 from .hardware import Hardware, open_hardware
 from .keeper import Goal
-from .loop import Observer
+from .keras_hooks import refuse_compiled, refuse_hooks
 from .objective import Objective
+from .profiler import StepRange
 from .supervised import Supervised
 
 
@@ -30,10 +31,12 @@ def check_model(model: Any) -> None:
         raise SetupError(
             "The Trainer makes a strategy of its own.", "Leave `strategy.scope()` out, and give `devices`."
         )
+    refuse_hooks(model)
 
 
 def objective_of(model: keras.Model, loss: Any, metrics: Any) -> Objective:
     if not isinstance(loss, Objective):
+        refuse_compiled(model, loss)
         return Supervised(model, loss, metrics)
     if type(loss).score is Objective.score:
         raise SetupError(
@@ -82,12 +85,14 @@ def goal_of(goal: Any, objective: Objective) -> Goal:
     return goal
 
 
-def observers_of(observers: Any) -> list[Observer]:
-    listed = list(observers) if isinstance(observers, list | tuple) else [] if observers is None else [observers]
-    for observer in listed:
-        if not isinstance(observer, Observer):
-            raise SetupError(
-                f"An observer is {described(observer)}.",
-                "Give objects of a subclass of engine.Observer. Keras's callbacks work only in `fit`.",
-            )
-    return listed
+def profile_of(profile: Any, steps: int, folder: Path | None) -> StepRange | None:
+    if profile is None:
+        return None
+    if not isinstance(profile, list | tuple) or len(profile) != 2:
+        raise SetupError(f"`profile` is {described(profile)}.", "Give the first and the last step, as (20, 30).")
+    first = whole_number("profile[0]", profile[0])
+    if first > steps:
+        raise SetupError(f"`profile` begins after the last step, {steps}.", "Steps count from the start of the run.")
+    if folder is None:
+        raise SetupError("There is nowhere to write the trace.", "Give the Trainer a `model_dir`.")
+    return first, whole_number("profile[1]", profile[1], first)

@@ -1,5 +1,6 @@
 """One folder of checkpoints under a CheckpointManager, safe against kills, full disks and damage."""
 
+import hashlib
 import json
 import os
 import re
@@ -7,6 +8,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,6 +60,14 @@ class CheckpointFolder:
     def _indexed(self, kind: str) -> list[int]:
         indexes = (re.fullmatch(rf"{kind}-(\d+)\.index", file.name) for file in self.path.glob("*.index"))
         return sorted(int(match[1]) for match in indexes if match)
+
+    def digests(self) -> set[bytes]:
+        """One for each checkpoint. An index has the checksums of all values, so a step that is saved again differs."""
+        found = set()
+        for file in self.path.glob("ckpt-*.index"):
+            with suppress(OSError):  # Its writer may have just deleted it.
+                found.add(hashlib.sha256(file.read_bytes()).digest())
+        return found
 
     def listed_steps(self) -> list[int]:
         """The checkpoints that were once complete here, by TensorFlow's list."""

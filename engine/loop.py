@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from .plan import Plan, Progress
 from .signals import StopRequest, stop_on_signals
 from .step import TrainStep
 from .timing import Clock
+from .validation import fault_of_data, numbers_of
 
 DIVERGED_AFTER = 20  # Steps skipped in a row at the lowest loss scale; half of a run that is shorter than twice this.
 
@@ -98,7 +99,8 @@ class Loop:
 
     Without an `evaluator` nothing is evaluated, and without a `keeper` nothing is saved. To resume, call
     `keeper.resume()` before making the `TrainStep`, and pass what it returns as `note`. `started` is the
-    `time.monotonic()` from which the plan's `stop_after` counts; the default is now.
+    `time.monotonic()` from which the plan's `stop_after` counts; the default is now. `name_of` names a
+    validation example by its place, for messages.
     """
 
     def __init__(
@@ -111,11 +113,12 @@ class Loop:
         note: dict[str, Any] | None = None,
         observer: Observer | None = None,
         started: float | None = None,
+        name_of: Callable[[int], str] = "index {}".format,
     ) -> None:
         self._train_step, self._replicas, self._plan = step, step.replicas, plan
         self._evaluator, self._keeper, self._observer = evaluator, keeper, observer or Observer()
         self._progress = Progress(**note["progress"]) if note else Progress()
-        if note and keeper and (note["scope"] != keeper.goal.scope or keeper.metric_changed):
+        if note and keeper and keeper.metric_changed:
             self._progress.leader, self._progress.stale_evaluations = None, 0
         self._clock = Clock(self._progress.seconds)
         self._step = self._first_step = self._replicas.step
@@ -124,7 +127,7 @@ class Loop:
         self._unsaved = self._skipping = False
         self._logged_at = self._saved_at = time.monotonic()
         self._started = started or self._logged_at
-        self._request = StopRequest()
+        self._request, self._name_of = StopRequest(), name_of
         self._failure: Exception | None = None
 
     @property
@@ -142,11 +145,16 @@ class Loop:
         """What its next checkpoint would remember."""
         return self._progress
 
-    def run(self) -> Outcome:
-        """Trains until the plan ends or SIGTERM, SIGINT or SIGUSR1 arrives, then saves and says how it ended."""
-        with stop_on_signals() as self._request:
+    def run(self, request: StopRequest | None = None) -> Outcome:
+        """Trains until the plan ends or SIGTERM, SIGINT or SIGUSR1 arrives, then saves and says how it ended.
+
+        `request` is told of the signal, even of one that came too late to pause the run.
+        """
+        self._request = request or StopRequest()
+        with self._keeper.writing() if self._keeper else nullcontext(), stop_on_signals(self._request):
             self._reconsider_best()
             status, signal = self._run_until_stop()
+            self._request.note(signal)  # It may have reached another worker.
             self._save()
         best = self._keeper.best if self._keeper else None
         return Outcome(status, self._step, self._progress.val, best, self._skipped, signal, self.seconds)
@@ -273,12 +281,14 @@ class Loop:
             )
         if evaluation is None:
             return False
-        numbers = {name: value for name, value in evaluation.metrics.items() if isinstance(value, int | float)}
-        if self._step >= self._plan.train_steps and not math.isfinite(numbers["loss"]):
-            raise DivergedError(f"the validation loss at step {self._step} is not finite")
+        numbers = numbers_of(evaluation)
+        if not math.isfinite(numbers["loss"]):
+            self._explain_failure(self._evaluator, evaluation)
+        with self._saving_on_error():  # The goal's metric may be missing.
+            leads = bool(keeper and keeper.goal.improves(numbers, progress.leader))
         progress.val, progress.evaluated_step, self._unsaved = numbers, self._step, True
         self._observer.on_row({"step": self._step, "split": "val", **numbers})
-        if keeper and keeper.goal.improves(numbers, progress.leader):
+        if leads:
             progress.leader, progress.stale_evaluations = numbers, 0
         elif keeper:
             progress.stale_evaluations += 1
@@ -290,6 +300,16 @@ class Loop:
                 keeper.save_best(self._note())
             self._observer.on_saved(self._step)
         return True
+
+    def _explain_failure(self, evaluator: Evaluator, evaluation: Evaluation) -> None:
+        """For a loss that is not finite. It saves and raises if the data is to blame. Weights may yet recover."""
+        is_finished = self._step >= self._plan.train_steps
+        is_last = is_finished or 0 < self._plan.patience <= self._progress.stale_evaluations + 1
+        with self._saving_on_error():
+            if fault := fault_of_data(evaluator, self._replicas, evaluation, is_last, self._name_of):
+                raise fault
+        if is_finished:
+            raise DivergedError(f"the validation loss at step {self._step} is not finite")
 
     def _save(self) -> None:
         if self._keeper and self._unsaved:

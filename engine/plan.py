@@ -88,3 +88,8 @@ class Progress:
     leader: dict[str, Any] | None = None  # Those of the best evaluation up to this step, which patience counts from.
     stale_evaluations: int = 0
     seconds: dict[str, float] = field(default_factory=dict)  # By activity, over all invocations.
+
+    def forget_scores(self) -> None:
+        """For other validation data, on which the scores so far say nothing. Patience begins again."""
+        self.val = self.leader = None
+        self.evaluated_step, self.stale_evaluations = min(self.evaluated_step, 0), 0

@@ -1,7 +1,6 @@
 """Losses and metrics, by name, as Keras objects or as functions, each turned into a value for every example."""
 
 import functools
-import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,9 +10,8 @@ import tensorflow as tf
 from .errors import SetupError, described
 from .explain import explained
 
-log = logging.getLogger(__name__)
-
 A_FUNCTION = "a function (targets, outputs) with a value for each example"
+MEAN = keras.metrics.MeanMetricWrapper
 RESERVED = ("loss", "added_loss", "penalty", "learning_rate", "weight", "step", "steps", "split")
 
 
@@ -31,12 +29,13 @@ class Scorer:
         return tf.math.divide_no_nan(_sum_each(values * mask), _sum_each(mask))
 
     def _values(self, targets: Any, outputs: Any, rows: int, weights: Any) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """Times the sample weights, and with the mask that Keras's layers put on the outputs, if any."""
+        """Times the sample weights, and with the mask that Keras's layers or its loss made, if any."""
         shapes = f"targets of shape {_shapes(targets)} and outputs of shape {_shapes(outputs)}"
         # That error asks for a second trace, with AutoGraph.
         with explained(f"{self.what} failed on {shapes}", unless=tf.errors.OperatorNotAllowedInGraphError):
             given = (targets, outputs) if self.takes_all else _aligned(targets, outputs)
-            values = tf.cast(self._function(*given), tf.float32)
+            returned = self._function(*given)
+            values = tf.cast(returned, tf.float32)
         if not values.shape.rank or values.shape[0] not in (rows, None):
             raise SetupError(
                 f"{self.what} gives shape {values.shape} for {rows} examples, not a value for each.",
@@ -51,8 +50,9 @@ class Scorer:
         if weights is not None:
             with explained(f"Sample weights of shape {_shapes(weights)} do not fit a loss of shape {values.shape}"):
                 values *= _spread(weights, values)
-        mask = None if self.takes_all else getattr(outputs, "_keras_mask", None)
-        return values, None if mask is None or mask.shape.rank > values.shape.rank else _spread(mask, values)
+        found = [] if self.takes_all else [getattr(tensor, "_keras_mask", None) for tensor in (outputs, returned)]
+        masks = [_spread(mask, values) for mask in found if mask is not None and mask.shape.rank <= values.shape.rank]
+        return values, functools.reduce(tf.multiply, masks) if masks else None
 
 
 class Loss(Scorer):
@@ -78,14 +78,13 @@ def as_loss(given: Any) -> Loss:
     if isinstance(loss, keras.losses.Loss):
         if loss.reduction == "sum":
             raise SetupError("A loss with reduction='sum' is not supported.", "Use the default, which is the mean.")
-        function = _warning_of_logits(loss.call, type(loss).__name__, takes_logits(loss))
-        return Loss(function, False, loss.reduction == "mean_with_sample_weight")
+        return Loss(_call_of(loss), False, loss.reduction == "mean_with_sample_weight")
     if not callable(loss) or isinstance(loss, type | keras.metrics.Metric | keras.optimizers.Optimizer):
         raise SetupError(
             f"The loss is {described(loss)}.",
             f"Give a name such as 'mse', an object such as keras.losses.Huber(), {A_FUNCTION}, or an Objective.",
         )
-    return Loss(_warning_of_logits(loss, loss.__name__, False), False) if _is_keras(loss) else Loss(loss, True)
+    return Loss(loss, not _is_keras(loss))
 
 
 def takes_logits(loss: Any) -> bool:
@@ -105,12 +104,12 @@ def as_metrics(given: Any, from_logits: bool) -> tuple[dict[str, Scorer], dict[s
             means[name] = Scorer(what, functools.partial(_accuracy, threshold=0.0 if from_logits else 0.5), False)
             continue
         metric = _named(keras.metrics.get, entry, "metric", "'accuracy' or 'mae'")
-        if isinstance(metric, keras.metrics.MeanMetricWrapper):
+        if isinstance(metric, MEAN) and not _overrides(metric, MEAN, "update_state", "result"):
             means[name] = Scorer(what, functools.partial(metric._fn, **metric._fn_kwargs), False)
         elif isinstance(metric, keras.metrics.Metric):
             stateful[name] = metric
         elif isinstance(metric, keras.losses.Loss):
-            means[name] = Scorer(what, metric.call, False)
+            means[name] = Scorer(what, _call_of(metric), False)
         elif callable(metric) and not isinstance(metric, type):
             means[name] = Scorer(what, metric, not _is_keras(metric))
         else:
@@ -143,18 +142,17 @@ def _accuracy(targets: tf.Tensor, outputs: tf.Tensor, threshold: float) -> tf.Te
     return tf.equal(tf.argmax(outputs, -1), tf.cast(targets, tf.int64))
 
 
-def _warning_of_logits(function: Callable[[Any, Any], Any], name: str, from_logits: bool) -> Callable[[Any, Any], Any]:
-    """Keras's cross-entropies take probabilities by default, and on logits they quietly learn little."""
-    pending = "crossentropy" in name.lower() and not from_logits
+def _call_of(loss: keras.losses.Loss) -> Callable[[Any, Any], Any]:
+    if _overrides(loss, keras.losses.Loss, "__call__"):
+        raise SetupError(
+            f"{type(loss).__name__} has its own `__call__`, which the engine would never call.",
+            "Move that code to `call`, with a value for each example, or write an engine.Objective.",
+        )
+    return loss.call
 
-    def checked(targets: Any, outputs: Any) -> Any:
-        nonlocal pending
-        if pending and getattr(getattr(outputs, "op", None), "type", "") in ("BiasAdd", "MatMul", "AddV2"):
-            log.warning("%s takes probabilities, but the model ends without an activation. Use from_logits=True.", name)
-        pending = False
-        return function(targets, outputs)
 
-    return checked
+def _overrides(given: Any, base: type, *methods: str) -> bool:
+    return any(getattr(type(given), name) is not getattr(base, name) for name in methods)
 
 
 def _aligned(targets: tf.Tensor, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

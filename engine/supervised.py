@@ -84,6 +84,11 @@ class Supervised(Objective):
             results[name] = metric.result().numpy().tolist()
         return results
 
+    def losses_by_output(self, outputs: Any) -> list[tuple[str, Any, Any]]:
+        """Each output's name, its loss as it was given, and the output."""
+        names = self._names(outputs)
+        return list(zip(names, _each("loss", self._given_loss, names), _each("outputs", outputs, names), strict=True))
+
     def _pair(self, whole: bool, outputs: Any, targets: Any) -> tuple[Any, Any]:
         """Targets and outputs: all of them, or the first."""
         if whole:

@@ -4,14 +4,15 @@ import functools
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 
-from . import arguments
+from . import arguments, logits
 from .datasets import Batches, TrainingData, validation_feed
 from .errors import CollectiveTimeoutError, DivergedError, SetupError
 from .evaluate import Evaluator
@@ -20,19 +21,24 @@ from .feed import Split
 from .hardware import Hardware
 from .keeper import Best, Goal, Keeper
 from .loop import DIVERGED_AFTER, Loop, Observer, Outcome
-from .observers import Observers
+from .observers import Observers, checked_observers
 from .optimizers import as_rule
 from .plan import Interval, Plan, Progress
+from .profiler import Profiler, StepRange, halts_for
 from .rates import as_rate
 from .replicas import Replicas
+from .scoreboard import Scoreboard
+from .signals import one_run
 from .step import TrainStep
 from .step_metrics import StepMetrics
 from .totals import ADDED, Totals
+from .validation import numbers_of
 
 log = logging.getLogger(__name__)
 
 Data: TypeAlias = tf.data.Dataset | Callable[[int], tf.data.Dataset]
 KEPT_EVALUATORS = 4
+TRACES = "tensorboard"
 
 
 class Trainer:
@@ -76,6 +82,7 @@ class Trainer:
         self.hardware = arguments.hardware_of(devices)
         self._model, self._rule, self._needs_added_loss = model, as_rule(optimizer), loss is None
         self._objective = arguments.objective_of(model, loss, metrics)
+        self._unmatched = (loss, metrics) if logits.depends_on_outputs(loss) else None
         self._rate = None if learning_rate is None else as_rate(learning_rate)
         self._accum_steps = arguments.whole_number("accum_steps", accum_steps)
         self._batch_size = None if batch_size is None else arguments.whole_number("batch_size", batch_size)
@@ -120,44 +127,56 @@ class Trainer:
         save_every: int | Interval = Plan.save_every,
         stop_after: int | Interval = 0,
         patience: int = 0,
+        profile: StepRange | None = None,
     ) -> Outcome:
         """Trains until `steps` are done in all, saves, and says how it ended. Ctrl-C or SIGTERM saves and pauses it.
 
         `dataset` gives whole batches, and is repeated if it ends. It may be a function from the step to start at to
         such a data set. `val` is evaluated every `eval_every` steps and at the end, and `patience` evaluations in a
         row that are not the best stop the run. `observers` get a row every `log_every` steps. `stop_after` pauses this
-        call. Each interval is a number of steps or an `Interval`.
+        call. Each interval is a number of steps or an `Interval`. `profile` is the first and last step to trace.
         """
         steps, patience = arguments.whole_number("steps", steps), arguments.whole_number("patience", patience, 0)
-        plan = Plan(steps, log_every, save_every, eval_every, stop_after, patience)  # type: ignore[arg-type]
-        observer = Observers(arguments.observers_of(observers))
+        profiler, halts = self._profiler(profile, steps)
+        plan = Plan(steps, log_every, save_every, eval_every, stop_after, patience, halts=halts)  # type: ignore[arg-type]
+        observer = Observers([profiler], checked_observers(observers))
         if val is None and (plan.eval_every or patience):
             raise SetupError("`eval_every` and `patience` need validation data.", "Give `val`.")
         if patience and not self._folder:
             raise SetupError("`patience` counts from the best checkpoint.", "Give the Trainer a `model_dir`.")
-        train_step, evaluator = self._train_step(dataset), None if val is None else self._evaluator(val)
-        self.replicas.network.check_unchanged()
-        self._mention_if_done(steps)
-        loop = Loop(train_step, plan, evaluator=evaluator, keeper=self._keeper, note=self._note(), observer=observer)
-        with self._stepping():
-            try:
-                return loop.run()
-            finally:
-                self._step, self._progress = loop.step, loop.progress
-                if self._keeper:
-                    self._keeper.metric_changed = False  # The loop has allowed for it.
+        with one_run() as request:
+            train_step, evaluator = self._begin(dataset, steps), None if val is None else self._evaluator(val)
+            if evaluator:
+                with explained_at_run_time("Evaluation"):
+                    self._scores.use(val, evaluator, self._progress)
+            keeper, note = self._keeper, self._note()
+            loop = Loop(train_step, plan, evaluator=evaluator, keeper=keeper, note=note, observer=observer)
+            with self._stepping(), profiler.watching(self._step):
+                try:
+                    outcome = loop.run(request)
+                finally:
+                    self._step, self._progress = loop.step, loop.progress
+                    if keeper:
+                        keeper.metric_changed = False  # The loop has allowed for it.
+        if evaluator and outcome.val and self._progress.evaluated_step == self._step:
+            self._scores.record(self._step, val, outcome.val)
+        observer.raise_failure()
+        return outcome if evaluator else replace(outcome, val=None)
 
-    def steps(self, dataset: Data, steps: int) -> Iterator[tuple[int, StepMetrics]]:
+    def steps(
+        self, dataset: Data, steps: int, *, profile: StepRange | None = None
+    ) -> Iterator[tuple[int, StepMetrics]]:
         """Trains until `steps` are done in all, and after each yields the steps done and that step's metrics.
 
         A GPU is only waited for when a metric is read. Between steps the state is whole: evaluate, save, `break` or
         raise as you like, and call this or `train` again to go on. With a `model_dir`, the last step is saved.
+        `profile` is the first and last step to trace.
         """
         steps = arguments.whole_number("steps", steps)
-        self._train_step(dataset)  # Not left to the generator, so that a mistake is answered here.
-        self.replicas.network.check_unchanged()
-        self._mention_if_done(steps)
-        return self._each_step(dataset, steps)
+        profiler, halts = self._profiler(profile, steps)
+        with one_run():
+            self._begin(dataset, steps)  # Not left to the generator, so that a mistake is answered here.
+        return self._each_step(dataset, steps, profiler, halts)
 
     def evaluate(self, dataset: tf.data.Dataset) -> dict[str, Any]:
         """The mean `loss` and metrics over a finite data set of batches, with every example counted once."""
@@ -165,21 +184,23 @@ class Trainer:
         with explained_at_run_time("Evaluation"):
             evaluation = evaluator.run(self.replicas.evaluated_variables())
         assert evaluation is not None
-        self._progress.val = {name: v for name, v in evaluation.metrics.items() if isinstance(v, int | float)}
-        self._progress.evaluated_step = self._step
+        self._scores.record(self._step, dataset, numbers_of(evaluation))
         return evaluation.metrics
 
     def save(self) -> None:
-        """Writes the latest checkpoint. It becomes the best too, if the last `evaluate` of this step says so."""
+        """Writes the latest checkpoint. It becomes the best too, if this step's `evaluate` says so."""
         if not self._folder:
             raise SetupError("There is nowhere to save.", "Give the Trainer a `model_dir`.")
         _refuse_divergence(self._step, self.replicas.skips()[1])  # Or it would push out the good checkpoints.
         assert self._keeper is not None
-        progress = self._progress
-        if progress.val and progress.evaluated_step == self._step and self._keeper.improves_best(progress.val):
-            progress.leader, progress.stale_evaluations = progress.val, 0
-            self._keeper.save_best(self._note())
-        self._keeper.save_latest(self._note())
+        keeper, progress = self._keeper, self._progress
+        with keeper.writing(), explained_at_run_time("Evaluation"):
+            if scores := self._scores.choose(self._step, self._evaluator, progress):
+                progress.val, progress.evaluated_step = scores, self._step
+            if scores and keeper.improves_best(scores):
+                progress.leader, progress.stale_evaluations = scores, 0
+                keeper.save_best(self._note())
+            keeper.save_latest(self._note())
 
     def write_to_model(self, best: bool = False) -> keras.Model:
         """Copies the current weights into the Keras model, or those of the `best` checkpoint, and returns it.
@@ -196,17 +217,38 @@ class Trainer:
             log.warning("The last %d step(s) changed nothing, because their loss or gradient was not finite.", stuck)
         return replicas.write_to_model()
 
-    def _each_step(self, dataset: Data, steps: int) -> Iterator[tuple[int, StepMetrics]]:
+    def _begin(self, dataset: Data, steps: int) -> TrainStep:
+        """What `train` and `steps` do first. A folder that cannot be saved in is refused before any step is spent."""
+        train_step = self._train_step(dataset)
+        self.replicas.network.check_unchanged()
+        with self._keeper.writing() if self._keeper else nullcontext():
+            self._scores.may_change = True
+        if self._step >= steps:
+            log.warning("Nothing to train: %d steps are done, and steps=%d counts from the start.", self._step, steps)
+        return train_step
+
+    def _profiler(self, profile: Any, steps: int) -> tuple[Profiler, tuple[int, ...]]:
+        """With the steps at which it must be told."""
+        traced = arguments.profile_of(profile, steps, self._folder)
+        return Profiler(traced if self.hardware.is_chief else None, Path(self._folder or "", TRACES)), halts_for(traced)
+
+    def _each_step(
+        self, dataset: Data, steps: int, profiler: Profiler, halts: tuple[int, ...]
+    ) -> Iterator[tuple[int, StepMetrics]]:
         first = self._step
-        while self._step < steps:
-            train_step = self._train_step(dataset)  # The caller may have trained on other data in between.
-            with self._stepping():
-                read = train_step.launch()
-                self._step += 1
-                self._progress.totals, self._progress.logged_step = {}, self._step
-            yield self._step, StepMetrics(functools.partial(_read_metrics, read, train_step, self._step))
-        if self._folder and self._step > first:
-            self.save()
+        with self._keeper.reserving() if self._keeper else nullcontext(), profiler.watching(first):
+            while self._step < steps:
+                train_step = self._train_step(dataset)  # The caller may have trained on other data in between.
+                profiler.turn_to(self._step)
+                with self._stepping():
+                    read = train_step.launch()
+                    self._step += 1
+                    self._progress.totals, self._progress.logged_step = {}, self._step
+                    if self._step in halts:
+                        read()  # The device is behind the host.
+                yield self._step, StepMetrics(functools.partial(_read_metrics, read, train_step, self._step))
+            if self._folder and self._step > first:
+                self.save()
 
     @contextmanager
     def _stepping(self) -> Iterator[None]:
@@ -225,17 +267,24 @@ class Trainer:
         if batches and not _has_weights(self._model):
             with _tracing(batches):
                 self._model(self._objective.prepare(batches.first, tf.zeros([2], tf.int64), False)[0])
+            arguments.check_model(self._model)  # Now with its weights.
         replicas = Replicas(self._model, self.hardware, self._rule)
         if self._folder:
             self._keeper = Keeper(self._folder, replicas, self._goal)
             if note := self._keeper.resume():
                 self._step, self._progress = replicas.step, Progress(**note.get("progress", {}))
-                if note["scope"] != self._goal.scope:  # Scores on other validation data do not compare.
-                    self._progress = replace(
-                        self._progress, val=None, leader=None, evaluated_step=0, stale_evaluations=0
-                    )
                 log.info("Resumed from step %d in %s.", self._step, self._folder)
-        self._replicas = replicas
+        self._replicas, self._scores = replicas, Scoreboard(replicas, self._keeper)
+
+    def _meet(self, batches: Batches) -> None:
+        """Does what had to wait for the first data: building the model, and trying what its outputs are."""
+        if self._replicas is None:
+            self._open(batches)
+        if self._unmatched:
+            loss, metrics = self._unmatched
+            with _tracing(batches):
+                loss = logits.matched_loss(self._model, self._objective, loss, batches.sample())
+            self._objective, self._unmatched = arguments.objective_of(self._model, loss, metrics), None
 
     def _train_step(self, dataset: Data) -> TrainStep:
         """Kept while the data set is the same, so that its stream goes on and nothing is traced again."""
@@ -243,8 +292,7 @@ class Trainer:
             return self._training[1]
         data = TrainingData(dataset, self._batch_size)
         split = self._split(data)
-        if self._replicas is None:
-            self._open(data.batches)
+        self._meet(data.batches)
         with _tracing(data.batches):
             objective, options = self._objective, {"seed": self._seed, "xla": self._xla}
             step = TrainStep(self.replicas, objective, data.feed(), split, self._rate, **options)  # type: ignore[arg-type]
@@ -264,8 +312,7 @@ class Trainer:
     def _evaluator(self, dataset: tf.data.Dataset) -> Evaluator:
         if id(dataset) not in self._evaluators:
             feed, size, batches = validation_feed(dataset, self.hardware.replicas * self._accum_steps)
-            if self._replicas is None:
-                self._open(batches)
+            self._meet(batches)
             summarise = functools.partial(_summarise, self._objective, functools.cache(batches.read_first))
             with _tracing(batches):
                 network, objective = self.replicas.network, self._objective
@@ -276,11 +323,7 @@ class Trainer:
         return self._evaluators[id(dataset)][1]
 
     def _note(self) -> dict[str, Any]:
-        return {"progress": asdict(self._progress), "logs": None, "scope": self._goal.scope}
-
-    def _mention_if_done(self, steps: int) -> None:
-        if self._step >= steps:
-            log.warning("Nothing to train: %d steps are done, and steps=%d counts from the start.", self._step, steps)
+        return {"progress": asdict(self._progress), "logs": None}
 
 
 def _has_weights(model: keras.Model) -> bool:

@@ -1,5 +1,7 @@
 """Builds the user's own model and checks that the engine can train it."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -10,6 +12,18 @@ from .spec import DETECTION_EXTRAS, InputShape
 from .user_code import explain_failure, load_symbol
 
 __all__ = ["DETECTION_EXTRAS", "build_user_model"]
+
+_inspectors: list[Callable[[keras.Model], None]] = []
+
+
+@contextmanager
+def inspecting(inspect: Callable[[keras.Model], None]) -> Iterator[None]:
+    """Within the block, `inspect` sees each model as the user's function returned it, and may raise."""
+    _inspectors.append(inspect)
+    try:
+        yield
+    finally:
+        _inspectors.remove(inspect)
 
 
 def build_user_model(reference: str, input_shape: InputShape, num_outputs: int) -> keras.Model:
@@ -29,6 +43,8 @@ def build_user_model(reference: str, input_shape: InputShape, num_outputs: int) 
             "It must return a keras.Model, made with `import keras`."
         )
     inputs, outputs = _connect(reference, model, input_shape)
+    for inspect in _inspectors:
+        inspect(model)
     tensors = tensors_of(outputs)
     if not tensors or not all(isinstance(tensor, keras.KerasTensor) for tensor in tensors):
         raise ModelError(

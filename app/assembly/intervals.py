@@ -7,6 +7,7 @@ from fractions import Fraction
 from ..config import Config
 from ..config.parsers import seconds_in, steps_in
 from ..engine import Interval, Plan, Schedule
+from ..engine.profiler import halts_for
 from ..errors import UsageError
 from ..run.folder import StoredRun
 
@@ -86,7 +87,7 @@ class Cadence:
             stop_after=self._interval(config.stop_after) if config.stop_after else Interval(),
             patience=config.patience,
             steps_per_loop=config.steps_per_loop,
-            halts=(config.profile[0] - 1, config.profile[1]) if config.profile else (),
+            halts=halts_for(config.profile),
         )
 
     def _exact(self, length: str) -> Fraction:

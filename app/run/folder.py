@@ -10,10 +10,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from filelock import Timeout
-
 from ..config.files import FORMAT
-from ..data.io.writing import PARTIAL, copy_whole, file_lock, is_hard_linked, make_folder, write_whole
+from ..data.io.writing import PARTIAL, copy_whole, is_hard_linked, write_whole
 from ..errors import UsageError
 from ..results import plain
 from .stored import StoredRun, read_stored_run
@@ -65,19 +63,11 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Within this, a trainer may append to the run's files and write in its folders: none of them is a link.
+        """Within this, a trainer may append to the run's files and write in its folders: none of them is a link."""
+        from ..engine.lock import locked  # It loads TensorFlow, which reading a run must not.
 
-        The system frees the lock when its process ends, however that happens.
-        """
         self._refuse_symbolic_links()
-        try:
-            make_folder(self.path)
-            held = file_lock(self.path / LOCK).acquire(timeout=0)
-        except Timeout:
-            raise UsageError(f"Another process is training in {self.path}. Stop it, or use another folder.") from None
-        except OSError as error:
-            raise UsageError(f"--model_dir={self.path} cannot be written: {error.strerror}.") from None
-        with held:
+        with locked(self.path, self):
             for file in filter(is_hard_linked, self._written_in_place()):
                 copy_whole(file, file)  # As after `cp -al`: the other name keeps what it has.
             yield

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-import tensorflow as tf
-
 from ..assembly.intervals import Cadence
 from ..console import DETAIL
 from ..data.pipeline.features import FeatureStream
@@ -17,7 +15,6 @@ from ..engine import Evaluation, Observer
 from ..results import plain
 from ..run.folder import RunFolder, write_whole
 from ..run.metrics_writer import Journal
-from ..runtime import hushed
 from ..tasks import Task
 from .status import NEW_BEST, Length, Status, describe_row, row_columns
 from .worst_examples import findings
@@ -54,7 +51,7 @@ class Chief(Worker):
         """It keeps `status` up to date, for the caller to show. `tick` also hears of each inner loop."""
         super().__init__(train)
         self._task, self._val, self._folder, self._journal, self._tick = task, val, folder, journal, tick
-        self._starved_lines, self._warned, self._saved, self._profiling = 0, False, False, False
+        self._starved_lines, self._warned, self._saved = 0, False, False
         self._fed_step = first_step
         self._val_row: dict[str, Any] = {}
         config, examples = task.config, len(train.source)
@@ -73,21 +70,6 @@ class Chief(Worker):
         self.status.tick(step, self._length.steps)
         self.status.images_per_second = images_per_second
         self._tick(step, f"loss {loss:.4f}  {images_per_second:,.0f} images/s")
-        self.profile_from(step)
-
-    def profile_from(self, step: int) -> None:
-        """Starts or stops the trace, as the next step is or is not among those asked for."""
-        first, last = self._task.config.profile or (0, 0)
-        wanted = first <= step + 1 <= last
-        if wanted != self._profiling:
-            self._profiling = wanted
-            with hushed():
-                if wanted:
-                    tf.profiler.experimental.start(str(self._folder.tensorboard))
-                else:
-                    tf.profiler.experimental.stop()
-            if not wanted:
-                log.info("Wrote a trace. Open it with `xprof %s`.", self._folder.tensorboard)
 
     def on_row(self, row: dict[str, Any]) -> None:
         if row["split"] == "train" and len(self._train.bad):

@@ -20,15 +20,18 @@ from ..assembly.streams import training_stream, validation_stream
 from ..config import Config
 from ..console import RESULT, Transcript, doing, shown
 from ..engine import Goal, Hardware, Keeper, Loop, Observer, Outcome
+from ..engine.observers import Observers, checked_observers
 from ..engine.plan import Progress
-from ..errors import PeerLostError, TapewrightError, UsageError, explained
-from ..models.weights.loading import refresh_normalization
+from ..engine.profiler import Profiler
+from ..engine.signals import StopRequest, one_run
+from ..errors import FROM_OBSERVER, PeerLostError, TapewrightError, UsageError, explained
 from ..results import Best, TrainResult
 from ..run.folder import RunFolder, StoredRun
 from ..run.metrics_writer import Journal
+from ..runtime import hushed
 from . import resume
+from .keras_hooks import refusing_hooks
 from .observers import Chief, Worker
-from .user_observers import WithUsers, checked_observers
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +61,9 @@ def train(
     with doing("Opening the devices"):
         config, hardware = open_devices(settings)
     try:
-        with ExitStack() as stack:
+        with one_run() as request, ExitStack() as stack:
             session = Session(settings, config, hardware, folder, stored, stack)
-            return session.run(lines, started, users)
+            return session.run(lines, started, users, request)
     except tf.errors.OpError as error:
         if hardware.workers > 1 and (isinstance(error, CUT_OFF) or "ollective" in error.message):
             raise PeerLostError("Another worker has stopped. Start them all again to resume the run.") from error
@@ -88,7 +91,9 @@ class Session:
         self._continued = stored if stored and folder.has_saved() else None
         if self._continued:
             self._continued.require_worked_out(folder.config_file)
-        self.job, self.replicas = open_job(config, hardware, self._continued, check=self._check)
+        with refusing_hooks(is_new=not self._continued) as refuse:
+            self.job, self.replicas = open_job(config, hardware, self._continued, check=self._check)
+            refuse(self.replicas.network.model)
         if self._continued:
             resume.note_environment(self._continued.environment, environment(self.job.config, hardware))
         self._identities = self.job.data.identities()
@@ -106,7 +111,7 @@ class Session:
                 "--train_for, or use `evaluate --val_data` to score it on other data."
             )
         if self.note:
-            refresh_normalization(self.replicas.write_to_model())
+            self.replicas.write_to_model()
             self.job.task.restore_memory(self.note.get("memory", {}))
 
     def _check(self, job: Job) -> None:
@@ -121,7 +126,7 @@ class Session:
         if config.patience and job.data.val is None:
             raise UsageError("--patience needs validation data. Give --val_data or --val_fraction.")
 
-    def run(self, lines: Transcript, started: float, users: Sequence[Observer] = ()) -> TrainResult:
+    def run(self, lines: Transcript, started: float, users: Sequence[Observer], request: StopRequest) -> TrainResult:
         job, replicas, plan, first_step = self.job, self.replicas, self._plan, self.replicas.step
         steps_left = max(0, plan.train_steps - first_step)
         # A run that has nothing left to do should not wait for its features.
@@ -145,12 +150,14 @@ class Session:
         log.info("Run      %s, %s%s steps", self._folder.path, resuming, f"{plan.train_steps:,}")
 
         is_chief = self._hardware.is_chief
-        observer = WithUsers(self._open_folder(lines), list(users)) if is_chief else WithUsers(Worker(self._train), [])
+        own = self._open_folder(lines) if is_chief else [Worker(self._train)]
+        observer = Observers(own, users if is_chief else (), FROM_OBSERVER)
         note = self.note or (None if plan.train_steps else self._save_first_weights(observer))
-        loop = Loop(step, plan, evaluator=evaluator, keeper=self.keeper, note=note, observer=observer, started=started)
+        options: dict[str, Any] = {"evaluator": evaluator, "name_of": self._val.source.where} if self._val else {}
+        loop = Loop(step, plan, keeper=self.keeper, note=note, observer=observer, started=started, **options)
         try:
             with explained():
-                outcome = loop.run()
+                outcome = loop.run(request)
         except TapewrightError as error:
             log.error("%s", error)
             self._record_end(
@@ -174,9 +181,9 @@ class Session:
         note = {"progress": asdict(Progress(evaluated_step=-1)), "logs": observer.mark()}
         self.keeper.save_latest(note)
         observer.on_saved(0)
-        return note | {"scope": self.keeper.goal.scope}
+        return note
 
-    def _open_folder(self, lines: Transcript) -> Observer:
+    def _open_folder(self, lines: Transcript) -> list[Observer]:
         folder, stack, job, first_step = self._folder, self._stack, self.job, self.replicas.step
         if not self._stored:
             stack.enter_context(folder.locked())
@@ -203,9 +210,9 @@ class Session:
         if best := self.keeper.best:
             chief.status.best = (best.metric, best.value)
         stack.enter_context(shown(chief.status))
-        chief.profile_from(first_step)
-        stack.callback(chief.profile_from, 2**62)
-        return chief
+        profiler = Profiler(job.config.profile, folder.tensorboard, hushed)
+        stack.enter_context(profiler.watching(first_step))
+        return [chief, profiler]
 
     def _record_end(self, **facts: object) -> None:
         if self._hardware.is_chief:

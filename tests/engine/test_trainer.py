@@ -226,6 +226,9 @@ class NoTerms(Objective):
         ({}, {"val": slices((X, Y)).batch(8).repeat()}, "never ends"),
         ({}, {"eval_every": 5}, "Give `val`"),
         ({}, {"observers": [keras.callbacks.History()]}, "engine.Observer"),
+        ({}, {"profile": 3}, r"as \(20, 30\)"),
+        ({}, {"profile": (2, 3)}, "after the last step"),
+        ({}, {"profile": (1, 1)}, "nowhere to write"),
     ],
 )
 def test_a_wrong_argument_gets_a_short_message(made_with, trained_with, message):
