@@ -19,17 +19,17 @@ class Scorer:
     """A user's own function `takes_all` outputs and targets as they are. One of Keras's gets one of each."""
 
     def __init__(self, what: str, function: Callable[[Any, Any], Any], takes_all: bool) -> None:
-        self.is_by_example = False
         self.what, self._function, self.takes_all = what, function, takes_all
+        self.is_by_example = _is_by_example(function)
 
-    def mean(self, targets: Any, outputs: Any, rows: int, weights: Any = None) -> tf.Tensor:
+    def mean(self, targets: Any, outputs: Any, rows: int | None, weights: Any = None) -> tf.Tensor:
         """For each example, over whatever further axes its values have."""
         values, mask = self._values(targets, outputs, rows, weights)
         if mask is None:
             return tf.reduce_mean(values, _further_axes(values))
         return tf.math.divide_no_nan(_sum_each(values * mask), _sum_each(mask))
 
-    def _values(self, targets: Any, outputs: Any, rows: int, weights: Any) -> tuple[tf.Tensor, tf.Tensor | None]:
+    def _values(self, targets: Any, outputs: Any, rows: int | None, weights: Any) -> tuple[tf.Tensor, tf.Tensor | None]:
         """Times the sample weights, and with the mask that Keras's layers or its loss made, if any."""
         shapes = f"targets of shape {_shapes(targets)} and outputs of shape {_shapes(outputs)}"
         # That error asks for a second trace, with AutoGraph.
@@ -37,13 +37,13 @@ class Scorer:
             given = (targets, outputs) if self.takes_all else _aligned(targets, outputs)
             returned = self._function(*given)
             values = tf.cast(returned, tf.float32)
-        if not values.shape.rank or values.shape[0] not in (rows, None):
+        if not values.shape.rank or (rows and values.shape[0] not in (rows, None)):
             raise SetupError(
                 f"{self.what} gives shape {values.shape} for {rows} examples, not a value for each.",
                 "Leave the mean over the batch to the engine: reduce only the other axes, as with `axis=-1`.",
             )
         is_square = [tuple(getattr(t, "shape", ()))[:2] == (rows, rows) for t in tf.nest.flatten([targets, outputs])]
-        if rows > 1 and values.shape == (rows, rows) and not any(is_square):
+        if rows and rows > 1 and values.shape == (rows, rows) and not any(is_square):
             raise SetupError(
                 f"{self.what} broadcasts {shapes} to {values.shape}, and so compares different examples.",
                 "Give both the same shape, as with `outputs[:, 0]`.",
@@ -63,7 +63,7 @@ class Loss(Scorer):
         super().__init__("The loss", function, takes_all)
         self.by_weight = by_weight  # Whether the sample weights divide it, and not the number of examples.
 
-    def terms(self, targets: Any, outputs: Any, weights: Any, rows: int) -> tuple[tf.Tensor, tf.Tensor | None]:
+    def terms(self, targets: Any, outputs: Any, weights: Any, rows: int | None) -> tuple[tf.Tensor, tf.Tensor | None]:
         """The `loss` and `weight` of `Terms`, which give a whole batch the loss that Keras gives it."""
         values, mask = self._values(targets, outputs, rows, weights)
         divisor = _spread(weights, values) if self.by_weight and weights is not None else None
@@ -132,6 +132,13 @@ def _name_of(metric: Any) -> str:
 
 def _is_keras(function: Any) -> bool:
     return str(getattr(function, "__module__", "")).startswith("keras.") and hasattr(function, "__name__")
+
+
+def _is_by_example(function: Any) -> bool:
+    """Whether it is known not to compare examples, as is all of Keras's own code but the circle loss."""
+    owner = getattr(function, "__self__", None)
+    inner = getattr(owner, "fn", function) if _is_keras(function) else getattr(function, "func", function)
+    return inner is _accuracy or (_is_keras(inner) and inner.__name__ not in ("circle", "call"))
 
 
 def _accuracy(targets: tf.Tensor, outputs: tf.Tensor, threshold: float) -> tf.Tensor:

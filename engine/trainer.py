@@ -97,6 +97,7 @@ class Trainer:
         self._replicas: Replicas | None = None
         self._keeper: Keeper | None = None
         self._step, self._progress = 0, Progress()
+        self._wrote_model = False
         self._training: tuple[Data, TrainStep] | None = None
         self._evaluators: dict[int, tuple[tf.data.Dataset, Evaluator]] = {}
         if _has_weights(model):
@@ -185,6 +186,7 @@ class Trainer:
     def evaluate(self, dataset: tf.data.Dataset) -> dict[str, Any]:
         """The mean `loss` and metrics over a finite data set of batches, with every example counted once."""
         evaluator = self._evaluator(dataset)
+        self.replicas.network.frozen.renew()
         with explained_at_run_time("Evaluation"):
             evaluation = evaluator.run(self.replicas.evaluated_variables())
         assert evaluation is not None
@@ -212,6 +214,7 @@ class Trainer:
         Under an `ema_decay` they are the averaged ones. Training can go on afterwards, from the current weights.
         """
         replicas = self.replicas  # Without weights it has not resumed yet, and knows of no best.
+        self._wrote_model = True
         if best:
             if not (self._keeper and self._keeper.best):
                 raise SetupError("There is no best checkpoint.", "It needs a `model_dir`, and an evaluation.")
@@ -225,6 +228,7 @@ class Trainer:
         """What `train` and `steps` do first. A folder that cannot be saved in is refused before any step is spent."""
         train_step = self._train_step(dataset)
         self.replicas.network.check_unchanged()
+        self.replicas.network.frozen.renew()
         with self._keeper.writing() if self._keeper else nullcontext():
             self._scores.may_change = True
         if self._step >= steps:
@@ -243,6 +247,9 @@ class Trainer:
         with self._keeper.reserving() if self._keeper else nullcontext(), profiler.watching(first):
             while self._step < steps:
                 train_step = self._train_step(dataset)  # The caller may have trained on other data in between.
+                if self._wrote_model:  # As for a teacher that is the mean of the student's past weights.
+                    self.replicas.network.frozen.renew()
+                    self._wrote_model = False
                 profiler.turn_to(self._step)
                 with self._stepping():
                     read = train_step.launch()

@@ -42,6 +42,20 @@ def images_are_generated_once():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def streams_are_not_tuned():
+    """The tuner's thread can hold up the deletion of an old iterator for a minute, in whichever test runs then."""
+    import tensorflow as tf
+
+    from tapewright.engine import prefetch
+
+    deal, options = prefetch._deal, tf.data.Options()
+    options.autotune.enabled = False
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(prefetch, "_deal", lambda parts, *more: deal(parts.with_options(options), *more))
+        yield
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The tests that use a module's shared fixtures go to one worker, or each worker would build them."""

@@ -53,9 +53,10 @@ def make_replicas(model=None, devices=1, rule=None, flat=None):
 
 
 def make_step(replicas, data, accum=1, xla=False, schedule=None, objective=None):
-    split = Split(BATCH, replicas.hardware.replicas, accum)
-    schedule = schedule or Schedule(learning_rate=0.1)
-    return TrainStep(replicas, objective or CrossEntropy(), feed_of(*data), split, schedule, xla=xla)
+    split, schedule = Split(BATCH, replicas.hardware.replicas, accum), schedule or Schedule(learning_rate=0.1)
+    step = TrainStep(replicas, objective or CrossEntropy(), feed_of(*data), split, schedule, xla=xla, norm_size=4)
+    assert step.split == split  # There are groups enough for every device and part.
+    return step
 
 
 def values(variables):

@@ -9,6 +9,7 @@ import toy
 from tapewright.assembly import devices
 from tapewright.engine import Keeper, SetupError, Split, hardware, memory, open_hardware
 from tapewright.engine.cluster import resolve_cluster
+from tapewright.engine.part_setup import PartSetup
 
 
 @pytest.mark.parametrize(
@@ -56,17 +57,22 @@ def test_checkpoints_refuse_a_url():
         Keeper("gs://bucket/run", toy.make_replicas())
 
 
-def test_the_largest_part_that_fits_is_chosen():
-    assert memory.largest_split(96, 2, lambda size: size <= 20) == Split(96, 2, 3)
+def test_the_largest_part_of_whole_groups_that_fits_is_chosen():
+    two = open_hardware("cpu:2")
+    assert memory.largest_split(96, two, 1, lambda size: size <= 20) == Split(96, 2, 3)
+    assert memory.largest_split(96, two, 12, lambda size: size <= 20) == Split(96, 2, 4)
     with pytest.raises(SetupError, match="Not even one"):
-        memory.largest_split(96, 2, lambda size: False)
+        memory.largest_split(96, two, 1, lambda size: False)
+    with pytest.raises(SetupError, match=r"One group of 24 examples does not fit.*`norm_size`"):
+        memory.largest_split(96, two, 24, lambda size: size <= 20)
 
 
 def test_a_trial_part_tells_whether_it_fits():
     def fits(padding):
         spec = (tf.TensorSpec([64, toy.FEATURES]), tf.TensorSpec([64], tf.int32), tf.TensorSpec([64, padding, padding]))
-        objective = toy.CrossEntropy()
+        objective, replicas = toy.CrossEntropy(), toy.make_replicas()
         objective.prepare = lambda batch, *_: batch[:2]
-        return memory.runs_in_memory(toy.make_replicas(), objective, spec, xla=False)
+        setup = PartSetup(replicas.network, replicas.layout, objective, spec, spec, Split(64), 32, xla=False)
+        return memory.runs_in_memory(replicas, setup)
 
     assert (fits(1), fits(2**20)) == (True, False)

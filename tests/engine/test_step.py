@@ -84,7 +84,7 @@ def test_penalty_clipping_decay_layer_rates_and_ema_match_numpy():
 
     model, data, scales = network(), batches(5), [0.5, 0.5, 1, 1]
     model.layers[1].kernel.regularizer = keras.regularizers.L2(0.03)
-    rule = UpdateRule("sgd", weight_decay=0.1, clip_norm=0.3, ema_decay=0.8, rate_scales=scales)
+    rule = UpdateRule("sgd", weight_decay=0.1, clip_norm=0.3, ema_decay=0.2, rate_scales=scales)
     replicas = make_replicas(model, 2, rule)
     make_step(replicas, data, 2, objective=Penalised()).run(5)
 
@@ -99,7 +99,8 @@ def test_penalty_clipping_decay_layer_rates_and_ema_match_numpy():
         changes = [g * 0.3 / norm + 0.1 * w * (w.ndim > 1) for g, w in zip(gradients, weights, strict=True)]
         history.append([w - 0.1 * s * c for w, s, c in zip(weights, scales, changes, strict=True)])
     assert distance(values(replicas.first.model), history[-1]) < 1e-5
-    shares = [0.8**5] + [0.2 * 0.8 ** (5 - t) for t in range(1, 6)]
+    decays = [min(0.2, done / (done + 10)) for done in range(5)]
+    shares = [0] + [(1 - decays[t]) * np.prod(decays[t + 1 :]) for t in range(5)]
     average = [sum(share * weights[i] for share, weights in zip(shares, history, strict=True)) for i in range(4)]
     assert distance(values(replicas.evaluated_variables()[1]), average) < 1e-5
 

@@ -128,7 +128,7 @@ def test_a_loss_on_sequences_is_reduced_as_keras_does(reduction, masked):
     tokens, weights = tf.constant([[1, 2, 0], [2, 0, 0], [1, 1, 2]]), tf.constant([[1, 2, 3], [4, 5, 6], [0, 1, 1.0]])
     model = keras.Sequential([layers.Embedding(3, 3, mask_zero=masked)])
     loss, outputs = losses.SparseCategoricalCrossentropy(True, reduction=reduction), model(tokens)
-    terms = Supervised(model, loss).score(outputs, (tokens, weights, 3)).complete()
+    terms = Supervised(model, loss).score(outputs, (tokens, weights, tf.zeros(3))).complete()
     assert np.sum(terms["loss"]) / np.sum(terms["weight"]) == pytest.approx(float(loss(tokens, outputs, weights)))
 
 
@@ -143,13 +143,15 @@ def test_sample_weights_that_sum_to_less_than_one_still_divide_the_loss():
     assert next(trainer.steps(dataset, 1))[1]["loss"] == pytest.approx(float(expected))
     assert distance(stepped, trainer.write_to_model().get_weights()) < 1e-6
     with pytest.raises(SetupError, match="only a model with one loss"):
-        Supervised(model, loss).score([model(X)] * 2, (tf.constant(Y), tf.constant(weights), len(X)))
+        Supervised(model, loss).score([model(X)] * 2, (tf.constant(Y), tf.constant(weights), tf.zeros(len(X))))
 
 
 def test_one_output_may_be_a_vector_and_have_its_loss_and_target_by_name():
     inputs, logits, positive = keras.Input([2]), tf.constant([0.2, -1, 3, 0.4]), tf.constant([1, 0, 0, 1])
     model, loss = keras.Model(inputs, layers.Dense(1, name="out")(inputs)), losses.BinaryCrossentropy(True)
-    terms = Supervised(model, {"out": loss}, ["accuracy"]).score(logits, ({"out": positive}, tf.range(4.0), 4))
+    terms = Supervised(model, {"out": loss}, ["accuracy"]).score(
+        logits, ({"out": positive}, tf.range(4.0), tf.zeros(4))
+    )
     assert terms.loss.numpy() == pytest.approx(np.arange(4) * np.log1p(np.exp([-0.2, -1, 3, -0.4])), abs=1e-6)
     assert terms.metrics["accuracy"].numpy().tolist() == [1, 1, 0, 1]
 

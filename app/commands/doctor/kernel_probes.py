@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from ...data.pipeline.order import DRAWS
 from ...data.transforms import Fitted, ResizedCrop
-from ...data.transforms.mixing import Mixer
-from ...engine import open_hardware
+from ...data.transforms.mixing import DRAWS, Mixer
+from ...engine import open_hardware, uniform_by_example
 from ...models.catalog import tuned
 from ...models.detection.anchors import anchors
 from ...models.detection.dense import Grid
@@ -80,7 +80,7 @@ def mixing(devices: str, precision: str, xla: bool) -> dict[str, Any]:
     mixer = Mixer(0.2, 1.0)
 
     def mix(images: tf.Tensor, targets: tf.Tensor, seed: tf.Tensor) -> Tensors:
-        images, targets = mixer(images, targets, seed)
+        images, targets = mixer(images, targets, uniform_by_example(seed, [len(shades), DRAWS]))
         return {"the ratio of images to targets": tf.reduce_mean(images, (1, 2, 3)) / targets[:, 0]}
 
     shades = np.array([[1], [10]] * 8, np.float32)

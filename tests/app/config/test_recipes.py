@@ -15,9 +15,11 @@ from tapewright.assembly.devices import open_devices
 from tapewright.assembly.job import make_replicas, prepare_job
 from tapewright.assembly.model import build_network
 from tapewright.config.recipes import RECIPES
-from tapewright.engine import Split
+from tapewright.engine import Split, UpdateRule, open_hardware
+from tapewright.engine.layout import Layout
 from tapewright.engine.network import Network
 from tapewright.engine.part import Part
+from tapewright.engine.part_setup import PartSetup
 
 QUICK = {"eval_every": 0, "log_every": 10, "batch_size": 32}
 SMALL = QUICK | {"model": "small_cnn", "init_from": None, "image_size": 16, "train_for": 80}
@@ -62,7 +64,9 @@ def test_the_large_recipes_trace_with_their_own_networks(recipe, parameters):
     job = prepare_job(config)
     model = build_network(job.task)
     spec = {"image": tf.TensorSpec([2, *job.config.size, 3], tf.uint8), "label": tf.TensorSpec([2], tf.int32)}
-    part = Part(Network(model), job.task, spec, 2, xla=False, flat=False)
+    network = Network(model)
+    layout = Layout(network, UpdateRule(), flat=False)
+    part = Part(PartSetup(network, layout, job.task, spec, spec, Split(2), 2, xla=False), flat=False)
     assert sum(gradient.shape.num_elements() for gradient in part.buffers.structure.gradients) == parameters
 
 
@@ -82,7 +86,7 @@ def test_xla_takes_every_operation_of_faceboxes():
 def test_finegrained_restates_the_batch_norm_momentum_per_step():
     config, hardware = open_devices(Config(recipe="finegrained", model=TINY_MODEL, init_from=None, image_size=8))
     job, replicas = make_replicas(prepare_job(config), hardware)
-    assert split_of(job.config, 2) == Split(384, 2, 6)
+    assert split_of(job.config, open_hardware("cpu:2")) == Split(384, 2, 6)
     assert replicas.network.model.layers[-1].get_layer("norm").momentum == pytest.approx(0.8**12)
 
 

@@ -141,7 +141,7 @@ def test_randaugment_changes_most_crops():
 def test_mixed_labels_are_the_shares_of_the_pixels(mixup, cutmix):
     labels = tf.one_hot(tf.range(3000) % 3, 3)
     images, shares = tf.function(Mixer(mixup, cutmix), jit_compile=True)(
-        tf.tile(labels[:, None, None], [1, 8, 8, 1]), labels, tf.constant([1, 2], tf.int64)
+        tf.tile(labels[:, None, None], [1, 8, 8, 1]), labels, np.random.default_rng(0).random((3000, 4), "f")
     )
     np.testing.assert_allclose(np.mean(images, (1, 2)), shares, atol=1e-5)
     own = np.sum(shares * labels, 1)
