@@ -45,9 +45,6 @@ class AddonsOptimizer:
             inner.iterations = self._optimizer.iterations
         else:
             self._optimizer = _make(name, momentum, options, rate)
-        for optimizer in (self._optimizer, getattr(self._optimizer, "_optimizer", None)):
-            if type(optimizer).__name__ == "LAMB":  # It spares biases and norms by their names, and ours have none.
-                optimizer._do_layer_adaptation = optimizer._do_use_weight_decay = lambda weight: weight.shape.rank > 1
         self._optimizer._create_all_weights(weights)
         self._weights = weights
         self.variables = list({id(variable): variable for variable in self._optimizer.weights}.values())
@@ -61,4 +58,7 @@ def _make(name: str, momentum: float, options: Mapping[str, Any], rate: tf.Varia
         raise SetupError(f"Unknown optimizer {ADDONS_PREFIX}{name}. Choose from {', '.join(ADDONS_OPTIMIZERS)}.")
     make = getattr(import_addons().optimizers, name)
     given = {"weight_decay": 0.0, "momentum": float(momentum)} if name == "SGDW" else {}
-    return construct(name, make, options, learning_rate=rate.read_value, **given)
+    optimizer = construct(name, make, options, learning_rate=rate.read_value, **given)
+    if name == "LAMB":  # It spares biases and norms by their names, and our copies have none.
+        optimizer._do_layer_adaptation = optimizer._do_use_weight_decay = lambda weight: weight.shape.rank > 1
+    return optimizer

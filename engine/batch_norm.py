@@ -21,7 +21,7 @@ class Groups(NamedTuple):
     """How a part's rows are grouped."""
 
     rows: int | None  # None if that is not known while tracing; there is then one group.
-    count: int = 1  # 0 makes every batch norm use its moving statistics.
+    number: int = 1  # Of groups. 0 makes every batch norm use its moving statistics.
     real: tf.Tensor | None = None  # bool [rows]: False for the fillers of a short batch.
 
 
@@ -37,10 +37,10 @@ def batch_norm(
     """Stands in for the layer's `call`, within a stateless `scope`."""
     kind, stock = type(layer), keras.layers.BatchNormalization
     is_stock = (kind.call, kind._moments) == (stock.call, stock._moments) and not (layer.renorm or more)
-    if not groups.count or (is_stock and not options.get("training")):
+    if not groups.number or (is_stock and not options.get("training")):
         return kind.call(layer, inputs, *more, **options | ({"training": False} if "training" in options else {}))
     if inputs.shape[0] != groups.rows or layer.axis % inputs.shape.rank == 0:
-        if groups.count > 1:  # As after a model has joined two views end to end.
+        if groups.number > 1:  # As after a model has joined two views end to end.
             raise OneGroupAPart
         groups = Groups(inputs.shape[0])
     if not is_stock or layer.variable_dtype != "float32" or layer.axis % inputs.shape.rank == 0:
@@ -51,11 +51,11 @@ def batch_norm(
     beta = tf.convert_to_tensor(layer.beta.value) if layer.center else tf.zeros([channels])
     if inputs.shape.rank == 4 and layer.axis in (-1, 3) and mask is None and groups.real is None:
         form = _in_one_pass if tf.__internal__.get_enclosing_xla_context() else _fused
-        outputs, *moments = form(inputs, groups.count, gamma, beta, layer.epsilon)
+        outputs, *moments = form(inputs, groups.number, gamma, beta, layer.epsilon)
     else:
         outputs, *moments = _in_two_passes(inputs, groups, layer.axis, mask, gamma, beta, layer.epsilon)
     for moving, of_groups in zip((layer.moving_mean, layer.moving_variance), moments, strict=True):
-        batch = _mean_of_groups(tf.stop_gradient(tf.reshape(of_groups, [groups.count, channels])), groups)
+        batch = _mean_of_groups(tf.stop_gradient(tf.reshape(of_groups, [groups.number, channels])), groups)
         moving.assign(moving.value * layer.momentum + batch * (1.0 - layer.momentum))
     return tf.cast(outputs, layer.compute_dtype)
 
@@ -100,12 +100,12 @@ def _in_two_passes(
     inputs: tf.Tensor, groups: Groups, axis: int, mask: Any, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float
 ) -> Normalised:
     """For any rank and axis. Fillers, and what a Keras `mask` hides, are left out of the statistics."""
-    x = _grouped(tf.cast(inputs, tf.float32), groups.count)
+    x = _grouped(tf.cast(inputs, tf.float32), groups.number)
     channel_axis = axis % inputs.shape.rank + 1
     within = [other for other in range(1, x.shape.rank) if other != channel_axis]
     counted = None if groups.real is None else _spread(_counted(groups), x)
     if mask is not None:
-        visible = _grouped(tf.cast(mask, tf.bool), groups.count)[..., None]
+        visible = _grouped(tf.cast(mask, tf.bool), groups.number)[..., None]
         counted = visible if counted is None else visible & counted
 
     def mean_of(values: tf.Tensor) -> tf.Tensor:
@@ -134,12 +134,12 @@ def _by_own_call(
         options = options | {"mask": counted if options["mask"] is None else counted & options["mask"]}
 
     def of_group(number: int, argument: Any) -> Any:
-        by_row = groups.count > 1 and tf.is_tensor(argument) and argument.shape[:1] == [groups.rows]
-        return _grouped(argument, groups.count)[number] if by_row else argument
+        by_row = groups.number > 1 and tf.is_tensor(argument) and argument.shape[:1] == [groups.rows]
+        return _grouped(argument, groups.number)[number] if by_row else argument
 
     statistics = layer.non_trainable_weights
     before, after, outputs = [scope.get_current_value(variable) for variable in statistics], [], []
-    for number in range(groups.count):
+    for number in range(groups.number):
         for update in zip(statistics, before, strict=True):
             scope.add_update(update)
         arguments = [of_group(number, argument) for argument in (inputs, *more)]
@@ -153,7 +153,7 @@ def _by_own_call(
 
 def _counted(groups: Groups) -> tf.Tensor:
     """bool [groups, examples]: the real rows, and all rows of a group that has only fillers."""
-    real = tf.reshape(groups.real, [groups.count, -1])
+    real = tf.reshape(groups.real, [groups.number, -1])
     return real | ~real[:, :1]
 
 
@@ -161,7 +161,7 @@ def _mean_of_groups(values: tf.Tensor, groups: Groups) -> tf.Tensor:
     """Over the first axis, each group weighted by its real examples."""
     if groups.real is None:
         return tf.reduce_mean(values, 0)
-    sizes = tf.reduce_sum(tf.cast(tf.reshape(groups.real, [groups.count, -1]), values.dtype), 1)
+    sizes = tf.reduce_sum(tf.cast(tf.reshape(groups.real, [groups.number, -1]), values.dtype), 1)
     return tf.reduce_sum(values * _spread(tf.math.divide_no_nan(sizes, tf.reduce_sum(sizes)), values), 0)
 
 

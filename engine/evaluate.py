@@ -148,7 +148,7 @@ class Evaluator:
             outputs, added = self._network.call(inputs, False)
             if self._gathering:
                 tables = self._gathering.pack(outputs, targets, self._split.part_size)
-                rows = {"terms": {}, "tables": tables} | ({} if real_size is None else {"size": real_size})
+                rows: dict[str, Any] = {"terms": {}, "tables": tables, "size": real_size}
             else:
                 rows = self._scored(outputs, targets)
         if real_size is None:

@@ -50,7 +50,7 @@ class Layout:
         weights, state = self._network.separate(values)
         with tf.device("CPU:0"):
             packed = self.weights.pack(weights), self.state.pack(state)
-        return _copies(packed[0]), _copies(packed[1])
+        return copy_variables(packed[0]), copy_variables(packed[1])
 
     def views(self, weights: Sequence[tf.Variable], state: Sequence[tf.Variable]) -> list[tf.Variable]:
         """What those buffers hold, in the order of `model.weights`."""
@@ -82,7 +82,7 @@ class Layout:
         return [next(remaining[owner]) for owner in group.rule.slot_owners(len(group.weights))]
 
 
-def _copies(values: Sequence[Any]) -> list[tf.Variable]:
+def copy_variables(values: Sequence[Any]) -> list[tf.Variable]:
     return [tf.Variable(value, trainable=False) for value in values]
 
 

@@ -69,12 +69,15 @@ def _try(network: Network, like: Any, traced_rows: int) -> str | None:
         with network.using(weights, state, tf.constant([key, start], tf.int64), Groups(stop - start, 0)):
             return network.call(by_rows(lambda t: t[start:stop], inputs), True)
 
-    def first_rows(outputs: Any, like: Any) -> list[tf.Tensor]:
-        pairs = zip(tf.nest.flatten(outputs), tf.nest.flatten(like), strict=True)
-        return [output[:FIRST] for output, whole in pairs if _has_rows(whole)]
+    def joined(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+        return tf.concat([first[:FIRST], second[FIRST:]], 0)
+
+    def first_rows(result: Pass) -> list[tf.Tensor]:
+        pairs = zip(tf.nest.flatten(result.outputs), tf.nest.flatten(whole.outputs), strict=True)
+        return [output[:FIRST] for output, of_whole in pairs if _has_rows(of_whole)]
 
     whole, head = run(one), run(one, 0, FIRST)
-    rows_agree = agree(first_rows(whole.outputs, whole.outputs), first_rows(head.outputs, whole.outputs), tolerance)
+    rows_agree = agree(first_rows(whole), first_rows(head), tolerance)
     terms_agree = True
     if whole.added:
         sums = find_sums(network, one, True, len(whole.added))
@@ -86,11 +89,10 @@ def _try(network: Network, like: Any, traced_rows: int) -> str | None:
         # Its noise follows the places, so these runs keep the places, and exchange the examples after the first piece.
         if not agree(whole, run(one), 0):
             return None
-        mixed = [
-            run(by_rows(lambda a, b: tf.concat([a[:FIRST], b[FIRST:]], 0), *p)) for p in ((one, other), (other, one))
-        ]
-        rows_agree = agree(*(first_rows(p.outputs, whole.outputs) for p in (whole, mixed[0])), tolerance)
-        terms_agree = agree(*([*np.add(a.added, b.added)] for a, b in ((whole, run(other)), mixed)), tolerance)
+        one_other, other_one = run(by_rows(joined, one, other)), run(by_rows(joined, other, one))
+        rows_agree = agree(first_rows(whole), first_rows(one_other), tolerance)
+        apart, exchanged = np.add(whole.added, run(other).added), np.add(one_other.added, other_one.added)
+        terms_agree = agree(list(apart), list(exchanged), tolerance)
     if not terms_agree:
         return "A loss that a layer adds is neither a mean nor a sum over the examples"
     return None if rows_agree else "The model's outputs for one example depend on the others"

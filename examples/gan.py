@@ -1,4 +1,4 @@
-"""A Wasserstein GAN with a gradient penalty, which learns a cloud of points. Stop it and run it again, and it continues.
+"""A Wasserstein GAN with a gradient penalty, on a cloud of points. Stop it and run it again, and it continues.
 
 python examples/gan.py CHECKPOINT_FOLDER [DEVICES]
 """

@@ -28,8 +28,8 @@ def run(options: EvaluateOptions) -> EvaluateResult:
     from ..assembly.mending import allow_for_mending
     from ..assembly.streams import validation_stream
     from ..assembly.trained_run import TrainedRun
+    from ..engine.layout import copy_variables
     from ..engine.network import Network
-    from ..engine.replicas import copy_variables
 
     trained = TrainedRun.open(folder, stored, options.checkpoint, **_changes(options, stored))
     task, hardware = trained.task, trained.hardware

@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from ...assembly.trained_run import TrainedRun
+from ...engine.layout import copy_variables
 from ...engine.network import Network
-from ...engine.replicas import copy_variables
 from ...tasks.presentation import Rows
 from .embeddings import head_of, with_embedding
 from .frozen import frozen
@@ -72,7 +72,7 @@ class Predictor:
 
         def forward(inputs: tf.Tensor) -> tf.Tensor:
             values = [tf.convert_to_tensor(variable) for variable in variables]
-            return network(*network.separate(values), inputs, tf.zeros([2], tf.int64), False)[0]
+            return network(values, inputs).outputs
 
         return tf.function(self._tapped(forward), jit_compile=xla, autograph=False)
 
