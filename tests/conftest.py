@@ -56,6 +56,21 @@ def streams_are_not_tuned():
         yield
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A test of replicas would pass on one device, so a step that leaves any idle fails unless its test says so."""
+    from tapewright.engine import step
+
+    def no_idle(*arguments):
+        assert not (idle := idle_under(*arguments)), idle.cause
+
+    with pytest.MonkeyPatch.context() as patch:
+        idle_under = step.idle_under
+        if not item.get_closest_marker("idle_devices"):
+            patch.setattr(step, "idle_under", no_idle)
+        return (yield)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The tests that use a module's shared fixtures go to one worker, or each worker would build them."""

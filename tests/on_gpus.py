@@ -60,7 +60,7 @@ def open_all():
     open_hardware("gpu")
 
 
-def train(weigh=False, **settings):
+def train(weigh=False, may_idle=False, **settings):
     start_tensorflow()
     from tapewright.engine import Evaluator, TrainStep
 
@@ -70,6 +70,7 @@ def train(weigh=False, **settings):
     ):
         result = tapewright.train(**settings)
     step = steps.call_args.args[0]
+    assert may_idle or not step.idle, step.idle
     return {
         "result": (result.status, result.step),
         "calls": calls_in_more_steps(step),
@@ -77,6 +78,7 @@ def train(weigh=False, **settings):
         "copied": bytes_copied_a_step(step) if weigh else None,
         "staged": step.stage.spec(None) is not None,
         "split": step.split,
+        "idle": step.idle,
         "evaluation_traces": [call.args[0].step.experimental_get_tracing_count() for call in evaluations.mock_calls],
     }
 
@@ -117,6 +119,36 @@ def own_loop():
     names &= set(trainer.evaluate(dataset))
     groups = [group.rule.name for group in trainer.replicas.layout.groups]
     return *(collections.Counter(call.function for call in calls) for calls in (unread, read)), names, groups
+
+
+def with_teacher_and_contrast():
+    """What steps ask of the driver under a loss that compares examples, has a teacher, and is one of two."""
+    import keras
+    import tensorflow as tf
+    import toy
+
+    from tapewright.engine import Objective, Replicas, Terms, UpdateRule, normal_by_example, open_hardware
+
+    teacher = toy.network(noisy=True)
+
+    class Compared(Objective):
+        def prepare(self, batch, seed, training):
+            x, labels = batch
+            return x + normal_by_example(seed, x.shape), (teacher(x), labels)
+
+        def score(self, outputs, targets):
+            logits, labels = outputs @ tf.transpose(targets[0]), targets[1]
+            alike = tf.cast(labels[:, None] == labels, tf.float32)
+            own = tf.reduce_sum((teacher(outputs[:, :1] * tf.ones(toy.FEATURES)) - outputs) ** 2, 1)
+            return Terms({"body": -tf.reduce_sum(alike * tf.nn.log_softmax(logits), 1), "head": own})
+
+    body = [keras.layers.Dense(8), keras.layers.BatchNormalization(), keras.layers.Dropout(0.1)]
+    model = keras.Sequential([keras.Input([toy.FEATURES]), keras.Sequential(body, name="body")])
+    model.add(keras.layers.Dense(toy.CLASSES, name="head"))
+    rule = {"body": UpdateRule("adam", every=2), "head": "sgd"}
+    step = toy.make_step(Replicas(model, open_hardware("gpu"), rule), toy.batches(2), 2, True, objective=Compared())
+    step.run(1)
+    return calls_in_more_steps(step)
 
 
 def launches_in_export(**settings):

@@ -32,7 +32,7 @@ __all__ = ["CAPTION_CELLS", "CORNERS", "Line", "Marks", "Overlay", "Prediction",
 log = logging.getLogger(__name__)
 
 RESIZED_CROPS = ("resized_crop", "randaugment")
-MIXING_DRAW = 2**31  # Far from any that a subclass would take.
+MIXING_LANE = 2**31  # Far from any that a subclass would take.
 LOWER_IS_BETTER = re.compile(
     r"(loss|error)$|(^|_)(mae|r?mse|mape|r?msle|err|nll|distance|perplexity)(_|$)", re.IGNORECASE
 )
@@ -210,7 +210,7 @@ class Task(Objective, Serving, Presentation):
             return images, shares
         with tf.init_scope():
             mixer = mixing.Mixer(self.config.mixup, self.config.cutmix, self.group_size)
-        return mixer(images, shares, uniform_by_example(seed, [images.shape[0], mixing.DRAWS], MIXING_DRAW))
+        return mixer(images, shares, uniform_by_example(seed, [images.shape[0], mixing.MIXING_DRAWS], MIXING_LANE))
 
     def observe(self, train: Source) -> None:
         """Gets the training examples just before the step is traced: the place to compute class weights or means."""

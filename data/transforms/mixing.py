@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 QUANTILES = 1024
-DRAWS = 4
+MIXING_DRAWS = 4
 
 
 class Mixer:
@@ -18,7 +18,7 @@ class Mixer:
         self._group_size = group_size
 
     def __call__(self, images: tf.Tensor, targets: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Takes float images, targets with a share for each class, and `DRAWS` uniform numbers for each example."""
+        """Takes float images, targets with a share for each class, and `MIXING_DRAWS` uniform numbers an example."""
         _, height, width, _ = images.shape
         kind, amount, y, x = tf.unstack(numbers, axis=1)
         quantile = tf.cast(amount * QUANTILES, tf.int32)

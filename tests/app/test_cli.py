@@ -66,7 +66,7 @@ def test_no_flags_train_the_quickstart(tmp_path):
 
 def test_the_tuned_path_with_an_addons_optimizer_on_a_terminal(tmp_path):
     optimizer = "addons.Yogi" if importlib.util.find_spec("tensorflow_addons") else "adam"
-    tuned = {"devices": "cpu:2", "accum_steps": 2, "precision": "mixed_float16", "xla": "on", "batch_size": 32}
+    tuned = {"devices": "cpu:2", "accum_steps": 2, "precision": "mixed_float16", "xla": "on", "batch_size": 128}
     screen, terminal = pty.openpty()
     settings = TINY | tuned | {"optimizer": optimizer, "train_for": 300, "learning_rate": 0.02, "eval_every": 0}
     process = runs.start("train", {"stderr": terminal, "env": {"TERM": "xterm"}}, model_dir=tmp_path, **settings)

@@ -68,6 +68,7 @@ def test_the_norm_size_and_the_seed_do_change_it(whole):
     assert distance(trained(Block, norm_size=8)[0], whole) > 1e-3 < distance(trained(Block, seed=1)[0], whole)
 
 
+@pytest.mark.idle_devices
 def test_idle_devices_are_named_and_catch_up_for_evaluation_and_for_a_larger_batch(caplog):
     build, small = sequence(lambda: layers.Dense(3), layers.BatchNormalization), data(64, drop_remainder=True)
     (_, _, one), (_, split, four) = (trained(build, devices, dataset=small) for devices in (1, 4))

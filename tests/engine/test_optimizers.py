@@ -1,6 +1,7 @@
 import importlib.util
 
 import keras
+import numpy as np
 import pytest
 import tensorflow as tf
 import toy
@@ -39,6 +40,23 @@ def test_keras_optimizers_match_an_eager_loop(name):
     assert distance(values(replicas.first.model), eager_loop(stock(name), data)) < 1e-5
 
 
+@pytest.mark.parametrize("xla", [False, True])
+def test_lamb_scales_the_steps_of_kernels_with_their_decay_and_spares_biases(xla):
+    data, weights = batches(4), toy.start_weights()
+    replicas = make_replicas(rule=UpdateRule("lamb", weight_decay=0.5))
+    make_step(replicas, data, xla=xla, schedule=Schedule(learning_rate=RATE)).run(4)
+    means, squares = ([0 * weight for weight in weights] for _ in range(2))
+    for n, (x, y) in enumerate(zip(*data, strict=True), 1):
+        for i, gradient in enumerate(toy.gradients(weights, x, y)):
+            means[i], squares[i] = 0.9 * means[i] + 0.1 * gradient, 0.999 * squares[i] + 0.001 * gradient**2
+            step = means[i] / (1 - 0.9**n) / (np.sqrt(squares[i] / (1 - 0.999**n)) + 1e-7)
+            if step.ndim > 1:
+                step += 0.5 * weights[i]
+                step *= np.linalg.norm(weights[i]) / np.linalg.norm(step)
+            weights[i] = weights[i] - RATE * step
+    assert distance(values(replicas.first.model), weights) < 1e-5
+
+
 @needs_addons
 @pytest.mark.parametrize("name", ADDONS_OPTIMIZERS)
 def test_addons_optimizers_match_an_eager_loop_across_a_checkpoint(name, tmp_path):
@@ -52,6 +70,7 @@ def test_addons_optimizers_match_an_eager_loop_across_a_checkpoint(name, tmp_pat
     addons = import_addons().optimizers
     special = {
         "Lookahead": lambda: addons.Lookahead(addons.RectifiedAdam(RATE)),
+        "LAMB": lambda: addons.LAMB(RATE, exclude_from_layer_adaptation=["bias"]),
         "SGDW": lambda: addons.SGDW(0.0, RATE, momentum=0.9),
     }
     expected = eager_loop(special.get(name, lambda: getattr(addons, name)(RATE))(), data)

@@ -9,7 +9,6 @@ import pytest
 import runs
 from generated_networks import SMALL_VIT
 from on_gpus import STEPS
-from runs import TINY
 from trained_runs import DETECT, OWN_CODE
 
 import tapewright
@@ -18,6 +17,8 @@ from tapewright.data.pipeline.order import DRAWS
 from tapewright.engine import Split
 
 pytestmark = pytest.mark.xdist_group("gpus")
+
+TINY = runs.TINY | {"norm_size": 2}  # Groups enough for every card.
 
 MORE_CODE = """
 from tapewright.tasks import Classification
@@ -83,6 +84,11 @@ def test_an_own_loop_with_add_loss_and_three_optimizers_waits_only_for_a_metric_
     assert optimizers == ["keras.AdamW", "muon", "adamw"]
 
 
+def test_a_teacher_and_two_losses_that_compare_examples_add_no_wait(two_small):
+    # On each card: the outputs, the labels and the gradients.
+    assert_never_waits(two_small(on_gpus.with_teacher_and_contrast), 2 * 3)
+
+
 @pytest.mark.parametrize(
     ("task", "gpus", "precision"),
     [
@@ -116,7 +122,7 @@ def test_each_task_trains_without_waiting_for_the_host(gpus, task, precision, fo
 
 
 def test_the_dense_detector_trains_without_waiting_and_is_evaluated_with_one_trace(two_small, tmp_path):
-    settings = DETECT | {"precision": "mixed_float16", "accum_steps": 2, "train_for": 2, "warmup": 1}
+    settings = DETECT | {"precision": "mixed_float16", "accum_steps": 2, "train_for": 2, "warmup": 1, "norm_size": 1}
     found = two_small(on_gpus.train, model_dir=tmp_path, val_fraction=0.02, **settings)
     assert (found["result"], found["evaluation_traces"]) == (("finished", 2), [1])
     assert_never_waits(found["calls"], 2 * found["buffers"])
@@ -157,12 +163,12 @@ def test_a_transformer_adds_no_wait_and_its_attention_is_cudnns(two_small, tmp_p
     assert found["calls"]["cudnnBackendExecute"] == STEPS * 2 * 2 * 2, found["calls"]
 
 
-def test_the_flowers_on_four_gpus(four, shared_data, tmp_path):
+def test_finetune_on_the_flowers_on_four_gpus(four, shared_data, tmp_path):
     flowers = shared_data / "flower_photos"
-    settings = {"train_data": flowers / "train", "val_data": flowers / "val", "augment": "resized_crop"}
-    settings |= {"canvas": 40, "cache": "memory"}
-    found = four(on_gpus.train, model_dir=tmp_path, batch_size=64, accum_steps=2, train_for=3, **settings)
-    assert (found["result"], found["split"]) == (("finished", 3), Split(64, 4, 2))
+    settings = {"recipe": "finetune", "train_data": flowers / "train", "val_data": flowers / "val"}
+    settings |= {"model": "small_cnn", "init_from": "", "image_size": 32, "canvas": 40, "cache": "memory", "warmup": 1}
+    found = four(on_gpus.train, model_dir=tmp_path, batch_size=256, accum_steps=2, train_for=3, **settings)
+    assert (found["result"], found["split"]) == (("finished", 3), Split(256, 4, 2))
     assert found["staged"]
     assert_never_waits(found["calls"], 4)
     used = json.loads((tmp_path / "config.json").read_text())["environment"]
@@ -197,6 +203,7 @@ def test_a_cache_that_is_too_large_for_the_devices_is_explained(two_small, tmp_p
 def test_detection_is_evaluated_with_one_trace_on_four_gpus(four, code, shared_data, tmp_path):
     faces = shared_data / "wider_face" / "wider_face_split" / "wider_face_val_bbx_gt.txt"
     settings = {"task": "detection", "model": f"{code}:detector", "image_size": 128, "batch_size": 8, "train_for": 1}
+    settings["norm_size"] = 2
     found = four(on_gpus.train, model_dir=tmp_path, train_data=faces, val_fraction=0.2, **settings)
     assert found["evaluation_traces"] == [1]
 
@@ -226,8 +233,10 @@ def test_running_out_of_memory_is_explained_and_auto_recovers(two_small, code, t
 
 
 def test_a_cpus_run_continues_on_gpus_and_is_exported_on_the_cpu(four, tmp_path):
-    runs.train(tmp_path / "run", stop_after=2, part_size=4)
-    assert four(on_gpus.train, model_dir=tmp_path / "run", trust_code=True)["result"] == ("finished", 6)
+    runs.train(tmp_path / "run", stop_after=2, norm_size=8)
+    found = four(on_gpus.train, may_idle=True, model_dir=tmp_path / "run", trust_code=True)
+    assert (found["result"], found["split"], found["idle"].sizes) == (("finished", 6), Split(16, 2, 1), [32])
+    assert_never_waits(found["calls"], 2)
     runs.train(tmp_path / "whole")
     assert four(on_gpus.launches_in_export, model_dir=tmp_path / "whole", trust_code=True) == []
     assert Path(tmp_path, "whole/export/saved_model").is_dir()

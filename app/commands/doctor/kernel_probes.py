@@ -11,7 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from ...data.pipeline.order import DRAWS
-from ...data.transforms import Fitted, ResizedCrop, mixing
+from ...data.transforms import Fitted, ResizedCrop
+from ...data.transforms.mixing import MIXING_DRAWS, Mixer
 from ...engine import open_hardware, uniform_by_example
 from ...models.catalog import tuned
 from ...models.detection.anchors import anchors
@@ -76,10 +77,10 @@ def mixing(devices: str, precision: str, xla: bool) -> dict[str, Any]:
 
     XLA draws other numbers than TensorFlow's kernels do. Whatever they are, plain images must mix as their targets do.
     """
-    mixer = mixing.Mixer(0.2, 1.0)
+    mixer = Mixer(0.2, 1.0)
 
     def mix(images: tf.Tensor, targets: tf.Tensor, seed: tf.Tensor) -> Tensors:
-        images, targets = mixer(images, targets, uniform_by_example(seed, [len(shades), mixing.DRAWS]))
+        images, targets = mixer(images, targets, uniform_by_example(seed, [len(shades), MIXING_DRAWS]))
         return {"the ratio of images to targets": tf.reduce_mean(images, (1, 2, 3)) / targets[:, 0]}
 
     shades = np.array([[1], [10]] * 8, np.float32)

@@ -18,6 +18,7 @@ from tapewright.config import Config
 
 def test_bench_reports_every_figure_and_writes_no_run(tmp_path):
     settings = TINY | {"train_data": class_folders(tmp_path / "photos"), "devices": "cpu:2", "cache": "none"}
+    settings["norm_size"] = 8
     result = tapewright.bench(**settings, model_dir=tmp_path / "run", seconds=0.1, dump_hlo=tmp_path / "hlo").as_json()
     rates = {name: result[name]["images_per_second"] for name in ("model", "input", "end_to_end")}
     assert min(rates.values()) > 0 and rates[result["limited_by"]] == min(rates["model"], rates["input"])

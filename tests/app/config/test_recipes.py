@@ -109,6 +109,7 @@ def test_the_detectors_gradient_on_unequal_parts_is_the_whole_batchs(detector):
 @pytest.mark.parametrize("task", ["detection", "calibration", "orientation"])
 def test_every_task_trains_on_the_tuned_path(task, detector, tmp_path):
     tuned = {"devices": "cpu:2", "accum_steps": 2, "precision": "mixed_bfloat16", "xla": "on", "batch_size": 8}
+    tuned["norm_size"] = 2
     small = {"image_size": 128, "model": detector} if task == "detection" else {"image_size": 12, "model": TINY_MODEL}
     result = tapewright.train(task=task, model_dir=tmp_path, train_for=2, val_fraction=0.02, **tuned, **small)
     assert (result.skipped_steps, saved(tmp_path).step) == (0, 2)

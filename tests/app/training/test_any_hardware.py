@@ -64,12 +64,11 @@ def test_batch_norm_dropout_stochastic_depth_and_mixing_ignore_the_cut(whole, de
 def test_other_groups_give_another_model_and_a_part_size_caps_them(whole, tmp_path):
     train(tmp_path / "groups", norm_size=16, **whole[1])
     train(tmp_path / "parts", part_size=16, **whole[1])
-    assert (
-        difference(tmp_path / "groups", tmp_path / "parts") < 2e-5 and difference(tmp_path / "groups", whole[0]) > 1e-3
-    )
+    assert difference(tmp_path / "groups", tmp_path / "parts") < 2e-5
+    assert difference(tmp_path / "groups", whole[0]) > 1e-3
     with pytest.raises(UsageError, match="--part_size=8 would split batch norm's groups of 16"):
         train(tmp_path / "both", norm_size=16, part_size=8, **whole[1])
-    with pytest.raises(UsageError, match="groups of 24. Use --norm_size=16 or --norm_size=32"):
+    with pytest.raises(UsageError, match=r"groups of 24\. Use --norm_size=16 or --norm_size=32"):
         train(tmp_path / "odd", norm_size=24, **whole[1])
 
 

@@ -24,6 +24,7 @@ SETTINGS = {
     "log_every": 5,
     "learning_rate": 0.02,
     "devices": "cpu:2",
+    "norm_size": 8,
 }
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "run_format_1"
 
@@ -103,8 +104,8 @@ def test_changes_are_listed_and_refused_unless_allowed(paused, tmp_path):
     before = contents(paused)
     with pytest.raises(UsageError, match=r"(?s)--seed: 0 → 1.*--optimizer: adam → momentum.*--train_data: other"):
         resume(paused, **changes)
-    with pytest.raises(UsageError, match="--part_size: 8 → 4"):
-        resume(paused, accum_steps=2)
+    with pytest.raises(UsageError, match="--norm_size: 8 → 4"):
+        resume(paused, norm_size=4)
     assert contents(paused) == before
     assert resume(paused, **changes, allow_change=True).resumed_from == 8
     assert json.loads((paused / "config.json").read_text())["settings"]["optimizer"] == "momentum"
@@ -210,7 +211,7 @@ def test_a_closed_pipe_does_not_stop_the_save(tmp_path, monkeypatch):
 
 
 def test_a_run_that_met_a_bad_image_ends_as_if_it_never_had(tmp_path):
-    split = {"batch_size": 4, "devices": "cpu:2", "accum_steps": 2}
+    split = {"batch_size": 4, "norm_size": 1, "devices": "cpu:2", "accum_steps": 2}
     photos = runs.class_folders(tmp_path / "photos", (("blue", 40), ("red", 40)))
     settings = {"train_data": photos, "val_fraction": 0.1, "cache": "none", "train_for": 20, **split}
     train(tmp_path / "whole", **settings)

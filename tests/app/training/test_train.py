@@ -99,14 +99,6 @@ def test_fine_tuning_another_run_trains_only_a_new_head(run, tmp_path, capsys):
     assert after[-1].shape == (5,) and "was reset" in capsys.readouterr().err
 
 
-def test_equal_parts_agree_with_every_aid_on(tmp_path):
-    aids = {"mixup": 0.4, "cutmix": 1, "augment": "randaugment", "ema_decay": 0.9, "layer_decay": 0.5, "xla": "on"}
-    aids |= {"label_smoothing": 0.1, "balance": "sample", "optimizer": "nesterov", "batch_size": 32, "part_size": 8}
-    for devices in (1, 2):
-        train(tmp_path / str(devices), devices=f"cpu:{devices}", val_fraction=0, learning_rate=0.05, **aids)
-    assert runs.difference(tmp_path / "1", tmp_path / "2") < 1e-5
-
-
 def test_the_mixed_smoothed_and_weighted_loss_matches_numpy(photos):
     config = Config(train_data=photos, val_fraction=0, mixup=1, label_smoothing=0.2, balance="loss", normalize="none")
     job = prepare_job(config)
@@ -196,5 +188,6 @@ def test_the_flowers_are_learned_with_replicas_accumulation_mixed_precision_and_
     flowers = shared_data / "flower_photos"
     settings = {"train_data": flowers / "train", "val_data": flowers / "val", "augment": "resized_crop"}
     tuned = {"devices": "cpu:2", "batch_size": 64, "accum_steps": 2, "precision": "mixed_bfloat16", "xla": "on"}
+    tuned["norm_size"] = 16
     result = tapewright.train(model_dir=tmp_path, train_for=100, eval_every=0, **settings, **tuned)
     assert result.val["accuracy"] > 0.45
