@@ -89,7 +89,7 @@ def rotated_fashion(paths: argparse.Namespace) -> list[str]:
 
 
 ADAM = "--optimizer=adam --learning_rate=1e-3 --lr_schedule=polynomial"
-TUNED_PATH = "--devices=cpu:2 --accum_steps=2 --precision=mixed_float16 --xla=on"
+TUNED_PATH = "--batch_size=128 --devices=cpu:2 --accum_steps=2 --precision=mixed_float16 --xla=on"
 SHORT_FINETUNE = "--recipe=finetune --image_size=96 --train_for=2ep --eval_every=0"
 EXPERIMENTS = {
     "fashion_mnist": Experiment(fashion, "fashion", "--model=small_cnn --train_for=3ep", "accuracy", 0.92),
@@ -109,6 +109,13 @@ EXPERIMENTS = {
         0.89,
     ),
     "finetune": Experiment(flowers, "flowers", "--recipe=finetune", "accuracy", 0.93),
+    **{
+        f"finetune_{batch}_{name}": Experiment(
+            flowers, "flowers", f"--recipe=finetune --batch_size={batch} {flags}", "accuracy", None
+        )
+        for batch in (32, 256)
+        for name, flags in (("one_device", "--devices=cpu"), ("four_devices", "--devices=cpu:4 --accum_steps=2"))
+    },
     **{
         f"{name}_seed_{seed}": Experiment(
             flowers, "flowers", f"{SHORT_FINETUNE} --seed={seed} {flags}", "accuracy", None

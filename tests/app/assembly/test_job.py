@@ -50,9 +50,7 @@ def code(home):
 def test_a_job_comes_back_with_every_setting_worked_out(home):
     seen = []
     config = Config(train_data="photos", model="net.py:build", val_fraction=0.25, batch_size=8, accum_steps=2)
-    job, replicas = open_job(
-        config.with_values(devices="cpu:2", norm_size=8), check=lambda job: seen.append(job.config.normalize)
-    )
+    job, replicas = open_job(config.with_values(devices="cpu:2"), check=lambda job: seen.append(job.config.normalize))
     expected = {"precision": "float32", "xla": "off", "image_size": (10, 10), "eval_crop": 1, "normalize": "unit"}
     expected |= {"best_metric": "accuracy", "part_size": 2, "accum_steps": None, "decay_for": config.train_for}
     assert {name: getattr(job.config, name) for name in expected} == expected
