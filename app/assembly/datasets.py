@@ -46,10 +46,29 @@ class Datasets:
         return {name: identity(source) for name, source in vars(self).items() if source is not None}
 
 
+def refuse_doubts(problems: Sequence[Problem], config: Config) -> None:
+    """Raises for the doubts among the problems that --accept does not name. Those that it names are logged."""
+    doubts = [problem for problem in problems if problem.check]
+    if refused := [problem for problem in doubts if problem.check not in config.accept]:
+        checks = ",".join(dict.fromkeys([*config.accept, *(problem.check for problem in refused)]))
+        raise UsageError(
+            f"The data may not be what it seems:\n{list_problems(refused)}\n"
+            f"If it is right as it is, pass --accept={checks}."
+        )
+    if doubts:
+        log.info("Accepted as it is:\n%s", list_problems(doubts))
+
+
 def refuse_problems(source: Source, config: Config) -> None:
-    fatal = [problem for problem in source.problems if problem.fatal]
-    if harmless := [problem for problem in source.problems if not problem.fatal]:
+    """Raises for bad entries that may not be skipped, and for doubts that are not accepted. Logs the rest."""
+    _refuse_bad_entries(source, config)
+    refuse_doubts(source.problems, config)
+    if harmless := [problem for problem in source.problems if not (problem.fatal or problem.check)]:
         log.warning("%d oddities in the data do not stop training:\n%s", len(harmless), list_problems(harmless))
+
+
+def _refuse_bad_entries(source: Source, config: Config) -> None:
+    fatal = [problem for problem in source.problems if problem.fatal]
     if not fatal:
         return
     summary = f"{len(fatal):,} of {len(fatal) + len(source):,} entries cannot be used"
@@ -80,9 +99,7 @@ def read(task: Task, split: str, vet: Vet = refuse_problems) -> Source:
         side = usual_side(task)
         return task.synthetic(config.image_size or (side, side), split)
     source = read_source(spec, read_options(task, split))
-    if config.reader_version == 1:
-        source = replace(source, notes=("read as Tapewright 0.1 did (--reader_version=1)", *source.notes))
-    elif training and task.labels_are_classes(source):
+    if training and task.labels_are_classes(source):
         source = replace(source, problems=(*question_labels(source, spec), *source.problems))
     accept(source, f"--{split}_data" if training or config.val_data else "Validation data", config, vet)
     if not len(source):
@@ -112,7 +129,6 @@ def read_options(task: Task, split: str) -> ReadOptions:
         alpha=config.alpha,
         pixel_range=config.pixel_range,
         wanted=task.wanted(),
-        version=config.reader_version,
         known_labels=() if training else task.classes,
     )
     return task.adjust_reading(options)
@@ -138,7 +154,7 @@ def settle_data(config: Config, source: Source) -> Config:
 
 
 def conversion_of(config: Config) -> Conversion:
-    return Conversion(config.alpha, config.pixel_range, reduce_turned=config.reader_version > 1)
+    return Conversion(config.alpha, config.pixel_range)
 
 
 def warn_of_blank_images(source: Source, config: Config) -> None:
@@ -174,10 +190,7 @@ def display_names(config: Config, classes: tuple[str, ...], all_labels: Sequence
     if not config.class_names:
         return classes
     with decoding(config.encoding) as encodings:
-        if config.reader_version == 1:
-            names = labels.read_class_names(config.class_names, classes)
-        else:
-            names = read_class_names(config.class_names, classes, labels=all_labels)
+        names = read_class_names(config.class_names, classes, labels=all_labels)
     for note in encodings.notes():
         log.info("--class_names: %s", note)
     return names

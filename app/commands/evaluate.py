@@ -15,7 +15,7 @@ DATA_SETTINGS = (
     *("train_data", "val_data", "data_root", "val_root"),
     *("data_format", "image_column", "label_column", "box_format"),
 )
-KEPT_FOR_OTHER_DATA = ("on_bad_example", "encoding", "reader_version", "alpha", "pixel_range")
+KEPT_FOR_OTHER_DATA = ("on_bad_example", "encoding", "accept", "alpha", "pixel_range")
 
 
 def run(options: EvaluateOptions) -> EvaluateResult:

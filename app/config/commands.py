@@ -4,10 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ..data.formats.options import READER_VERSION
 from . import parsers as v
 from .fields import ARGUMENTS, Settings, setting
-from .train import BOX_FORMAT_HELP, ENCODING_HELP, FORMAT_HELP, LABEL_COLUMN_HELP, PRECISIONS, XLA_HELP, Config
+from .train import (
+    ACCEPT,
+    ACCEPT_HELP,
+    BOX_FORMAT_HELP,
+    ENCODING_HELP,
+    FORMAT_HELP,
+    LABEL_COLUMN_HELP,
+    PRECISIONS,
+    XLA_HELP,
+    Config,
+)
 from .vary import variations
 
 SWEEPS = ("xla", "precision", "batch_size", "devices")
@@ -47,6 +56,7 @@ class ReadingOptions(RunOptions):
     image_column: str | None = setting(None, v.text, "Data", "A table's column of images")
     box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP)
     encoding: str | None = setting(None, v.encoding, "Data", ENCODING_HELP)
+    accept: tuple[str, ...] = setting((), ACCEPT, "Data", ACCEPT_HELP)
     alpha: str | None = setting(None, v.choice("white", "black", "drop"), "Data",
         "What lies behind transparent pixels: white, black or drop. Default: the run's")
     pixel_range: tuple[float, float] | None = setting(None, v.value_range, "Data",
@@ -70,8 +80,6 @@ class EvaluateOptions(ReadingOptions):
     label_column: str | None = setting(None, v.text, "Data", LABEL_COLUMN_HELP)
     task_option: Mapping[str, Any] = setting({}, v.options, "Data",
         "KEY=VALUE in place of the run's, such as another table's decimal or separator; repeatable")
-    reader_version: int | None = setting(None, v.integer(1, READER_VERSION), "Data",
-        "1 reads data as Tapewright 0.1 did. Default: the run's")
     on_bad_example: str | None = setting(None, v.choice("error", "skip"), "Data", "error or skip. Default: the run's")
 
 

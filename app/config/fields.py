@@ -13,21 +13,16 @@ from .hints import did_you_mean as did_you_mean
 from .hints import setting_hint
 
 ARGUMENTS = "Arguments"  # The group of a setting that is given without a flag.
-_UNCHANGED: Any = object()
 
 
-def setting(
-    default: Any, parse: parsers.Parser, group: str, help: str, *, role: str = "fixed", first_release: Any = _UNCHANGED
-) -> Any:
+def setting(default: Any, parse: parsers.Parser, group: str, help: str, *, role: str = "fixed") -> Any:
     """Declares a field of a `Settings` class, and with it a flag of the same name.
 
     `parse` checks a flag's text or a Python value, and `group` is the heading that `--help` lists it under.
     `role` matters when a run is resumed: it is `fixed` if it shapes the result and may not change, `free` if it
     may change, and `once` if it holds for one invocation and is not stored.
-    `first_release` is its value in a run that was stored before the setting existed, if that is not the default.
     """
     metadata = {"parse": parse, "group": group, "help": help, "role": role, "default": default}
-    metadata |= {} if first_release is _UNCHANGED else {"first_release": first_release}
     return field(default_factory=lambda: copy.copy(default), metadata=metadata)
 
 
@@ -74,12 +69,6 @@ class Settings:
         return {name: copy.copy(entry.metadata["default"]) for name, entry in cls.declared().items()}
 
     @classmethod
-    def first_release(cls) -> dict[str, Any]:
-        """The values to assume for settings that an old run did not store, where they are not today's defaults."""
-        declared = {name: entry.metadata for name, entry in cls.declared().items()}
-        return {name: facts["first_release"] for name, facts in declared.items() if "first_release" in facts}
-
-    @classmethod
     def names(cls, *roles: str) -> list[str]:
         """The settings that have one of these roles: fixed, free or once."""
         return [name for name, entry in cls.declared().items() if entry.metadata["role"] in roles]
@@ -114,10 +103,6 @@ class Settings:
         changed = copy.copy(self)
         changed._assign(changes | {"changed": self.changed.union(changes)})
         return changed
-
-    def __setstate__(self, state: Mapping[str, Any]) -> None:
-        """An older release's pickle lacks the newer settings. They get their defaults, as if it were made today."""
-        self._assign({**self.defaults(), **state})
 
     def _assign(self, attributes: Mapping[str, Any]) -> None:
         vars(self).update(attributes)

@@ -1,7 +1,6 @@
 """Reads the JSON files that settings come from."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,15 +49,12 @@ def check_format(document: dict[str, Any], path: str | Path) -> None:
         raise UsageError(f"{path} is not the config of a Tapewright run.")
 
 
-def read_config_file(path: str, run_defaults: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Returns the settings, not yet parsed, of a plain JSON object, a run's config.json or FaceBoxes's.
-
-    `run_defaults` fill in what a run's config.json lacks.
-    """
+def read_config_file(path: str) -> dict[str, Any]:
+    """Returns the settings, not yet parsed, of a plain JSON object, a run's config.json or FaceBoxes's."""
     document = read_json_object(path)
     if "format" in document:
         check_format(document, path)
-        return {**(run_defaults or {}), **document["settings"]}
+        return {name: value for name, value in document["settings"].items() if name != "reader_version"}
     if document.keys() & {"model_params", "input_pipeline_params"}:
         return _from_faceboxes(document, path)
     return document

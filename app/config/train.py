@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from ..data.formats.options import READER_VERSION
+from ..data.checks import CHECKS
 from ..errors import UsageError
 from . import parsers as v
 from .fields import Settings, setting
@@ -21,6 +21,8 @@ LABEL_COLUMN_HELP = "A table's column of labels; for tags or numbers, several wi
 XLA_HELP = "Compile with XLA: auto (on for GPUs), on or off"
 BOX_FORMAT_HELP = "What a box's numbers are, where the data does not say: xyxy, xywh or cxcywh (centre and size)"
 ENCODING_HELP = "The code page of text files that are not Unicode, such as cp1251 or shift_jis. Default: cp1252"
+ACCEPT_HELP = "Go on despite these refusals of the data. Each such refusal names its check"
+ACCEPT = v.list_of(v.choice(*CHECKS))
 
 _length, _interval, _share = v.span(), v.span(time=True), v.real(0, 1, below=True)
 _data = v.path_or("synthetic")
@@ -57,8 +59,7 @@ class Config(Settings):
         "classification, multilabel, regression, detection, dense_detection, calibration, orientation or FILE.py:NAME")
     task_option: Mapping[str, Any] = setting({}, v.options, "Task", "KEY=VALUE for the task; repeatable")
     ignore_regions: bool = setting(True, v.boolean, "Task",
-        "What lies inside a crowd or another ignored box counts neither in the loss nor in the score",
-        first_release=False)
+        "What lies inside a crowd or another ignored box counts neither in the loss nor in the score")
 
     model: str | None = setting(None, v.model, "Model",
         "A name, hf://REPO (with its weights), keras:APPLICATION, FILE.py:FUNCTION or module:FUNCTION. "
@@ -74,7 +75,7 @@ class Config(Settings):
     freeze: str = setting("", v.text, "Model", "Layers that do not learn: backbone, or a regular expression")
     cache_features: str = setting("auto", v.switch, "Model",
         "Run a frozen backbone once and train the head on its features: auto (if that saves work), on or off. "
-        "It changes no result beyond rounding", role="free", first_release="off")
+        "It changes no result beyond rounding", role="free")
     freeze_bn: bool = setting(False, v.boolean, "Model", "Batch norm keeps its statistics, scale and offset")
     bn_momentum: float | None = setting(None, v.real(0, 1), "Model", "Replaces the model's batch-norm momentum")
     bn_momentum_per: str = setting("step", v.choice("step", "part"), "Model",
@@ -94,8 +95,7 @@ class Config(Settings):
     label_column: str | None = setting(None, v.text, "Data", LABEL_COLUMN_HELP, role="free")
     box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP, role="free")
     encoding: str | None = setting(None, v.encoding, "Data", ENCODING_HELP, role="free")
-    reader_version: int = setting(READER_VERSION, v.integer(1, READER_VERSION), "Data",
-        "1 reads data as Tapewright 0.1 did, with its mistakes; that release's runs keep it", first_release=1)
+    accept: tuple[str, ...] = setting((), ACCEPT, "Data", ACCEPT_HELP, role="free")
     val_fraction: float | None = setting(None, _share, "Data",
         "The share held out for validation; 0 for none. Default: the data's own validation split, else 0.1")
     folds: int | None = setting(None, v.integer(2, 1000), "Data",
@@ -127,7 +127,7 @@ class Config(Settings):
         "Take resized crops from each image's centred square at this side, so that a GPU can make them; 0 does not")
     augment_on: str = setting("auto", v.choice("auto", "host", "device"), "Images",
         "Where the random stage runs: host, device, or auto (a GPU, if the cached images are of one size). "
-        "It changes no result beyond rounding", role="free", first_release="host")
+        "It changes no result beyond rounding", role="free")
     mixup: float = setting(0.0, v.real(0, 100), "Images", "Mixup's alpha; 0.2 is usual")
     cutmix: float = setting(0.0, v.real(0, 100), "Images", "CutMix's alpha; 1 is usual")
     eval_crop: float | None = setting(None, v.real(0.1, 1), "Images",
@@ -137,7 +137,7 @@ class Config(Settings):
     channels: int = setting(3, v.channels, "Images",
         "What the model takes: 3 for RGB, or 1 for grey. Exports take RGB either way")
     alpha: str = setting("white", v.choice("white", "black", "drop"), "Images",
-        "What lies behind transparent pixels: white or black; drop shows the colours under them", first_release="drop")
+        "What lies behind transparent pixels: white or black; drop shows the colours under them")
     pixel_range: tuple[float, float] | None = setting(None, v.value_range, "Images",
         "LOW,HIGH: the values of a 16-bit or float image that become 0 and 255. Default: 0,65535, or 0,1 for floats")
     shrink_to: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Images",
@@ -213,7 +213,7 @@ class Config(Settings):
     def __init__(self, **given: Any) -> None:
         given = self.parse(given)
         file = given.get("config")
-        from_file = self.parse(read_config_file(file, self.first_release()), file) if file else {}
+        from_file = self.parse(read_config_file(file), file) if file else {}
         from_file.pop("trust_code", None)  # Only the user can give that.
         asked = overlay(from_file, given)
         recipe = asked.get("recipe", None if "train_data" in asked else "quickstart")
@@ -228,8 +228,7 @@ class Config(Settings):
         """
         base = {**self.defaults(), **stored}
         if self.asked.get("recipe", base["recipe"]) != base["recipe"]:
-            inherited = {name: base[name] for name in self.first_release()}
-            base = overlay(self.defaults() | inherited | self._recipe(self.recipe), asked_before)
+            base = overlay(self.defaults() | self._recipe(self.recipe), asked_before)
             base |= _weights_of_repository(asked_before, asked_before)
         return self.with_values(**overlay(base, self.asked), ever_asked=overlay(asked_before, self.asked))
 

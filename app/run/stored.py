@@ -7,8 +7,8 @@ from typing import Any
 from ..config import Config
 from ..config.files import check_format, read_json_object
 from ..errors import UsageError
+from .migrate import LAYERS, migrated
 
-LAYERS = ("asked", "settings", "resolved")
 WORKED_OUT = ("model", "image_size", "augment", "eval_crop", "normalize", "part_size")
 REMEDY = "Undo the edit, or restore the file from a backup."
 
@@ -44,13 +44,11 @@ def read_stored_run(file: Path) -> StoredRun:
     check_format(document, file)
     if flaw := _flaw_of(document):
         raise UsageError(f"{file} is damaged: {flaw}. {REMEDY}")
+    document = migrated(document)
     # What is for one invocation only, such as --allow_change, is never stored, and so never taken from here.
-    once, lacking = Config.names("once"), Config.defaults() | Config.first_release()
+    once, lacking = Config.names("once"), Config.defaults()
     layers = (Config.parse(document[layer], str(file)) for layer in LAYERS)
     asked, settings, resolved = ({name: layer[name] for name in layer if name not in once} for layer in layers)
-    if "norm_size" not in resolved:  # Its batch norm saw one part at a time.
-        for layer in (asked, settings, resolved):
-            layer["norm_size"] = resolved.get("part_size") or "auto"
     return StoredRun(
         asked,
         lacking | settings,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..config.fields import Settings
 from ..data.errors import DataError
-from ..data.formats.options import READER_VERSION, ReadOptions
+from ..data.formats.options import ReadOptions
 from ..data.io.files import glob_reaches, has_image_extension, split_glob
 from ..models.user_code import UntrustedCode
 from ..run.folder import RunFolder
@@ -154,5 +154,4 @@ def _read_options(values: Mapping[str, Any], name: str) -> ReadOptions:
         encoding=values.get("encoding"),
         split="train" if name == "train_data" else "val",
         pictures_only=name in IMAGES_ALONE,
-        version=values.get("reader_version") or READER_VERSION,
     )

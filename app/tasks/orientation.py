@@ -148,9 +148,7 @@ class Orientation(Task):
         return numeric
 
     def _numbers(self, source: Source) -> list[Any]:
-        """None for a label that is no number. To the first release, `1,5` and `90°` were none."""
-        if self.config.reader_version == 1:
-            return [None if "," in label else as_number(label) for label in source.label_names]
+        """None for a label that is no number."""
         return [as_number(label.removesuffix("°").replace("−", "-")) for label in source.label_names]
 
     def _others(self, source: Source) -> list[str]:

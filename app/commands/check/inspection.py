@@ -60,7 +60,7 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
     except (DataError, UsageError) as error:
         if not problems:
             raise
-        return {}, [*problems, Problem("the data", str(error))], True
+        return {}, [*_as_refusals(problems, config), Problem("the data", str(error))], True
     splits = {name: source for name, source in vars(job.data).items() if source is not None}
     images = {name: _one_for_each_image(source) for name, source in splits.items()}
     seen, conversion = {}, datasets.conversion_of(config)
@@ -82,7 +82,18 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
             output,
         )
     tolerated = config.max_bad_fraction if config.on_bad_example == "skip" else 0
-    return facts, list(dict.fromkeys(problems + _class_problems(facts, job.task))), max(bad_shares) > tolerated
+    problems = _as_refusals(list(dict.fromkeys(problems + _class_problems(facts, job.task))), config)
+    return facts, problems, max(bad_shares) > tolerated or any(problem.fatal and problem.check for problem in problems)
+
+
+def _as_refusals(problems: list[Problem], config: Config) -> list[Problem]:
+    """Marks as fatal the doubts that --accept does not name."""
+    return [
+        replace(problem, what=f"{problem.what}. If it is right as it is, pass --accept={problem.check}", fatal=True)
+        if problem.check and problem.check not in config.accept
+        else problem
+        for problem in problems
+    ]
 
 
 def _one_for_each_image(source: Source) -> Source:

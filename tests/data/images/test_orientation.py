@@ -122,7 +122,7 @@ def test_a_file_that_is_cut_short_fails_wherever_its_window_lies(turn):
                 window_of(content[:-lost], tf.constant([y, x, 10, 10]))
 
 
-def test_a_turned_jpeg_is_decoded_smaller_except_for_a_run_of_the_first_release():
+def test_a_turned_jpeg_is_decoded_smaller_too():
     content = encode(pixels(0, 160, 240), orientation=6)
     old, new = (decode(content, 40, conversion_of(Config(reader_version=version))) for version in (1, 2))
     np.testing.assert_array_equal(old, decode_pixels(content))
