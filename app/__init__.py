@@ -3,7 +3,6 @@
 import importlib
 from types import ModuleType
 
-from . import moved
 from .api import available, bench, check, doctor, evaluate, export, find_lr, pack, predict, report, train
 from .config import Config
 from .config.flags import config_from_flags, define_flags
@@ -29,11 +28,9 @@ __all__ = [
     "train",
 ]
 
-moved.install()
-
 
 def __getattr__(name: str) -> ModuleType:
-    """Imports a module on first use: `engine` and `tasks`, which load TensorFlow, and those that have moved."""
+    """Imports `engine` and `tasks`, which load TensorFlow, on first use."""
     if name in ("engine", "tasks"):
         return importlib.import_module(f".{name}", __name__)
-    return moved.old_attributes(__name__)(name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

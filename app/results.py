@@ -75,6 +75,8 @@ class EvaluateResult(Result):
     examples: int  # How many were scored.
     classes: list[str]
     loss: float
+    chosen_here: bool  # Whether the checkpoint was picked as the best of several on these examples, which flatters it.
+    trained_on: int  # How many of the images the run has trained on, or on their copies. 0 unless that was asked for.
     _idle: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
@@ -91,9 +93,17 @@ class EvaluateResult(Result):
         return _with_fields, (getattr(self, "_made_from", type(self)), vars(self), self._idle)
 
     def describe(self) -> str:
-        shown = {name: value for name, value in vars(self).items() if name not in self._idle}
+        shown = {
+            name: value for name, value in vars(self).items() if name not in (*self._idle, "chosen_here", "trained_on")
+        }
         numbers = {name: value for name, value in shown.items() if isinstance(value, int | float)}
         lines = [f"{name:<22}{value:.{6 if isinstance(value, float) else 20}g}" for name, value in numbers.items()]
+        if self.chosen_here:
+            lines.append(
+                "This checkpoint was chosen as the best on these examples, so new ones may score a little lower."
+            )
+        if self.trained_on:
+            lines.append(f"The run has trained on {self.trained_on:,} of these images, so new ones will score lower.")
         lines += _class_table(getattr(self, "per_class", None))
         return "\n".join(lines + _class_table(getattr(self, "per_column", None), "column", ".4g"))
 

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from .errors import DataError, Problem
+from .fingerprint import Fingerprint
 
 RESERVED_TARGETS = ("image", "label", "boxes", "box_labels", "ignored")  # An example's own keys.
 
@@ -30,11 +31,11 @@ class Images(Protocol):
     def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
         """Called eagerly; gives the traced twin of `read`, for an int64 scalar. It may fail with any `OpError`."""
 
-    def identity(self) -> str:
-        """A quick digest of the content. Moving or copying the data does not change it."""
+    def fingerprint(self) -> Fingerprint:
+        """Which images these are, and what they hold. It is computed once."""
 
     def stamp(self) -> str:
-        """A digest that changes whenever any image is rewritten, for caches. A copy may change it too."""
+        """A digest that changes whenever any image is rewritten, without reading a file. A copy may change it too."""
 
 
 @dataclass(frozen=True)

@@ -10,38 +10,66 @@ from .formats.groups import groups_of
 from .images.stores import FileImages
 from .source import Source
 
+SMALL_GROUP, MOST_MADE_UP = 4, 0.5
 Strata = bool | np.ndarray  # Whether each class gives up the same share, or a number for each example in its place.
 
 
 def split_source(
     source: Source, val_fraction: float, seed: int, groups: np.ndarray | None = None, stratify: Strata = True
 ) -> tuple[Source, Source]:
-    """Training and validation examples, each in their old order.
+    """Returns training and validation examples, each in their old order, as `held_out` divides them."""
+    in_val = held_out(source, val_fraction, seed, groups, stratify)
+    return source.take(np.flatnonzero(~in_val)), source.take(np.flatnonzero(in_val))
 
-    Examples that share an image or a group stay on one side, and every class keeps an example for training.
-    The groups are `groups` and the source's own, together.
+
+def held_out(
+    source: Source, val_fraction: float, seed: int, groups: np.ndarray | None = None, stratify: Strata = True
+) -> np.ndarray:
+    """Marks about `val_fraction` of the examples. Those that share an image or a group stay on one side.
+
+    Every class keeps an example for training, and the others make up for a class that has only one to give. Strata
+    that stand in for classes, such as rare tags, have no such claim.
     """
     if not 0 < val_fraction < 1:
         raise DataError(f"--val_fraction must be between 0 and 1, not {val_fraction}")
-    labels, unit_of, by_stratum = _shuffled_units(source, seed, groups, stratify)
-    if groups_of(source) is None:
-        held_out = _first_of_each_stratum(labels, unit_of, by_stratum, val_fraction)
-    else:
-        held_out = _deal(labels, unit_of, by_stratum, np.array([1 - val_fraction, val_fraction])) == 1
-        if not held_out.any():  # Every group is far larger than the share.
-            held_out[by_stratum[np.argmin(np.bincount(unit_of)[by_stratum])]] = True
+    labels, unit_of, _ = _shuffled_units(source, None, groups, stratify)
+    firsts = np.unique(unit_of, return_index=True)[1]
+    is_alone = np.bincount(labels[firsts], minlength=labels.max() + 1)[labels[firsts][unit_of]] == 1
+    share = val_fraction
+    if source.labels is None and isinstance(stratify, np.ndarray):
+        stratify = np.where(is_alone, labels.max() + 1, labels)
+    elif not is_alone.all():
+        share = max(share, min(MOST_MADE_UP, share / np.mean(~is_alone)))
+    has_large_groups = np.bincount(unit_of).max() > max(SMALL_GROUP, val_fraction * len(source) / 4)
+    in_val = by_strata(source, share, seed, groups, stratify, deal=groups_of(source) is not None or has_large_groups)
+    if not in_val.any():
+        is_grouped = len(firsts) < len(source)
+        examples = f"{len(source):,} examples" + (f" in {len(firsts):,} group(s)" if is_grouped else "")
+        raise DataError(
+            f"--val_fraction={val_fraction} of {examples} leaves none for validation; give --val_data, raise it if a "
+            f"class has several {'groups' if is_grouped else 'examples'}, or pass --val_fraction=0"
+        )
+    return in_val
 
-    in_val = held_out[unit_of]
+
+def by_strata(
+    source: Source, share: float, seed: int, groups: np.ndarray | None, stratify: Strata, deal: bool
+) -> np.ndarray:
+    """Marks a share of each stratum: its first units, or if `deal` those that leave the classes most even.
+
+    A run of format 1 finds its hold-out again by this, so it must never change.
+    """
+    labels, unit_of, by_stratum = _shuffled_units(source, seed, groups, stratify)
+    if not deal:
+        chosen = _first_of_each_stratum(labels, unit_of, by_stratum, share)
+    else:
+        chosen = _deal(labels, unit_of, by_stratum, np.array([1 - share, share])) == 1
+        if not chosen.any():  # Every group is far larger than the share.
+            chosen[by_stratum[np.argmin(np.bincount(unit_of)[by_stratum])]] = True
+    in_val = chosen[unit_of]
     for label in np.setdiff1d(labels[in_val], labels[~in_val]):  # Possible when a group holds several classes.
         in_val &= unit_of != unit_of[np.argmax(labels == label)]
-    if not in_val.any():
-        examples = f"{len(source):,} examples" + f" in {len(held_out):,} group(s)" * (groups_of(source) is not None)
-        several = "examples" if groups_of(source) is None else "groups"
-        raise DataError(
-            f"--val_fraction={val_fraction} of {examples} leaves none for validation; "
-            f"give --val_data, raise it if a class has several {several}, or pass --val_fraction=0"
-        )
-    return source.take(np.flatnonzero(~in_val)), source.take(np.flatnonzero(in_val))
+    return in_val
 
 
 def assign_folds(
@@ -65,20 +93,16 @@ def assign_folds(
     return fold_of[unit_of]
 
 
-def shared_groups(train: Source, val: Source) -> list[str]:
-    """The groups of --group_column that have examples on both sides."""
-    ours, theirs = groups_of(train), groups_of(val)
-    return [] if ours is None or theirs is None else list(filter(None, np.intersect1d(ours, theirs).tolist()))
-
-
 def _shuffled_units(
-    source: Source, seed: int, groups: np.ndarray | None, stratify: Strata
+    source: Source, seed: int | None, groups: np.ndarray | None, stratify: Strata
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each example's stratum and unit, and the units by stratum, in the seed's order. A unit is never divided."""
     links = [keys for keys in (groups, _column_numbers(source)) if keys is not None]
     _, firsts, unit_of = np.unique(_units(source.image_ids, *links), return_index=True, return_inverse=True)
     labels = stratify if isinstance(stratify, np.ndarray) else source.labels if stratify else None
     labels = np.zeros(len(source), np.int32) if labels is None else labels
+    if seed is None:  # The order is not needed.
+        return labels, unit_of, firsts
     # RandomState's stream is frozen, so a newer NumPy does not move examples across the split.
     shuffled = np.random.RandomState(seed % 2**32).permutation(len(firsts))
     if isinstance(source.images, FileImages):
@@ -94,7 +118,7 @@ def _column_numbers(source: Source) -> np.ndarray | None:
 
 
 def _first_of_each_stratum(labels: np.ndarray, unit_of: np.ndarray, by_stratum: np.ndarray, share: float) -> np.ndarray:
-    """Marks the units to hold out. Stored runs find their validation data by it, so it must never change."""
+    """Marks the units to hold out."""
     _, firsts, sizes = np.unique(unit_of, return_index=True, return_counts=True)
     held_out = np.zeros(len(firsts), bool)
     owed = 0.0  # Rounding is carried from class to class, so that many small classes still add up to the fraction.

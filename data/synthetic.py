@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image, ImageDraw
 
+from .fingerprint import Fingerprint, hashes
 from .images.stores import ArrayImages
 from .label_matrix import TAGS, VALUES, with_matrix
 from .source import Boxes, Source
@@ -122,9 +123,11 @@ def _draw(rng: np.random.RandomState, image: Image.Image, name: str, side: int, 
 
 
 class _Generated(ArrayImages):
-    def identity(self) -> str:
-        """Not the pixels' digest: a newer Pillow may draw an edge differently."""
-        return f"{self.name} {self.pixels.shape}"
+    def fingerprint(self) -> Fingerprint:
+        """Not of the pixels: a newer Pillow may draw an edge differently."""
+        return Fingerprint.of_contents(
+            hashes(f"{self.name} {n} {self.pixels.shape}".encode() for n in range(len(self)))
+        )
 
 
 def _source(drawn: list[Image.Image], split: str, **annotations: object) -> Source:

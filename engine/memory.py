@@ -1,5 +1,6 @@
 """Finds the largest part that fits in a device's memory."""
 
+import resource
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,9 +26,10 @@ VIEWS = ("Identity", "IdentityN", "Reshape", "Squeeze", "ExpandDims", "StopGradi
 
 
 def host_memory() -> int:
-    """The machine's memory in bytes, or its container's limit."""
+    """The machine's memory in bytes, or the limit of its container or of this process."""
     limits = [text for path in CGROUP_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
-    return min([psutil.virtual_memory().total, *map(int, limits)])
+    addresses = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return min([psutil.virtual_memory().total, *map(int, limits), *([addresses] if addresses > 0 else [])])
 
 
 def largest_split(batch_size: int, hardware: Hardware, group: int, fits: Callable[[int], bool]) -> Split:

@@ -10,9 +10,9 @@ LAYERS = ("engine", "models", "data")
 # Top first. A room, which is a file or a folder, imports only from the floors below its own.
 FLOORS = {
     "app": """__init__ __main__ > api cli > help > commands > training > reporting > assembly > safety tasks > run
-        > config > class_scores errors results > runtime > console > display moved nvidia""",
-    "data": """__init__ pack survey > pipeline > split synthetic > classes transforms > formats > images label_matrix
-        > labels source > io > limits > errors > checks""",
+        > config > class_scores errors results > runtime > console > display nvidia""",
+    "data": """__init__ pack survey > pipeline > split synthetic > classes look transforms > formats
+        > images label_matrix > labels source > io > fingerprint limits > errors > checks""",
     "models": """__init__ pretrained > catalog > user_model weights > networks user_code > detection spec
         > ends feature_maps frozen hub_configs layers tuning weight_layouts > architectures hub positions
         > errors graph user_functions""",

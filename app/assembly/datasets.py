@@ -1,28 +1,21 @@
-"""From a run's settings to its training and validation examples."""
+"""Reads the data that a run's settings name, and refuses what is wrong with it."""
 
-import hashlib
 import logging
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import replace
 
 from ..config import Config
 from ..config.recipes import RECIPES
-from ..data import labels
-from ..data.classes import class_counts, read_class_names
+from ..data.classes import read_class_names
 from ..data.errors import Problem
 from ..data.formats.discovery import ReadOptions, read_source
-from ..data.formats.groups import GROUP_PREFIX
 from ..data.formats.label_doubts import question_labels
 from ..data.images.blank import question_sample
 from ..data.images.pillow import Conversion
 from ..data.io.text import decoding
-from ..data.label_matrix import TAGS, matrix_kind
 from ..data.pipeline.bad_examples import list_problems
 from ..data.source import Source
-from ..data.split import assign_folds, shared_groups, split_source
 from ..data.synthetic import SYNTHETIC
 from ..errors import UsageError
 from ..models.catalog import describe, is_user_code
@@ -32,18 +25,6 @@ log = logging.getLogger(__name__)
 
 DEFAULT_VAL_FRACTION = 0.1
 Vet = Callable[[Source, Config], None]
-
-
-@dataclass(frozen=True)
-class Datasets:
-    """A run's training examples, and its validation examples if it has any."""
-
-    train: Source
-    val: Source | None
-
-    def identities(self) -> dict[str, dict]:
-        """What says, on a resume, whether this is the same data."""
-        return {name: identity(source) for name, source in vars(self).items() if source is not None}
 
 
 def refuse_doubts(problems: Sequence[Problem], config: Config) -> None:
@@ -194,78 +175,3 @@ def display_names(config: Config, classes: tuple[str, ...], all_labels: Sequence
     for note in encodings.notes():
         log.info("--class_names: %s", note)
     return names
-
-
-def load_datasets(task: Task, source: Source, vet: Vet = refuse_problems, declared: Source | None = None) -> Datasets:
-    """`source` is the training data as read, `declared` its own validation split, and `task` knows its classes."""
-    config, train, val = task.config, _selected(task, source), None
-    if declared is not None:
-        val = task.examples(_selected(task, declared))
-    elif config.val_data:
-        val = read_validation(task, vet)
-    elif config.holds_out:
-        train, held_out = _hold_out(task, train)
-        val = task.examples(held_out)
-    return Datasets(task.examples(train), val)
-
-
-def _hold_out(task: Task, source: Source) -> tuple[Source, Source]:
-    config = task.config
-    strata = task.strata(source) if task.stratified(source) else None
-    how = (config.split_seed, task.groups(source), False if strata is None else strata)
-    if not config.folds:
-        return split_source(source, config.val_fraction or 0.0, *how)
-    in_val = assign_folds(source, config.folds, *how) == config.fold
-    return source.take(np.flatnonzero(~in_val)), source.take(np.flatnonzero(in_val))
-
-
-def split_problems(task: Task, data: Datasets) -> list[Problem]:
-    """What would make the validation scores mislead."""
-    found = []
-    if data.val is not None and (shared := shared_groups(data.train, data.val)):
-        found.append(
-            f"{len(shared):,} group(s) are in both training and validation ({labels.some(shared)}), so the scores will "
-            "be too good. Move each to one side, or hold groups out with --val_fraction or --folds"
-        )
-    if task.config.folds and task.classes and data.val:
-        unseen: np.ndarray = np.zeros(0, np.int32)
-        if data.val.labels is not None:
-            unseen = np.setdiff1d(data.val.labels, np.asarray(data.train.labels))
-        elif matrix_kind(data.val) == TAGS:
-            unseen = np.flatnonzero(class_counts(data.train) == 0)
-        if names := [task.class_names[label] for label in unseen]:
-            found.append(f"this fold has every example of {labels.some(names)}, so training has none")
-    return [Problem("the split", what, fatal=False) for what in found]
-
-
-def read_validation(task: Task, vet: Vet = refuse_problems) -> Source:
-    """A run's validation examples; the training data is read only if they were held out of it."""
-    if task.config.val_data or leaves_validation_open(task.config):
-        return task.examples(_selected(task, read(task, "val", vet)))
-    if task.config.holds_out and (val := load_datasets(task, read(task, "train", vet)).val):
-        return val
-    raise UsageError("This run has no validation data. Give --val_data.")
-
-
-def identity(source: Source) -> dict:
-    digest = hashlib.sha256(source.images.identity().encode())
-    arrays = [source.image_ids, source.labels]
-    if source.boxes:
-        arrays += [source.boxes.offsets, source.boxes.labels, source.boxes.ignored]
-        # Windows that a task worked out are left out, as another CPU may round them differently.
-        arrays += [np.round(source.boxes.corners * 1e4)] if source.labels is None else []
-    for array in arrays:
-        digest.update(b"" if array is None else np.asarray(array, "<i8").tobytes())
-    for name, column in sorted(source.targets.items()):
-        if not name.startswith(GROUP_PREFIX):  # Groups act only through which examples are here.
-            digest.update(ascii(name).encode() + column.tobytes())
-    return {"examples": len(source), "digest": digest.hexdigest()[:32]}
-
-
-def _selected(task: Task, source: Source) -> Source:
-    selected = task.select(source)
-    if not len(selected):
-        raise UsageError(
-            f"None of the examples, from {source.where(0)} on, is of the classes {','.join(task.classes)}."
-        )
-    return selected

@@ -27,8 +27,8 @@ from ..engine.tracing import trace
 from ..models.frozen import Cut, cut_frozen
 from ..tasks import Task
 from ..tasks.connections import is_users
-from .datasets import Datasets
 from .intervals import Cadence
+from .job_data import Datasets
 from .streams import FeaturesOf, transform_of
 
 log = logging.getLogger(__name__)

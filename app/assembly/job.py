@@ -21,7 +21,6 @@ from ..engine.network import Network
 from ..errors import UsageError
 from ..models.catalog import complete_options
 from ..models.graph import all_layers
-from ..run.folder import StoredRun
 from ..tasks import Task, find_task
 from . import datasets
 from . import model as network
@@ -37,11 +36,12 @@ from .batch import (
     refuse_impossible_batch,
     split_of,
 )
-from .datasets import Datasets
 from .declared_split import declared_validation
 from .devices import open_devices
+from .earlier import Earlier
 from .features import choose_caching, from_features, head_alone
 from .intervals import Cadence
+from .job_data import Datasets, load_datasets, split_problems
 from .kept_settings import keep_resolved
 from .penalty import warn_of_recipe_penalty
 from .streams import feed_of
@@ -70,7 +70,7 @@ class Job:
 def open_job(
     config: Config,
     hardware: Hardware | None = None,
-    resumed: StoredRun | None = None,
+    resumed: Earlier | None = None,
     *,
     load_first_weights: bool = True,
     check: Callable[[Job], None] = lambda job: None,
@@ -82,7 +82,7 @@ def open_job(
     """
     if hardware is None:
         config, hardware = open_devices(config)  # precision, xla
-    config = keep_resolved(config, resumed) if resumed else fit_recipe(config)
+    config = keep_resolved(config, resumed.stored) if resumed else fit_recipe(config)
     check_batch(config)  # Answered before the data is read.
     with doing("Reading the data"):
         job = prepare_job(config, resumed)
@@ -93,16 +93,16 @@ def open_job(
 
 def prepare_job(
     config: Config,
-    stored: StoredRun | None = None,
+    earlier: Earlier | None = None,
     vet: datasets.Vet = datasets.refuse_problems,
     source: Source | None = None,
 ) -> Job:
     """Works out the settings that follow from the task and the data, and returns the task with its examples.
 
     It reads the training data unless `source` is given. `vet` gets each source as it is read, and may refuse it.
-    A `stored` run keeps its classes.
+    An `earlier` run keeps its classes and its split.
     """
-    kind = find_task(config.task)
+    kind, stored = find_task(config.task), earlier.stored if earlier else None
     config = config.with_values(
         model=(stored and config.model) or network.choose_model(config, kind.default_model),
         augment=config.augment or kind.augmentations[0],
@@ -129,7 +129,7 @@ def prepare_job(
 
     task = kind(config, classes, names)
     task.config, declared = declared_validation(task, source, vet)  # val_fraction, if the data's own split is unfit
-    data = datasets.load_datasets(task, source, vet, declared)
+    data = load_datasets(task, source, vet, declared, earlier)
     task.config = task.config.with_values(eval_crop=config.eval_crop or task.default_eval_crop(data.train))
     task.config = task.config.with_values(log_every=Cadence(task.config, len(data.train)).log_every(stored))
     return Job(task, data)
@@ -224,8 +224,8 @@ def describe_job(job: Job, step: TrainStep, stream: Stream) -> None:
         cache = "the frozen backbone runs once, and its features are cached"
     for source in filter(None, (data.train, data.val)):
         datasets.warn_of_blank_images(source, config)
-    for problem in datasets.split_problems(job.task, data):
-        log.warning("%s: %s.", problem.where.capitalize(), problem.what)
+    for problem in split_problems(job.task, data):
+        log.warning("%s: %s.", problem.where, problem.what)
     warn_of_small_canvas(config)
     log.info("Devices  %s, %s, XLA %s", replicas.hardware.describe(), config.precision, config.xla)
     log.info("Data     %s%s%s; %d×%d, %s", examples, held_out, classes, *config.size, cache)

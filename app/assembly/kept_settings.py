@@ -1,6 +1,7 @@
 """What a run that is continued keeps from its start."""
 
 from ..config import Config
+from ..data.checks import CHECKS
 from ..run.folder import StoredRun
 from .batch import fit_recipe
 from .datasets import leaves_validation_open
@@ -21,6 +22,7 @@ WORKED_OUT_ONCE = (
 def keep_resolved(config: Config, stored: StoredRun) -> Config:
     """What was worked out at the start stays, unless the user now asks for something else."""
     kept = {name: stored.resolved[name] for name in WORKED_OUT_ONCE if getattr(config, name) == stored.settings[name]}
+    kept["accept"] = settled(config.accept)
     if leaves_validation_open(config):  # A split that the data has gained since is not used.
         kept["val_fraction"] = stored.resolved["val_fraction"]
     if not _is_unchanged(config, stored, "batch_size", "norm_size", "freeze", "freeze_bn"):
@@ -30,6 +32,11 @@ def keep_resolved(config: Config, stored: StoredRun) -> Config:
     if _is_unchanged(config, stored, "accum_steps", "part_size") and not tries_again:
         kept |= {"part_size": stored.resolved["part_size"], "accum_steps": None}  # More devices may get smaller ones.
     return config.with_values(**kept)
+
+
+def settled(accepted: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns --accept for data that a run has already trained on, and that is not questioned again."""
+    return tuple(check for check in CHECKS if check != "overlap" or check in accepted)
 
 
 def _is_unchanged(config: Config, stored: StoredRun, *names: str) -> bool:

@@ -14,6 +14,7 @@ from ..data.label_matrix import TAGS, matrix_kind
 from ..data.pipeline import cache as caches
 from ..data.pipeline import order
 from ..data.pipeline.bad_examples import BadExamples
+from ..data.pipeline.disk_cache import on_disk
 from ..data.pipeline.features import Features, FeatureStream
 from ..data.pipeline.stream import Stream
 from ..data.source import Source
@@ -72,7 +73,7 @@ def training_stream(
     if may_use_device(config, source, transform) and (uses or config.augment_on == "device"):
         # The side follows the cache, and a run that resumes near its end must not change sides.
         uses = max(uses, Cadence(config, len(source)).train_steps * config.batch_size)
-    cache = _open_cache(config, source, transform, uses)
+    cache = _open_cache(config, source, transform, uses, config.train_data)
     return Stream(
         source,
         transform,
@@ -87,7 +88,8 @@ def training_stream(
 def validation_stream(task: Task, source: Source, passes: float, features: FeaturesOf | None = None) -> Stream:
     """In order. A bad example that is skipped is left out: a stand-in would be scored twice."""
     config, transform = task.config, transform_of(task, source, training=False)
-    cache = features(source, transform) if features else _open_cache(config, source, transform, passes * len(source))
+    origin, uses = f"{config.val_data or config.train_data} for validation", passes * len(source)
+    cache = features(source, transform) if features else _open_cache(config, source, transform, uses, origin)
     if config.on_bad_example == "skip":
         unreadable = cache.unreadable(source) if cache else _unreadable(config, source, transform)
         bad = BadExamples(source, _tolerated_share(config))
@@ -113,13 +115,13 @@ def _unreadable(config: Config, source: Source, transform: Transform) -> np.ndar
 
 
 @parallel_input()
-def _open_cache(config: Config, source: Source, transform: Transform, uses: float) -> caches.Cache | None:
+def _open_cache(config: Config, source: Source, transform: Transform, uses: float, origin: str) -> caches.Cache | None:
     if config.cache == "none":
         return None
     threads, automatic = config.data_threads or available_cores(), config.cache == "auto"
     if not automatic and config.cache not in ("memory", "device"):
         with progress("Caching images") as tick:
-            return caches.on_disk(source, transform, threads, Path(config.cache), tick)
+            return on_disk(source, transform, threads, Path(config.cache), origin, tick)
     if automatic and not _worth_caching(config, source, transform, uses):
         return None
     limit = int(host_memory() * (AUTO_MEMORY_SHARE if automatic else MOST_MEMORY_SHARE))

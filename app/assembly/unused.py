@@ -78,6 +78,7 @@ UNUSED: dict[str, Reason] = {
     "split_seed": lambda config: None if config.holds_out else "when no validation data is held out",
     "val_root": lambda config: "when validation data is held out" if config.holds_out else _needs_validation(config),
     "group_column": _needs_validation,
+    "group_pattern": _needs_validation,
     "best_metric": _needs_validation,
     "eval_every": _needs_validation,
 }

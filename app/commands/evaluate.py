@@ -6,7 +6,7 @@ from typing import Any
 from ..config.commands import EvaluateOptions
 from ..console import progress
 from ..results import EvaluateResult
-from ..run.folder import StoredRun
+from ..run.folder import StoredRun, read_lines
 from .common import find_run
 
 log = logging.getLogger(__name__)
@@ -15,7 +15,7 @@ DATA_SETTINGS = (
     *("train_data", "val_data", "data_root", "val_root"),
     *("data_format", "image_column", "label_column", "box_format"),
 )
-KEPT_FOR_OTHER_DATA = ("on_bad_example", "encoding", "accept", "alpha", "pixel_range")
+KEPT_FOR_OTHER_DATA = ("on_bad_example", "encoding", "alpha", "pixel_range")
 
 
 def run(options: EvaluateOptions) -> EvaluateResult:
@@ -23,19 +23,21 @@ def run(options: EvaluateOptions) -> EvaluateResult:
 
     import tensorflow as tf
 
-    from ..assembly.datasets import identity, read_validation
+    from ..assembly.earlier import Earlier
     from ..assembly.job import make_evaluator
-    from ..assembly.mending import allow_for_mending
+    from ..assembly.job_data import read_validation
     from ..assembly.streams import validation_stream
     from ..assembly.trained_run import TrainedRun
+    from ..engine.checkpoints import CheckpointFolder
     from ..engine.layout import copy_variables
     from ..engine.network import Network
 
     trained = TrainedRun.open(folder, stored, options.checkpoint, **_changes(options, stored))
     task, hardware = trained.task, trained.hardware
-    source = read_validation(task)
-    allow_for_mending(folder, source)
-    if not options.val_data and identity(source) != stored.data.get("val"):
+    earlier = Earlier(folder, stored)
+    source, trained_on = read_validation(task, earlier)
+    is_own = earlier.has("val", source)
+    if not (options.val_data or is_own):
         log.warning("The validation data is not the same as when the run trained.")
     stream, model = validation_stream(task, source, passes=1), trained.model()
     evaluator = make_evaluator(task, Network(model), hardware, stream, trained.part_size(options.batch_size))
@@ -47,13 +49,20 @@ def run(options: EvaluateOptions) -> EvaluateResult:
         evaluation = evaluator.run(variables, tick=tick)
     assert evaluation is not None
     facts = {"step": trained.checkpoint.step, "examples": evaluator.examples, "classes": list(task.class_names)}
+    evaluations = sum(row.get("split") == "val" for row in read_lines(folder.metrics_file))
+    is_best = trained.checkpoint.step in CheckpointFolder(folder.checkpoints / "best").steps()
+    facts |= {"chosen_here": is_own and is_best and evaluations > 1, "trained_on": trained_on}
     return EvaluateResult.of(task.idle_metrics(), **facts | evaluation.metrics)
 
 
 def _changes(options: EvaluateOptions, stored: StoredRun) -> dict[str, Any]:
+    from ..assembly.kept_settings import settled
+
     changes = {
         name: getattr(options, name) for name in ("devices", "precision", "xla", "data_threads", "tta", "image_size")
     }
+    accepted = (*stored.settings["accept"], *options.accept)
+    changes["accept"] = accepted if options.val_data else settled(accepted)
     if options.val_data and options.val_data not in (stored.resolved["val_data"], stored.resolved["train_data"]):
         changes |= dict.fromkeys(DATA_SETTINGS[2:])  # They described the run's own data.
         if (stored.resolved["group_column"] or "").isdecimal():  # A name still says which column is not the label.

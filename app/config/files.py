@@ -6,7 +6,8 @@ from typing import Any
 
 from ..errors import UsageError
 
-FORMAT = 1
+FORMAT = 2
+NOW_AUTO = frozenset({"alpha", "augment_on", "cache_features", "group_column", "ignore_regions", "pixel_range"})
 MAX_CONFIG_BYTES = 16 * 2**20  # A run's config holds its class names.
 
 
@@ -45,7 +46,7 @@ def check_format(document: dict[str, Any], path: str | Path) -> None:
     version = document.get("format")
     if isinstance(version, int) and version > FORMAT:
         raise UsageError(f"{path} has run format {version}, and this Tapewright reads up to {FORMAT}. Upgrade it.")
-    if version != FORMAT or not isinstance(document.get("settings"), dict):
+    if version not in range(1, FORMAT + 1) or not isinstance(document.get("settings"), dict):
         raise UsageError(f"{path} is not the config of a Tapewright run.")
 
 
@@ -54,7 +55,9 @@ def read_config_file(path: str) -> dict[str, Any]:
     document = read_json_object(path)
     if "format" in document:
         check_format(document, path)
-        return {name: value for name, value in document["settings"].items() if name != "reader_version"}
+        # An older format's defaults give way to today's, for the settings that now follow from the data.
+        old = () if document["format"] == FORMAT else NOW_AUTO.difference(document.get("asked") or ())
+        return {name: value for name, value in document["settings"].items() if name not in (*old, "reader_version")}
     if document.keys() & {"model_params", "input_pipeline_params"}:
         return _from_faceboxes(document, path)
     return document

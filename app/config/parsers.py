@@ -79,6 +79,16 @@ def augmentation(*names: str) -> Parser:
     return parse
 
 
+def pattern_or(*words: str) -> Parser:
+    def parse(value: Any) -> str:
+        try:
+            return text(value) if value in words else re.compile(text(value)).pattern
+        except re.error as error:
+            raise ValueError(f"give {', '.join(words)} or a regular expression ({error})") from None
+
+    return parse
+
+
 def encoding(value: Any) -> str:
     try:
         b"a".decode(text(value), "replace")  # Also refuses codecs that are not for text, such as zlib.

@@ -103,6 +103,9 @@ class Config(Settings):
     fold: int | None = setting(None, v.integer(0, 999), "Data", "The fold that this run validates on, from 0")
     group_column: str | None = setting(None, v.text, "Data",
         "A column, such as the patient, whose examples stay on one side of the hold-out or in one fold")
+    group_pattern: str = setting("auto", v.pattern_or("auto", "none"), "Data",
+        "A regular expression whose first capture in a file's path is its group, such as '(p\\d+)_'. auto: the usual "
+        "names of patients, clips and augmented copies")
     split_seed: int = setting(0, v.integer(0, 2**32 - 1), "Data", "Decides which examples are held out")
     classes: tuple[str, ...] = setting((), v.list_of(v.text), "Data", "Use only these labels, in this order")
     class_names: str | None = setting(None, v.path, "Data", "A file with a name for each label", role="free")

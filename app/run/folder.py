@@ -10,7 +10,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..config.files import FORMAT
 from ..data.io.writing import PARTIAL, copy_whole, is_hard_linked, write_whole
 from ..errors import UsageError
 from ..results import plain
@@ -30,13 +29,14 @@ class RunFolder:
         self.path = path
         self.config_file, self.metrics_file = path / "config.json", path / "metrics.jsonl"
         self.history_file, self.findings_file = path / "history.jsonl", path / "findings.json"
+        self.examples_file = path / "examples.npz"
         self.log_file, self.report_file = path / "train.log", path / "report.html"
         self.checkpoints, self.tensorboard = path / "checkpoints", path / "tensorboard"
 
     def own_files(self) -> list[Path]:
         """Beside its folders, and the report, which can be made again."""
         records = [self.config_file, self.metrics_file, self.history_file, self.findings_file, self.log_file]
-        return [*records, self.path / LOCK]
+        return [*records, self.examples_file, self.path / LOCK]
 
     def stored(self) -> StoredRun | None:
         """None if the folder holds no run."""
@@ -88,7 +88,7 @@ class RunFolder:
             )
 
     def store(self, run: StoredRun) -> None:
-        write_whole(self.config_file, json.dumps({"format": FORMAT, **asdict(run)}, indent=2) + "\n")
+        write_whole(self.config_file, json.dumps({"format": run.format, **asdict(run)}, indent=2) + "\n")
 
     def history(self) -> list[dict[str, Any]]:
         return list(read_lines(self.history_file))

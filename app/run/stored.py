@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config import Config
-from ..config.files import check_format, read_json_object
+from ..config.files import FORMAT, check_format, read_json_object
 from ..errors import UsageError
 from .migrate import LAYERS, migrated
 
@@ -26,6 +26,8 @@ class StoredRun:
     environment: dict[str, Any]
     versions: dict[str, str]
     train_steps: int
+    scope: str = ""  # Names the validation data and its preprocessing. Only scores of one scope compare.
+    format: int = FORMAT
 
     def config(self) -> Config:
         """As the run last trained."""
@@ -59,6 +61,8 @@ def read_stored_run(file: Path) -> StoredRun:
         document["environment"],
         document["versions"],
         document["train_steps"],
+        str(document.get("scope", "")),
+        document["format"],
     )
 
 

@@ -1,5 +1,5 @@
 """One invocation of `train`."""
 
-from .session import CUT_OFF, SEEN_BY_EVALUATION, Session, train
+from .session import train
 
-__all__ = ["CUT_OFF", "SEEN_BY_EVALUATION", "Session", "train"]
+__all__ = ["train"]

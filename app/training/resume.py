@@ -1,9 +1,13 @@
 """What may change when a run is continued."""
 
+import json
 import logging
 import os
 from typing import Any
 
+from ..assembly.datasets import refuse_doubts
+from ..assembly.earlier import Earlier
+from ..assembly.identity import differences
 from ..assembly.job import Job
 from ..config import Config
 from ..config.fields import as_text
@@ -14,10 +18,24 @@ from ..run.folder import StoredRun
 
 log = logging.getLogger(__name__)
 
+SEEN_BY_EVALUATION = (
+    *("image_size", "eval_crop", "normalize", "shrink_to"),
+    *("alpha", "pixel_range", "ignore_regions", "channels"),
+)
 
-def refuse_changes(job: Job, stored: StoredRun, folder: object) -> bool:
-    """Returns whether there are changes that were allowed."""
-    config = job.config
+
+def scope_of(job: Job, earlier: Earlier | None) -> str:
+    """Returns the name of the validation data and its preprocessing. A run keeps its own while those stay the same."""
+    seen = [getattr(job.config, name) for name in SEEN_BY_EVALUATION]
+    is_seen_alike = earlier and seen == [earlier.stored.resolved[name] for name in SEEN_BY_EVALUATION]
+    if earlier and is_seen_alike and earlier.has("val", job.data.val):
+        return earlier.stored.scope
+    return json.dumps([job.data.identities.get("val", {}).get("digest"), *seen])
+
+
+def refuse_changes(job: Job, earlier: Earlier, settings: Config) -> bool:
+    """Returns whether there are changes that were allowed. Data that changed is questioned as `settings` say."""
+    config, stored, folder = job.config, earlier.stored, earlier.folder.path
     now = config.remembered() | {"normalize": config.normalize or "the model's"}
     changes = [
         f"--{name}: {_shown(stored.resolved[name])} → {_shown(now[name])}"
@@ -27,20 +45,28 @@ def refuse_changes(job: Job, stored: StoredRun, folder: object) -> bool:
     ]
     if job.cadence.train_steps < stored.train_steps:
         changes.append(f"--train_for: {stored.resolved['train_for']} → {config.train_for}, which is shorter")
-    data = job.data.identities()
-    for split in ("train", "val"):
-        before, after = (identities.get(split, {"examples": 0}) for identities in (stored.data, data))
-        if before != after:
-            changes.append(f"--{split}_data: other examples ({before['examples']:,} before, {after['examples']:,} now)")
+    others = [split for split in ("train", "val") if not earlier.has(split, job.data.splits.get(split))]
+    changes += [f"--{split}_data: other examples {_how_they_differ(job, earlier, split)}" for split in others]
     listed = "".join(f"\n  {change}" for change in changes)
     if changes and not config.allow_change:
         raise UsageError(
             f"The run in {folder} was started with other settings:{listed}\n"
             "Pass --allow_change to continue it with these, or use another --model_dir."
         )
+    if others:
+        refuse_doubts(list(dict.fromkeys(p for source in job.data.splits.values() for p in source.problems)), settings)
     if changes:
         log.warning("Continuing with other settings:%s", listed)
     return bool(changes)
+
+
+def _how_they_differ(job: Job, earlier: Earlier, split: str) -> str:
+    counts = (facts.get(split, {"examples": 0})["examples"] for facts in (earlier.stored.data, job.data.identities))
+    said = "({:,} before, {:,} now)".format(*counts)
+    if earlier.stored.format == 1:
+        return f"{said}: the data has changed, or this release reads it more correctly than the one that began the run"
+    before, now = ((examples or {}).get(split) for examples in (earlier.examples, job.data.examples()))
+    return f"{said}: {differences(before, now)}" if before and now else said
 
 
 def refuse_idle_extension(job: Job, stored: StoredRun, schedule: Schedule) -> None:

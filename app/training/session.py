@@ -1,6 +1,5 @@
 """One invocation of training: from settings to a loop that is ready to run, and from its outcome to a result."""
 
-import json
 import logging
 import platform
 from collections.abc import Sequence
@@ -12,9 +11,9 @@ from typing import Any
 import tensorflow as tf
 
 from ..assembly.devices import environment, open_devices
+from ..assembly.earlier import Earlier, bad_files
 from ..assembly.features import backbone_features, suggest_probe
 from ..assembly.job import Job, count_parameters, describe_job, make_evaluator, make_step, open_job
-from ..assembly.mending import allow_for_mending, bad_files
 from ..assembly.streams import training_stream, validation_stream
 from ..config import Config
 from ..console import RESULT, Transcript, doing, shown
@@ -25,6 +24,7 @@ from ..engine.profiler import Profiler
 from ..engine.signals import StopRequest, one_run
 from ..errors import FROM_OBSERVER, PeerLostError, TapewrightError, UsageError, explained
 from ..results import Best, TrainResult
+from ..run.examples import write_examples
 from ..run.folder import RunFolder, StoredRun
 from ..run.metrics_writer import Journal
 from ..runtime import hushed
@@ -34,8 +34,6 @@ from .observers import Chief, Worker
 
 log = logging.getLogger(__name__)
 
-SEEN_BY_EVALUATION = ("image_size", "eval_crop", "normalize", "shrink_to")
-ALSO_SEEN = {"alpha": "drop", "pixel_range": None, "ignore_regions": False, "channels": 3}
 CUT_OFF = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
@@ -90,17 +88,14 @@ class Session:
         self._continued = stored if stored and folder.has_saved() else None
         if self._continued:
             self._continued.require_worked_out(folder.config_file)
+        self._earlier = Earlier(folder, self._continued) if self._continued else None
         with refusing_hooks(is_new=not self._continued) as refuse:
-            self.job, self.replicas = open_job(config, hardware, self._continued, check=self._check)
+            self.job, self.replicas = open_job(config, hardware, self._earlier, check=self._check)
             refuse(self.replicas.network.model)
         if self._continued:
             resume.note_environment(self._continued.environment, environment(self.job.config, hardware))
-        self._identities = self.job.data.identities()
         config, metric = self.job.config, self.job.config.best_metric or "loss"
-        scope = [self._identities.get("val", {}).get("digest"), *(getattr(config, name) for name in SEEN_BY_EVALUATION)]
-        # These are left out where they are as in the first release, whose checkpoints hold a scope without them.
-        scope += [{name: value} for name, old in ALSO_SEEN.items() if (value := getattr(config, name)) != old]
-        goal = Goal(metric, self.job.task.maximises(metric), json.dumps(scope))
+        goal = Goal(metric, self.job.task.maximises(metric), resume.scope_of(self.job, self._earlier))
         self.keeper = Keeper(folder.checkpoints, self.replicas, goal, config.keep_checkpoints)
         self.keeper.memory = self.job.task.to_remember
         self.note = self.keeper.resume(bool(self._continued), stored.resolved["best_metric"] if stored else None)
@@ -114,13 +109,12 @@ class Session:
             self.job.task.restore_memory(self.note.get("memory", {}))
 
     def _check(self, job: Job) -> None:
-        config, continued = job.config, self._continued
-        allow_for_mending(self._folder, job.data.train, job.data.val)
+        config, earlier = job.config, self._earlier
         self._plan, self._schedule = job.cadence.plan(), job.cadence.schedule()
         self._changed = False
-        if continued:
-            self._changed = resume.refuse_changes(job, continued, self._folder.path)
-            resume.refuse_idle_extension(job, continued, self._schedule)
+        if earlier:
+            self._changed = resume.refuse_changes(job, earlier, self._settings)
+            resume.refuse_idle_extension(job, earlier.stored, self._schedule)
         if config.patience and job.data.val is None:
             raise UsageError("--patience needs validation data. Give --val_data or --val_fraction.")
 
@@ -186,20 +180,7 @@ class Session:
         if not self._stored:
             stack.enter_context(folder.locked())
             folder.refuse_other_content(job.config.cache)  # Another process may have begun a run here in the meantime.
-        asked = {name: value for name, value in self._settings.ever_asked.items() if name in job.config.remembered()}
-        folder.store(
-            StoredRun(
-                asked,
-                self._settings.remembered(),
-                job.config.remembered(),
-                job.task.classes,
-                job.task.class_names,
-                self._identities,
-                environment(job.config, self._hardware),
-                {"python": platform.python_version()} | {p: version(p) for p in ("tapewright", "keras", "numpy")},
-                self._plan.train_steps,
-            )
-        )
+        self._store()
         lines.copy_to(folder.log_file)
         parameters = count_parameters(self.replicas.network.model)
         folder.record("start", step=first_step, resumed=bool(self.note), parameters=parameters)
@@ -211,6 +192,29 @@ class Session:
         profiler = Profiler(job.config.profile, folder.tensorboard, hushed)
         stack.enter_context(profiler.watching(first_step))
         return [chief, profiler]
+
+    def _store(self) -> None:
+        """Writes the examples and the config, in the order that leaves a run whole if it is killed between them."""
+        folder, job, earlier = self._folder, self.job, self._earlier
+        if self._stored and not (earlier and earlier.examples and earlier.stored.data == job.data.identities):
+            write_examples(folder.examples_file, job.data.examples())
+        asked = {name: value for name, value in self._settings.ever_asked.items() if name in job.config.remembered()}
+        folder.store(
+            StoredRun(
+                asked,
+                self._settings.remembered(),
+                job.config.remembered() | {"accept": self._settings.accept},
+                job.task.classes,
+                job.task.class_names,
+                job.data.identities,
+                environment(job.config, self._hardware),
+                {"python": platform.python_version()} | {p: version(p) for p in ("tapewright", "keras", "numpy")},
+                self._plan.train_steps,
+                self.keeper.goal.scope,
+            )
+        )
+        if not self._stored:
+            write_examples(folder.examples_file, job.data.examples())
 
     def _record_end(self, **facts: object) -> None:
         if self._hardware.is_chief:

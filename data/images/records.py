@@ -1,8 +1,8 @@
 """Images inside TFRecord shards, read by their offsets."""
 
-import hashlib
 import os
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import google_crc32c
@@ -10,8 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from ..errors import DataError
+from ..fingerprint import Fingerprint, digest
 from ..io.framing import FOOTER, HEADER, frame
-from .stores import stamp_files
 
 SPAN = np.dtype(
     [
@@ -68,22 +68,22 @@ class RecordImages:
         self.shards = shards
         self.encoded = encoded
         self._plain_files = plain_files
-        self._spans = spans
+        self.spans = spans
 
     def __len__(self) -> int:
-        return len(self._spans)
+        return len(self.spans)
 
     def where(self, index: int) -> str:
-        shard, record, *_ = self._spans.item(index)
+        shard, record, *_ = self.spans.item(index)
         return record_place(self.shards[shard], record)
 
     def extent(self, index: int) -> tuple[str, int, int]:
         """The file that holds the image, and its offset and length there."""
-        shard, _, start, _, offset, length, *_ = self._spans.item(index)
+        shard, _, start, _, offset, length, *_ = self.spans.item(index)
         return str(self._plain_files[shard]), start + HEADER.size + offset, length
 
     def read(self, index: int) -> bytes | np.ndarray:
-        shard, _, start, record_length, offset, length, checksum, _, shape = self._spans.item(index)
+        shard, _, start, record_length, offset, length, checksum, _, shape = self.spans.item(index)
         try:
             # Opened for each read: a thousand shards would use up the process's descriptors.
             with open(self._plain_files[shard], "rb", buffering=0) as file:
@@ -98,12 +98,12 @@ class RecordImages:
         return image if self.encoded else np.frombuffer(image, np.uint8).reshape(shape)
 
     def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
-        columns = [self._spans[name] for name in ("shard", "start", "offset", "length", "word_sum")]
+        columns = [self.spans[name] for name in ("shard", "start", "offset", "length", "word_sum")]
         with tf.device("CPU"):
             # TensorFlow takes "gs:" for a scheme, and drops "link/.." from a path without following the link.
             files = tf.constant([os.fsencode(os.path.realpath(file)) for file in self._plain_files])
             table = tf.constant(np.stack(columns, axis=1))
-            shapes = None if self.encoded else tf.constant(self._spans["shape"])
+            shapes = None if self.encoded else tf.constant(self.spans["shape"])
         common_shape = None if self.encoded else self._common_shape()
 
         def read(index: tf.Tensor) -> tf.Tensor:
@@ -121,15 +121,19 @@ class RecordImages:
 
         return read
 
-    def identity(self) -> str:
-        digest = hashlib.sha256(self._spans["length"].tobytes())
-        digest.update(self._spans["checksum"].tobytes())
-        return digest.hexdigest()
+    def fingerprint(self) -> Fingerprint:
+        return self._fingerprint
 
     def stamp(self) -> str:
-        return stamp_files([str(shard) for shard in self.shards])
+        return digest(self.encoded, self.spans["shape"], self._fingerprint.contents)
+
+    @cached_property
+    def _fingerprint(self) -> Fingerprint:
+        """The index has read every image already."""
+        length, checksum, words = (self.spans[name].astype(np.uint64) for name in ("length", "checksum", "word_sum"))
+        return Fingerprint.of_contents((checksum << np.uint64(32) | length) ^ words)
 
     def _common_shape(self) -> list[int | None]:
-        shapes = self._spans["shape"]
+        shapes = self.spans["shape"]
         sides = [np.unique(side) for side in shapes[shapes[:, 0] > 0].T]
         return [int(side[0]) if len(side) == 1 else None for side in sides]

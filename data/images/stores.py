@@ -2,15 +2,21 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import numpy as np
 import tensorflow as tf
 
 from ..errors import DataError
+from ..fingerprint import MOST_READ, UNREAD, Fingerprint, digest, hashes
 from ..io.files import file_size
+from ..io.memo import remembered
 from ..limits import MAX_IMAGE_BYTES, check_bytes
+
+SAMPLED = 4096  # At most so many of a large set's files are read for its fingerprint, and at least half as many.
+FILES_A_TASK = 64
 
 
 class FileImages:
@@ -22,7 +28,6 @@ class FileImages:
         """`byte_sizes` saves asking the disk again, for a caller that already has."""
         self.paths = paths
         self._byte_sizes = byte_sizes
-        self.former_sizes: Mapping[str, int] = {}  # What `identity` takes for files that were mended, by their `name`.
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -59,14 +64,33 @@ class FileImages:
 
         return read
 
-    def identity(self) -> str:
-        sizes, names = self._sizes().astype("<i8"), list(map(self.name, range(len(self))))
-        for index, name in enumerate(names) if self.former_sizes else ():
-            sizes[index] = self.former_sizes.get(name, sizes[index])
-        digest = hashlib.sha256(sizes.tobytes())
-        for name in names:
-            digest.update(os.fsencode(name) + b"\0")
-        return digest.hexdigest()
+    def fingerprint(self) -> Fingerprint:
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> Fingerprint:
+        """Of many files, those are read whose names' hashes are the lowest, so other files do not change the choice."""
+        names = Fingerprint.of_contents(hashes(os.fsencode(self.name(index)) for index in range(len(self)))).names
+        contents = np.full(len(self), UNREAD)
+        if len(self) <= MOST_READ:
+            contents[:] = remembered(digest("contents", self.stamp()), lambda: self._hashes(range(len(self))))
+        else:
+            sampled = np.flatnonzero(names < np.uint64(2**64 >> (len(self) // SAMPLED).bit_length()))
+            contents[sampled] = self._hashes(sampled.tolist())
+        return Fingerprint(names, contents, self._sizes().astype(np.uint64))
+
+    def _hashes(self, indices: Sequence[int]) -> np.ndarray:
+        """A file that cannot be read is known by its name."""
+
+        def content(index: int) -> bytes:
+            try:
+                return self.read(index)
+            except DataError:
+                return os.fsencode(self.name(index))
+
+        chunks = [indices[start : start + FILES_A_TASK] for start in range(0, len(indices), FILES_A_TASK)]
+        with ThreadPoolExecutor() as pool:
+            return np.concatenate([hashes([]), *pool.map(lambda chunk: hashes(map(content, chunk)), chunks)])
 
     def name(self, index: int) -> str:
         """The file's path below the folder that all share."""
@@ -81,7 +105,16 @@ class FileImages:
         return os.path.commonprefix(list(self.paths)).rfind(os.sep) + 1  # noqa: RUF071  Cut at a separator.
 
     def stamp(self) -> str:
-        return stamp_files(self.paths)
+        total = hashlib.sha256()
+        for path in self.paths:
+            try:
+                status = os.stat(path)
+                # The change time catches a rewrite that kept the size and restored the modification time.
+                facts = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+            except OSError:
+                facts = "missing"
+            total.update(os.fsencode(f"{path}\0{facts}\0"))
+        return total.hexdigest()
 
     def _sizes(self) -> np.ndarray:
         if self._byte_sizes is None:
@@ -113,11 +146,11 @@ class ArrayImages:
         pixels = self._tensor
         return lambda index: tf.gather(pixels, index)
 
-    def identity(self) -> str:
-        return self._digest
+    def fingerprint(self) -> Fingerprint:
+        return self._fingerprint
 
     def stamp(self) -> str:
-        return self._digest
+        return digest(self.pixels.shape, self._fingerprint.contents)
 
     @cached_property
     def _tensor(self) -> tf.Tensor:
@@ -125,20 +158,5 @@ class ArrayImages:
             return tf.constant(self.pixels)
 
     @cached_property
-    def _digest(self) -> str:
-        digest = hashlib.sha256(repr(self.pixels.shape).encode())
-        digest.update(self.pixels.reshape(-1).data)
-        return digest.hexdigest()
-
-
-def stamp_files(paths: Sequence[str]) -> str:
-    digest = hashlib.sha256()
-    for path in paths:
-        try:
-            status = os.stat(path)
-            # The change time catches a rewrite that kept the size and restored the modification time.
-            facts = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-        except OSError:
-            facts = "missing"
-        digest.update(os.fsencode(f"{path}\0{facts}\0"))
-    return digest.hexdigest()
+    def _fingerprint(self) -> Fingerprint:
+        return Fingerprint.of_contents(hashes(image.data for image in self.pixels))

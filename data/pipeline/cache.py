@@ -1,32 +1,24 @@
 """Decoded images by id, before any randomness, in memory or on disk. A cache never changes a pixel."""
 
-import hashlib
-import logging
 import mmap
-import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeGuard
 
 import numpy as np
 import tensorflow as tf
 
 from ..errors import DataError
-from ..images.pillow import Conversion, upright_size
+from ..images.pillow import upright_size
 from ..images.scan import Tick, scan
 from ..images.stores import ArrayImages
-from ..io.writing import atomic_write, file_lock, make_folder
 from ..source import Images, Source
 from ..transforms import Transform
 from ..transforms.geometry import Size
 
-log = logging.getLogger(__name__)
-
-LAYOUT = 1  # Part of each file's name: raise it when the layout or a decoder's pixels change.
 ALIGNMENT = 64  # TensorFlow slices without copying only at multiples of this.
 SAMPLES = 24
-FIRST_RELEASE = Conversion(reduce_turned=False)
+GROWTH = 2**24
 
 
 @dataclass(frozen=True)
@@ -100,73 +92,25 @@ def is_copied(images: Images, transform: Transform) -> TypeGuard[ArrayImages]:
 
 
 def in_memory(source: Source, transform: Transform, threads: int, limit: int, tick: Tick | None = None) -> Cache | None:
-    """None if the images turn out to need more than `limit` bytes."""
+    """Returns None if the images turn out to need more than `limit` bytes, or more than the process can have."""
     ids, size = np.unique(source.image_ids), transform.fixed_size
-    # Pages that are never written cost nothing, so the whole allowance can be reserved.
-    length = len(ids) * size[0] * size[1] * 3 if size else limit
-    pixels = np.frombuffer(mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE), np.uint8)
-
-    def write(offset: int, values: np.ndarray) -> None:
-        if offset + values.size > length:
-            raise MemoryError
-        pixels[offset : offset + values.size] = values.reshape(-1)
-
     try:
-        return Cache(ids, _fill(source.images, ids, transform, threads, write, tick), pixels, size)
-    except MemoryError:
-        return None
-
-
-def on_disk(source: Source, transform: Transform, threads: int, folder: Path, tick: Tick | None = None) -> Cache:
-    """The table is written last, under its final name, so a cache that was cut short is never used."""
-    ids = np.unique(source.image_ids)
-    conversion = [] if transform.conversion == FIRST_RELEASE else [transform.conversion]  # Its caches keep their names.
-    name = _digest(LAYOUT, source.images.where(int(ids[0])), transform.cache_key, *conversion, ids.tobytes())
-    stem = folder / f"{name}-{_digest(source.images.stamp())}"
-    try:
-        make_folder(folder)
-        with file_lock(folder / f"{name}.lock"):
-            if (table := _read_table(stem)) is None:
-                stale = list(folder.glob(f"*{name}-*"))  # Also the hidden files of a fill that was killed.
-                log.info(
-                    "%s the cache in %s.", "The data or its cache changed: rebuilding" if stale else "Filling", folder
-                )
-                for file in stale:
-                    file.unlink()
-                table = _write_files(stem, source.images, ids, transform, threads, tick)
-            pixels = np.memmap(stem.with_suffix(".pixels"), np.uint8, "c")
-    except OSError as error:
-        raise DataError(f"--cache={folder}: {error.strerror or error}. Make room, or choose another folder.") from None
-    return Cache(ids, table, pixels, transform.fixed_size)
-
-
-def _read_table(stem: Path) -> np.ndarray | None:
-    try:
-        with np.load(stem.with_suffix(".npz")) as saved:
-            return saved["table"] if saved["bytes"] == stem.with_suffix(".pixels").stat().st_size else None
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-        return None
-
-
-def _write_files(
-    stem: Path, images: Images, ids: np.ndarray, transform: Transform, threads: int, tick: Tick | None
-) -> np.ndarray:
-    with atomic_write(stem.with_suffix(".pixels")) as file:
+        memory = mmap.mmap(-1, len(ids) * size[0] * size[1] * 3 if size else GROWTH, flags=mmap.MAP_PRIVATE)
 
         def write(offset: int, values: np.ndarray) -> None:
-            file.seek(offset)
-            file.write(values.reshape(-1).data)
+            if (end := offset + values.size) > len(memory):
+                memory.resize(end + GROWTH)  # It moves pages, and copies none.
+            if end > limit:
+                raise MemoryError
+            memory[offset:end] = values.reshape(-1).data
 
-        table = _fill(images, ids, transform, threads, write, tick)
-        size = transform.fixed_size
-        length = len(ids) * size[0] * size[1] * 3 if size else max(1, file.tell())
-        file.truncate(length)
-    with atomic_write(stem.with_suffix(".npz")) as file:
-        np.savez(file, table=table, bytes=length)
-    return table
+        table = fill(source.images, ids, transform, threads, write, tick)
+    except (MemoryError, OSError):
+        return None
+    return Cache(ids, table, np.frombuffer(memory, np.uint8), size)
 
 
-def _fill(
+def fill(
     images: Images,
     ids: np.ndarray,
     transform: Transform,
@@ -174,6 +118,7 @@ def _fill(
     write: Callable[[int, np.ndarray], None],
     tick: Tick | None,
 ) -> np.ndarray:
+    """Decodes the images, hands each to `write` with its offset, and returns the table of where they lie."""
     table, end, shapes = np.zeros((len(ids), 3), np.int64), 0, set()
     if is_copied(images, transform):
         write(0, np.repeat(images.pixels[ids], 3 // images.pixels.shape[3], axis=3))
@@ -186,7 +131,3 @@ def _fill(
             write(offset, image)
             table[row], end = (offset, *image.shape[:2]), offset + image.size
     return table
-
-
-def _digest(*facts: object) -> str:
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...assembly import datasets
 from ...assembly.job import Job, prepare_job
+from ...assembly.job_data import split_problems
 from ...assembly.streams import transform_of
 from ...config import Config
 from ...console import progress
@@ -61,7 +62,7 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
         if not problems:
             raise
         return {}, [*_as_refusals(problems, config), Problem("the data", str(error))], True
-    splits = {name: source for name, source in vars(job.data).items() if source is not None}
+    splits = job.data.splits
     images = {name: _one_for_each_image(source) for name, source in splits.items()}
     seen, conversion = {}, datasets.conversion_of(config)
     for name, source in images.items():
@@ -72,7 +73,7 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
         problems += seen[name].problems + survey.duplicates(source, seen[name])
     if "val" in splits:
         problems += survey.leaks(images["train"], seen["train"], images["val"], seen["val"])
-        problems += datasets.split_problems(job.task, job.data) + _unchecked_groups(splits["train"], splits["val"])
+        problems += split_problems(job.task, job.data) + _unchecked_groups(splits["train"], splits["val"])
     facts = {name: _facts(job, source, seen[name]) for name, source in splits.items()}
     if output:
         good = np.isin(job.data.train.image_ids, images["train"].image_ids[seen["train"].readable])

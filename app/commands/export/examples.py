@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ...assembly.datasets import load_datasets, read, read_validation
+from ...assembly.datasets import read
+from ...assembly.earlier import Earlier
+from ...assembly.job_data import read_validation
 from ...assembly.streams import transform_of, whole_images
 from ...assembly.trained_run import TrainedRun
 from ...config.commands import ExportOptions
@@ -19,7 +21,7 @@ from ...data.pipeline.stream import Stream
 from ...data.source import Source
 from ...data.synthetic import SYNTHETIC
 from ...errors import UsageError
-from ...tasks import Task, find_task
+from ...tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +74,9 @@ def _of_the_run(trained: TrainedRun, splits: tuple[str, ...], count: int) -> Exa
     for split in splits:
         used = "val_data" if split == "validation" and config.val_data else "train_data"
         try:
-            source = _spread(read_validation(task, _lenient) if split == "validation" else _training(task), count)
+            earlier = Earlier(trained.folder, trained.stored)
+            found = read_validation(task, earlier, _lenient)[0] if split == "validation" else _training(task, earlier)
+            source = _spread(found, count)
         except (DataError, UsageError) as error:
             failures.append(str(error))
             continue
@@ -83,11 +87,11 @@ def _of_the_run(trained: TrainedRun, splits: tuple[str, ...], count: int) -> Exa
     raise _UnavailableError(failures[0])
 
 
-def _training(task: Task) -> Source:
-    alone = find_task(task.config.task)(task.config.with_values(val_data=None), task.classes, task.class_names)
-    if task.config.val_data:
-        alone.config = alone.config.with_values(val_fraction=0.0, folds=None)
-    return load_datasets(alone, read(alone, "train", _lenient)).train
+def _training(task: Task, earlier: Earlier) -> Source:
+    """Without what the run held out, so that nothing is calibrated on the images that score it."""
+    source = task.select(read(task, "train", _lenient))
+    is_held_out = earlier.rows_on("val", earlier.fingerprint(source), unchanged=True) >= 0
+    return task.examples(source if is_held_out.all() else source.take(np.flatnonzero(~is_held_out)))
 
 
 def _lenient(*_: object) -> None:
