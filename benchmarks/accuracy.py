@@ -91,6 +91,10 @@ def rotated_fashion(paths: argparse.Namespace) -> list[str]:
 ADAM = "--optimizer=adam --learning_rate=1e-3 --lr_schedule=polynomial"
 TUNED_PATH = "--batch_size=128 --devices=cpu:2 --accum_steps=2 --precision=mixed_float16 --xla=on"
 SHORT_FINETUNE = "--recipe=finetune --image_size=96 --train_for=2ep --eval_every=0"
+SHORT_FACEBOXES = (
+    "--recipe=faceboxes --image_size=256 --train_for=2500 --optimizer=adam --learning_rate=1e-3 --lr_schedule=cosine "
+    "--eval_every=0 --cache=memory"
+)
 EXPERIMENTS = {
     "fashion_mnist": Experiment(fashion, "fashion", "--model=small_cnn --train_for=3ep", "accuracy", 0.92),
     "mosaic_tags": Experiment(
@@ -139,6 +143,13 @@ EXPERIMENTS = {
         "ap50",
         0.42,
     ),
+    **{
+        f"faceboxes_{name}_seed_{seed}": Experiment(
+            wider_boxes, "wider", f"{SHORT_FACEBOXES} --l2={l2} --seed={seed}", "ap50", 0.42
+        )
+        for seed in range(3)
+        for name, l2 in (("penalty", 5e-4), ("no_penalty", 0))
+    },
     "calibration48": Experiment(wider_boxes, "wider", "--recipe=calibration48 --train_for=1500", "iou_after", 0.77),
     "orientation_records": Experiment(
         rotated_fashion,
