@@ -32,6 +32,7 @@ setup(
         "matplotlib>=3.9",
         "htpy>=26.5",
         "markupsafe>=3",
+        "h5py",
         "huggingface-hub>=1",
         "safetensors>=0.5",
         "filelock>=3.15",

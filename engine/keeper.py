@@ -72,6 +72,7 @@ class Keeper:
         self._chosen_by = self.goal.metric  # What made the best checkpoint the best.
         self.metric_changed = False  # Since the checkpoint that was resumed.
         self.memory: Callable[[], dict[str, Any]] = dict  # Gives JSON that each note holds as `memory`, unless empty.
+        self.facts: Callable[[], dict[str, Any]] = dict  # Gives further keys for each note.
 
     @property
     def best(self) -> Best | None:
@@ -187,7 +188,7 @@ class Keeper:
             memory = {"memory": remembered} if (remembered := self.memory()) else {}
             with self.writing():
                 try:
-                    folder.save(replicas.step, replicas.first.groups(), note | identity | memory)
+                    folder.save(replicas.step, replicas.first.groups(), note | identity | memory | self.facts())
                 finally:
                     self._known = self._digests()
 

@@ -34,6 +34,12 @@ def depends_on_outputs(loss: Any) -> bool:
     return any(_kind(one) for one in tf.nest.flatten(loss))
 
 
+def gives_probabilities(model: keras.Model, inputs: Any) -> bool:
+    """Whether a model with one output keeps it between 0 and 1, whatever its weights are."""
+    seen = [np.asarray(tf.cast(outputs, tf.float32)) for outputs in _trials(model, inputs)]
+    return bool(seen) and _are_probabilities(seen)
+
+
 def matched_loss(model: keras.Model, objective: Objective, loss: Any, batch: Any) -> Any:
     """`loss`, or one for each output if some expect logits and get probabilities. The reverse is refused."""
     assert isinstance(objective, Supervised)

@@ -42,7 +42,9 @@ def final_activation(model: keras.Model) -> str | None:
     """Names what keeps the outputs from being logits. It tries the model, so any form is found."""
     last = operations_from_end(model, stop_at=lambda operation: not _passes_values_on(operation))
     last = [operation for operation in last if not _passes_values_on(operation)]
-    for operation in last:
+    # A subclassed model need not run its layers in the order in which it lists them.
+    models = [layer for layer in (model, *all_layers(model)) if isinstance(layer, keras.Model)]
+    for operation in last if all(isinstance(one, keras.Function | keras.Sequential) for one in models) else ():
         name = getattr(getattr(operation, "activation", None), "__name__", "linear")
         if name not in ("linear", "log_softmax"):
             return f"a {name}, in {operation.name}"

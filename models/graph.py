@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 
 
 def tensors_of(structure: Any) -> list[Any]:
@@ -27,6 +28,17 @@ def image_channels(model: keras.Model) -> int:
     """Those of the model's first input that is an image."""
     shapes = [tensor.shape for tensor in getattr(model, "inputs", None) or ()]
     return next((shape[3] for shape in shapes if len(shape) == 4), 3)
+
+
+def made_up_inputs(model: keras.Model, scale: float = 1.0) -> Any:
+    """Two examples of noise from 0 to `scale`, the same in every version of NumPy. An open side gets 128."""
+    generator = np.random.RandomState(0)
+
+    def noise(like: keras.KerasTensor) -> Any:
+        shape = (like.shape[0] or 2, *(side or 128 for side in like.shape[1:]))
+        return keras.ops.cast(scale * generator.random_sample(shape), like.dtype)
+
+    return keras.tree.map_structure(noise, model.input if len(model.inputs) > 1 else model.inputs[0])
 
 
 def all_layers(model: keras.Layer) -> list[keras.Layer]:

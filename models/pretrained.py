@@ -1,5 +1,7 @@
 """Finds the weights that `--init_from` names, other than another run's."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,13 +19,14 @@ from .spec import ModelSpec
 from .weight_layouts import TimmLayout, ViTLayout
 from .weights import tf1_files, tf1_names
 from .weights.keras_files import load_application, load_keras_file
-from .weights.loading import load_arrays
+from .weights.loading import Doubt, HeadDoubt, load_arrays
 from .weights.tf1 import load_tf1_checkpoint
 from .weights.timm_files import load_timm_file
 
 __all__ = ["Pretrained", "check_architecture", "load_arrays", "model_for", "resolve", "tf1_checkpoint"]
 
 HUB_PREFIX = hub.PREFIX
+NAMELESS = re.compile(r"(label|class|n)?\d+")  # Such as LABEL_0 or n01440764, which only their order can match.
 # For scripts that read them. `ModelSpec.weights` is what counts.
 IMAGENET_REPOS, IMAGENET_APPLICATIONS = (
     {
@@ -111,11 +114,12 @@ def _from_safetensors(source: str | Path, spec: ModelSpec | None, class_names: S
     """`source` is `hf://REPO` or a file. The config is checked first, so that nothing large is downloaded in vain."""
     origin = str(source)
     config = (Published.beside(source) if isinstance(source, Path) else Published.on_hub(source)).read()
-    layout, ours, notes = spec.layout if spec else TimmLayout(), spec and spec.architecture, []
+    layout, ours = spec.layout if spec else TimmLayout(), spec and spec.architecture
+    notes: list[str] = []
     # timm has many names for one ResNet, so its weights are judged by their own names and shapes.
     by_names = ours is None or (isinstance(ours, ResNet) and config.preprocessor is None)
     if ours and by_names and (name := str(config.settings.get("architecture", "resnet50"))) not in TIMM_OTHERS:
-        notes.append(f"The weights are for timm's {name}. They fit, but that network may compute something else.")
+        notes.append(Doubt(f"The weights fit, but are for timm's {name}, which may compute something else."))
     if ours and not by_names and config.names_architecture:
         theirs = config.architecture()
         notes += check_architecture(ours, theirs, origin)
@@ -124,15 +128,33 @@ def _from_safetensors(source: str | Path, spec: ModelSpec | None, class_names: S
     normalize = config.normalization() if config.settings or by_names else None
     if normalize is None:
         notes.append("Nothing beside the weights says how their pixels were scaled. If you know, pass --normalize.")
-    order = _class_order(config.class_names(), class_names)
+    order, head_notes = _class_order(config.class_names(), class_names)
     path = source if isinstance(source, Path) else hub.download_weights(source)
-    return Pretrained(normalize, lambda model: load_timm_file(path, origin, model, layout, order) + notes)
+    return Pretrained(normalize, lambda model: load_timm_file(path, origin, model, layout, order) + notes + head_notes)
 
 
-def _class_order(theirs: Sequence[str], ours: Sequence[str]) -> list[int]:
-    """Where each of our classes is among theirs. Empty unless they are the same ones in another order."""
-    shuffled = list(ours) != list(theirs) and sorted(theirs) == sorted(ours) == sorted(set(ours))
-    return [theirs.index(name) for name in ours] if shuffled else []
+def _class_order(theirs: Sequence[str], ours: Sequence[str]) -> tuple[list[int], list[str]]:
+    """Where each of our classes is among a published head's, if they are the same in another order, and any doubt.
+
+    Names are compared as they are, then without case and punctuation, then by the first of their synonyms.
+    """
+    if len(theirs) != len(ours):
+        return [], []
+    for key in (str, _plain_name, lambda name: _plain_name(name.partition(",")[0])):
+        published, own = (list(map(key, names)) for names in (theirs, ours))
+        if published == own:
+            return [], []
+        if sorted(published) == sorted(own) == sorted(set(own)):
+            return list(map(published.index, own)), []
+    if any(all(map(NAMELESS.fullmatch, names)) for names in (published, own)):
+        return [], []
+    other, name = next((a, b) for a, b in zip(theirs, ours, strict=True) if key(a) != key(b))
+    remedy = "If they are the same classes, give the head's names in --class_names."
+    return [], [HeadDoubt(f"The head's output for {other!r} is taken for {name!r}. {remedy}")]
+
+
+def _plain_name(name: str) -> str:
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def check_architecture(ours: Architecture, theirs: Architecture, origin: str) -> list[str]:

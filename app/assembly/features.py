@@ -89,18 +89,22 @@ def _saves_work(task: Task, data: Datasets, workers: int) -> bool:
     return workers * _views(task, data) < in_steps
 
 
-def backbone_features(task: Task, replicas: Replicas) -> FeaturesOf | None:
-    """What the run's streams take as `features`: None unless it caches them."""
-    return _Backbone(task, replicas).features if task.config.cache_features == "on" else None
+def backbone_features(task: Task, replicas: Replicas, *, evaluated: bool = False) -> FeaturesOf | None:
+    """What the run's streams take as `features`: None unless it caches them.
+
+    Validation needs the `evaluated` weights: the average of a layer that once learned differs from the layer.
+    """
+    return _Backbone(task, replicas, evaluated).features if task.config.cache_features == "on" else None
 
 
 class _Backbone:
     """Computes features with the weights that `replicas` hold, a part on each of this process's devices at a time."""
 
-    def __init__(self, task: Task, replicas: Replicas) -> None:
+    def __init__(self, task: Task, replicas: Replicas, evaluated: bool) -> None:
         cut = cut_frozen(replicas.network.model)
         assert isinstance(cut, Cut)
         self._task, self._replicas, self._cut = task, replicas, cut
+        self._evaluated = evaluated
         self._part_size = task.config.part_size or 1
         if not replicas.hardware.on_gpu:
             fitting = PIXELS_A_CORE * available_cores() // math.prod(task.config.size)
@@ -136,7 +140,7 @@ class _Backbone:
             features = []
             for replica, part in zip(self._replicas.local, parts, strict=True):
                 with tf.device(replica.device):
-                    features.append(program(read_all(replica.model), part))
+                    features.append(program(read_all((self._evaluated and replica.ema) or replica.model), part))
             return features
 
         return on_all_devices

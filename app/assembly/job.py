@@ -4,8 +4,7 @@ were left open get their values.
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -23,6 +22,7 @@ from ..models.catalog import complete_options
 from ..models.graph import all_layers
 from ..run.folder import StoredRun
 from ..tasks import Task, find_task
+from ..tasks.cross_fitting import cross_fitted_scores, fits_to_validation
 from . import datasets
 from . import model as network
 from .augment_side import warn_of_small_canvas
@@ -120,6 +120,8 @@ def prepare_job(
     config = reader.config = datasets.settle_data(config, source)  # val_data, val_fraction, classes
     same_choice = stored and config.classes == stored.resolved["classes"]
     classes = stored.classes if stored and same_choice else reader.choose_classes(source)
+    if same_choice:
+        reader.check_classes(source, classes)
     names = stored.class_names if stored and same_choice and "class_names" not in config.asked else None
     names = names or datasets.display_names(config, classes, source.label_names)
     size = config.image_size or _default_size(reader, source)
@@ -131,6 +133,10 @@ def prepare_job(
     task.config, declared = declared_validation(task, source, vet)  # val_fraction, if the data's own split is unfit
     data = datasets.load_datasets(task, source, vet, declared)
     task.config = task.config.with_values(eval_crop=config.eval_crop or task.default_eval_crop(data.train))
+    if not (stored and config.task_option == stored.resolved["task_option"]):
+        task.config = task.config.with_values(
+            task_option={**task.options_for(data.train, data.val), **config.task_option}
+        )
     task.config = task.config.with_values(log_every=Cadence(task.config, len(data.train)).log_every(stored))
     return Job(task, data)
 
@@ -144,12 +150,13 @@ def make_replicas(
     weights = network.first_weights(config, job.task.class_names) if load_first_weights and not resumed else None
     model = network.build_network(job.task, for_gpu=hardware.on_gpu)
     if weights:
-        by_task = replace(weights, load_into=partial(job.task.load_first_weights, weights.load_into))
-        network.load_first_weights(by_task, model, config)
-    trained_with = weights.normalize if weights else None
-    config = config.with_values(normalize=network.choose_normalization(model, config, trained_with))
+        network.load_first_weights(weights, model, job.task)
+    if not (resumed and config.normalize):  # A run that has begun is not questioned again.
+        trained_with = weights.normalize if weights else None
+        config = config.with_values(normalize=network.choose_normalization(model, config, trained_with))
+    if not resumed or config.allow_change:
+        network.question_outputs(model, job.task)
 
-    network.question_outputs(model, job.task)
     has_batch_norm = any(isinstance(layer, keras.layers.BatchNormalization) for layer in all_layers(model))
     network.choose_what_learns(model, config)
     config = config.with_values(cache_features=choose_caching(job.task, job.data, model, hardware.workers))
@@ -192,14 +199,26 @@ def make_step(
 
 
 def make_evaluator(
-    task: Task, network: Network, hardware: Hardware, stream: Stream, part_size: int, *, tunes: bool = False
+    task: Task,
+    network: Network,
+    hardware: Hardware,
+    stream: Stream,
+    part_size: int,
+    *,
+    tunes: bool = False,
+    was_tuned_here: bool = False,
 ) -> Evaluator:
+    """If it `tunes`, each evaluation fits the task to these examples. `was_tuned_here` says that a run did so."""
+
     def summarise(records: dict) -> dict:
         stream.bad.check()
-        if tunes:
-            task.fit_to_validation(records)
+        fits = tunes or task.lacks_fit
+        if fits or was_tuned_here:
+            return cross_fitted_scores(task, records, stream.source, keeps_fit=fits)
         return task.summarise(records)
 
+    if task.config.fit_folds == 1 and fits_to_validation(task) and (tunes or was_tuned_here or task.lacks_fit):
+        log.warning("--fit_folds=1 scores thresholds on the examples that chose them. For fair scores, give it 5.")
     task.observe_validation(stream.source)
     objective, network = from_features(task, network) if isinstance(stream, FeatureStream) else (task, network)
     part_size, xla = (1, False) if task.native_size else (part_size, task.config.xla == "on")

@@ -8,6 +8,7 @@ from .datasets import leaves_validation_open
 WORKED_OUT_ONCE = (
     "model",
     "model_option",
+    "task_option",
     "image_size",
     "augment",
     "eval_crop",

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -11,12 +12,15 @@ import tensorflow as tf
 from ..config import Config
 from ..config.files import read_json_object
 from ..engine import UpdateRule
+from ..engine.logits import gives_probabilities
 from ..engine.weight_paths import check_paths
 from ..errors import UsageError
 from ..models import ends, hub, pretrained, tuning
 from ..models.catalog import describe, is_user_code, tuned
-from ..models.graph import all_layers, is_kernel, tensors_of
-from ..models.spec import ModelSpec
+from ..models.errors import ModelError
+from ..models.graph import all_layers, is_kernel, made_up_inputs, tensors_of
+from ..models.spec import InputShape, ModelSpec
+from ..models.weights.loading import Doubt, HeadDoubt
 from ..models.weights.tf1_names import FAMILIES
 from ..run.checkpoints import read_checkpoint
 from ..run.folder import RunFolder
@@ -92,31 +96,54 @@ def first_weights(config: Config, class_names: Sequence[str] | None = None) -> p
     return pretrained.Pretrained(stored.resolved["normalize"], load, saved.note.get("memory") if same else None)
 
 
-def load_first_weights(weights: pretrained.Pretrained, model: keras.Model, config: Config) -> None:
+def load_first_weights(weights: pretrained.Pretrained, model: keras.Model, task: Task) -> None:
+    """Fills the model as the task says, and refuses weights that are in doubt."""
+    config = task.config
+    doubts = (Doubt, HeadDoubt) if config.train_for == "0" else Doubt
+
+    def load(target: keras.Model) -> list[str]:
+        before, notes = target.get_weights(), weights.load_into(target)
+        if (found := [note for note in notes if isinstance(note, doubts)]) and "weights" not in config.accept:
+            target.set_weights(before)  # The task may try another way.
+            raise ModelError(_overrulable(" ".join(found), "weights", config))
+        return notes
+
     head = [weight for layer in tuning.head_layers(model) for weight in layer.weights if is_kernel(weight)]
     before = [weight.numpy() for weight in head]
-    for note in weights.load_into(model):
+    for note in task.load_first_weights(load, model):
         log.info("%s", note)
     if config.train_for == "0" and any(map(np.array_equal, before, (weight.numpy() for weight in head))):
         log.warning(
-            "The head is random and --train_for=0 does not train it, so scores and predictions will mean nothing. "
-            "Give data with the classes that the weights were trained on."
+            "The head is random and --train_for=0 does not train it, so it will score as chance does, and only "
+            "`predict --embeddings` is of use. Give data with the classes that the weights were trained on."
         )
+
+
+def _overrulable(refusal: str, check: str, config: Config) -> str:
+    return f"{refusal} If that is what you want, pass --accept={','.join([*config.accept, check])}."
 
 
 def build_network(task: Task, *, for_gpu: bool = False, portable: bool = False) -> keras.Model:
     """With the weights that the seed gives."""
     config = task.config
-    spec = spec_of(config)
+    spec, built = spec_of(config), []
+
+    def build(input_shape: InputShape, num_outputs: int) -> keras.Model:
+        built.append(spec.build(input_shape, num_outputs))
+        return built[-1]
+
     keras.utils.set_random_seed(config.seed)
     previous = keras.config.dtype_policy()
     keras.config.set_dtype_policy(config.precision)
     try:
         with tf.device("CPU:0"):  # The engine makes its own copies on the devices.
-            model = tuned(lambda: task.build_model(spec), portable=portable, for_gpu=for_gpu)
+            model = tuned(lambda: task.build_model(replace(spec, build=build)), portable=portable, for_gpu=for_gpu)
     finally:
         keras.config.set_dtype_policy(previous)
     task.check_outputs(model)
+    own = set(map(id, model.weights))
+    shared = [network for network in built if network is not model and not own.isdisjoint(map(id, network.weights))]
+    task.built_on = shared[0] if shared else None
     task.several_inputs = len(getattr(model, "inputs", ())) > 1
     return model
 
@@ -128,40 +155,49 @@ def choose_normalization(model: keras.Model, config: Config, of_weights: str | N
     worth_trying = chosen != "none" and (is_user_code(config.model) or (chosen and usual == "none"))
     with tf.device("CPU:0"):
         scaling = ends.own_scaling(model, config.size) if worth_trying else None
-    if scaling and chosen:
-        log.warning(
-            "The model scales its pixels itself (%s), so after --normalize=%s too little of an image is left to learn "
-            "from. Pass --normalize=none.",
-            *(scaling, chosen),
+    if not scaling or (chosen and "model" in config.accept):
+        return chosen or usual
+    if of_weights or config.ever_asked.get("normalize"):  # A recipe's gives way.
+        refusal = (
+            f"The model scales its pixels itself ({scaling}), so after --normalize={chosen} too little of an image is "
+            "left to learn from. Pass --normalize=none."
         )
-    elif scaling:
-        log.info("The model scales its pixels itself (%s), so --normalize=none.", scaling)
-    return chosen or ("none" if scaling else usual)
+        raise UsageError(_overrulable(refusal, "model", config))
+    log.info("The model scales its pixels itself (%s), so --normalize=none.", scaling)
+    return "none"
 
 
 def question_outputs(model: keras.Model, task: Task) -> None:
+    """Refuses a model that ends in an activation, if the task's loss takes logits."""
+    scored, find = {"--model": model}, ends.final_activation
     if len(getattr(model, "outputs", ())) > 1:
         if is_users(task, "score"):
             return
         first, *others = tensors_of(model.output)
         heads = [other for other in others if other.shape == first.shape]
         log.info("Of %d outputs the first is scored; auxiliary heads of its shape: %d.", 1 + len(others), len(heads))
-        model = keras.Model(model.input, first)
+        scored = {"--model": keras.Model(model.input, first)}
+        for number, head in enumerate(heads if getattr(task.options, "aux_weight", True) else (), 1):
+            scored[f"Auxiliary head {number}, which --task_option=aux_weight=0 leaves out,"] = keras.Model(
+                model.input, head
+            )
         if any(isinstance(layer, keras.Model) and len(tensors_of(layer.output)) > 1 for layer in model.layers):
-            return  # Which of an inner model's layers gives which output is not known.
-        for head in heads if task.takes_logits and getattr(task.options, "aux_weight", True) else ():
-            if activation := ends.final_activation(keras.Model(model.input, head)):
-                log.warning(
-                    "An auxiliary head ends in %s, but its loss takes logits. Leave that output out, or pass "
-                    "--task_option=aux_weight=0.",
-                    activation,
-                )
-    if task.takes_logits and (activation := ends.final_activation(model)):
-        log.warning(
-            "--model ends in %s, but the loss takes logits: the outputs before any activation. The run will learn "
-            "poorly, and its scores will mislead. Remove that activation.",
-            activation,
-        )
+            find = _squashed  # Which of an inner model's layers gives which output is not known.
+    if not task.takes_logits or "model" in task.config.accept:
+        return
+    for title, part in scored.items():
+        with tf.device("CPU:0"):
+            activation = find(part)
+        if activation:
+            refusal = (
+                f"{title} ends in {activation}, but the loss takes logits: the outputs before any activation. Remove "
+                "that activation."
+            )
+            raise UsageError(_overrulable(refusal, "model", task.config))
+
+
+def _squashed(model: keras.Model) -> str | None:
+    return "a sigmoid or a softmax" if gives_probabilities(model, made_up_inputs(model)) else None
 
 
 def choose_what_learns(model: keras.Model, config: Config) -> None:

@@ -7,6 +7,7 @@ import keras
 from ..errors import UsageError
 from ..models.graph import all_layers
 from ..models.positions import fit_positions
+from ..models.weights.loading import refresh_normalization
 from ..tasks import Task
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ def at_other_size(trained: keras.Model, model: keras.Model, old: tuple[int, int]
             f"{new[0]}×{new[1]}. Leave out --image_size."
         )
     model.set_weights(weights)
+    refresh_normalization(model)
     return model
 
 

@@ -10,12 +10,14 @@ from ..engine import Hardware
 from ..engine.checkpoints import Saved
 from ..engine.weight_paths import check_paths
 from ..errors import UsageError
+from ..models.catalog import is_user_code
 from ..models.weights.loading import refresh_normalization
 from ..run.checkpoints import read_checkpoint
 from ..run.folder import RunFolder, StoredRun
 from ..tasks import Task, find_task
 from .devices import open_devices
 from .model import build_network
+from .network_check import NetworkCheck
 from .resizing import at_other_size, check_other_size
 from .views import check_flip, with_mirrored_view
 
@@ -75,9 +77,11 @@ class TrainedRun:
             raise UsageError(f"{self.task.config.model} does not build the model that {self.folder.path} trained.")
         check_paths(self.checkpoint, model)
         model.set_weights(weights)
+        refresh_normalization(model)
+        remedy = "give --model a copy of the code as it was" if is_user_code(task.config.model or "") else "train anew"
+        NetworkCheck(task, model).verify(model.weights, self.checkpoint.note, remedy)
         if resized:
             model = at_other_size(model, build(self.task), trained_size, self.task.config.size)
-        refresh_normalization(model)
         return model
 
     def part_size(self, batch_size: int | None) -> int:

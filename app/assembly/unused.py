@@ -10,6 +10,7 @@ from ..models.catalog import describe, is_user_code
 from ..run.folder import RunFolder
 from ..tasks import Task
 from ..tasks.base import RESIZED_CROPS
+from ..tasks.cross_fitting import fits_to_validation
 from .intervals import USED_ONLY_BY
 
 log = logging.getLogger(__name__)
@@ -105,6 +106,8 @@ def warn_of_unused(
         if name in task.unused_settings:
             option = f"; it has --task_option={name}=VALUE" * hasattr(task.options, name)
             reason: str | None = f"with --task={config.task}{option}"
+        elif name == "fit_folds" and not fits_to_validation(task):
+            reason = f"with --task={config.task}, which fits nothing to the validation data"
         elif name in FOR_BATCH_NORM or (name == "norm_size" and not is_user_code(config.model or "")):
             reason = None if has_batch_norm else "on a model without batch norm"
         elif name in FOR_IMAGE_STREAMS and cached_features:

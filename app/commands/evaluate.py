@@ -38,7 +38,9 @@ def run(options: EvaluateOptions) -> EvaluateResult:
     if not options.val_data and identity(source) != stored.data.get("val"):
         log.warning("The validation data is not the same as when the run trained.")
     stream, model = validation_stream(task, source, passes=1), trained.model()
-    evaluator = make_evaluator(task, Network(model), hardware, stream, trained.part_size(options.batch_size))
+    is_own = options.val_data in (None, stored.resolved["val_data"]) or identity(source) == stored.data.get("val")
+    part_size = trained.part_size(options.batch_size)
+    evaluator = make_evaluator(task, Network(model), hardware, stream, part_size, was_tuned_here=is_own)
     variables = []
     for device in hardware.devices:
         with tf.device(device):
@@ -59,5 +61,6 @@ def _changes(options: EvaluateOptions, stored: StoredRun) -> dict[str, Any]:
         if (stored.resolved["group_column"] or "").isdecimal():  # A name still says which column is not the label.
             changes["group_column"] = None
     changes["task_option"] = {**stored.resolved["task_option"], **options.task_option}
+    changes["fit_folds"] = options.fit_folds or stored.resolved["fit_folds"]
     given = {name: getattr(options, name) for name in (*DATA_SETTINGS, *KEPT_FOR_OTHER_DATA)}
     return changes | {name: value for name, value in given.items() if value}

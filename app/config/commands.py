@@ -11,6 +11,7 @@ from .train import (
     ACCEPT_HELP,
     BOX_FORMAT_HELP,
     ENCODING_HELP,
+    FIT_FOLDS_HELP,
     FORMAT_HELP,
     LABEL_COLUMN_HELP,
     PRECISIONS,
@@ -22,6 +23,7 @@ from .vary import variations
 SWEEPS = ("xla", "precision", "batch_size", "devices")
 STEP_GROUPS = ("Run", "Task", "Model", "Data", "Images", "Batch", "Hardware", "Optimizer")
 ONLY_FOR_A_RUN = ("stop_after", "allow_change", "cluster", "profile", "steps_per_loop")
+FOR_SCORING = ("ignore_regions", "coco_limit", "fit_folds")
 
 
 def _checkpoint(value: object) -> str:
@@ -80,6 +82,7 @@ class EvaluateOptions(ReadingOptions):
     label_column: str | None = setting(None, v.text, "Data", LABEL_COLUMN_HELP)
     task_option: Mapping[str, Any] = setting({}, v.options, "Data",
         "KEY=VALUE in place of the run's, such as another table's decimal or separator; repeatable")
+    fit_folds: int | None = setting(None, v.integer(1, 100), "Data", f"{FIT_FOLDS_HELP}. Default: the run's")
     on_bad_example: str | None = setting(None, v.choice("error", "skip"), "Data", "error or skip. Default: the run's")
 
 
@@ -92,7 +95,8 @@ class PredictOptions(ReadingOptions):
         "A .csv or .jsonl file, .json for COCO's results, or .txt for FDDB's. Default: JSON lines on standard output")
     scores: str = setting("top", v.choice("top", "all"), "Predict", "top, or all for a column a class")
     score_threshold: float | None = setting(None, v.real(0, 1), "Predict",
-        "The lowest score of a box or tag that is written. Default: 0.5, or the run's own for tags, .json and .txt")
+        "The lowest score of a box or tag that is written. Default: what the run found best, else 0.5. "
+        ".json and .txt keep the weak boxes too")
     draw: str | None = setting(None, v.path, "Predict", "A folder for images with the predictions drawn")
     embeddings: bool = setting(False, v.boolean, "Predict", "Add each image's embedding: the input of the model's head")
 
@@ -105,6 +109,8 @@ class ExportOptions(RunOptions):
         "saved_model, tflite, onnx or keras. Default: by the ending of --output, else saved_model")
     output: str | None = setting(None, v.path, "Export", "Where to write. Default: in the run's folder, under export/")
     quantize: str | None = setting(None, v.choice("float16", "int8"), "Export", "float16 or int8, for tflite")
+    score_threshold: float | None = setting(None, v.real(0, 1), "Export",
+        "The lowest score of a box or tag that the export gives. Default: what the run found best")
     examples: str | None = setting(None, v.path, "Export",
         "Images to check the export on, and to calibrate int8 with. Default: the run's own data")
 
@@ -144,7 +150,7 @@ class CheckOptions(Config):
     """The settings of `check`: `train`'s, of which those for the data and the images matter."""
 
     GROUPS = ("Check", "Run", "Task", "Data", "Images")
-    UNLISTED = (*ONLY_FOR_A_RUN, "train_for", "cache", "ignore_regions", "mixup", "cutmix", "augment_on")
+    UNLISTED = (*ONLY_FOR_A_RUN, "train_for", "cache", *FOR_SCORING, "mixup", "cutmix", "augment_on")
     HELP: ClassVar = {
         "model_dir": "A run whose data to check, with its settings. Nothing is written to it",
         "seed": "Decides which samples are drawn, and how they are augmented",
@@ -160,7 +166,7 @@ class PackOptions(Config):
 
     GROUPS = ("Pack", "Run", "Task", "Data", "Images")
     UNLISTED = (
-        *ONLY_FOR_A_RUN, "train_for", "ignore_regions", "val_fraction", "split_seed", "balance", "cache",
+        *ONLY_FOR_A_RUN, "train_for", *FOR_SCORING, "val_fraction", "split_seed", "balance", "cache",
         "data_threads", "image_size", "augment", "min_crop_area", "mixup", "cutmix", "eval_crop", "normalize",
         "channels", "canvas", "augment_on", "folds", "fold",
     )

@@ -21,6 +21,10 @@ LABEL_COLUMN_HELP = "A table's column of labels; for tags or numbers, several wi
 XLA_HELP = "Compile with XLA: auto (on for GPUs), on or off"
 BOX_FORMAT_HELP = "What a box's numbers are, where the data does not say: xyxy, xywh or cxcywh (centre and size)"
 ENCODING_HELP = "The code page of text files that are not Unicode, such as cp1251 or shift_jis. Default: cp1252"
+FIT_FOLDS_HELP = (
+    "Thresholds are scored in this many folds of the validation data, each by a fit to the others. 1 scores the fit on "
+    "its own examples, which flatters it"
+)
 ACCEPT_HELP = "Go on despite these refusals of the data. Each such refusal names its check"
 ACCEPT = v.list_of(v.choice(*CHECKS))
 
@@ -60,6 +64,9 @@ class Config(Settings):
     task_option: Mapping[str, Any] = setting({}, v.options, "Task", "KEY=VALUE for the task; repeatable")
     ignore_regions: bool = setting(True, v.boolean, "Task",
         "What lies inside a crowd or another ignored box counts neither in the loss nor in the score")
+    coco_limit: bool = setting(False, v.boolean, "Task",
+        "COCO's metrics count only an image's 100 best boxes of a class, even if the data has more objects than that")
+    fit_folds: int = setting(5, v.integer(1, 100), "Task", FIT_FOLDS_HELP)
 
     model: str | None = setting(None, v.model, "Model",
         "A name, hf://REPO (with its weights), keras:APPLICATION, FILE.py:FUNCTION or module:FUNCTION. "

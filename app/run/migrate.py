@@ -8,6 +8,8 @@ UNSTORED = {
     "alpha": "drop",
     "augment_on": "host",
     "cache_features": "off",
+    "coco_limit": True,
+    "fit_folds": 1,
     "ignore_regions": False,
 }
 

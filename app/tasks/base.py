@@ -22,7 +22,9 @@ from ..data.transforms import Example, Fitted, ResizedCrop, Transform, geometry,
 from ..engine import Objective, uniform_by_example
 from ..errors import UsageError
 from ..models.catalog import check_output_size
+from ..models.errors import ModelError
 from ..models.spec import InputShape, ModelSpec
+from ..models.weights.loading import use_only
 from .connections import check_connections, is_users
 from .presentation import CAPTION_CELLS, CORNERS, Line, Marks, Overlay, Prediction, Presentation, Rows, box_rows, spread
 from .serving.hooks import Serving
@@ -60,11 +62,17 @@ class Task(Objective, Serving, Presentation):
     aids: ClassVar[tuple[str, ...]] = ()  # Which of mixup, cutmix, label_smoothing and balance it honours.
     metrics: ClassVar[tuple[str, ...]] = ()  # The first picks the best checkpoint. Without any, the loss does.
     directions: ClassVar[Mapping[str, str]] = {}  # For each metric, "max" or "min": which way it improves.
-    unused_settings: ClassVar[tuple[str, ...]] = ("ignore_regions",)  # Giving one of these draws a warning.
-    takes_logits: ClassVar[bool] = False  # The loss takes raw outputs, so the model must end without an activation.
+    unused_settings: ClassVar[tuple[str, ...]] = (
+        "ignore_regions",
+        "coco_limit",
+    )  # Giving one of these draws a warning.
+    takes_logits: ClassVar[bool] = (
+        False  # The loss takes raw outputs, so a model that ends in an activation is refused.
+    )
     auxiliary_heads: ClassVar[bool] = False  # A built-in `score` that takes a model with several outputs.
     native_size: ClassVar[bool] = False  # Evaluation takes each image at its own size, one at a time.
     output_noun: ClassVar[str] = "classes"  # What the log calls `classes`.
+    built_on: keras.Model | None = None  # The network of --model, if `build_model` made another model from its layers.
 
     @dataclass(frozen=True)
     class Options:
@@ -112,6 +120,9 @@ class Task(Objective, Serving, Presentation):
         self.require_labels(source)
         return choose_classes(source, self.config.classes)
 
+    def check_classes(self, source: Source, classes: Sequence[str]) -> None:
+        """On a resume: gets the training data as read, and raises if it would be learned under other names."""
+
     def own_size(self, source: Source) -> bool:
         """Without --image_size: returns whether training images that are all of one small size should keep it."""
         return True
@@ -149,6 +160,10 @@ class Task(Objective, Serving, Presentation):
         """Without --eval_crop: gets the training examples, and returns the centred share that evaluation sees."""
         return 0.875 if self.config.augment in RESIZED_CROPS else 1.0
 
+    def options_for(self, train: Source, val: Source | None) -> dict[str, Any]:
+        """Gets a new run's examples, and returns the keys of --task_option that follow from them, to be stored."""
+        return {}
+
     def require_labels(self, source: Source) -> None:
         """A helper for the hooks above: raises a `UsageError` if the examples have no labels."""
         if source.labels is None:
@@ -185,8 +200,20 @@ class Task(Objective, Serving, Presentation):
             check_output_size(self.config.model or "", model, self.num_outputs)
 
     def load_first_weights(self, load: Callable[[keras.Model], list[str]], model: keras.Model) -> list[str]:
-        """With --init_from: gets a function that fills a model with those weights. Both return notes for the log."""
-        return load(model)
+        """With --init_from: gets a function that fills a model with those weights. Both return notes for the log.
+
+        By default they fill the whole model, or else the network of --model that `build_model` built it on.
+        """
+        try:
+            return load(model)
+        except ModelError as as_whole:
+            if self.built_on is None:
+                raise
+            use_only(self.built_on, model.weights)
+            try:
+                return [*load(self.built_on), "The layers that the task adds start from random weights."]
+            except ModelError as as_part:
+                raise ModelError(f"As the backbone's: {as_part}\nAs the whole model's: {as_whole}") from None
 
     # Training and evaluation
 
@@ -261,7 +288,24 @@ class Task(Objective, Serving, Presentation):
         return {}
 
     def fit_to_validation(self, records: Rows) -> None:
-        """In training, before each `summarise`: the place to fit something to the validation data, as a threshold."""
+        """The place to fit something to the validation data, such as a threshold. Each call must start afresh.
+
+        Before each `summarise` of that data it gets all folds but one, for each fold in turn, so that no example is
+        scored by a fit that saw it. In training it then gets all the examples, and that fit is kept.
+        """
+
+    def decisions(self, records: Rows) -> Rows:
+        """Gets the fold that the last fit did not see, and returns what that fit makes of each example.
+
+        `summarise` finds those columns in its `records`. Without any, a score that depends on the fit is the mean of
+        the folds' scores.
+        """
+        return {}
+
+    @property
+    def lacks_fit(self) -> bool:
+        """Whether `evaluate` should fit to the data that it scores, since the checkpoint holds no fit."""
+        return False
 
     def to_remember(self) -> dict[str, Any]:
         """Called at each save. Returns JSON to keep with the weights, such as a scale or thresholds."""

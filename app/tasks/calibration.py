@@ -40,7 +40,7 @@ class Calibration(Classification):
     flip_invariant = False
     metrics = ("iou_after", "iou_before", *Classification.metrics)
     directions = dict.fromkeys(metrics, "max")
-    unused_settings = ("ignore_regions", "eval_crop")
+    unused_settings = ("ignore_regions", "coco_limit", "eval_crop")
 
     @dataclass(frozen=True)
     class Options:

@@ -1,6 +1,5 @@
 """Boxes from a feature pyramid on a classifier's backbone."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import keras
@@ -16,13 +15,12 @@ from ..errors import UsageError
 from ..models.detection.dense import Grid
 from ..models.detection.dense_loss import dense_loss
 from ..models.detection.nms import suppress
-from ..models.errors import ModelError
 from ..models.graph import first_output
 from ..models.networks.pyramid import pyramid_detector
 from ..models.spec import ModelSpec
-from ..models.weights.loading import use_only
 from .base import Task
-from .coco_scores import COCO_METRICS
+from .box_limits import USUAL_MAX_BOXES, box_counts, padded_length
+from .box_scores import COCO_METRICS
 from .detection import Detection, check_limits
 from .serving import detection as in_keras_ops
 from .serving import letterbox, preprocessing
@@ -50,7 +48,7 @@ class DenseDetection(Detection):
 
         score_threshold: float = 0.05  # Boxes that score less are dropped.
         iou_threshold: float = 0.5  # NMS drops a box that overlaps a better one by more.
-        max_boxes: int = 200  # For each image.
+        max_boxes: int = USUAL_MAX_BOXES  # For each image. A new run raises it if the data needs more.
         zoom: float = 1.4  # Training makes an image up to this many times larger or smaller.
         trim: bool = True  # A square --image_size loses the rows or columns that no training image would fill.
         width: int = 96  # The channels of the pyramid and the head.
@@ -83,35 +81,21 @@ class DenseDetection(Detection):
         return int(rows), int(columns)
 
     def build_model(self, spec: ModelSpec) -> keras.Model:
-        def keep(classifier: keras.Model) -> None:
+        def refuse_detector(classifier: keras.Model) -> None:
             if len(first_output(classifier).shape) == 3:
                 raise UsageError(
                     f"--model={self.config.model} is a detector already, and --task={self.config.task} builds one on "
                     "a classifier's backbone. Pass --recipe=faceboxes to train it as it is, or --model=resnet18."
                 )
-            self._classifier = classifier
 
-        backbone = spec.features(self.model_input_shape, keep)
-        model = pyramid_detector(backbone, self.grid, self.num_outputs, self.options.width)
-        use_only(self._classifier, model.weights)
-        return model
+        backbone = spec.features(self.model_input_shape, refuse_detector)
+        return pyramid_detector(backbone, self.grid, self.num_outputs, self.options.width)
 
     def check_outputs(self, model: keras.Model) -> None:
         """The task made the outputs itself."""
 
-    def load_first_weights(self, load: Callable[[keras.Model], list[str]], model: keras.Model) -> list[str]:
-        """A classifier's weights fill the backbone, and a detector's fill everything."""
-        try:
-            return [*load(getattr(self, "_classifier", model)), "The pyramid and the head start from random weights."]
-        except ModelError as as_classifier:
-            try:
-                return load(model)
-            except ModelError as as_detector:
-                raise ModelError(f"As a classifier's: {as_classifier}\nAs a detector's: {as_detector}") from None
-
     def transform(self, source: Source, training: bool) -> Transform:
-        assert source.boxes is not None
-        config, most = self.config, max(1, int(np.diff(source.boxes.offsets).max()))
+        config, most = self.config, padded_length(box_counts(source))
         if not training:
             return Letterbox(config.size, most, shrink_to=config.shrink_to)
         flip, crop, zoom = config.augment in ("flip", "crop"), config.augment == "crop", self.options.zoom

@@ -1,6 +1,8 @@
 """Boxes around objects of one class or several."""
 
+import logging
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,17 +17,20 @@ from ..data.transforms import BoxCrop, Example, NativeSize, Transform, geometry
 from ..engine import Terms
 from ..errors import UsageError
 from ..models.detection.anchors import anchors
-from ..models.detection.average_precision import DetectionScore, score_detections
+from ..models.detection.average_precision import DetectionScore
 from ..models.detection.loss import LossOptions, detection_loss
 from ..models.detection.nms import Detections, detect
 from .base import Task
-from .coco_scores import COCO_METRICS, coco_scores
+from .box_limits import USUAL_MAX_BOXES, box_counts, max_boxes_for, padded_length
+from .box_scores import COCO_METRICS, coco_scores, detection_score
 from .presentation import Line, Marks, Overlay, Prediction, Rows, box_rows
 from .serving import detection as in_keras_ops
 from .serving import preprocessing
 
+log = logging.getLogger(__name__)
+
 PADDED_MULTIPLE = 128  # The coarsest stride of the anchors.
-SHOWN_SCORE = 0.5
+USUAL_THRESHOLD = 0.5
 CURVE_POINTS = 200
 MOST_BOXES = 100_000
 TIED_SCORES = 1e-6
@@ -46,6 +51,7 @@ class Detection(Task):
     takes_logits = True
     native_size = True
     _validation: Source | None = None
+    _found_any = True  # Otherwise `best_threshold` is no better than any other.
 
     @dataclass(frozen=True)
     class Options(LossOptions):
@@ -53,7 +59,7 @@ class Detection(Task):
 
         score_threshold: float = 0.05  # Boxes that score less are dropped.
         iou_threshold: float = 0.3  # NMS drops a box that overlaps a better one by more.
-        max_boxes: int = 200  # For each image.
+        max_boxes: int = USUAL_MAX_BOXES  # For each image. A new run raises it if the data needs more.
         min_crop_area: float = 0.4  # This and the next limit the share of an image that a training crop keeps.
         max_crop_area: float = 0.9
 
@@ -82,12 +88,25 @@ class Detection(Task):
         self._require_boxes(source)
         return with_classes(source, self.classes, drop_others=bool(self.config.classes))
 
+    def options_for(self, train: Source, val: Source | None) -> dict[str, Any]:
+        if "max_boxes" in self.config.task_option or not hasattr(self.options, "max_boxes"):
+            return {}
+        counts = np.concatenate([box_counts(source, real=True) for source in (train, val) if source])
+        limit = max(self.options.max_boxes, min(max_boxes_for(counts), MOST_BOXES))
+        log.info("max_boxes=%d, because an image has up to %s objects.", limit, f"{counts.max():,}")
+        return {"max_boxes": limit}
+
     def observe_validation(self, val: Source) -> None:
-        self._validation = val
+        self._validation, counts = val, box_counts(val, real=True)
+        if beyond := np.count_nonzero(counts > getattr(self.options, "max_boxes", np.inf)):
+            log.warning(
+                "%d validation image(s) have more objects than max_boxes=%d, so the scores count the rest as missed, "
+                "as `predict` misses them. To find them all, pass --task_option=max_boxes=%d.",
+                *(beyond, self.options.max_boxes, counts.max()),
+            )
 
     def transform(self, source: Source, training: bool) -> Transform:
-        assert source.boxes is not None
-        config, most = self.config, max(1, int(np.diff(source.boxes.offsets).max()))
+        config, most = self.config, padded_length(box_counts(source))
         if not training:
             return NativeSize(PADDED_MULTIPLE, most, shrink_to=config.shrink_to)
         areas = (self.options.min_crop_area, self.options.max_crop_area)
@@ -116,11 +135,33 @@ class Detection(Task):
     def records(self, outputs: tf.Tensor, targets: Example) -> Example:
         return self._with_truth(self._detect(outputs, targets["anchors"], targets["extent"]), targets)
 
+    def fit_to_validation(self, records: Rows) -> None:
+        score = self._score(records)
+        self.best_threshold, self._found_any = score.threshold, score.recall > 0
+
+    def decisions(self, records: Rows) -> Rows:
+        threshold = USUAL_THRESHOLD if self.best_threshold is None else self.best_threshold
+        return {"threshold": np.full(np.shape(records["num_boxes"]), threshold)}
+
+    @property
+    def lacks_fit(self) -> bool:
+        return self.best_threshold is None
+
+    def to_remember(self) -> dict[str, Any]:
+        return {"threshold": self.best_threshold} if self.best_threshold is not None and self._found_any else {}
+
+    def restore_memory(self, memory: Mapping[str, Any]) -> None:
+        self.best_threshold, self._found_any = memory.get("threshold"), True
+
     def summarise(self, records: Rows) -> dict[str, Any]:
-        score = _score(records, self.config.ignore_regions)
+        score, kept = self._score(records), self._score(records, above_threshold=True)
         by_class = {self.class_names[label]: value for label, value in score.class_ap50.items()}
-        point = {"precision": score.precision, "recall": score.recall, "threshold": score.threshold}
-        coco = coco_scores(records, self._validation, self.class_names)
+        point = {
+            "precision": kept.hits / max(1, kept.hits + kept.false_positives),
+            "recall": kept.hits / max(1, kept.hits + kept.misses),
+            "threshold": USUAL_THRESHOLD if self.best_threshold is None else self.best_threshold,
+        }
+        coco = self._coco_scores(records)
         if self.config.best_metric in coco and coco[self.config.best_metric] is None:
             coco[self.config.best_metric] = np.nan  # The best needs a number.
         scores = {"ap50": score.ap50, **point, "class_ap50": by_class, **coco}
@@ -153,6 +194,9 @@ class Detection(Task):
     def keep_scores_from(self, threshold: float) -> None:
         self.options = replace(self.options, score_threshold=threshold)
 
+    def export_facts(self) -> dict[str, Any]:
+        return self._limits()
+
     def line(self, prediction: Prediction) -> Line:
         boxes, scores, labels = _real({name: rows[0] for name, rows in prediction.found.items()})
         names = [self.class_names[label] for label in labels]
@@ -173,28 +217,35 @@ class Detection(Task):
             names = [self.class_names[label] for label in example["box_labels"][valid]]
             counts = ", ".join(f"{name}: {count}" for name, count in Counter(names).most_common())
             return Marks(counts or "no boxes", truth, true_labels=names)
-        found = record["boxes"][record["scores"] >= SHOWN_SCORE].tolist()
+        found = record["boxes"][(record["scores"] >= self._thresholds(record)) & (record["scores"] > 0)].tolist()
         return Marks(f"{len(truth)} true (green), {len(found)} found (red)", truth, found)
 
     def badness(self, records: Rows) -> np.ndarray:
         """The missed boxes and the false ones."""
-
-        def mistakes(row: Rows) -> float:
-            score = _score({name: value[None] for name, value in row.items()}, self.config.ignore_regions, SHOWN_SCORE)
-            return score.misses + score.false_positives
-
-        rows = (dict(zip(records, values, strict=True)) for values in zip(*records.values(), strict=True))
-        return np.array([mistakes(row) for row in rows])
+        numbered = {"example": np.arange(len(records["num_boxes"]))} | records
+        rows = ({name: column[at, None] for name, column in numbered.items()} for at in numbered["example"])
+        scores = (self._score(row, above_threshold=True) for row in rows)
+        return np.array([score.misses + score.false_positives for score in scores])
 
     def charts(self, records: Rows) -> dict[str, Any]:
-        curve = _score(records, self.config.ignore_regions).curve
+        curve = self._score(records).curve
         _, reached = np.unique(np.round(curve.recall * CURVE_POINTS), return_index=True)
-        by_class = coco_scores(records, self._validation, self.class_names)["per_class"]
+        by_class = self._coco_scores(records)["per_class"]
         rows = sorted((item for item in by_class.items() if item[1]["boxes"]), key=lambda item: item[1]["map"])
         return {
             "precision_recall": np.column_stack([curve.recall, curve.precision])[reached].tolist(),
             "scores": {"of": "class", "remark": "COCO's average precision, the lowest first", "rows": dict(rows)},
         }
+
+    def _thresholds(self, records: Rows) -> np.ndarray:
+        return (records if "threshold" in records else self.decisions(records))["threshold"]
+
+    def _score(self, records: Rows, *, above_threshold: bool = False) -> DetectionScore:
+        lowest = self._thresholds(records)[:, None] if above_threshold else 0.0
+        return detection_score(records, self._validation, lowest, regions=self.config.ignore_regions)
+
+    def _coco_scores(self, records: Rows) -> dict[str, Any]:
+        return coco_scores(records, self._validation, self.class_names, limited=self.config.coco_limit)
 
     def _with_truth(self, found: Detections, targets: Example) -> Example:
         truth = {f"true_{name}": targets[name] for name in ("boxes", "box_labels", "ignored", "valid")}
@@ -239,16 +290,3 @@ def _real(found: Rows) -> tuple[np.ndarray, ...]:
 def _anchors_of(images: tf.Tensor) -> tf.Tensor:
     height, width = images.shape[1:3]
     return anchors(height, width) if height and width else anchors(tf.shape(images)[1], tf.shape(images)[2])
-
-
-def _score(records: Rows, regions: bool, lowest_score: float = 0.0) -> DetectionScore:
-    kept = (np.arange(records["scores"].shape[1]) < records["num_boxes"][:, None]) & (records["scores"] >= lowest_score)
-
-    def by_image(names: tuple[str, ...], mask: np.ndarray) -> list[list[np.ndarray]]:
-        return [[records[name][image][rows] for name in names] for image, rows in enumerate(mask)]
-
-    return score_detections(
-        by_image(("boxes", "scores", "labels"), kept),
-        by_image(("true_boxes", "true_box_labels", "true_ignored"), records["true_valid"]),
-        regions=regions,
-    )

@@ -131,6 +131,9 @@ class Multilabel(Task):
         if not self.options.threshold:
             self.thresholds = best_thresholds(records["tags"], records["probabilities"])
 
+    def decisions(self, records: Rows) -> Rows:
+        return {"found": records["probabilities"] >= self.thresholds}
+
     def to_remember(self) -> dict[str, Any]:
         return {"thresholds": self.thresholds.tolist()}
 
@@ -139,7 +142,7 @@ class Multilabel(Task):
             self.thresholds = np.array(memory["thresholds"], np.float32)
 
     def summarise(self, records: Rows) -> dict[str, Any]:
-        scores = tag_scores(records["tags"], records["probabilities"], self.thresholds)
+        scores = tag_scores(records["tags"], records["probabilities"], self.thresholds, self._found(records))
         return scores | {"per_class": dict(zip(self.class_names, scores["per_class"], strict=True))}
 
     def merge_views(self, outputs: Any) -> Any:
@@ -179,25 +182,26 @@ class Multilabel(Task):
         true = example[TAGS]
         if record is None:
             return Marks(self._listed(true) or "no tag")
-        found = record["probabilities"] >= self.thresholds
+        found = self._found(record)
         parts = {"missed": true & ~found, "wrong": found & ~true, "right": true & found}
         return Marks("; ".join(f"{verdict}: {self._listed(tags)}" for verdict, tags in parts.items() if tags.any()))
 
     def badness(self, records: Rows) -> np.ndarray:
-        return records["loss"] * ((records["probabilities"] >= self.thresholds) != records["tags"]).any(1)
+        return records["loss"] * (self._found(records) != records["tags"]).any(1)
 
     def charts(self, records: Rows) -> dict[str, Any]:
         by_tag = self.summarise(records)["per_class"]
         rows = dict(sorted(by_tag.items(), key=lambda item: (not item[1]["examples"], item[1]["f1"])))
-        remark = "lowest F1 first; the thresholds were chosen on these examples, which flatters them"
+        remark = "lowest F1 first"
+        if self.config.fit_folds == 1 and not self.options.threshold:
+            remark += "; the thresholds were chosen on these examples, which flatters them"
         return {
-            "scores": {
-                "of": "tag",
-                "remark": remark.partition(";")[0] if self.options.threshold else remark,
-                "rows": rows,
-            },
+            "scores": {"of": "tag", "remark": remark, "rows": rows},
             "precision_recall": precision_by_recall(records["tags"], records["probabilities"]),
         }
+
+    def _found(self, records: Rows) -> np.ndarray:
+        return (records if "found" in records else self.decisions(records))["found"]
 
     def _listed(self, tags: np.ndarray) -> str:
         return ", ".join(self.class_names[tag] for tag in np.flatnonzero(tags))

@@ -37,7 +37,7 @@ class Orientation(Task):
     augmentations = ("none",)
     metrics = ("angle_error",)
     directions = dict.fromkeys(metrics, "min")
-    unused_settings = ("ignore_regions", "classes", "class_names")
+    unused_settings = ("ignore_regions", "coco_limit", "classes", "class_names")
 
     @dataclass(frozen=True)
     class Options:

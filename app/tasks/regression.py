@@ -85,13 +85,21 @@ class Regression(Task):
         self.require_labels(source)
         return choose_classes(source, self.config.classes)
 
+    def check_classes(self, source: Source, classes: Sequence[str]) -> None:
+        names = source.label_names
+        if not (set(classes) <= set(names) or _has_unnamed(*names, *classes)):
+            raise UsageError(
+                f"The run estimates {some(classes)}, but {source.where(0)} has {some(names)}. If those are the same, "
+                "give the columns their old names. To learn others, start a new run with this one as --init_from."
+            )
+
     def select(self, source: Source) -> Source:
         """Columns are matched by name. Those without one, and those that the user named, may be matched in order."""
         self.require_labels(source)
         names, classes = source.label_names, self.classes
         if set(classes) <= set(names):
             return with_columns(source, list(map(names.index, classes)), classes)
-        unnamed = any(name.partition("_")[0] == UNNAMED for name in (*names, *classes))
+        unnamed = _has_unnamed(*names, *classes)
         misplaced = any(name in classes and name != wanted for name, wanted in zip(names, classes, strict=False))
         if len(names) == len(classes) and (unnamed or self.config.label_column) and not misplaced:
             return with_columns(source, range(len(names)), classes)
@@ -196,6 +204,10 @@ class Regression(Task):
     def _in_own_units(self, outputs: tf.Tensor) -> tf.Tensor:
         mean, deviation = (self.unrounded(values[None], outputs) for values in (self.mean, self.deviation))
         return ops.add(ops.multiply(outputs, deviation), mean)
+
+
+def _has_unnamed(*names: str) -> bool:
+    return any(name.partition("_")[0] == UNNAMED for name in names)
 
 
 def _rounded(value: float, digits: int = 4) -> str:

@@ -11,9 +11,13 @@ USUAL_THRESHOLD = 0.5
 LEAST_EXAMPLES = 5  # Of a tag, for it to get a threshold of its own. Fewer would only be learned by heart.
 
 
-def tag_scores(tags: np.ndarray, probabilities: np.ndarray, thresholds: np.ndarray) -> dict[str, Any]:
-    """The means, and under `per_class` a row for each tag. A share of nothing is 0, and is left out of the means."""
-    found = probabilities >= thresholds
+def tag_scores(
+    tags: np.ndarray, probabilities: np.ndarray, thresholds: np.ndarray, found: np.ndarray
+) -> dict[str, Any]:
+    """The means, and under `per_class` a row for each tag. A share of nothing is 0, and is left out of the means.
+
+    `found` marks the tags that were predicted. `thresholds` are only listed.
+    """
     right, taken, examples = (marks.sum(0) for marks in (found & tags, found, tags))
     columns = {
         "precision": right / np.maximum(taken, 1),

@@ -15,6 +15,7 @@ from ..assembly.devices import environment, open_devices
 from ..assembly.features import backbone_features, suggest_probe
 from ..assembly.job import Job, count_parameters, describe_job, make_evaluator, make_step, open_job
 from ..assembly.mending import allow_for_mending, bad_files
+from ..assembly.network_check import NetworkCheck
 from ..assembly.streams import training_stream, validation_stream
 from ..config import Config
 from ..console import RESULT, Transcript, doing, shown
@@ -36,6 +37,7 @@ log = logging.getLogger(__name__)
 
 SEEN_BY_EVALUATION = ("image_size", "eval_crop", "normalize", "shrink_to")
 ALSO_SEEN = {"alpha": "drop", "pixel_range": None, "ignore_regions": False, "channels": 3}
+ALSO_SEEN |= {"coco_limit": True, "fit_folds": 1}
 CUT_OFF = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 
@@ -103,6 +105,8 @@ class Session:
         goal = Goal(metric, self.job.task.maximises(metric), json.dumps(scope))
         self.keeper = Keeper(folder.checkpoints, self.replicas, goal, config.keep_checkpoints)
         self.keeper.memory = self.job.task.to_remember
+        network = NetworkCheck(self.job.task, self.replicas.network.model)
+        self.keeper.facts = lambda: network.record(self.replicas.first.ema or self.replicas.first.model)
         self.note = self.keeper.resume(bool(self._continued), stored.resolved["best_metric"] if stored else None)
         if self._changed and self.replicas.step >= self._plan.train_steps:
             raise UsageError(
@@ -110,7 +114,9 @@ class Session:
                 "--train_for, or use `evaluate --val_data` to score it on other data."
             )
         if self.note:
-            self.replicas.write_to_model()
+            model = self.replicas.write_to_model()
+            if not config.allow_change:
+                network.verify(model.weights, self.note, "pass --allow_change to go on with the new network")
             self.job.task.restore_memory(self.note.get("memory", {}))
 
     def _check(self, job: Job) -> None:
@@ -136,6 +142,8 @@ class Session:
         if job.data.val is not None:
             passes = 1 + (steps_left / plan.eval_every if plan.eval_every else 0)
             passes = float(passes) if steps_left else 0
+            if features and job.config.ema_decay:
+                features = backbone_features(job.task, replicas, evaluated=True)
             self._val = validation_stream(job.task, job.data.val, passes, None if evaluated else features)
             part_size = job.config.part_size or 1
             evaluator = make_evaluator(job.task, replicas.network, self._hardware, self._val, part_size, tunes=True)

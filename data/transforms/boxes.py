@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import tensorflow as tf
 
 from .base import Example, Transform
@@ -103,11 +104,24 @@ def _recoloured(values: tf.Tensor, draws: tf.Tensor, seed: tf.Tensor) -> tf.Tens
 
 
 def padded_boxes(notes: Example, kept: tf.Tensor, length: int) -> Example:
-    """The kept boxes in tensors of one length, whatever their number, so that a step is traced once."""
+    """The kept boxes in tensors of one length, whatever their number, so that a step is traced once.
+
+    If they are too many, an even sample stays, and the last place holds an ignored box around them all, so that the
+    others are not learned as background.
+    """
     rows = tf.where(kept)[:, 0]
-    places = tf.range(tf.size(rows))[:, None]
+    count = tf.size(rows, tf.int64)
+    places = tf.range(tf.minimum(count, length))
+    sample = tf.gather(rows, places * tf.maximum(count, length) // length)
     padded = {
-        name: tf.scatter_nd(places, tf.gather(notes[name], rows), [length, *notes[name].shape[1:]])
+        name: tf.scatter_nd(places[:, None], tf.gather(notes[name], sample), [length, *notes[name].shape[1:]])
         for name in ("boxes", "box_labels", "ignored")
     }
-    return {**padded, "valid": tf.range(length) < tf.size(rows)}
+    boxes, is_crowd = tf.gather(notes["boxes"], rows), (count > length) & (np.arange(length) == length - 1)
+    around = tf.concat([tf.reduce_min(boxes[:, :2], 0), tf.reduce_max(boxes[:, 2:], 0)], 0)
+    return {
+        "boxes": tf.where(is_crowd[:, None], around, padded["boxes"]),
+        "box_labels": padded["box_labels"],
+        "ignored": padded["ignored"] | is_crowd,
+        "valid": count > np.arange(length),
+    }

@@ -31,6 +31,7 @@ class DetectionScore:
     class_ap50: dict[int, float]  # Only the classes that have truths.
     false_positives: int = 0
     misses: int = 0
+    hits: int = 0
 
 
 def score_detections(
@@ -61,7 +62,7 @@ def score_detections(
     mean_ap = sum(class_ap.values()) / max(1, len(class_ap))
     hits = int(correct.sum())
     return DetectionScore(
-        mean_ap, precision, recall, threshold, curve, class_ap, len(scores) - hits, len(wanted) - hits
+        mean_ap, precision, recall, threshold, curve, class_ap, len(scores) - hits, len(wanted) - hits, hits
     )
 
 

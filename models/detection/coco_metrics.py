@@ -28,8 +28,13 @@ class Found(NamedTuple):
     scores: np.ndarray
 
 
-def coco_metrics(found: Sequence[Found], truths: Sequence[Annotated], classes: int) -> dict[str, Any]:
-    """`map`, `map50`, `map75`, `map_SIZE`, and `per_class` as a list. A mean over no true boxes is None."""
+def coco_metrics(
+    found: Sequence[Found], truths: Sequence[Annotated], classes: int, *, limited: bool = True
+) -> dict[str, Any]:
+    """`map`, `map50`, `map75`, `map_SIZE`, and `per_class` as a list. A mean over no true boxes is None.
+
+    Unless `limited`, all detections count where some image has more objects of a class than COCO's limit allows.
+    """
     true = [
         _entry(image, box, label, area) | {"iscrowd": int(crowd)}
         for image, truth in enumerate(truths)
@@ -42,7 +47,10 @@ def coco_metrics(found: Sequence[Found], truths: Sequence[Annotated], classes: i
     ]
     data_sets = (_data_set(entries, len(truths), classes) for entries in (true, detected))
     scorer = COCOeval_faster(*data_sets, "bbox", print_function=lambda *_: None)
-    scorer.params.maxDets = [MOST_DETECTIONS]
+    crowded = not limited and any((np.bincount(one.labels[~one.crowd]) > MOST_DETECTIONS).any() for one in truths)
+    scorer.params.maxDets = [
+        max(MOST_DETECTIONS, *(len(rows.scores) for rows in found)) if crowded else MOST_DETECTIONS
+    ]
     scorer.evaluate()
     scorer.accumulate()
     precision = scorer.eval["precision"][..., 0]  # By IoU, recall, class and size; -1 without true boxes.

@@ -2,31 +2,46 @@
 
 import contextlib
 import itertools
+import re
 import sys
 import warnings
+import zipfile
 from pathlib import Path
+from typing import Any
 
+import h5py
 import keras
 import numpy as np
 
 from ..errors import ModelError
+from ..graph import all_layers, is_kernel, own_weights
 from ..networks import applications
 from ..tuning import head_layers
-from .loading import load_arrays, refresh_normalization
+from .loading import Doubt, load_arrays, refresh_normalization
+
+Arrays = list[np.ndarray | None]
+
+UNREAD = -24576  # No trained weight is filled with it, and every kind of float holds it exactly.
+LAYER_SETTINGS = ("activation", "strides", "padding", "dilation_rate")
+NOT_WEIGHTS = re.compile(r"optimizer|metric")
+RESCALING = re.compile(r"(^|/)rescaling(_\d+)?$")
+# The published weights of EfficientNet B0 to B7 hold the pixels' deviations in place of their variances. Keras makes
+# up for that with one more Rescaling layer, which it adds only under weights="imagenet".
+EFFICIENTNET_DEVIATIONS = np.array([0.229, 0.224, 0.225])
 
 
 def load_keras_file(path: Path, model: keras.Model) -> list[str]:
     """Loads a .keras, .weights.h5 or .h5 file. No code stored in the file is run."""
+    source = None
     if path.suffix == ".keras":
         # A saved network may be wrapped in preprocessing, and then only the order of its weights is ours. One that
-        # holds custom layers cannot be rebuilt here, but its weights can still be read in place, below.
-        try:
-            arrays = keras.saving.load_model(path, compile=False, safe_mode=True).get_weights()
-        except Exception:
-            arrays = _read_through(model, path)
-    else:
-        arrays = _read_through(model, path)
-    return load_arrays(model, arrays, str(path))
+        # holds custom layers cannot be rebuilt here, but its weights can still be read in place.
+        with contextlib.suppress(Exception):
+            source = keras.saving.load_model(path, compile=False, safe_mode=True)
+    if source is None:
+        return load_arrays(model, _read_in_place(model, path), str(path))
+    notes = load_arrays(model, _rescaled(source.get_weights(), model, _gains(source)), str(path))
+    return notes + _other_settings(source, model, path)
 
 
 def load_application(application: str, model: keras.Model) -> list[str]:
@@ -38,35 +53,112 @@ def load_application(application: str, model: keras.Model) -> list[str]:
             f"Could not get the ImageNet weights of {application}: {error}. Check the network, or fetch the file "
             "elsewhere and put it in ~/.keras/models."
         ) from error
-    _fold_rescaling(source)
-    arrays = source.get_weights()
-    no_head = [None] * (len(model.weights) - len(arrays))
-    return load_arrays(model, arrays + no_head, f"Keras's ImageNet {application}")
+    arrays = source.get_weights() + [None] * (len(model.weights) - len(source.weights))  # It has no head.
+    return load_arrays(model, _rescaled(arrays, model, _gains(source)), f"Keras's ImageNet {application}")
 
 
-def _fold_rescaling(source: keras.Model) -> None:
-    """With ImageNet weights, and only then, EfficientNet gains a Rescaling layer. Moves it into the one before."""
-    for layer, following in itertools.pairwise(source.layers):
-        if isinstance(layer, keras.layers.Normalization) and isinstance(following, keras.layers.Rescaling):
-            layer.adapt_variance.assign(layer.adapt_variance.numpy() / np.square(following.scale))
+def _gains(model: keras.Model) -> dict[int, Any]:
+    """By the position of each Normalization's variance: the factor of a Rescaling that follows the layer, or 1."""
+    places = {id(weight): place for place, weight in enumerate(model.weights)}
+    graphs = [layer for layer in (model, *all_layers(model)) if isinstance(layer, keras.Function | keras.Sequential)]
+    return {
+        places[id(layer.adapt_variance)]: (
+            after.scale if isinstance(after, keras.layers.Rescaling) and not np.any(after.offset) else 1
+        )
+        for graph in graphs
+        for layer, after in itertools.pairwise(graph.layers)
+        if isinstance(layer, keras.layers.Normalization) and layer.weights
+    }
 
 
-def _read_through(model: keras.Model, path: Path) -> list[np.ndarray | None]:
-    """The file's value for each of the model's weights, or None. The model is left as it was.
+def _rescaled(arrays: Arrays, model: keras.Model, source_gains: dict[int, Any]) -> Arrays:
+    """Moves a Rescaling that only the source or only the model has into the variance of the Normalization before it."""
+    arrays, gains = list(arrays), _gains(model)
+    for place in gains.keys() & source_gains.keys():
+        if (variance := arrays[place]) is not None:
+            arrays[place] = variance * np.square(np.divide(gains[place], source_gains[place]))
+    return arrays
 
-    Keras reads such files only into a model, and does not tell what it skipped. So each weight is first set to NaN.
-    """
+
+def _other_settings(source: keras.Model, model: keras.Model, path: Path) -> list[str]:
+    """Doubts the first layer that has the file's weights, but computes something else with them."""
+    head = set(map(id, head_layers(model)))
+    theirs, ours = (
+        {id(weight): layer for layer in all_layers(one) for weight in filter(is_kernel, own_weights(layer))}
+        for one in (source, model)
+    )
+    for saved, weight in zip(source.weights, model.weights, strict=True):
+        if id(saved) not in theirs or id(weight) not in ours or id(layer := ours[id(weight)]) in head:
+            continue
+        for name in LAYER_SETTINGS:
+            values = [getattr(one, name, None) for one in (theirs[id(saved)], layer)]
+            old, new = (getattr(value, "__name__", value) for value in values)
+            if old != new:
+                return [Doubt(f"The layer {layer.name} has {name}={new}, and in {path} it has {name}={old}.")]
+    return []
+
+
+def _read_in_place(model: keras.Model, path: Path) -> Arrays:
+    """The file's value for each of the model's weights, or None. The model is left as it was."""
+    # Weights are filed by the nesting of their layers, and the user's model may have been wrapped since it was saved.
+    inner = [layer for layer in all_layers(model) if isinstance(layer, keras.Model)]
+    targets = [model, *(layer for layer in inner if len(layer.weights) == len(model.weights))]
+    readings, failure = [], None
+    for target in targets:
+        try:
+            readings.append(_read_through(model, target, path))
+        except Exception as error:
+            failure = error
+    if not readings:
+        raise ModelError(
+            f"Could not read weights for {model.name} from {path}: {failure}. Check that the file is whole, and give "
+            "the --model that it was saved from."
+        ) from failure
+    arrays = max(readings, key=lambda reading: sum(array is not None for array in reading))
+    ranks = _contents(path)
+    theirs, ours = sum(rank > 1 for rank in ranks.values()), sum(weight.ndim > 1 for weight in model.weights)
+    if theirs > ours:
+        raise ModelError(
+            f"{path} holds {theirs} kernels and {model.name} has {ours}, so they are different networks. Give the "
+            "--model that the weights were trained with."
+        )
+    return _rescaled(arrays, model, _efficientnet_gains(model, arrays, path, list(ranks)))
+
+
+def _efficientnet_gains(model: keras.Model, arrays: Arrays, path: Path, entries: list[str]) -> dict[int, Any]:
+    """As `_gains`, for a file that names its layers but holds none of their settings."""
+    gains, layers = _gains(model), all_layers(model)
+    if len(gains) != 1 or not any(layer.name == "stem_conv_pad" for layer in layers):
+        return {}
+    [(place, own_gain)] = gains.items()
+    others = sum(isinstance(layer, keras.layers.Rescaling) for layer in layers) - np.any(np.not_equal(own_gain, 1))
+    has_layer = sum(bool(RESCALING.search(entry)) for entry in entries) > others
+    # The published files are older than that layer.
+    is_old_format, variance = path.suffixes[-2:-1] != [".weights"] and path.suffix == ".h5", arrays[place]
+    is_published = is_old_format and variance is not None and np.allclose(variance, EFFICIENTNET_DEVIATIONS)
+    return {place: EFFICIENTNET_DEVIATIONS**-0.5 if has_layer or is_published else 1}
+
+
+def _contents(path: Path) -> dict[str, int]:
+    """The rank of each of the file's arrays, and 0 for each of its layers."""
+    ranks: dict[str, int] = {}
+    with contextlib.ExitStack() as stack:
+        is_zipped = zipfile.is_zipfile(path)
+        file = stack.enter_context(zipfile.Path(path, "model.weights.h5").open("rb")) if is_zipped else path
+        stack.enter_context(h5py.File(file)).visititems(
+            lambda name, item: ranks.update({name: getattr(item, "ndim", 0)})
+        )
+    return {name: rank for name, rank in ranks.items() if not NOT_WEIGHTS.search(name)}
+
+
+def _read_through(model: keras.Model, target: keras.Model, path: Path) -> Arrays:
+    """Keras reads such files only into a model, and does not tell what it skipped. So each weight is first marked."""
     before = model.get_weights()
     try:
-        model.set_weights([np.full_like(array, np.nan) if array.dtype.kind == "f" else array for array in before])
-        with warnings.catch_warnings(action="ignore"):
-            _load_what_fits(model, path)
-        return [None if np.isnan(array).any() else array for array in model.get_weights()]
-    except Exception as error:
-        raise ModelError(
-            f"Could not read weights for {model.name} from {path}: {error}. Check that the file is whole, and give the "
-            "--model that it was saved from."
-        ) from error
+        model.set_weights([np.full_like(array, UNREAD) if array.dtype.kind == "f" else array for array in before])
+        with warnings.catch_warnings(action="ignore"), np.errstate(invalid="ignore"):
+            _load_what_fits(target, path)
+        return [None if (array == UNREAD).all() else array for array in model.get_weights()]
     finally:
         model.set_weights(before)
         refresh_normalization(model)
@@ -80,4 +172,4 @@ def _load_what_fits(model: keras.Model, path: Path) -> None:
         if path.suffix != ".h5" or len(head) != 1 or head[0] not in model.layers:
             raise
         # The applications' "notop" files have one layer fewer, which the older format does not forgive.
-        keras.Model(model.input, head[0].input).load_weights(path, skip_mismatch=True)
+        keras.Model(model.inputs[0], head[0].input).load_weights(path, skip_mismatch=True)

@@ -11,6 +11,14 @@ from ..positions import fit_positions
 from ..tuning import head_layers
 
 
+class Doubt(str):
+    """A note which says that the weights may not be in the network they were made for. A run stops at it."""
+
+
+class HeadDoubt(str):
+    """A note which says that the head may be for other classes. A run stops at it unless it trains the head."""
+
+
 def load_arrays(
     model: keras.Model,
     arrays: Sequence[np.ndarray | None],
@@ -23,7 +31,8 @@ def load_arrays(
 ) -> list[str]:
     """Loads arrays given in the order of `model.weights`, with None for any that `origin` lacks. Returns log notes.
 
-    A head layer that does not fit keeps its initial weights. Any other misfit is an error, and nothing is assigned.
+    A head layer that does not fit keeps its initial weights. Any other misfit, or a value that is not finite, is an
+    error, and nothing is assigned.
     `other_head` is a reason to leave the head alone even where it fits. The weights in `kept` stay as they are.
     `names` are what the source calls its arrays, by position, for messages. A table of positions for another image
     size is resized, with or without `antialias`.
@@ -55,12 +64,22 @@ def load_arrays(
             f"The weights in {origin} do not fit {model.name}: {problems[0]}{more}. "
             "Give the --model and --image_size that they were trained with."
         )
-    for weight, array in zip(weights, arrays, strict=True):
-        if id(weight) not in left_alone:
-            weight.assign(array)
+    loaded = [(weight, array) for weight, array in zip(weights, arrays, strict=True) if id(weight) not in left_alone]
+    if not loaded:
+        why = f": {next(iter(misfits.values()))}" if misfits else f", which is all head, and {other_head}"
+        raise ModelError(f"Nothing in {origin} fits {model.name}{why}. Give other weights, or none.")
+    for weight, array in loaded:
+        with np.errstate(over="ignore"):
+            if not np.isfinite(np.asarray(array, np.float32)).all():
+                raise ModelError(
+                    f"{origin} has NaN or infinity for {weight.path}: its training diverged, or the file is damaged. "
+                    "Give an earlier checkpoint, or another copy."
+                )
+    for weight, array in loaded:
+        weight.assign(array)
     refresh_normalization(model)
 
-    notes = [f"Loaded {len(weights) - len(left_alone)} of {len(weights)} weights from {origin}."]
+    notes = [f"Loaded {len(loaded)} of {len(weights)} weights from {origin}."]
     notes += [f"{path} was summed over red, green and blue, for one channel." for path in summed]
     notes += ["The table of positions was resized, for this image size."] * resized
     if reset:

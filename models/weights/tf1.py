@@ -1,6 +1,5 @@
 """Loads a TensorFlow 1 checkpoint into a model by name, and says what was left out on either side."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,11 +8,9 @@ import numpy as np
 
 from ..errors import ModelError
 from ..tuning import head_layers
-from .loading import load_arrays
+from .loading import Doubt, load_arrays
 from .tf1_files import read_names, read_variables
 from .tf1_names import Rules, family_of, rename, weights_among
-
-log = logging.getLogger(__name__)
 
 NAMES_SHOWN = 6
 IMAGENET_CLASSES = 1000
@@ -25,7 +22,7 @@ MAP_HINT = (
 
 
 def load_tf1_checkpoint(prefix: Path, model: keras.Model, rules: Rules | None = None) -> list[str]:
-    """Returns notes for the log, and warns of what was not loaded. If it raises, the model is unchanged."""
+    """Returns notes for the log, with a `Doubt` for what was not loaded. If it raises, the model is unchanged."""
     names, weights = read_names(prefix), model.weights
     if "note/.ATTRIBUTES/VARIABLE_VALUE" in names:
         raise ModelError(f"{prefix} is a checkpoint of a Tapewright run. Give --init_from that run's folder.")
@@ -47,8 +44,12 @@ def load_tf1_checkpoint(prefix: Path, model: keras.Model, rules: Rules | None = 
             f"model has {_listed([weight.path for weight in weights])}. {MAP_HINT}"
         )
 
+    unplaced = {
+        text: name for text, name in unplaced.items() if variables[name].ndim
+    }  # A rate or a count is no weight.
     notes, arrays, lacking, neutral = [], [], [], []
     head = {id(weight) for layer in head_layers(model) for weight in layer.weights}
+    head |= getattr(model, "unused_weight_ids", frozenset())
     # Of a known network's weights only the scales can be missing, and then all are: slim's `scale=False`.
     has_scales = any(weights[place].name == "gamma" for place in sources)
     loaded_layers = {_layer_of(weights[place]) for place in sources}
@@ -84,11 +85,13 @@ def load_tf1_checkpoint(prefix: Path, model: keras.Model, rules: Rules | None = 
         notes.append(f"The checkpoint has no {_listed(neutral)}: such scales were set to 1, and offsets to 0.")
     if passed := len(names) - len(sources) - len(unplaced):
         notes.append(f"Passed over {passed} other variable(s): optimizer slots, averages, counters or mapped to null.")
-    if lacking:
-        paths = _listed([weight.path for weight in lacking])
-        log.warning("Not loaded, because the checkpoint has nothing for them: %s. They keep their first values.", paths)
+    for kind, in_head in ((str, True), (Doubt, False)):
+        if paths := [weight.path for weight in lacking if (id(weight) in head) == in_head]:
+            notes.append(kind(f"The checkpoint has nothing for {_listed(paths)}, which would keep random values."))
     if unplaced:
-        log.warning("Not loaded, because the model has no place for them: %s.", _listed(unplaced))
+        notes.append(
+            Doubt(f"The model has no place for {_listed(unplaced)}. In --init_map, map each to one, or to null.")
+        )
     return notes
 
 

@@ -70,6 +70,16 @@ def test_pycocotools_on_our_results_gives_evaluates_numbers(run, annotations, tm
     assert re.findall(r">(\d\.\d+)<", table)[::3] == [f"{value:#.4g}" for value in sorted(by_class[[0, 2]])]
 
 
+def test_predict_cuts_boxes_at_the_threshold_that_the_run_found_best(run, annotations):
+    def scores(**options):
+        return [score for line in predict(run(), annotations, **options).predictions for score in line["scores"]]
+
+    threshold, every = saved(run(), "best").note["progress"]["val"]["threshold"], scores(score_threshold=0)
+    assert scores() == [score for score in every if score >= threshold] != [score for score in every if score >= 0.5]
+    other = tapewright.evaluate(model_dir=run(), trust_code=True, val_data=annotations.with_name("train.json"))
+    assert other.threshold == threshold
+
+
 def test_a_detector_at_native_size_is_scored_in_the_pixels_of_the_annotations(annotations):
     """The records are those of images that were shrunk and padded."""
     job = prepare_job(Config(task="detection", train_data=annotations, val_data=annotations, image_size=128))

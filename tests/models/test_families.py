@@ -11,6 +11,7 @@ from tapewright.models.catalog import describe, tuned
 from tapewright.models.errors import ModelError
 from tapewright.models.positions import fit_positions
 from tapewright.models.pretrained import resolve
+from tapewright.models.weights.loading import HeadDoubt
 
 GENERATED = TIMM | TRANSFORMERS
 
@@ -112,15 +113,17 @@ def test_the_usual_size_is_what_the_preprocessor_gives(hub, tmp_path, preprocess
 @pytest.mark.parametrize(
     ("name", "labels"),
     [
-        ("ViTForImageClassification", {"id2label": {"4": "d", "0": "b", "1": "c", "2": "a", "3": "e"}}),
-        ("deit_tiny_distilled_patch16_224", {"label_names": list("bcaed")}),
+        ("ViTForImageClassification", {"id2label": {"4": "d", "0": "b b", "1": "c", "2": "a", "3": "e"}}),
+        ("deit_tiny_distilled_patch16_224", {"label_names": ["B_b", "C, sea", "A", "E", "D"]}),
     ],
 )
 def test_a_published_head_takes_the_order_of_the_datas_classes(hub, name, labels):
     size, repository = GENERATED[name][1], hub(name, **labels)
     model = build({"model": repository}, size)
-    for classes, order in (("abcde", [2, 0, 1, 4, 3]), ("abcdz", [0, 1, 2, 3, 4])):
-        resolve(repository, repository, class_names=list(classes)).load_into(model)
+    as_they_are = [0, 1, 2, 3, 4]
+    for classes, order in (("a,b b,c,d,e", [2, 0, 1, 4, 3]), ("a,b b,c,d,z", as_they_are), ("1,2,3,4,5", as_they_are)):
+        notes = resolve(repository, repository, class_names=classes.split(",")).load_into(model)
+        assert any(isinstance(note, HeadDoubt) for note in notes) == ("z" in classes)
         np.testing.assert_allclose(model(seeded_images(size)), REFERENCE[name][:, order], atol=1e-4, rtol=1e-4)
 
 

@@ -87,6 +87,9 @@ def _export(
 
     kind = FORMATS[name]
     trained = TrainedRun.open(folder, stored, options.checkpoint, tta=options.tta, image_size=options.image_size)
+    threshold = trained.task.best_threshold if options.score_threshold is None else options.score_threshold
+    if threshold is not None:
+        trained.task.keep_scores_from(threshold)
     if short_side := trained.task.config.shrink_to:
         log.warning("The run shrank its images, and an export cannot. Shrink yours to a short side of %d.", short_side)
     calibration = examples.for_calibrating(trained, options).pictures if options.quantize == "int8" else []

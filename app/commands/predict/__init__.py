@@ -80,8 +80,10 @@ def run(options: PredictOptions) -> PredictResult:
     trained = TrainedRun.open(folder, stored, options.checkpoint, **hardware, **conversion, **views)
     options = options.with_values(alpha=trained.task.config.alpha, pixel_range=trained.task.config.pixel_range)
     task = trained.task
-    if options.score_threshold is not None or (_ending(options) not in FOR_SCORERS and not task.has_own_thresholds):
-        task.keep_scores_from(SCORE_THRESHOLD if options.score_threshold is None else options.score_threshold)
+    if options.score_threshold is not None:
+        task.keep_scores_from(options.score_threshold)
+    elif _ending(options) not in FOR_SCORERS and not task.has_own_thresholds:
+        task.keep_scores_from(SCORE_THRESHOLD if task.best_threshold is None else task.best_threshold)
     source = read_input(options, with_windows=task.window_transform() is not None)
     if options.embeddings and source.boxes is not None:
         raise UsageError("--embeddings gives one vector for each image, but this input has windows. Leave it out.")

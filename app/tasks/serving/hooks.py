@@ -22,6 +22,7 @@ class Serving:
     native_size: ClassVar[bool]
     flip_invariant: ClassVar[bool] = False  # A mirrored image has the same labels, so --tta=flip may be used.
     has_own_thresholds: ClassVar[bool] = False  # `keep_scores_from` is called only if --score_threshold is given.
+    best_threshold: float | None = None  # What `keep_scores_from` gets without --score_threshold, once a run found it.
     several_inputs = False  # Whether the model takes several. Set when it is built.
 
     @property
@@ -100,4 +101,4 @@ class Serving:
         return None
 
     def keep_scores_from(self, threshold: float) -> None:
-        """`predict` calls it with --score_threshold before `decode` is traced, for a task that drops low scores."""
+        """`predict` and `export` call it with --score_threshold before `decode` is traced, to drop low scores."""

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from contextlib import nullcontext
 
 import keras
 import numpy as np
@@ -170,11 +171,15 @@ class Divides(keras.Model):
         (lambda: model_between(layers.Normalization(mean=0.45, variance=0.05), layers.Identity()), False),
     ],
 )
-def test_a_model_that_scales_its_pixels_gets_them_unscaled(make, scales, warnings):
+def test_a_model_that_scales_its_pixels_gets_them_unscaled(make, scales):
     model, config = make(), Config(model="own.py:net", image_size=8)
     assert choose_normalization(model, config, None) == ("none" if scales else "unit")
-    assert choose_normalization(model, config, "imagenet") == "imagenet"
-    assert ["Pass --normalize=none" in warning for warning in warnings()] == [True] * scales
+    from_recipe = config.with_values(normalize="imagenet")
+    assert choose_normalization(model, from_recipe, None) == ("none" if scales else "imagenet")
+    assert choose_normalization(model, config.with_values(accept=("model",)), "imagenet") == "imagenet"
+    for asked, of_weights in (({"normalize": "unit"}, None), ({}, "unit")):
+        with pytest.raises(UsageError, match=r"Pass --normalize=none.*--accept=model") if scales else nullcontext():
+            choose_normalization(model, Config(model="own.py:net", image_size=8, **asked), of_weights)
     assert model(np.zeros((1, 8, 8, 3), "float32")).shape[0] == 1
 
 
@@ -187,8 +192,9 @@ def test_a_model_that_scales_its_pixels_gets_them_unscaled(make, scales, warning
         (lambda x: layers.Dense(3)(layers.ReLU()(x)), None),
     ],
 )
-def test_a_last_activation_is_named_where_the_loss_takes_logits(last, named, warnings):
+def test_a_last_activation_is_refused_where_the_loss_takes_logits(last, named):
     model = model_between(layers.Identity(), last)
-    for task in (Task, Classification):
-        question_outputs(model, task(Config()))
-    assert [named in warning for warning in warnings()] == [True] * bool(named)
+    question_outputs(model, Task(Config()))
+    question_outputs(model, Classification(Config(accept="model")))
+    with pytest.raises(UsageError, match=named) if named else nullcontext():
+        question_outputs(model, Classification(Config()))

@@ -59,15 +59,24 @@ def job_of(task, table, **more):
     return job
 
 
-def test_a_runs_tags_score_as_in_scikit_learn_at_the_thresholds_that_it_stored(trained, table):
+def test_a_runs_tags_score_as_in_scikit_learn_at_thresholds_that_the_other_folds_chose(trained, table):
     config, result = trained["multilabel"]
     scored, lines = tapewright.evaluate(config), list(tapewright.predict(config, input=table, scores="all").predictions)
     probabilities = np.array([[line["probabilities"][name] for name in COLOURS] for line in lines])
     found = np.array([[name in line["labels"] for name in COLOURS] for line in lines])
     assert 0.8 < scored.map == pytest.approx(metrics.average_precision_score(TAGS, probabilities))
     assert (result.best.metric, result.best.value) == ("map", pytest.approx(scored.map))
+    fair, folds, flattered = np.zeros_like(found), np.arange(COUNT) % 5, tapewright.evaluate(config, fit_folds=1)
+    for fold in range(5):
+        own = folds == fold
+        fair[own] = probabilities[own] >= best_thresholds(TAGS[~own], probabilities[~own].astype(np.float32))
+    assert (fair != found).any()
     for average in ("micro", "macro"):
-        assert getattr(scored, f"{average}_f1") == pytest.approx(metrics.f1_score(TAGS, found, average=average))
+        assert getattr(scored, f"{average}_f1") == pytest.approx(metrics.f1_score(TAGS, fair, average=average))
+        assert getattr(flattered, f"{average}_f1") == pytest.approx(metrics.f1_score(TAGS, found, average=average))
+    shown = json.loads((Path(config.model_dir) / "findings.json").read_text())["charts"]["scores"]["rows"]
+    assert [shown[name]["f1"] for name in COLOURS] == pytest.approx(metrics.f1_score(TAGS, fair, average=None))
+    assert runs.saved(Path(config.model_dir), "best").note["progress"]["val"]["macro_f1"] == scored.macro_f1
     assert scored.loss == pytest.approx(sum(map(metrics.log_loss, TAGS.T, probabilities.T)), rel=1e-4)
     thresholds = [scored.per_class[name]["threshold"] for name in COLOURS]
     assert thresholds == runs.saved(Path(config.model_dir), "best").note["memory"]["thresholds"] != [0.5] * 3
@@ -91,7 +100,7 @@ def test_tag_scores_match_scikit_learn_with_ties_and_thresholds_give_the_best_f1
     tags = rng.random((300, 4)) < [0.5, 0.1, 0.9, 0.03]
     probabilities = (0.25 * tags + 0.7 * rng.random(tags.shape)).round(1).astype(np.float32)
     thresholds = best_thresholds(tags, probabilities)
-    rows = tag_scores(tags, probabilities, thresholds)["per_class"]
+    rows = tag_scores(tags, probabilities, thresholds, probabilities >= thresholds)["per_class"]
     wanted = metrics.precision_recall_fscore_support(tags, probabilities >= thresholds, zero_division=0)
     wanted += (metrics.average_precision_score(tags, probabilities, average=None),)
     for key, values in zip(("precision", "recall", "f1", "examples", "ap"), wanted, strict=True):
@@ -103,7 +112,7 @@ def test_tag_scores_match_scikit_learn_with_ties_and_thresholds_give_the_best_f1
 def test_a_tag_without_examples_is_left_out_and_a_rare_one_keeps_the_usual_threshold():
     tags, probabilities = np.array([[1, 0], [0, 0]], bool), np.array([[0.3, 0.1], [0.2, 0.1]], np.float32)
     assert best_thresholds(tags, probabilities).tolist() == [0.5, 0.5]
-    scores = tag_scores(tags, probabilities, np.array([0.25, 0.5]))
+    scores = tag_scores(tags, probabilities, np.array([0.25, 0.5]), probabilities >= [0.25, 0.5])
     assert (scores["map"], scores["macro_f1"]) == (1, 1)
     fixed = Multilabel(Config(task_option={"threshold": 0.25}), ["a"])
     fixed.fit_to_validation({"tags": TAGS[:, :1], "probabilities": LEVELS[:, :1] / np.float32(200)})
@@ -213,6 +222,13 @@ def test_a_head_that_is_taken_over_keeps_its_scale(trained, table, tmp_path):
     assert runs.saved(tmp_path).note["memory"] == runs.saved(first).note["memory"]
 
 
+def test_a_run_does_not_go_on_with_another_column_under_the_old_name(trained, table):
+    config = trained["regression"][0]
+    settings = settings_of("regression", table, label_column="grams,angle", train_for=70, decay_for=70)
+    with pytest.raises(UsageError, match=r"estimates 'grams', 'metres', but .* has 'grams', 'angle'"):
+        tapewright.train(model_dir=config.model_dir, allow_change=True, **settings)
+
+
 def test_a_scale_that_is_far_from_the_new_datas_is_not_kept(table):
     task = job_of("regression", table, label_column="grams,metres").task
     task.restore_memory({"mean": [25, 0.002], "deviation": [3, 0.001]})  # Kilograms, and metres as here.
@@ -259,7 +275,7 @@ def test_float16_rounds_the_weights_but_not_the_scale(tmp_path):
 
 def test_the_reports_have_a_table_of_tags_and_a_plot_of_each_column(trained):
     tags, values = ((Path(trained[task][0].model_dir) / "report.html").read_text() for task in SETTINGS)
-    assert "&lt;b&gt;red" in tags and "<b>red" not in tags and "flatters" in tags
+    assert "&lt;b&gt;red" in tags and "<b>red" not in tags and "flatters" not in tags
     assert [cloud.count("<circle") for cloud in re.findall('<g class="cloud.*?</g>', values, re.DOTALL)] == [COUNT] * 2
     [grams, _] = json.loads((Path(trained["regression"][0].model_dir) / "findings.json").read_text())["charts"][
         "scatter"

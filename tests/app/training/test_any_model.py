@@ -1,5 +1,7 @@
 """Several inputs and outputs, a model's own losses and one channel, from training to export."""
 
+from contextlib import nullcontext
+
 import any_models
 import keras
 import numpy as np
@@ -150,9 +152,28 @@ def test_a_one_channel_model_that_scales_its_pixels_is_found_out():
 
 
 @pytest.mark.parametrize("weight", [0.4, 0])
-def test_probabilities_beside_the_logits_are_questioned_as_an_auxiliary_head(caplog, weight):
+def test_probabilities_beside_the_logits_are_refused_as_an_auxiliary_head(weight):
     images = keras.Input((4, 4, 3))
     logits = keras.layers.Dense(2)(keras.layers.Flatten()(images))
     model = keras.Model(images, {"logits": logits, "probabilities": keras.layers.Softmax()(logits)})
-    question_outputs(model, task_of(task_option={"aux_weight": weight}))
-    assert ("auxiliary head ends in a softmax" in caplog.text) == bool(weight)
+    with pytest.raises(UsageError, match=r"Auxiliary head 1.* ends in a softmax") if weight else nullcontext():
+        question_outputs(model, task_of(task_option={"aux_weight": weight}))
+
+
+@pytest.mark.parametrize("last", ["sigmoid", None])
+def test_a_subclassed_model_is_judged_by_what_it_computes(last):
+    class Net(keras.Model):
+        def __init__(self, several):
+            super().__init__()
+            self.head, self.hidden = keras.layers.Dense(2, last), keras.layers.Dense(5, "relu")  # Not in order.
+            self.several = several
+
+        def call(self, images):
+            features = self.hidden(keras.ops.mean(images, (1, 2)))
+            return [self.head(features), features] if self.several else self.head(features)
+
+    for several in (False, True):
+        keras.utils.set_random_seed(0)
+        images = keras.Input((4, 4, 3))
+        with pytest.raises(UsageError, match="ends in a sigmoid") if last else nullcontext():
+            question_outputs(keras.Model(images, Net(several)(images)), task_of())

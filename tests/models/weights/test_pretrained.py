@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import huggingface_hub
@@ -8,9 +9,11 @@ import safetensors.numpy
 from keras import layers
 from make_timm_logits import LOGITS, PRETRAINED, seeded_images, seeded_tensor
 
+from tapewright.models import hub
 from tapewright.models.catalog import build_model
 from tapewright.models.errors import ModelError
 from tapewright.models.pretrained import load_arrays, resolve
+from tapewright.models.weights.loading import Doubt
 
 TIMM = np.load(LOGITS)
 SHAPE = seeded_images().shape[1:]
@@ -62,7 +65,7 @@ def test_a_hub_repository_brings_its_normalisation_and_loses_its_head(tmp_path, 
     pretrained = resolve("hf://someone/net", "resnet18")
     assert pretrained.normalize == "0.5,0.5,0.5/0.1,0.2,0.3"
     _, head, doubt = pretrained.load_into(model)
-    assert "head (head) was reset" in head and "for timm's resnetblur18" in doubt
+    assert "head (head) was reset" in head and "for timm's resnetblur18" in doubt and isinstance(doubt, Doubt)
     assert conv.kernel[0, 1, 2, 3] == float(kernel[3, 2, 0, 1])
     with pytest.raises(ModelError, match="has a layer 'conv1' that small_cnn lacks"):
         pretrained.load_into(small())
@@ -80,23 +83,127 @@ def test_failed_downloads_say_what_to_do(monkeypatch):
         resolve("imagenet", "resnet50_v2").load_into(small())
 
 
-def test_application_weights_include_the_scaling_that_only_the_pretrained_network_has(monkeypatch):
-    def application(weights, input_shape, **options):
-        """The input layers of Keras's EfficientNet."""
-        images, normalization = keras.Input(input_shape), layers.Normalization()
-        x = normalization(images)
-        if weights:
-            normalization.set_weights([np.float32([1, 2, 3]), np.float32([4, 5, 6]), np.array(0)])
-            x = layers.Rescaling([2.0, 3.0, 4.0])(x)
-        return keras.Model(images, layers.GlobalAveragePooling2D()(x))
+DEVIATIONS = np.float32([0.229, 0.224, 0.225])
 
-    monkeypatch.setattr(keras.applications, "EfficientNetB0", application)
-    model, pretrained = build_model("keras:efficientnetb0", (1, 1, 3), 3), resolve("imagenet", "keras:efficientnetb0")
-    pretrained.load_into(model)
-    model.get_layer("head").set_weights([np.eye(3), np.zeros(3)])
-    assert pretrained.normalize == "none"
-    expected = (10 - np.array([1, 2, 3])) / np.sqrt([4, 5, 6]) * [2, 3, 4]
-    np.testing.assert_allclose(model(np.full((1, 1, 1, 3), 10.0))[0], expected, rtol=1e-5)
+
+def efficientnet_stem(weights, input_shape=(1, 1, 3), **options):
+    """The input layers of Keras's EfficientNet. The `published` file is from before the second Rescaling."""
+    images, normalization = keras.Input(input_shape), layers.Normalization()
+    x = normalization(layers.Rescaling(1 / 255)(images))
+    if weights:
+        normalization.set_weights([np.float32([1, 2, 3]), DEVIATIONS, np.array(0)])
+    if weights == "imagenet":
+        x = layers.Rescaling((DEVIATIONS**-0.5).tolist())(x)
+    return keras.Model(images, layers.GlobalAveragePooling2D()(layers.ZeroPadding2D(0, name="stem_conv_pad")(x)))
+
+
+def with_head(base):
+    return keras.Model(base.input, layers.Dense(3, kernel_initializer="identity")(base.output))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("name", "built_with", "divisor"),
+    [
+        *((name, "imagenet", DEVIATIONS) for name in ("imagenet", "a.keras", "a.weights.h5", "a.h5")),
+        ("a.h5", "published", DEVIATIONS),
+        *((name, "published", DEVIATIONS**0.5) for name in ("a.keras", "a.weights.h5")),  # Trained without the layer.
+    ],
+)
+def test_efficientnet_scales_its_pixels_as_its_weights_were_trained(tmp_path, monkeypatch, name, built_with, divisor):
+    monkeypatch.setattr(keras.applications, "EfficientNetB0", efficientnet_stem)
+    models = [build_model("keras:efficientnetb0", (1, 1, 3), 3)]
+    if name != "imagenet":
+        saved, name = with_head(efficientnet_stem(built_with)), str(tmp_path / name)
+        (saved.save_weights if name.endswith(".weights.h5") else saved.save)(name)
+        models.append(with_head(efficientnet_stem("imagenet")))  # The user's own may have the layer.
+    for model in models:
+        resolve(name, "keras:efficientnetb0").load_into(model)
+        model.layers[-1].set_weights([np.eye(3), np.zeros(3)])
+        np.testing.assert_allclose(model(np.full((1, 1, 1, 3), 2550.0))[0], np.float32([9, 8, 7]) / divisor, rtol=1e-5)
+
+
+def stack(shape=(2, 2, 3), outputs=4, hidden=1, activation="relu"):
+    middle = [layers.Dense(4, activation) for _ in range(hidden)]
+    return keras.Sequential([keras.Input(shape), layers.Flatten(), *middle, layers.Dense(outputs)])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("name", ["net.keras", "net.weights.h5", "net.h5"])
+def test_a_users_sequential_model_gets_its_own_file_and_no_other(tmp_path, name):
+    def load(saved):
+        (saved.save_weights if name.endswith(".weights.h5") else saved.save)(tmp_path / name)
+        return resolve(str(tmp_path / name), "own.py:net").load_into(model)
+
+    images, saved = keras.Input((2, 2, 3)), stack()
+    model = keras.Model(images, stack()(images))  # As a run wraps it.
+    saved.compile("adam", "mse", metrics=[keras.metrics.MeanIoU(2)])
+    saved.optimizer.build(saved.trainable_variables)
+    assert load(saved) == [f"Loaded 4 of 4 weights from {tmp_path / name}."]
+    with pytest.raises(ModelError, match="--model"):
+        load(stack(hidden=2))  # Its first layers have the model's shapes.
+    for place, value in ((0, np.nan), (3, np.inf)):
+        broken = stack()
+        broken.weights[place].assign(np.where(np.arange(4) == 2, value, broken.weights[place]))
+        with pytest.raises(ModelError, match="NaN or infinity"):
+            load(broken)
+    np.testing.assert_equal(model.get_weights(), saved.get_weights())
+    if name == "net.keras":
+        doubt = load(stack(activation="tanh"))[-1]
+        assert isinstance(doubt, Doubt) and "has activation=relu" in doubt and "has activation=tanh" in doubt
+
+
+def test_weights_of_which_none_fit_are_refused():
+    with pytest.raises(ModelError, match="Nothing in elsewhere fits"):
+        load_arrays(stack(hidden=0), stack(hidden=0, outputs=3).get_weights(), "elsewhere")
+
+
+@pytest.fixture
+def cached(tmp_path, monkeypatch):
+    """Puts a file of hf://some/net into the Hub's cache, with the Hub out of reach."""
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    root, commit = tmp_path / "models--some--net", "a" * 40
+    for folder in ("blobs", "refs", f"snapshots/{commit}"):
+        (root / folder).mkdir(parents=True)
+    (root / "refs" / "main").write_text(commit)
+
+    def put(name, content, checksum):
+        (blob := root / "blobs" / checksum).write_bytes(content)
+        (root / "snapshots" / commit / name).symlink_to(blob)
+        return blob
+
+    return put
+
+
+@pytest.mark.parametrize(
+    ("name", "checksum"),
+    [  # The second is what `git hash-object` gives.
+        ("model.safetensors", hashlib.sha256(b"hello\n").hexdigest()),
+        ("config.json", "ce013625030ba8dba906f756967f9e9ca394464a"),
+    ],
+)
+def test_a_damaged_file_in_the_hubs_cache_is_fetched_again_or_refused(cached, monkeypatch, name, checksum):
+    blob = cached(name, b"hello\n", checksum)
+    assert hub.download("hf://some/net", name).read_bytes() == b"hello\n"
+    blob.write_bytes(b"jello\n")
+    with pytest.raises(ModelError, match=f"is damaged.*Delete {blob}"):
+        hub.download("hf://some/net", name)
+
+    def online(repository, name, force_download=False):
+        if force_download:
+            blob.write_bytes(b"hello\n")
+        return blob
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", online)
+    assert hub.download("hf://some/net", name).read_bytes() == b"hello\n"
+
+
+def test_offline_a_repository_may_lack_a_file_once_its_weights_are_cached(cached):
+    with pytest.raises(ModelError, match="Could not download"):
+        hub.download("hf://some/net", "preprocessor_config.json")
+    cached("model.safetensors", b"", hashlib.sha256().hexdigest())
+    assert hub.download("hf://some/net", "preprocessor_config.json") is None
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -106,13 +106,13 @@ def test_rules_apply_in_order_until_one_gives_a_path(name, rules, path):
     assert rename(name, [rules], {"c1/kernel", "c2/kernel"}) == path
 
 
-def test_what_is_not_loaded_is_named(tmp_path, caplog):
+def test_what_is_not_loaded_is_named(tmp_path):
     model = own_model(outputs=3)
     before = model.get_weights()
     prefix = save(tmp_path / "model.ckpt", OLD | {"net/extra/W": np.zeros((7, 7), "float32")})
     notes = load(prefix, model, {"^net/fc/.*": None, **RULES})
     assert "Loaded 2 of 6" in notes and "The head (out) was reset" in notes
-    assert re.search(r"nothing for them: \S*fc/kernel, \S*fc/bias.*\n.*net/extra/W \(as extra/kernel\)", caplog.text)
+    assert re.search(r"nothing for \S*fc/kernel, \S*fc/bias.*no place for net/extra/W \(as extra/kernel\)", notes, re.S)
     for new, old in zip(model.get_weights(), [OLD["net/c1/W"], OLD["net/c1/b"][0], *before[2:]], strict=True):
         np.testing.assert_array_equal(new, old)
 
