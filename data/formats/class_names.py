@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import DataError
-from ..labels import label_key, names_by_position, some, told_apart, whole_number
+from ..labels import label_key, some, told_apart, whole_number
 from .names_files import REMEDY, is_heading, read_names
 from .tables.column_words import word
 
@@ -29,7 +29,7 @@ def read_class_names(
         if set(classes) <= set(names) and None in map(whole_number, classes):
             return tuple(classes)
         names = _without_header(path, names, labels if set(classes) <= set(labels) else classes, partial)
-        return told_apart(classes, names_by_position(path, names, classes))
+        return told_apart(classes, _by_position(path, names, classes))
     if missing := [label for label in classes if label_key(label) not in names]:
         raise DataError(f"{path}: no name for the labels {some(missing)}; {REMEDY}")
     return told_apart(classes, [names[label_key(label)] for label in classes])
@@ -59,4 +59,20 @@ def _without_header(path: Path, names: list[str], labels: Sequence[str], partial
         raise header_doubt(path, names)
     if spare > 0 and 0 in numbers and not partial:
         log.warning("%s has %d names more than the labels need. Label 0 is taken to be %r.", path, spare, names[0])
+    return names
+
+
+def _by_position(path: Path, names: list[str], classes: Sequence[str]) -> list[str]:
+    numbers = [number for label in classes if (number := whole_number(label)) is not None]
+    if numbers and len(numbers) == len(classes):
+        firsts = [first for first in (0, 1) if first <= min(numbers) and max(numbers) < first + len(names)]
+        if len(firsts) == 2:
+            raise DataError(
+                f"{path}: the labels {min(numbers)} to {max(numbers)} could count its {len(names)} names from 0 or "
+                f"from 1; {REMEDY}"
+            )
+        if firsts:
+            return [names[number - firsts[0]] for number in numbers]
+    if len(names) != len(classes):
+        raise DataError(f"{path}: {len(names)} names do not fit {len(classes)} classes; {REMEDY}")
     return names

@@ -59,7 +59,7 @@ def look_inside(folder: Path, options: ReadOptions, above: tuple[Path, ...] = ()
     named = label_files(folder, options)
     tables, problems = _winning_tables(folder, named, has_classes, bool(splits), options)
 
-    parts = _parts(tables, splits, options)
+    parts = _parts(tables, splits)
     if "train" in parts:
         val = parts.get("val") or parts.get("test")
         path, within = val if val and options.split == "val" else parts["train"]
@@ -133,9 +133,7 @@ def _winning_tables(
     return winners, [] if winners else doubts
 
 
-def _parts(
-    tables: list[LabelFile], splits: dict[str, list[Path]], options: ReadOptions
-) -> dict[str, tuple[Path, Path | None]]:
+def _parts(tables: list[LabelFile], splits: dict[str, list[Path]]) -> dict[str, tuple[Path, Path | None]]:
     """For each split, what to read, and the folder that its images must be in. A table wins over a folder."""
     parts: dict[str, tuple[Path, Path | None]] = {split: (folders[0], None) for split, folders in splits.items()}
     by_split: dict[str | None, list[LabelFile]] = {}
@@ -148,7 +146,7 @@ def _parts(
         names = some([file.path.name for file in training])
         raise DataError(f"{training[0].path.parent}: any of {names} could hold the labels; name one as --train_data")
     for file in training:
-        if split_column(file.table, (), options) is not None:
+        if split_column(file.table, ()) is not None:
             return {"train": (file.path, None)}
         spans_splits = file.split is None and any(
             cell.startswith(f"{folders[0].name}/")

@@ -8,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from ..errors import DataError
 from ..images.stores import FileImages
 from ..io.files import is_litter, split_glob
@@ -75,8 +73,6 @@ def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
     with decoding(options.encoding) as encodings, explained(spec):
         contents = contents_of(spec, options)
         source = contents.applied_to(FORMATS[contents.format](contents.paths, options))
-    if not options.corrected:  # The first release knew no declared split, and scored a crowd as any ignored box.
-        source = replace(source, val_part="", boxes=source.boxes and replace(source.boxes, crowd=np.zeros(0, bool)))
     source = as_wanted(source, spec, options) if options.reads_matrix else source
     source = source if options.pictures_only else with_checked_groups(source, spec, options)
     return replace(source, notes=(*encodings.notes(), *source.notes))
@@ -136,7 +132,7 @@ def contents_of(spec: str, options: ReadOptions) -> Contents:
         raise DataError(f"--data_format={options.format} is not one of {', '.join(FORMATS)}")
     paths = _expand(spec)
     is_folder = len(paths) == 1 and paths[0].is_dir()
-    if is_folder and options.corrected and not options.pictures_only and options.format not in PLAIN:
+    if is_folder and not options.pictures_only and options.format not in PLAIN:
         found = look_inside(paths[0], replace(options, format=None))
         if options.format in (None, found.format):
             return found

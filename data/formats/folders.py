@@ -26,7 +26,7 @@ def parse_folders(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
             for image in walk.pictures_among([str(path) for path in paths]):
                 classes.setdefault(os.path.dirname(image), []).append(image)
     if options.format is None:
-        if options.corrected and any(classes.values()):
+        if any(classes.values()):
             classes = _of_wanted_split(classes, listing, options)
             doubts = question_folders({folder: images for folder, images in classes.items() if images})
             listing.problems += doubts if options.split == "train" else []

@@ -59,7 +59,7 @@ def find_moved(
     finder: Finder, hits: list[Hit], names: Sequence[str], folders: Sequence[Path], options: ReadOptions
 ) -> tuple[list[Hit], list[str]]:
     """`hits` again, with the files that are found by the ends of their paths, and notes."""
-    if not options.corrected or all(size >= 0 for _, size in hits):
+    if all(size >= 0 for _, size in hits):
         return hits, []
     if options.root is None:
         refuse_urls(names, folders[0])

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-READER_VERSION = 2
 Wanted = Literal["labels", "boxes", "images", "tags", "values"]
 
 
@@ -20,7 +19,6 @@ class ReadOptions:
     box_format: str | None = None  # xyxy, xywh or cxcywh.
     encoding: str | None = None  # Of text that is not Unicode.
     wanted: Wanted = "labels"  # What the task reads, where the data offers a choice.
-    version: int = READER_VERSION
     alpha: str = "drop"  # This and the next are for arrays, which become 8-bit RGB as they are read.
     pixel_range: tuple[float, float] | None = None
     group_column: str | None = None
@@ -39,14 +37,6 @@ class ReadOptions:
         return [name.strip() for name in (self.label_column or "").split(",") if name.strip()]
 
     @property
-    def corrected(self) -> bool:
-        """False for a run of the first release, which must get the examples that it began with, misread or not.
-
-        Any change in how accepted data is read depends on this. What that release refused needs no such care.
-        """
-        return self.version > 1
-
-    @property
     def needs_groups(self) -> bool:
         """Validation data may lack the column: there it only shows which groups are on both sides."""
         return self.group_column is not None and self.split == "train"
@@ -54,4 +44,4 @@ class ReadOptions:
     @property
     def needs_labels(self) -> bool:
         """If so, data that has masks in their place is refused."""
-        return self.corrected and self.wanted != "images" and not self.pictures_only
+        return self.wanted != "images" and not self.pictures_only

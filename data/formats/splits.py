@@ -69,7 +69,7 @@ def wanted_split(present: Iterable[str | None], options: ReadOptions) -> str | N
     splits = set(present)
     if None in splits and options.split == "train" and "train" not in splits:
         return None
-    if options.corrected and options.split == "val" and splits & {"train", "trainval", "test"} == {"trainval", "test"}:
+    if options.split == "val" and splits & {"train", "trainval", "test"} == {"trainval", "test"}:
         return "test"  # Training has `val` within `trainval`.
     return next((split for split in _PREFERENCE[options.split] if split in splits), None)
 

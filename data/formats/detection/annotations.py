@@ -47,8 +47,7 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
         paths = list(dict.fromkeys(path for path, _, _ in found))
         return Source(format_name, FileImages(paths), np.arange(len(paths), dtype=np.int64), notes=tuple(notes))
 
-    if options.corrected:
-        _settle_fractions(parts, notes)
+    _settle_fractions(parts, notes)
     id_of: dict[str, int] = {}
     image_ids, sizes, images, scales, areas = [], [], [], [], []
     for path, image, part in found:
@@ -71,7 +70,7 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
     counts = [len(image.boxes) for image in images]
     corners = np.array([(box.top, box.left, box.bottom, box.right) for box in boxes], np.float64).reshape(-1, 4)
     corners /= np.repeat(np.tile(np.reshape(scales, (-1, 2)), 2), counts, axis=0)
-    if options.corrected and parts[0].corner_assumed and parts[0].pictures:
+    if parts[0].corner_assumed and parts[0].pictures:
         _refuse_centres(corners, parts[0])
         notes.append("x and y are taken as each box's top left corner; --box_format=cxcywh takes them as its centre")
     source = Source(

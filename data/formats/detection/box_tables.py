@@ -27,7 +27,7 @@ def boxes_to_read(layout: Layout, options: ReadOptions) -> BoxColumns | None:
     table = layout.table
     if corners := columns.corner_columns(table):
         return BoxColumns(corners, "xyxy")
-    if not options.corrected or options.pictures_only:
+    if options.pictures_only:
         return None
     if not (found := named_box_columns(table)):
         return _unnamed_box(layout, options) if options.box_format else None
@@ -60,11 +60,8 @@ def parse_corners(layout: Layout, corners: list[int], options: ReadOptions, form
             "--box_format=xywh (corner and size, as in COCO), xyxy (two corners) or cxcywh (centre and size)"
         )
     words = [word(cell) for cell in table.header]
-    crowd, ignored = (
-        [at for at, text in enumerate(words) if text in flags and options.corrected]
-        for flags in (CROWD_WORDS, IGNORED_WORDS)
-    )
-    label = columns.label_column(table, layout.image, options, corners + crowd + ignored if options.corrected else ())
+    crowd, ignored = ([at for at, text in enumerate(words) if text in flags] for flags in (CROWD_WORDS, IGNORED_WORDS))
+    label = columns.label_column(table, layout.image, options, corners + crowd + ignored)
     size_columns = [words.index(side) for side in ("height", "width") if side in words]
     size_columns = [column for column in size_columns if column not in corners]
 
@@ -93,7 +90,7 @@ def parse_corners(layout: Layout, corners: list[int], options: ReadOptions, form
 
 
 def _parse_faces(layout: Layout, options: ReadOptions) -> Annotations:
-    named = named_box_columns(layout.table) if options.corrected else None
+    named = named_box_columns(layout.table)
     stated_form = options.box_format or (named.form if named else None)
 
     def add_row(cells: list[str], image: AnnotatedPicture) -> None:

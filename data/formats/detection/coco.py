@@ -12,7 +12,7 @@ from ...io.text import read_text
 from ...labels import sort_labels, tidy_label, told_apart
 from ..documents import read_json
 from ..foreign import foreign_json_error
-from ..numbers import as_number, is_set, numbers
+from ..numbers import as_number, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box, sides_of
 from ..segmentation import segmentation_error
@@ -55,12 +55,10 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
             raise segmentation_error(path, "its annotations have masks and no `bbox`")
         raise DataError(f"{path}: its annotations have no `bbox`; give the `instances` file")
     box_format = options.box_format or "xywh"
-    if options.corrected and not options.box_format and not options.pictures_only:
+    if not options.box_format and not options.pictures_only:
         _refuse_corners(path, boxes)
     annotations = Annotations(_image_folders(path, options))
-    names = _category_names(path, categories)
-    if options.corrected:
-        names = _own_names(names, categories, boxes)
+    names = _own_names(_category_names(path, categories), categories, boxes)
     annotations.classes = [names[key] for key in sort_labels(names)]
     written = {_key(entry["id"]): entry["id"] for entry in categories}
     annotations.class_ids = [written[key] for key in sort_labels(names)]
@@ -79,7 +77,7 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
         try:
             if (key := _key(entry.get("image_id"))) not in pictures:
                 raise DataError(f"no image has the id {entry.get('image_id')!r}")
-            pictures[key].boxes.append(_box(entry, names, box_format, options))
+            pictures[key].boxes.append(_box(entry, names, box_format))
         except DataError as error:
             annotations.problems.append(Problem(f"{path}, annotations[{position}]", str(error)))
     annotations.pictures = list(pictures.values())
@@ -139,13 +137,13 @@ def _refuse_corners(path: Path, boxes: list[dict[str, Any]]) -> None:
         )
 
 
-def _box(entry: dict[str, Any], names: dict[str, str], box_format: str, options: ReadOptions) -> Box:
+def _box(entry: dict[str, Any], names: dict[str, str], box_format: str) -> Box:
     bbox, category = entry.get("bbox"), _key(entry.get("category_id"))
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise DataError("`bbox` is not [x, y, width, height]")
     if not category or (names and category not in names):
         raise DataError(f"no category has the id {entry.get('category_id')!r}")
-    ignored, crowd = marks_of(entry) if options.corrected else (is_set(entry.get(key)) for key in ("ignore", "iscrowd"))
+    ignored, crowd = marks_of(entry)
     area = as_number(entry.get("area")) or 0.0
     return Box(*sides_of(numbers(bbox), box_format), names.get(category, category), ignored, crowd, area)
 

@@ -10,7 +10,7 @@ from ...io.files import Walk, files_ending
 from ...io.text import content_lines, place, read_text
 from ..documents import read_json, read_xml
 from ..foreign import refuse_cvat_xml
-from ..numbers import as_number, is_set, numbers
+from ..numbers import as_number, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box
 from ..splits import annotation_files, declared_part, files_of_split, split_named
@@ -39,14 +39,14 @@ def parse_voc(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
     files = annotation_files(paths, voc_files, options)
     if len(files) == 1:
         refuse_cvat_xml(files[0])
-    parts = _parse(files, _read_voc, options)
+    parts = _parse(files, _read_voc)
     if is_image_set(files[0]):
         parts[0].val_part = declared_part(paths, voc_files, options)
     return parts
 
 
 def parse_faceboxes(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
-    return _parse(annotation_files(paths, faceboxes_files, options), read_json, options)
+    return _parse(annotation_files(paths, faceboxes_files, options), read_json)
 
 
 def _files_in(folder: Path, extension: str, mark: str) -> list[Path]:
@@ -57,7 +57,7 @@ def _files_in(folder: Path, extension: str, mark: str) -> list[Path]:
     return []
 
 
-def _parse(files: list[Path], read: Callable[[Path], Any], options: ReadOptions) -> list[Annotations]:
+def _parse(files: list[Path], read: Callable[[Path], Any]) -> list[Annotations]:
     parts: dict[Path, Annotations] = {}
 
     def part_of(folder: Path) -> Annotations:
@@ -75,7 +75,7 @@ def _parse(files: list[Path], read: Callable[[Path], Any], options: ReadOptions)
     for document in documents:
         part = parts.get(document.parent) or part_of(document.parent)
         try:
-            part.pictures.append(_image(document, read(document), options))
+            part.pictures.append(_image(document, read(document)))
         except DataError as error:
             part.problems.append(Problem(str(document), str(error).removeprefix(str(document)).lstrip(":, ")))
     return list(parts.values())
@@ -113,10 +113,10 @@ def _read_voc(path: Path) -> dict[str, Any]:
     return fields(root) | {"size": fields(root.find("size")), "object": objects}
 
 
-def _image(path: Path, content: Any, options: ReadOptions) -> AnnotatedPicture:
+def _image(path: Path, content: Any) -> AnnotatedPicture:
     try:
         objects = content["object"]
-        boxes = [_box(item, options) for item in ([objects] if isinstance(objects, dict) else objects)]
+        boxes = [_box(item) for item in ([objects] if isinstance(objects, dict) else objects)]
         height, width = (round(as_number(content.get("size", {}).get(side)) or 0) for side in ("height", "width"))
     except (KeyError, TypeError, AttributeError):
         raise DataError("it needs `object`: a list with a `name` and a `bndbox` for each box") from None
@@ -126,9 +126,9 @@ def _image(path: Path, content: Any, options: ReadOptions) -> AnnotatedPicture:
     return AnnotatedPicture(path.stem, str(path), boxes, (height, width), others)
 
 
-def _box(item: dict[str, Any], options: ReadOptions) -> Box:
+def _box(item: dict[str, Any]) -> Box:
     left, top, right, bottom = numbers(item["bndbox"].get(side) for side in ("xmin", "ymin", "xmax", "ymax"))
     if not (name := str("" if item.get("name") is None else item["name"]).strip()):
         raise DataError("a box has no name")
-    ignored, crowd = marks_of(item) if options.corrected else (is_set(item.get("difficult")), False)
+    ignored, crowd = marks_of(item)
     return Box(left, top, right, bottom, name, ignored, crowd)

@@ -26,7 +26,7 @@ def is_yolo(path: Path, options: ReadOptions) -> bool:
     if path.is_dir():
         folder = _split_folder(path, options)
         files = files_ending(folder, ".txt") + files_ending(_twin(folder, "images", "labels"), ".txt")
-        return config_in(path, options) is not None or any(map(_is_label_file, files[:_PROBED_FILES]))
+        return config_in(path) is not None or any(map(_is_label_file, files[:_PROBED_FILES]))
     if is_config(path) or _is_label_file(path):
         return True
     listed = [text for _, text in islice(content_lines(path), _PROBED_FILES) if has_image_extension(text)]
@@ -35,9 +35,9 @@ def is_yolo(path: Path, options: ReadOptions) -> bool:
 
 
 def parse_yolo(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
-    config = config_in(paths[0], options) if paths[0].is_dir() else paths[0] if is_config(paths[0]) else None
+    config = config_in(paths[0]) if paths[0].is_dir() else paths[0] if is_config(paths[0]) else None
     places = places_in(config, options) if config else [_split_folder(path, options) for path in paths]
-    classes = classes_of(config, options) if config else classes_near(_folders_around(places[0]), options)
+    classes = classes_of(config) if config else classes_near(_folders_around(places[0]))
     annotations = Annotations([paths[0].parent], fractions=True, notes=chosen_note(paths, places), located=True)
     if config:
         annotations.val_part = val_entry(config) if options.split == "train" else ""

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...errors import DataError
 from ...io.files import files_ending
-from ...io.text import content_lines, read_text
+from ...io.text import read_text
 from ...labels import tidy_label, told_apart, whole_number
 from ..class_names import header_doubt, may_be_header
 from ..documents import read_yaml
@@ -20,7 +20,6 @@ YAML_EXTENSIONS = (".yaml", ".yml")
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _DARKNET = ".data"
 _DARKNET_ENTRY = re.compile(r"(?m)^\s*(\w+)[ \t]*=[ \t]*(.*?)[ \t]*(?: #.*)?$")
-_DEFAULTS = ReadOptions()
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def is_config(path: Path) -> bool:
         return False
 
 
-def config_in(folder: Path, options: ReadOptions = _DEFAULTS) -> Path | None:
+def config_in(folder: Path) -> Path | None:
     for file in files_ending(folder, YAML_EXTENSIONS):
         try:
             content = read_yaml(file)
@@ -51,11 +50,9 @@ def config_in(folder: Path, options: ReadOptions = _DEFAULTS) -> Path | None:
             if file.stem in ("data", "dataset"):
                 raise
             continue
-        if isinstance(content, dict) and "names" in content:
-            keys = _with_split_keys(content) if options.corrected else content
-            if keys.keys() & {"train", "val"}:
-                return file
-    darknet = files_ending(folder, _DARKNET) if options.corrected else []
+        if isinstance(content, dict) and "names" in content and _with_split_keys(content).keys() & {"train", "val"}:
+            return file
+    darknet = files_ending(folder, _DARKNET)
     return next((file for file in darknet if is_config(file) and "train" in _read(file)), None)
 
 
@@ -67,7 +64,7 @@ def val_entry(config: Path) -> str:
 
 def places_in(config: Path, options: ReadOptions) -> list[Path]:
     """The folders or lists of the wanted split."""
-    content = _with_split_keys(_read(config)) if options.corrected else _read(config)
+    content = _with_split_keys(_read(config))
     keys = ("train",) if options.split == "train" else ("val", "valid", "test")
     named = next((content[key] for key in keys if content.get(key)), None)
     if not named:
@@ -77,31 +74,30 @@ def places_in(config: Path, options: ReadOptions) -> list[Path]:
     return [_place(config, str(name), bases) for name in (named if isinstance(named, list) else [named])]
 
 
-def classes_of(config: Path, options: ReadOptions = _DEFAULTS) -> YoloClasses:
+def classes_of(config: Path) -> YoloClasses:
     content = _read(config)
     listed = content.get("names") or []
     if isinstance(listed, str) and Path(listed).suffix in (".names", ".txt", ".labels", ".list"):
-        return _classes_in(_place(config, listed, [config.parent]), options)
+        return _classes_in(_place(config, listed, [config.parent]))
     entries = listed.items() if isinstance(listed, dict) else enumerate(listed if isinstance(listed, list) else [None])
     names = {}
     for key, name in entries:
         if (number := whole_number(str(key))) is None or not isinstance(name, str):
             raise DataError(f"{config}: `names` must be a list of names, or a map from numbers to names")
-        if not name and options.corrected:
+        if not name:
             raise DataError(f"{config}: the class {number} has no name; a name such as '#' needs quotes in YAML")
         names[number] = name
-    names = _distinct(names) if options.corrected else names
-    return YoloClasses(names, config if names else None, "kpt_shape" in content)
+    return YoloClasses(_distinct(names), config if names else None, "kpt_shape" in content)
 
 
-def classes_near(folders: list[Path], options: ReadOptions = _DEFAULTS) -> YoloClasses:
+def classes_near(folders: list[Path]) -> YoloClasses:
     """From the first of these folders with a config or a file of names."""
     for folder in folders:
-        if config := config_in(folder, options):
-            return classes_of(config, options)
+        if config := config_in(folder):
+            return classes_of(config)
         for file in (folder / name for name in NAME_FILES):
             if file.is_file():
-                return _classes_in(file, options)
+                return _classes_in(file)
     return YoloClasses({})
 
 
@@ -112,9 +108,9 @@ def refuse_header(classes: YoloClasses, used: set[str]) -> None:
         raise header_doubt(classes.origin, names)
 
 
-def _classes_in(file: Path, options: ReadOptions) -> YoloClasses:
-    if not options.corrected or not read_text(file).strip():
-        return YoloClasses(dict(enumerate(name for _, name in content_lines(file))), file)
+def _classes_in(file: Path) -> YoloClasses:
+    if not read_text(file).strip():
+        return YoloClasses({}, file)
     names = read_names(file)
     if isinstance(names, list):
         return YoloClasses(_distinct(dict(enumerate(names))), file, may_have_header=may_be_header(names))

@@ -19,7 +19,7 @@ def read_boxes(
 ) -> list[list[Box] | None]:
     """Each file's boxes, or None if any of its lines is wrong. What is wrong is added to `annotations`."""
     # A line alone may be a triangle, so it takes all the files to tell. Most data sets show at their first long line.
-    tracked = options.corrected and not options.box_format and not classes.keypoints and _are_tracked(files)
+    tracked = not options.box_format and not classes.keypoints and _are_tracked(files)
     if tracked:
         annotations.notes.append("ignored the score and the track after each box")
     box_first = tracked or classes.keypoints or options.box_format is not None

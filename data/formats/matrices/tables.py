@@ -120,7 +120,7 @@ def _pick(table: Table, image: int, options: ReadOptions) -> list[Pick]:
     elif options.known_labels and set(options.known_labels) <= set(table.header):
         chosen = [table.header.index(name) for name in options.known_labels]
     elif has_titles:
-        taken = (image, group, columns.split_column(table, [image], options))
+        taken = (image, group, columns.split_column(table, [image]))
         free = [at for at in range(table.width) if at not in taken and word(titles[at]) not in _NEVER_LABELS]
         chosen = _by_title(table, free, options)
     else:

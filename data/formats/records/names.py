@@ -9,11 +9,9 @@ import numpy as np
 
 from ...errors import DataError, Problem
 from ...io.files import Walk
-from ...io.text import read_text
-from ...labels import read_class_names, sort_labels, tidy_label, whole_number
-from .. import class_names
+from ...labels import sort_labels, tidy_label, whole_number
+from ..class_names import read_class_names
 from ..lookup import number_labels
-from ..names_files import label_map
 from .features import Label
 
 _NAMES_FILE = re.compile(r"(labels?|label\.labels|classes|class_?names)\.(txt|names)|.*label_?map.*\.pbtxt", re.I)
@@ -32,7 +30,7 @@ def as_written(labels: Sequence[Label]) -> Naming:
     return Naming(*number_labels([label.value for label in labels]))
 
 
-def name_labels(labels: Sequence[Label], folder: Path, corrected: bool = True) -> Naming:
+def name_labels(labels: Sequence[Label], folder: Path) -> Naming:
     """Named classes keep the order of their numbers."""
     plain = as_written(labels)
     if not labels or any(whole_number(value) is None for value in plain.names):
@@ -44,7 +42,7 @@ def name_labels(labels: Sequence[Label], folder: Path, corrected: bool = True) -
     if names is None and (files := [file for file in Walk().entries(folder)[1] if _is_names_file(file)]):
         origin = files[0]
         try:
-            names = _from_file(Path(origin), numbers, corrected)
+            names = read_class_names(origin, numbers, partial=True)
         except DataError as error:
             plain.problems.append(Problem(origin, f"not used, so the classes are numbers: {error}", fatal=False))
     if names is None:
@@ -67,15 +65,3 @@ def _from_features(labels: Sequence[Label], values: list[str], numbers: list[str
         if len(pairs) == len(set(names)) == len(numbers) and all(names) and names != numbers:
             return names
     return None
-
-
-def _from_file(path: Path, numbers: list[str], corrected: bool) -> Sequence[str]:
-    if corrected:
-        return class_names.read_class_names(path, numbers, partial=True)
-    if path.suffix.lower() != ".pbtxt":
-        return read_class_names(path, numbers)
-    name_of = label_map(read_text(path))
-    names = [name_of.get(number, "") for number in numbers]
-    if not all(names) or len(set(names)) < len(names):
-        raise DataError("it does not give each label a name of its own")
-    return names

@@ -188,7 +188,7 @@ def _name(labels: list[Label], folder: Path, manifests: list[Manifest | None], o
     if options.label_column or options.pictures_only:
         return as_written(labels)
     if not any(manifests):
-        return name_labels(labels, folder, options.corrected)
+        return name_labels(labels, folder)
     # A pack's records carry their class names, so packs with different classes can be read together.
     names = [label.names[0] if label.names else label.value for label in labels]
     classes = [name for manifest in manifests if manifest for name in manifest.classes]

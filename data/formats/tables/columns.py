@@ -42,7 +42,7 @@ def image_column(table: Table, exists: Exists, options: ReadOptions) -> int:
     found = [sum(map(exists, set(filter(None, _cells(table, column)[:20])))) for column in columns]
     if (urls := url_column(table)) is not None:
         fetched = sum(exists(url.partition("?")[0].rpartition("/")[2]) for url in set(_cells(table, urls)[:20]))
-        if not any(found) or (options.corrected and fetched + bool(options.root) > max(found)):
+        if not any(found) or fetched + bool(options.root) > max(found):
             return urls
     if not any(found):
         raise DataError(
@@ -68,13 +68,13 @@ def label_column(table: Table, image: int, options: ReadOptions, taken: Sequence
     known = (image, *taken, group_column(table, options))
     others = [column for column in range(table.width) if column not in known and any(_cells(table, column))]
     worded = _by_word(table, LABEL_WORDS, [at for at in range(table.width) if at != image])
-    if options.corrected and not taken:
+    if not taken:
         _refuse_masks(table, others, worded)
     if worded is not None:
         others = [worded]
     elif table.header and not is_numbered(table.header):
         others = [column for column in others if word(_title(table, column)) not in OTHER_WORDS]
-        split = split_column(table, [image], options) if len(others) > 1 else None
+        split = split_column(table, [image]) if len(others) > 1 else None
         others = [column for column in others if column != split]
     elif others[:1] == [0] and _counts_rows(table, len(others) > 1):
         others = others[1:]
@@ -126,10 +126,9 @@ def is_face_table(table: Table, image: int) -> bool:
     return image == 0 and table.width == 5 and numeric and sum(min(row) > 1 for row in rows) > len(table.sample) / 2
 
 
-def split_column(table: Table, taken: Sequence[int | None], options: ReadOptions | None = None) -> int | None:
+def split_column(table: Table, taken: Sequence[int | None]) -> int | None:
     free = [column for column in range(table.width) if column not in taken]
-    more = (*MORE_SPLIT_WORDS, *VALIDATION_FLAGS) if options and options.corrected else ()
-    for words in (SPLIT_WORDS, *((title,) for title in more)):
+    for words in (SPLIT_WORDS, *((title,) for title in (*MORE_SPLIT_WORDS, *VALIDATION_FLAGS))):
         if (column := _by_word(table, words, free)) is None:
             continue
         cells = _cells(table, column)

@@ -52,7 +52,7 @@ def _image_folders(path: Path, options: ReadOptions) -> list[Path]:
     """The list's own folder, then the places where well-known data sets keep the images of such a list."""
     own = [path.stem, split_named(path.name) or options.split]
     below = ["", *own, *(f"images/{name}" for name in own), *_IMAGE_FOLDERS]
-    below += [f"{own[1]}_images", f"{own[1]}/{own[1]}"] if options.corrected else []
+    below += [f"{own[1]}_images", f"{own[1]}/{own[1]}"]
     return [*(base / name for base in (path.parent, path.parent.parent) for name in below), Path.cwd()]
 
 
@@ -71,7 +71,7 @@ def checked_rows(
         )
     if table.title_lines:
         found.notes.append(f"passed over {table.title_lines} lines of title at the top of {table.path.name}")
-    rows, split = table.rows(), columns.split_column(table, (layout.image, label), options)
+    rows, split = table.rows(), columns.split_column(table, (layout.image, label))
     if split is not None:
         rows = _rows_of_split(table, split, found, options)
     delimited, width = table.separator != SPACES, table.width

@@ -30,7 +30,7 @@ def table_format(path: Path, options: ReadOptions) -> str:
     table = layout.table
     if options.reads_matrix:  # Four numbers are then no box.
         return "list" if table.separator == SPACES else "csv"
-    has_class = options.corrected and any(word(title) in LABEL_WORDS for title in table.header)
+    has_class = any(word(title) in LABEL_WORDS for title in table.header)
     if options.label_column is None and not has_class and columns.is_face_table(table, layout.image):
         return "aflw"
     return "list" if table.separator == SPACES and not boxes_to_read(layout, options) else "csv"
@@ -67,7 +67,7 @@ def _parse_labels(layout: Layout, options: ReadOptions) -> Listing:
     if flags := class_columns(table, image, options):
         add_one_hot(listing, table, checked_rows(layout, None, listing, options), image, flags)
         return listing
-    may_have_box = options.corrected and options.format != "list" and not options.pictures_only
+    may_have_box = options.format != "list" and not options.pictures_only
     box = named_box_columns(table) if may_have_box else None
     label = columns.label_column(table, image, options, box.columns if box else ())
     if box and label is not None:
@@ -92,7 +92,7 @@ def _parse_labels(layout: Layout, options: ReadOptions) -> Listing:
                 text = " ".join(cells[label:]).strip()
             else:
                 longer += spaced and cells[label + 1] != ""
-        if word(listing.label_title) == "predictionstring" and options.corrected and (names := _boxed_classes(text)):
+        if word(listing.label_title) == "predictionstring" and (names := _boxed_classes(text)):
             if len(names) > 1:
                 listing.reject(line, f"{cells[image]} has several classes: {some(names)}")
                 continue

@@ -17,7 +17,7 @@ _TOLERATED_SHARE = 0.1  # More rows with several classes than this are no slips.
 
 def class_columns(table: Table, image: int, options: ReadOptions) -> list[int]:
     """Empty unless nothing else could be the label."""
-    if options.label_column or options.pictures_only or not options.corrected:
+    if options.label_column or options.pictures_only:
         return []
     taken = (image, group_column(table, options))
     titles = {at: word(title) for at, title in enumerate(table.header) if at not in taken}

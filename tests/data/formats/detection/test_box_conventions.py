@@ -194,7 +194,6 @@ def marked_coco(**mark):
         (marked_voc("<attributes><attribute><name>ignore</name><value>True</value></attribute></attributes>"), False),
     ],
 )
-def test_the_readers_share_their_words_for_marks_but_not_with_old_runs(tmp_path, file, crowd):
+def test_the_readers_share_their_words_for_marks(tmp_path, file, crowd):
     boxes = read_one(tmp_path, *file).boxes
     assert (boxes.ignored.tolist(), boxes.crowd.tolist()) == ([True], [crowd])
-    assert not read_one(tmp_path, *file, version=1).boxes.ignored.any()
