@@ -39,7 +39,7 @@ setup(
         "psutil>=6",
         "google-crc32c>=1.6",
         "pyyaml>=6",
-        "charset-normalizer>=3.4",
+        "beautifulsoup4>=4.13",
         "faster-coco-eval>=1.8",
     ],
     extras_require={

@@ -1,6 +1,6 @@
 """The one kind of data set that every format is read into."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from .errors import DataError, Problem
 
+TEXT = np.dtypes.StringDType()  # Each cell takes its own length. With `str`, all would take the longest's.
 RESERVED_TARGETS = ("image", "label", "boxes", "box_labels", "ignored")  # An example's own keys.
 
 
@@ -99,6 +100,8 @@ class Source:
     targets: Mapping[str, np.ndarray] = field(default_factory=dict)  # Further columns by name, each [examples, ...].
     annotated_sizes: np.ndarray | None = None  # Like `sizes`, if some images were resized after their boxes were drawn.
     id_ranks: np.ndarray | None = None  # int64 [examples]: their places when sorted by a COCO file's ids.
+    val_is_test: bool = False  # Whether the data calls `val_part` its test split.
+    units: Mapping[str, str] = field(default_factory=dict)  # Of the columns of numbers whose cells state one.
 
     def __post_init__(self) -> None:
         for name, column in self.targets.items():
@@ -134,4 +137,16 @@ class Source:
 def _as_target(values: np.ndarray) -> np.ndarray:
     """Floats become float32, as the model's outputs are, and objects, as pandas holds text, become text."""
     column = np.asarray(values)
-    return column.astype({"f": np.float32, "O": str, "S": str}.get(column.dtype.kind, column.dtype), copy=False)
+    if column.dtype.kind in "OS":
+        return column.astype(TEXT)
+    return column.astype(np.float32, copy=False) if column.dtype.kind == "f" else column
+
+
+def target_bytes(column: np.ndarray) -> Iterator[bytes]:
+    """Yields a target's content, for a digest. `tobytes` would give the addresses of `TEXT`."""
+    if column.dtype.kind != "T":
+        yield column.tobytes()
+        return
+    texts = column.ravel().tolist()
+    width = max([1, *map(len, texts)])
+    yield from (text.ljust(width, "\0").encode("utf-32-le") for text in texts)  # As an array of `str` holds them.

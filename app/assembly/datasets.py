@@ -14,14 +14,15 @@ from ..data import labels
 from ..data.classes import class_counts, read_class_names
 from ..data.errors import Problem
 from ..data.formats.discovery import ReadOptions, read_source
-from ..data.formats.groups import GROUP_PREFIX
+from ..data.formats.groups import GROUP_PREFIX, group_column_of
 from ..data.formats.label_doubts import question_labels
+from ..data.formats.spelling import question_decoding
 from ..data.images.blank import question_sample
 from ..data.images.pillow import Conversion
 from ..data.io.text import decoding
 from ..data.label_matrix import TAGS, matrix_kind
 from ..data.pipeline.bad_examples import list_problems
-from ..data.source import Source
+from ..data.source import Source, target_bytes
 from ..data.split import assign_folds, shared_groups, split_source
 from ..data.synthetic import SYNTHETIC
 from ..errors import UsageError
@@ -94,7 +95,7 @@ def read(task: Task, split: str, vet: Vet = refuse_problems) -> Source:
     config, training = task.config, split == "train"
     spec = config.train_data if training else config.val_data or config.train_data
     if spec == SYNTHETIC:
-        if training and config.group_column:
+        if training and config.group_column not in ("auto", "none"):
             raise UsageError("Generated data has no columns for --group_column. Give --train_data, or leave it out.")
         side = usual_side(task)
         return task.synthetic(config.image_size or (side, side), split)
@@ -139,6 +140,8 @@ def settle_data(config: Config, source: Source) -> Config:
 
     `val_data` and `val_fraction` both stay None with folds, and where the data has a validation split of its own.
     """
+    if config.group_column == "auto":
+        config = config.with_values(group_column=group_column_of(source))
     if config.folds and source.val_part:
         log.info("The folds are cut from the training part alone, so %s can serve as a test set.", source.val_part)
     if leaves_validation_open(config) and not source.val_part:
@@ -193,6 +196,7 @@ def display_names(config: Config, classes: tuple[str, ...], all_labels: Sequence
         names = read_class_names(config.class_names, classes, labels=all_labels)
     for note in encodings.notes():
         log.info("--class_names: %s", note)
+    refuse_doubts(question_decoding(names, lambda _: str(config.class_names), encodings), config)
     return names
 
 
@@ -258,7 +262,9 @@ def identity(source: Source) -> dict:
         digest.update(b"" if array is None else np.asarray(array, "<i8").tobytes())
     for name, column in sorted(source.targets.items()):
         if not name.startswith(GROUP_PREFIX):  # Groups act only through which examples are here.
-            digest.update(ascii(name).encode() + column.tobytes())
+            digest.update(ascii(name).encode())
+            for piece in target_bytes(column):
+                digest.update(piece)
     return {"examples": len(source), "digest": digest.hexdigest()[:32]}
 
 

@@ -14,6 +14,7 @@ WORKED_OUT_ONCE = (
     "normalize",
     "decay_for",
     "classes",
+    "group_column",
     "cache_features",
 )
 

@@ -77,7 +77,7 @@ UNUSED: dict[str, Reason] = {
     "max_bad_fraction": _only_with("on_bad_example", "skip"),
     "split_seed": lambda config: None if config.holds_out else "when no validation data is held out",
     "val_root": lambda config: "when validation data is held out" if config.holds_out else _needs_validation(config),
-    "group_column": _needs_validation,
+    "group_column": lambda config: None if config.group_column == "none" else _needs_validation(config),
     "best_metric": _needs_validation,
     "eval_every": _needs_validation,
 }

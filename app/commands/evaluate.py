@@ -56,8 +56,8 @@ def _changes(options: EvaluateOptions, stored: StoredRun) -> dict[str, Any]:
     }
     if options.val_data and options.val_data not in (stored.resolved["val_data"], stored.resolved["train_data"]):
         changes |= dict.fromkeys(DATA_SETTINGS[2:])  # They described the run's own data.
-        if (stored.resolved["group_column"] or "").isdecimal():  # A name still says which column is not the label.
-            changes["group_column"] = None
+        if stored.resolved["group_column"].isdecimal():  # A name still says which column is not the label.
+            changes["group_column"] = "none"
     changes["task_option"] = {**stored.resolved["task_option"], **options.task_option}
     given = {name: getattr(options, name) for name in (*DATA_SETTINGS, *KEPT_FOR_OTHER_DATA)}
     return changes | {name: value for name, value in given.items() if value}

@@ -87,6 +87,10 @@ def encoding(value: Any) -> str:
     return codecs.lookup(text(value)).name
 
 
+def group_column(value: Any) -> str:
+    return text(value) or "none"
+
+
 def boolean(value: Any) -> bool:
     if str(value).lower() not in ("true", "false", "1", "0"):
         raise ValueError("give true or false")

@@ -101,8 +101,9 @@ class Config(Settings):
     folds: int | None = setting(None, v.integer(2, 1000), "Data",
         "Cross-validation: cut the training data into this many folds, and hold out the one that --fold names")
     fold: int | None = setting(None, v.integer(0, 999), "Data", "The fold that this run validates on, from 0")
-    group_column: str | None = setting(None, v.text, "Data",
-        "A column, such as the patient, whose examples stay on one side of the hold-out or in one fold")
+    group_column: str = setting("auto", v.group_column, "Data",
+        "A column whose examples stay on one side of the hold-out or in one fold: its name, none, or auto for one "
+        "that names a subject, such as patient_id")
     split_seed: int = setting(0, v.integer(0, 2**32 - 1), "Data", "Decides which examples are held out")
     classes: tuple[str, ...] = setting((), v.list_of(v.text), "Data", "Use only these labels, in this order")
     class_names: str | None = setting(None, v.path, "Data", "A file with a name for each label", role="free")

@@ -1,6 +1,12 @@
 """The one migration of a stored run: from what any release wrote in config.json to what this one writes."""
 
+from contextlib import suppress
+from glob import glob
+from pathlib import Path
 from typing import Any
+
+from ..data.errors import DataError
+from ..data.formats.records.pack_manifest import read_manifest
 
 LAYERS = ("asked", "settings", "resolved")
 # What the weights of a run were trained with, if it was stored before the setting existed. Keep them in order.
@@ -19,4 +25,16 @@ def migrated(document: dict[str, Any]) -> dict[str, Any]:
         layer.pop("reader_version", None)
     if "norm_size" not in resolved:  # Its batch norm saw one part at a time.
         asked["norm_size"] = settings["norm_size"] = resolved["norm_size"] = resolved.get("part_size") or "auto"
+    if resolved.get("group_column") is None:
+        settings["group_column"] = resolved["group_column"] = _packed_groups(str(resolved.get("train_data")))
+        asked.pop("group_column", None)
     return document | {"asked": asked, "settings": UNSTORED | settings, "resolved": UNSTORED | resolved}
+
+
+def _packed_groups(spec: str) -> str:
+    """Returns the --group_column of a run that had none: it used a pack's groups, and no others."""
+    path = Path(next(iter(glob(spec)), spec))
+    with suppress(DataError):
+        if manifest := read_manifest(path if path.is_dir() else path.parent):
+            return next((name.removeprefix("group/") for name in manifest.targets if name.startswith("group/")), "none")
+    return "none"

@@ -149,7 +149,7 @@ def _read_options(values: Mapping[str, Any], name: str) -> ReadOptions:
         format=values.get("data_format"),
         image_column=values.get("image_column"),
         label_column=values.get("label_column"),
-        group_column=values.get("group_column"),
+        group_column=values.get("group_column") or "auto",
         box_format=values.get("box_format"),
         encoding=values.get("encoding"),
         split="train" if name == "train_data" else "val",

@@ -15,7 +15,7 @@ from ..source import Source
 from .detect import detect_format
 from .folder_doubts import refuse_mask_files
 from .options import ReadOptions
-from .splits import split_folders, split_of_folder
+from .splits import NO_VAL_PART, ValPart, split_folders, split_of_folder
 from .tables.columns import split_column
 from .tables.label_files import LabelFile, label_files, unread_label_files
 
@@ -32,17 +32,16 @@ class Contents:
     format: str
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    val_part: str = ""
+    val_part: ValPart = NO_VAL_PART
     keeps: Callable[[str], bool] | None = None  # Where `paths` hold all splits: whether an image is of the wanted one.
 
     def applied_to(self, source: Source) -> Source:
         if self.keeps:
             source = source.take(np.flatnonzero([self.keeps(source.where(example)) for example in range(len(source))]))
         return replace(
-            source,
+            self.val_part.given_to(source),
             notes=(*self.notes, *source.notes),
             problems=(*self.problems, *source.problems),
-            val_part=self.val_part or source.val_part,
         )
 
 
@@ -64,7 +63,9 @@ def look_inside(folder: Path, options: ReadOptions, above: tuple[Path, ...] = ()
         val = parts.get("val") or parts.get("test")
         path, within = val if val and options.split == "val" else parts["train"]
         found = _enter(path, options, (*above, folder.resolve()))
-        val_part = (val[1] or val[0]).name if val and options.split == "train" else found.val_part
+        val_part = found.val_part
+        if val and options.split == "train":
+            val_part = ValPart((val[1] or val[0]).name, "val" not in parts)
         notes = [f"read {path.name}" + (f", for the images in {within.name}" if within else ""), *found.notes]
         keeps = (lambda image: image.startswith(f"{within}{os.sep}")) if within else found.keeps
         return replace(found, notes=notes, problems=problems + found.problems, val_part=val_part, keeps=keeps)
@@ -85,7 +86,9 @@ def _split_by_lists(found: Contents, named: list[LabelFile], options: ReadOption
     val = lists.get("val") or lists.get("test")
     if found.format != "folders" or found.val_part or "train" not in lists or not val:
         return found
-    wanted, val_part = (lists["train"], val.path.name) if options.split == "train" else (val, "")
+    training = options.split == "train"
+    wanted = lists["train"] if training else val
+    val_part = ValPart(val.path.name, val.split == "test") if training else NO_VAL_PART
     notes = [*found.notes, f"took the images that {wanted.path.name} names"]
     return replace(found, notes=notes, val_part=val_part, keeps=wanted.images(options).__contains__)
 
@@ -118,7 +121,7 @@ def _winning_tables(
     """Class folders give way only to tables that say they hold labels, and that list most of the images."""
     found = [file for file in named if file.table.width > 1]
     stating = [file for file in found if file.states_labels]
-    if options.wanted == "images" and not (options.label_column or options.group_column):
+    if options.wanted == "images" and not (options.label_column or options.named_groups):
         winners = []
     elif not has_classes or options.reads_matrix:  # A folder's name is seldom the tags or the number.
         winners = stating or found

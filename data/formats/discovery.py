@@ -22,7 +22,7 @@ from .detection.face_lists import parse_fddb, parse_wider
 from .detection.voc import parse_faceboxes, parse_voc
 from .detection.yolo import parse_yolo
 from .folders import parse_folders
-from .groups import with_checked_groups
+from .groups import with_chosen_groups
 from .idx import read_idx
 from .loader import is_loader, parse_loader
 from .lookup import source_of_listings
@@ -31,6 +31,8 @@ from .npz import read_npz
 from .options import ReadOptions
 from .parsed import Annotations, Listing
 from .records.tfrecord import read_tfrecords
+from .segmentation import refuse_listed_masks
+from .spelling import question_spelling
 from .tables.lists import read_csv, read_lists
 from .unlabelled import parse_pictures
 
@@ -73,9 +75,13 @@ def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
     with decoding(options.encoding) as encodings, explained(spec):
         contents = contents_of(spec, options)
         source = contents.applied_to(FORMATS[contents.format](contents.paths, options))
+    if contents.format in ("list", "csv") and not (options.format or options.pictures_only):
+        assert isinstance(source.images, FileImages)
+        refuse_listed_masks(spec, source.images.paths)
     source = as_wanted(source, spec, options) if options.reads_matrix else source
-    source = source if options.pictures_only else with_checked_groups(source, spec, options)
-    return replace(source, notes=(*encodings.notes(), *source.notes))
+    source = with_chosen_groups(source, spec, options)
+    doubts = question_spelling(source, options.known_labels, encodings) if options.needs_labels and len(source) else []
+    return replace(source, notes=(*encodings.notes(), *source.notes), problems=(*source.problems, *doubts))
 
 
 def read_pictures(spec: str, root: str | None = None, options: ReadOptions = _DEFAULTS) -> Source:

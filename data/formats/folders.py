@@ -9,7 +9,7 @@ from ..io.files import Walk
 from .folder_doubts import Classes, question_folders, splits_error
 from .options import ReadOptions
 from .parsed import Listing
-from .splits import split_of_folder, wanted_and_val
+from .splits import ValPart, split_of_folder, wanted_and_val
 
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing", "eval", "dev"}
 
@@ -66,7 +66,8 @@ def _of_wanted_split(classes: Classes, listing: Listing, options: ReadOptions) -
             inner[image] = split
     wanted, for_val = wanted_and_val(inner.values(), options)
     listing.notes.append(f"took each class's {wanted} folder")
-    listing.val_part = f"each class's {for_val} folder" * (for_val != wanted)
+    if for_val != wanted:
+        listing.val_part = ValPart(f"each class's {for_val} folder", for_val == "test")
     return {folder: [image for image in images if inner[image] == wanted] for folder, images in classes.items()}
 
 

@@ -19,6 +19,7 @@ from ..limits import MAX_ARRAY_BYTES, check_bytes, check_inflation
 from ..source import Source
 from .arrays import source_of_arrays
 from .options import ReadOptions
+from .splits import ValPart, split_named
 
 
 def idx_rank(path: Path) -> int:
@@ -35,7 +36,9 @@ def read_idx(paths: Sequence[Path], options: ReadOptions) -> Source:
     path = for_val = _choose_images(paths, options)
     with suppress(DataError):
         for_val = _choose_images(paths, replace(options, split="val"))
-    return replace(_read_pair(path), val_part=for_val.name * (for_val != path))
+    source = _read_pair(path)
+    is_test = split_named(for_val.name) != "val"  # MNIST's is `t10k`.
+    return source if for_val == path else ValPart(for_val.name, is_test).given_to(source)
 
 
 def _read_pair(path: Path) -> Source:
@@ -64,6 +67,8 @@ def _choose_images(paths: Sequence[Path], options: ReadOptions) -> Path:
         raise DataError(f"{paths[0]}: not an IDX images file; give the images file, and its labels are found beside it")
     if len(found) > 1:
         found = [file for file in found if ("train" in file.name.lower()) == (options.split == "train")]
+    if len(found) > 1 and options.split == "val":
+        found = [file for file in found if split_named(file.name) == "val"]
     if len(found) != 1:
         raise DataError(f"{files[0].parent}: several IDX images files are here; name one")
     return found[0]

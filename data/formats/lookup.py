@@ -2,9 +2,8 @@
 
 import os
 import re
-import unicodedata
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +11,12 @@ import numpy as np
 from ..errors import DataError, Problem
 from ..images.stores import FileImages
 from ..io.files import Finder
-from ..labels import some, tidy_label, whole_number
+from ..labels import tidy_label, whole_number
 from ..source import Source
-from .groups import group_target
+from .groups import group_targets
 from .options import ReadOptions
 from .parsed import Listing
+from .tables.column_words import word
 from .tails import Hit, with_tails
 
 _PROBES = 24
@@ -105,18 +105,6 @@ def number_labels(labels: Sequence[str], *, as_written: bool = False) -> tuple[t
     return tuple(positions), np.fromiter(map(position_of.__getitem__, labels), np.int32, len(labels))
 
 
-def doubtful_labels(names: Iterable[str], where: str) -> list[Problem]:
-    alike: dict[str, list[str]] = {}
-    for name in names:
-        if len(name) > 1:  # Letters of an alphabet do differ by case.
-            alike.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(".,;*'\""), []).append(name)
-    return [
-        Problem(where, f"the labels {some(group)} look alike, yet count as separate classes", fatal=False)
-        for group in alike.values()
-        if len(group) > 1
-    ]
-
-
 def source_of_listings(format_name: str, listings: Sequence[Listing], options: ReadOptions) -> Source:
     return source_and_entries(format_name, listings, options)[0]
 
@@ -132,8 +120,8 @@ def source_and_entries(
     id_of: dict[str, int] = {}  # A file listed twice is one image, so a split keeps its examples together.
     byte_sizes, image_ids, entries, earlier = array("q"), array("q"), array("q"), 0
     labels: list[str] = []
-    groups: list[str] = []
-    has_groups = any(listing.groups for listing in listings)
+    titles = {word(title): title for listing in reversed(listings) for title in listing.groups}
+    groups: dict[str, list[str]] = {title: [] for title in titles.values()}
     notes = [note for listing in listings for note in listing.notes]
     problems = [problem for listing in listings for problem in listing.problems]
     for listing in listings:
@@ -141,6 +129,7 @@ def source_and_entries(
         if listing.names and not os.path.isabs(listing.names[0]) and not moves:
             notes.append(f"paths in {listing.origin.name} start from {root}")
         notes += moves
+        by_line = {titles[word(title)]: cells for title, cells in listing.groups.items()}
         for position, (path, size) in enumerate(hits):
             if size < 0 and not options.pictures_only:
                 name = listing.names[position]
@@ -152,8 +141,8 @@ def source_and_entries(
                 byte_sizes.append(size)
             if listing.labels:
                 labels.append(listing.labels[position])
-            if has_groups:
-                groups.append(listing.groups.get(listing.lines[position], ""))
+            for title, cells in groups.items():
+                cells.append(by_line[title][listing.lines[position]] if title in by_line else "")
         earlier += len(hits)
 
     notes += root_advice(len(image_ids), earlier - len(image_ids))
@@ -167,9 +156,8 @@ def source_and_entries(
         label_names=label_names,
         labels=label_ids if any(listing.labels for listing in listings) else None,
         notes=tuple(dict.fromkeys(notes)),
-        problems=(*problems, *doubtful_labels(label_names, str(listings[0].origin))),
-        val_part=listings[0].val_part,
+        problems=tuple(problems),
         label_title=listings[0].label_title,
-        targets=group_target(groups, options) if has_groups else {},
+        targets=group_targets(groups),
     )
-    return source, entries
+    return listings[0].val_part.given_to(source), entries

@@ -3,24 +3,26 @@
 import math
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from ..errors import DataError
+from ..errors import DataError, Problem, doubt
 from ..images.pillow import over_background, stretch
 from ..images.stores import ArrayImages
 from ..labels import some
 from ..limits import MAX_ARRAY_BYTES, check_bytes, check_inflation
 from ..source import Source
 from .arrays import source_of_arrays
-from .groups import group_target
+from .groups import group_targets, may_hold_groups
 from .matrices.cells import with_arrays
 from .options import ReadOptions
 from .segmentation import is_mask_column, segmentation_error
+from .splits import ValPart, split_named
 
 _IMAGE_WORDS = ("images", "image", "imgs", "x", "data", "arr_0")
 _LABEL_WORDS = ("labels", "label", "y", "targets", "target", "arr_1")
@@ -43,15 +45,15 @@ def read_npz(paths: Sequence[Path], options: ReadOptions) -> Source:
         if not label_key and options.needs_labels:
             for key in filter(is_mask_column, map(str.lower, sizes)):
                 raise segmentation_error(path, f"{key!r} holds masks, and no array is a known label")
-        group_key = _group_key(path, list(sizes), image_key, label_key, options)
-        size = sum(sizes.get(key or "", 0) for key in {image_key, label_key, group_key, *key_of.values()})
+        group_keys = _group_keys(path, list(sizes), image_key, {label_key, *key_of.values()}, options)
+        size = sum(sizes.get(key or "", 0) for key in {image_key, label_key, *group_keys.values(), *key_of.values()})
         check_bytes(size, MAX_ARRAY_BYTES, f"{path}: the data")
         check_inflation(path.stat().st_size, size, f"{path}: the data")
         with np.load(path, allow_pickle=False) as arrays:
             pixels = np.asarray(arrays[image_key])
             labels = np.asarray(arrays[label_key]) if label_key and not options.pictures_only else None
             columns = [(name, np.asarray(arrays[key])) for name, key in key_of.items()]
-            groups = np.asarray(arrays[group_key]) if group_key else None
+            groups, unread = _read_groups(path, arrays, group_keys, len(pixels), options)
     except DataError:
         raise
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
@@ -62,17 +64,14 @@ def read_npz(paths: Sequence[Path], options: ReadOptions) -> Source:
     source = source_of_arrays("npz", images, None if options.reads_matrix else labels, notes)
     if options.reads_matrix and labels is not None:
         source = with_arrays(source, columns or [("", labels)], str(path), options)
-    if groups is not None and groups.shape in ((len(pixels),), (len(pixels), 1)):
-        source = replace(source, targets=group_target(groups.ravel()[source.image_ids].tolist(), options))
-    elif groups is not None and options.needs_groups:
-        raise DataError(
-            f"{path}: {group_key!r} (--group_column) has shape {groups.shape}, not one value for each of the "
-            f"{len(pixels):,} images"
-        )
+    targets = group_targets({title: cells[source.image_ids].tolist() for title, cells in groups.items()})
+    source = replace(source, targets={**source.targets, **targets}, problems=(*source.problems, *unread))
     val_key = image_key
     with suppress(DataError):
         val_key = _choose_keys(path, list(sizes), replace(options, split="val"))[0]
-    return replace(source, val_part=f"the array {val_key!r}" * (val_key != image_key), label_title=label_key or "")
+    if val_key != image_key:
+        source = ValPart(f"the array {val_key!r}", split_named(val_key) == "test").given_to(source)
+    return replace(source, label_title=label_key or "")
 
 
 def _choose_keys(path: Path, keys: list[str], options: ReadOptions) -> tuple[str, str | None]:
@@ -105,20 +104,47 @@ def _key_beside(path: Path, name: str, image_key: str, keys: list[str]) -> str:
     raise DataError(f"{path}: no array is named {name!r} (--label_column); it has {some(keys)}")
 
 
-def _group_key(path: Path, keys: list[str], image_key: str, label_key: str | None, options: ReadOptions) -> str | None:
-    """Beside `x_train` and `x_test`, the groups of --group_column=site may be `site_train` and `site_test`."""
-    if (name := options.group_column) is None:
-        return None
+def _group_keys(
+    path: Path, keys: list[str], image_key: str, label_keys: set[str | None], options: ReadOptions
+) -> dict[str, str]:
+    """Returns the arrays that may hold groups, by title. Beside `x_train`, those of `site` may be `site_train`."""
     splits = [word for words in _SPLIT_WORDS.values() for word in words if word in image_key.lower().split("_")]
-    spellings = [*(spelling for split in splits for spelling in (f"{name}_{split}", f"{split}_{name}")), name]
     # A plain name beside several splits describes the training images.
-    usable = spellings[:-1] if splits and options.split == "val" else spellings
-    key = next((spelling for spelling in usable if spelling in keys), None)
-    if key is None and options.needs_groups:
-        raise DataError(f"{path}: no array is named {name!r} (--group_column); it has {some(keys)}")
-    if key is not None and key in (image_key, label_key):
-        raise DataError(f"{path}: --group_column={name} is the array of the images or the labels. Name another")
-    return key
+    titles = {} if splits and options.split == "val" else {key: key for key in keys}
+    for split, key in product(splits, keys):
+        if (title := key.removesuffix(f"_{split}").removeprefix(f"{split}_")) != key:
+            titles[title] = key
+    found = {title: key for title, key in titles.items() if may_hold_groups(title, options)}
+    if not found and options.needs_groups:
+        raise DataError(f"{path}: no array is named {options.group_column!r} (--group_column); it has {some(keys)}")
+    free = {title: key for title, key in found.items() if key != image_key and key not in label_keys}
+    if free != found and options.named_groups:
+        raise DataError(f"{path}: --group_column={options.group_column} is the array of the images or the labels")
+    return free
+
+
+def _read_groups(
+    path: Path, arrays: Mapping[str, np.ndarray], keys: dict[str, str], count: int, options: ReadOptions
+) -> tuple[dict[str, np.ndarray], list[Problem]]:
+    """Returns the arrays that have a value for each image, and a doubt for each that cannot be read."""
+    groups, doubts = {}, []
+    for title, key in keys.items():
+        try:
+            cells = arrays[key]
+        except ValueError:
+            what = f"{key!r} holds Python objects, which are not read. Save it as text, or pass --group_column=none"
+            if options.needs_groups:
+                raise DataError(f"{path}: {what}") from None
+            doubts.append(doubt("overlap", str(path), what))
+            continue
+        if cells.shape in ((count,), (count, 1)):
+            groups[title] = cells.ravel()
+        elif options.needs_groups:
+            raise DataError(
+                f"{path}: {key!r} (--group_column) has shape {cells.shape}, not one value for each of the {count:,} "
+                "images"
+            )
+    return groups, doubts
 
 
 def _to_images(pixels: np.ndarray, where: str) -> np.ndarray:

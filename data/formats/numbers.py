@@ -5,6 +5,10 @@ from collections.abc import Iterable
 
 from ..errors import DataError
 
+# A spreadsheet saves TRUE and FALSE in its own language, and PostgreSQL as t and f.
+_ANSWERS = dict.fromkeys(("true", "yes", "y", "x", "t", "wahr", "vrai", "verdadero"), 1)
+_ANSWERS |= dict.fromkeys(("false", "no", "n", "", "f", "falsch", "faux", "falso"), 0)
+
 
 def as_number(text: object) -> float | None:
     """A finite number, with a decimal point or a decimal comma."""
@@ -24,6 +28,13 @@ def is_set(flag: object) -> bool:
 
 def is_flag(text: str) -> bool:
     return as_number(text) in (0, 1) or text.lower() in ("true", "false")
+
+
+def answer_in(cell: str | tuple[str, ...]) -> int | None:
+    """1 for yes, 0 for no, -1 as it is, and None for anything else."""
+    text = cell if isinstance(cell, str) else "|".join(cell)
+    number = as_number(text)
+    return int(number) if number is not None and number in (-1, 0, 1) else _ANSWERS.get(text.lower())
 
 
 def numbers(texts: Iterable[object]) -> list[float]:

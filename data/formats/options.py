@@ -21,7 +21,7 @@ class ReadOptions:
     wanted: Wanted = "labels"  # What the task reads, where the data offers a choice.
     alpha: str = "drop"  # This and the next are for arrays, which become 8-bit RGB as they are read.
     pixel_range: tuple[float, float] | None = None
-    group_column: str | None = None
+    group_column: str = "auto"  # Or `none`, or the column's name.
     tag_separator: str | None = None  # Between the tags of one cell; empty for none.
     decimal_mark: str | None = None
     known_labels: tuple[str, ...] = ()  # For validation data: the tags or columns that training found.
@@ -37,9 +37,14 @@ class ReadOptions:
         return [name.strip() for name in (self.label_column or "").split(",") if name.strip()]
 
     @property
+    def named_groups(self) -> str | None:
+        """The column of groups, if the user named one."""
+        return None if self.group_column in ("auto", "none") else self.group_column
+
+    @property
     def needs_groups(self) -> bool:
         """Validation data may lack the column: there it only shows which groups are on both sides."""
-        return self.group_column is not None and self.split == "train"
+        return self.named_groups is not None and self.split == "train"
 
     @property
     def needs_labels(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..errors import Problem
 from ..io.text import place
+from .splits import NO_VAL_PART, ValPart
 
 _EXCEL_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"}
 # How pandas, R, Excel and databases write a missing value. "None" and "none" are common class names.
@@ -25,10 +26,10 @@ class Listing:
     labels: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    val_part: str = ""
+    val_part: ValPart = NO_VAL_PART
     label_title: str = ""
     _spellings: dict[str, str] = field(default_factory=dict)
-    groups: dict[int, str] = field(default_factory=dict)  # By line, if the table has a column of groups.
+    groups: dict[str, dict[int, str]] = field(default_factory=dict)  # The columns that may hold groups, each by line.
 
     def add(self, name: str, label: str | None, line: int = 0) -> None:
         if not name:
@@ -78,7 +79,7 @@ class AnnotatedPicture:
     boxes: list[Box] = field(default_factory=list)
     stated_size: tuple[int, int] | None = None  # Height and width, where the annotation gives them.
     other_names: tuple[str, ...] = ()  # Tried in turn if `name` is not found.
-    group: str = ""
+    groups: dict[str, str] = field(default_factory=dict)  # Its cell in each column that may hold groups.
     id: Any = None  # As COCO's file has it.
 
 
@@ -92,8 +93,8 @@ class Annotations:
     fractions: bool = False
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    val_part: str = ""
+    val_part: ValPart = NO_VAL_PART
     located: bool = False  # The names are paths that have been looked for already.
     corner_assumed: bool = False  # The data gives a size and a point, and does not say which point.
-    groups: dict[int, str] = field(default_factory=dict)  # By line, if the table has a column of groups.
+    groups: dict[str, dict[int, str]] = field(default_factory=dict)  # The columns that may hold groups, each by line.
     class_ids: list[Any] = field(default_factory=list)  # For each of `classes`, as COCO's file has them.

@@ -18,7 +18,7 @@ _MASK_COLUMN = re.compile(r"mask|segment|rle$|^rle|encodedpixels")
 _MASK_AFFIX = re.compile(r"[-_. ](mask|seg|segmentation|gt|label)([-_]?\d)?$|^(mask|seg|gt)(?=[-_]?\d)", re.IGNORECASE)
 _IMAGE_AFFIX = re.compile(r"[-_. ](image|img|sat|rgb)$|^(image|img)(?=[-_]?\d)", re.IGNORECASE)
 _MASK_COLOURS = 32
-_PROBED_PAIRS = 4
+_PROBED_PAIRS, _PROBED_NAMES = 4, 200
 _PROBED_PIXELS = 2**24
 
 
@@ -39,6 +39,24 @@ def is_image_folder(name: str) -> bool:
 
 def is_mask_column(word: str) -> bool:
     return _MASK_COLUMN.search(word) is not None
+
+
+def is_named_as_mask(path: str) -> bool:
+    """Returns whether the file or its folder has a mask's name, as `7_mask.png` and `masks/7.png` have."""
+    return is_mask_folder(os.path.basename(os.path.dirname(path))) or _MASK_AFFIX.search(_stem(path)) is not None
+
+
+def refuse_listed_masks(where: object, paths: Sequence[str]) -> None:
+    """Refuses a list in which masks have rows of their own, beside their images'."""
+    probed = paths[:: max(1, len(paths) // _PROBED_NAMES) | 1]  # An odd step meets both of alternating rows.
+    if sum(map(is_named_as_mask, probed)) <= len(probed) / 10:
+        return
+    masks = list(filter(is_named_as_mask, paths))
+    images = [path for path in paths if is_image_folder(os.path.basename(os.path.dirname(path)))]
+    images = [path for path in images if not is_named_as_mask(path)]
+    if len(masks_among(paths)) > len(paths) / 10 or (images and are_masks_of(masks, images)):
+        evidence = f"{masks[0]} and others are the masks of images that it also lists"
+        raise segmentation_error(where, evidence, "Remove their rows, or pass --data_format=list if they are images")
 
 
 def masks_among(paths: Sequence[str]) -> list[str]:

@@ -5,9 +5,11 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import DataError
 from ..io.files import Walk, holds_images
+from ..source import Source
 from .options import ReadOptions
 
 _SPLIT_OF_WORD = {
@@ -19,6 +21,22 @@ _SPLIT_OF_WORD = {
 _PREFERENCE = {"train": ("train", "trainval", "val", "test"), "val": ("val", "test", "trainval", "train")}
 _FILLERS = "set|data|dataset|split|images?|imgs?|pics|pictures|files|folder|dir|jpe?g|png"
 _FOLDER_WORD = re.compile(rf"(trainval|train|val|test|eval|dev|holdout)(?:ing|id|idation|uation)?(?:{_FILLERS})?")
+
+
+class ValPart(NamedTuple):
+    """What the data sets aside for validation: its name for a message, and whether the data calls it `test`."""
+
+    name: str = ""
+    is_test: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.name)
+
+    def given_to(self, source: Source) -> Source:
+        return replace(source, val_part=self.name, val_is_test=self.is_test) if self else source
+
+
+NO_VAL_PART = ValPart()
 
 
 def split_named(name: str) -> str | None:
@@ -88,12 +106,15 @@ def files_of_split(files: Sequence[Path], options: ReadOptions) -> list[Path]:
 
 def declared_part(
     paths: Sequence[Path], files_in: Callable[[Path, ReadOptions], list[Path]], options: ReadOptions
-) -> str:
-    """For `Source.val_part`: the name of what `files_in` finds for validation, if training does not get the same."""
+) -> ValPart:
+    """Returns what `files_in` finds for validation, if training does not get the same."""
     if len(paths) > 1 or not paths[0].is_dir() or options.split != "train":
-        return ""
+        return NO_VAL_PART
     train, val = (files_in(paths[0], replace(options, split=split)) for split in ("train", "val"))
-    return os.path.relpath(val[0], paths[0]) if val and val != train else ""
+    if not val or val == train:
+        return NO_VAL_PART
+    name = os.path.relpath(val[0], paths[0])
+    return ValPart(name, split_named(name) == "test")
 
 
 def chosen_note(paths: Sequence[Path], files: Sequence[Path]) -> list[str]:

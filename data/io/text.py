@@ -1,6 +1,6 @@
 """Reads text files in the encodings and line ends that people's tools write."""
 
-import math
+import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,17 +9,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
-from charset_normalizer import from_bytes
-from charset_normalizer.utils import iana_name, identify_sig_or_bom
+from bs4 import UnicodeDammit
 
 from ..errors import DataError
 from ..limits import MAX_ANNOTATION_BYTES, MAX_LINE_CHARACTERS, check_bytes
 
-_UTF_8 = ("ascii", "utf_8")
-_WESTERN = ("cp1252", "latin_1")
-_WIDE = ("utf_16", "utf_32")
-_UNMARKED = ("utf_16_le", "utf_16_be")
-_ENCODINGS = (*_UTF_8, *_WESTERN, *_WIDE, *_UNMARKED)  # Of two that fit a file as well, the first wins.
+_UTF_8 = "utf-8"
+_WESTERN = ("cp1252", "latin-1")  # The second has the five bytes that the first lacks.
+# The library takes these for failures.
+_EMPTY = {b"": _UTF_8, codecs.BOM_UTF8: _UTF_8, codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _INVISIBLE = "\ufeff\u200b\x1a"  # Marks left by joining files, by web pages, and at the end of DOS files.
 
 
@@ -30,20 +28,24 @@ class Decoding:
     code_page: str | None = None
     found: dict[Path, str] = field(default_factory=dict)
 
+    @property
+    def assumed(self) -> bool:
+        """Whether a file was read as Windows-1252 for want of --encoding."""
+        return not self.code_page and any(encoding in _WESTERN for encoding in self.found.values())
+
     def notes(self) -> list[str]:
         """One for each encoding but UTF-8."""
         files: dict[str, list[Path]] = {}
         for path, encoding in self.found.items():
             files.setdefault(encoding, []).append(path)
-        advice = "; if its letters come out wrong, name its encoding, as in --encoding=cp1251"
-        return [
-            f"{paths[0].name}{f' and {len(paths) - 1:,} more files' * (len(paths) > 1)}: "
-            + ("read as " if self.code_page else "not UTF-8, read as ")
-            + encoding.replace("_", "-")
-            + advice * (encoding in _WESTERN and not self.code_page)
-            for encoding, paths in files.items()
-            if encoding not in _UTF_8
-        ]
+        notes = []
+        for encoding, (first, *others) in files.items():
+            more = f" and {len(others):,} more files" if others else ""
+            if encoding in _WESTERN and not self.code_page:
+                notes.append(f"{first.name}{more}: not UTF-8, read as {encoding}; --encoding names another code page")
+            elif encoding != _UTF_8:
+                notes.append(f"{first.name}{more}: not UTF-8, read as {encoding}")
+        return notes
 
 
 _decoding: ContextVar[Decoding] = ContextVar("decoding")
@@ -69,8 +71,6 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     with _opened(path, MAX_ANNOTATION_BYTES) as file:
         while line := file.readline(MAX_LINE_CHARACTERS + 1):
             number += 1
-            if "\0" in line:
-                raise DataError(f"{place(path, number)}: this is not text; --data_format names another format")
             line = line.rstrip("\n")
             if len(line) > MAX_LINE_CHARACTERS:
                 raise DataError(f"{place(path, number)}: over the limit of {MAX_LINE_CHARACTERS:,} characters")
@@ -114,39 +114,26 @@ def _opened(path: Path, limit: int) -> Iterator[TextIO]:
 
 
 def _encoding(path: Path, code_page: str | None) -> str:
-    """What the file's byte order mark says, else what the user says of text that is not Unicode, else what fits."""
+    """Returns what the file's byte order mark says, else UTF-8, else `code_page` or Windows-1252."""
     content = path.read_bytes()
-    encoding, _ = identify_sig_or_bom(content)
-    if encoding in _ENCODINGS:
-        fault = f"the text is marked as {encoding.replace('_', '-')}, but is damaged or mixes encodings"
-    else:
-        encoding, named = _best_fit(content), iana_name(code_page or "", False)
-        if named.startswith(_WIDE):
-            in_doubt = encoding not in _UTF_8
-        else:  # ISO-2022 spells every letter in ASCII.
-            in_doubt = encoding in _WESTERN or (encoding in _UTF_8 and content.isascii())
-        if not (named and in_doubt):
-            return encoding
-        encoding, fault = named, f"the text is neither Unicode nor --encoding={code_page}"
-    try:
-        content.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = len(re.findall("\r\n?|\n", content[: error.start].decode(encoding, "replace"))) + 1
-        raise DataError(f"{place(path, line)}: {fault}; mend that line, and save the file as UTF-8") from None
-    return encoding
+    if content in _EMPTY:
+        return _EMPTY[content]
+    tried = [_UTF_8, code_page] if code_page else [_UTF_8, *_WESTERN]
+    if code_page and (b"\0" in content or b"\x1b" in content):  # UTF-16 and ISO-2022 would pass for UTF-8.
+        tried = [code_page]
+    decoded = UnicodeDammit(content, user_encodings=tried)
+    marked = decoded.detector.sniffed_encoding
+    if decoded.original_encoding not in ([marked] if marked else tried) or decoded.contains_replacement_characters:
+        fault = f"marked as {marked}, but is damaged" if marked else f"neither Unicode nor --encoding={code_page}"
+        sound = content.decode(marked or tried[-1], "replace").partition("\ufffd")[0]
+        raise DataError(f"{place(path, _last_line(sound))}: the text is {fault}; mend that line, and save it as UTF-8")
+    if (nul := str(decoded.unicode_markup).find("\0")) >= 0:
+        raise DataError(
+            f"{place(path, _last_line(str(decoded.unicode_markup)[:nul]))}: this is not text, unless it is UTF-16 "
+            "without a byte order mark; then pass --encoding=utf-16-le or utf-16-be. --data_format names another format"
+        )
+    return str(decoded.original_encoding)
 
 
-def _best_fit(content: bytes) -> str:
-    """Of the encodings that the library finds possible, the one that gives most Latin text and fewest NULs.
-
-    Its own ranking is for prose: it takes one short list of names and numbers in twenty for Chinese in UTF-16.
-    """
-
-    def plainness(encoding: str) -> float:
-        start = content[:4096].decode(encoding, "ignore")
-        latin = start.encode("latin_1" if encoding in _UNMARKED else "ascii", "ignore")
-        return (len(latin) - 4 * start.count("\0")) / max(1, len(start))
-
-    fits = from_bytes(content, cp_isolation=list(_ENCODINGS), threshold=math.inf, preemptive_behaviour=False)
-    possible = {name for fit in fits for name in fit.could_be_from_charset}
-    return max((name for name in _ENCODINGS if name in possible), key=plainness)
+def _last_line(text: str) -> int:
+    return len(re.findall("\r\n?|\n", text)) + 1

@@ -48,7 +48,8 @@ class Stream:
         self._order, self._seed, self._threads = order, seed, threads or available_cores()
         with tf.device("CPU"):
             self._annotate = _annotator(source)
-            self._targets = {name: tf.constant(rows) for name, rows in source.targets.items() if rows.dtype.kind != "U"}
+            numbers = {name: rows for name, rows in source.targets.items() if rows.dtype.kind not in "UT"}
+            self._targets = {name: tf.constant(rows) for name, rows in numbers.items()}
             self._read = cache.reader() if cache else source.images.reader()
             self._images = tf.constant(cache.rows(source) if cache else source.image_ids, tf.int64)
             self._stand_ins = self._replace_unreadable(cache.unreadable(source)) if cache else None

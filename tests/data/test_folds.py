@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from tapewright.data.errors import DataError
 from tapewright.data.formats.arrays import source_of_arrays
-from tapewright.data.formats.groups import group_target, groups_of
-from tapewright.data.formats.options import ReadOptions
+from tapewright.data.formats.groups import GROUP_PREFIX, group_targets, groups_of
 from tapewright.data.images import ArrayImages
 from tapewright.data.split import assign_folds, split_source
 
@@ -18,7 +17,7 @@ SEEDS = st.integers(0, 2**32 - 1)
 def source_of(labels, groups=None):
     images = ArrayImages(np.zeros((len(labels), 1, 1, 1), np.uint8), "a")
     source = source_of_arrays("npz", images, np.array(labels), [])
-    return source if groups is None else replace(source, targets=group_target(groups, ReadOptions(group_column="g")))
+    return source if groups is None else replace(source, targets=group_targets({"g": groups}, GROUP_PREFIX))
 
 
 def counts_by_fold(source, fold_of):

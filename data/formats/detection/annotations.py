@@ -11,8 +11,8 @@ from ...images.pillow import upright_size
 from ...images.stores import FileImages
 from ...io.files import Finder
 from ...source import Boxes, Source
-from ..groups import group_target
-from ..lookup import choose_root, doubtful_labels, find_moved, missing_file, number_labels, root_advice
+from ..groups import group_targets
+from ..lookup import choose_root, find_moved, missing_file, number_labels, root_advice
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations
 
@@ -73,6 +73,7 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
     if parts[0].corner_assumed and parts[0].pictures:
         _refuse_centres(corners, parts[0])
         notes.append("x and y are taken as each box's top left corner; --box_format=cxcywh takes them as its centre")
+    titles = dict.fromkeys(title for part in parts for title in part.groups)
     source = Source(
         format_name,
         FileImages(list(id_of)),
@@ -83,10 +84,10 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
         id_ranks=_id_ranks(images),
         ordered=bool(stated),
         notes=tuple(dict.fromkeys(notes)),
-        problems=(*problems, *doubtful_labels(names, str(parts[0].folders[0]))),
-        val_part=parts[0].val_part,
-        targets=group_target((image.group for image in images), options) if any(p.groups for p in parts) else {},
+        problems=tuple(problems),
+        targets=group_targets({title: (image.groups.get(title, "") for image in images) for title in titles}),
     )
+    source = parts[0].val_part.given_to(source)
     ignored = np.array([box.ignored for box in boxes], bool)
     crowd = np.array([box.crowd for box in boxes], bool)
     columns = (corners, labels[len(stated) :], ignored, crowd, np.array(areas, np.float32))

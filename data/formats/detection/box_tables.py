@@ -42,7 +42,7 @@ def boxes_to_read(layout: Layout, options: ReadOptions) -> BoxColumns | None:
 
 def _unnamed_box(layout: Layout, options: ReadOptions) -> BoxColumns:
     label = columns.label_column(layout.table, layout.image, options) if options.label_column else None
-    taken = (layout.image, label, columns.group_column(layout.table, options))
+    taken = (layout.image, label, *columns.no_label_columns(layout.table, options))
     runs = runs_of_numbers(layout.table, [column for column in taken if column is not None])
     if len(runs) != 1:
         raise DataError(
@@ -108,19 +108,25 @@ def _parse_faces(layout: Layout, options: ReadOptions) -> Annotations:
 def _parse(layout: Layout, label: int | None, add_row: AddRow, options: ReadOptions) -> Annotations:
     annotations = Annotations(layout.folders)
     images: dict[str, AnnotatedPicture] = {}
-    for line, cells in checked_rows(layout, label, annotations, options):
+    of_boxes: set[str] = set()  # Such as a `person_id` for each box.
+    for line, cells in checked_rows(layout, [label], annotations, options):
         name, where = cells[layout.image], place(layout.table.path, line)
         try:
             if not name:
                 raise DataError("no image is named")
             image = images.get(name) or AnnotatedPicture(name, where)
-            group = annotations.groups.get(line, "")
-            if group not in NO_LABEL and image.group and label_key(group) != label_key(image.group):
-                raise DataError(f"{name} is in the group {group!r} here, and in {image.group!r} on an earlier line")
+            groups = {title: by_line[line] for title, by_line in annotations.groups.items()}
+            groups = {title: group for title, group in groups.items() if group not in NO_LABEL}
+            for title, group in groups.items():
+                if label_key(earlier := image.groups.get(title, group)) != label_key(group):
+                    if options.named_groups:
+                        raise DataError(f"{name} is in the group {group!r} here, and in {earlier!r} on an earlier line")
+                    of_boxes.add(title)
             add_row(cells, image)
-            image.group = image.group if group in NO_LABEL else group
+            image.groups |= groups
             images[name] = image
         except DataError as error:
             annotations.problems.append(Problem(where, str(error)))
     annotations.pictures = list(images.values())
+    annotations.groups = {title: cells for title, cells in annotations.groups.items() if title not in of_boxes}
     return annotations

@@ -12,6 +12,7 @@ from ...io.text import read_text
 from ...labels import sort_labels, tidy_label, told_apart
 from ..documents import read_json
 from ..foreign import foreign_json_error
+from ..groups import may_hold_groups
 from ..numbers import as_number, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box, sides_of
@@ -62,6 +63,7 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
     annotations.classes = [names[key] for key in sort_labels(names)]
     written = {_key(entry["id"]): entry["id"] for entry in categories}
     annotations.class_ids = [written[key] for key in sort_labels(names)]
+    annotations.groups = {key: {} for key in images[0] if may_hold_groups(key, options)}
 
     pictures: dict[str, AnnotatedPicture] = {}
     for position, entry in enumerate(images):
@@ -72,7 +74,8 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
             annotations.problems.append(Problem(where, "the entry lacks its `id` or its `file_name`"))
             continue
         size = (round(as_number(entry.get("height")) or 0), round(as_number(entry.get("width")) or 0))
-        pictures[key] = AnnotatedPicture(name.strip(), where, stated_size=size, id=entry["id"])
+        groups = {title: str(entry[title]) for title in annotations.groups if entry.get(title) is not None}
+        pictures[key] = AnnotatedPicture(name.strip(), where, stated_size=size, groups=groups, id=entry["id"])
     for position, entry in enumerate(boxes):
         try:
             if (key := _key(entry.get("image_id"))) not in pictures:

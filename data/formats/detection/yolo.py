@@ -14,7 +14,7 @@ from ..lookup import find_moved, is_url
 from ..numbers import as_number, number_cells
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations
-from ..splits import chosen_note, declared_part, files_of_split, split_named
+from ..splits import NO_VAL_PART, chosen_note, declared_part, files_of_split, split_named
 from .yolo_config import NAME_FILES, classes_near, classes_of, config_in, is_config, places_in, refuse_header, val_entry
 from .yolo_lines import read_boxes
 
@@ -40,7 +40,7 @@ def parse_yolo(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]
     classes = classes_of(config) if config else classes_near(_folders_around(places[0]))
     annotations = Annotations([paths[0].parent], fractions=True, notes=chosen_note(paths, places), located=True)
     if config:
-        annotations.val_part = val_entry(config) if options.split == "train" else ""
+        annotations.val_part = val_entry(config) if options.split == "train" else NO_VAL_PART
         options = replace(options, root=None)  # The root has been used up in finding the places.
     else:
         annotations.val_part = declared_part(paths, lambda folder, how: [_split_folder(folder, how)], options)

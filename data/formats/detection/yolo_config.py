@@ -13,7 +13,7 @@ from ..class_names import header_doubt, may_be_header
 from ..documents import read_yaml
 from ..names_files import read_names
 from ..options import ReadOptions
-from ..splits import split_of_folder
+from ..splits import NO_VAL_PART, ValPart, split_of_folder
 from ..tails import place_by_tail
 
 YAML_EXTENSIONS = (".yaml", ".yml")
@@ -56,10 +56,10 @@ def config_in(folder: Path) -> Path | None:
     return next((file for file in darknet if is_config(file) and "train" in _read(file)), None)
 
 
-def val_entry(config: Path) -> str:
-    """For `Source.val_part`."""
+def val_entry(config: Path) -> ValPart:
     content = _with_split_keys(_read(config))
-    return next((f"`{key}` in {config.name}" for key in ("val", "test") if content.get(key)), "")
+    parts = (ValPart(f"`{key}` in {config.name}", key == "test") for key in ("val", "test") if content.get(key))
+    return next(parts, NO_VAL_PART)
 
 
 def places_in(config: Path, options: ReadOptions) -> list[Path]:

@@ -8,7 +8,6 @@ import numpy as np
 from ...errors import DataError, Problem
 from ...label_matrix import TAGS, VALUES, matrix_kind, with_matrix
 from ...source import Source
-from ..lookup import doubtful_labels
 from ..options import ReadOptions
 from .parsed import Column, Matrix
 from .tags import read_tags
@@ -75,7 +74,6 @@ def _with(
 ) -> Source:
     problems = [Problem((place_of or source.where)(example), what) for example, what in sorted(matrix.faults.items())]
     problems += [Problem(where, what, fatal=False) for what in matrix.doubts]
-    problems += doubtful_labels(matrix.names, where) if options.wanted == TAGS else []
     source = replace(source, notes=(*source.notes, *matrix.notes), problems=(*source.problems, *problems))
     source = with_matrix(source, options.wanted, matrix.names, matrix.rows, ordered=matrix.ordered)
     return source.take(np.setdiff1d(np.arange(len(source)), np.array(list(matrix.faults), np.int64)))

@@ -12,7 +12,7 @@ from ...label_matrix import TAGS
 from ...labels import some
 from ...source import Source
 from ..lookup import source_and_entries
-from ..numbers import as_number
+from ..numbers import answer_in, as_number
 from ..options import ReadOptions
 from ..parsed import Listing
 from ..tables import columns
@@ -22,7 +22,7 @@ from ..tables.dialect import SPACES, Table
 from ..tables.layout import Layout, checked_rows, lay_out
 from .cells import with_cells
 from .parsed import Cell, Column
-from .tags import TAG_WORDS, answer_in, holds_flags, is_named_for_tags
+from .tags import TAG_WORDS, holds_flags, is_named_for_tags
 from .values import holds_numbers
 
 _NEVER_LABELS = {*OTHER_WORDS, *VALIDATION_FLAGS, "unlabeled"} - {"width", "height"}
@@ -60,7 +60,7 @@ def _parse(layout: Layout, options: ReadOptions) -> tuple[Listing, list[Column]]
     listing, rows = Listing(table.path, layout.folders), []
     if titles := [title for title, _ in picks if title]:
         listing.notes.append(f"images are the column {table.header[image]!r}, and {options.wanted} {some(titles)}")
-    for line, cells in checked_rows(layout, None, listing, options):
+    for line, cells in checked_rows(layout, [at for _, at in picks if isinstance(at, int)], listing, options):
         listing.add(cells[image], None, line)
         rows += [cells] * bool(cells[image])
     if options.wanted == TAGS and (verdict := _verdict_column(table, picks)) is not None:
@@ -122,7 +122,8 @@ def _pick(table: Table, image: int, options: ReadOptions) -> list[Pick]:
     elif has_titles:
         taken = (image, group, columns.split_column(table, [image]))
         free = [at for at in range(table.width) if at not in taken and word(titles[at]) not in _NEVER_LABELS]
-        chosen = _by_title(table, free, options)
+        subjects = columns.no_label_columns(table, options)
+        chosen = _by_title(table, [at for at in free if at not in subjects] or free, options)
     else:
         return _without_titles(table, image, group, options)
     runs_on = table.separator == SPACES and options.wanted == TAGS and chosen == [len(table.header) - 1]

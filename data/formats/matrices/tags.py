@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import DataError
 from ...labels import some, tidy_label
 from ..lookup import number_labels
-from ..numbers import as_number
+from ..numbers import answer_in, as_number
 from ..options import ReadOptions
 from ..parsed import NO_LABEL
 from ..tables.column_words import LABEL_WORDS, word
@@ -19,9 +19,6 @@ TAG_WORDS = ("tags", "tag", "labels", "classes", "categories", "genres", "genre"
 SEPARATORS = ("|", ";", ",")  # Earlier ones win, since a name holds a comma more often than a bar.
 MOST_CELLS = 2**30  # Of the matrix, which takes a byte for each.
 SOUND_SHARE = 0.75  # If so many of a column's cells are yes or no, the others are slips.
-# A spreadsheet saves TRUE and FALSE in its own language, and PostgreSQL as t and f.
-_ANSWERS = dict.fromkeys(("true", "yes", "y", "x", "t", "wahr", "vrai", "verdadero"), 1)
-_ANSWERS |= dict.fromkeys(("false", "no", "n", "", "f", "falsch", "faux", "falso"), 0)
 
 
 def read_tags(columns: Sequence[Column], where: str, options: ReadOptions, *, spaced: bool) -> Matrix:
@@ -74,13 +71,6 @@ def holds_flags(column: Column, *, among_others: bool = False) -> bool:
 def is_named_for_tags(title: str) -> bool:
     """As `Labels` and `tag_2` are."""
     return word(title).rstrip("0123456789") in TAG_WORDS
-
-
-def answer_in(cell: Cell) -> int | None:
-    """1 for yes, 0 for no, -1 as it is, and None for anything else."""
-    text = cell if isinstance(cell, str) else "|".join(cell)
-    number = as_number(text)
-    return int(number) if number is not None and number in (-1, 0, 1) else _ANSWERS.get(text.lower())
 
 
 def _has_answers(column: Column) -> bool:

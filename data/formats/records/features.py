@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from ...errors import DataError
 from ...io.files import starts_like_picture
 from ...labels import some
-from ..groups import GROUP_PREFIX
+from ..groups import subject_in
 from ..options import ReadOptions
 from .targets import TARGET_PREFIX
 
@@ -125,17 +125,20 @@ class Features:
             key.removeprefix(TARGET_PREFIX): self._values(key) for key in self.keys if key.startswith(TARGET_PREFIX)
         }
 
-    def group(self) -> str | None:
-        """What --group_column names: a feature, or a column of a pack. None if the record has neither."""
-        name = self._options.group_column
-        key = self._first((f"{TARGET_PREFIX}{GROUP_PREFIX}{name}", f"{name}", f"{TARGET_PREFIX}{name}"))
-        if name is None or key is None:
-            return None
-        values = set(self._values(key))  # Records with boxes may repeat it for each.
-        if len(values) > 1 or any(isinstance(value, bytes) and starts_like_picture(value) for value in values):
-            raise DataError(f"{key!r} does not hold one number or name; --group_column names another feature")
-        value = values.pop() if values else ""
-        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    def groups(self) -> dict[str, str]:
+        """Returns the features that may hold groups, by title: any that names a subject, and that of --group_column."""
+        name, groups = self._options.named_groups, {}
+        for key in self.keys:
+            title = key.removeprefix(TARGET_PREFIX)
+            if title == name or (title == key and subject_in(key)):
+                values = set(self._values(key))  # Records with boxes may repeat it for each.
+                if len(values) > 1 or any(isinstance(value, bytes) and starts_like_picture(value) for value in values):
+                    if not subject_in(key):
+                        raise DataError(f"{key!r} does not hold one number or name; --group_column names another")
+                    continue
+                value = values.pop() if values else ""
+                groups[title] = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        return groups
 
     def _lists(self) -> dict[str, list[str]]:
         """The features that hold tags or numbers. A pack's are read whatever the task wants."""

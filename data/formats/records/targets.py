@@ -7,7 +7,7 @@ import numpy as np
 
 from ...errors import DataError
 from ...label_matrix import matrix_kind
-from ...source import Source
+from ...source import TEXT, Source
 from .pack_manifest import Manifest
 
 TARGET_PREFIX = "image/target/"
@@ -15,7 +15,7 @@ TARGET_PREFIX = "image/target/"
 
 def describe_targets(source: Source) -> dict[str, tuple[str, list[int]]]:
     return {
-        name: ("str" if column.dtype.kind == "U" else column.dtype.name, list(column.shape[1:]))
+        name: ("str" if column.dtype.kind in "UT" else column.dtype.name, list(column.shape[1:]))
         for name, column in _further(source).items()
     }
 
@@ -23,7 +23,7 @@ def describe_targets(source: Source) -> dict[str, tuple[str, list[int]]]:
 def write_targets(features: Any, source: Source, example: int) -> None:
     for name, column in _further(source).items():
         feature, values = features[TARGET_PREFIX + name], np.ravel(column[example]).tolist()
-        if column.dtype.kind == "U":
+        if column.dtype.kind in "UT":
             feature.bytes_list.value.extend(value.encode(errors="replace") for value in values)
         elif column.dtype.kind == "f":
             feature.float_list.value.extend(values)
@@ -45,7 +45,7 @@ def join_targets(
     for name, (kind, shape) in stated.items():
         try:
             values = np.concatenate([shard[name] for shard in shards if name in shard]).reshape(examples, *shape)
-            targets[name] = np.strings.decode(values) if kind == "str" else values.astype(kind)
+            targets[name] = values.astype(TEXT if kind == "str" else kind)
         except ValueError:
             raise DataError(f"not every record has the target {name!r}; read these packs apart") from None
     return targets

@@ -14,7 +14,7 @@ from ...io.files import Walk, has_image_extension
 from ...labels import some
 from ...source import Boxes, Source
 from ..detection.annotations import with_clean_boxes
-from ..groups import GROUP_PREFIX, group_target
+from ..groups import GROUP_PREFIX, group_column_of, group_targets, may_hold_groups
 from ..options import ReadOptions
 from ..segmentation import is_mask_column, segmentation_error
 from ..splits import chosen_note, declared_part, files_of_split
@@ -69,12 +69,10 @@ def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
         ordered=naming.ordered,
         notes=(*chosen_note(paths, shards), *_describe(entries, images.encoded), *naming.notes),
         problems=(*problems, *naming.problems),
-        val_part=declared_part(paths, _shards_in, options),
         label_title=options.label_column or "",
         targets=join_targets([index.targets for index in indexes], len(entries), list(manifests.values())),
     )
-    if options.group_column:
-        source = _with_groups(source, shards[0], indexes, options)
+    source = _with_groups(declared_part(paths, _shards_in, options).given_to(source), shards[0], indexes, options)
     if (entries["label"] >= 0).any():
         source = replace(source, labels=naming.positions[entries["label"]])
         unusable = {"the record has no label": entries["label"] < 0}
@@ -152,18 +150,20 @@ def _require_feature(key: str, shard: Path, indexes: Sequence[ShardIndex]) -> No
 
 
 def _with_groups(source: Source, shard: Path, indexes: Sequence[ShardIndex], options: ReadOptions) -> Source:
-    """The named groups take the place of any that a pack was made with."""
-    groups = [group for index in indexes for group in index.groups]
-    if any(group is not None for group in groups):
-        others = {name: column for name, column in source.targets.items() if not name.startswith(GROUP_PREFIX)}
-        return replace(source, targets=others | group_target((group or "" for group in groups), options))
-    if options.needs_groups:
+    """Adds the features that may hold groups."""
+    titles = sorted({title for index in indexes for title in index.groups if title not in options.label_columns})
+    columns = {
+        title: [index.groups.get(title, {}).get(entry, "") for index in indexes for entry in range(len(index.entries))]
+        for title in titles
+        if may_hold_groups(title, options)
+    }
+    if options.needs_groups and not (columns or may_hold_groups(group_column_of(source), options)):
         keys = sorted({key.removeprefix(TARGET_PREFIX + GROUP_PREFIX) for index in indexes for key in index.keys})
         raise DataError(
             f"{shard}: no feature is named {options.group_column!r} (--group_column); the records have "
-            f"{some(keys, 20)}. A pack has groups only if `pack` was given that flag"
+            f"{some(keys, 20)}. A pack has only the groups that it was made with"
         )
-    return source
+    return replace(source, targets={**source.targets, **group_targets(columns)})
 
 
 def _are_encoded(entries: np.ndarray, shards: Sequence[Path]) -> bool:

@@ -12,7 +12,8 @@ SPLIT_WORDS = ("split", "set", "subset", "dataset", "partition")
 MORE_SPLIT_WORDS = ("usage", "phase", "stage", "fold", "mode", "splitname", "traintest")
 VALIDATION_FLAGS = {  # Columns of yes and no, with the split that each answer means.
     **dict.fromkeys(("isvalid", "isval", "isvalidation"), ("val", "train")),
-    **dict.fromkeys(("istrain", "istraining", "istrainingimage"), ("train", "val")),
+    **dict.fromkeys(("istrain", "istraining"), ("train", "val")),
+    "istrainingimage": ("train", "test"),  # CUB's.
     "istest": ("test", "train"),
 }
 CROWD_WORDS = ("iscrowd", "crowd", "isgroupof", "groupof")

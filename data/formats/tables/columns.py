@@ -1,13 +1,14 @@
 """Decides which columns of a table hold the images, the labels and the boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ...errors import DataError
 from ...labels import some
+from ..groups import is_no_label, may_hold_groups
 from ..lookup import is_url
-from ..numbers import as_number, is_flag, is_set
+from ..numbers import answer_in, as_number, is_flag, is_set
 from ..options import ReadOptions
-from ..segmentation import is_mask_column, segmentation_error
+from ..segmentation import is_mask_column, is_named_as_mask, segmentation_error
 from ..splits import split_named
 from .box_columns import runs_of_numbers
 from .column_words import (
@@ -30,6 +31,8 @@ def image_column(table: Table, exists: Exists, options: ReadOptions) -> int:
     named = [column for column in columns if _holds_images(table, column)]
     if len(named) > 1:  # Crops are often grouped by the file that they were cut from.
         named = [column for column in named if column != group_column(table, options)]
+        if (worded := _by_word(table, IMAGE_WORDS, named)) is not None and _holds_masks(table, worded):
+            named = [column for column in named if not _holds_masks(table, column)] or named
     if len(named) == 1 or (named and table.separator == SPACES):
         return named[0]
     if (column := _by_word(table, IMAGE_WORDS, named or columns)) is not None:
@@ -78,6 +81,9 @@ def label_column(table: Table, image: int, options: ReadOptions, taken: Sequence
         others = [column for column in others if column != split]
     elif others[:1] == [0] and _counts_rows(table, len(others) > 1):
         others = others[1:]
+    if worded is None:  # A subject is the label only where there is nothing else to learn.
+        subjects = no_label_columns(table, options)
+        others = [column for column in others if column not in subjects] or ([] if taken else others)
     if len(others) > 1 and not _is_label_and_extras(table, image, others, options):
         if sum(all(map(is_flag, _cells(table, column))) for column in others) > 1:
             hint = ". If each column of 0 and 1 is a class, name them in a header and remove the other columns"
@@ -92,14 +98,40 @@ def label_column(table: Table, image: int, options: ReadOptions, taken: Sequence
 
 
 def group_column(table: Table, options: ReadOptions) -> int | None:
-    if options.group_column is None:
+    """Returns the column that --group_column names."""
+    if options.named_groups is None:
         return None
     try:
-        return given(table, options.group_column, "--group_column")
+        return given(table, options.named_groups, "--group_column")
     except DataError:
         if options.needs_groups:
             raise
         return None
+
+
+def group_columns(table: Table, taken: Collection[int | None], options: ReadOptions) -> dict[str, int]:
+    """Returns the columns that may hold groups, by title. `taken` are those of the images and the labels."""
+    if options.named_groups is None:
+        return {
+            title: at for at, title in enumerate(table.header) if may_hold_groups(title, options) and at not in taken
+        }
+    if (column := group_column(table, options)) is not None and column in taken:
+        raise DataError(
+            f"{table.path}: --group_column={options.group_column} is the column of the labels or the images. Name "
+            "the column of the patient, the site or the like"
+        )
+    return {} if column is None else {options.named_groups: column}
+
+
+def no_label_columns(table: Table, options: ReadOptions) -> set[int | None]:
+    """Returns the named column of groups, and those such as `patient_id`. A `video` of yes and no is a tag."""
+    subjects = (at for at, title in enumerate(table.header) if is_no_label(title))
+    are_ids = (at for at in subjects if word(table.header[at]).endswith("id") or not _holds_answers(table, at))
+    return {group_column(table, options), *are_ids}
+
+
+def _holds_answers(table: Table, column: int) -> bool:
+    return all(answer_in(cell) is not None for cell in _cells(table, column))
 
 
 def _refuse_masks(table: Table, others: list[int], label: int | None) -> None:
@@ -126,7 +158,7 @@ def is_face_table(table: Table, image: int) -> bool:
     return image == 0 and table.width == 5 and numeric and sum(min(row) > 1 for row in rows) > len(table.sample) / 2
 
 
-def split_column(table: Table, taken: Sequence[int | None]) -> int | None:
+def split_column(table: Table, taken: Collection[int | None]) -> int | None:
     free = [column for column in range(table.width) if column not in taken]
     for words in (SPLIT_WORDS, *((title,) for title in (*MORE_SPLIT_WORDS, *VALIDATION_FLAGS))):
         if (column := _by_word(table, words, free)) is None:
@@ -207,6 +239,10 @@ def _cells(table: Table, column: int) -> list[str]:
 
 def _holds_images(table: Table, column: int) -> bool:
     return sum(map(names_picture, _cells(table, column))) >= max(1, len(table.sample) / 2)
+
+
+def _holds_masks(table: Table, column: int) -> bool:
+    return sum(map(is_named_as_mask, _cells(table, column))) > len(table.sample) / 2
 
 
 def _is_numeric(table: Table, column: int) -> bool:

@@ -6,6 +6,7 @@ from ...errors import DataError
 from ...io.text import content_lines, place
 from ..options import ReadOptions
 from ..parsed import Listing
+from ..splits import ValPart
 
 _IMAGES, _LABELS, _SPLIT = "images.txt", "image_class_labels.txt", "train_test_split.txt"
 _OTHER_FILES = ("classes.txt", "bounding_boxes.txt")
@@ -30,7 +31,7 @@ def parse_cub(path: Path, options: ReadOptions) -> Listing:
     if in_training is not None:
         listing.notes.append(f"took the images that {_SPLIT} marks with {wanted}")
         if wanted == "1" and "0" in in_training.values():
-            listing.val_part = f"the images that {_SPLIT} marks with 0"
+            listing.val_part = ValPart(f"the images that {_SPLIT} marks with 0", is_test=True)
     for line, text in content_lines(listing.origin):
         key, name = _pair(text)
         mark = wanted if in_training is None else in_training.get(key)

@@ -1,6 +1,6 @@
 """A table that names images: where they are, and the rows that can be trusted."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from ...io.text import place
 from ..lookup import candidate_roots, refuse_urls
 from ..options import ReadOptions
 from ..parsed import Annotations, Listing
-from ..splits import split_named, wanted_and_val
+from ..splits import ValPart, split_named, wanted_and_val
 from . import columns, json_lines
 from .dialect import SPACES, Row, Table, names_picture, read_table
 
@@ -38,7 +38,7 @@ def lay_out(path: Path, options: ReadOptions) -> Layout:
     if path.suffix.lower() in json_lines.EXTENSIONS:
         table = json_lines.read_json_lines(path)
     else:
-        named = (options.image_column, options.label_column, *options.label_columns, options.group_column)
+        named = (options.image_column, options.label_column, *options.label_columns, options.named_groups)
         table = read_table(path, exists, [name for name in named if name])
     if not table.sample:
         raise DataError(f"{path}: the file has a header, but no entries")
@@ -57,21 +57,18 @@ def _image_folders(path: Path, options: ReadOptions) -> list[Path]:
 
 
 def checked_rows(
-    layout: Layout, label: int | None, found: Listing | Annotations, options: ReadOptions
+    layout: Layout, labels: Collection[int | None], found: Listing | Annotations, options: ReadOptions
 ) -> Iterator[Row]:
     """The rows of the wanted split, filled to the table's width. Rows that were cut wrongly become problems.
 
-    Each row's group is noted in `found`.
+    `labels` are the columns of the labels. Each row's groups are noted in `found`.
     """
-    table, group = layout.table, columns.group_column(layout.table, options)
-    if group is not None and group == label:
-        raise DataError(
-            f"{table.path}: --group_column={options.group_column} is the column of the labels, so a class could never "
-            "be both learned and scored. Name the column of the patient, the site or the like"
-        )
+    table, taken = layout.table, {layout.image, *labels}
+    groups = columns.group_columns(table, taken, options)
+    found.groups = {title: {} for title in groups}
     if table.title_lines:
         found.notes.append(f"passed over {table.title_lines} lines of title at the top of {table.path.name}")
-    rows, split = table.rows(), columns.split_column(table, (layout.image, label))
+    rows, split = table.rows(), columns.split_column(table, taken)
     if split is not None:
         rows = _rows_of_split(table, split, found, options)
     delimited, width = table.separator != SPACES, table.width
@@ -79,8 +76,8 @@ def checked_rows(
         if delimited and (fault := _cutting_fault(cells, width)):
             found.problems.append(Problem(place(table.path, line), fault))
         else:
-            if group is not None:
-                found.groups[line] = cells[group] if group < len(cells) else ""
+            for title, column in groups.items():
+                found.groups[title][line] = cells[column] if column < len(cells) else ""
             yield line, cells if len(cells) >= width else cells + [""] * (width - len(cells))
 
 
@@ -89,7 +86,8 @@ def _rows_of_split(table: Table, column: int, found: Listing | Annotations, opti
     split_of = {cell: columns.split_in_cell(table, column, cell) for cell in marks}
     wanted, for_val = wanted_and_val(filter(None, split_of.values()), options)
     if for_val != wanted:
-        found.val_part = f"the rows whose {table.header[column]!r} column marks them as {for_val}"
+        name = f"the rows whose {table.header[column]!r} column marks them as {for_val}"
+        found.val_part = ValPart(name, for_val == "test")
     found.notes.append(f"took the rows whose {table.header[column]!r} column marks them as {wanted}")
     for line, cells in table.rows():
         if (split := split_of[cells[column]] if column < len(cells) else None) == wanted:

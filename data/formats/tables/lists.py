@@ -65,7 +65,7 @@ def _parse_labels(layout: Layout, options: ReadOptions) -> Listing:
     table, image = layout.table, layout.image
     listing = Listing(table.path, layout.folders)
     if flags := class_columns(table, image, options):
-        add_one_hot(listing, table, checked_rows(layout, None, listing, options), image, flags)
+        add_one_hot(listing, table, checked_rows(layout, flags, listing, options), image, flags)
         return listing
     may_have_box = options.format != "list" and not options.pictures_only
     box = named_box_columns(table) if may_have_box else None
@@ -73,7 +73,7 @@ def _parse_labels(layout: Layout, options: ReadOptions) -> Listing:
     if box and label is not None:
         what = "its boxes are left out, and each image has its box's class. --task=detection reads the boxes"
         listing.problems.append(Problem(str(table.path), what, fatal=False))
-    rows = checked_rows(layout, label, listing, options)
+    rows = checked_rows(layout, [label], listing, options)
     if label is None:
         for line, cells in rows:
             listing.add(cells[image], None, line)

@@ -8,7 +8,7 @@ from ..numbers import is_flag, is_set
 from ..options import ReadOptions
 from ..parsed import Listing
 from .column_words import LABEL_WORDS, OTHER_WORDS, VALIDATION_FLAGS, word
-from .columns import group_column
+from .columns import no_label_columns
 from .dialect import Row, Table
 
 _ROBOFLOW = "_classes.csv"
@@ -19,7 +19,7 @@ def class_columns(table: Table, image: int, options: ReadOptions) -> list[int]:
     """Empty unless nothing else could be the label."""
     if options.label_column or options.pictures_only:
         return []
-    taken = (image, group_column(table, options))
+    taken = {image, *no_label_columns(table, options)}
     titles = {at: word(title) for at, title in enumerate(table.header) if at not in taken}
     if table.path.name != _ROBOFLOW and set(titles.values()) & set(LABEL_WORDS):
         return []

@@ -105,7 +105,7 @@ def test_records_hold_groups_of_any_type(root):
             if kind:
                 getattr(record.features.feature["patient"], f"{kind}_list").value.append(value)
             writer.write(record.SerializeToString())
-    assert groups_of(read(root / "a.tfrecord", None)) is None
+    assert groups_of(read(root / "a.tfrecord", "none")) is None
     for _ in ("indexed", "from the cache"):
         assert groups_of(read(root / "a.tfrecord")).tolist() == GROUPS
     with pytest.raises(DataError, match=r"no feature is named 'ward'.*'patient'"):
@@ -114,7 +114,7 @@ def test_records_hold_groups_of_any_type(root):
 
 def test_a_pack_keeps_its_groups_with_or_without_the_flag(root):
     write_shards(read(table(root, "file,label,patient", "{name},{label},{group}")), root / "pack")
-    for column in ("patient", None):
+    for column in ("patient", "auto"):
         packed = read(root / "pack", column)
         pixels = [tf.io.decode_png(packed.images.read(index))[0, 0, 0].numpy() for index in packed.image_ids]
         assert groups_of(packed).tolist() == [GROUPS[index] for index in pixels]
