@@ -5,7 +5,7 @@ CHECKS = {
     "boxes": "many boxes are empty or outside their images, or their numbers may mean something else",
     "classes": "what would become the classes looks like measurements, tags, ids, splits or pairs of images",
     "incomplete": "shards, label files, columns or cells are missing, or many images are left out",
-    "outliers": "a few numbers lie far from all others, or validation's lie far from training's",
+    "outliers": "a few numbers lie far from all others, or all may be in another unit",
     "overlap": "images, their copies or their subjects are in both training and validation",
     "spelling": "labels differ only in case or punctuation, or look wrongly decoded",
     "tags": "cells may have been cut into tags at the wrong places",

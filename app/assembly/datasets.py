@@ -101,7 +101,7 @@ def read(task: Task, split: str, vet: Vet = refuse_problems) -> Source:
         return task.synthetic(config.image_size or (side, side), split)
     source = read_source(spec, read_options(task, split))
     if training and task.labels_are_classes(source):
-        source = replace(source, problems=(*question_labels(source, spec), *source.problems))
+        source = replace(source, problems=(*question_labels(source, spec, config.classes), *source.problems))
     accept(source, f"--{split}_data" if training or config.val_data else "Validation data", config, vet)
     if not len(source):
         raise UsageError(f"{spec} holds no examples that can be used.")

@@ -101,7 +101,7 @@ class Task(Objective, Serving, Presentation):
         return synthetic.shapes(size, split)
 
     def labels_are_classes(self, source: Source) -> bool:
-        """Gets the training data as read. If it returns True, labels that look like no classes draw a warning."""
+        """Gets the training data as read. If it returns True, labels that look like no classes are refused."""
         return source.boxes is not None
 
     def choose_classes(self, source: Source) -> tuple[str, ...]:

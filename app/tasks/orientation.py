@@ -1,6 +1,5 @@
 """Says by how many degrees an image is turned, counter-clockwise."""
 
-import logging
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,9 +9,8 @@ import tensorflow as tf
 from keras import ops
 
 from ..data import synthetic
-from ..data.formats.numbers import as_number
-from ..data.formats.options import Wanted
-from ..data.labels import some
+from ..data.formats.angles import as_degrees
+from ..data.formats.options import ReadOptions, Wanted
 from ..data.source import Source
 from ..data.transforms import Example, RandomTurn, Transform, Turn, geometry
 from ..data.transforms.rotation import cornerless_crop
@@ -20,8 +18,6 @@ from ..engine import Terms
 from ..errors import UsageError
 from .base import Task
 from .presentation import Line, Marks, Overlay, Prediction, Rows, spread
-
-log = logging.getLogger(__name__)
 
 DEGREES = tuple(map(str, range(360)))
 
@@ -56,6 +52,9 @@ class Orientation(Task):
     def wanted(self) -> Wanted:
         return "labels" if self.options.angles == "labels" else "images"
 
+    def adjust_reading(self, options: ReadOptions) -> ReadOptions:
+        return replace(options, angles=self.options.angles != "generated")
+
     def synthetic(self, size: geometry.Size, split: str) -> Source:
         return synthetic.landscapes((2 * max(size),) * 2, split)
 
@@ -63,12 +62,6 @@ class Orientation(Task):
         return self._has_angles(source)
 
     def choose_classes(self, source: Source) -> tuple[str, ...]:
-        if self.options.angles == "auto" and 0 < len(others := self._others(source)) < len(source.label_names) / 2:
-            log.warning(
-                "Most labels are numbers, but not %s, so none is used and the images are taken as upright. If the "
-                "labels are angles, mend those.",
-                some(others),
-            )
         return ()
 
     def select(self, source: Source) -> Source:
@@ -149,12 +142,7 @@ class Orientation(Task):
 
     def _numbers(self, source: Source) -> list[Any]:
         """None for a label that is no number."""
-        return [as_number(label.removesuffix("°").replace("−", "-")) for label in source.label_names]
-
-    def _others(self, source: Source) -> list[str]:
-        return [
-            label for label, number in zip(source.label_names, self._numbers(source), strict=True) if number is None
-        ]
+        return [as_degrees(label) for label in source.label_names]
 
 
 def _counts_up(labels: list[float]) -> bool:

@@ -30,7 +30,10 @@ DECIMAL_MARKS = {"auto": None, "point": ".", "comma": ","}
 LOSSES = ("mse", "huber", "mae")
 MOST_STRATA, LEAST_IN_A_STRATUM = 20, 10
 FARTHEST_SCALE = 10  # How many times another run's scale may differ from the data's, and still be kept.
+OTHER_UNIT = 8  # Numbers that are this many times larger, and never as small, may be in another unit.
 PLOTTED_COLUMNS, PLOTTED_EXAMPLES = 12, 1000
+
+Scale = list[Any]  # A column's unit, and the least, the median and the most of its sizes.
 
 
 class Regression(Task):
@@ -65,6 +68,7 @@ class Regression(Task):
             config = config.with_values(label_smoothing=0.0)
         super().__init__(config, classes, class_names)
         self.mean, self.deviation = np.zeros(len(classes), np.float32), np.ones(len(classes), np.float32)
+        self._scales: dict[str, Scale] = {}
 
     def wanted(self) -> Wanted:
         return "values"
@@ -89,12 +93,13 @@ class Regression(Task):
         """Columns are matched by name. Those without one, and those that the user named, may be matched in order."""
         self.require_labels(source)
         names, classes = source.label_names, self.classes
+        position_of = {name: position for position, name in enumerate(names)}
         if set(classes) <= set(names):
-            return with_columns(source, list(map(names.index, classes)), classes)
+            return self._in_same_units(source, [position_of[name] for name in classes])
         unnamed = any(name.partition("_")[0] == UNNAMED for name in (*names, *classes))
-        misplaced = any(name in classes and name != wanted for name, wanted in zip(names, classes, strict=False))
+        misplaced = any(name != wanted and name in classes for name, wanted in zip(names, classes, strict=False))
         if len(names) == len(classes) and (unnamed or self.config.label_column) and not misplaced:
-            return with_columns(source, range(len(names)), classes)
+            return self._in_same_units(source, range(len(names)))
         raise UsageError(
             f"The run estimates {some(classes)}, but {source.where(0)} has {some(names)}. Rename the columns, or name "
             "them in the run's order with `evaluate --label_column`."
@@ -108,6 +113,7 @@ class Regression(Task):
         return np.searchsorted(np.sort(values)[np.arange(1, count) * len(values) // count], values, "right")
 
     def observe(self, train: Source) -> None:
+        self._scales = _scales_of(train)
         values = train.targets[VALUES].astype(np.float64)
         constant = np.ptp(values, 0) == 0
         if names := [name for name, same in zip(self.class_names, constant, strict=True) if same]:
@@ -123,12 +129,13 @@ class Regression(Task):
             )
 
     def to_remember(self) -> dict[str, Any]:
-        return {"mean": self.mean.tolist(), "deviation": self.deviation.tolist()}
+        return {"mean": self.mean.tolist(), "deviation": self.deviation.tolist(), "scales": self._scales}
 
     def restore_memory(self, memory: Mapping[str, Any]) -> None:
         """A head keeps the scale that it learned, unless the new data could not be learned in it."""
         if "mean" not in memory:
             return
+        self._scales = self._scales or memory.get("scales", {})
         mean, deviation = (np.array(memory[name], np.float32) for name in ("mean", "deviation"))
         ratios = [np.abs(self.mean - mean) / deviation, self.deviation / deviation, deviation / self.deviation]
         far = (np.max(ratios, 0) > FARTHEST_SCALE) & self._will_learn
@@ -193,9 +200,35 @@ class Regression(Task):
         scores = {"of": "column", "remark": "in each column's own units", "rows": self.summarise(records)["per_column"]}
         return {"scores": scores, "scatter": plots}
 
+    def _in_same_units(self, source: Source, positions: Sequence[int]) -> Source:
+        """Returns these columns. Refuses those whose units differ from the data's that the run saw first."""
+        units = {
+            name: source.units.get(source.label_names[at], "") for name, at in zip(self.classes, positions, strict=True)
+        }
+        selected = replace(with_columns(source, positions, self.classes), units=units)
+        scales = _scales_of(selected)
+        self._scales = self._scales or scales
+        for name in filter(self._scales.__contains__, scales):
+            pair = sorted((scales[name], self._scales[name]), key=lambda scale: scale[2])
+            (unit, _, median, most), (other_unit, least, other_median, _) = pair
+            start = f"{name!r} of {source.where(0)} cannot be compared with the run's other data"
+            if unit and other_unit and unit.casefold() != other_unit.casefold():
+                raise UsageError(f"{start}: one is in {unit}, and one in {other_unit}. Convert them to one unit.")
+            if most < least and 0 < OTHER_UNIT * median < other_median and "outliers" not in self.config.accept:
+                raise UsageError(
+                    f"{start}: one is usually {median:g}, and one {other_median:g}. Convert them to one unit. If it is "
+                    "right as it is, pass --accept=outliers."
+                )
+        return selected
+
     def _in_own_units(self, outputs: tf.Tensor) -> tf.Tensor:
         mean, deviation = (self.unrounded(values[None], outputs) for values in (self.mean, self.deviation))
         return ops.add(ops.multiply(outputs, deviation), mean)
+
+
+def _scales_of(source: Source) -> dict[str, Scale]:
+    sizes = np.quantile(np.abs(source.targets[VALUES]), [0, 0.5, 1], axis=0).T.tolist()
+    return {name: [source.units.get(name, ""), *row] for name, row in zip(source.label_names, sizes, strict=True)}
 
 
 def _rounded(value: float, digits: int = 4) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import DataError, Problem
+from ..errors import DataError, Problem, doubt
 from ..io.files import Walk, has_image_extension, holds_images
 from ..labels import some
 from ..source import Source
@@ -17,7 +17,7 @@ from .folder_doubts import refuse_mask_files
 from .options import ReadOptions
 from .splits import NO_VAL_PART, ValPart, split_folders, split_of_folder
 from .tables.columns import split_column
-from .tables.label_files import LabelFile, label_files, unread_label_files
+from .tables.label_files import LabelFile, label_files, says_labels, unread_label_files
 
 PLAIN = ("folders", "pictures")
 _BESIDE_IMAGES = ("yolo", "voc", "coco", "faceboxes")
@@ -34,10 +34,13 @@ class Contents:
     problems: list[Problem] = field(default_factory=list)
     val_part: ValPart = NO_VAL_PART
     keeps: Callable[[str], bool] | None = None  # Where `paths` hold all splits: whether an image is of the wanted one.
+    beside: list[LabelFile] = field(default_factory=list)  # Tables that give no labels, but may give groups.
 
-    def applied_to(self, source: Source) -> Source:
+    def applied_to(self, source: Source, options: ReadOptions) -> Source:
         if self.keeps:
             source = source.take(np.flatnonzero([self.keeps(source.where(example)) for example in range(len(source))]))
+        for file in self.beside if source.format == "folders" and options.needs_labels else ():
+            source = replace(source, targets={**file.groups_of(source, options), **source.targets})
         return replace(
             self.val_part.given_to(source),
             notes=(*self.notes, *source.notes),
@@ -49,13 +52,19 @@ def look_inside(folder: Path, options: ReadOptions, above: tuple[Path, ...] = ()
     whole = Contents([folder], detect_format([folder], options))
     if whole.format not in PLAIN or folder.resolve() in above:
         return whole
+    named = label_files(folder, options)
+    found = _choose(whole, named, options, above)
+    return replace(found, beside=[*found.beside, *named])
+
+
+def _choose(whole: Contents, named: list[LabelFile], options: ReadOptions, above: tuple[Path, ...]) -> Contents:
+    [folder] = whole.paths
     inner, files = Walk().entries(folder)
     children, loose = list(map(Path, inner)), list(filter(has_image_extension, files))
     splits = split_folders(children)
     splits = splits if len(splits.get("train", ())) == 1 else {}
     class_folders = _children(splits["train"][0]) if splits else children
     has_classes = len(list(islice(filter(holds_images, class_folders), 2))) == 2
-    named = label_files(folder, options)
     tables, problems = _winning_tables(folder, named, has_classes, bool(splits), options)
 
     parts = _parts(tables, splits)
@@ -129,11 +138,16 @@ def _winning_tables(
         rows = sum(1 for file in stating for _ in file.table.rows())
         for_validation = has_splits and all(file.split in ("val", "test") for file in stating)
         winners = stating if stating and (for_validation or rows > len(Walk().pictures(folder)) / 2) else []
+    if winners:
+        return winners, []
     what = "it names these images, but is not used. If it holds their labels, give this file as --train_data"
-    doubts = [Problem(str(file.path), what, fatal=False) for file in found]
+    passed_over = [(file.path, what, file.may_label(options)) for file in found]
     what = "this kind of file is not read. If it holds the labels, save it as CSV, with a row for each image"
-    doubts += [Problem(str(file), what, fatal=False) for file in unread_label_files(folder)]
-    return winners, [] if winners else doubts
+    passed_over += [(file, what, options.needs_labels and says_labels(file)) for file in unread_label_files(folder)]
+    return [], [
+        doubt("unused_labels", str(path), what) if in_doubt else Problem(str(path), what, fatal=False)
+        for path, what, in_doubt in passed_over
+    ]
 
 
 def _parts(tables: list[LabelFile], splits: dict[str, list[Path]]) -> dict[str, tuple[Path, Path | None]]:
@@ -169,7 +183,8 @@ def _labelled_apart(children: list[Path], options: ReadOptions) -> Contents | No
             batches = [child for child in children if detect_format([child], options) == format_name]
             return Contents(batches, format_name)
         what = f"its folders hold boxes ({format_name}), yet are taken as classes. --task=detection reads the boxes"
-        return Contents([parent], "folders", problems=[Problem(str(parent), what, fatal=False)])
+        doubts = [doubt("classes", str(parent), f"{what}, and --data_format=folders the classes")]
+        return Contents([parent], "folders", problems=doubts if options.needs_labels else [])
     for file in label_files(first, options) if options.wanted != "images" else ():
         files = [child / file.path.name for child in children if holds_images(child)]
         if (

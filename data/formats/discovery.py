@@ -13,6 +13,7 @@ from ..images.stores import FileImages
 from ..io.files import is_litter, split_glob
 from ..io.text import decoding
 from ..source import Source
+from .angles import with_checked_angles
 from .contents import PLAIN, Contents, look_inside
 from .detect import detect_format
 from .detection.annotations import source_of_annotations
@@ -74,11 +75,12 @@ def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
     """Reads a path, a glob or a `FILE.py:FUNCTION` loader. Entries that cannot be used are left in `problems`."""
     with decoding(options.encoding) as encodings, explained(spec):
         contents = contents_of(spec, options)
-        source = contents.applied_to(FORMATS[contents.format](contents.paths, options))
+        source = contents.applied_to(FORMATS[contents.format](contents.paths, options), options)
     if contents.format in ("list", "csv") and not (options.format or options.pictures_only):
         assert isinstance(source.images, FileImages)
         refuse_listed_masks(spec, source.images.paths)
     source = as_wanted(source, spec, options) if options.reads_matrix else source
+    source = with_checked_angles(source) if options.angles and len(source) else source
     source = with_chosen_groups(source, spec, options)
     doubts = question_spelling(source, options.known_labels, encodings) if options.needs_labels and len(source) else []
     return replace(source, notes=(*encodings.notes(), *source.notes), problems=(*source.problems, *doubts))

@@ -5,7 +5,7 @@ import re
 from itertools import islice, permutations, product
 from pathlib import Path
 
-from ..errors import DataError, Problem
+from ..errors import DataError, Problem, doubt
 from ..io.files import Walk
 from ..labels import some
 from .segmentation import are_masks_of, is_image_folder, is_mask_folder, is_mask_of, masks_among, segmentation_error
@@ -20,7 +20,7 @@ _AS_THEY_ARE = "If they are classes, pass --data_format=folders"
 
 
 def question_folders(classes: Classes) -> list[Problem]:
-    """Refuses the folders that cannot be classes, and gives a note for those that may not be."""
+    """Refuses the folders that cannot be classes, and gives a doubt for those that may not be."""
     folders = list(map(Path, classes))
     _refuse_mask_folders(classes)
     for folder, images in islice(classes.items(), _PROBED_FOLDERS):
@@ -34,7 +34,7 @@ def question_folders(classes: Classes) -> list[Problem]:
     if len(folders) > 1 and all(split_of_folder(folder.name) for folder in folders):
         raise splits_error(folders)
     where = str(folders[0].parent)
-    return [Problem(where, what, fatal=False) for what in (_pairing(classes), _inner_classes(folders)) if what]
+    return [doubt("classes", where, what) for what in (_pairing(classes), _inner_classes(folders)) if what]
 
 
 def splits_error(splits: list[Path]) -> DataError:
@@ -70,7 +70,7 @@ def _pairing(classes: Classes) -> str | None:
         os.path.basename(folder): {os.path.splitext(os.path.basename(image))[0]: image for image in images}
         for folder, images in classes.items()
     }
-    doubt = None
+    what = None
     for (first, ours), (second, theirs) in permutations(stems.items(), 2):
         shared = [stem for stem in ours if stem in theirs]
         if len(shared) < max(_LEAST_PAIRS, 0.9 * len(ours), 0.9 * len(theirs)):
@@ -80,11 +80,11 @@ def _pairing(classes: Classes) -> str | None:
             evidence = f"{second!r} holds the masks of {first!r}"
             raise segmentation_error(os.path.dirname(next(iter(classes))), evidence, _AS_THEY_ARE)
         if masked or first.lower() in _NO_CLASS_NAMES or not _count_up(shared):
-            doubt = (
+            what = (
                 f"the files in {first!r} and {second!r} have the same names, so they may be pairs, such as images and "
                 "their segmentation masks, rather than two classes. --data_format=folders says that they are classes"
             )
-    return doubt
+    return what
 
 
 def _count_up(stems: list[str]) -> bool:
@@ -100,7 +100,7 @@ def _inner_classes(folders: list[Path]) -> str | None:
     if len(inner) > 1 and len(shared := sorted(set.intersection(*inner))) > 1:
         return (
             f"the class folders each hold the folders {some(shared)}. If those are the classes, name them: "
-            f"--train_data='{folders[0].parent}/*/*'"
+            f"--train_data='{folders[0].parent}/*/*'. If not, pass --data_format=folders"
         )
     for folder, children in zip(folders, inner, strict=False):
         if split_of_folder(folder.name) == "train" and len(children) > 1 and len(folders) > 1:

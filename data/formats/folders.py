@@ -4,13 +4,14 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import DataError, Problem
+from ..errors import DataError, Problem, doubt
 from ..io.files import Walk
 from .folder_doubts import Classes, question_folders, splits_error
 from .options import ReadOptions
 from .parsed import Listing
 from .splits import ValPart, split_of_folder, wanted_and_val
 
+_FEW_LOOSE_IMAGES = 4  # Such as a logo or a sheet of samples.
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing", "eval", "dev"}
 
 
@@ -29,7 +30,7 @@ def parse_folders(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
         if any(classes.values()):
             classes = _of_wanted_split(classes, listing, options)
             doubts = question_folders({folder: images for folder, images in classes.items() if images})
-            listing.problems += doubts if options.split == "train" else []
+            listing.problems += doubts if options.split == "train" and options.needs_labels else []
         _refuse_splits([folder for folder, images in classes.items() if images])
     for folder, images in classes.items():
         if not images:
@@ -44,15 +45,26 @@ def parse_folders(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
 
 def _classes_under(folder: Path, walk: Walk, listing: Listing, *, forced: bool) -> dict[str, list[str]]:
     folders, files = walk.entries(folder)
-    if loose := walk.pictures_among(files):
+    loose = walk.pictures_among(files)
+    classes = _inner_classes(folders, walk, listing) if len(folders) == 1 and not forced else None
+    classes = classes or {child: walk.pictures(child) for child in folders}
+    if loose:
         what = f"{len(loose):,} images are in no class folder and are left out, such as {os.path.basename(loose[0])}"
-        listing.problems.append(Problem(str(folder), what, fatal=False))
-    if len(folders) == 1 and not forced:
-        inner_folders, inner_files = Walk().entries(folders[0])
-        if len(inner_folders) > 1 and not Walk().pictures_among(inner_files):  # As an unpacked archive has.
-            listing.notes.append(f"the class folders are in {folders[0]}")
-            return _classes_under(Path(folders[0]), walk, listing, forced=forced)
-    return {child: walk.pictures(child) for child in folders}
+        if len(loose) > max(_FEW_LOOSE_IMAGES, sum(map(len, classes.values())) / 10) and not forced:
+            what += ". Move them into one, or pass --data_format=folders"
+            listing.problems.append(doubt("incomplete", str(folder), what))
+        else:
+            listing.problems.append(Problem(str(folder), what, fatal=False))
+    return classes
+
+
+def _inner_classes(folders: list[str], walk: Walk, listing: Listing) -> Classes | None:
+    """Returns the classes within a single folder, as an unpacked archive has them."""
+    inner_folders, inner_files = Walk().entries(folders[0])
+    if len(inner_folders) < 2 or Walk().pictures_among(inner_files):
+        return None
+    listing.notes.append(f"the class folders are in {folders[0]}")
+    return _classes_under(Path(folders[0]), walk, listing, forced=False)
 
 
 def _of_wanted_split(classes: Classes, listing: Listing, options: ReadOptions) -> Classes:

@@ -7,15 +7,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..errors import Problem
+from ..errors import Problem, doubt
 from ..io.files import has_image_extension
 from ..labels import some
 from ..source import Source
 from .numbers import as_number
+from .parsed import JSON_OBJECT
 from .segmentation import segmentation_error
+from .spelling import first_examples
 
 _LEAST_EXAMPLES = 10  # Fewer say nothing by being unique.
-_UNIQUE_SHARE = 0.75
+_UNIQUE_SHARE, _UNIQUE_NUMBERS = 0.75, 0.95
 _MANY_VALUES = 20
 _MEASURES = re.compile(
     r"((bone)?age(years|months)?|year|price|cost|score|rating|weight|mass|height|length|size|area|volume|count|"
@@ -23,21 +25,31 @@ _MEASURES = re.compile(
 )
 _CLASS_WORDS = {"class", "category", "group", "bin", "id", "index", "code"}  # As in `age_group`.
 _WITH_UNIT = re.compile(r"([$€£¥]?) ?([-+]?[\d.,]*\d) ?(\D{0,8})")
+_NO_CLASS = re.compile(r"_?(un|not[ _-]?)(label+ed|sorted|annotated)|tbd|todo|\?{2,}", re.IGNORECASE)
 _LIST_MARKS = re.compile(r"\s*[,;|+/&]\s*")
 
 
-def question_labels(source: Source, where: str) -> list[Problem]:
-    """For a task whose labels are classes. Labels that are masks are refused."""
+def question_labels(source: Source, where: str, chosen: Sequence[str] = ()) -> list[Problem]:
+    """For a task whose labels are classes. Labels that are masks are refused. `chosen` are those of --classes."""
     labels = source.labels if source.boxes is None else source.boxes.labels
     if labels is None or not len(labels):
         return []
     totals = np.bincount(labels, minlength=len(source.label_names)).tolist()
     counts = {name: count for name, count in zip(source.label_names, totals, strict=True) if count}
+    if chosen and set(chosen) <= set(counts):
+        counts = {name: counts[name] for name in chosen}
     names = list(counts)
     if len(names) > 1 and all(map(has_image_extension, names)) and source.format != "folders":
         raise segmentation_error(where, f"its labels are images, such as {names[0]!r}")
-    doubt = _measurements(counts, source.label_title) or _combinations(names) or _coordinates(counts) or _unique(counts)
-    return [Problem(where, what, fatal=False) for what in (doubt, _listed_twice(source)) if what]
+    found = _measurements(counts, source.label_title) or _combinations(names) or _coordinates(counts)
+    doubts = (found or _structures(names) or _unique(counts), _placeholders(names), _listed_twice(source))
+    return [doubt("classes", _place_of(what, source, names, where), what) for what in doubts if what]
+
+
+def _place_of(what: str, source: Source, names: list[str], where: str) -> str:
+    """Returns the first example with the label that the message quotes, or `where` if it quotes none."""
+    quoted = [(place, name) for name in names if (place := what.find(repr(name))) >= 0]
+    return source.where(first_examples(source)[min(quoted)[1]]) if quoted else where
 
 
 def _mostly_unique(counts: dict[str, int]) -> bool:
@@ -137,9 +149,27 @@ def _coordinates(counts: dict[str, int]) -> str | None:
     )
 
 
+def _structures(names: Sequence[str]) -> str | None:
+    if not (found := [name for name in names if JSON_OBJECT.match(name)]):
+        return None
+    return (
+        f"labels such as {found[0][:60]!r} are JSON, as a labelling tool writes several choices or a shape, yet each "
+        "becomes a class. For tags, pass --task=multilabel; export boxes as COCO, YOLO or Pascal VOC"
+    )
+
+
+def _placeholders(names: Sequence[str]) -> str | None:
+    found = [name for name in names if _NO_CLASS.fullmatch(name)]
+    found += ["-1"] if {"-1", "0", "1", "2"} <= set(names) and "-2" not in names else []
+    if not found:
+        return None
+    return f"the label {found[0]!r} usually marks an image without one, yet becomes a class. Remove those images"
+
+
 def _unique(counts: dict[str, int]) -> str | None:
     examples = sum(counts.values())
-    if examples < _LEAST_EXAMPLES or not _mostly_unique(counts):
+    numbered = all(map(str.isdecimal, counts))  # A short list of many numbered classes has few repeats too.
+    if examples < _LEAST_EXAMPLES or len(counts) < (_UNIQUE_NUMBERS if numbered else _UNIQUE_SHARE) * examples:
         return None
     return (
         f"its labels are nearly all unique ({len(counts):,} among {examples:,}, such as {next(iter(counts))[:60]!r}), "

@@ -24,6 +24,7 @@ class ReadOptions:
     group_column: str = "auto"  # Or `none`, or the column's name.
     tag_separator: str | None = None  # Between the tags of one cell; empty for none.
     decimal_mark: str | None = None
+    angles: bool = False  # Labels that are mostly numbers are degrees, so any other is a bad one.
     known_labels: tuple[str, ...] = ()  # For validation data: the tags or columns that training found.
 
     @property

@@ -1,5 +1,6 @@
 """What the parsers give: file names with labels or boxes, before any image is looked for."""
 
+import re
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from .splits import NO_VAL_PART, ValPart
 _EXCEL_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"}
 # How pandas, R, Excel and databases write a missing value. "None" and "none" are common class names.
 NO_LABEL = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "\\N"}) | _EXCEL_ERRORS
+JSON_OBJECT = re.compile(r"""^\[?\s*{\s*["'][^"']+["']\s*:""")  # The start of a cell that holds one.
 
 
 @dataclass
@@ -60,6 +62,7 @@ class Box(NamedTuple):
     ignored: bool = False
     crowd: bool = False
     area: float = 0.0  # The object's own, if the file gives it.
+    turn: float = 0.0  # Degrees about its centre. The edges are those before the turn.
 
 
 def sides_of(numbers: Sequence[float], box_format: str) -> tuple[float, float, float, float]:

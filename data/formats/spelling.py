@@ -28,7 +28,7 @@ _NOT_WESTERN = re.compile(
 
 def question_spelling(source: Source, known: Sequence[str], encodings: Decoding) -> list[Problem]:
     """Returns the doubts about the labels in use. `known` are training's, if this is validation data."""
-    firsts = _first_examples(source)
+    firsts = first_examples(source)
 
     def where(name: str) -> str:
         return source.where(firsts[name])
@@ -63,7 +63,7 @@ def _is_garbled(name: str, assumed: bool) -> bool:
     return bool(_UNDECODED.search(name) or (assumed and _NOT_WESTERN.search(name)))
 
 
-def _first_examples(source: Source) -> dict[str, int]:
+def first_examples(source: Source) -> dict[str, int]:
     """Returns the first example of each label that has any."""
     names, kind = source.label_names, matrix_kind(source)
     if kind == VALUES:

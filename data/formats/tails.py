@@ -1,5 +1,6 @@
 """Finds files that a list names by their paths on another machine."""
 
+import filecmp
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from .segmentation import is_mask_folder
 from .splits import split_of_folder
 
 _PROBED_NAMES = 8
-_SEARCHED_FOLDERS = 200
+_SEARCHED_FOLDERS, _SEARCHED_DEPTH = 2000, 3
 
 Hit = tuple[str, int]  # A path and its size, which is -1 if there is no such file.
 
@@ -37,7 +38,7 @@ def with_tails(hits: list[Hit], names: Sequence[str], roots: Sequence[str], find
     if len(lost) > len(hits) / 2 and roots:
         below = _files_below(roots[0], split)
         fits = {at: below.get(_parted(names[at])[1], []) for at in lost}
-        moved |= {at: finder.find(*os.path.split(paths[0])) for at, paths in fits.items() if len(paths) == 1}
+        moved |= {at: finder.find(*os.path.split(paths[0])) for at, paths in fits.items() if _are_one(paths)}
     # Two paths that end alike, as `cat/1.jpg` and `dog/1.jpg` do, cannot both be one file.
     claims = Counter(path for path, _ in {(hit[0], names[at]) for at, hit in moved.items()})
     claims.update({path for path, size in hits if size >= 0} if moved else ())
@@ -89,14 +90,22 @@ def _places_of(folder: str, files: list[str], roots: Sequence[str], finder: Find
     return []
 
 
+def _are_one(paths: list[str]) -> bool:
+    """Returns whether there is just one file, or copies of it: some archives hold a folder twice."""
+    return bool(paths) and all(filecmp.cmp(paths[0], other, shallow=False) for other in paths[1:])
+
+
 def _files_below(root: str, split: str) -> dict[str, list[str]]:
-    """The images one folder down, by name and by stem, leaving out masks and the other split's."""
+    """Returns the images a few folders down, by name and by stem, leaving out masks and the other split's."""
     found: dict[str, list[str]] = {}
-    for folder in islice(Walk().entries(root)[0], _SEARCHED_FOLDERS):
-        name = os.path.basename(folder)
-        if is_mask_folder(name) or _is_other_split(split_of_folder(name), split):
-            continue
-        for file in filter(has_image_extension, os.listdir(folder) if os.access(folder, os.R_OK) else ()):
-            for key in (file, os.path.splitext(file)[0]):
-                found.setdefault(key, []).append(os.path.join(folder, file))
+    unread = [(root, 0)]
+    for folder, depth in islice(unread, _SEARCHED_FOLDERS):  # It grows meanwhile, so near folders come first.
+        inner, files = Walk().entries(folder) if os.access(folder, os.R_OK) else ([], [])
+        for child in inner if depth < _SEARCHED_DEPTH else ():
+            name = os.path.basename(child)
+            if not (is_mask_folder(name) or _is_other_split(split_of_folder(name), split)):
+                unread.append((child, depth + 1))
+        for file in filter(has_image_extension, files if depth else ()):
+            for key in (os.path.basename(file), os.path.splitext(os.path.basename(file))[0]):
+                found.setdefault(key, []).append(file)
     return found

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,28 +14,9 @@ from ..groups import group_targets
 from ..lookup import choose_root, find_moved, missing_file, number_labels, root_advice
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations
+from .cleaning import around_turned, with_clean_boxes
 
-
-def with_clean_boxes(source: Source, boxes: Boxes) -> Source:
-    """Clips the boxes to their images, and drops and counts those with no area left."""
-    corners = np.clip(boxes.corners, 0, 1).astype(np.float32)
-    kept = (corners[:, 2:] > corners[:, :2]).all(axis=1)
-    notes, problems = list(source.notes), list(source.problems)
-
-    def first_place(marked: np.ndarray) -> str:
-        return source.where(int(np.searchsorted(boxes.offsets, np.argmax(marked), "right")) - 1)
-
-    if not kept.all():
-        notes.append(f"dropped {np.sum(~kept):,} boxes with no area in their image, first in {first_place(~kept)}")
-    far_out = ~kept | (np.abs(boxes.corners - corners) > 0.1).any(axis=1)
-    if far_out.sum() > max(2, len(kept) / 3):
-        what = (
-            f"{far_out.sum():,} of {len(kept):,} boxes are empty or reach far outside their image; check the order "
-            "of their numbers (--box_format gives it for a table or COCO), and that the images were not resized"
-        )
-        problems.append(Problem(first_place(far_out), what, fatal=False))
-    clean = replace(boxes, corners=corners).keep(kept)
-    return replace(source, boxes=clean, notes=tuple(notes), problems=tuple(problems))
+Found = tuple[str, AnnotatedPicture, Annotations]  # An image's path, its entry, and the file's annotations.
 
 
 def source_of_annotations(format_name: str, parts: Sequence[Annotations], options: ReadOptions) -> Source:
@@ -50,7 +30,7 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
     _settle_fractions(parts, notes)
     id_of: dict[str, int] = {}
     image_ids, sizes, images, scales, areas = [], [], [], [], []
-    for path, image, part in found:
+    for path, image, part in _joined(found):
         try:
             size = upright_size(path)
             scales.append((1, 1) if part.fractions else annotated_size(image, size))
@@ -70,6 +50,9 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
     counts = [len(image.boxes) for image in images]
     corners = np.array([(box.top, box.left, box.bottom, box.right) for box in boxes], np.float64).reshape(-1, 4)
     corners /= np.repeat(np.tile(np.reshape(scales, (-1, 2)), 2), counts, axis=0)
+    if (turns := np.array([box.turn for box in boxes])).any():
+        corners = around_turned(corners, turns, np.repeat(sizes, counts, axis=0))
+        notes.append(f"{np.count_nonzero(turns):,} turned boxes are read as the upright boxes around them")
     if parts[0].corner_assumed and parts[0].pictures:
         _refuse_centres(corners, parts[0])
         notes.append("x and y are taken as each box's top left corner; --box_format=cxcywh takes them as its centre")
@@ -94,6 +77,19 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
     return with_clean_boxes(source, Boxes(np.cumsum([0, *counts]), *columns))
 
 
+def _joined(found: list[Found]) -> list[Found]:
+    """Gives an image that several files annotate, as with a table for each class, the boxes of them all."""
+    firsts: dict[tuple, Found] = {}
+    kept = []
+    for path, image, part in found:
+        _, first, its_part = firsts.setdefault((path, image.stated_size, part.fractions), (path, image, part))
+        if its_part is part:  # A list may repeat an image on purpose.
+            kept.append((path, image, part))
+        else:
+            first.boxes += image.boxes
+    return kept
+
+
 def _id_ranks(images: Sequence[AnnotatedPicture]) -> np.ndarray | None:
     if not images or images[0].id is None:
         return None
@@ -103,7 +99,7 @@ def _id_ranks(images: Sequence[AnnotatedPicture]) -> np.ndarray | None:
 
 def find_images(
     parts: Sequence[Annotations], options: ReadOptions, notes: list[str], problems: list[Problem]
-) -> list[tuple[str, AnnotatedPicture, Annotations]]:
+) -> list[Found]:
     finder = Finder()
     found = []
     for part in parts:

@@ -1,10 +1,11 @@
 """Tables with a box on each row: AFLW's five columns, and CSV files that name the box's columns."""
 
 import re
+import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ...errors import DataError, Problem
+from ...errors import DataError, Problem, doubt
 from ...io.text import place
 from ...labels import label_key, some
 from ..numbers import as_number, is_set, numbers
@@ -14,7 +15,10 @@ from ..tables import columns
 from ..tables.box_columns import BoxColumns, named_box_columns, runs_of_numbers
 from ..tables.column_words import CROWD_WORDS, IGNORED_WORDS, word
 from ..tables.layout import Layout, checked_rows, lay_out
+from .marks import TURN_WORDS, turn_doubt
 
+_CLASS_TITLE = re.compile("label|class|categor|name$|type|kind|object|tag|target|species|breed|^v?\\d*$")
+_REMARK_TITLE = re.compile("source|annotator|author|date|time|conf|score|area|occlu|trunc|comment|licen")
 AddRow = Callable[[list[str], AnnotatedPicture], None]
 
 
@@ -33,6 +37,8 @@ def boxes_to_read(layout: Layout, options: ReadOptions) -> BoxColumns | None:
         return _unnamed_box(layout, options) if options.box_format else None
     if options.box_format or options.wanted == "boxes" or found.form == "cxcywh":
         return found
+    if options.label_column == "none":
+        return found
     if (label := columns.label_column(table, layout.image, options, found.columns)) is None:
         return None if options.wanted == "images" else found
     rows = [(cells[layout.image], cells[label]) for _, cells in table.rows() if len(cells) > max(layout.image, label)]
@@ -41,7 +47,11 @@ def boxes_to_read(layout: Layout, options: ReadOptions) -> BoxColumns | None:
 
 
 def _unnamed_box(layout: Layout, options: ReadOptions) -> BoxColumns:
-    label = columns.label_column(layout.table, layout.image, options) if options.label_column else None
+    label = (
+        columns.label_column(layout.table, layout.image, options)
+        if options.label_column not in (None, "none")
+        else None
+    )
     taken = (layout.image, label, *columns.no_label_columns(layout.table, options))
     runs = runs_of_numbers(layout.table, [column for column in taken if column is not None])
     if len(runs) != 1:
@@ -61,7 +71,10 @@ def parse_corners(layout: Layout, corners: list[int], options: ReadOptions, form
         )
     words = [word(cell) for cell in table.header]
     crowd, ignored = ([at for at, text in enumerate(words) if text in flags] for flags in (CROWD_WORDS, IGNORED_WORDS))
-    label = columns.label_column(table, layout.image, options, corners + crowd + ignored)
+    turns = [at for at, text in enumerate(words) if text in TURN_WORDS]
+    taken = corners + crowd + ignored + turns
+    label = None if options.label_column == "none" else columns.label_column(table, layout.image, options, taken)
+    label = None if label in turns and not options.label_column else label
     size_columns = [words.index(side) for side in ("height", "width") if side in words]
     size_columns = [column for column in size_columns if column not in corners]
 
@@ -86,7 +99,25 @@ def parse_corners(layout: Layout, corners: list[int], options: ReadOptions, form
     boxes = [box for image in annotations.pictures for box in image.boxes]
     annotations.fractions = all(max(box.right, box.bottom) < 1.5 for box in boxes)
     annotations.corner_assumed = not stated_form
+    turned = [at for at in turns if at != label and any(as_number("".join(row[at : at + 1])) for row in table.sample)]
+    annotations.problems += [turn_doubt(str(table.path), table.header[at]) for at in turned]
+    if label is not None and table.header and not options.label_column and options.split == "train":
+        annotations.problems += _question_column(annotations, table.header[label])
     return annotations
+
+
+def _question_column(annotations: Annotations, title: str) -> list[Problem]:
+    """Returns a doubt if the column, taken only for being left over, describes the images and not their boxes."""
+    labels = [{box.label for box in image.boxes} for image in annotations.pictures]
+    of_images = max(map(len, labels), default=0) == 1 < len(set().union(*labels))
+    several = any(len(image.boxes) > 1 for image in annotations.pictures)
+    if _CLASS_TITLE.search(word(title)) or not ((of_images and several) or _REMARK_TITLE.search(word(title))):
+        return []
+    what = (
+        f"the column {title!r} would give the classes, but seems to describe the images or their labelling. Pass "
+        f"--label_column={shlex.quote(title)} if it holds the classes, or --label_column=none for one class"
+    )
+    return [doubt("classes", annotations.pictures[0].where, what)]
 
 
 def _parse_faces(layout: Layout, options: ReadOptions) -> Annotations:

@@ -18,7 +18,7 @@ from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box, sides_of
 from ..segmentation import segmentation_error
 from ..splits import annotation_files, chosen_note, declared_part, files_of_split, split_named
-from .marks import marks_of
+from .marks import TURN_WORDS, marks_of, turn_doubt
 
 _UNUSED = frozenset({"segmentation", "keypoints", "coco_url", "flickr_url", "date_captured", "license"})
 _PROBED_BOXES, _PROBED_CHARACTERS = 1000, 2**14
@@ -83,6 +83,10 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
             pictures[key].boxes.append(_box(entry, names, box_format))
         except DataError as error:
             annotations.problems.append(Problem(f"{path}, annotations[{position}]", str(error)))
+    for position, entry in enumerate(boxes[:_PROBED_BOXES]):
+        if turned := [key for key in TURN_WORDS if as_number(entry.get(key))]:
+            annotations.problems.append(turn_doubt(f"{path}, annotations[{position}]", turned[0]))
+            break
     annotations.pictures = list(pictures.values())
     return annotations
 
@@ -146,9 +150,8 @@ def _box(entry: dict[str, Any], names: dict[str, str], box_format: str) -> Box:
         raise DataError("`bbox` is not [x, y, width, height]")
     if not category or (names and category not in names):
         raise DataError(f"no category has the id {entry.get('category_id')!r}")
-    ignored, crowd = marks_of(entry)
     area = as_number(entry.get("area")) or 0.0
-    return Box(*sides_of(numbers(bbox), box_format), names.get(category, category), ignored, crowd, area)
+    return Box(*sides_of(numbers(bbox), box_format), names.get(category, category), area=area, **marks_of(entry))
 
 
 def _image_folders(path: Path, options: ReadOptions) -> list[Path]:

@@ -130,5 +130,4 @@ def _box(item: dict[str, Any]) -> Box:
     left, top, right, bottom = numbers(item["bndbox"].get(side) for side in ("xmin", "ymin", "xmax", "ymax"))
     if not (name := str("" if item.get("name") is None else item["name"]).strip()):
         raise DataError("a box has no name")
-    ignored, crowd = marks_of(item)
-    return Box(left, top, right, bottom, name, ignored, crowd)
+    return Box(left, top, right, bottom, name, **marks_of(item))

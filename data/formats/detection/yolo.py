@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from ...errors import DataError
+from ...errors import DataError, doubt
 from ...io.files import Finder, Walk, file_size, files_ending, has_image_extension
 from ...io.text import content_lines, unquote
 from ...labels import whole_number
@@ -18,7 +18,7 @@ from ..splits import NO_VAL_PART, chosen_note, declared_part, files_of_split, sp
 from .yolo_config import NAME_FILES, classes_near, classes_of, config_in, is_config, places_in, refuse_header, val_entry
 from .yolo_lines import read_boxes
 
-_PROBED_FILES = 20
+_PROBED_FILES, _FEW_IMAGES = 20, 2
 
 
 def is_yolo(path: Path, options: ReadOptions) -> bool:
@@ -64,7 +64,13 @@ def parse_yolo(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]
                     "export, copy them beside their label files"
                 )
             raise DataError(f"{places[0]}: none of the images has a label file, such as {pairs[0][1]}")
-        annotations.notes.append(f"{unlabelled:,} images have no label file, and count as having nothing in them")
+        what = f"{unlabelled:,} of {len(pairs):,} images have no label file, and count as having nothing in them"
+        if unlabelled > max(_FEW_IMAGES, len(pairs) / 3):
+            first = next(image for image, labels in pairs if not labels.is_file())
+            what += ". Remove those that are not labelled yet, and give the others an empty file"
+            annotations.problems.append(doubt("incomplete", str(first), what))
+        else:
+            annotations.notes.append(what)
     return [annotations]
 
 

@@ -1,9 +1,10 @@
 """The lines of YOLO label files: a box, a box with a score and a track, or a polygon."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...errors import DataError, Problem
+from ...errors import DataError, Problem, doubt
 from ...io.text import content_lines, place
 from ...labels import whole_number
 from ..numbers import as_number, number_cells, numbers
@@ -11,6 +12,7 @@ from ..options import ReadOptions
 from ..parsed import Annotations, Box, sides_of
 from .yolo_config import YoloClasses
 
+_TURNED_BOX = 9  # The fields of a class and four corners.
 Lines = list[tuple[int, list[str]]]
 
 
@@ -24,22 +26,35 @@ def read_boxes(
         annotations.notes.append("ignored the score and the track after each box")
     box_first = tracked or classes.keypoints or options.box_format is not None
     found: list[list[Box] | None] = []
-    polygons = 0
+    polygons: Counter[tuple[int, bool]] = Counter()  # By their length, and whether they could be a box with points.
     for file in files:
         boxes, before = [], len(annotations.problems)
         for line, cells in _lines(file, annotations.problems):
             try:
                 boxes.append(_box(cells[:5] if box_first else cells, classes, options.box_format or "cxcywh"))
-                polygons += not box_first and len(cells) > 5
+                if not box_first and len(cells) > 5:
+                    polygons[len(cells), _has_points_in_box(numbers(cells[1:]))] += 1
             except DataError as error:
                 annotations.problems.append(Problem(place(file, line), str(error)))
         found.append(boxes if len(annotations.problems) == before else None)
-    if polygons:
-        annotations.notes.append(
-            f"{polygons:,} segmentation polygons are read as their bounding boxes; if each is a box followed by "
-            "keypoints, pass --box_format=cxcywh"
-        )
+    what = (
+        f"{polygons.total():,} segmentation polygons are read as their bounding boxes; if each is a box followed by "
+        "keypoints, pass --box_format=cxcywh"
+    )
+    inside = sum(count for (_, has_points), count in polygons.items() if has_points)
+    lengths = {length for length, _ in polygons}
+    if len(lengths) == 1 and lengths != {_TURNED_BOX} and inside > 0.8 * polygons.total():
+        annotations.problems.append(doubt("boxes", str(files[0].parent), what))
+    elif polygons:
+        annotations.notes.append(what)
     return found
+
+
+def _has_points_in_box(values: list[float]) -> bool:
+    """Returns whether the later points lie in the box that the first four numbers would be. Unseen ones are 0 or -1."""
+    x, y, width, height = values[:4]
+    points = (point for point in zip(values[4::2], values[5::2], strict=True) if min(point) > 0)
+    return all(abs(px - x) <= 0.6 * width and abs(py - y) <= 0.6 * height for px, py in points)
 
 
 def _lines(file: Path, problems: list[Problem]) -> Lines:

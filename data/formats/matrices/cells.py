@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...errors import DataError, Problem
+from ...errors import DataError, Problem, doubt
 from ...label_matrix import TAGS, VALUES, matrix_kind, with_matrix
+from ...labels import label_key, some
 from ...source import Source
 from ..options import ReadOptions
-from .parsed import Column, Matrix
+from .parsed import Column, Doubt, Matrix
 from .tags import read_tags
-from .values import LARGEST, names_for, read_values
+from .values import LARGEST, names_for, question_values, read_values
 
 
 def with_cells(
@@ -72,11 +73,24 @@ def as_wanted(source: Source, where: str, options: ReadOptions) -> Source:
 def _with(
     source: Source, matrix: Matrix, where: str, options: ReadOptions, place_of: Callable[[int], str] | None = None
 ) -> Source:
-    problems = [Problem((place_of or source.where)(example), what) for example, what in sorted(matrix.faults.items())]
-    problems += [Problem(where, what, fatal=False) for what in matrix.doubts]
-    source = replace(source, notes=(*source.notes, *matrix.notes), problems=(*source.problems, *problems))
+    place_of = place_of or source.where
+    sound = np.setdiff1d(np.arange(len(source)), np.array(list(matrix.faults), np.int64))
+    doubts = matrix.doubts + (question_values(matrix, sound) if options.wanted == VALUES else _absent(matrix, options))
+    problems = [Problem(place_of(example), what) for example, what in sorted(matrix.faults.items())]
+    problems += [doubt(check, where if at is None else place_of(at), what) for check, at, what in doubts]
+    source = replace(
+        source, notes=(*source.notes, *matrix.notes), problems=(*source.problems, *problems), units=matrix.units
+    )
     source = with_matrix(source, options.wanted, matrix.names, matrix.rows, ordered=matrix.ordered)
-    return source.take(np.setdiff1d(np.arange(len(source)), np.array(list(matrix.faults), np.int64)))
+    return source.take(sound)
+
+
+def _absent(matrix: Matrix, options: ReadOptions) -> list[Doubt]:
+    """Returns a doubt if the data has a column for each tag, but not for each of training's."""
+    has = set(map(label_key, matrix.names))
+    if not (matrix.ordered and (absent := [name for name in options.known_labels if label_key(name) not in has])):
+        return []
+    return [("incomplete", None, f"it has no column for the tags {some(absent)}, so no image counts as having them")]
 
 
 def _one_example_an_image(source: Source) -> Source:

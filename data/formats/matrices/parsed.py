@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 Cell = str | tuple[str, ...]  # A tuple is a list that the format has already cut, as a record's is.
+Doubt = tuple[str, int | None, str]  # Its check, the first example that it concerns if any, and the cause.
 # `(1,234.50)` is an accountant's negative number, and no tuple.
 _BRACKETS = re.compile(r"""\[(.*)\]|{(.*)}|\((['"].*|.*, .*|.*,)\)|c\((.*)\)|(?:set)?\(()\)""", re.DOTALL)
 _NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(('[^']*'|[^()]*)\)")
@@ -33,7 +34,8 @@ class Matrix:
     ordered: bool = True
     faults: dict[int, str] = field(default_factory=dict)  # What is wrong with each row that cannot be used.
     notes: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
+    doubts: list[Doubt] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)
 
 
 def inside_brackets(text: str) -> str | None:

@@ -19,6 +19,7 @@ from ..tables import columns
 from ..tables.box_columns import runs_of_numbers
 from ..tables.column_words import LABEL_WORDS, OTHER_WORDS, VALIDATION_FLAGS, word
 from ..tables.dialect import SPACES, Table
+from ..tables.json_lines import ListCell
 from ..tables.layout import Layout, checked_rows, lay_out
 from .cells import with_cells
 from .parsed import Cell, Column
@@ -36,9 +37,7 @@ def read_label_columns(format_name: str, paths: Sequence[Path], options: ReadOpt
     layouts = [lay_out(path, options) for path in paths]
     listings, parts = zip(*(_parse(layout, options) for layout in layouts), strict=True)
     titles = [column.title for column in parts[0]]
-    for path, part in zip(paths, parts, strict=True):
-        if [column.title for column in part] != titles:
-            raise DataError(f"{path} has other columns of labels than {paths[0].name}; narrow the pattern")
+    parts = tuple(_in_order(part, titles, path, paths[0]) for path, part in zip(paths, parts, strict=True))
     source, entries = source_and_entries(format_name, listings, options)
     if not titles:
         return source
@@ -49,6 +48,17 @@ def read_label_columns(format_name: str, paths: Sequence[Path], options: ReadOpt
     return with_cells(
         source, kept, str(paths[0]), options, lambda example: place(*lines[entries[example]]), commas_likely=semicolons
     )
+
+
+def _in_order(part: list[Column], titles: list[str], path: Path, first: Path) -> list[Column]:
+    """Returns one table's columns in the order of the first table's."""
+    if [column.title for column in part] == titles:
+        return part
+    by_word = {word(column.title): column for column in part}
+    if len(by_word) < len(part) or sorted(by_word) != sorted(map(word, titles)):
+        others = sorted(by_word.keys() ^ set(map(word, titles)))
+        raise DataError(f"{path} has other columns of labels than {first.name} ({some(others)}); narrow the pattern")
+    return [by_word[word(title)] for title in titles]
 
 
 def _parse(layout: Layout, options: ReadOptions) -> tuple[Listing, list[Column]]:
@@ -100,6 +110,8 @@ def _sample(table: Table, column: int) -> list[str]:
 
 
 def _cell(found: str | list[str], table: Table, options: ReadOptions) -> Cell:
+    if isinstance(found, ListCell):
+        return found.items
     if isinstance(found, str):
         return found
     fields = tuple(filter(None, found))
@@ -118,7 +130,7 @@ def _pick(table: Table, image: int, options: ReadOptions) -> list[Pick]:
             if column in chosen:
                 raise DataError(f"{table.path}: --label_column={options.label_column} names {flag}")
     elif options.known_labels and set(options.known_labels) <= set(table.header):
-        chosen = [table.header.index(name) for name in options.known_labels]
+        chosen = [table.columns_titled(name)[0] for name in options.known_labels]
     elif has_titles:
         taken = (image, group, columns.split_column(table, [image]))
         free = [at for at in range(table.width) if at not in taken and word(titles[at]) not in _NEVER_LABELS]
@@ -136,8 +148,11 @@ def _by_title(table: Table, free: list[int], options: ReadOptions) -> list[int]:
     if options.wanted == TAGS:
         suited = [at for at in free if holds_flags(Column(table.header[at], cells[at]), among_others=True)]
         named = [at for wanted in TAG_WORDS for at in free if word(table.header[at]) == wanted]
-        if named or len(free) < 2 or suited == free:
-            return named[:1] or free
+        if len(free) < 2 or suited == free:
+            return free
+        # Among several columns of yes and no, one called `target` is just another tag.
+        if named and not (named[0] in suited and len(suited) > 2):
+            return named[:1]
         if not set(numbered := [at for at in free if is_named_for_tags(table.header[at])]) <= set(suited):
             return numbered
     else:

@@ -1,8 +1,11 @@
 """From cells to tags: several in a cell, or a column of yes and no for each."""
 
+import html
+import json
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -11,12 +14,13 @@ from ...labels import some, tidy_label
 from ..lookup import number_labels
 from ..numbers import answer_in, as_number
 from ..options import ReadOptions
-from ..parsed import NO_LABEL
+from ..parsed import JSON_OBJECT, NO_LABEL
 from ..tables.column_words import LABEL_WORDS, word
 from .parsed import Cell, Column, Matrix, inside_brackets, quoted_items
 
 TAG_WORDS = ("tags", "tag", "labels", "classes", "categories", "genres", "genre", "keywords", *LABEL_WORDS)
-SEPARATORS = ("|", ";", ",")  # Earlier ones win, since a name holds a comma more often than a bar.
+SEPARATORS = ("|", ";", ",")  # Earlier ones win a tie, since a name holds a comma more often than a bar.
+_ENTITY = re.compile(r"&(amp|quot|apos|lt|gt|#\d+);")  # Its semicolon separates nothing.
 MOST_CELLS = 2**30  # Of the matrix, which takes a byte for each.
 SOUND_SHARE = 0.75  # If so many of a column's cells are yes or no, the others are slips.
 
@@ -24,8 +28,10 @@ SOUND_SHARE = 0.75  # If so many of a column's cells are yes or no, the others a
 def read_tags(columns: Sequence[Column], where: str, options: ReadOptions, *, spaced: bool) -> Matrix:
     """`spaced` says whether spaces separate tags in a column that has no other separator."""
     found = Matrix((), np.zeros(0), ordered=False)
-    flags = [column for column in columns if holds_flags(column, among_others=len(columns) > 1)]
-    named = [column for column in columns if column not in flags]
+    flags: list[Column] = []
+    named: list[Column] = []
+    for column in columns:
+        (flags if holds_flags(column, among_others=len(columns) > 1) else named).append(column)
     # Where names are spread over several columns, each cell holds one.
     lists = [_lists(column, found, options, spaced and len(named) == 1) for column in named]
     if not flags and len(lists) == 1 and (flags := _multi_hot(lists[0], found)):
@@ -45,17 +51,13 @@ def read_tags(columns: Sequence[Column], where: str, options: ReadOptions, *, sp
         found.rows[:, position] |= marked
     examples = [example for column in lists for example, tags in enumerate(column) for _ in tags]
     found.rows[np.array(examples, np.int64), positions[len(stated) :]] = True
-    if options.tag_separator is None and (joined := _joined(names)):
-        found.doubts.append(
-            f"{some(joined, 3)} each count as one tag. If they are several, use one separator throughout"
-        )
+    if options.tag_separator is None and lists and (joined := _joined(names)):
+        first = int(found.rows[:, names.index(joined[0])].argmax())
+        what = f"{some(joined, 3)} each count as one tag. If they are several, use one separator throughout"
+        found.doubts.append(("tags", first, f"{what}; if not, name it with --task_option=separator"))
     if len(columns) > 1 and (odd := [column.title for column in named if _has_answers(column)]):
-        found.doubts.append(
-            f"the cells under {some(odd)} are not just yes and no, so they are taken as the names of tags. If each "
-            "column is a tag, write 1 and 0"
-        )
-    if not lists and (absent := [name for name in options.known_labels if name not in names]):
-        found.doubts.append(f"it has no column for the tags {some(absent)}, so no image counts as having them")
+        what = f"the cells under {some(odd)} are not just yes and no, so they are taken as the names of tags"
+        found.doubts.append(("tags", None, f"{what}. If each column is a tag, write 1 and 0"))
     return found
 
 
@@ -85,31 +87,43 @@ def _marks(flags: Sequence[Column], found: Matrix) -> list[np.ndarray]:
     for title, cells in flags if bad else ():
         for example in (example for example, cell in enumerate(cells) if cell in bad):
             found.faults.setdefault(example, f"{cells[example]!r}, under {title!r}, is neither 0 nor 1")
-    if has_zeros and (gappy := [title for title, cells in flags if "" in cells]):
-        found.doubts.append(f"empty cells under {some(gappy)} count as no. If they mean unknown, remove their rows")
+    if has_zeros and (gappy := [column for column in flags if "" in column.cells]):
+        what = f"empty cells under {some([column.title for column in gappy])} count as no"
+        what += ". If they mean unknown, remove their rows; if no, write 0"
+        found.doubts.append(("incomplete", gappy[0].cells.index(""), what))
     return [np.array([answers[cell] == 1 for cell in column.cells], bool) for column in flags]
 
 
 def _lists(column: Column, found: Matrix, options: ReadOptions, spaced: bool) -> list[tuple[str, ...]]:
     """Each example's tags in one column."""
+    known = set(options.known_labels)
     opened = {cell: _opened(cell) for cell in dict.fromkeys(column.cells)}
-    texts = [text for text in opened.values() if isinstance(text, str) and text not in options.known_labels]
+    texts = [text for text in opened.values() if isinstance(text, str) and text not in known]
     separator = options.tag_separator
     if separator is None:
-        marks = (*SEPARATORS, " ") if spaced else SEPARATORS
-        separator = next((mark for mark in marks if any(mark in text for text in texts)), "")
-        if separator == " " and _words_recombine([*texts, *options.known_labels]):
+        has_lists = any(isinstance(content, tuple) for content in opened.values())  # Then a bare name is one tag.
+        separator = _separator(texts) or (" " if spaced and not has_lists else "")
+        cut = next((cell for cell, text in opened.items() if " " in text and text not in known), None)
+        if separator == " " and cut and _words_recombine([*texts, *known]):
             found.notes.append("spaces separate the tags; --task_option=separator=none takes each cell as one tag")
-        elif separator == " ":
-            found.doubts.append(
-                f"cells such as {next(text for text in texts if ' ' in text)[:60]!r} are cut into tags at their "
-                "spaces. Pass --task_option=separator=none if each is one tag, or separator=space if not"
-            )
-    tags_of = {cell: _split(content, separator, options.known_labels) for cell, content in opened.items()}
+        elif separator == " " and cut:
+            what = f"cells such as {cut[:60]!r} are cut into tags at their spaces"
+            what += ". Pass --task_option=separator=none if each is one tag, or separator=space if not"
+            found.doubts.append(("tags", column.cells.index(cut), what))
+    tags_of = {cell: _split(content, separator, known) for cell, content in opened.items()}
+    unread = {cell for cell, content in opened.items() if any(map(JSON_OBJECT.search, _split(content, "", ())))}
     for example, cell in enumerate(column.cells):
         if cell and cell in NO_LABEL:
             found.faults.setdefault(example, f"{cell!r} marks a missing value; leave the cell empty for no tags")
-    return [() if cell in NO_LABEL else tags_of[cell] for cell in column.cells]
+        elif cell in unread:
+            found.faults.setdefault(example, f"{str(cell)[:60]!r} is JSON, but no list of tags")
+    return [() if cell in NO_LABEL or cell in unread else tags_of[cell] for cell in column.cells]
+
+
+def _separator(texts: Sequence[str]) -> str:
+    """Returns the mark that leaves the fewest different tags, since a wrong one leaves their combinations."""
+    marks = [mark for mark in SEPARATORS if any(mark in text for text in texts)]
+    return min(marks, key=lambda mark: len({tag for text in texts for tag in _split(text, mark, ())}), default="")
 
 
 def _words_recombine(texts: Sequence[str]) -> bool:
@@ -120,12 +134,26 @@ def _words_recombine(texts: Sequence[str]) -> bool:
 
 
 def _opened(cell: Cell) -> Cell:
-    """The names in `['a', 'b']`, or the text inside other brackets."""
+    """Returns the names in `['a', 'b']` or in a JSON object, or the text inside other brackets."""
     if not isinstance(cell, str):
-        return cell
+        return _opened(cell[0]) if len(cell) == 1 and JSON_OBJECT.search(cell[0]) else cell
+    if JSON_OBJECT.search(cell):
+        return _of_object(cell)
     if (inside := inside_brackets(cell)) is None:
-        return tidy_label(cell)
+        return tidy_label(_ENTITY.sub(lambda match: html.unescape(match[0]), cell))
     return quoted_items(inside) or tidy_label(inside)
+
+
+def _of_object(text: str) -> tuple[str, ...]:
+    """Returns the tags of Label Studio's `{"choices": ["a"]}`, or of `{"a": 1, "b": 0}`. Other JSON stays whole."""
+    with suppress(ValueError, AttributeError, RecursionError):
+        fields = json.loads(text)
+        match list(fields.values()):
+            case [list(names)] if all(isinstance(name, str) for name in names):
+                return tuple(names)
+            case answers if all(answer in (0, 1) for answer in answers):
+                return tuple(name for name, answer in fields.items() if answer)
+    return (text,)
 
 
 def _split(content: Cell, separator: str, known: Collection[str]) -> tuple[str, ...]:
@@ -157,10 +185,14 @@ def _are_answers(row: tuple[str, ...]) -> bool:
 
 
 def _joined(names: Sequence[str]) -> list[str]:
-    """The tags that are made of other tags."""
+    """Returns the tags that are made of other tags. Beside a bar or a semicolon, one other tag is enough."""
     every = set(names)
 
-    def is_cut_by(marks: str, name: str) -> bool:
-        return len(parts := re.split(marks, name)) > 1 and every.issuperset(parts)
+    def is_cut_by(marks: str, name: str, enough: Callable[[Iterable[bool]], bool]) -> bool:
+        return len(parts := re.split(marks, name)) > 1 and enough(part in every for part in parts)
 
-    return [name for name in names if is_cut_by(r"\s*[|;,]\s*", name) or is_cut_by(r"[|;,\s]+", name)]
+    return [
+        name
+        for name in names
+        if is_cut_by(r"\s*[|;]\s*", name, any) or is_cut_by(r"\s*,\s*", name, all) or is_cut_by(r"[|;,\s]+", name, all)
+    ]

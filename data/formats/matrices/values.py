@@ -1,8 +1,10 @@
 """From cells to numbers, as people and spreadsheets write them: `1,5`, `1 234.5`, `$5` or `1.2 kg`."""
 
+import math
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +12,11 @@ import numpy as np
 from ...errors import DataError
 from ..options import ReadOptions
 from ..parsed import NO_LABEL
-from .parsed import Cell, Column, Matrix, inside_brackets
+from .parsed import Cell, Column, Doubt, Matrix, inside_brackets
 
 UNNAMED = "value"
 LARGEST = 1e18  # Its square still fits a float32.
+_FARTHEST_GAP, _LEAST_DIFFERENT = 5, 5
 _CURRENCY = "[$€£¥]"
 _AMOUNT = re.compile(
     rf"(?P<sign>[-+−]?)(?P<currency>{_CURRENCY}?) ?(?P<late_sign>[-−]?)(?P<digits>[\d.,' ]*\d[.,]?)"
@@ -28,6 +31,7 @@ _DIGITS = {
 class _Amount(NamedTuple):
     readings: dict[str, float]  # By decimal mark, for each that fits.
     unit: str
+    is_grouped: bool = False  # It has a point or a comma between its thousands, for certain.
 
 
 def read_values(columns: Sequence[Column], where: str, options: ReadOptions, *, commas_likely: bool) -> Matrix:
@@ -35,13 +39,16 @@ def read_values(columns: Sequence[Column], where: str, options: ReadOptions, *, 
     found = Matrix((), np.zeros(0))
     scalars = [scalar for column in columns for scalar in _scalar_columns(column, found)]
     amounts = {text: _amount(text) for text in dict.fromkeys(text for _, texts in scalars for text in texts)}
-    decimal = options.decimal_mark or _decimal_mark(amounts, where, commas_likely)
+    of_file = _evidence(amounts[text] for _, texts in scalars for text in texts)
     found.names = _names([title for title, _ in scalars])
     found.rows = np.zeros((len(columns[0].cells), len(scalars)), np.float32)
     for position, (name, (_, texts)) in enumerate(zip(found.names, scalars, strict=True)):
         units = Counter(amounts[text].unit for text in texts if amounts[text].readings)
         unit = max(units, key=units.__getitem__, default="")
-        found.notes += [f"{name!r} is in {unit}"] * bool(unit)
+        if unit:
+            found.notes.append(f"{name!r} is in {unit}")
+            found.units[name] = unit
+        decimal = options.decimal_mark or _decimal_mark(texts, amounts, of_file, f"{where}, {name!r}", commas_likely)
         for example, text in enumerate(texts):
             readings = amounts[text].readings
             number = readings.get(decimal, None if options.decimal_mark else next(iter(readings.values()), None))
@@ -67,16 +74,16 @@ def holds_numbers(cells: Collection[str]) -> bool:
     return sum(all(_amount(piece).readings for piece in _pieces(cell)) for cell in filled) > len(filled) / 2
 
 
-def names_for(title: str, count: int) -> list[str]:
+def names_for(title: str, width: int) -> list[str]:
     """For the numbers of one array or feature."""
-    return _names([title] * count)
+    return _names([title] * width)
 
 
 def _names(titles: Sequence[str]) -> list[str]:
     titles = [title or UNNAMED for title in titles]
-    return [
-        f"{title}_{titles[:at].count(title)}" if titles.count(title) > 1 else title for at, title in enumerate(titles)
-    ]
+    repeats = Counter(titles)
+    places: dict[str, Iterator[int]] = defaultdict(count)
+    return [f"{title}_{next(places[title])}" if repeats[title] > 1 else title for title in titles]
 
 
 def _scalar_columns(column: Column, found: Matrix) -> Iterator[tuple[str, list[str]]]:
@@ -107,18 +114,58 @@ def _amount(text: str) -> _Amount:
         if form.fullmatch(match["digits"]):
             digits = re.sub(rf"[^\d{decimal}]", "", match["digits"]).replace(",", ".")
             readings[decimal] = float(sign + digits + (match["power"] or ""))
-    return _Amount(readings, match["currency"] + (match["unit"] or ""))
+    is_grouped = len(readings) == 1 and len(re.findall("[.,]", match["digits"])) > 1
+    return _Amount(readings, match["currency"] + (match["unit"] or ""), is_grouped)
 
 
-def _decimal_mark(amounts: dict[str, _Amount], where: str, commas_likely: bool) -> str:
-    """`1,234` is read as the other numbers are written."""
-    shown = {mark for amount in amounts.values() if len(amount.readings) == 1 for mark in amount.readings}
+def _evidence(amounts: Iterable[_Amount]) -> dict[str, float]:
+    """Returns how many numbers can only have each decimal mark. One like `1.234,5` settles it."""
+    counts: dict[str, float] = {}
+    for amount in amounts:
+        for mark in amount.readings if len(amount.readings) == 1 else ():
+            counts[mark] = math.inf if amount.is_grouped else counts.get(mark, 0) + 1
+    return counts
+
+
+def _decimal_mark(
+    texts: list[str], amounts: dict[str, _Amount], of_file: dict[str, float], where: str, commas_likely: bool
+) -> str:
+    """Returns the mark of a column's other numbers, else of the file's. A few cannot make many into thousands."""
+    shown = _evidence(amounts[text] for text in texts) or of_file
+    open_ones = [text for text in texts if len(set(amounts[text].readings.values())) > 1]
+    mark = next(iter(shown), ".")
+    thousands = [text for text in open_ones if mark not in text]
     if len(shown) == 1:
-        return shown.pop()
-    for text, amount in amounts.items():
-        if len(set(amount.readings.values())) > 1 and ("," in text or commas_likely or shown):
-            raise DataError(
-                f"{where}: {text!r} could be {amount.readings['.']:g} or {amount.readings[',']:g}. Pass "
-                "--task_option=decimal=point for the first, or --task_option=decimal=comma for the second"
-            )
-    return "."
+        unsure = thousands if len(thousands) >= shown[mark] else []
+    else:
+        unsure = open_ones if shown or commas_likely else thousands
+    if unsure:
+        readings = amounts[unsure[0]].readings
+        raise DataError(
+            f"{where}: {unsure[0]!r} could be {readings['.']:g} or {readings[',']:g}. Pass "
+            "--task_option=decimal=point for the first, or --task_option=decimal=comma for the second"
+        )
+    return mark
+
+
+def question_values(matrix: Matrix, examples: np.ndarray) -> list[Doubt]:
+    """Returns a doubt for each column in which a few of these examples lie so far off that they set its scale."""
+    doubts: list[Doubt] = []
+    for name, column in zip(matrix.names, matrix.rows[examples].T, strict=True):
+        values = np.sort(column.astype(np.float64))
+        tail = len(values) // 10
+        if not tail or len(np.unique(values[tail:-tail])) < _LEAST_DIFFERENT:
+            continue
+        low, high = -_before_gap(-values[::-1], tail), _before_gap(values, tail)
+        if len(far := np.flatnonzero((column < low) | (column > high))):
+            what = f"its {name!r} is {column[far[0]]:g}, and all but {len(far):,} of the values lie from {low:g} to "
+            what += f"{high:g}. Correct or remove a slip, or a mark for a missing value"
+            doubts.append(("outliers", int(examples[far[0]]), what))
+    return doubts
+
+
+def _before_gap(values: np.ndarray, tail: int) -> float:
+    """Returns the last of the sorted values before a gap in their tail that dwarfs the span so far."""
+    ends = values[-tail - 1 :]
+    gaps = np.diff(ends) > _FARTHEST_GAP * (ends[:-1] - values[tail])
+    return float(ends[gaps.argmax()] if gaps.any() else ends[-1])

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import DataError, Problem
+from ...errors import DataError, Problem, doubt
 from ...images.pillow import upright_size
 from ...images.records import RecordImages, record_place
 from ...io.files import Walk, has_image_extension
 from ...labels import some
 from ...source import Boxes, Source
-from ..detection.annotations import with_clean_boxes
+from ..detection.cleaning import with_clean_boxes
 from ..groups import GROUP_PREFIX, group_column_of, group_targets, may_hold_groups
 from ..options import ReadOptions
 from ..segmentation import is_mask_column, segmentation_error
@@ -24,18 +24,21 @@ from .index import ShardIndex, index_shard
 from .matrices import packed_kind, with_record_lists
 from .names import Naming, as_written, name_labels
 from .pack_manifest import Manifest, read_manifest
+from .shard_sets import family_of, missing_shards
 from .targets import TARGET_PREFIX, join_targets
 
 _SHARD_NAME = re.compile(r".*(\.tfrecords?|\.tfrec|\.records?|-of-\d+)(\.gz)?", re.IGNORECASE)
-_SHARD_COUNT = re.compile(r"(.*?)\d+-of-(\d+)")
+_FULL_SHARD = 10  # Records. Beside such shards, an empty one is a copy that failed.
 
 
 def shards_among(files: Sequence[Path]) -> list[Path]:
     """Found by content, and also by name, so that a shard whose first bytes are damaged is reported."""
     files = [file for file in files if not has_image_extension(file.name) and "tfevents" not in file.name]
     sound = {file for file in files if is_record_file(file)}
-    families = {_family(file) for file in sound}
-    shards = [file for file in files if file in sound or _family(file) in families or _SHARD_NAME.fullmatch(file.name)]
+    families = {family_of(file.name) for file in sound}
+    shards = [
+        file for file in files if file in sound or family_of(file.name) in families or _SHARD_NAME.fullmatch(file.name)
+    ]
     listed = set(shards)  # An archive that was unpacked in place would count twice.
     return [shard for shard in shards if not (shard.suffix == ".gz" and shard.with_suffix("") in listed)]
 
@@ -45,9 +48,10 @@ def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
     manifests = {folder: read_manifest(folder) for folder in {shard.parent for shard in shards}}
     plain_files = [uncompressed(shard) for shard in shards]
     indexes = [index_shard(shard, plain, options) for shard, plain in zip(shards, plain_files, strict=True)]
-    problems = _missing_shards(shards)
+    problems = missing_shards(shards, named=list(paths) == shards[:1], training=options.split == "train")
+    are_full = sum(len(index.entries) for index in indexes) >= _FULL_SHARD * len(shards)
     for shard, index in zip(shards, indexes, strict=True):
-        problems += _shard_problems(shard, index, manifests[shard.parent])
+        problems += _shard_problems(shard, index, manifests[shard.parent], are_full)
     entries, boxes, labels = _join(indexes)
     if not len(entries):
         first = max(problems, key=lambda problem: problem.fatal)
@@ -90,10 +94,6 @@ def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
     return with_record_lists(source, labels, list(manifests.values()), str(shards[0]), options) if has_lists else source
 
 
-def _family(file: Path) -> str:
-    return re.sub(r"\d+", "0", file.name)
-
-
 def _find_shards(paths: Sequence[Path], options: ReadOptions) -> list[Path]:
     files = [path for path in paths if not path.is_dir()]
     shards = files if len(paths) == 1 else shards_among(files)
@@ -110,25 +110,15 @@ def _shards_in(folder: Path, options: ReadOptions) -> list[Path]:
     return files_of_split(shards_among(list(map(Path, Walk().entries(folder)[1]))), options)
 
 
-def _missing_shards(shards: Sequence[Path]) -> list[Problem]:
-    sets: dict[tuple[Path, str, int], int] = {}
-    for shard in shards:
-        if match := _SHARD_COUNT.match(shard.name):
-            key = (shard.parent, match[1], int(match[2]))
-            sets[key] = sets.get(key, 0) + 1
-    return [
-        Problem(str(folder), f"only {found} of the {total} shards named {prefix}* are read", fatal=False)
-        for (folder, prefix, total), found in sets.items()
-        if found < total
-    ]
-
-
-def _shard_problems(shard: Path, index: ShardIndex, manifest: Manifest | None) -> list[Problem]:
+def _shard_problems(shard: Path, index: ShardIndex, manifest: Manifest | None, are_full: bool) -> list[Problem]:
     problems = [Problem(record_place(shard, record), what) for record, what in index.faults]
     found = len(index.entries)
     if not problems and manifest and (packed := manifest.shards.get(shard.name, found)) != found:
         return [Problem(str(shard), f"the shard has {found:,} records, but {packed:,} were packed; copy it again")]
-    return problems if problems or found else [Problem(str(shard), "the shard is empty", fatal=False)]
+    if problems or found:
+        return problems
+    what = "the shard is empty"
+    return [doubt("incomplete", str(shard), f"{what}; copy it again") if are_full else Problem(str(shard), what, False)]
 
 
 def _join(indexes: Sequence[ShardIndex]) -> tuple[np.ndarray, np.ndarray, list[Label]]:

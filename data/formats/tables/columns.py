@@ -185,11 +185,10 @@ def label_runs_on(table: Table, image: int, label: int) -> bool:
 
 
 def given(table: Table, name: str, flag: str) -> int:
-    for spelling in (str, word):
-        if spelling(name) in (titles := [spelling(cell) for cell in table.header]):
-            if titles.count(spelling(name)) > 1:
-                raise DataError(f"{table.path}: several columns are named {name!r}; give {flag} a number, from 1")
-            return titles.index(spelling(name))
+    if found := table.columns_titled(name):
+        if len(found) > 1:
+            raise DataError(f"{table.path}: several columns are named {name!r}; give {flag} a number, from 1")
+        return found[0]
     if name.isdecimal() and 1 <= int(name) <= table.width:
         return int(name) - 1
     titles_text = f"its columns are {some(table.header, 20)}" if table.header else "it has no header"
@@ -200,7 +199,7 @@ def given(table: Table, name: str, flag: str) -> int:
 
 def _by_word(table: Table, words: Sequence[str], among: Sequence[int]) -> int | None:
     for wanted in words:
-        columns = [column for column in among if word(_title(table, column)) == wanted]
+        columns = [column for column in table.columns_by_word.get(wanted, ()) if column in among]
         if len({tuple(_cells(table, column)) for column in columns}) > 1:
             flag = "--image_column" if words is IMAGE_WORDS else "--label_column"
             raise DataError(f"{table.path}: several columns are named {wanted!r}; give {flag} a number, from 1")

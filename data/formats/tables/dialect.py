@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 
@@ -40,6 +41,18 @@ class Table:
     sample: list[list[str]] = field(default_factory=list)  # The first rows of data.
     width: int = 0
     title_lines: int = 0
+
+    @cached_property
+    def columns_by_word(self) -> dict[str, list[int]]:
+        columns: dict[str, list[int]] = {}
+        for column, title in enumerate(self.header):
+            columns.setdefault(word(title), []).append(column)
+        return columns
+
+    def columns_titled(self, name: str) -> list[int]:
+        """Returns the columns with exactly this title, else those that only spell it otherwise."""
+        alike = self.columns_by_word.get(word(name), [])
+        return [column for column in alike if self.header[column] == name] or alike
 
     def rows(self) -> Iterator[Row]:
         """The rows of data, with their line numbers and without empty cells at their ends."""

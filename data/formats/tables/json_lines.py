@@ -1,7 +1,7 @@
 """JSON lines as a table, such as the `metadata.jsonl` of a Hugging Face image folder."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -13,6 +13,18 @@ from .dialect import Row, Table
 
 EXTENSIONS = (".jsonl", ".ndjson")
 _SAMPLE_ROWS = 200
+
+
+class ListCell(str):
+    """A list as a cell. Its text has bars between the items, which it also keeps apart."""
+
+    items: tuple[str, ...]
+
+    def __new__(cls, items: Iterable[str]) -> "ListCell":
+        items = tuple(items)
+        cell = super().__new__(cls, "|".join(items))
+        cell.items = items
+        return cell
 
 
 class JsonLines(Table):
@@ -49,5 +61,7 @@ def _row_for_each_box(record: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _cell(value: Any) -> str:
     if isinstance(value, list):
-        return "|".join(map(_cell, value))
+        return ListCell(map(_cell, value))
+    if isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False)
     return "" if value is None else " ".join(str(value).split("\n")).strip()

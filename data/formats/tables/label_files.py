@@ -1,18 +1,24 @@
 """Finds the tables in a folder that label its images."""
 
+import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from ...errors import DataError
 from ...io.files import IMAGE_EXTENSIONS, Finder, files_ending
 from ...io.text import read_text
+from ...source import Source
+from ..groups import group_targets
 from ..lookup import find_all
 from ..options import ReadOptions
 from ..splits import split_named
 from . import json_lines
 from .box_columns import named_box_columns
-from .column_words import LABEL_WORDS, word
+from .column_words import LABEL_WORDS, OTHER_WORDS, word
+from .columns import group_columns, no_label_columns, split_column
 from .dialect import Table
 from .layout import Layout, lay_out
 from .one_hot import class_columns
@@ -45,8 +51,36 @@ class LabelFile:
         return split_named(self.path.name)
 
     def images(self, options: ReadOptions) -> set[str]:
-        names = [cells[self.layout.image] for _, cells in self.table.rows()]
-        return {path for path, _ in find_all(Finder(), names, self.layout.folders, options)[1]}
+        return set(self._rows_by_image(options))
+
+    def may_label(self, options: ReadOptions) -> bool:
+        """Returns whether a column could be other labels than the folders' names. Captions and sizes could not."""
+        titles = dict(enumerate(map(word, self.table.header)))
+        if not options.needs_labels:
+            return options.angles and "angle" in titles.values()
+        rows = self._rows_by_image(options)
+        folders = [os.path.basename(os.path.dirname(image)) for image in rows]
+        taken = {self.layout.image, split_column(self.table, ()), *no_label_columns(self.table, options)}
+        could = False
+        for at in (at for at in range(self.table.width) if at not in taken and titles.get(at, "?") not in OTHER_WORDS):
+            cells = [row[at] if at < len(row) else "" for row in rows.values()]
+            if 1 < len(set(cells)) == len(set(folders)) == len(set(zip(cells, folders, strict=True))):
+                return False
+            could |= 1 < len(set(cells)) <= len(cells) / 2
+        return could or self.states_labels
+
+    def groups_of(self, source: Source, options: ReadOptions) -> dict[str, np.ndarray]:
+        """Returns the columns that may hold groups, as targets for the source's examples."""
+        if not (columns := group_columns(self.table, [self.layout.image], replace(options, split="val"))):
+            return {}
+        by_image = self._rows_by_image(options)
+        rows = [by_image.get(source.where(example), []) for example in range(len(source))]
+        return group_targets({title: ["".join(row[at : at + 1]) for row in rows] for title, at in columns.items()})
+
+    def _rows_by_image(self, options: ReadOptions) -> dict[str, list[str]]:
+        rows = [cells for _, cells in self.table.rows() if self.layout.image < len(cells)]
+        hits = find_all(Finder(), [cells[self.layout.image] for cells in rows], self.layout.folders, options)[1]
+        return {path: cells for (path, size), cells in zip(hits, rows, strict=True) if size >= 0}
 
 
 def label_files(folder: Path, options: ReadOptions) -> list[LabelFile]:
@@ -66,8 +100,12 @@ def unread_label_files(folder: Path) -> list[Path]:
     return [file for file in files if file.suffix != ".json" or _NAMES_IMAGE.search(read_text(file, characters=2**12))]
 
 
+def says_labels(file: Path) -> bool:
+    return _OF_LABELS.search(file.name) is not None
+
+
 def _is_named_for_labels(file: Path) -> bool:
-    return bool(_OF_LABELS.search(file.name) or split_named(file.name))
+    return bool(says_labels(file) or split_named(file.name))
 
 
 def _probe(file: Path, options: ReadOptions) -> LabelFile | None:

@@ -12,6 +12,7 @@ from ..options import ReadOptions
 from ..parsed import Annotations, Listing
 from ..splits import ValPart, split_named, wanted_and_val
 from . import columns, json_lines
+from .box_lists import read_box_list
 from .dialect import SPACES, Row, Table, names_picture, read_table
 
 _IMAGE_FOLDERS = ("images", "Images", "jpg", "JPEGImages")
@@ -39,7 +40,7 @@ def lay_out(path: Path, options: ReadOptions) -> Layout:
         table = json_lines.read_json_lines(path)
     else:
         named = (options.image_column, options.label_column, *options.label_columns, options.named_groups)
-        table = read_table(path, exists, [name for name in named if name])
+        table = read_box_list(path) or read_table(path, exists, [name for name in named if name])
     if not table.sample:
         raise DataError(f"{path}: the file has a header, but no entries")
     image = columns.image_column(table, exists, options)

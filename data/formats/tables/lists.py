@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...errors import DataError, Problem
+from ...errors import DataError, Problem, doubt
 from ...labels import some, whole_number
 from ...source import Source
 from ..detection.annotations import source_of_annotations
@@ -84,22 +84,27 @@ def _parse_labels(layout: Layout, options: ReadOptions) -> Listing:
         listing.notes.append(f"images are the column {titles[image]!r}, and labels {titles[label]!r}")
         listing.label_title = titles[label]
     runs_on, spaced = columns.label_runs_on(table, image, label), table.separator == SPACES and not table.header
-    longer, group_follows = 0, (columns.group_column(table, options) or 0) > label
+    longer: list[int] = []
+    group_follows = (columns.group_column(table, options) or 0) > label
     for line, cells in rows:
         text = cells[label]
         if len(cells) > label + 1 and label > image and not group_follows:
             if runs_on or (spaced and label == image + 1 and as_number(text) is None):
                 text = " ".join(cells[label:]).strip()
-            else:
-                longer += spaced and cells[label + 1] != ""
+            elif spaced and cells[label + 1]:
+                longer.append(line)
         if word(listing.label_title) == "predictionstring" and (names := _boxed_classes(text)):
             if len(names) > 1:
                 listing.reject(line, f"{cells[image]} has several classes: {some(names)}")
                 continue
             text = names[0]
         listing.add(cells[image], text, line)
-    if longer:
-        listing.notes.append(f"ignored the fields after the label on {longer:,} lines")
+    what = f"ignored the fields after the label on {len(longer):,} lines"
+    if 0 < len(longer) < len(listing.names) and not (options.label_column or options.format):
+        what += f". If they are more labels, pass --task=multilabel; if not, --label_column={label + 1}"
+        listing.problems.append(doubt("classes", listing.where(longer[0]), what))
+    elif longer:
+        listing.notes.append(what)
     _reject_stray_labels(listing)
     return listing
 

@@ -21,8 +21,6 @@ def class_columns(table: Table, image: int, options: ReadOptions) -> list[int]:
         return []
     taken = {image, *no_label_columns(table, options)}
     titles = {at: word(title) for at, title in enumerate(table.header) if at not in taken}
-    if table.path.name != _ROBOFLOW and set(titles.values()) & set(LABEL_WORDS):
-        return []
     filled = {at: cells for at in titles if (cells := [row[at] for row in table.sample if at < len(row) and row[at]])}
     flags = [
         at
@@ -31,7 +29,12 @@ def class_columns(table: Table, image: int, options: ReadOptions) -> list[int]:
         and titles[at] not in ("unnamed0", *VALIDATION_FLAGS)
         and sum(map(is_flag, cells)) > 0.75 * len(cells)
     ]
-    others = [at for at in filled if at not in flags and titles[at] not in OTHER_WORDS]
+    flagged = set(flags)
+    others = [at for at in filled if at not in flagged and titles[at] not in OTHER_WORDS]
+    if table.path.name != _ROBOFLOW and (worded := {at for at, title in titles.items() if title in LABEL_WORDS}):
+        # A class may be called `target`, but then every row has exactly one.
+        one_each = all(sum(map(is_set, (row[at] for at in flags if at < len(row)))) == 1 for row in table.sample)
+        flags = flags if len(flags) > 2 and worded <= set(flags) and one_each else []
     return flags if len(flags) > 1 and not others else []
 
 

@@ -87,11 +87,54 @@ def test_a_tags_name_may_hold_spaces_and_commas(home):
         ('{cat,"hot dog"}', {"cat", "hot dog"}),
         ("[men's shoes, women's hats]", {"men's shoes", "women's hats"}),
         (json.dumps(["café", '12" record', "🐈"]), {"café", '12" record', "🐈"}),
+        ('{"choices": ["cat", "hot dog"]}', {"cat", "hot dog"}),
+        ('{"cat": true, "dog": false, "owl": 1}', {"cat", "owl"}),
+        ("R&amp;B, jazz", {"R&B", "jazz"}),
         (repr(["it's", "a, b"]), {"it's", "a, b"}),
     ],
 )
 def test_a_list_in_a_cell_loses_no_name(home, cell, tags):
     assert tags_of(listed(home, f"file\ttags\na.jpg\t{cell}\n", "tags")) == [tags]
+
+
+def test_json_that_lists_no_tags_is_a_bad_cell(home):
+    source = listed(home, 'file\ttags\na.jpg\tcat\nb.jpg\t[{"x": 3.5, "labels": ["dog"]}]\n', "tags")
+    assert tags_of(source) == [{"cat"}] and "is JSON, but no list of tags" in problems_of(source)[0]
+
+
+def test_a_list_in_json_lines_is_never_cut_again(home):
+    line = json.dumps({"file_name": "a.jpg", "labels": ["tench, a fish"]})
+    assert tags_of(listed(home, line, "tags", "list.jsonl")) == [{"tench, a fish"}]
+
+
+def test_a_tag_or_a_class_may_be_called_target(home):
+    text = "file,bow,arrow,target\na.jpg,1,0,0\nb.jpg,0,1,0\nc.jpg,0,0,1\n"
+    assert tags_of(listed(home, text, "tags")) == [{"bow"}, {"arrow"}, {"target"}]
+    assert listed(home, text, "labels").label_names == ("bow", "arrow", "target")
+    assert listed(home, text.replace("1,0,0", "1,1,0"), "labels").label_names == ("0", "1")
+
+
+def test_tables_may_have_their_columns_in_any_order(home):
+    write(home / "part1.csv", "file,cat,dog\na.jpg,1,1\n")
+    write(home / "part2.csv", "Dog,file,Cat\n1,b.jpg,0\n0,c.jpg,0\n")
+    assert tags_of(read(home / "part*.csv", wanted="tags")) == TAGS
+
+
+def test_a_column_keeps_its_own_decimal_mark(home):
+    source = listed(home, "file;x;y\na.jpg;1.234;14,5\nb.jpg;2.5;1,5\n", "values", label_column="x,y")
+    assert values_of(source) == {"x": [np.float32(1.234), 2.5], "y": [14.5, 1.5]}
+
+
+@pytest.mark.parametrize(("slips", "line"), [({41: 2014}, 43), ({3: -999, 7: -999, 50: 999}, 5), ({9: 120}, None)])
+def test_a_few_numbers_far_from_all_others_are_a_doubt(home, slips, line):
+    text = "file,age\n" + "".join(f"a.jpg,{slips.get(at, 20 + at * 7 % 45)}\n" for at in range(100))
+    found = [(problem.check, problem.where[-7:].split()[-1]) for problem in listed(home, text, "values").problems]
+    assert found == ([("outliers", str(line))] if line else [])
+
+
+def test_a_long_tail_is_not(home):
+    for values in (np.random.default_rng(0).lognormal(10, 1.5, 500), [0] * 95 + [1, 2, 3, 9, 40]):
+        assert listed(home, "".join(f"a.jpg {value:.1f}\n" for value in values), "values").problems == ()
 
 
 def test_names_in_several_columns_are_not_cut_at_spaces(home):
@@ -104,13 +147,15 @@ def test_names_in_several_columns_are_not_cut_at_spaces(home):
     [
         ("file,tags\na.jpg,hot dog\nb.jpg,ice cream\n", {}, "separator=none"),
         ("file,tags\na.jpg,cat dog\nb.jpg,cat;dog\n", {}, "one separator throughout"),
+        ('file,tags\na.jpg,"cat,dog"\nb.jpg,"owl,dog"\nc.jpg,"cat,owl"\nc.jpg,cat|ant', {}, "'cat|ant' each count"),
+        ("file,tags\na.jpg,Cat|dog\n", {"known_labels": ("cat", "dog")}, "'cat', 'Cat' look alike"),
         ("file,cat,dog\na.jpg,1,0\nb.jpg,2,3\n", {"label_column": "cat,dog"}, "not just yes and no"),
         ("file,cat,dog\na.jpg,1,0\n", {"known_labels": ("cat", "dog", "owl")}, "no column for the tags 'owl'"),
     ],
 )
-def test_a_reading_that_may_be_wrong_draws_a_warning(home, text, options, doubt):
+def test_a_reading_that_may_be_wrong_is_a_doubt(home, text, options, doubt):
     [problem] = listed(home, text, "tags", **options).problems
-    assert doubt in problem.what and not problem.fatal
+    assert doubt in problem.what and problem.check
 
 
 @pytest.mark.parametrize("slip", ["0 1", "0 2 1", "0 nan 1"])
@@ -125,10 +170,10 @@ def test_a_table_beside_folders_gives_the_tags_or_numbers(tmp_path):
     assert values_of(read(tmp_path, wanted="values")) == {"grams": [5, 7]}
 
 
-def test_an_empty_flag_beside_zeros_draws_a_warning(home):
+def test_an_empty_flag_beside_zeros_is_a_doubt(home):
     source = listed(home, "file,cat,dog\na.jpg,1,1\nb.jpg,,1\nc.jpg,0,0\n", "tags")
     [doubt] = source.problems
-    assert tags_of(source) == TAGS and "'cat' count as no" in doubt.what and not doubt.fatal
+    assert tags_of(source) == TAGS and "'cat' count as no" in doubt.what and doubt.check
 
 
 def test_a_row_of_flags_is_told_from_a_list_of_numbers(home):
@@ -195,6 +240,13 @@ def test_a_bad_cell_is_named_with_its_line_and_only_its_row_is_lost(home, wanted
     [
         ("file;x\na.jpg;1,234\nb.jpg;7\n", "values", "decimal=comma", {"decimal_mark": ","}, [[1.234], [7]]),
         ("file;x\na.jpg;1.234\nb.jpg;7\n", "values", "decimal=comma", {"decimal_mark": ","}, [[1234], [7]]),
+        (
+            "file\tx\na.jpg\t1.234\nb.jpg\t2.345\nc.jpg\t2,5",
+            "values",
+            "1.234",
+            {"decimal_mark": "."},
+            [[1.234], [2.345]],
+        ),
         ("file,p,q\na.jpg,1,2\n", "values", "--label_column=p,q", {"label_column": "p,q"}, [[1, 2]]),
         ("a.jpg,1,5\n", "values", "--label_column=2,3", {"label_column": "2,3"}, [[1, 5]]),
         ("file,age,p,q\na.jpg,9,0,1\n", "tags", "--label_column=p,q", {"label_column": "p,q"}, [[0, 1]]),

@@ -119,7 +119,7 @@ def test_fractions_are_recognised_in_formats_that_promise_pixels(tmp_path):
 
 @pytest.mark.parametrize("extras", ["0.91 1", "0.5 27", "1 0.5"])
 def test_a_yolo_box_with_a_score_and_a_track_is_no_polygon(tmp_path, extras):
-    source = read_one(tmp_path, "a.txt", f"0 .35 .35 .5 .5 {extras}\n0 .35 .35 .5 .5 0.8\n")
+    source = read_one(tmp_path, "a.txt", f"0 .35 .35 .5 .5 {extras}\n1 .35 .35 .5 .5 0.8\n")
     assert (sides_in(source), source.problems) == ([SIDES] * 2, ())
 
 

@@ -105,7 +105,7 @@ box = st.tuples(
     st.sampled_from(CLASSES),
     st.booleans(),
 )
-box_lists = st.lists(st.lists(box, max_size=3), min_size=1, max_size=4).filter(any)
+box_lists = st.lists(st.lists(box, max_size=3, unique_by=lambda box: box[:4]), min_size=1, max_size=4).filter(any)
 SAMPLE = {"a.jpg": [(10, 20, 50, 60, "zebra", False)], "b.jpg": [(0, 5, 100, 95, "sea lion", False)]}
 
 

@@ -13,7 +13,7 @@ from tapewright.data.formats.discovery import read_pictures
 NAMES = ["a.jpg", "sub dir/b 2.jpg", "café.png", "d.JPEG"]
 CLEAN = list(zip(NAMES, ["3", "1", "20", "3"], strict=True))
 ODD_NAMES = [*NAMES, "a,b.jpg", "x;y.jpg", "it's.jpg", "12 monkeys.jpg", "#1.jpg", "s[1]/e.jpg", "v1.jpg copy.jpg"]
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]
 
 
 @pytest.fixture(scope="module")

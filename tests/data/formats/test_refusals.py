@@ -1,0 +1,225 @@
+"""What the readers doubt, and the ordinary data beside each doubt that must pass."""
+
+import json
+
+import numpy as np
+import pytest
+from sample_files import boxes_of, coco, encode, entries_of, pictures, pixels, read, table, write_files, write_records
+
+import tapewright
+from tapewright.data.errors import DataError
+
+IMAGES, CLASSES = pictures("im", count=12), pictures("cat", count=6) | {f"dog/d{at}.jpg": None for at in range(6)}
+BOX = "file,xmin,ymin,xmax,ymax"
+
+
+def listing(header, row):
+    return IMAGES | {"a.csv": table(header, ((name, *row(at)) for at, name in enumerate(IMAGES)))}
+
+
+def boxed(title, cell):
+    """Two boxes an image."""
+    rows = ((name, box, 1, 50, 50, cell(at, box)) for at, name in enumerate(IMAGES) for box in range(2))
+    return IMAGES | {"a.csv": table(f"{BOX},{title}", rows)}
+
+
+def beside(name, header, cell):
+    return CLASSES | {name: table(header, ((image, cell(at)) for at, image in enumerate(CLASSES)))}
+
+
+def yolo(line, labelled=12):
+    return IMAGES | {f"im/{at}.txt": line for at in range(labelled)}
+
+
+def spaced(row):
+    return IMAGES | {"a.csv": "".join(f"{name} {row(at)}\n" for at, name in enumerate(IMAGES))}
+
+
+DATA = {
+    "two spellings": (listing("file,label", lambda at: [("sea_lion", "Sea lion", "owl")[at % 3]]), "spelling"),
+    "letters": (listing("file,label", lambda at: ["aAb"[at % 3]]), None),
+    "more labels on some lines": (spaced(lambda at: "1 2" if at % 3 else "0"), "classes"),
+    "a field on every line": (spaced(lambda at: f"{at % 2} 640"), None),
+    "sizes as corners": (listing(BOX, lambda at: (10 if at > 2 else 120, 20, 50, 40)), "boxes"),
+    "one empty box": (listing(BOX, lambda at: (10 if at else 50, 20, 50, 40)), None),
+    "turned boxes": (boxed("angle", lambda at, box: 30 * box), "boxes"),
+    "a column of the image": (boxed("farm", lambda at, box: "abc"[at % 3]), "classes"),
+    "a column of the box": (boxed("crop", lambda at, box: "ab"[box]), None),
+    "one class an image": (boxed("class", lambda at, box: "abc"[at % 3]), None),
+    "landmarks": (yolo("0 .3 .3 .2 .2 .25 .25 .35 .25 .3 .3 .25 .35 0 0"), "boxes"),
+    "a polygon": (yolo("0 .1 .1 .9 .1 .9 .5 .5 .9 .1 .5"), None),
+    "half labelled": (yolo("0 .5 .5 .2 .2", 6), "incomplete"),
+    "some background": (yolo("0 .5 .5 .2 .2", 10), None),
+    "many loose images": (CLASSES | pictures(".", count=6), "incomplete"),
+    "a logo": (CLASSES | {"logo.jpg": None}, None),
+    "other labels beside folders": (beside("info.csv", "file,finding", lambda at: "xy"[at % 2]), "unused_labels"),
+    "the same labels": (beside("info.csv", "file,animal", lambda at: at // 6), None),
+    "captions": (beside("info.csv", "file,caption", lambda at: f"photo {at}"), None),
+    "a workbook of labels": (CLASSES | {"labels.xlsx": "PK"}, "unused_labels"),
+    "boxes in class folders": (CLASSES | {"cat/0.txt": "0 .5 .5 .2 .2"}, "classes"),
+}
+
+
+def checks_of(source):
+    assert not any(problem.fatal for problem in source.problems)
+    return [problem.check for problem in source.problems if problem.check]
+
+
+@pytest.mark.parametrize("name", DATA)
+def test_only_what_may_be_wrong_is_doubted(tmp_path, name):
+    files, check = DATA[name]
+    write_files(tmp_path, files)
+    path = "a.csv" if "a.csv" in files else "im" if "im/0.txt" in files else ""
+    assert checks_of(read(tmp_path / path)) == ([check] if check else [])
+
+
+def test_the_column_of_a_box_table_is_confirmed_or_left_out(tmp_path):
+    path = write_files(tmp_path, DATA["a column of the image"][0]) / "a.csv"
+    for column, names in (("farm", ("a", "b", "c")), ("none", ("object",))):
+        source = read(path, label_column=column)
+        assert (source.label_names, source.problems) == (names, ())
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        (("cat", "dog", "cat|dog"), r"2\.jpg: labels such as 'cat\|dog'"),
+        (("cat", "dog", "unlabelled"), r"2\.jpg: the label 'unlabelled'"),
+        (("cat", "dog", '"{""choices"": [""owl""]}"'), r"2\.jpg: .* are JSON"),
+    ],
+)
+def test_train_refuses_labels_that_are_no_classes(tmp_path, labels, cause):
+    path = write_files(tmp_path, listing("file,label", lambda at: [labels[at % 3]])) / "a.csv"
+    with pytest.raises(tapewright.UsageError, match=rf"(?s){cause}.*--accept=classes"):
+        tapewright.train(train_data=path, model_dir=tmp_path / "run")
+    assert not tapewright.check(train_data=path, classes="cat,dog", val_fraction=0).would_stop
+
+
+@pytest.mark.parametrize(
+    ("names", "spec", "doubted"),
+    [
+        ([f"train-0000{at}-of-00003" for at in (0, 2)], "", True),
+        ([f"train-0000{at}-of-00003" for at in (0, 1)], "train-*", True),
+        ([f"train{at:02}-2071.tfrec" for at in (0, 1, 3)], "", True),
+        ([f"train-0000{at}-of-00003" for at in (0, 1, 2)], "train-0000[01]*", False),
+        (["train-00000-of-00003"], "train-00000-of-00003", False),
+        ([f"photos_{year}.tfrecord" for year in (2019, 2021)], "", False),
+    ],
+)
+def test_a_shard_is_missing_unless_the_user_chose_a_part(tmp_path, names, spec, doubted):
+    for name in names:
+        write_records(tmp_path / name, [{"image": encode(pixels()), "label": 0}])
+    assert checks_of(read(tmp_path / spec)) == (["incomplete"] if doubted else [])
+
+
+def test_a_word_among_angles_is_a_bad_example(tmp_path):
+    path = write_files(tmp_path, listing("file,angle", lambda at: [at * 27.5 if at else "unsure"])) / "a.csv"
+    found = tapewright.check(task="orientation", train_data=path, val_fraction=0)
+    assert found.would_stop and found.train["examples"] == 11
+    assert "'unsure' is no angle" in found.problems[-1]["what"]
+    source = read(path, angles=True)
+    assert [float(source.label_names[label]) for label in source.labels] == [at * 27.5 for at in range(1, 12)]
+
+
+def test_radians_are_doubted(tmp_path):
+    for largest, checks in ((3.1, ["outliers"]), (10, [])):
+        rows = [("im/0.jpg", f"{angle:.3f}") for angle in np.linspace(-largest, largest, 30)]
+        path = write_files(tmp_path, IMAGES | {"a.csv": table("file,angle", rows)}) / "a.csv"
+        assert checks_of(read(path, angles=True)) == checks
+
+
+def test_validation_in_another_unit_is_refused(tmp_path):
+    def check(cell, **settings):
+        rows = [(name, cell.format(at + 1)) for at, name in enumerate(pictures("other", count=4))]
+        write_files(tmp_path, pictures("other", count=4) | {"b.csv": table("file,weight", rows)})
+        return tapewright.check(task="regression", train_data=path, val_data=tmp_path / "b.csv", **settings)
+
+    path = write_files(tmp_path, listing("file,weight", lambda at: [f"{at}.5 kg"])) / "a.csv"
+    for cell, cause in (("{} lb", "one is in lb, and one in kg"), ("{}500", "--accept=outliers")):
+        with pytest.raises(tapewright.UsageError, match=cause):
+            check(cell)
+    assert check("{}.25").val["examples"] == check("{}500", accept="outliers").val["examples"] == 4
+
+
+def test_a_box_that_is_written_twice_counts_once(tmp_path):
+    source = read(write_files(tmp_path, yolo("0 .25 .5 .2 .4\n1 .25 .5 .2 .4\n" * 2)) / "im")
+    assert boxes_of(source) == [[(30, 30, 70, 70, label, False) for label in "01"]] * 12
+
+
+def test_an_image_has_the_boxes_of_every_table_that_names_it(tmp_path):
+    files = {f"{name}.csv": table(f"{BOX},label", [("im/0.jpg", 1, 2, 30, 40, name)]) for name in ("ant", "bee")}
+    source = read(write_files(tmp_path, IMAGES | files) / "*.csv")
+    assert boxes_of(source) == [[(1, 2, 30, 40, name, False) for name in ("ant", "bee")]]
+
+
+@pytest.mark.parametrize(
+    ("turn", "sides"), [(90, (90, 10, 110, 90)), (180, (60, 40, 140, 60)), (330, (60.36, 21.34, 139.64, 78.66))]
+)
+def test_a_turned_box_is_the_upright_one_around_it(tmp_path, turn, sides):
+    text = coco(["im/0.jpg"], [(0, 1, [60, 40, 80, 20])], attributes={"rotation": turn})
+    assert boxes_of(read(write_files(tmp_path, IMAGES | {"a.json": text}) / "a.json")) == [[(*sides, "cat", False)]]
+
+
+def test_a_list_with_its_boxes_on_one_line(tmp_path):
+    text = "im/0.jpg 1,2,30,40,0 5,6,70,80,1\nim/1.jpg\nim/2.jpg 1,2,30,40,1\n"
+    source = read(write_files(tmp_path, IMAGES | {"train.txt": text}) / "train.txt")
+    assert boxes_of(source) == [
+        [(1, 2, 30, 40, "0", False), (5, 6, 70, 80, "1", False)],
+        [],
+        [(1, 2, 30, 40, "1", False)],
+    ]
+
+
+@pytest.mark.parametrize("mask", ["masks/{}.jpg", "images/{}_mask.jpg"])
+def test_masks_are_never_read_as_the_images_of_a_list(tmp_path, mask):
+    pairs = [(f"images/{at}.jpg", mask.format(at), at % 2) for at in range(4)]
+    rows = [(name, label) for *names, label in pairs for name in names]
+    tables = {"rows.csv": table("file,label", rows), "columns.csv": table("image,path,label", pairs)}
+    write_files(tmp_path, dict.fromkeys(dict(rows)) | tables)
+    with pytest.raises(DataError, match="are the masks of images that it also lists"):
+        read(tmp_path / "rows.csv")
+    assert len(read(tmp_path / "rows.csv", format="list")) == 8
+    assert entries_of(read(tmp_path / "columns.csv"), tmp_path) == [(image, str(label)) for image, _, label in pairs]
+
+
+def test_bare_names_are_found_some_folders_down_and_among_copies(tmp_path):
+    files = ["images_001/images/a.jpg", "images_002/images/b.jpg", "again/images_002/images/b.jpg"]
+    write_files(tmp_path, dict.fromkeys(files) | {"a.csv": "file,label\na.jpg,x\nb.jpg,y\n"})
+    assert entries_of(read(tmp_path / "a.csv"), tmp_path) == [(files[0], "x"), (files[1], "y")]
+    write_files(tmp_path, {files[2]: encode(pixels())})
+    assert len(read(tmp_path / "a.csv")) == 1
+
+
+def declaring(other):
+    """Each format's files, with a training part and one that is called `other`."""
+    splits, voc = ("train", other), "<annotation><filename>0.jpg</filename></annotation>"
+    rows, images = table("file,label", [("im/0.jpg", 1)]), pictures("images/train", f"images/{other}", count=1)
+    yolo = images | {f"labels/{split}/0.txt": "0 .5 .5 .2 .2" for split in splits}
+    yield pictures(*(f"{split}/{name}" for split in splits for name in "ab"))
+    yield pictures(*(f"{name}/{split}" for split in splits for name in "ab"))
+    yield CLASSES | {"train.txt": "cat/0.jpg\ndog/d0.jpg", f"{other}.txt": "cat/1.jpg"}
+    yield IMAGES | {f"{split}.csv": rows for split in splits}
+    yield IMAGES | {"labels.csv": table("file,label,split", [("im/0.jpg", 1, split) for split in splits])}
+    yield IMAGES | {f"instances_{split}2017.json": coco(["im/0.jpg"], [(0, 1, [1, 1, 9, 9])]) for split in splits}
+    yield {"JPEGImages/0.jpg": None, "Annotations/0.xml": voc} | {f"ImageSets/Main/{s}.txt": "0" for s in splits}
+    yield yolo
+    yield yolo | {"data.yaml": json.dumps({"names": ["a"]} | {split: f"images/{split}" for split in splits})}
+    idx = b"\0\0\x08\x03" + b"\0\0\0\x01" * 3 + b"\0"
+    yield {f"{split.replace('test', 't10k')}-images-idx3-ubyte": idx for split in splits}
+
+
+@pytest.mark.parametrize("other", ["val", "test"])
+def test_every_format_says_whether_validation_would_take_its_test_split(tmp_path, other):
+    paths = [write_files(tmp_path / str(at), files) for at, files in enumerate(declaring(other))]
+    for split in ("train", other):
+        write_records(tmp_path / "records" / f"{split}.tfrecord", [{"image": encode(pixels()), "label": 0}])
+    np.savez(tmp_path / "a.npz", **{f"x_{split}": np.zeros((1, 4, 4), np.uint8) for split in ("train", other)})
+    for path in (*paths, tmp_path / "records", tmp_path / "a.npz"):
+        source, val = read(path), read(path, split="val")
+        assert source.val_part and source.val_is_test == (other == "test"), path
+        assert len(val) and not val.val_is_test, path
+
+
+def test_cubs_other_part_is_its_test_split(tmp_path):
+    lists = {"images.txt": "1 im/0.jpg\n2 im/1.jpg", "image_class_labels.txt": "1 1\n2 1"}
+    assert read(write_files(tmp_path, IMAGES | lists | {"train_test_split.txt": "1 1\n2 0"})).val_is_test
