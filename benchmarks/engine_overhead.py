@@ -3,7 +3,8 @@
     python benchmarks/engine_overhead.py
 
 The bare loop is a tape and a Keras optimizer in one `tf.function`, on the same model, layers and stream. Peak memory is
-measured for one part size at 1 and at `--accum_steps` parts, each in a process of its own. Prints one JSON object.
+measured for one part size at 1 and at `--accum_steps` parts, each in a process of its own. Batch norm takes each part as
+one group, as the bare loop's does. Prints one JSON object.
 """
 
 import argparse
@@ -46,7 +47,8 @@ def bare_loop(flags: argparse.Namespace) -> turns.Side:
 def compare_rates(flags: argparse.Namespace) -> dict[str, Any]:
     import engine_side
 
-    step = engine_side.make_step(engine_side.make_model(flags.model, flags.image_size), flags.part_size)
+    model = engine_side.make_model(flags.model, flags.image_size)
+    step = engine_side.make_step(model, flags.part_size, norm_size=flags.part_size)
     rates = turns.take_turns({"engine": engine_side.as_side(step), "bare": bare_loop(flags)}, flags.steps, flags.rounds)
     return {
         "images_per_second": {name: turns.summary(values, flags.part_size) for name, values in rates.items()},
@@ -59,7 +61,8 @@ def peak_memory(flags: argparse.Namespace, accum_steps: int) -> int:
     import engine_side
 
     model = engine_side.make_model(flags.model, flags.image_size)
-    engine_side.as_side(engine_side.make_step(model, flags.part_size, accum_steps))(MEMORY_STEPS)
+    step = engine_side.make_step(model, flags.part_size, accum_steps, norm_size=flags.part_size)
+    engine_side.as_side(step)(MEMORY_STEPS)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 

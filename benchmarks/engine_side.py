@@ -51,7 +51,7 @@ def make_model(name: str, image_size: int, precision: str = "float32", layers: s
 def make_step(
     model: keras.Model, part_size: int, accum_steps: int = 1, augment: str = "none", **options: Any
 ) -> TrainStep:
-    """`options` go to `TrainStep`."""
+    """Returns a step with momentum. `options` go to `TrainStep`; `norm_size=part_size` makes each part one group."""
     replicas = Replicas(model, open_hardware("cpu"), UpdateRule("momentum", MOMENTUM), flat=options.get("flat"))
     parts, split = endless_parts(part_size, model.input_shape[1]), Split(part_size * accum_steps, 1, accum_steps)
     feed = (lambda _: parts) if augment == "none" else augmenting(part_size, model.input_shape[1], augment)
@@ -74,7 +74,8 @@ def main() -> None:
 
     def build() -> tuple[dict[str, turns.Side], dict[str, Any]]:
         models = {p: make_model(flags.model, flags.image_size, p, flags.layers) for p in flags.precisions.split(",")}
-        sides = {precision: as_side(make_step(model, flags.batch_size)) for precision, model in models.items()}
+        size = flags.batch_size  # PyTorch's batch norm takes the whole batch as one group.
+        sides = {precision: as_side(make_step(model, size, norm_size=size)) for precision, model in models.items()}
         return sides, {"version": tf.__version__, "layers": flags.layers}
 
     turns.serve(build)

@@ -3,7 +3,7 @@
     python benchmarks/export_step.py --hlo=DIR
 
 That form is XLA, the GPU's faster layers and flat buffers. Nothing is compiled or run, so any part size is quick.
-`replay.py --hlo=DIR` times the result. Prints one JSON object.
+`part_cost.py DIR` counts what the part costs. Prints one JSON object.
 """
 
 import argparse
@@ -19,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--model", default="resnet50", choices=["resnet18", "resnet50"])
     parser.add_argument("--image_size", type=int, default=224)
     parser.add_argument("--part_size", type=int, default=256)
+    parser.add_argument("--norm_size", type=int, help="examples in a group of batch norm; default: the whole part")
     parser.add_argument("--precision", default="mixed_bfloat16", choices=["float32", "mixed_float16", "mixed_bfloat16"])
     parser.add_argument("--layers", default="gpu", choices=["gpu", "stock"], help="stock leaves out our faster layers")
     parser.add_argument(
@@ -32,7 +33,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     from tapewright.engine.hlo import dump_stablehlo
 
     model = engine_side.make_model(flags.model, flags.image_size, flags.precision, flags.layers)
-    step = engine_side.make_step(model, flags.part_size, augment=flags.augment, xla=True, flat=True)
+    options = {"augment": flags.augment, "norm_size": flags.norm_size or flags.part_size}
+    step = engine_side.make_step(model, flags.part_size, xla=True, flat=True, **options)
     files = dump_stablehlo(step, flags.hlo)
     print(json.dumps({**vars(flags), "files": files}, indent=2, default=str))
 

@@ -27,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--model", default="resnet50")
     parser.add_argument("--part_size", type=int, default=64)
     parser.add_argument("--accum_steps", type=int, default=1)
+    parser.add_argument("--norm_size", type=int, help="examples in a group of batch norm; default: the whole part")
     parser.add_argument("--against", help="the Python of another installation of Tapewright")
     parser.add_argument("--steps", type=int, default=100, help="in each turn")
     parser.add_argument("--rounds", type=int, default=7)
@@ -38,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error(reason)
     pythons = {"this": sys.executable} | ({"other": flags.against} if flags.against else {})
     work = {name: getattr(flags, name) for name in ("model", "part_size", "accum_steps")}
+    work["norm_size"] = flags.norm_size or flags.part_size
     result = {**work, "cores": len(os.sched_getaffinity(0)), "gpus": {}}
     for gpus in flags.gpus:
         # A GPU's copy engines move the images, not the host.

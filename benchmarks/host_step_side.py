@@ -1,6 +1,7 @@
 """One side of `host_step.py`: the real step on all GPUs, in bfloat16 with XLA, on one batch that is in memory."""
 
 import argparse
+import inspect
 import os
 from typing import Any
 
@@ -9,7 +10,7 @@ import turns
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, kind in {"model": str, "part_size": int, "accum_steps": int}.items():
+    for name, kind in {"model": str, "part_size": int, "accum_steps": int, "norm_size": int}.items():
         parser.add_argument(f"--{name}", type=kind, required=True)
     flags = parser.parse_args()
 
@@ -29,7 +30,10 @@ def main() -> None:
             parts = engine_side.endless_parts(flags.part_size, 224)
         split = Split(flags.part_size * flags.accum_steps * hardware.replicas, hardware.replicas, flags.accum_steps)
         replicas, schedule = Replicas(model, hardware, UpdateRule("momentum")), Schedule("cosine", 0.1, 100, 1000)
-        step = TrainStep(replicas, engine_side.Classification(), lambda _: parts, split, schedule, xla=True)
+        groups = {"norm_size": flags.norm_size} if "norm_size" in inspect.signature(TrainStep).parameters else {}
+        if not groups and flags.norm_size != flags.part_size:
+            raise SystemExit("This version takes each part as one group. Leave out --norm_size.")
+        step = TrainStep(replicas, engine_side.Classification(), lambda _: parts, split, schedule, xla=True, **groups)
         return {"step": step.run}, {"pid": os.getpid()}
 
     turns.serve(build)
