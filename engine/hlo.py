@@ -29,11 +29,8 @@ def dump_stablehlo(step: TrainStep, folder: Path) -> list[Path]:
     if step.whole_batch:
         raise SetupError("StableHLO is written for a step of two programs, and a loss that compares examples has four.")
     replica, values = step.replicas.first, _Values()
-    for index, (original, _) in enumerate(step.replicas.network.frozen.copies_on(replica.device)):
-        values.remember(original.handle, original, f"frozen/{index}")
-    for group, variables in _variables_of(replica).items():
-        for index, variable in enumerate(variables):
-            values.remember(variable.handle, variable, f"{group}/{index}")
+    for name, variable in named_variables(step).items():
+        values.remember(variable.handle, variable, name)
 
     batch = tf.nest.flatten(step.part.specs[2])
     if not all(spec.shape.is_fully_defined() for spec in batch):
@@ -71,6 +68,14 @@ def dump_stablehlo(step: TrainStep, folder: Path) -> list[Path]:
         with atomic_save(str(folder / name), part_file=f".{name}.partial", overwrite_part=True) as file:
             file.write(text.encode())
     return [folder / name for name in FILES]
+
+
+def named_variables(step: TrainStep) -> dict[str, tf.Variable]:
+    """Returns the variables that the step uses on its first device, by their names in the manifest."""
+    replica = step.replicas.first
+    frozen = [original for original, _ in step.replicas.network.frozen.copies_on(replica.device)]
+    groups = {"frozen": frozen} | _variables_of(replica)
+    return {f"{group}/{index}": variable for group, each in groups.items() for index, variable in enumerate(each)}
 
 
 def _variables_of(replica: Replica) -> dict[str, list[tf.Variable]]:
@@ -113,4 +118,11 @@ def _lower(function: Any, specs: tuple, given: list[str], values: _Values) -> tu
         raise SetupError("Only a step that XLA compiles has StableHLO.", topic="xla", choices=["on"])
     examples = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), specs)
     text = function.experimental_get_compiler_ir(*examples)(stage="stablehlo")
-    return text, given + [values.of(tensor) for tensor in function.get_concrete_function(*specs).captured_inputs]
+    captured = function.get_concrete_function(*specs).captured_inputs
+    return _portable(text), given + [values.of(tensor) for tensor in captured]
+
+
+def _portable(text: str) -> str:
+    """Rewrites what TensorFlow prints and JAX's GPU compiler refuses. Neither change alters the program."""
+    text = re.sub(r"\bmhlo\.copy\b", "stablehlo.convert", text)  # Not StableHLO. Both are the identity.
+    return re.sub(r", result_tilings = \[(\[\](, )?)*\]", "", text)  # Too new for it, even when empty.

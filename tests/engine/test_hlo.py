@@ -9,7 +9,7 @@ import tensorflow as tf
 from toy import CrossEntropy, batches, make_replicas, make_step, network, values
 
 from tapewright.engine import SetupError, UpdateRule
-from tapewright.engine.hlo import dump_stablehlo
+from tapewright.engine.hlo import dump_stablehlo, named_variables
 
 MLIR_TYPES = {"float32": "f32", "int32": "i32", "int64": "i64"}
 
@@ -54,6 +54,15 @@ def test_the_manifest_wires_the_two_programs_together(tmp_path, policy, rule):
     assert ({"ema/0", "loss_scale/0"} <= written) == (policy == "mixed_float16")
     assert manifest["values"][manifest["part"]["arguments"][-1]]["mean"] == 0.25
     assert manifest["values"]["model/0"]["deviation"] == pytest.approx(replicas.first.model[0].numpy().std())
+    named = {name: list(variable.shape) for name, variable in named_variables(step).items()}
+    assert named == {name: manifest["values"][name]["shape"] for name in named}
+    assert {name for name in written if not name.startswith("logged/")} <= set(named)
+
+
+def test_the_programs_hold_no_op_of_another_dialect(tmp_path):
+    """A CPU's compiler takes `mhlo.copy`, so a replay there would not notice it."""
+    for path in dump_stablehlo(make_step(make_replicas(), batches(1), xla=True), tmp_path)[:2]:
+        assert set(re.findall(r'%\S+ = "?(\w+)\.', path.read_text())) == {"stablehlo"}
 
 
 def test_dumping_does_not_change_the_training_that_follows(tmp_path):
