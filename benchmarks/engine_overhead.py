@@ -3,8 +3,8 @@
     python benchmarks/engine_overhead.py
 
 The bare loop is a tape and a Keras optimizer in one `tf.function`, on the same model, layers and stream. Peak memory is
-measured for one part size at 1 and at `--accum_steps` parts, each in a process of its own. Batch norm takes each part as
-one group, as the bare loop's does. Prints one JSON object.
+measured for one part size at 1 and at `--accum_steps` parts, each in a process of its own. Batch norm takes each part
+as one group, as the bare loop's does. Prints one JSON object.
 """
 
 import argparse

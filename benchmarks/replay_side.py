@@ -1,6 +1,5 @@
-"""The XLA side of `replay.py`: runs the programs that `dump_stablehlo` wrote, through JAX's runtime."""
+"""Runs the programs that `dump_stablehlo` wrote, through JAX's runtime."""
 
-import argparse
 import functools
 import json
 from pathlib import Path
@@ -9,25 +8,35 @@ from typing import Any
 import jax
 import jax.extend
 import numpy as np
-import turns
-from jax._src import compiler
-from jax._src.lib import xla_client
+from jaxlib import xla_client
+
+jax.config.update("jax_enable_x64", True)  # Or JAX would narrow the seed and the counters to int32.
+
+
+def manifest_of(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
 
 
 class Program:
-    """Takes its arguments and gives its results by the manifest's names."""
+    """A folder's `part` or `update`, compiled. It takes its arguments and gives its results by the manifest's names.
 
-    def __init__(self, path: Path, arguments: list[str], results: list[str]) -> None:
-        self._arguments, self._results = arguments, results
-        # Both are the identity, and the GPU compiler refuses the first.
-        text = path.read_text(encoding="utf-8").replace('"mhlo.copy"', '"stablehlo.convert"')
+    The update uses up the arrays of the variables that it writes.
+    """
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self._names = manifest_of(folder)[name]
+        text = (folder / f"{name}.mlir").read_text(encoding="utf-8")
         device = xla_client.DeviceList((jax.devices()[0],))
-        options = compiler.get_compile_options(num_replicas=1, num_partitions=1)
+        options = jax.extend.backend.get_compile_options(num_replicas=1, num_partitions=1)
         self._executable = jax.extend.backend.get_backend().compile_and_load(text, device, options)
 
     def __call__(self, values: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        results = self._executable.execute([values[name] for name in self._arguments])
-        return dict(zip(self._results, results, strict=True))
+        results = self._executable.execute([values[name] for name in self._names["arguments"]])
+        return dict(zip(self._names["results"], results, strict=True))
+
+    def on_host(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Runs on copies of NumPy arrays, and returns NumPy arrays."""
+        return jax.device_get(self({name: jax.device_put(values[name].copy()) for name in self._names["arguments"]}))
 
     def cost(self) -> dict[str, float]:
         """XLA's own count, after it has compiled the program for this machine."""
@@ -36,12 +45,11 @@ class Program:
 
 
 class Replay:
-    """Trains in earnest: each update reads the parts' sums, and the next part reads the updated weights."""
+    """Trains from stand-in values: each update reads the parts' sums, and the next part reads the updated weights."""
 
     def __init__(self, folder: Path) -> None:
-        jax.config.update("jax_enable_x64", True)
-        self._manifest = json.loads((folder / "manifest.json").read_text(encoding="utf-8"))
-        self._part, self._update = (Program(folder / f"{p}.mlir", **self._manifest[p]) for p in ("part", "update"))
+        self._manifest = manifest_of(folder)
+        self._part, self._update = Program(folder, "part"), Program(folder, "update")
         rng = np.random.default_rng(0)
         self.values = {name: jax.device_put(stand_in(value, rng)) for name, value in self._manifest["values"].items()}
 
@@ -85,22 +93,3 @@ def stand_in(value: dict[str, Any], rng: np.random.Generator) -> np.ndarray:
     else:
         drawn = rng.random(shape)
     return np.asarray(drawn, dtype)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hlo", type=Path, required=True)
-    parser.add_argument("--parts", type=int, required=True)
-    flags = parser.parse_args()
-
-    def build() -> tuple[dict[str, turns.Side], dict[str, Any]]:
-        replay, device = Replay(flags.hlo), jax.devices()[0]
-        sides: dict[str, turns.Side] = {"one_part": replay.run}
-        sides["accumulated"] = functools.partial(replay.run, parts=flags.parts)
-        return sides, {"jax": jax.__version__, "platform": device.platform, "device": device.device_kind}
-
-    turns.serve(build)
-
-
-if __name__ == "__main__":
-    main()

@@ -25,6 +25,9 @@ def make_model(name: str, image_size: int) -> torch.nn.Module:
 
 
 def make_side(name: str, image_size: int, batch_size: int, precision: str, device: str, mode: str) -> turns.Side:
+    torch.backends.cudnn.benchmark = True
+    if device == "cuda":
+        torch.set_float32_matmul_precision("high")
     torch.manual_seed(0)
     model = make_model(name, image_size).to(device, memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(model.parameters(), LEARNING_RATE, MOMENTUM, fused=True)
@@ -57,9 +60,6 @@ def main() -> None:
     for name in ("image_size", "batch_size"):
         parser.add_argument(f"--{name}", type=int, required=True)
     flags = parser.parse_args()
-    torch.backends.cudnn.benchmark = True
-    if flags.device == "cuda":
-        torch.set_float32_matmul_precision("high")
 
     def build() -> tuple[dict[str, turns.Side], dict[str, Any]]:
         sides = {
