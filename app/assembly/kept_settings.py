@@ -15,6 +15,7 @@ WORKED_OUT_ONCE = (
     "normalize",
     "decay_for",
     "classes",
+    "group_column",
     "cache_features",
 )
 

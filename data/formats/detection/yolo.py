@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from ...errors import DataError
+from ...errors import DataError, doubt
 from ...io.files import Finder, Walk, file_size, files_ending, has_image_extension
 from ...io.text import content_lines, unquote
 from ...labels import whole_number
@@ -14,11 +14,11 @@ from ..lookup import find_moved, is_url
 from ..numbers import as_number, number_cells
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations
-from ..splits import chosen_note, declared_part, files_of_split, split_named
+from ..splits import NO_VAL_PART, chosen_note, declared_part, files_of_split, split_named
 from .yolo_config import NAME_FILES, classes_near, classes_of, config_in, is_config, places_in, refuse_header, val_entry
 from .yolo_lines import read_boxes
 
-_PROBED_FILES = 20
+_PROBED_FILES, _FEW_IMAGES = 20, 2
 
 
 def is_yolo(path: Path, options: ReadOptions) -> bool:
@@ -26,7 +26,7 @@ def is_yolo(path: Path, options: ReadOptions) -> bool:
     if path.is_dir():
         folder = _split_folder(path, options)
         files = files_ending(folder, ".txt") + files_ending(_twin(folder, "images", "labels"), ".txt")
-        return config_in(path, options) is not None or any(map(_is_label_file, files[:_PROBED_FILES]))
+        return config_in(path) is not None or any(map(_is_label_file, files[:_PROBED_FILES]))
     if is_config(path) or _is_label_file(path):
         return True
     listed = [text for _, text in islice(content_lines(path), _PROBED_FILES) if has_image_extension(text)]
@@ -35,12 +35,12 @@ def is_yolo(path: Path, options: ReadOptions) -> bool:
 
 
 def parse_yolo(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
-    config = config_in(paths[0], options) if paths[0].is_dir() else paths[0] if is_config(paths[0]) else None
+    config = config_in(paths[0]) if paths[0].is_dir() else paths[0] if is_config(paths[0]) else None
     places = places_in(config, options) if config else [_split_folder(path, options) for path in paths]
-    classes = classes_of(config, options) if config else classes_near(_folders_around(places[0]), options)
+    classes = classes_of(config) if config else classes_near(_folders_around(places[0]))
     annotations = Annotations([paths[0].parent], fractions=True, notes=chosen_note(paths, places), located=True)
     if config:
-        annotations.val_part = val_entry(config) if options.split == "train" else ""
+        annotations.val_part = val_entry(config) if options.split == "train" else NO_VAL_PART
         options = replace(options, root=None)  # The root has been used up in finding the places.
     else:
         annotations.val_part = declared_part(paths, lambda folder, how: [_split_folder(folder, how)], options)
@@ -64,7 +64,13 @@ def parse_yolo(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]
                     "export, copy them beside their label files"
                 )
             raise DataError(f"{places[0]}: none of the images has a label file, such as {pairs[0][1]}")
-        annotations.notes.append(f"{unlabelled:,} images have no label file, and count as having nothing in them")
+        what = f"{unlabelled:,} of {len(pairs):,} images have no label file, and count as having nothing in them"
+        if unlabelled > max(_FEW_IMAGES, len(pairs) / 3):
+            first = next(image for image, labels in pairs if not labels.is_file())
+            what += ". Remove those that are not labelled yet, and give the others an empty file"
+            annotations.problems.append(doubt("incomplete", str(first), what))
+        else:
+            annotations.notes.append(what)
     return [annotations]
 
 
