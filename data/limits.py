@@ -9,6 +9,7 @@ MAX_LINE_CHARACTERS = 2**17
 MAX_ANNOTATION_BYTES = 2 * 2**30
 MAX_XML_BYTES = 16 * 2**20
 MAX_ARRAY_BYTES = 32 * 2**30
+MAX_GENERATED_BYTES = 2 * 2**30
 MAX_YAML_VALUES = 250_000  # With every alias written out.
 MAX_NESTING = 100  # Of YAML values, and of folders.
 MAX_FOLDER_VISITS = 1000  # The paths by which links lead to one folder.

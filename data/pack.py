@@ -2,16 +2,13 @@
 
 import io
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from filelock import Timeout
 from PIL import Image
 
 from .classes import choose_classes, with_classes
@@ -21,10 +18,9 @@ from .formats.records.matrices import write_matrix
 from .formats.records.pack_manifest import MANIFEST_NAME, Manifest
 from .formats.records.targets import describe_targets, write_targets
 from .images.pillow import AS_STORED, Conversion, decode_pixels
-from .io.writing import atomic_write, file_lock, make_folder, write_whole
+from .io.writing import make_folder
 from .source import Source
 
-_STAGING = ".packing"  # Hidden, so that readers pass over what a killed run leaves.
 _JPEG_QUALITY = 95
 _SHOWN_PROBLEMS = 10
 
@@ -47,19 +43,20 @@ def write_shards(
     conversion: Conversion = AS_STORED,
     seed: int = 0,
     shard_bytes: int = 128 * 2**20,
-    skip_bad: bool = False,
+    tolerated_share: float = 0.0,
     on_example: Callable[[], object] | None = None,
 ) -> PackResult:
-    """Packs into a new or empty folder. `on_example` is called once for each example, packed or skipped.
+    """Packs into a new or empty folder, leaving out at most `tolerated_share` of the examples as unreadable.
 
     Every image is decoded first. It keeps its own bytes, unless its short side is over `short_side` and is shrunk,
-    after `conversion`.
+    after `conversion`. `on_example` is called once for each example, packed or skipped.
     """
     if short_side < 0 or shard_bytes < 1:
         raise DataError(f"cannot pack with a short side of {short_side} and shards of {shard_bytes} bytes")
     skipped = [problem for problem in source.problems if problem.fatal]
-    if skipped and not skip_bad:
-        raise _refusal(skipped)
+    most_skipped = tolerated_share * (len(source) + len(skipped))
+    if len(skipped) > most_skipped:
+        raise _refusal(skipped, tolerated_share)
     if not source.ordered:
         source = with_classes(source, choose_classes(source), drop_others=False)
 
@@ -67,73 +64,42 @@ def write_shards(
         for record in _shuffled_records(source, short_side, conversion, seed):
             if isinstance(record, bytes):
                 yield record
-            elif skip_bad:
-                skipped.append(record)
             else:
-                raise _refusal([record])
+                skipped.append(record)
+                if len(skipped) > most_skipped:
+                    raise _refusal(skipped, tolerated_share)
             if on_example:
                 on_example()
 
     output = Path(output)
-    try:
-        with _staging(output) as staging:
-            if not (counts := _fill_shards(staging, records(), shard_bytes)):
-                raise DataError("there are no usable examples to pack")
-            size = _publish(staging, output, counts, source)
-    except OSError as error:
-        raise DataError(f"{output}: cannot write the pack: {error.strerror or error}") from None
+    make_folder(output)
+    if not (counts := _fill_shards(output, records(), shard_bytes)):
+        raise DataError("there are no usable examples to pack")
+    shards = {f"shard-{at:05d}-of-{len(counts):05d}.tfrecord": count for at, count in enumerate(counts)}
+    (output / MANIFEST_NAME).write_text(Manifest(source.label_names, shards, describe_targets(source)).text())
+    size = sum((output / str(at)).rename(output / name).stat().st_size for at, name in enumerate(shards))
     return PackResult(sum(counts), len(counts), size, tuple(skipped))
 
 
-def _refusal(problems: list[Problem]) -> DataError:
+def _refusal(problems: list[Problem], tolerated_share: float) -> DataError:
     lines = [f"{problem.where}: {problem.what}" for problem in problems[:_SHOWN_PROBLEMS]]
     if len(problems) > len(lines):
         lines.append(f"and {len(problems) - len(lines):,} more")
-    return DataError("\n".join([*lines, "Correct the data, or leave bad examples out with --on_bad_example=skip"]))
+    remedy = "raise --max_bad_fraction" if tolerated_share else "leave bad examples out with --on_bad_example=skip"
+    return DataError("\n".join([*lines, f"Correct the data, or {remedy}"]))
 
 
-@contextmanager
-def _staging(output: Path) -> Iterator[Path]:
-    def refuse_unless_empty() -> None:
-        others = output.is_dir() and any(file.name != _STAGING or file.is_symlink() for file in output.iterdir())
-        if others or (output.exists() and not output.is_dir()):
-            raise DataError(f"{output} is not an empty folder, and a pack never overwrites; choose another --output")
-
-    refuse_unless_empty()
-    staging = output / _STAGING
-    make_folder(staging)
-    lock = file_lock(staging / "lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise DataError(f"{output}: another process is packing into this folder") from None
-    try:
-        refuse_unless_empty()  # Another process may have finished meanwhile.
-        yield staging
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
-        lock.release()
-
-
-def _fill_shards(staging: Path, records: Iterator[bytes], shard_bytes: int) -> list[int]:
+def _fill_shards(folder: Path, records: Iterator[bytes], shard_bytes: int) -> list[int]:
     """Writes files named 0, 1, 2 and so on, and gives the number of records in each."""
     counts: list[int] = []
     for first in records:
-        with atomic_write(staging / str(len(counts))) as file:
+        with (folder / str(len(counts))).open("wb") as file:
             file.write(frame(first))
             counts.append(1)
             while file.tell() < shard_bytes and (record := next(records, None)):
                 file.write(frame(record))
                 counts[-1] += 1
     return counts
-
-
-def _publish(staging: Path, output: Path, counts: list[int], source: Source) -> int:
-    shards = {f"shard-{at:05d}-of-{len(counts):05d}.tfrecord": count for at, count in enumerate(counts)}
-    write_whole(staging / MANIFEST_NAME, Manifest(source.label_names, shards, describe_targets(source)).text())
-    # The manifest goes first: until the last shard follows it, the folder is refused as incomplete.
-    (staging / MANIFEST_NAME).rename(output / MANIFEST_NAME)
-    return sum((staging / str(at)).rename(output / name).stat().st_size for at, name in enumerate(shards))
 
 
 def _shuffled_records(source: Source, short_side: int, conversion: Conversion, seed: int) -> Iterator[bytes | Problem]:

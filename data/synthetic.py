@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 
 from .images.stores import ArrayImages
 from .label_matrix import TAGS, VALUES, with_matrix
+from .limits import MAX_GENERATED_BYTES, check_bytes
 from .source import Boxes, Source
 from .transforms.geometry import Size
 
@@ -106,6 +107,7 @@ def landscapes(size: Size, split: str) -> Source:
 def _plan(size: Size, split: str, most: int) -> tuple[np.random.RandomState, int]:
     """RandomState's stream is frozen, so a run on generated data resumes under a newer NumPy."""
     count = int(np.clip(PIXEL_BUDGET // (size[0] * size[1]), 64, most))
+    check_bytes(3 * count * size[0] * size[1], MAX_GENERATED_BYTES, "the generated data at this --image_size")
     return (np.random.RandomState(0), count) if split == "train" else (np.random.RandomState(1), count // 4)
 
 

@@ -22,6 +22,7 @@ from .step import TrainStep
 FILES = ("part.mlir", "update.mlir", "manifest.json")
 # Where the updated value of an argument comes out.
 ALIAS = re.compile(r"parameter_number = (\d+) : i64}, output_index = array<i64: (\d+)>")
+SOURCE_FOLDER = re.compile(r'(?<=")/[^"]*/(?=[^"]*":\d)')  # In a location, such as "/home/me/net.py":12:0.
 
 
 def dump_stablehlo(step: TrainStep, folder: Path) -> list[Path]:
@@ -113,4 +114,5 @@ def _lower(function: Any, specs: tuple, given: list[str], values: _Values) -> tu
         raise SetupError("Only a step that XLA compiles has StableHLO.", topic="xla", choices=["on"])
     examples = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), specs)
     text = function.experimental_get_compiler_ir(*examples)(stage="stablehlo")
+    text = SOURCE_FOLDER.sub("", text)
     return text, given + [values.of(tensor) for tensor in function.get_concrete_function(*specs).captured_inputs]

@@ -11,6 +11,7 @@ MUON = "muon"
 ADAM_OPTIONS = ("beta_1", "beta_2", "epsilon", "amsgrad")  # Those that go to the AdamW beside it.
 OWN_OPTIONS = ("momentum", "nesterov", "ns_steps")
 QUINTIC = (3.4445, -4.7750, 2.0315)  # The published iteration, which leaves singular values near 1.
+MOST_NS_STEPS = 100  # Each is traced anew for every matrix.
 ADAM_RMS = 0.2  # About the root mean square of an AdamW step, so that one rate and one decay serve both.
 
 
@@ -26,8 +27,10 @@ class Muon:
         nesterov: bool = True,
         ns_steps: int = 5,
     ) -> None:
-        if not (isinstance(ns_steps, int) and ns_steps > 0 and 0 <= momentum < 1):
-            raise ValueError("ns_steps must be a whole number above 0, and momentum at least 0 and below 1.")
+        if not (isinstance(ns_steps, int) and 0 < ns_steps <= MOST_NS_STEPS and 0 <= momentum < 1):
+            raise ValueError(
+                f"ns_steps must be a whole number from 1 to {MOST_NS_STEPS}, and momentum from 0 to below 1."
+            )
         self._weights, self._rate, self._rows = weights, rate, rows
         self._momentum, self._nesterov, self._ns_steps = momentum, nesterov, ns_steps
         self.variables = [tf.Variable(tf.zeros_like(weight), trainable=False) for weight in weights]

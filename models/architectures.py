@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Self
 from .errors import ModelError
 
 POOLS = ("token", "token_and_mean", "two_tokens")
+MOST_BLOCKS, MOST_PARAMETERS = 256, 2_500_000_000  # A ViT-G has 48, and 1.8 billion.
 
 
 def _is_count(value: Any) -> bool:
@@ -46,6 +47,14 @@ class Architecture:
             fits, wanted = option.metadata["kind"]
             if not fits(value := getattr(self, option.name)):
                 raise ModelError(f"A {self.FAMILY}'s {option.name} cannot be {value!r}. Give {wanted}.")
+
+    def _check_size(self, blocks: int, parameters: int = 0) -> None:
+        if blocks > MOST_BLOCKS or parameters > MOST_PARAMETERS:
+            size = f"{blocks:,} blocks" if blocks > MOST_BLOCKS else f"about {parameters:,} parameters"
+            raise ModelError(
+                f"This {self.FAMILY} would have {size}, and the limits are {MOST_BLOCKS} blocks and "
+                f"{MOST_PARAMETERS:,} parameters. Correct --model_option."
+            )
 
     def options(self) -> dict[str, Any]:
         """The fields, as JSON holds them."""
@@ -88,6 +97,9 @@ class ViT(Architecture):
             raise ModelError("A vit with pool=two_tokens needs tokens=2 or more.")
         if not _is_count(self.mlp_width):
             raise ModelError(f"A vit's mlp_ratio cannot be {self.mlp_ratio}. The usual one is 4.")
+        self._check_size(
+            self.depth, self.width * (self.depth * (4 * self.width + 2 * self.mlp_width) + 3 * self.patch**2)
+        )
 
     @property
     def mlp_width(self) -> int:
@@ -110,6 +122,9 @@ class ConvNeXt(Architecture):
         super().__post_init__()
         if len(self.widths) != len(self.depths):
             raise ModelError("A convnext's widths and depths must each have one number for each stage.")
+        self._check_size(
+            sum(self.depths), sum(8 * depth * width**2 for depth, width in zip(self.depths, self.widths, strict=True))
+        )
 
 
 @dataclass(frozen=True)
@@ -118,6 +133,13 @@ class ResNet(Architecture):
 
     depths: tuple[int, ...] = _option((3, 4, 6, 3), COUNTS)
     bottleneck: bool = _option(True, SWITCH)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        weights = (
+            17 * depth * (64 * 2**stage) ** 2 for stage, depth in enumerate(self.depths)
+        )  # Each stage is twice as wide.
+        self._check_size(sum(self.depths), sum(weights))
 
 
 @dataclass(frozen=True)

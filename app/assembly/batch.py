@@ -10,7 +10,7 @@ from ..data.source import Source
 from ..engine import Hardware, Replicas, Split, TrainStep
 from ..engine.feed import local_parts
 from ..engine.groups import auto_norm_size, cut, group_size, norm_size_of, split_as_asked
-from ..engine.memory import fitting_split, host_memory
+from ..engine.memory import fitting_split
 from ..engine.network import Network
 from ..engine.staged_feed import DeviceStage
 from ..errors import UsageError
@@ -21,16 +21,6 @@ from .streams import feed_of, transform_of
 log = logging.getLogger(__name__)
 
 SMALLEST_GOOD_GROUP = 8
-
-
-def refuse_impossible_batch(images: int, config: Config) -> None:
-    """The images of a step are in the host's memory together, beside those of the next."""
-    most = max(1, host_memory() // (2 * 3 * config.size[0] * config.size[1]))
-    if images > most:
-        raise UsageError(
-            f"A batch of {images:,} images of {config.size[0]}×{config.size[1]} does not fit in this machine's memory, "
-            f"where the limit is {most:,}. Lower --batch_size or --image_size."
-        )
 
 
 def check_batch(config: Config) -> None:

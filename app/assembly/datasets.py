@@ -268,4 +268,6 @@ def _selected(task: Task, source: Source) -> Source:
         raise UsageError(
             f"None of the examples, from {source.where(0)} on, is of the classes {','.join(task.classes)}."
         )
+    if len(selected) < len(source):
+        log.info("  %s examples are not of the run's classes, and are left out.", f"{len(source) - len(selected):,}")
     return selected

@@ -34,7 +34,6 @@ from .batch import (
     describe_batch,
     fit_recipe,
     norm_size_for_engine,
-    refuse_impossible_batch,
     split_of,
 )
 from .datasets import Datasets
@@ -43,6 +42,7 @@ from .devices import open_devices
 from .features import choose_caching, from_features, head_alone
 from .intervals import Cadence
 from .kept_settings import keep_resolved
+from .memory import refuse_impossible_batch, refuse_impossible_part
 from .penalty import warn_of_recipe_penalty
 from .streams import feed_of
 from .unused import warn_of_unused
@@ -163,6 +163,8 @@ def make_replicas(
     split = choose_split(tried, job.data.train, replicas, resumed)
     network.set_statistics_momentum(model, config)
     job = _ready(job, config.with_values(part_size=split.part_size, accum_steps=None))
+    if not hardware.on_gpu:
+        refuse_impossible_part(model, job.task, split.part_size, training=True)
     if weights and weights.memory:
         job.task.restore_memory(weights.memory)
     return job, replicas
@@ -204,6 +206,8 @@ def make_evaluator(
     objective, network = from_features(task, network) if isinstance(stream, FeatureStream) else (task, network)
     part_size, xla = (1, False) if task.native_size else (part_size, task.config.xla == "on")
     refuse_impossible_batch(part_size * len(hardware.devices), task.config)
+    if not (hardware.on_gpu or isinstance(stream, FeatureStream)):
+        refuse_impossible_part(network.model, task, part_size, training=False)
     feed, examples, batch_size = feed_of(stream), len(stream.source), task.config.batch_size
     return Evaluator(
         network, hardware, objective, feed, examples, part_size, xla=xla, summarise=summarise, batch_size=batch_size

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from ..config.commands import PackOptions
 from ..console import RESULT, progress
+from ..data.formats.records.pack_manifest import MANIFEST_NAME, read_manifest
 from ..errors import UsageError
 from ..results import Result
+from ..safety.outputs import RECORD, Kind
 from .common import guard_of, settings_without_a_run
 
 log = logging.getLogger(__name__)
@@ -26,15 +28,29 @@ class PackResult(Result):
     skipped: list[dict[str, str]]
 
 
+def _is_packed(file: Path) -> bool:
+    manifest = read_manifest(file.parent)
+    of_validation = (file.parent / f".validation-pack{RECORD}").exists()
+    return manifest is not None and file.name in (MANIFEST_NAME, *manifest.shards) and not of_validation
+
+
+# The manifest goes first: until the last shard follows it, the folder is refused as incomplete.
+PACK = Kind("training pack", _is_packed, fills_folder=True, first=MANIFEST_NAME)
+# Another kind, so that a forgotten --output does not put one split in the place of the other.
+VALIDATION_PACK = replace(PACK, name="validation pack", recognises=lambda file: False)
+
+
 def run(options: PackOptions) -> PackResult:
     if not options.output or not ({"train_data", "recipe", "model_dir", "task"} & options.asked.keys()):
-        raise UsageError("pack needs --train_data, the data to pack, and --output, a new or empty folder.")
+        raise UsageError("pack needs --train_data, the data to pack, and --output, a folder for the shards.")
     config = settings_without_a_run(options)
-    guard_of(config).folder("output", Path(options.output), [Path(options.output, "shard-00000-of-00001.tfrecord")])
+    folder, kind = Path(options.output), VALIDATION_PACK if options.split == "val" else PACK
+    output = guard_of(config).output_folder("output", folder, kind, [folder / "shard-00000-of-00001.tfrecord"])
 
     from ..assembly import datasets
     from ..data.classes import choose_classes, with_classes
     from ..data.label_matrix import matrix_kind
+    from ..data.labels import some
     from ..data.pack import write_shards
     from ..data.pipeline.bad_examples import list_problems
     from ..tasks import find_task
@@ -49,18 +65,20 @@ def run(options: PackOptions) -> PackResult:
     config = datasets.settle_data(config, source)
     classes = choose_classes(source, config.classes)
     names = datasets.display_names(config, classes, all_labels)
-    source = replace(with_classes(source, classes, drop_others=True), label_names=names)
+    examples, source = len(source), replace(with_classes(source, classes, drop_others=True), label_names=names)
+    if len(source) < examples:
+        log.info("%s examples are not of --classes=%s, and are left out.", f"{examples - len(source):,}", some(classes))
     datasets.warn_of_blank_images(source, config)
     done = itertools.count(1)
-    with progress("Packing") as tick:
+    with output.drafting() as drafts, progress("Packing") as tick:
         packed = write_shards(
             source,
-            options.output,
+            drafts,
             short_side=options.resize or config.shrink_to,
             conversion=datasets.conversion_of(config),
             seed=config.seed,
             shard_bytes=max(1, int(options.shard_megabytes * 2**20)),
-            skip_bad=config.on_bad_example == "skip",
+            tolerated_share=config.max_bad_fraction if config.on_bad_example == "skip" else 0.0,
             on_example=lambda: tick(next(done), len(source)),
         )
     if packed.skipped:

@@ -1,7 +1,6 @@
 """`tapewright report`."""
 
 import logging
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from ..config.commands import ReportOptions
 from ..console import RESULT, printable
 from ..errors import UsageError
-from ..reporting import write_report
+from ..reporting import REPORT, write_report
 from ..results import Result
 from ..run.folder import RunFolder
 from ..safety.guard import Guard
@@ -35,6 +34,7 @@ class ReportResult(Result):
             lines.append(f"  {'':<22}{'best step':<22}last evaluation")
             for name, spread in found["best"].items():
                 lines.append(f"  {printable(name):<22}{_shown(spread):<22}{_shown(found['last'].get(name, {}))}")
+            lines.append("  Each best step was chosen on the fold that scores it. The last evaluation was not.")
         return "\n".join(lines)
 
 
@@ -49,15 +49,8 @@ def run(options: ReportOptions) -> ReportResult:
     for folder in folders:
         folder.require()
     output = _output(options, folders)
-    target = Guard(options, *folders).file("output", output)
-    try:
-        folded = write_report(folders, target)
-    except (PermissionError, FileExistsError, NotADirectoryError, IsADirectoryError) as error:
-        if error.filename and not any(
-            Path(way(target)).is_relative_to(error.filename) for way in (str, os.path.realpath)
-        ):
-            raise  # It was a run's file that could not be read.
-        raise UsageError(f"{output} cannot be written: {error.strerror}. Give another --output.") from None
+    with Guard(options, *folders).output_file("output", output, REPORT).drafting() as draft:
+        folded = write_report(folders, draft)
     for warning in (warning for found in folded for warning in found.warnings()):
         log.warning("%s", warning)
     log.log(RESULT, "Report: %s", output)

@@ -7,7 +7,7 @@ from typing import Any
 from ..config import Config
 from ..console import Transcript, doing, shown, transcript
 from ..display import Activity
-from ..errors import DivergedError
+from ..errors import DivergedError, TapewrightError
 from ..results import TrainResult
 from ..run.folder import RunFolder
 from ..runtime import start_tensorflow
@@ -40,21 +40,24 @@ def _train(config: Config, observers: Any) -> TrainResult:
         try:
             result = train(config, folder, stored, lines, started, observers)
         except DivergedError:
-            _write_report(folder, lines)
+            _write_report(folder, lines, guard)
             raise
         if not result.signal:
-            _write_report(folder, lines)
+            _write_report(folder, lines, guard)
     return result
 
 
-def _write_report(folder: RunFolder, lines: Transcript) -> None:
+def _write_report(folder: RunFolder, lines: Transcript, guard: Guard) -> None:
     if lines.file is None:  # Only the chief writes to the folder.
         return
     try:
         with doing("Writing the report"):
-            from ..reporting import write_report
+            from ..reporting import REPORT, write_report
 
-            write_report([folder], folder.report_file)
+            with guard.output_file("output", folder.report_file, REPORT).drafting() as draft:
+                write_report([folder], draft)
         log.info("Report: %s", folder.report_file)
+    except TapewrightError as error:
+        log.warning("Could not write the report; `tapewright report` can try again. %s", error)
     except Exception as error:  # The run is safe, and `report` can try again.
         log.warning("Could not write the report: %r", error)

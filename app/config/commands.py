@@ -22,6 +22,7 @@ from .vary import variations
 SWEEPS = ("xla", "precision", "batch_size", "devices")
 STEP_GROUPS = ("Run", "Task", "Model", "Data", "Images", "Batch", "Hardware", "Optimizer")
 ONLY_FOR_A_RUN = ("stop_after", "allow_change", "cluster", "profile", "steps_per_loop")
+OVERWRITE_HELP = "Let an output replace a file that is not an earlier output, or was changed since. Never an input"
 
 
 def _checkpoint(value: object) -> str:
@@ -95,6 +96,9 @@ class PredictOptions(ReadingOptions):
         "The lowest score of a box or tag that is written. Default: 0.5, or the run's own for tags, .json and .txt")
     draw: str | None = setting(None, v.path, "Predict", "A folder for images with the predictions drawn")
     embeddings: bool = setting(False, v.boolean, "Predict", "Add each image's embedding: the input of the model's head")
+    on_bad_example: str = setting("error", v.choice("error", "skip"), "Predict",
+        "If an image is left out: error exits with status 2 once the others are written, and skip with 0")
+    overwrite: bool = setting(False, v.boolean, "Predict", OVERWRITE_HELP, role="once")
 
 
 @dataclass(frozen=True, init=False)
@@ -107,6 +111,8 @@ class ExportOptions(RunOptions):
     quantize: str | None = setting(None, v.choice("float16", "int8"), "Export", "float16 or int8, for tflite")
     examples: str | None = setting(None, v.path, "Export",
         "Images to check the export on, and to calibrate int8 with. Default: the run's own data")
+    accept: tuple[str, ...] = setting((), ACCEPT, "Export", ACCEPT_HELP)
+    overwrite: bool = setting(False, v.boolean, "Export", OVERWRITE_HELP, role="once")
 
 
 @dataclass(frozen=True, init=False)
@@ -117,6 +123,7 @@ class ReportOptions(Settings):
     model_dir: str | None = setting(None, v.path, "Report", "A run, if none is named as an argument")
     output: str | None = setting(None, v.path, "Report",
         "The page to write. Default: report.html; for one run, in its folder")
+    overwrite: bool = setting(False, v.boolean, "Report", OVERWRITE_HELP, role="once")
 
 
 @dataclass(frozen=True, init=False)
@@ -137,6 +144,7 @@ class BenchOptions(Config):
         "NAME=A,B,C: compare these values of any train flag, each in a process of its own; 'NAME=A;B' if they hold "
         "commas. Repeat it to compare every combination")
     dump_hlo: str | None = setting(None, v.path, "Bench", "A folder for the step's programs, as StableHLO")
+    overwrite: bool = setting(False, v.boolean, "Bench", OVERWRITE_HELP, role="once")
 
 
 @dataclass(frozen=True, init=False)
@@ -152,6 +160,7 @@ class CheckOptions(Config):
     }
 
     output: str | None = setting(None, v.path, "Check", "A folder for a sheet of augmented samples")
+    overwrite: bool = setting(False, v.boolean, "Check", OVERWRITE_HELP, role="once")
 
 
 @dataclass(frozen=True, init=False)
@@ -175,7 +184,8 @@ class PackOptions(Config):
         "shrink_to": "Stands in for --resize if that is 0",
     }
 
-    output: str | None = setting(None, v.path, "Pack", "A new or empty folder for the shards")
+    output: str | None = setting(None, v.path, "Pack", "A folder for the shards: new, empty or an earlier pack")
+    overwrite: bool = setting(False, v.boolean, "Pack", OVERWRITE_HELP, role="once")
     split: str = setting("train", v.choice("train", "val"), "Pack", "train or val: which to pack, if the data has both")
     resize: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Pack", "Shrink images to this short side; 0 does not")
     shard_megabytes: float = setting(128.0, v.real(above=True), "Pack", "The size of a shard")
@@ -191,8 +201,9 @@ class FindLrOptions(Config):
 
     min_lr: float = setting(1e-6, v.real(above=True), "Sweep", "The first rate")
     max_lr: float = setting(10.0, v.real(above=True), "Sweep", "The last rate, if the loss has not blown up by then")
-    sweep_steps: int = setting(100, v.integer(10), "Sweep", "The steps from one to the other")
+    sweep_steps: int = setting(100, v.integer(10, 2000), "Sweep", "The steps from one to the other")
     output: str | None = setting(None, v.path, "Sweep", "The plot's file. Default: find_lr.png")
+    overwrite: bool = setting(False, v.boolean, "Sweep", OVERWRITE_HELP, role="once")
 
 
 @dataclass(frozen=True, init=False)

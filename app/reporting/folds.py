@@ -11,8 +11,9 @@ import numpy as np
 
 from ..config import Config
 from .confusion import scores_card
-from .formatting import MISSING, number, title_of
+from .formatting import MISSING, number_or_missing, title_of
 from .markup import Html, card, join, note, section, table, tag
+from .paths import shown_text
 from .run_history import Story
 
 # The fold itself, and settings that change no score beyond rounding.
@@ -58,10 +59,7 @@ class CrossValidation:
 
     def spreads(self, *, last: bool = False) -> dict[str, dict[str, Any]]:
         """For each metric, over the scored runs: at each one's best step, or at its `last` evaluation."""
-        results = [
-            {key: float(series.y[-1]) for key, series in story.val.items()} if last else story.result()
-            for story in self.scored
-        ]
+        results = [story.last_result() if last else story.result() for story in self.scored]
         keys = dict.fromkeys(key for result in results for key in result)
         return {key: _spread([result.get(key, math.nan) for result in results]) for key in keys}
 
@@ -116,12 +114,16 @@ def _cards(one: CrossValidation, all_found: Sequence[CrossValidation]) -> Html:
             title_of(key),
             tag("b", _mean_and_spread(spread)),
             _mean_and_spread(last[key]) if key in last else MISSING,
-            *map(_cell, (spread["min"], spread["max"], *spread["values"][: len(shown)])),
+            *map(number_or_missing, (spread["min"], spread["max"], *spread["values"][: len(shown)])),
         )
         for key, spread in list(best.items())[:MOST_METRICS]
     ]
     own, setups = _setup(one.stories[0]), [_setup(other.stories[0]) for other in all_found]
-    apart = [f"{name} {value}" for name, value in own.items() if any(setup[name] != value for setup in setups)]
+    apart = [
+        f"{name} {shown_text(str(value))}"
+        for name, value in own.items()
+        if any(setup[name] != value for setup in setups)
+    ]
     title = f"{one.folds - len(one.missing())} of {one.folds} folds"
     means = card(title, table(head, rows, "numbers"), remark=", ".join(apart)[:300])
     return join((note(text, "alert") for text in one.warnings()), tag("div", means, _pooled(one), class_="stack folds"))
@@ -159,11 +161,7 @@ def _spread(values: list[float]) -> dict[str, Any]:
 
 
 def _mean_and_spread(spread: dict[str, Any]) -> str:
-    return _cell(spread["mean"]) + ("" if spread["std"] is None else f" ± {spread['std']:.2g}")
-
-
-def _cell(value: float | None) -> str:
-    return MISSING if value is None else number(value)
+    return number_or_missing(spread["mean"]) + ("" if spread["std"] is None else f" ± {spread['std']:.2g}")
 
 
 def _listed(items: Sequence[object]) -> str:

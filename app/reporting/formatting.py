@@ -15,6 +15,10 @@ def number(value: float) -> str:
     return f"{value:#.4g}" if value else "0"
 
 
+def number_or_missing(value: float | None) -> str:
+    return MISSING if value is None else number(value)
+
+
 def tick_label(value: float) -> str:
     for size, suffix in ((1e6, "M"), (1e3, "k")):
         if size <= abs(value) < 1000 * size:

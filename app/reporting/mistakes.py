@@ -1,7 +1,6 @@
 """The section on what the best checkpoint gets wrong. It draws whatever the task kept."""
 
 import base64
-import re
 from collections.abc import Sequence
 
 from .axes import linear_axis
@@ -10,6 +9,7 @@ from .confusion import list_cards, matrix_card, scores_card
 from .findings import Mistake, Spread
 from .formatting import counted, shortened
 from .markup import Html, card, grid, note, section, tag
+from .paths import shown_path
 from .run_history import Story
 
 SMALL_IMAGE = SMALL_PICTURE = 200  # Pixels. The second name is the first release's.
@@ -68,7 +68,8 @@ def _spread_card(spread: Spread | None, run_name: str = "") -> Html:
 
 
 def _image(mistake: Mistake) -> Html:
-    caption, file = shortened(mistake.caption, 160), "/".join(re.split(r"[/\\]", mistake.where)[-2:])
+    caption, where = shortened(mistake.caption, 160), shown_path(mistake.where, kept=2)
+    file = "/".join(where.split("/")[-2:])
     image = tag("img", src="data:image/jpeg;base64," + base64.b64encode(mistake.jpeg).decode(), alt=caption)
-    place = tag("small", shortened(file, 60), title=shortened(mistake.where, 1000))
+    place = tag("small", shortened(file, 60), title=shortened(where, 1000))
     return tag("figure", image, tag("figcaption", caption, place), class_="card image")

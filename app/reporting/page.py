@@ -1,11 +1,13 @@
 """Puts the sections in order, and writes the page."""
 
+import re
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
 from ..data.io.writing import write_whole
 from ..run.folder import RunFolder
+from ..safety.outputs import Kind, start_of
 from .curves import curves_section
 from .folds import CrossValidation, cross_validations, folds_section
 from .markup import Html, tag
@@ -18,6 +20,8 @@ from .summary import comparison_summary, run_summary
 
 # A second guard behind the escaping: the browser runs no script and fetches nothing.
 CONTENT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+OWN_HEAD = re.compile('<!doctype html>\n<html lang="en"><head>.* · Tapewright</title><style>'.encode())
+REPORT = Kind("report", lambda file: bool(OWN_HEAD.match(start_of(file))))
 
 
 def write_report(folders: Sequence[RunFolder], output: Path) -> list[CrossValidation]:

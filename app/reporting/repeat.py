@@ -7,15 +7,21 @@ from ..config import Config
 from ..config.fields import as_flags, flag_words
 from ..errors import UsageError
 from ..run.folder import RunFolder, StoredRun
+from .paths import shown_path, shown_text, without_names
 
 
 def repeat_command(folder: RunFolder, stored: StoredRun) -> list[str]:
     """The words of a `train` command with this run's settings, quoted for a shell."""
     needed = _needed_settings(stored)
-    flags = {name: value for name, value in needed.items() if _survives_as_flag(name, value)}
-    if flags.keys() != needed.keys():  # Such as a class with a comma in its name.
-        flags = {"config": folder.config_file.absolute(), **flags}
-    return ["tapewright", "train", *as_flags({"model_dir": f"runs/{folder.path.absolute().name}-again", **flags})]
+    shown = {
+        name: shown_path(value) if isinstance(value, str) and value[:1] == "/" else value
+        for name, value in needed.items()
+    }
+    flags = {name: value for name, value in shown.items() if _survives_as_flag(name, value, needed[name])}
+    if flags.keys() != needed.keys():  # Such as a path elsewhere, or a class with a comma in its name.
+        flags = {"config": shown_path(folder.config_file.absolute(), kept=2), **flags}
+    name = "".join(without_names((folder.path.absolute().name,))) or "run"
+    return ["tapewright", "train", *as_flags({"model_dir": f"runs/{name}-again", **flags})]
 
 
 def _needed_settings(stored: StoredRun) -> dict[str, Any]:
@@ -33,7 +39,7 @@ def _needed_settings(stored: StoredRun) -> dict[str, Any]:
     return needed
 
 
-def _survives_as_flag(name: str, value: Any) -> bool:
+def _survives_as_flag(name: str, value: Any, stored: Any) -> bool:
     if isinstance(value, bool):
         return True
     texts = [flag.partition("=")[2] for flag in flag_words({name: value})]
@@ -41,4 +47,6 @@ def _survives_as_flag(name: str, value: Any) -> bool:
         parsed = Config.parse({name: texts if isinstance(value, Mapping) else texts[0]})[name]
     except UsageError:
         return False
-    return parsed == value and all(map(str.isprintable, texts))
+    return parsed == stored and all(
+        text.isprintable() and (name == "classes" or shown_text(text) == text) for text in texts
+    )

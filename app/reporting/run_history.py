@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from ..results import Best
 from ..run.folder import RunFolder
 from .findings import read_evidence
+from .paths import shown_text, without_names
 from .series import Series, as_number, read_curves
 
 ENDINGS = ("finished", "stopped_early", "paused", "failed")
@@ -26,7 +26,7 @@ class Story:
         starts, ends = ([entry for entry in events if entry["event"] == kind] for kind in ("start", "end"))
         ending = events[-1] if events and events[-1].get("status") in ENDINGS else {}
         self.status: str = ending.get("status", "unfinished")
-        self.message = str(ending.get("message", ""))
+        self.message = shown_text(str(ending.get("message", "")))
         self.step = int(max(_last_step(self.train), _last_step(self.val), events[-1]["step"] if events else 0))
         self.parameters = as_number(starts[-1].get("parameters")) if starts else math.nan
         self.resumes = self._resumes(starts)
@@ -49,6 +49,10 @@ class Story:
             if (value := self.val[key].at(self.result_step)) is not None:
                 found.setdefault(key, value)
         return found
+
+    def last_result(self) -> dict[str, float]:
+        """The validation metrics of the last evaluation."""
+        return {key: float(series.y[-1]) for key, series in self.val.items()}
 
     def _resumes(self, starts: list[dict[str, Any]]) -> list[int]:
         steps: list[int] = []
@@ -76,9 +80,11 @@ def read_stories(folders: Sequence[RunFolder]) -> list[Story]:
     def name(parts: tuple[str, ...]) -> str:
         others = [other for other in paths if other != parts]
         unique = (depth for depth in range(1, len(parts)) if all(parts[-depth:] != o[-depth:] for o in others))
-        return Path(*parts[-next(unique, len(parts)) :]).as_posix()
+        return "/".join(without_names(parts[1:][-next(unique, len(parts)) :])) or "run"
 
-    return [Story(folder, name(parts)) for folder, parts in zip(folders, paths, strict=True)]
+    names = list(map(name, paths))
+    names = [name if names.count(name) == 1 else f"{name} ({place})" for place, name in enumerate(names, 1)]
+    return list(map(Story, folders, names))
 
 
 def _since_fresh_start(history: list[dict[str, Any]]) -> list[dict[str, Any]]:

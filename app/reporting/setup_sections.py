@@ -8,16 +8,19 @@ from ..config.fields import as_text
 from .charts import line_style, swatch
 from .formatting import MISSING, shortened
 from .markup import Html, card, grid, join, note, section, table, tag
+from .paths import shown_text
 from .repeat import repeat_command
 from .run_history import Story
 
 LONGEST_VALUE = 200
+ABOUT_PATHS = "Paths start in the folder where this page was made. Of one that lies elsewhere, only the end is shown."
 
 
 def repeat_section(stories: Sequence[Story]) -> Html:
     if len(stories) == 1:
-        return section("Repeat this run", _command(stories[0]))
-    return section("Repeat these runs", (join(note(story.name), _command(story)) for story in stories))
+        return section("Repeat this run", _command(stories[0]), note(ABOUT_PATHS))
+    commands = (join(note(story.name), _command(story)) for story in stories)
+    return section("Repeat these runs", commands, note(ABOUT_PATHS))
 
 
 def settings_section(story: Story) -> Html:
@@ -77,4 +80,5 @@ def _shown(name: str, value: Any) -> str:
     if value in (None, "", ()):
         return MISSING
     text = "×".join(map(str, value)) if name == "image_size" else as_text(value)
+    text = text if name == "classes" else shown_text(text)
     return shortened(text.lower() if isinstance(value, bool) else text, LONGEST_VALUE)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from .charts import line_style, swatch
-from .formatting import MISSING, counted, number, shortened, title_of
+from .formatting import MISSING, counted, number, number_or_missing, shortened, title_of
 from .markup import Html, grid, join, note, table, tag
 from .run_history import Story
 from .speed import throughput, time_spent
@@ -17,6 +17,10 @@ STATUSES = {
     "failed": "Failed",
     "unfinished": "Still training, or killed",
 }
+CHOSEN_THERE = (
+    "On validation data, at each run's best step. That step was chosen on the same data, by the metric in bold, which "
+    "flatters it. The last evaluation gives that metric without the choice."
+)
 MOST_METRICS = 12
 LISTED_RESUMES = 5
 
@@ -42,19 +46,20 @@ def comparison_summary(stories: Sequence[Story]) -> Html:
             _badge(story),
             *(_metric_cell(story, result, key) for key in keys),
             f"{story.best.step:,}" if story.best else MISSING,
+            number_or_missing(story.last_result().get(story.metric)),
             f"{story.step:,}",
             MISSING if (rate := throughput(story)) is None else _rate(rate),
             time_spent(story),
         )
         for index, (story, result) in enumerate(zip(stories, results, strict=True))
     ]
-    head = ("run", "status", *map(title_of, keys), "best step", "steps", "images/s", "time")
+    head = ("run", "status", *map(title_of, keys), "best step", "last evaluation", "steps", "images/s", "time")
     digests = {str(story.stored.data.get("val")) for story in stories if story.val}
     mixed = len(digests) > 1 and not all(story.stored.resolved["folds"] for story in stories)  # Folds always differ.
     return tag(
         "header",
         tag("h1", f"{len(stories)} runs compared"),
-        note("On validation data, at each run's best step. The metric that chose the step is in bold.", "facts"),
+        note(CHOSEN_THERE, "facts"),
         tag("div", table(head, rows, "numbers results"), class_="card"),
         note("These runs were scored on different validation data.", "alert") if mixed else "",
     )
@@ -99,8 +104,12 @@ def _result(story: Story) -> Html:
     if values:
         source = f"Validation at {'the best step,' if story.best else 'step'} {step:,}"
         source += f", on {counted(story.evidence.examples, 'example')}." if story.evidence else "."
-        if story.metric in story.val and (last := story.val[story.metric]).x[-1] > step:
-            source += f" At step {last.x[-1]:,.0f}, {title_of(story.metric)} was {number(last.y[-1])}."
+        if story.best and story.metric in story.val:
+            last = story.val[story.metric]
+            source += " That step was chosen on these examples, which flatters it."
+            source += (
+                f" At the last evaluation, step {last.x[-1]:,.0f}, {title_of(story.metric)} was {number(last.y[-1])}."
+            )
     else:
         source = "No evaluation yet." if "val" in story.stored.data else "This run has no validation data."
         measured = {key: story.train[key] for key in (story.metric, "loss") if key in story.train}

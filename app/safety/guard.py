@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from ..config.fields import Settings
@@ -9,6 +10,7 @@ from ..data.io.files import has_image_extension
 from ..errors import UsageError
 from ..run.folder import RunFolder
 from .inputs import Inputs
+from .outputs import Kind, Output
 
 OWN_FOLDER = "a folder of its own"
 
@@ -19,15 +21,25 @@ class Guard:
     def __init__(self, settings: Settings, *runs: RunFolder) -> None:
         self.inputs, self._settings = Inputs(settings, runs), settings
 
-    def file(self, flag: str, path: Path) -> Path:
-        """Returns where to write: a link that the user named is followed, and any other is to be replaced."""
+    def output_file(self, flag: str, path: Path, kind: Kind, companion: str = "") -> Output:
+        """Checks a file, and one beside it whose name is longer by `companion`, and returns the way to write them.
+
+        A link that the user named is followed, and any other is to be replaced.
+        """
         self._refuse_links(flag, path, path.parent)
         target = _followed(path) if self._is_named(flag, path) else path
         # A stranger may have left a link under a likely name, to replace something like a shell's start-up file.
         if target.suffix != path.suffix and self.inputs.is_in_a_run(path.parent):
             raise _through_link(flag, path, path)
-        self._refuse_file(flag, path, target, "another name")
-        return target
+        files = [target, target.with_name(target.name + companion)] if companion else [target]
+        for file in files:
+            self._refuse_file(flag, path, file, "another name")
+        return self._output(flag, target, kind, files, is_folder=False)
+
+    def output_folder(self, flag: str, path: Path, kind: Kind, files: Sequence[Path] = ()) -> Output:
+        """Checks a folder and the `files` that will be written in it, and returns the way to write them."""
+        target = self.folder(flag, path, files)
+        return self._output(flag, target, kind, [target / file.relative_to(path) for file in files], is_folder=True)
 
     def folder(self, flag: str, path: Path, files: Sequence[Path] = ()) -> Path:
         """`files` are those that will be written in it. Returns where it is, if it is a link."""
@@ -46,6 +58,18 @@ class Guard:
             self._refuse_links("cache", path, path)
         elif path.is_absolute():
             self.folder("cache", path)
+
+    def _output(self, flag: str, target: Path, kind: Kind, files: Sequence[Path], *, is_folder: bool) -> Output:
+        force = bool(self._settings.given.get("overwrite"))  # Never from a config file, which may be a stranger's.
+        if force and (loader := self.inputs.unread_loader) and any(has_image_extension(file.name) for file in files):
+            raise UsageError(
+                f"--overwrite might replace an image that the run's loader reads ({loader}). Nothing was changed. "
+                "Leave it out, or pass --trust_code so that the loader can name its images."
+            )
+        refuse_input = partial(self._refuse_file, flag, target, remedy=OWN_FOLDER if is_folder else "another name")
+        output = Output(flag, target, kind, refuse_input, is_folder=is_folder, force=force)
+        output.check(files)
+        return output
 
     def _is_named(self, flag: str, path: Path) -> bool:
         return self._settings.given.get(flag) == str(path)

@@ -226,7 +226,11 @@ class Session:
             "stopped_early": "Stopped early, out of --patience,",
             "paused": "Saved and paused",
         }
-        best_text = f" Best {best.metric}: {best.value:.5g}, at step {best.step:,}." if best else ""
+        best_text = ""
+        if best:
+            best_text = f" Best {best.metric}: {best.value:.5g}, at step {best.step:,}, chosen on the validation data"
+            last = (outcome.val or {}).get(best.metric)
+            best_text += "." if last is None else f"; last evaluation: {last:.5g}."
         hint = " Run the same command to continue." * (outcome.status == "paused")
         log.log(RESULT, "%s at step %s.%s%s", endings[outcome.status], f"{outcome.step:,}", best_text, hint)
         if bad := len(self._train.bad):

@@ -1,5 +1,8 @@
 """`tapewright bench`."""
 
+import json
+import logging
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,10 +12,13 @@ from ...console import shown
 from ...display import Activity
 from ...errors import UsageError
 from ...results import Result
+from ...safety.outputs import Kind, start_of
 from ..common import guard_of, settings_without_a_run
 from . import sweep, verdict
 from .stopwatch import Rate
 from .wording import RATES, describe
+
+log = logging.getLogger(__name__)
 
 LISTED = ("flags", "images_per_second", "spread", "run_seconds", "too_close_to_call", "scaling_efficiency", "error")
 
@@ -72,9 +78,17 @@ def _measure(options: BenchOptions) -> BenchResult:
 
     guard, hlo = guard_of(config), Path(options.dump_hlo) if options.dump_hlo else None
     guard.cache()
-    hlo = hlo and guard.folder("dump_hlo", hlo, [hlo / name for name in FILES])
-    found = measure(config.with_values(cluster="none"), options.seconds, hlo)
+    output = hlo and guard.output_folder("dump_hlo", hlo, Kind("dump", _is_dumped), [hlo / name for name in FILES])
+    with output.drafting() if output else nullcontext() as drafts:
+        found = measure(config.with_values(cluster="none"), options.seconds, drafts)
+    if hlo:
+        log.info("Wrote the step's programs to %s.", hlo)
     return BenchResult(**found, verdict=verdict.verdict(found), advice=verdict.advice(found))
+
+
+def _is_dumped(file: Path) -> bool:
+    """A program is known by the manifest beside it."""
+    return {"part", "update", "compute_dtypes"} <= {*json.loads(start_of(file.with_name("manifest.json"), 2**26))}
 
 
 def _compare(options: BenchOptions) -> BenchResult:

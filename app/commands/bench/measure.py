@@ -59,7 +59,6 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
     alone = step_on(repeating(feed, part))
     if hlo_folder:
         dump_stablehlo(alone if config.xla == "on" else step_on(feed, xla=True), hlo_folder)
-        log.info("Wrote the step's programs to %s.", hlo_folder)
 
     log.info("Measuring for about %.0f s.", (4 + (cached and not features) * UNCACHED_SHARE) * seconds)
     buffered = -(-(2 * PARTS_IN_FLIGHT + 2) // split.parts)

@@ -5,7 +5,6 @@ import json
 import logging
 import re
 import subprocess
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from ...config.fields import as_flags, flag_words
 from ...console import shown
 from ...display import Activity
 from ...errors import UsageError
+from ...runtime.child import child_command
 from .stopwatch import Rate
 from .verdict import too_close
 
@@ -25,8 +25,7 @@ Trial = dict[str, Any]
 
 def run_trial(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Pass only what the user gave: the process takes its flags on trust."""
-    # Without -P, a file in the working folder could stand in for any module.
-    command = [sys.executable, "-P", "-m", "tapewright", "bench", "--json", *flag_words(settings)]
+    command = child_command("tapewright", "bench", "--json", *flag_words(settings))
     process = subprocess.run(command, capture_output=True, text=True, check=False)
     if process.returncode < 0:
         return {"error": f"killed by signal {-process.returncode}, most likely out of memory"}

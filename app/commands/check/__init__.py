@@ -1,19 +1,19 @@
 """`tapewright check`."""
 
 import re
-import tempfile
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from ...config.commands import CheckOptions
-from ...data.io.writing import copy_whole
-from ...errors import UsageError
 from ...results import Result
+from ...safety.outputs import Kind
 from ..common import guard_of, settings_without_a_run
 
 CLASSES_SHOWN = 12
 LIKE_NOTES_SHOWN = 5
+SHEET_WIDTHS = (1536, 2336)  # Without boxes, and with them.
 PARTICULARS = re.compile(r"'.*'|/.*?(?=, which |$)|[\d,]*\d")  # Names, paths and numbers.
 
 
@@ -42,22 +42,23 @@ class CheckResult(Result):
 
 def run(options: CheckOptions) -> CheckResult:
     file = Path(options.output) / "samples.png" if options.output else None
-    if file and file.parent.is_file():
-        raise UsageError(f"--output={options.output} is a file. Give a folder.")
     config = settings_without_a_run(options)
-    if file:
-        guard_of(config).folder("output", file.parent, [file])
+    output = file and guard_of(config).output_folder("output", file.parent, Kind("sheet", _is_sheet), [file])
 
     from .inspection import inspect
 
-    with tempfile.TemporaryDirectory(prefix="tapewright-") as scratch:
-        draft = Path(scratch, "samples.png")
-        facts, problems, would_stop = inspect(config, file and draft)
-        samples = str(file) if draft.exists() else None
-        if samples:
-            copy_whole(draft, samples)
+    with output.drafting() if output else nullcontext() as drafts:
+        facts, problems, would_stop = inspect(config, drafts and drafts / "samples.png")
+        samples = str(file) if drafts and any(drafts.iterdir()) else None
     listed = [asdict(problem) for problem in sorted(problems, key=lambda problem: problem.fatal)]
     return CheckResult(facts.get("train"), facts.get("val"), listed, would_stop, samples)
+
+
+def _is_sheet(file: Path) -> bool:
+    from PIL import Image
+
+    with Image.open(file, formats=["PNG"]) as image:
+        return image.width in SHEET_WIDTHS and not image.info and image.getpixel((0, 0)) == (255, 255, 255)
 
 
 def _notes(notes: list[dict[str, Any]]) -> list[str]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...assembly import datasets
 from ...assembly.job import Job, prepare_job
+from ...assembly.memory import refuse_impossible_batch
 from ...assembly.streams import transform_of
 from ...config import Config
 from ...console import progress
@@ -167,6 +168,7 @@ def _large_enough(job: Job, usual_size: list[int]) -> Job:
 
 def _draw_samples(job: Job, source: Source, file: Path) -> None:
     if len(source):
+        refuse_impossible_batch(SAMPLES, job.config)
         seed = job.config.seed
         stream = Stream(
             source, transform_of(job.task, source, training=True), order.shuffled(len(source), seed), seed=seed

@@ -5,13 +5,13 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 from ...errors import UsageError
+from ...runtime.child import child_command
 
 QUOTED_CHARACTERS = 400
 
@@ -68,7 +68,7 @@ class Prober:
 
 def _start(cache: Path) -> tuple["subprocess.Popen[str]", IO[bytes]]:
     errors = tempfile.TemporaryFile()  # noqa: SIM115
-    command = [sys.executable, "-P", "-m", f"{__package__}.serve"]
+    command = child_command(f"{__package__}.serve")
     environment, pipe = os.environ | {"TAPEWRIGHT_CACHE": str(cache)}, subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, text=True, env=environment), errors
 

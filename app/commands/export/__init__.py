@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import logging
+import os
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...config import Config
 from ...config.commands import ExportOptions
+from ...data.errors import doubt
 from ...errors import TapewrightError, UsageError
 from ...results import Result
 from ...run.folder import RunFolder, StoredRun
 from ...runtime import hushed
 from ...safety.guard import Guard
+from ...safety.outputs import NO_ROOM, Output
 from ..common import find_run
-from .destination import Destination
+from .destination import BESIDE_A_FILE, Destination
 from .formats import FORMATS
 
 if TYPE_CHECKING:
@@ -27,6 +32,7 @@ log = logging.getLogger(__name__)
 
 # In float32 every image must be within this. Quantising moves a doubtful image far, so there the mean must be.
 TOLERANCES = {None: 1e-3, "float16": 0.02, "int8": 0.1}
+UNSHRUNK_TOLERANCE = TOLERANCES["int8"]
 QUOTED_CHARACTERS = 600
 MLIR_LOCATION = re.compile(r"<unknown>:0: note: .*|<unknown>:0: error: (loc\(.*?\): )?")
 
@@ -67,19 +73,16 @@ def run(options: ExportOptions) -> ExportResult:
     name = _format_name(options)
     FORMATS[name].require_extra()
     folder, stored = find_run(options)
-    destination = _destination(options, name, folder)
-    destination.refuse_other_content()
+    output = _output(options, name, folder)
 
     import tensorflow as tf
 
     # After training in this process a GPU is the default, where float32 products have fewer bits.
     with tf.device("CPU:0"):
-        return _export(options, name, destination, folder, stored)
+        return _export(options, name, output, folder, stored)
 
 
-def _export(
-    options: ExportOptions, name: str, destination: Destination, folder: RunFolder, stored: StoredRun
-) -> ExportResult:
+def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder, stored: StoredRun) -> ExportResult:
     from ...assembly.trained_run import TrainedRun
     from ..predict.predictor import Predictor
     from . import comparison, examples
@@ -87,14 +90,18 @@ def _export(
 
     kind = FORMATS[name]
     trained = TrainedRun.open(folder, stored, options.checkpoint, tta=options.tta, image_size=options.image_size)
-    if short_side := trained.task.config.shrink_to:
-        log.warning("The run shrank its images, and an export cannot. Shrink yours to a short side of %d.", short_side)
-    calibration = examples.for_calibrating(trained, options).pictures if options.quantize == "int8" else []
-    origin, images = examples.for_checking(trained, options)
-    serving = Serving(trained.task, trained.model(portable=True), options.quantize, calibration)
     predictor = Predictor(trained, 1)
+    calibration = examples.for_calibrating(trained, options).pictures if options.quantize == "int8" else []
+    origin, images, unshrunk = examples.for_checking(trained, options)
+    serving = Serving(trained.task, trained.model(portable=True), options.quantize, calibration)
 
-    with destination.staged(kind.suffix) as draft:
+    destination = Destination(output.path, is_folder=not kind.suffix)
+    with output.drafting() as beside, tempfile.TemporaryDirectory(prefix="tapewright-") as scratch:
+        # TensorFlow reads a SavedModel's path as a glob, so it is written and checked away from the user's folders.
+        draft, final = (
+            replace(destination, path=Path(scratch, f"draft{kind.suffix}")),
+            replace(destination, path=beside),
+        )
         log.info("Writing step %d as %s.", trained.checkpoint.step, name)
         with _converting(f"The model cannot be written as {name}"):
             kind.code().write(serving, draft.path)
@@ -103,8 +110,12 @@ def _export(
             loaded = kind.code().load(draft.path)
             gaps = comparison.differences(loaded, predictor, images)
             outputs, latency = sorted(loaded(images[0][None])), comparison.latency_ms(loaded, images[0])
+            shrinking = comparison.shrinking(loaded, predictor, unshrunk)
         _require_agreement(float(gaps.mean() if options.quantize else gaps.max()), options.quantize, origin)
-        draft.write_manifest(_facts(trained, name, options.quantize, outputs))
+        _question_shrinking(shrinking, trained.task.config.with_values(accept=options.accept))
+        draft.copy_to(final)
+        final.write_manifest(_facts(trained, name, options.quantize, outputs))
+        size = draft.size()
     if destination.is_folder and "[" in str(destination.path):
         log.warning(
             "TensorFlow loads no SavedModel by a path with brackets. Move it, or load it from inside its folder."
@@ -120,7 +131,7 @@ def _export(
         examples=len(gaps),
         max_difference=float(gaps.max()),
         mean_difference=float(gaps.mean()),
-        size_bytes=destination.size(),
+        size_bytes=size,
         latency_ms=latency,
         latency_size=list(images[0].shape[:2]),
     )
@@ -138,12 +149,14 @@ def _format_name(options: ExportOptions) -> str:
     return name
 
 
-def _destination(options: ExportOptions, name: str, folder: RunFolder) -> Destination:
+def _output(options: ExportOptions, name: str, folder: RunFolder) -> Output:
     suffix = FORMATS[name].suffix
     own_name = "-".join(filter(None, ["model", options.quantize])) + suffix if suffix else name
     path = Path(options.output) if options.output else folder.path / "export" / own_name
-    guard = Guard(options, folder)
-    return Destination(guard.file("output", path) if suffix else guard.folder("output", path), is_folder=not suffix)
+    guard, kind = Guard(options, folder), Destination(Path(os.path.realpath(path)), not suffix).kind()
+    return (
+        guard.output_file("output", path, kind, BESIDE_A_FILE) if suffix else guard.output_folder("output", path, kind)
+    )
 
 
 @contextmanager
@@ -153,18 +166,35 @@ def _converting(failure: str) -> Iterator[None]:
         try:
             yield
             return
-        except (TapewrightError, OSError, MemoryError) as error:
-            cause: Exception = error
-            known = True
         except Exception as error:
-            cause, known = error, False
-    if known:
+            cause = error
+    # TensorFlow and HDF5 give the system's words, but not its number.
+    if full := next((words for words in map(os.strerror, NO_ROOM) if words in str(cause)), None):
+        raise TapewrightError(
+            f"The export's draft cannot be written in {tempfile.gettempdir()}: {full}. Make room, or name another "
+            "folder in TMPDIR."
+        ) from cause
+    if isinstance(cause, TapewrightError | OSError | MemoryError):
         raise cause
     quoted = " ".join(MLIR_LOCATION.sub("", str(cause)).split())[:QUOTED_CHARACTERS]
     raise TapewrightError(
         f"{failure}: {type(cause).__name__}: {quoted}\n"
         "Try another --format. TF_CPP_MIN_LOG_LEVEL=0 shows the converter's own log."
     ) from cause
+
+
+def _question_shrinking(difference: float | None, config: Config) -> None:
+    """An export cannot shrink its images. `difference` is what that costs, if any example was large enough to tell."""
+    from ...assembly.datasets import refuse_doubts
+
+    advice = f"yours to a short side of {config.shrink_to} first"
+    if difference is not None and not difference <= UNSHRUNK_TOLERANCE:
+        what = f"an export cannot shrink images, and unshrunk ones change its answers by {difference:.2g} in the mean"
+        refuse_doubts([doubt("shrink_to", f"--shrink_to={config.shrink_to}", f"{what}. Shrink {advice}")], config)
+    elif difference is not None:
+        log.info("Without --shrink_to, answers differ by %.2g in the mean. To match, shrink %s.", difference, advice)
+    elif config.shrink_to:
+        log.warning("The run shrinks images larger than these examples, and an export cannot. Shrink %s.", advice)
 
 
 def _require_agreement(difference: float, quantize: str | None, origin: str) -> None:
@@ -176,18 +206,24 @@ def _require_agreement(difference: float, quantize: str | None, origin: str) -> 
         )
 
 
+def _without_folder(code: str) -> str:
+    return os.path.basename(code) if os.path.isabs(code) else code
+
+
 def _facts(trained: TrainedRun, name: str, quantize: str | None, outputs: list[str]) -> dict[str, Any]:
     config = trained.task.config
     return {
         "format": name,
         "quantize": quantize,
-        "task": config.task,
-        "model": config.model,
+        "task": _without_folder(config.task),
+        "model": _without_folder(config.model or ""),
         "step": trained.checkpoint.step,
         "input": {"name": "images", "dtype": "uint8", "shape": ["batch", "height", "width", 3], "channels": "RGB"},
         "image_size": list(config.size),
         "tta": trained.tta,
         "shrink_to": config.shrink_to or None,
+        "alpha": config.alpha,
+        "pixel_range": config.pixel_range,
         "outputs": outputs,
         "class_names": list(trained.task.class_names),
         **trained.task.export_facts(),

@@ -27,6 +27,15 @@ def differences(run: Runner, predictor: Predictor, pictures: Sequence[np.ndarray
     return np.array(gaps)
 
 
+def shrinking(run: Runner, predictor: Predictor, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> float | None:
+    """Returns the mean difference between the export on each whole image and the checkpoint on its shrunk one."""
+    gaps = []
+    for whole, shrunk in pairs:
+        expected = predictor([predictor.ready(tf.constant(shrunk)).numpy()])
+        gaps.append(predictor.task.difference(_row(expected, 0), _row(run(whole[None]), 0)))
+    return statistics.fmean(gaps) if gaps else None
+
+
 def latency_ms(run: Runner, picture: np.ndarray) -> float:
     run(picture[None])  # A new size allocates.
     seconds = []

@@ -1,20 +1,16 @@
-"""Where an export goes. It is made and checked elsewhere, and takes its place only from an earlier export."""
+"""An export's place on the disk, with its manifest."""
 
-import hashlib
 import json
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...data.io.writing import copy_whole, make_folder, write_whole
-from ...errors import UsageError
-from ...run.folder import LEFT_BY_SYSTEMS
+from ...data.io.files import is_litter
+from ...safety.outputs import Kind, digest_of, start_of
 
 MARK = "tapewright_export"
+BESIDE_A_FILE = ".json"
 IN_A_FOLDER = Path("assets.extra", "export.json")  # SavedModel's place for files that TensorFlow does not read.
 
 
@@ -27,73 +23,35 @@ class Destination:
 
     @property
     def manifest(self) -> Path:
-        """It has the class names, and digests by which the export is known again."""
-        return self.path / IN_A_FOLDER if self.is_folder else self.path.with_name(self.path.name + ".json")
+        """The file with the class names, and the digests of the export's other files."""
+        return self.path / IN_A_FOLDER if self.is_folder else self.path.with_name(self.path.name + BESIDE_A_FILE)
 
     def size(self) -> int:
         return sum(file.stat().st_size for file in self._files().values())
 
     def write_manifest(self, facts: dict[str, Any]) -> None:
-        write_whole(self.manifest, json.dumps({MARK: 1, **facts, "sha256": self._digests()}, indent=2) + "\n")
+        digests = {name: digest_of(file) for name, file in sorted(self._files().items())}
+        self.manifest.parent.mkdir(exist_ok=True)
+        self.manifest.write_text(json.dumps({MARK: 1, **facts, "sha256": digests}, indent=2) + "\n")
 
-    def refuse_other_content(self) -> None:
-        recorded = self._recorded_digests()
-        if self.path.exists() and self.path.is_dir() != self.is_folder:
-            other: Path | None = self.path
-        elif recorded is None and self.manifest.exists():
-            other = self.manifest
-        else:
-            known, files = recorded or {}, self._files().items()
-            other = next((file for name, file in files if name not in known or known[name] != _digest(file)), None)
-        if other:
-            raise UsageError(
-                f"--output={self.path} would replace {other}, which is not an earlier export as it was written. "
-                "Nothing was changed. Move it, or give another --output."
-            )
+    def copy_to(self, other: "Destination") -> None:
+        """Copies all but the manifest."""
+        for name, file in self._files().items():
+            target = other.path / name if self.is_folder else other.path
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with file.open("rb") as original, target.open("wb") as copy:  # `copyfile` would blame the original.
+                shutil.copyfileobj(original, copy)
 
-    @contextmanager
-    def staged(self, suffix: str | None = None) -> Iterator["Destination"]:
-        """A draft, which is put in place if the block ends well. `suffix` is the format's, if the path lacks it."""
-        try:
-            make_folder(self.path.parent)
-            beside = tempfile.TemporaryDirectory(prefix=".export-", dir=self.path.parent)
-        except OSError as error:
-            raise UsageError(f"--output={self.path} cannot be written: {error.strerror}. Choose another.") from None
-        # TensorFlow reads a SavedModel's path as a glob, so the draft is made away from the user's folders.
-        with beside, tempfile.TemporaryDirectory(prefix="tapewright-") as scratch:
-            draft = Destination(Path(scratch, f"draft{suffix or self.path.suffix}"), self.is_folder)
-            yield draft
-            self.refuse_other_content()
-            self._replace_with(draft, Path(beside.name))
+    def kind(self) -> Kind:
+        return Kind("export", self._is_listed, fills_folder=self.is_folder)
 
-    def _replace_with(self, draft: "Destination", beside: Path) -> None:
-        if self.is_folder:
-            shutil.copytree(draft.path, beside / "new", copy_function=copy_whole)
-            if self.path.exists():
-                self.path.rename(beside / "earlier")
-            (beside / "new").rename(self.path)
-        else:
-            copy_whole(draft.path, self.path)
-            copy_whole(draft.manifest, self.manifest)
+    def _is_listed(self, file: Path) -> bool:
+        document, file = json.loads(start_of(self.manifest, 2**28)), file.resolve()
+        name = file.relative_to(self.path).as_posix() if self.is_folder else "model"
+        return MARK in document and (file == self.manifest or document["sha256"][name] == digest_of(file))
 
     def _files(self) -> dict[str, Path]:
         if not self.is_folder:
-            return {"model": self.path} if self.path.exists() else {}
-        entries = (entry for entry in self.path.rglob("*") if entry.is_symlink() or not entry.is_dir())
-        ours = (entry for entry in entries if entry != self.manifest and entry.name not in LEFT_BY_SYSTEMS)
-        return {entry.relative_to(self.path).as_posix(): entry for entry in ours}
-
-    def _digests(self) -> dict[str, str]:
-        return {name: _digest(file) for name, file in sorted(self._files().items())}
-
-    def _recorded_digests(self) -> dict[str, str] | None:
-        try:
-            document = json.loads(self.manifest.read_bytes())
-            return dict(document["sha256"]) if MARK in document else None
-        except (OSError, ValueError, TypeError, KeyError):
-            return None
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+            return {"model": self.path}
+        files = (file for file in self.path.rglob("*") if file.is_file() and not is_litter(file.name))
+        return {file.relative_to(self.path).as_posix(): file for file in files if file != self.manifest}

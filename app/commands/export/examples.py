@@ -1,6 +1,7 @@
 """The images that an export is checked on, and that int8 is calibrated with."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,12 +14,14 @@ from ...assembly.trained_run import TrainedRun
 from ...config.commands import ExportOptions
 from ...data.errors import DataError
 from ...data.formats.discovery import read_pictures
+from ...data.images.pillow import decode_pixels
 from ...data.images.scan import scan
 from ...data.pipeline import order
 from ...data.pipeline.stream import Stream
 from ...data.source import Source
 from ...data.synthetic import SYNTHETIC
 from ...errors import UsageError
+from ...reporting.findings import read_evidence
 from ...tasks import Task, find_task
 
 log = logging.getLogger(__name__)
@@ -31,18 +34,26 @@ class Examples(NamedTuple):
 
     origin: str
     pictures: list[np.ndarray]
+    unshrunk: Sequence[tuple[np.ndarray, np.ndarray]] = ()  # Those that --shrink_to changes: before, and after.
 
 
 def for_checking(trained: TrainedRun, options: ExportOptions) -> Examples:
     task = trained.task
     if options.examples:
-        return _given(task, options.examples, CHECKED)
+        return _given(task, options.examples, CHECKED, with_unshrunk=True)
     try:
-        return _of_the_run(trained, ("validation", "training"), CHECKED)
+        return _of_the_run(trained, ("validation", "training"), CHECKED, with_unshrunk=True)
     except _UnavailableError as error:
-        log.warning("The run's data cannot be read, so generated images stand in; --examples names others. %s", error)
-    generated = task.synthetic(task.config.size, "val")
-    return Examples("generated images", _whole(task, _spread(generated, CHECKED)))
+        if options.quantize:  # What rounding costs depends on the images.
+            raise _needing_images(options, error) from None
+        log.warning("The run's data cannot be read, so other images stand in; --examples names better ones. %s", error)
+    generated = _whole(task, _spread(task.synthetic(task.config.size, "val"), CHECKED))
+    # A detector finds nothing in generated images, and two empty lists of boxes always agree.
+    evidence = task.infers_on_whole_images and read_evidence(trained.folder.findings_file, len(task.class_names))
+    if evidence and evidence.worst:
+        kept = [decode_pixels(mistake.jpeg) for mistake in evidence.worst[:CHECKED]]
+        return Examples("generated images and the report's thumbnails", generated + kept)
+    return Examples("generated images", generated)
 
 
 def for_calibrating(trained: TrainedRun, options: ExportOptions) -> Examples:
@@ -51,22 +62,26 @@ def for_calibrating(trained: TrainedRun, options: ExportOptions) -> Examples:
     try:
         return _of_the_run(trained, ("training", "validation"), CALIBRATED)
     except _UnavailableError as error:
-        raise UsageError(
-            f"int8 needs real images, and the run's data cannot be read. Name some with --examples. {error}"
-        ) from None
+        raise _needing_images(options, error) from None
+
+
+def _needing_images(options: ExportOptions, cause: Exception) -> UsageError:
+    return UsageError(
+        f"{options.quantize} needs real images, and the run's data cannot be read. Name some with --examples. {cause}"
+    )
 
 
 class _UnavailableError(Exception):
     pass
 
 
-def _given(task: Task, spec: str, count: int) -> Examples:
-    if images := _whole(task, _spread(read_pictures(spec), count)):
-        return Examples(spec, images)
+def _given(task: Task, spec: str, count: int, *, with_unshrunk: bool = False) -> Examples:
+    if images := _whole(task, source := _spread(read_pictures(spec), count)):
+        return Examples(spec, images, _unshrunk(task, source, images) if with_unshrunk else ())
     raise UsageError(f"No image of --examples={spec} can be read. `tapewright check` says why.")
 
 
-def _of_the_run(trained: TrainedRun, splits: tuple[str, ...], count: int) -> Examples:
+def _of_the_run(trained: TrainedRun, splits: tuple[str, ...], count: int, *, with_unshrunk: bool = False) -> Examples:
     """From the first of the splits that can be read."""
     task, config, failures = trained.task, trained.task.config, []
     for split in splits:
@@ -78,7 +93,8 @@ def _of_the_run(trained: TrainedRun, splits: tuple[str, ...], count: int) -> Exa
             continue
         if images := _whole(task, source):
             generated = "generated " * (getattr(config, used) == SYNTHETIC)
-            return Examples(f"the run's {generated}{split} data", images + _views(task, source))
+            unshrunk = _unshrunk(task, source, images) if with_unshrunk else ()
+            return Examples(f"the run's {generated}{split} data", images + _views(task, source), unshrunk)
         failures.append(f"No image, from {source.where(0)} on, can be read.")
     raise _UnavailableError(failures[0])
 
@@ -98,9 +114,14 @@ def _spread(source: Source, count: int) -> Source:
     return source.take(np.unique(np.linspace(0, len(source) - 1, min(count, len(source))).astype(np.int64)))
 
 
-def _whole(task: Task, source: Source) -> list[np.ndarray]:
-    decode = whole_images(task.config).fix
+def _whole(task: Task, source: Source, **changes: int) -> list[np.ndarray]:
+    decode = whole_images(task.config.with_values(**changes)).fix
     return [image for _, batch in scan(source.images, source.image_ids, decode, 1) for image in batch]
+
+
+def _unshrunk(task: Task, source: Source, shrunk: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+    whole = _whole(task, source, shrink_to=0) if task.config.shrink_to else []
+    return [(large, small) for large, small in zip(whole, shrunk, strict=False) if large.shape != small.shape]
 
 
 def _views(task: Task, source: Source) -> list[np.ndarray]:

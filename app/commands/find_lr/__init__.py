@@ -7,9 +7,12 @@ from pathlib import Path
 from ...config.commands import FindLrOptions
 from ...errors import UsageError
 from ...results import Result
+from ...safety.outputs import Kind, start_of
 from ..common import guard_of, settings_without_a_run
 
 log = logging.getLogger(__name__)
+
+SUGGESTION_RED = (214, 39, 40)  # Matplotlib's tab:red.
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ def run(options: FindLrOptions) -> FindLrResult:
     config = settings_without_a_run(options)
     guard = guard_of(config)
     guard.cache()
-    target = guard.file("output", file)
+    output = guard.output_file("output", file, Kind("plot", _is_plot))
 
     from . import range_test
 
@@ -46,5 +49,17 @@ def run(options: FindLrOptions) -> FindLrResult:
     elif smooth.min() > smooth[0] - 0.05 * abs(smooth[0]):
         log.warning("The loss hardly fell at any rate, so the suggestion is weak. Raise --sweep_steps.")
     suggested = range_test.suggest(rates, smooth)
-    range_test.plot(target, rates, losses, smooth, suggested, file.suffix)
+    with output.drafting() as draft:
+        range_test.plot(draft, rates, losses, smooth, suggested, file.suffix)
     return FindLrResult(suggested, str(file), rates, losses)
+
+
+def _is_plot(file: Path) -> bool:
+    """Knows an SVG file by its legend, and a PNG file by its maker, its size and the colour of the suggestion."""
+    from PIL import Image
+
+    if start_of(file).startswith(b"<?xml"):
+        return all(text in start_of(file, 2**20) for text in (b"<!-- each step -->", b"<!-- suggested: "))
+    with Image.open(file, formats=["PNG"]) as image:
+        ours = image.size == (840, 480) and "Matplotlib" in image.info["Software"]
+        return ours and SUGGESTION_RED in (colour for _, colour in image.convert("RGB").getcolors(840 * 480) or ())

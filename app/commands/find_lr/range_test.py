@@ -10,7 +10,6 @@ from ...assembly.job import describe_job, make_step, open_job
 from ...assembly.streams import training_stream
 from ...config import Config
 from ...console import progress
-from ...data.io.writing import atomic_write
 from ...engine import Schedule
 from ...engine.totals import means_of
 from ...errors import UsageError
@@ -75,5 +74,4 @@ def plot(
     axes.axvline(suggested, color="tab:red", linestyle="--", label=f"suggested: {suggested:g}")
     axes.set_ylim(top=min(axes.get_ylim()[1], smooth[0] + abs(smooth[0])), bottom=min(losses) - 0.05 * abs(smooth[0]))
     axes.legend()
-    with atomic_write(file) as drawn:
-        figure.savefig(drawn, format=(kind or file.suffix).removeprefix(".") or None, dpi=120)
+    figure.savefig(file, format=(kind or file.suffix).removeprefix(".") or None, dpi=120)

@@ -6,7 +6,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 
 from ...config.commands import PredictOptions
 from ...console import RESULT, progress
-from ...data.errors import DataError, Problem
-from ...data.io.text import read_text
+from ...data.errors import Problem
 from ...errors import UsageError
 from ...results import Result
 from ...safety.guard import Guard
+from ...safety.outputs import Output
 from ..common import find_run
 from . import writers
 from .writers import Line
@@ -26,13 +26,13 @@ from .writers import Line
 if TYPE_CHECKING:
     from ...data.source import Source
     from ...tasks import Prediction, Task
-    from .gallery import Gallery
 
 log = logging.getLogger(__name__)
 
 TABLE, JSON_LINES, FDDB, COCO = ".csv", ".jsonl", ".txt", ".json"
 FOR_SCORERS = {FDDB: "FDDB", COCO: "COCO"}  # They hold boxes only, and the weak ones too.
 SCORE_THRESHOLD = 0.5
+FIRST_DRAWINGS = 64  # Shown while the rest are still being made.
 NOT_A_NUMBER = "the model gives NaN for it"
 
 
@@ -46,6 +46,11 @@ class PredictResult(Result):
     output: str | None
     draw: str | None
     predictions: Sequence[Line] | None  # Without an `output`.
+    failed: bool = False  # Images were left out, and --on_bad_example is not skip.
+
+    @property
+    def exit_status(self) -> int:
+        return 2 if self.failed else 0
 
     def as_json(self) -> dict[str, Any]:
         return vars(self) | {"predictions": None if self.predictions is None else list(self.predictions)}
@@ -61,15 +66,12 @@ def run(options: PredictOptions) -> PredictResult:
     _check_paths(options)
     folder, stored = find_run(options)
     guard = Guard(options, folder)
-    output = guard.file("output", Path(options.output)) if options.output else None
-    if output and _ending(options) == COCO and _holds_an_object(output):
-        raise UsageError(
-            f"--output={options.output} would overwrite a file that is no list of results, and may hold annotations. "
-            "Nothing was changed. Give it another name."
-        )
+    output = guard.output_file("output", Path(options.output), writers.PREDICTIONS) if options.output else None
 
+    from ...assembly.datasets import conversion_of, refuse_doubts
     from ...assembly.trained_run import TrainedRun
     from ...data.pipeline.bad_examples import diagnose
+    from .gallery import DRAWINGS, Gallery
     from .inputs import read_input
     from .pipeline import predictions
     from .predictor import EMBEDDING, Predictor
@@ -83,16 +85,23 @@ def run(options: PredictOptions) -> PredictResult:
     if options.score_threshold is not None or (_ending(options) not in FOR_SCORERS and not task.has_own_thresholds):
         task.keep_scores_from(SCORE_THRESHOLD if options.score_threshold is None else options.score_threshold)
     source = read_input(options, with_windows=task.window_transform() is not None)
+    refuse_doubts(source.problems, task.config.with_values(accept=options.accept))
     if options.embeddings and source.boxes is not None:
         raise UsageError("--embeddings gives one vector for each image, but this input has windows. Leave it out.")
-    gallery = _gallery(Path(options.draw), source, guard, task) if options.draw else None
+    draw = Path(options.draw) if options.draw else None
+    gallery = draw and Gallery(source, conversion_of(task.config))
+    drawings = guard.output_folder("draw", draw, DRAWINGS, gallery.targets(draw)) if draw and gallery else None
     rows = len(source) if source.boxes is None else len(source.boxes.corners)
     part_size = min(trained.part_size(options.batch_size), max(1, rows))
     predictor = Predictor(trained, part_size, embeddings=options.embeddings)
 
     unreadable = [_warned(problem) for problem in source.problems if problem.fatal]
     done, sink = 0, output or writers.Spool()
-    with _writer(options, task, source, sink) as write, progress("Predicting") as tick:
+    with (
+        drawings.drafting() if drawings else nullcontext() as drafts,
+        _writer(options, task, source, sink) as write,
+        progress("Predicting") as tick,
+    ):
         for example, prediction in predictions(source, predictor):
             tick(example, len(source))
             if prediction is None:
@@ -104,9 +113,14 @@ def run(options: PredictOptions) -> PredictResult:
             more = {"embedding": prediction.found.pop(EMBEDDING)[0].tolist()} if options.embeddings else {}
             line, scores = task.line(prediction), _all_scores(task, prediction) if options.scores == "all" else {}
             write(source.where(example), line | scores | more)
-            if gallery:
-                gallery.save(example, task.overlay(line))
             done += 1
+            if gallery and drawings and drafts:
+                try:
+                    gallery.save(drafts, example, task.overlay(line))
+                except OSError as error:  # Or --output would be blamed.
+                    raise drawings.unwritable(error) from None
+                if done >= FIRST_DRAWINGS and done.bit_count() == 1:  # Ever more seldom: each time rewrites the record.
+                    drawings.publish()
         if not done:
             first = "{where}: {what}".format(**unreadable[0])
             if any(problem["what"] == NOT_A_NUMBER for problem in unreadable):
@@ -116,8 +130,12 @@ def run(options: PredictOptions) -> PredictResult:
     written = "".join(f" Wrote {path}." for path in (options.output, options.draw) if path)
     left_out = f"; {len(unreadable):,} were left out" if unreadable else ""
     log.log(RESULT, "Predicted %s image(s) with step %d%s.%s", f"{done:,}", trained.checkpoint.step, left_out, written)
+    if failed := bool(unreadable) and options.on_bad_example == "error":
+        log.warning(
+            "Not every image has a prediction, so the exit status is 2. Mend them, or pass --on_bad_example=skip."
+        )
     lines = sink if isinstance(sink, writers.Spool) else None
-    return PredictResult(trained.checkpoint.step, done, unreadable, options.output, options.draw, lines)
+    return PredictResult(trained.checkpoint.step, done, unreadable, options.output, options.draw, lines, failed)
 
 
 def _ending(options: PredictOptions) -> str:
@@ -138,34 +156,9 @@ def _check_paths(options: PredictOptions) -> None:
         )
 
 
-def _holds_an_object(path: Path) -> bool:
-    """The guard knows only the annotation files that this run or command reads."""
-    try:
-        return path.is_file() and read_text(path, characters=1000).startswith("{")
-    except (DataError, OSError):
-        return True
-
-
-def _gallery(folder: Path, source: Source, guard: Guard, task: Task) -> Gallery:
-    from ...assembly.datasets import conversion_of
-    from .gallery import Gallery, is_drawing
-
-    gallery = Gallery(folder, source, conversion_of(task.config))
-    targets = gallery.targets()
-    guard.folder("draw", folder, targets)
-    for target in targets if guard.inputs.unread_loader else ():
-        if target.exists() and not is_drawing(target):
-            raise UsageError(
-                f"--draw={folder} would overwrite {target}, which may be an image of the run's loader "
-                f"({guard.inputs.unread_loader}). Nothing was changed. Give it a folder of its own."
-            )
-    gallery.make_folder()
-    return gallery
-
-
 @contextmanager
 def _writer(
-    options: PredictOptions, task: Task, source: Source, sink: Path | writers.Spool
+    options: PredictOptions, task: Task, source: Source, sink: Output | writers.Spool
 ) -> Iterator[writers.Writer]:
     from .coco_results import coco_results
     from .inputs import short_namer
@@ -173,7 +166,7 @@ def _writer(
     if isinstance(sink, writers.Spool):
         yield sink.write
         return
-    with writers.whole_file(sink) as file:
+    with sink.drafting() as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         if _ending(options) == FDDB:
             yield writers.fddb(file, short_namer(source, options))
         elif _ending(options) == COCO:

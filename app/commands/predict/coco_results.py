@@ -5,15 +5,15 @@ import json
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 import numpy as np
 
-from ...assembly.datasets import read_options
+from ...assembly.datasets import read_options, refuse_doubts
 from ...config.commands import PredictOptions
 from ...data.classes import label_matcher
-from ...data.errors import DataError
+from ...data.errors import DataError, Problem, doubt
 from ...data.formats.coco_ids import CocoIds, read_coco_ids
 from ...data.formats.detection.annotations import annotated_size
 from ...data.formats.parsed import AnnotatedPicture
@@ -23,21 +23,30 @@ from ...data.source import Source
 from ...data.synthetic import SYNTHETIC
 from ...errors import UsageError
 from ...tasks import Task
-from .inputs import input_options, short_namer
+from .inputs import common_folder, input_options, short_namer
 from .writers import Line, Writer
 
 log = logging.getLogger(__name__)
+
+CHECK = "coco_results"
 
 
 @contextmanager
 def coco_results(file: TextIO, options: PredictOptions, task: Task, source: Source) -> Iterator[Writer]:
     """A JSON list with an object for each box, written as the boxes come."""
-    separator, misfits = "\n", list[str]()
+    separator, config = "\n", task.config.with_values(accept=options.accept)
 
     @functools.cache  # Not before the first line has shown that the run gives boxes.
     def ids() -> tuple[dict[str, list[AnnotatedPicture]], dict[str, Any]]:
         files = _annotation_files(options, task, source)
-        return _images((read() for read in files), options, source), _categories((read() for read in files), task)
+        images = _images((read() for read in files), options, source)
+        categories = _categories((read() for read in files), task)
+        doubts = list(_misfits(images))
+        if missing := [name for name in task.class_names if name not in categories]:
+            what = f"it has no category for {some(missing)}, so those boxes would be left out"
+            doubts.insert(0, doubt(CHECK, "the annotation file", what))
+        refuse_doubts(doubts, config)
+        return images, categories
 
     def write(where: str, line: Line) -> None:
         nonlocal separator
@@ -48,10 +57,8 @@ def coco_results(file: TextIO, options: PredictOptions, task: Task, source: Sour
         images, categories = ids()
         for entry in images[where]:
             boxes = np.reshape(line["boxes"], (-1, 4))
-            try:
+            with suppress(DataError):  # It has been accepted.
                 boxes = boxes * _to_annotated_size(where, entry)
-            except DataError as error:
-                misfits.append(f"{where}: {error}")
             boxes[:, 2:] -= boxes[:, :2]
             for box, score, label in zip(boxes.tolist(), line["scores"], line["labels"], strict=True):
                 if label in categories:
@@ -62,12 +69,6 @@ def coco_results(file: TextIO, options: PredictOptions, task: Task, source: Sour
     file.write("[")
     yield write
     file.write("\n]\n")
-    if misfits:
-        log.warning(
-            "%s image(s) have another shape than their annotations, so their boxes are in their own upright pixels, "
-            "and may not match. The first is %s.",
-            *(f"{len(misfits):,}", misfits[0]),
-        )
 
 
 def _annotation_files(options: PredictOptions, task: Task, source: Source) -> list[Callable[[], CocoIds]]:
@@ -99,7 +100,8 @@ def _images(known: Iterable[CocoIds], options: PredictOptions, source: Source) -
     )
     names: list[Any] = list(map(short_namer(source, options), places))
     if len(set(names)) < len(set(places)):
-        names = places
+        shared = common_folder(source)
+        names = [os.path.relpath(place, shared) if shared else place for place in places]
     elif all(name.isascii() and name.isdecimal() for name in names) and len({*map(int, names)}) == len({*names}):
         names = list(map(int, names))  # As in COCO, whose files are named by their ids.
     return {place: [AnnotatedPicture(place, place, id=name)] for place, name in zip(places, names, strict=True)}
@@ -116,14 +118,25 @@ def _categories(known: Iterable[CocoIds], task: Task) -> dict[str, Any]:
     position_of, ids = label_matcher(list(stated)), list(stated.values())
     pairs = zip(task.classes, task.class_names, strict=True)
     found = {name: ids[at] for label, name in pairs for at in map(position_of, (name, label)) if at >= 0}
-    if missing := [name for name in task.class_names if name not in found]:
-        if not found:
-            raise UsageError(
-                f"The annotation file has none of the run's classes ({some(missing)}) among its categories "
-                f"({some(list(stated))}), so no box would have an id. Rename them, or write .csv or .jsonl."
-            )
-        log.warning("The annotation file has no category for %s, so those boxes are left out.", some(missing))
+    if not found:
+        raise UsageError(
+            f"The annotation file has none of the run's classes ({some(task.class_names)}) among its categories "
+            f"({some(list(stated))}), so no box would have an id. Rename them, or write .csv or .jsonl."
+        )
     return found
+
+
+def _misfits(images: dict[str, list[AnnotatedPicture]]) -> Iterator[Problem]:
+    for path, entries in images.items():
+        for entry in (entry for entry in entries if entry.stated_size):
+            try:
+                size = upright_size(path)
+            except DataError:
+                continue  # It gets no prediction, and is named for that.
+            try:
+                annotated_size(entry, size)
+            except DataError as error:
+                yield doubt(CHECK, path, f"{error}; its boxes would be in its own upright pixels")
 
 
 def _to_annotated_size(path: str, entry: AnnotatedPicture) -> np.ndarray:

@@ -9,9 +9,9 @@ from PIL import ExifTags, Image, ImageDraw
 
 from ...data.images.pillow import AS_STORED, Conversion, decode_pixels
 from ...data.images.stores import FileImages
-from ...data.io.writing import atomic_write, make_folder
+from ...data.io.writing import make_folder
 from ...data.source import Source
-from ...errors import UsageError
+from ...safety.outputs import Kind
 from ...tasks import Overlay
 from ...tasks.drawing import FOUND_COLOUR, TRUE_COLOUR
 from ...tasks.lettering import font_of, legible, wrapped
@@ -25,43 +25,36 @@ SIGNATURE = "tapewright predict --draw"
 class Gallery:
     """Images keep their paths below the folder that they share, so equal base names stay apart."""
 
-    def __init__(self, folder: Path, source: Source, conversion: Conversion = AS_STORED) -> None:
-        self._conversion = conversion
-        self._folder, self._source, self._shared = folder, source, common_folder(source)
+    def __init__(self, source: Source, conversion: Conversion = AS_STORED) -> None:
+        self._conversion, self._source, self._shared = conversion, source, common_folder(source)
         self._inputs = set(source.images.paths) if isinstance(source.images, FileImages) else set()
 
-    def targets(self) -> list[Path]:
-        return list(map(self._target, range(len(self._source))))
+    def targets(self, folder: Path) -> list[Path]:
+        return [folder / self._name(example) for example in range(len(self._source))]
 
-    def make_folder(self) -> None:
-        try:
-            make_folder(self._folder)
-        except OSError as error:
-            raise UsageError(f"--draw={self._folder} cannot be made a folder: {error.strerror}.") from None
-
-    def save(self, example: int, overlay: Overlay) -> None:
+    def save(self, folder: Path, example: int, overlay: Overlay) -> None:
         pixels = decode_pixels(self._source.images.read(int(self._source.image_ids[example])), self._conversion)
-        target, exif = self._target(example), Image.Exif()
+        target, exif = folder / self._name(example), Image.Exif()
         exif[ExifTags.Base.Software] = SIGNATURE
-        with atomic_write(target) as file:
-            kind = "PNG" if target.name.lower().endswith(".png") else "JPEG"
-            overlaid(pixels, overlay).save(file, kind, quality=92, exif=exif)
+        make_folder(target.parent)
+        kind = "PNG" if target.name.lower().endswith(".png") else "JPEG"
+        overlaid(pixels, overlay).save(target, kind, quality=92, exif=exif)
 
-    def _target(self, example: int) -> Path:
+    def _name(self, example: int) -> str:
         if self._shared is None:
-            return self._folder / f"{example:06}.png"
+            return f"{example:06}.png"
         path = own = self._source.where(example)
         while not path.lower().endswith(KEPT_EXTENSIONS) or (path != own and path in self._inputs):
             path += ".png"
-        return self._folder / os.path.relpath(path, self._shared)
+        return os.path.relpath(path, self._shared)
 
 
-def is_drawing(path: Path) -> bool:
-    try:
-        with Image.open(path, formats=["JPEG", "PNG"]) as image:
-            return image.getexif().get(ExifTags.Base.Software) == SIGNATURE
-    except (OSError, Image.DecompressionBombError):
-        return False
+def _is_drawing(path: Path) -> bool:
+    with Image.open(path, formats=["JPEG", "PNG"]) as image:
+        return image.getexif().get(ExifTags.Base.Software) == SIGNATURE
+
+
+DRAWINGS = Kind("drawing", _is_drawing, shares_folder=True)
 
 
 def overlaid(pixels: np.ndarray, overlay: Overlay) -> Image.Image:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ...assembly.memory import refuse_impossible_part
 from ...assembly.trained_run import TrainedRun
 from ...engine.layout import copy_variables
 from ...engine.network import Network
@@ -27,6 +28,8 @@ class Predictor:
         self._part_size = 1 if self._whole else part_size
         self.batch_size = self._part_size * len(self._hardware.devices)
         model = trained.single_view_model()
+        if not self._hardware.on_gpu:
+            refuse_impossible_part(model, self.task, self._part_size, training=False)
         self._head = head_of(model) if embeddings else None
         network = Network(trained.with_views(model))
         self._programs = [(device, self._program(network, device)) for device in self._hardware.devices]

@@ -6,31 +6,21 @@ import re
 import tempfile
 import weakref
 from array import array
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any, TextIO
 
-from ...data.io.writing import atomic_write_text
 from ...errors import UsageError
 from ...results import plain
+from ...safety.outputs import Kind, start_of
 
 Line = dict[str, Any]
 Writer = Callable[[str, Line], None]  # Takes an image's place and its line.
 
 # A number such as -1 is no formula, and stays as it is.
 FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)(\s*[-+=@\uff0d\uff0b\uff1d\uff20]|[\t\r\n])")
-
-
-@contextmanager
-def whole_file(path: Path) -> Iterator[TextIO]:
-    """`path` keeps its old content unless the block ends well."""
-    with ExitStack() as stack:
-        try:
-            file = stack.enter_context(atomic_write_text(path))
-        except OSError as error:
-            raise UsageError(f"--output={path} cannot be written: {error.strerror}. Choose another place.") from None
-        yield file
+# How a table, JSON lines, COCO's results and FDDB's begin.
+OWN_START = re.compile(rb'file,.*\r\n"?/|\{"file": "|\[\n(\{"image_id": |\])|.+\n\d+\n')
+PREDICTIONS = Kind("prediction", lambda file: bool(OWN_START.match(start_of(file, 2**20))), corrected_by_hand=True)
 
 
 def json_lines(file: TextIO) -> Writer:
