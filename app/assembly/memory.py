@@ -31,7 +31,7 @@ def refuse_impossible_part(model: keras.Model, task: Task, images: int, *, train
     if task.several_inputs or (is_usual and "model_option" not in config.asked):
         return
     if (needed := images * least_bytes(model, task, training=training)) > memory:
-        fewer = "pass --accum_steps=auto, or lower --norm_size" if training else "lower --batch_size"
+        fewer = "--norm_size with --accum_steps=auto" if training else "any --batch_size"
         raise UsageError(
             f"The model needs about {needed / 2**30:,.0f} GiB for {images:,} image(s) of {config.size[0]}×"
             f"{config.size[1]} at once, and this machine has {memory / 2**30:,.0f}. Lower --image_size, or {fewer}."

@@ -47,7 +47,7 @@ def run(options: EvaluateOptions) -> EvaluateResult:
         evaluation = evaluator.run(variables, tick=tick)
     assert evaluation is not None
     facts = {"step": trained.checkpoint.step, "examples": evaluator.examples, "classes": list(task.class_names)}
-    if left_out := len(source) - evaluator.examples + sum(problem.fatal for problem in source.problems):
+    if left_out := len(source) - len(stream.source) + sum(problem.fatal for problem in source.problems):
         facts["left_out"] = left_out  # Only under --on_bad_example=skip, which may be the run's.
     return EvaluateResult.of(task.idle_metrics(), **facts | evaluation.metrics)
 

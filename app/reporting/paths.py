@@ -9,7 +9,7 @@ from pathlib import Path
 
 CUT = "…/"
 # A folder's name may hold spaces, but does not end in one.
-ABSOLUTE = re.compile(r"""(?<![^\s'"(\[=,])/+(?:[^/\n]*[^/\s'"(\[=,]/)*[^/\s]+""")
+ABSOLUTE = re.compile(r"""(?:^/+|(?<=[\s'"(\[=,])/(?!/))(?:[^/\n]*[^/\s'"(\[=,]/)*[^/\s]+""")
 
 
 def shown_path(path: str | Path, kept: int = 1) -> str:

@@ -140,7 +140,7 @@ def test_results_need_boxes_and_never_replace_the_annotations(run, annotations, 
     with pytest.raises(UsageError, match="overwrite"):
         predict(run(), annotations.parent / "val", output=annotations)
     (tmp_path / "test.json").write_bytes(annotations.read_bytes())
-    with pytest.raises(UsageError, match="may hold annotations"):
+    with pytest.raises(UsageError, match="not known as an earlier prediction"):
         predict(run(), annotations.parent / "val", output=tmp_path / "test.json")
     with pytest.raises(UsageError, match="COCO's format for boxes"):
         results_of(run("classification"), annotations, tmp_path)

@@ -76,46 +76,15 @@ def test_arrays_stay_raw(tmp_path):
     np.testing.assert_array_equal(image, pixels()[..., :1])
 
 
-def test_nothing_is_overwritten(source, tmp_path):
-    kept = write(tmp_path / "out/notes.txt", "mine")
-    for output in (kept, kept.parent):
-        with pytest.raises(DataError, match="never overwrites"):
-            write_shards(source, output)
-    assert [file.read_text() for file in kept.parent.iterdir()] == ["mine"]
-
-
 def test_a_bad_image_stops_the_pack_or_is_skipped(source, tmp_path):
     bad = tmp_path / "in/10/0.jpg"
     bad.write_bytes(bad.read_bytes()[:-200])
     with pytest.raises(DataError, match=r"0\.jpg: .*cut short"):
         write_shards(source, tmp_path / "out")
-    result = write_shards(source, tmp_path / "out", skip_bad=True)
+    with pytest.raises(DataError, match="raise --max_bad_fraction"):
+        write_shards(source, tmp_path / "out", tolerated_share=0.08)
+    result = write_shards(source, tmp_path / "out", tolerated_share=0.09)
     assert (len(read(tmp_path / "out")), [problem.where for problem in result.skipped]) == (11, [str(bad)])
-
-
-def test_no_moment_before_the_end_reads_as_a_complete_pack(source, tmp_path, monkeypatch):
-    moments, rename = [], Path.rename
-
-    def copy_as_if_killed():
-        moments.append(shutil.copytree(tmp_path / "out", tmp_path / f"killed{len(moments)}"))
-
-    monkeypatch.setattr(Path, "rename", lambda *paths: (copy_as_if_killed(), rename(*paths))[1])
-    result = write_shards(source, tmp_path / "out", shard_bytes=4000, on_example=copy_as_if_killed)
-    monkeypatch.undo()
-    assert len(moments) == 12 + 1 + result.shards
-    for moment in moments:
-        with pytest.raises(DataError):
-            read(moment)
-    assert write_shards(source, moments[9]).examples == len(read(moments[9])) == 12
-
-
-def test_two_packs_into_one_folder_do_not_mix(source, tmp_path):
-    def second_pack():
-        with pytest.raises(DataError, match="another process"):
-            write_shards(source, tmp_path / "out")
-
-    write_shards(source, tmp_path / "out", on_example=second_pack)
-    assert len(read(tmp_path / "out")) == 12
 
 
 def test_a_shard_cut_between_two_records_is_noticed(source, tmp_path):

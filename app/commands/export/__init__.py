@@ -83,6 +83,7 @@ def run(options: ExportOptions) -> ExportResult:
 
 
 def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder, stored: StoredRun) -> ExportResult:
+    from ...assembly.memory import refuse_impossible_part
     from ...assembly.trained_run import TrainedRun
     from ..predict.predictor import Predictor
     from . import comparison, examples
@@ -90,10 +91,11 @@ def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder
 
     kind = FORMATS[name]
     trained = TrainedRun.open(folder, stored, options.checkpoint, tta=options.tta, image_size=options.image_size)
-    predictor = Predictor(trained, 1)
+    predictor, model = Predictor(trained, 1), trained.model(portable=True)
+    refuse_impossible_part(model, trained.task, examples.CHECKED, training=False)
     calibration = examples.for_calibrating(trained, options).pictures if options.quantize == "int8" else []
     origin, images, unshrunk = examples.for_checking(trained, options)
-    serving = Serving(trained.task, trained.model(portable=True), options.quantize, calibration)
+    serving = Serving(trained.task, model, options.quantize, calibration)
 
     destination = Destination(output.path, is_folder=not kind.suffix)
     with output.drafting() as beside, tempfile.TemporaryDirectory(prefix="tapewright-") as scratch:

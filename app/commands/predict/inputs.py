@@ -3,10 +3,11 @@
 import logging
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path, PurePath
 
 from ...config.commands import PredictOptions
-from ...data.errors import DataError
+from ...data.errors import DataError, doubt
 from ...data.formats.discovery import ReadOptions, read_pictures, read_source
 from ...data.images.stores import FileImages
 from ...data.io.text import content_lines, decoding
@@ -45,7 +46,11 @@ def read_input(options: PredictOptions, with_windows: bool) -> Source:
         except DataError as error:
             if source.format not in SOMETIMES_WITH_BOXES:
                 raise
-            log.warning("No boxes were read, so each image is taken as one patch: %s", error)
+            if "--box_format" in str(error):  # The reader takes some of the columns for boxes, or may.
+                what = f"without its boxes, each image would be taken as one patch. {error}"
+                source = replace(source, problems=(*source.problems, doubt("windows", "--input", what)))
+            else:
+                log.warning("No boxes were read, so each image is taken as one patch: %s", error)
     log.info("--input: %s, %s image(s).", source.format, f"{len(source):,}")
     for note in source.notes:
         log.info("  %s", note)

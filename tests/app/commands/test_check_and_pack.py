@@ -45,15 +45,14 @@ def test_boxes_are_packed_and_drawn_without_naming_the_task(tmp_path):
     assert (np.asarray(Image.open(result.samples)) == (40, 220, 80)).all(-1).sum() > 3000
 
 
-def test_a_pack_keeps_chosen_classes_and_names_and_is_never_overwritten(tmp_path):
+def test_a_pack_keeps_chosen_classes_and_names(tmp_path, capsys):
     photos = class_folders(tmp_path / "photos", (("1", 3), ("2", 4), ("3", 5)))
     (tmp_path / "names.txt").write_text("1 cat\n2 dog\n3 owl\n")
     settings = {"train_data": photos, "classes": "3,1", "class_names": tmp_path / "names.txt", "resize": 15}
     tapewright.pack(**settings, output=tmp_path / "pack")
     facts = tapewright.check(train_data=tmp_path / "pack", val_fraction=0).train
     assert (list(facts["classes"].items()), facts["sizes"]["largest"]) == ([("owl", 5), ("cat", 3)], [15, 20])
-    with pytest.raises(UsageError, match="empty"):
-        tapewright.pack(**settings, output=tmp_path / "pack")
+    assert "4 examples are not of --classes" in capsys.readouterr().err
 
 
 def test_check_finds_the_known_duplicates_among_the_flowers(shared_data):

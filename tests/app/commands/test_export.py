@@ -188,19 +188,31 @@ def test_differences_overlook_only_what_rounding_can_cause():
     assert orientation.difference(down, down | {"angle": 90}) == pytest.approx(np.pi / 2)
 
 
-@pytest.mark.parametrize("output", ["model", "model.keras"])
-def test_only_an_earlier_export_is_replaced(run, tmp_path, output):
-    for _ in range(2):
-        result = export(run("orientation"), output=tmp_path / output)
-    assert {path.name for path in tmp_path.iterdir()} <= {output, f"{output}.json"}
-    mine = tmp_path / output / "notes.txt" if output == "model" else tmp_path / output
-    mine.write_text("mine")
-    for _ in range(2):
-        before = content(tmp_path)
-        with pytest.raises(UsageError, match=f"would replace {mine}|export.json|keras.json"):
-            export(run("orientation"), output=tmp_path / output)
-        assert content(tmp_path) == before
-        Path(result.manifest).write_text("{}")
+def test_no_export_holds_a_folder_of_this_machine(exported, tmp_path_factory):
+    folders = (tmp_path_factory.getbasetemp().parent, Path(__file__).parents[3], sys.prefix, "/tapewright-")
+    for result, _, _ in exported.values():
+        for file in filter(Path.is_file, map(Path, [result.output, result.manifest, *Path(result.output).rglob("*")])):
+            assert [folder for folder in folders if os.fsencode(folder) in file.read_bytes()] == [], file
+    manifest = json.loads(Path(exported["own", "keras"][0].manifest).read_text())
+    assert (manifest["task"], manifest["model"]) == ("own.py:OneAgainstAll", "tiny_model.py:build")
+    assert (manifest["alpha"], manifest["pixel_range"]) == ("white", None)
+
+
+def test_an_export_that_needs_shrunk_images_is_refused_until_that_is_accepted(run, tmp_path, capsys):
+    blotches(tmp_path / "large", [(640, 640)])
+    settings = {"examples": tmp_path / "large", "output": tmp_path / "model"}
+    with pytest.raises(UsageError, match=r"(?s)short side of 160.*--accept=shrink_to"):
+        export(run("detection"), **settings)
+    assert not (tmp_path / "model").exists()
+    assert export(run("detection"), **settings, accept="shrink_to").max_difference < 1e-4
+    export(copy_with(run("classification"), tmp_path / "run", shrink_to=160), **settings)
+    assert "Without --shrink_to, answers differ by" in capsys.readouterr().err
+
+
+def test_a_detector_whose_data_has_gone_is_checked_on_images_in_which_it_finds_something(run, tmp_path):
+    gone = dict.fromkeys(("train_data", "val_data"), str(tmp_path / "gone"))
+    result = export(copy_with(run("dense_detection"), tmp_path / "run", **gone))
+    assert (result.checked_on, result.examples) == ("generated images and the report's thumbnails", 8 + 8 + 1)
 
 
 def test_generated_images_stand_in_for_data_that_has_gone(run, tmp_path, capsys):
@@ -210,9 +222,9 @@ def test_generated_images_stand_in_for_data_that_has_gone(run, tmp_path, capsys)
     assert f"{tmp_path}/gone: no such file" in capsys.readouterr().err
     blotches(tmp_path / "mine", [(20, 30)] * 2)
     assert export(folder, examples=tmp_path / "mine").checked_on == str(tmp_path / "mine")
-    if "tflite" in AVAILABLE:
+    for quantize in ("int8", "float16") if "tflite" in AVAILABLE else ():
         with pytest.raises(UsageError, match="Name some with --examples"):
-            export(folder, format="tflite", quantize="int8")
+            export(folder, format="tflite", quantize=quantize)
 
 
 def test_a_stored_loader_does_not_run_without_trust(run, tmp_path):

@@ -71,6 +71,8 @@ def test_unreadable_files_are_named_and_the_rest_keep_their_order_on_any_split(r
     bad, log = [str(tmp_path / name) for name in ("cut.png", "gone.png", "empty.jpg")], capsys.readouterr().err
     assert (result.images, [problem["where"] for problem in result.unreadable]) == (7, bad)
     assert all(path in log for path in bad)
+    assert result.exit_status == 2 and "--on_bad_example=skip" in log
+    assert predict(run("classification"), tmp_path / "list.txt", on_bad_example="skip").exit_status == 0
 
 
 def test_images_are_read_only_a_little_ahead(run, tmp_path, monkeypatch):
@@ -166,6 +168,13 @@ def test_patches_and_windows_on_photographs_are_corrected(run, tmp_path):
     assert {RED, GREEN} <= {colour for _, colour in Image.open(tmp_path / "drawn" / "001.png").getcolors(2**20)}
 
 
+def test_columns_that_may_be_windows_are_not_passed_over(run, tmp_path):
+    blotches(tmp_path, [(90, 120)])
+    (tmp_path / "faces.csv").write_text("file,a,b,c,d\n000.png,10,20,30,40\n")
+    with pytest.raises(UsageError, match=r"(?s)--box_format.*--accept=windows"):
+        predict(run("calibration"), tmp_path / "faces.csv")
+
+
 def test_drawing_turns_an_image_back_by_its_angle(run, tmp_path):
     pixels = np.zeros((101, 101, 3), np.uint8)
     pixels[48:53, 88:93] = 255  # To the right of the centre.
@@ -212,8 +221,8 @@ def test_a_users_task_gives_its_raw_outputs(run, tmp_path):
         ({"input": "kept.csv", "output": "kept.csv"}, "would overwrite --input"),
         ({"output": "run/metrics.jsonl"}, "the run's own files"),
         ({"output": "out.txt"}, "this run gives none"),
-        ({"output": "kept.csv", "scores": "all"}, "one probability a class"),
-        ({"output": "kept.csv", "input": "empty.png"}, "empty.png: the file is empty"),
+        ({"output": "kept.csv", "scores": "all", "overwrite": True}, "one probability a class"),
+        ({"output": "kept.csv", "input": "empty.png", "overwrite": True}, "empty.png: the file is empty"),
     ],
 )
 def test_mistakes_are_explained_and_change_nothing(run, tmp_path, monkeypatch, settings, message):

@@ -5,6 +5,8 @@ import logging
 import os
 import re
 import shlex
+import shutil
+import socket
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -161,21 +163,24 @@ def warnings():
 # Real runs
 
 
-def test_training_writes_its_report_and_the_command_in_it_repeats_the_run(tmp_path, monkeypatch):
+def test_training_writes_its_report_and_the_command_in_it_repeats_the_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     first = tmp_path / "first"
-    runs.train(first, stop_after=3, log_every=1, eval_every=0, learning_rate=0.01)
+    shutil.copy(runs.TINY_MODEL.rpartition(":")[0], "net.py")
+    runs.train(first, model="net.py:build", stop_after=3, log_every=1, eval_every=0, learning_rate=0.01)
     paused = Page(first / "report.html")
     assert "Paused" in paused.text and "No evaluation yet." in paused.text
 
     result = tapewright.train(model_dir=first, trust_code=True)
     page = Page(first / "report.html")
     assert float(page.tiles()["accuracy"]) == pytest.approx(result.best.value, abs=1e-4)
+    said = f"chosen on the validation data; last evaluation: {result.val['accuracy']:.5g}."
+    assert said in capsys.readouterr().err
     assert "Finished" in page.text and "resumed at 3" in page.text
     counts = [int(text.text) for text in styled(page.root, "count")]
     assert sum(counts) == RunFolder(first).require().data["val"]["examples"]
     assert len(page.root.findall(".//img")) == 12
 
-    monkeypatch.chdir(tmp_path)
     again = tapewright.train(cli.parse_flags("train", page.command()[2:])[0])
     assert again.resumed_from is None and again.model_dir != str(first)
     assert runs.difference(first, tmp_path / again.model_dir) == 0
@@ -196,7 +201,8 @@ def test_the_result_comes_first_and_is_that_of_the_best_step(tmp_path):
     page = report(write_run(tmp_path / "run"))
     assert list(page.tiles().items()) == [("accuracy", "0.7500"), ("loss", "1.500")]
     header = text_of(page.root.find("body/main")[0])
-    assert "0.7500" in header and "best step, 50" in header and "At step 100, accuracy was 0.6250" in header
+    assert "0.7500" in header and "best step, 50" in header and "chosen on these examples" in header
+    assert "At the last evaluation, step 100, accuracy was 0.6250" in header
 
 
 def test_the_best_step_and_each_resume_are_marked_where_they_were(tmp_path):
@@ -345,10 +351,10 @@ def test_a_comparison_has_results_overlaid_curves_and_only_the_settings_that_dif
     fast = write_run(tmp_path / "fast" / "run", history=history, seed=4, learning_rate=0.5, task_option="side=3")
     page = report(slow, fast)
     assert (tmp_path / "report.html").exists() and not (slow / "report.html").exists()
-    assert [row[:5] for row in rows_of(page.root.find(".//header"))] == [
-        ["run", "status", "accuracy", "loss", "best step"],
-        ["slow/run", "Finished", "0.7500", "1.500", "50"],
-        ["fast/run", "Finished", "0.6250", "1.500", "100"],
+    assert [row[:6] for row in rows_of(page.root.find(".//header"))] == [
+        ["run", "status", "accuracy", "loss", "best step", "last evaluation"],
+        ["slow/run", "Finished", "0.7500", "1.500", "50", "0.6250"],
+        ["fast/run", "Finished", "0.6250", "1.500", "100", "0.6250"],
     ]
     differences = rows_of(page.section("Settings that differ"))[1:]
     assert differences == [["learning_rate", "0.01", "0.5"], ["task_option side", "–", "3"]]
@@ -384,7 +390,8 @@ def repeated(folder):
     ],
     ids=str,
 )
-def test_the_pasted_command_gives_the_same_settings_in_a_new_folder(tmp_path, asked):
+def test_the_pasted_command_gives_the_same_settings_in_a_new_folder(tmp_path, monkeypatch, asked):
+    monkeypatch.chdir(tmp_path)
     config = repeated(write_run(tmp_path / "run", **asked))
     assert config.remembered() == Config(**asked).remembered()
     assert config.folder not in (tmp_path / "run", Config(**asked).folder)
@@ -404,6 +411,26 @@ def test_the_command_keeps_the_schedule_of_an_extended_run_and_the_recipe_of_its
 
 
 # Names and damaged files
+
+
+@pytest.mark.parametrize("here", ["/", "home", "home/alice", "home/alice/secret work", "elsewhere"])
+def test_a_page_names_no_outer_folder_no_user_and_no_host(tmp_path, monkeypatch, here):
+    work = tmp_path / "home/alice/secret work"
+    monkeypatch.setenv("HOME", str(work.parent))
+    monkeypatch.setattr(socket, "gethostname", lambda: "bigbox.example.org")
+    paths = {"train_data": f"{work}/photos", "model": f"{work}/net.py:build", "data_root": work.parent}
+    paths |= {"cache": "/scratch/bigbox", "task_option": {"table": f"{work}/a.csv", "more": [f"{work}/b.csv"]}}
+    history = [started(), {**FAILED, "message": f"1 image cannot be read:\n  {work}/photos/cat/2.jpg: it is empty"}]
+    findings = found([mistake(where=f"{work}/photos/cat/1.jpg"), mistake(where=f"{work.parent}/3.jpg")])
+    run = write_run(work / "run", history=history, findings=findings, folds=2, fold=0, **paths)
+    other = write_run(tmp_path / "bigbox/run", folds=2, fold=0, train_data=f"{tmp_path}/bigbox/photos")
+    (tmp_path / here).mkdir(exist_ok=True)
+    monkeypatch.chdir(tmp_path / here)
+    alone, compared = report(run), report(run, other, output=tmp_path)
+    for page in (alone, compared):
+        assert not re.search(f"{tmp_path.name}|{tmp_path.parent.name}|alice|bigbox|scratch", page.source)
+    assert "cat/1.jpg" in alone.text and "2.jpg: it is empty" in alone.text and "net.py:build" in alone.text
+    assert ("--train_data=photos" in alone.command()) == (here == "home/alice/secret work")
 
 
 def test_names_stay_text_and_the_page_needs_nothing_else(tmp_path):
@@ -474,7 +501,7 @@ def test_the_output_may_be_a_new_path_or_a_folder(tmp_path):
     folder = write_run(tmp_path / "run")
     assert tapewright.report(model_dir=folder, output=tmp_path / "new" / "a.html").runs == [str(folder)]
     assert tapewright.report(folder, folder, output=tmp_path / "new").runs == [str(folder)]
-    assert sorted(os.listdir(tmp_path / "new")) == ["a.html", "report.html"]
+    assert sorted(page.name for page in tmp_path.glob("new/*.html")) == ["a.html", "report.html"]
 
 
 @pytest.mark.parametrize(
@@ -502,8 +529,8 @@ def test_a_write_that_fails_leaves_the_old_page(tmp_path, monkeypatch):
     folder = write_run(tmp_path / "run")
     (folder / "report.html").write_text("old")
     monkeypatch.setattr(os, "fsync", fill_the_disk)
-    with pytest.raises(tapewright.TapewrightError, match=r"report\.html: No space left"):
-        tapewright.report(folder)
+    with pytest.raises(tapewright.TapewrightError, match=r"report\.html cannot be written: No space left"):
+        tapewright.report(folder, overwrite=True)
     assert [(path.name, path.read_text()) for path in folder.glob("report*")] == [("report.html", "old")]
 
 
@@ -524,6 +551,7 @@ def test_the_folds_of_a_cross_validation_get_a_mean_and_a_spread(tmp_path):
     assert (accuracy["mean"], accuracy["std"]) == pytest.approx((np.mean(scores), np.std(scores, ddof=1)))
     assert (accuracy["values"], summary["last"]["accuracy"]["mean"]) == (scores, 0.5)
     assert summary["warnings"] == styled(page.root, "alert") == [] and "0.7500 ± 0.1500" in result.describe()
+    assert "chosen on the fold that scores it" in result.describe()
     rows = rows_of(page.section("Cross-validation"))
     assert rows[1] == ["accuracy", "0.7500 ± 0.15", "0.5000 ± 0", "0.6000", "0.9000", "0.6000", "0.9000", "0.7500"]
     assert rows[-2:] == [["cat", "1.000", "0.600", "0.750", "15"], ["dog", "0.500", "1.000", "0.667", "6"]]

@@ -61,7 +61,7 @@ def test_the_runs_images_are_not_drawn_over_however_it_names_them(home, data):
     for file in Path("photos").glob("*/*"):
         put_link(Path("links", *file.parts[1:]), file)
     store(train_data=data)
-    refused(predict, draw="photos/red", match="would overwrite .*a folder of its own")
+    refused(predict, draw="photos/red", match="would overwrite .*a folder of its own|an earlier drawing")
 
 
 def test_earlier_drawings_are_replaced_though_the_runs_loader_is_not_run(home):
@@ -161,7 +161,7 @@ def test_only_a_link_that_the_user_names_is_followed(home):
     predict(model_dir="latest", output="out.csv", draw="drawn")
     tapewright.export(own_model(), output="model.keras")
     assert all(map(os.path.islink, links))
-    assert sorted(os.listdir("kept")) == ["a.csv", "drawn", "v2", "v2.json"]
+    assert sorted(entry.name for entry in Path("kept").glob("[!.]*")) == ["a.csv", "drawn", "v2", "v2.json"]
 
 
 def test_a_pipe_or_a_device_is_never_replaced(home):
@@ -191,12 +191,13 @@ def test_a_whole_file_has_ordinary_permissions_and_leaves_nothing_when_it_fails(
 
 FILES_OF_A_RUN = (
     *(".lock", "train.log", "history.jsonl", "metrics.jsonl", "findings.json", "report.html", "config.json.partial"),
+    *(".report.html.tapewright", "out/.drawing.tapewright", "export/.model.keras.tapewright"),
     *("checkpoints/latest/checkpoint", "checkpoints/latest/spare-3.index", "checkpoints/best/checkpoint"),
     *("tensorboard/val/events.out.tfevents.1.tapewright", "export/model.keras.json"),
 )
 FOLDERS_OF_A_RUN = (
     *("checkpoints/best", "checkpoints/latest/damaged", "checkpoints/latest/ckpt-4_temp", "tensorboard/train"),
-    *("tensorboard", "out/.packing"),
+    *("tensorboard", "out/.0.partial"),
 )
 PLACES = (
     *("out", "shortcut", "run/out", "run/checkpoints", "run/cache/out", "run/export/out"),
