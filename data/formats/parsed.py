@@ -1,5 +1,6 @@
 """What the parsers give: file names with labels or boxes, before any image is looked for."""
 
+import re
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,10 +9,12 @@ from typing import Any, NamedTuple
 
 from ..errors import Problem
 from ..io.text import place
+from .splits import NO_VAL_PART, ValPart
 
 _EXCEL_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"}
 # How pandas, R, Excel and databases write a missing value. "None" and "none" are common class names.
 NO_LABEL = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "\\N"}) | _EXCEL_ERRORS
+JSON_OBJECT = re.compile(r"""^\[?\s*{\s*["'][^"']+["']\s*:""")  # The start of a cell that holds one.
 
 
 @dataclass
@@ -25,10 +28,10 @@ class Listing:
     labels: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    val_part: str = ""
+    val_part: ValPart = NO_VAL_PART
     label_title: str = ""
     _spellings: dict[str, str] = field(default_factory=dict)
-    groups: dict[int, str] = field(default_factory=dict)  # By line, if the table has a column of groups.
+    groups: dict[str, dict[int, str]] = field(default_factory=dict)  # The columns that may hold groups, each by line.
 
     def add(self, name: str, label: str | None, line: int = 0) -> None:
         if not name:
@@ -59,6 +62,7 @@ class Box(NamedTuple):
     ignored: bool = False
     crowd: bool = False
     area: float = 0.0  # The object's own, if the file gives it.
+    turn: float = 0.0  # Degrees about its centre. The edges are those before the turn.
 
 
 def sides_of(numbers: Sequence[float], box_format: str) -> tuple[float, float, float, float]:
@@ -78,7 +82,7 @@ class AnnotatedPicture:
     boxes: list[Box] = field(default_factory=list)
     stated_size: tuple[int, int] | None = None  # Height and width, where the annotation gives them.
     other_names: tuple[str, ...] = ()  # Tried in turn if `name` is not found.
-    group: str = ""
+    groups: dict[str, str] = field(default_factory=dict)  # Its cell in each column that may hold groups.
     id: Any = None  # As COCO's file has it.
 
 
@@ -92,8 +96,8 @@ class Annotations:
     fractions: bool = False
     notes: list[str] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    val_part: str = ""
+    val_part: ValPart = NO_VAL_PART
     located: bool = False  # The names are paths that have been looked for already.
     corner_assumed: bool = False  # The data gives a size and a point, and does not say which point.
-    groups: dict[int, str] = field(default_factory=dict)  # By line, if the table has a column of groups.
+    groups: dict[str, dict[int, str]] = field(default_factory=dict)  # The columns that may hold groups, each by line.
     class_ids: list[Any] = field(default_factory=list)  # For each of `classes`, as COCO's file has them.
