@@ -22,6 +22,7 @@ from .step import TrainStep
 FILES = ("part.mlir", "update.mlir", "manifest.json")
 # Where the updated value of an argument comes out.
 ALIAS = re.compile(r"parameter_number = (\d+) : i64}, output_index = array<i64: (\d+)>")
+SOURCE_FOLDER = re.compile(r'(?<=")/[^"]*/(?=[^"]*":\d)')  # In a location, such as "/home/me/net.py":12:0.
 
 
 def dump_stablehlo(step: TrainStep, folder: Path) -> list[Path]:
@@ -119,7 +120,7 @@ def _lower(function: Any, specs: tuple, given: list[str], values: _Values) -> tu
     examples = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), specs)
     text = function.experimental_get_compiler_ir(*examples)(stage="stablehlo")
     captured = function.get_concrete_function(*specs).captured_inputs
-    return _portable(text), given + [values.of(tensor) for tensor in captured]
+    return _portable(SOURCE_FOLDER.sub("", text)), given + [values.of(tensor) for tensor in captured]
 
 
 def _portable(text: str) -> str:
