@@ -32,6 +32,7 @@ setup(
         "matplotlib>=3.9",
         "htpy>=26.5",
         "markupsafe>=3",
+        "h5py",
         "huggingface-hub>=1",
         "safetensors>=0.5",
         "filelock>=3.15",
@@ -39,7 +40,7 @@ setup(
         "psutil>=6",
         "google-crc32c>=1.6",
         "pyyaml>=6",
-        "charset-normalizer>=3.4",
+        "beautifulsoup4>=4.13",
         "faster-coco-eval>=1.8",
     ],
     extras_require={

@@ -10,7 +10,9 @@ from ..config.recipes import RECIPES
 from ..data.classes import read_class_names
 from ..data.errors import Problem
 from ..data.formats.discovery import ReadOptions, read_source
+from ..data.formats.groups import group_column_of
 from ..data.formats.label_doubts import question_labels
+from ..data.formats.spelling import question_decoding
 from ..data.images.blank import question_sample
 from ..data.images.pillow import Conversion
 from ..data.io.text import decoding
@@ -75,13 +77,13 @@ def read(task: Task, split: str, vet: Vet = refuse_problems) -> Source:
     config, training = task.config, split == "train"
     spec = config.train_data if training else config.val_data or config.train_data
     if spec == SYNTHETIC:
-        if training and config.group_column:
+        if training and config.group_column not in ("auto", "none"):
             raise UsageError("Generated data has no columns for --group_column. Give --train_data, or leave it out.")
         side = usual_side(task)
         return task.synthetic(config.image_size or (side, side), split)
     source = read_source(spec, read_options(task, split))
     if training and task.labels_are_classes(source):
-        source = replace(source, problems=(*question_labels(source, spec), *source.problems))
+        source = replace(source, problems=(*question_labels(source, spec, config.classes), *source.problems))
     accept(source, f"--{split}_data" if training or config.val_data else "Validation data", config, vet)
     if not len(source):
         raise UsageError(f"{spec} holds no examples that can be used.")
@@ -120,6 +122,8 @@ def settle_data(config: Config, source: Source) -> Config:
 
     `val_data` and `val_fraction` both stay None with folds, and where the data has a validation split of its own.
     """
+    if config.group_column == "auto":
+        config = config.with_values(group_column=group_column_of(source))
     if config.folds and source.val_part:
         log.info("The folds are cut from the training part alone, so %s can serve as a test set.", source.val_part)
     if leaves_validation_open(config) and not source.val_part:
@@ -174,4 +178,5 @@ def display_names(config: Config, classes: tuple[str, ...], all_labels: Sequence
         names = read_class_names(config.class_names, classes, labels=all_labels)
     for note in encodings.notes():
         log.info("--class_names: %s", note)
+    refuse_doubts(question_decoding(names, lambda _: str(config.class_names), encodings), config)
     return names

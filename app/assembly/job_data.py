@@ -1,6 +1,7 @@
 """A run's training and validation examples, with what it stores of them."""
 
 import functools
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,8 @@ from .datasets import Vet, leaves_validation_open, read, refuse_problems
 from .earlier import Earlier, fingerprint_of
 from .identity import identity, side_of
 from .sides import Sides, beside, hold_out, scored_part, stored_hold_out
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -96,4 +99,6 @@ def _selected(task: Task, source: Source) -> Source:
         raise UsageError(
             f"None of the examples, from {source.where(0)} on, is of the classes {','.join(task.classes)}."
         )
+    if len(selected) < len(source):
+        log.info("  %s examples are not of the run's classes, and are left out.", f"{len(source) - len(selected):,}")
     return selected

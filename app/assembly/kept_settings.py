@@ -9,12 +9,14 @@ from .datasets import leaves_validation_open
 WORKED_OUT_ONCE = (
     "model",
     "model_option",
+    "task_option",
     "image_size",
     "augment",
     "eval_crop",
     "normalize",
     "decay_for",
     "classes",
+    "group_column",
     "cache_features",
 )
 

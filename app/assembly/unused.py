@@ -10,6 +10,7 @@ from ..models.catalog import describe, is_user_code
 from ..run.folder import RunFolder
 from ..tasks import Task
 from ..tasks.base import RESIZED_CROPS
+from ..tasks.cross_fitting import fits_to_validation
 from .intervals import USED_ONLY_BY
 
 log = logging.getLogger(__name__)
@@ -77,8 +78,8 @@ UNUSED: dict[str, Reason] = {
     "max_bad_fraction": _only_with("on_bad_example", "skip"),
     "split_seed": lambda config: None if config.holds_out else "when no validation data is held out",
     "val_root": lambda config: "when validation data is held out" if config.holds_out else _needs_validation(config),
-    "group_column": _needs_validation,
-    "group_pattern": _needs_validation,
+    "group_column": lambda config: None if config.group_column == "none" else _needs_validation(config),
+    "group_pattern": lambda config: None if config.group_pattern == "none" else _needs_validation(config),
     "best_metric": _needs_validation,
     "eval_every": _needs_validation,
 }
@@ -106,6 +107,8 @@ def warn_of_unused(
         if name in task.unused_settings:
             option = f"; it has --task_option={name}=VALUE" * hasattr(task.options, name)
             reason: str | None = f"with --task={config.task}{option}"
+        elif name == "fit_folds" and not fits_to_validation(task):
+            reason = f"with --task={config.task}, which fits nothing to the validation data"
         elif name in FOR_BATCH_NORM or (name == "norm_size" and not is_user_code(config.model or "")):
             reason = None if has_batch_norm else "on a model without batch norm"
         elif name in FOR_IMAGE_STREAMS and cached_features:

@@ -40,7 +40,9 @@ def run(options: EvaluateOptions) -> EvaluateResult:
     if not (options.val_data or is_own):
         log.warning("The validation data is not the same as when the run trained.")
     stream, model = validation_stream(task, source, passes=1), trained.model()
-    evaluator = make_evaluator(task, Network(model), hardware, stream, trained.part_size(options.batch_size))
+    is_own = is_own or options.val_data in (None, stored.resolved["val_data"])
+    part_size = trained.part_size(options.batch_size)
+    evaluator = make_evaluator(task, Network(model), hardware, stream, part_size, was_tuned_here=is_own)
     variables = []
     for device in hardware.devices:
         with tf.device(device):
@@ -52,6 +54,8 @@ def run(options: EvaluateOptions) -> EvaluateResult:
     evaluations = sum(row.get("split") == "val" for row in read_lines(folder.metrics_file))
     is_best = trained.checkpoint.step in CheckpointFolder(folder.checkpoints / "best").steps()
     facts |= {"chosen_here": is_own and is_best and evaluations > 1, "trained_on": trained_on}
+    if left_out := len(source) - len(stream.source) + sum(problem.fatal for problem in source.problems):
+        facts["left_out"] = left_out  # Only under --on_bad_example=skip, which may be the run's.
     return EvaluateResult.of(task.idle_metrics(), **facts | evaluation.metrics)
 
 
@@ -65,8 +69,9 @@ def _changes(options: EvaluateOptions, stored: StoredRun) -> dict[str, Any]:
     changes["accept"] = accepted if options.val_data else settled(accepted)
     if options.val_data and options.val_data not in (stored.resolved["val_data"], stored.resolved["train_data"]):
         changes |= dict.fromkeys(DATA_SETTINGS[2:])  # They described the run's own data.
-        if (stored.resolved["group_column"] or "").isdecimal():  # A name still says which column is not the label.
-            changes["group_column"] = None
+        if stored.resolved["group_column"].isdecimal():  # A name still says which column is not the label.
+            changes["group_column"] = "none"
     changes["task_option"] = {**stored.resolved["task_option"], **options.task_option}
+    changes["fit_folds"] = options.fit_folds or stored.resolved["fit_folds"]
     given = {name: getattr(options, name) for name in (*DATA_SETTINGS, *KEPT_FOR_OTHER_DATA)}
     return changes | {name: value for name, value in given.items() if value}

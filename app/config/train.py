@@ -21,6 +21,10 @@ LABEL_COLUMN_HELP = "A table's column of labels; for tags or numbers, several wi
 XLA_HELP = "Compile with XLA: auto (on for GPUs), on or off"
 BOX_FORMAT_HELP = "What a box's numbers are, where the data does not say: xyxy, xywh or cxcywh (centre and size)"
 ENCODING_HELP = "The code page of text files that are not Unicode, such as cp1251 or shift_jis. Default: cp1252"
+FIT_FOLDS_HELP = (
+    "Thresholds are scored in this many folds of the validation data, each by a fit to the others. 1 scores the fit on "
+    "its own examples, which flatters it"
+)
 ACCEPT_HELP = "Go on despite these refusals of the data. Each such refusal names its check"
 ACCEPT = v.list_of(v.choice(*CHECKS))
 
@@ -60,6 +64,9 @@ class Config(Settings):
     task_option: Mapping[str, Any] = setting({}, v.options, "Task", "KEY=VALUE for the task; repeatable")
     ignore_regions: bool = setting(True, v.boolean, "Task",
         "What lies inside a crowd or another ignored box counts neither in the loss nor in the score")
+    coco_limit: bool = setting(False, v.boolean, "Task",
+        "COCO's metrics count only an image's 100 best boxes of a class, even if the data has more objects than that")
+    fit_folds: int = setting(5, v.integer(1, 100), "Task", FIT_FOLDS_HELP)
 
     model: str | None = setting(None, v.model, "Model",
         "A name, hf://REPO (with its weights), keras:APPLICATION, FILE.py:FUNCTION or module:FUNCTION. "
@@ -101,8 +108,9 @@ class Config(Settings):
     folds: int | None = setting(None, v.integer(2, 1000), "Data",
         "Cross-validation: cut the training data into this many folds, and hold out the one that --fold names")
     fold: int | None = setting(None, v.integer(0, 999), "Data", "The fold that this run validates on, from 0")
-    group_column: str | None = setting(None, v.text, "Data",
-        "A column, such as the patient, whose examples stay on one side of the hold-out or in one fold")
+    group_column: str = setting("auto", v.group_column, "Data",
+        "A column whose examples stay on one side of the hold-out or in one fold: its name, none, or auto for one "
+        "that names a subject, such as patient_id")
     group_pattern: str = setting("auto", v.pattern_or("auto", "none"), "Data",
         "A regular expression whose first capture in a file's path is its group, such as '(p\\d+)_'. auto: the usual "
         "names of patients, clips and augmented copies")

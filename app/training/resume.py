@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 SEEN_BY_EVALUATION = (
     *("image_size", "eval_crop", "normalize", "shrink_to"),
-    *("alpha", "pixel_range", "ignore_regions", "channels"),
+    *("alpha", "pixel_range", "ignore_regions", "channels", "coco_limit", "fit_folds"),
 )
 
 

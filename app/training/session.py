@@ -14,6 +14,7 @@ from ..assembly.devices import environment, open_devices
 from ..assembly.earlier import Earlier, bad_files
 from ..assembly.features import backbone_features, suggest_probe
 from ..assembly.job import Job, count_parameters, describe_job, make_evaluator, make_step, open_job
+from ..assembly.network_check import NetworkCheck
 from ..assembly.streams import training_stream, validation_stream
 from ..config import Config
 from ..console import RESULT, Transcript, doing, shown
@@ -98,6 +99,8 @@ class Session:
         goal = Goal(metric, self.job.task.maximises(metric), resume.scope_of(self.job, self._earlier))
         self.keeper = Keeper(folder.checkpoints, self.replicas, goal, config.keep_checkpoints)
         self.keeper.memory = self.job.task.to_remember
+        network = NetworkCheck(self.job.task, self.replicas.network.model)
+        self.keeper.facts = lambda: network.record(self.replicas.first.ema or self.replicas.first.model)
         self.note = self.keeper.resume(bool(self._continued), stored.resolved["best_metric"] if stored else None)
         if self._changed and self.replicas.step >= self._plan.train_steps:
             raise UsageError(
@@ -105,7 +108,9 @@ class Session:
                 "--train_for, or use `evaluate --val_data` to score it on other data."
             )
         if self.note:
-            self.replicas.write_to_model()
+            model = self.replicas.write_to_model()
+            if not config.allow_change:
+                network.verify(model.weights, self.note, "pass --allow_change to go on with the new network")
             self.job.task.restore_memory(self.note.get("memory", {}))
 
     def _check(self, job: Job) -> None:
@@ -130,6 +135,8 @@ class Session:
         if job.data.val is not None:
             passes = 1 + (steps_left / plan.eval_every if plan.eval_every else 0)
             passes = float(passes) if steps_left else 0
+            if features and job.config.ema_decay:
+                features = backbone_features(job.task, replicas, evaluated=True)
             self._val = validation_stream(job.task, job.data.val, passes, None if evaluated else features)
             part_size = job.config.part_size or 1
             evaluator = make_evaluator(job.task, replicas.network, self._hardware, self._val, part_size, tunes=True)
@@ -230,7 +237,11 @@ class Session:
             "stopped_early": "Stopped early, out of --patience,",
             "paused": "Saved and paused",
         }
-        best_text = f" Best {best.metric}: {best.value:.5g}, at step {best.step:,}." if best else ""
+        best_text = ""
+        if best:
+            best_text = f" Best {best.metric}: {best.value:.5g}, at step {best.step:,}, chosen on the validation data"
+            last = (outcome.val or {}).get(best.metric)
+            best_text += "." if last is None else f"; last evaluation: {last:.5g}."
         hint = " Run the same command to continue." * (outcome.status == "paused")
         log.log(RESULT, "%s at step %s.%s%s", endings[outcome.status], f"{outcome.step:,}", best_text, hint)
         if bad := len(self._train.bad):

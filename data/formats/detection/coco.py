@@ -12,12 +12,13 @@ from ...io.text import read_text
 from ...labels import sort_labels, tidy_label, told_apart
 from ..documents import read_json
 from ..foreign import foreign_json_error
-from ..numbers import as_number, is_set, numbers
+from ..groups import may_hold_groups
+from ..numbers import as_number, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box, sides_of
 from ..segmentation import segmentation_error
 from ..splits import annotation_files, chosen_note, declared_part, files_of_split, split_named
-from .marks import marks_of
+from .marks import TURN_WORDS, marks_of, turn_doubt
 
 _UNUSED = frozenset({"segmentation", "keypoints", "coco_url", "flickr_url", "date_captured", "license"})
 _PROBED_BOXES, _PROBED_CHARACTERS = 1000, 2**14
@@ -55,15 +56,14 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
             raise segmentation_error(path, "its annotations have masks and no `bbox`")
         raise DataError(f"{path}: its annotations have no `bbox`; give the `instances` file")
     box_format = options.box_format or "xywh"
-    if options.corrected and not options.box_format and not options.pictures_only:
+    if not options.box_format and not options.pictures_only:
         _refuse_corners(path, boxes)
     annotations = Annotations(_image_folders(path, options))
-    names = _category_names(path, categories)
-    if options.corrected:
-        names = _own_names(names, categories, boxes)
+    names = _own_names(_category_names(path, categories), categories, boxes)
     annotations.classes = [names[key] for key in sort_labels(names)]
     written = {_key(entry["id"]): entry["id"] for entry in categories}
     annotations.class_ids = [written[key] for key in sort_labels(names)]
+    annotations.groups = {key: {} for key in images[0] if may_hold_groups(key, options)}
 
     pictures: dict[str, AnnotatedPicture] = {}
     for position, entry in enumerate(images):
@@ -74,14 +74,19 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
             annotations.problems.append(Problem(where, "the entry lacks its `id` or its `file_name`"))
             continue
         size = (round(as_number(entry.get("height")) or 0), round(as_number(entry.get("width")) or 0))
-        pictures[key] = AnnotatedPicture(name.strip(), where, stated_size=size, id=entry["id"])
+        groups = {title: str(entry[title]) for title in annotations.groups if entry.get(title) is not None}
+        pictures[key] = AnnotatedPicture(name.strip(), where, stated_size=size, groups=groups, id=entry["id"])
     for position, entry in enumerate(boxes):
         try:
             if (key := _key(entry.get("image_id"))) not in pictures:
                 raise DataError(f"no image has the id {entry.get('image_id')!r}")
-            pictures[key].boxes.append(_box(entry, names, box_format, options))
+            pictures[key].boxes.append(_box(entry, names, box_format))
         except DataError as error:
             annotations.problems.append(Problem(f"{path}, annotations[{position}]", str(error)))
+    for position, entry in enumerate(boxes[:_PROBED_BOXES]):
+        if turned := [key for key in TURN_WORDS if as_number(entry.get(key))]:
+            annotations.problems.append(turn_doubt(f"{path}, annotations[{position}]", turned[0]))
+            break
     annotations.pictures = list(pictures.values())
     return annotations
 
@@ -139,15 +144,14 @@ def _refuse_corners(path: Path, boxes: list[dict[str, Any]]) -> None:
         )
 
 
-def _box(entry: dict[str, Any], names: dict[str, str], box_format: str, options: ReadOptions) -> Box:
+def _box(entry: dict[str, Any], names: dict[str, str], box_format: str) -> Box:
     bbox, category = entry.get("bbox"), _key(entry.get("category_id"))
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise DataError("`bbox` is not [x, y, width, height]")
     if not category or (names and category not in names):
         raise DataError(f"no category has the id {entry.get('category_id')!r}")
-    ignored, crowd = marks_of(entry) if options.corrected else (is_set(entry.get(key)) for key in ("ignore", "iscrowd"))
     area = as_number(entry.get("area")) or 0.0
-    return Box(*sides_of(numbers(bbox), box_format), names.get(category, category), ignored, crowd, area)
+    return Box(*sides_of(numbers(bbox), box_format), names.get(category, category), area=area, **marks_of(entry))
 
 
 def _image_folders(path: Path, options: ReadOptions) -> list[Path]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...errors import DataError, Problem
+from ...errors import DataError, Problem, doubt
 from ...labels import some, whole_number
 from ...source import Source
 from ..detection.annotations import source_of_annotations
@@ -30,7 +30,7 @@ def table_format(path: Path, options: ReadOptions) -> str:
     table = layout.table
     if options.reads_matrix:  # Four numbers are then no box.
         return "list" if table.separator == SPACES else "csv"
-    has_class = options.corrected and any(word(title) in LABEL_WORDS for title in table.header)
+    has_class = any(word(title) in LABEL_WORDS for title in table.header)
     if options.label_column is None and not has_class and columns.is_face_table(table, layout.image):
         return "aflw"
     return "list" if table.separator == SPACES and not boxes_to_read(layout, options) else "csv"
@@ -65,15 +65,15 @@ def _parse_labels(layout: Layout, options: ReadOptions) -> Listing:
     table, image = layout.table, layout.image
     listing = Listing(table.path, layout.folders)
     if flags := class_columns(table, image, options):
-        add_one_hot(listing, table, checked_rows(layout, None, listing, options), image, flags)
+        add_one_hot(listing, table, checked_rows(layout, flags, listing, options), image, flags)
         return listing
-    may_have_box = options.corrected and options.format != "list" and not options.pictures_only
+    may_have_box = options.format != "list" and not options.pictures_only
     box = named_box_columns(table) if may_have_box else None
     label = columns.label_column(table, image, options, box.columns if box else ())
     if box and label is not None:
         what = "its boxes are left out, and each image has its box's class. --task=detection reads the boxes"
         listing.problems.append(Problem(str(table.path), what, fatal=False))
-    rows = checked_rows(layout, label, listing, options)
+    rows = checked_rows(layout, [label], listing, options)
     if label is None:
         for line, cells in rows:
             listing.add(cells[image], None, line)
@@ -84,22 +84,27 @@ def _parse_labels(layout: Layout, options: ReadOptions) -> Listing:
         listing.notes.append(f"images are the column {titles[image]!r}, and labels {titles[label]!r}")
         listing.label_title = titles[label]
     runs_on, spaced = columns.label_runs_on(table, image, label), table.separator == SPACES and not table.header
-    longer, group_follows = 0, (columns.group_column(table, options) or 0) > label
+    longer: list[int] = []
+    group_follows = (columns.group_column(table, options) or 0) > label
     for line, cells in rows:
         text = cells[label]
         if len(cells) > label + 1 and label > image and not group_follows:
             if runs_on or (spaced and label == image + 1 and as_number(text) is None):
                 text = " ".join(cells[label:]).strip()
-            else:
-                longer += spaced and cells[label + 1] != ""
-        if word(listing.label_title) == "predictionstring" and options.corrected and (names := _boxed_classes(text)):
+            elif spaced and cells[label + 1]:
+                longer.append(line)
+        if word(listing.label_title) == "predictionstring" and (names := _boxed_classes(text)):
             if len(names) > 1:
                 listing.reject(line, f"{cells[image]} has several classes: {some(names)}")
                 continue
             text = names[0]
         listing.add(cells[image], text, line)
-    if longer:
-        listing.notes.append(f"ignored the fields after the label on {longer:,} lines")
+    what = f"ignored the fields after the label on {len(longer):,} lines"
+    if 0 < len(longer) < len(listing.names) and not (options.label_column or options.format):
+        what += f". If they are more labels, pass --task=multilabel; if not, --label_column={label + 1}"
+        listing.problems.append(doubt("classes", listing.where(longer[0]), what))
+    elif longer:
+        listing.notes.append(what)
     _reject_stray_labels(listing)
     return listing
 
