@@ -36,6 +36,7 @@ from .batch import (
     norm_size_for_engine,
     split_of,
 )
+from .best_metric import choose_best_metric
 from .datasets import Datasets
 from .declared_split import declared_validation
 from .devices import open_devices
@@ -43,7 +44,6 @@ from .features import choose_caching, from_features, head_alone
 from .intervals import Cadence
 from .kept_settings import keep_resolved
 from .memory import refuse_impossible_batch, refuse_impossible_part
-from .penalty import warn_of_recipe_penalty
 from .streams import feed_of
 from .unused import warn_of_unused
 
@@ -116,6 +116,7 @@ def prepare_job(
     datasets.check_fold(config)
 
     reader = kind(config)
+    config = reader.config = config.with_values(best_metric=choose_best_metric(reader, stored))
     source = source or datasets.read(reader, "train", vet)
     config = reader.config = datasets.settle_data(config, source)  # val_data, val_fraction, classes
     same_choice = stored and config.classes == stored.resolved["classes"]
@@ -162,7 +163,6 @@ def make_replicas(
     config = config.with_values(cache_features=choose_caching(job.task, job.data, model, hardware.workers))
     formats = [source.format for source in (job.data.train, job.data.val) if source]
     warn_of_unused(job.task, has_batch_norm, formats, cached_features=config.cache_features == "on")
-    warn_of_recipe_penalty(config)
     replicas = Replicas(model, hardware, network.update_rule(model, config))
 
     config = job.task.config = config.with_values(norm_size=choose_norm_size(config, replicas.network))

@@ -48,7 +48,7 @@ class TrainedRun:
         plain = {"devices": "cpu", "cluster": "none", "precision": "float32", "xla": "off", "cache": "auto"}
         changes["deterministic"] = False  # It is for gradients, and would make prediction read one file at a time.
         changes["image_size"] = image_size or stored.resolved["image_size"]
-        config, hardware = open_devices(stored.config().with_values(**plain | changes))
+        config, hardware = open_devices(stored.config().with_values(**plain | changes, ever_asked=stored.asked))
         task = find_task(config.task)(config, stored.classes, stored.class_names)
         if config.image_size != stored.resolved["image_size"]:
             check_other_size(task)

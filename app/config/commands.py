@@ -114,7 +114,7 @@ class ExportOptions(RunOptions):
     output: str | None = setting(None, v.path, "Export", "Where to write. Default: in the run's folder, under export/")
     quantize: str | None = setting(None, v.choice("float16", "int8"), "Export", "float16 or int8, for tflite")
     score_threshold: float | None = setting(None, v.real(0, 1), "Export",
-        "The lowest score of a box or tag that the export gives. Default: what the run found best")
+        "The lowest score of a box or tag that the export gives. Default: the run's own")
     examples: str | None = setting(None, v.path, "Export",
         "Images to check the export on, and to calibrate int8 with. Default: the run's own data")
     accept: tuple[str, ...] = setting((), ACCEPT, "Export", ACCEPT_HELP)

@@ -10,7 +10,7 @@ from ..errors import UsageError
 from . import parsers as v
 from .fields import Settings, setting
 from .files import read_config_file
-from .recipes import RECIPES
+from .recipes import RECIPES, yielded_penalty
 
 AUGMENTATIONS = ("none", "flip", "crop", "resized_crop", "randaugment")
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
@@ -227,6 +227,7 @@ class Config(Settings):
         recipe = asked.get("recipe", None if "train_data" in asked else "quickstart")
         layered = overlay(self.defaults() | self._recipe(recipe), asked)
         layered |= _weights_of_repository(asked, given if "model" in given else asked)
+        layered |= yielded_penalty(layered, asked)
         self._assign(layered | {"given": given, "asked": asked, "ever_asked": asked})
 
     def over(self, stored: Mapping[str, Any], asked_before: Mapping[str, Any]) -> Self:
@@ -238,7 +239,10 @@ class Config(Settings):
         if self.asked.get("recipe", base["recipe"]) != base["recipe"]:
             base = overlay(self.defaults() | self._recipe(self.recipe), asked_before)
             base |= _weights_of_repository(asked_before, asked_before)
-        return self.with_values(**overlay(base, self.asked), ever_asked=overlay(asked_before, self.asked))
+        layered, ever_asked = overlay(base, self.asked), overlay(asked_before, self.asked)
+        if any(layered[name] != stored.get(name) for name in ("recipe", "optimizer")):
+            layered |= yielded_penalty(layered, ever_asked)
+        return self.with_values(**layered, ever_asked=ever_asked)
 
     @property
     def folder(self) -> Path:

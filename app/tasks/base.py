@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
@@ -26,6 +25,7 @@ from ..models.errors import ModelError
 from ..models.spec import InputShape, ModelSpec
 from ..models.weights.loading import use_only
 from .connections import check_connections, is_users
+from .directions import direction_by_name
 from .presentation import CAPTION_CELLS, CORNERS, Line, Marks, Overlay, Prediction, Presentation, Rows, box_rows, spread
 from .serving.hooks import Serving
 
@@ -35,9 +35,6 @@ log = logging.getLogger(__name__)
 
 RESIZED_CROPS = ("resized_crop", "randaugment")
 MIXING_LANE = 2**31  # Far from any that a subclass would take.
-LOWER_IS_BETTER = re.compile(
-    r"(loss|error)$|(^|_)(mae|r?mse|mape|r?msle|err|nll|distance|perplexity)(_|$)", re.IGNORECASE
-)
 
 
 class Task(Objective, Serving, Presentation):
@@ -62,13 +59,8 @@ class Task(Objective, Serving, Presentation):
     aids: ClassVar[tuple[str, ...]] = ()  # Which of mixup, cutmix, label_smoothing and balance it honours.
     metrics: ClassVar[tuple[str, ...]] = ()  # The first picks the best checkpoint. Without any, the loss does.
     directions: ClassVar[Mapping[str, str]] = {}  # For each metric, "max" or "min": which way it improves.
-    unused_settings: ClassVar[tuple[str, ...]] = (
-        "ignore_regions",
-        "coco_limit",
-    )  # Giving one of these draws a warning.
-    takes_logits: ClassVar[bool] = (
-        False  # The loss takes raw outputs, so a model that ends in an activation is refused.
-    )
+    unused_settings: ClassVar[tuple[str, ...]] = ("ignore_regions", "coco_limit")  # Giving one draws a warning.
+    takes_logits: ClassVar[bool] = False  # The loss takes raw outputs, so a last activation is refused.
     auxiliary_heads: ClassVar[bool] = False  # A built-in `score` that takes a model with several outputs.
     native_size: ClassVar[bool] = False  # Evaluation takes each image at its own size, one at a time.
     output_noun: ClassVar[str] = "classes"  # What the log calls `classes`.
@@ -247,15 +239,7 @@ class Task(Objective, Serving, Presentation):
 
     def maximises(self, metric: str) -> bool:
         """Called once, with --best_metric. Returns whether higher is better: by `directions`, else by its name."""
-        direction = self.directions.get(metric)
-        if direction is None:
-            direction = "min" if LOWER_IS_BETTER.search(metric) else "max"
-            if not metric.endswith(("loss", "error", "accuracy")):
-                log.warning(
-                    "The task does not say which way %s improves, so its %s is taken as the best. "
-                    "Say so in the task: directions = {%r: %r}",
-                    *(metric, {"min": "lowest", "max": "highest"}[direction], metric, direction),
-                )
+        direction = self.directions.get(metric) or direction_by_name(metric) or "max"
         if direction not in ("min", "max"):
             raise UsageError(f"The task gives {metric} the direction {direction!r}. Give 'min' or 'max'.")
         return direction == "max"

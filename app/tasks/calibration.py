@@ -40,6 +40,7 @@ class Calibration(Classification):
     flip_invariant = False
     metrics = ("iou_after", "iou_before", *Classification.metrics)
     directions = dict.fromkeys(metrics, "max")
+    transform_makes_targets = True
     unused_settings = ("ignore_regions", "coco_limit", "eval_crop")
 
     @dataclass(frozen=True)

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 PADDED_MULTIPLE = 128  # The coarsest stride of the anchors.
 USUAL_THRESHOLD = 0.5
 CURVE_POINTS = 200
-MOST_BOXES = 100_000
+MOST_BOXES, MOST_CONFIDENT_BOXES = 100_000, 10_000
 TIED_SCORES = 1e-6
 
 
@@ -194,8 +194,15 @@ class Detection(Task):
     def keep_scores_from(self, threshold: float) -> None:
         self.options = replace(self.options, score_threshold=threshold)
 
+    def lift_limits(self, threshold: float) -> None:
+        """The run's `max_boxes` bounds the weak boxes. Of the confident ones, a new image may have many more."""
+        if threshold > self.options.score_threshold and "max_boxes" not in self.config.ever_asked.get(
+            "task_option", {}
+        ):
+            self.options = replace(self.options, max_boxes=max(self.options.max_boxes, MOST_CONFIDENT_BOXES))
+
     def export_facts(self) -> dict[str, Any]:
-        return self._limits()
+        return self._limits() | {"best_threshold": self.best_threshold}
 
     def line(self, prediction: Prediction) -> Line:
         boxes, scores, labels = _real({name: rows[0] for name, rows in prediction.found.items()})

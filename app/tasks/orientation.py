@@ -33,6 +33,7 @@ class Orientation(Task):
     augmentations = ("none",)
     metrics = ("angle_error",)
     directions = dict.fromkeys(metrics, "min")
+    transform_makes_targets = True
     unused_settings = ("ignore_regions", "coco_limit", "classes", "class_names")
 
     @dataclass(frozen=True)

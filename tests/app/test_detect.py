@@ -18,7 +18,6 @@ import tapewright
 from tapewright import Config, UsageError
 from tapewright.assembly.devices import open_devices
 from tapewright.assembly.job import make_replicas, prepare_job
-from tapewright.assembly.penalty import warn_of_recipe_penalty
 from tapewright.commands.predict.coco_results import coco_results
 from tapewright.commands.predict.inputs import read_input
 from tapewright.config.commands import PredictOptions
@@ -221,27 +220,3 @@ def test_the_options_reach_the_transform(annotations):
     job = prepare_job(Config(task="dense_detection", model=TINY_MODEL, train_data=annotations, task_option="zoom=2"))
     assert type(job.task) is DenseDetection
     assert job.task.transform(job.data.train, True).zoom == 2
-
-
-@pytest.mark.parametrize(
-    ("settings", "warns"),
-    [
-        ({"recipe": "faceboxes", "optimizer": "adam"}, True),
-        ({"recipe": "imagenet", "optimizer": "rmsprop"}, True),
-        ({"recipe": "faceboxes"}, False),
-        ({"recipe": "faceboxes", "optimizer": "sgd"}, False),
-        ({"recipe": "faceboxes", "optimizer": "adam", "l2": 0}, False),
-        ({"recipe": "faceboxes", "optimizer": "adam", "l2": 5e-4}, False),
-        ({"recipe": "probe", "optimizer": "adamw"}, False),  # Its penalty was chosen for Adam.
-    ],
-)
-def test_a_recipes_penalty_under_a_chosen_adaptive_optimizer_draws_a_warning(settings, warns, caplog):
-    warn_of_recipe_penalty(Config(**settings))
-    assert ("Pass --l2=0" in caplog.text) == warns
-
-
-def test_the_warning_comes_before_training(caplog):
-    settings = {"model": TINY_MODEL, "image_size": 8}
-    config, hardware = open_devices(Config(recipe="imagenet", optimizer="adam", **settings))
-    make_replicas(prepare_job(config), hardware)
-    assert "--recipe=imagenet has --l2=5e-05" in caplog.text

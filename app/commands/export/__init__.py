@@ -84,6 +84,7 @@ def run(options: ExportOptions) -> ExportResult:
 
 def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder, stored: StoredRun) -> ExportResult:
     from ...assembly.memory import refuse_impossible_part
+    from ...assembly.preprocess_check import check_preprocess
     from ...assembly.trained_run import TrainedRun
     from ..predict.predictor import Predictor
     from . import comparison, examples
@@ -91,13 +92,13 @@ def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder
 
     kind = FORMATS[name]
     trained = TrainedRun.open(folder, stored, options.checkpoint, tta=options.tta, image_size=options.image_size)
-    threshold = trained.task.best_threshold if options.score_threshold is None else options.score_threshold
-    if threshold is not None:
-        trained.task.keep_scores_from(threshold)
+    if options.score_threshold is not None:
+        trained.task.keep_scores_from(options.score_threshold)
     predictor, model = Predictor(trained, 1), trained.model(portable=True)
     refuse_impossible_part(model, trained.task, examples.CHECKED, training=False)
     calibration = examples.for_calibrating(trained, options).pictures if options.quantize == "int8" else []
-    origin, images, unshrunk = examples.for_checking(trained, options)
+    origin, source, images, unshrunk = examples.for_checking(trained, options)
+    check_preprocess(trained.task, source, options.accept)
     serving = Serving(trained.task, model, options.quantize, calibration)
 
     destination = Destination(output.path, is_folder=not kind.suffix)

@@ -33,6 +33,7 @@ class Examples(NamedTuple):
     """Decoded images, and where they are from, in words."""
 
     origin: str
+    source: Source
     pictures: list[np.ndarray]
     unshrunk: Sequence[tuple[np.ndarray, np.ndarray]] = ()  # Those that --shrink_to changes: before, and after.
 
@@ -47,13 +48,14 @@ def for_checking(trained: TrainedRun, options: ExportOptions) -> Examples:
         if options.quantize:  # What rounding costs depends on the images.
             raise _needing_images(options, error) from None
         log.warning("The run's data cannot be read, so other images stand in; --examples names better ones. %s", error)
-    generated = _whole(task, _spread(task.synthetic(task.config.size, "val"), CHECKED))
+    source = _spread(task.synthetic(task.config.size, "val"), CHECKED)
+    generated = _whole(task, source)
     # A detector finds nothing in generated images, and two empty lists of boxes always agree.
     evidence = task.infers_on_whole_images and read_evidence(trained.folder.findings_file, len(task.class_names))
     if evidence and evidence.worst:
         kept = [decode_pixels(mistake.jpeg) for mistake in evidence.worst[:CHECKED]]
-        return Examples("generated images and the report's thumbnails", generated + kept)
-    return Examples("generated images", generated)
+        return Examples("generated images and the report's thumbnails", source, generated + kept)
+    return Examples("generated images", source, generated)
 
 
 def for_calibrating(trained: TrainedRun, options: ExportOptions) -> Examples:
@@ -77,7 +79,7 @@ class _UnavailableError(Exception):
 
 def _given(task: Task, spec: str, count: int, *, with_unshrunk: bool = False) -> Examples:
     if images := _whole(task, source := _spread(read_pictures(spec), count)):
-        return Examples(spec, images, _unshrunk(task, source, images) if with_unshrunk else ())
+        return Examples(spec, source, images, _unshrunk(task, source, images) if with_unshrunk else ())
     raise UsageError(f"No image of --examples={spec} can be read. `tapewright check` says why.")
 
 
@@ -94,7 +96,7 @@ def _of_the_run(trained: TrainedRun, splits: tuple[str, ...], count: int, *, wit
         if images := _whole(task, source):
             generated = "generated " * (getattr(config, used) == SYNTHETIC)
             unshrunk = _unshrunk(task, source, images) if with_unshrunk else ()
-            return Examples(f"the run's {generated}{split} data", images + _views(task, source), unshrunk)
+            return Examples(f"the run's {generated}{split} data", source, images + _views(task, source), unshrunk)
         failures.append(f"No image, from {source.where(0)} on, can be read.")
     raise _UnavailableError(failures[0])
 

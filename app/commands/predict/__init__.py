@@ -69,6 +69,7 @@ def run(options: PredictOptions) -> PredictResult:
     output = guard.output_file("output", Path(options.output), writers.PREDICTIONS) if options.output else None
 
     from ...assembly.datasets import conversion_of, refuse_doubts
+    from ...assembly.preprocess_check import check_preprocess
     from ...assembly.trained_run import TrainedRun
     from ...data.pipeline.bad_examples import diagnose
     from .gallery import DRAWINGS, Gallery
@@ -82,12 +83,15 @@ def run(options: PredictOptions) -> PredictResult:
     trained = TrainedRun.open(folder, stored, options.checkpoint, **hardware, **conversion, **views)
     options = options.with_values(alpha=trained.task.config.alpha, pixel_range=trained.task.config.pixel_range)
     task = trained.task
-    if options.score_threshold is not None:
-        task.keep_scores_from(options.score_threshold)
-    elif _ending(options) not in FOR_SCORERS and not task.has_own_thresholds:
-        task.keep_scores_from(SCORE_THRESHOLD if task.best_threshold is None else task.best_threshold)
+    threshold = options.score_threshold
+    if threshold is None and _ending(options) not in FOR_SCORERS and not task.has_own_thresholds:
+        threshold = SCORE_THRESHOLD if task.best_threshold is None else task.best_threshold
+    if threshold is not None:
+        task.lift_limits(threshold)
+        task.keep_scores_from(threshold)
     source = read_input(options, with_windows=task.window_transform() is not None)
     refuse_doubts(source.problems, task.config.with_values(accept=options.accept))
+    check_preprocess(task, source, options.accept)
     if options.embeddings and source.boxes is not None:
         raise UsageError("--embeddings gives one vector for each image, but this input has windows. Leave it out.")
     draw = Path(options.draw) if options.draw else None

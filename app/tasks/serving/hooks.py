@@ -22,7 +22,8 @@ class Serving:
     native_size: ClassVar[bool]
     flip_invariant: ClassVar[bool] = False  # A mirrored image has the same labels, so --tta=flip may be used.
     has_own_thresholds: ClassVar[bool] = False  # `keep_scores_from` is called only if --score_threshold is given.
-    best_threshold: float | None = None  # What `keep_scores_from` gets without --score_threshold, once a run found it.
+    transform_makes_targets: ClassVar[bool] = False  # As by turning an image. `preprocess` then differs from it.
+    best_threshold: float | None = None  # `predict`'s default --score_threshold, once a run has found it.
     several_inputs = False  # Whether the model takes several. Set when it is built.
 
     @property
@@ -102,3 +103,6 @@ class Serving:
 
     def keep_scores_from(self, threshold: float) -> None:
         """`predict` and `export` call it with --score_threshold before `decode` is traced, to drop low scores."""
+
+    def lift_limits(self, threshold: float) -> None:
+        """`predict` calls it before `keep_scores_from`: the place to relax a limit that only fixed shapes need."""

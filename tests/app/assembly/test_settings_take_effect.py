@@ -3,6 +3,7 @@
 import logging
 import re
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -14,6 +15,7 @@ from runs import class_folders, saved, train
 
 import tapewright
 from tapewright import Config, UsageError
+from tapewright.assembly.best_metric import choose_best_metric
 from tapewright.assembly.datasets import usual_side
 from tapewright.assembly.job import prepare_job
 from tapewright.assembly.model import build_network, choose_normalization, question_outputs
@@ -63,11 +65,20 @@ def test_a_task_says_which_way_a_metric_improves(warnings):
 
     task = Declares(Config())
     assert [task.maximises(name) for name in ("hits", "drift", "loss", "mean_error")] == [True, False, False, False]
-    assert warnings() == []
     assert [task.maximises(name) for name in ("mae", "val_rmse", "dice")] == [False, False, True]
-    assert len(warnings()) == 3 and "directions = {'dice': 'max'}" in warnings()[2]
+    assert warnings() == []
     with pytest.raises(UsageError, match="'min' or 'max'"):
         task.maximises("odd")
+
+
+def test_a_metric_of_unknown_direction_picks_no_checkpoint():
+    def chosen(metric, stored=None):
+        return choose_best_metric(Task(Config().with_values(best_metric=metric)), stored)
+
+    assert [chosen(name) for name in ("val_rmse", "mean_iou", "grades_off")] == ["val_rmse", "mean_iou", "loss"]
+    assert chosen("grades_off", SimpleNamespace(resolved={"best_metric": "grades_off"})) == "grades_off"
+    with pytest.raises(UsageError, match="which way grades_off improves"):
+        choose_best_metric(Task(Config(best_metric="grades_off")), None)
 
 
 @pytest.mark.parametrize("name", ["loss", "steps", "split"])

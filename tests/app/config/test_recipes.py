@@ -164,3 +164,24 @@ def test_angles_wrap_and_a_perfect_prediction_has_a_gradient(tmp_path):
     assert np.isfinite(tape.gradient(terms.loss, outputs)).all()
     with pytest.raises(UsageError, match="angles or classes"):
         prepare_job(Config(task="orientation", train_data=photos, data_format="folders"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "l2"),
+    [
+        ({"recipe": "faceboxes", "optimizer": "adam"}, 0),
+        ({"recipe": "imagenet", "optimizer": "rmsprop"}, 0),
+        ({"recipe": "faceboxes", "optimizer": "sgd"}, 5e-4),
+        ({"recipe": "faceboxes", "optimizer": "adam", "l2": 5e-4}, 5e-4),
+        ({"recipe": "probe", "optimizer": "adamw"}, 0.05),  # Its penalty was chosen for Adam.
+    ],
+)
+def test_a_recipes_penalty_yields_to_an_adaptive_optimizer(settings, l2):
+    assert Config(**settings).l2 == l2
+
+
+def test_a_stored_run_keeps_its_penalty_until_its_optimizer_changes():
+    asked = {"recipe": "faceboxes", "optimizer": "adam"}
+    stored = Config(**asked, l2=5e-4).remembered()
+    assert Config(**asked).over(stored, asked).l2 == 5e-4
+    assert Config(optimizer="rmsprop").over(stored, asked).l2 == 0

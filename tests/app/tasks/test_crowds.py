@@ -91,3 +91,15 @@ def test_max_boxes_follows_the_data_and_is_kept_on_a_resume(table, tmp_path):
     assert "memory" not in runs.saved(tmp_path).note
     asked = prepare_job(Config(**settings | {"task_option": {"max_boxes": 5}}))
     assert asked.config.task_option == {"max_boxes": 5}
+
+
+def test_predict_gives_all_confident_boxes_of_an_image_fuller_than_the_runs(table, tmp_path):
+    options = {"width": 4, "iou_threshold": 1, "score_threshold": 0}
+    settings = DETECT | {"train_for": 0, "image_size": 128, "task_option": options}
+    tapewright.train(model_dir=tmp_path, **settings)
+
+    def found(threshold):
+        result = tapewright.predict(model_dir=tmp_path, input=table.with_name("01.png"), score_threshold=threshold)
+        return len(result.predictions[0]["boxes"])
+
+    assert found(1e-9) > found(0) == 200

@@ -1,0 +1,67 @@
+"""`predict` and `export` refuse a task that would show the model other pixels than evaluation did."""
+
+from dataclasses import dataclass
+
+import pytest
+from runs import TINY_MODEL
+
+import tapewright
+from tapewright import Config, UsageError
+from tapewright.assembly.preprocess_check import check_preprocess
+from tapewright.data.transforms import Fitted
+from tapewright.tasks import Classification, DenseDetection
+
+ZOOMS = """
+import tapewright.data.transforms
+import tapewright.tasks
+
+class Zoomed(tapewright.tasks.Classification):
+    def transform(self, source, training):
+        return tapewright.data.transforms.Fitted(self.config.size, 0.5)
+"""
+
+
+@dataclass(frozen=True)
+class Negative(Fitted):
+    def vary(self, pixels, notes, draws):
+        return {**notes, "image": 255 - pixels}
+
+
+class Forgets(Classification):
+    def transform(self, source, training):
+        return Negative(self.config.size)
+
+
+class Agrees(Forgets):
+    def preprocess(self, images):
+        return 255 - super().preprocess(images)
+
+
+class DarkBoxes(DenseDetection):
+    def preprocess(self, images):
+        return super().preprocess(images) // 2
+
+
+def check(kind, *accept):
+    config = Config(image_size=32, augment="none")
+    check_preprocess(kind(config, ["a"]), Classification(config).synthetic((40, 56), "val"), accept)
+
+
+@pytest.mark.parametrize("kind", [Forgets, DarkBoxes])
+def test_only_hooks_that_disagree_are_refused(kind):
+    with pytest.raises(UsageError, match=r"levels in the mean.*--accept=preprocess"):
+        check(kind)
+    check(kind, "preprocess")
+    check(Agrees)
+
+
+def test_predict_and_export_refuse_before_they_write(tmp_path):
+    (tmp_path / "zoomed.py").write_text(ZOOMS)
+    run = {"model_dir": tmp_path / "run", "trust_code": True}
+    tapewright.train(**run, task=f"{tmp_path}/zoomed.py:Zoomed", model=TINY_MODEL, image_size=16, train_for=0)
+    tapewright.check(image_size=16, output=tmp_path / "images")
+    with pytest.raises(UsageError, match="`transform` and `preprocess` disagree"):
+        tapewright.export(**run, output=tmp_path / "model")
+    with pytest.raises(UsageError, match="`transform` and `preprocess` disagree"):
+        tapewright.predict(**run, input=tmp_path / "images", output=tmp_path / "labels.csv")
+    assert not (tmp_path / "model").exists() and not (tmp_path / "labels.csv").exists()
