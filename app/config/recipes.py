@@ -179,7 +179,5 @@ def yielded_penalty(settings: Mapping[str, Any], asked: Mapping[str, Any]) -> di
     """
     recipe = RECIPES[settings["recipe"]].settings if settings["recipe"] else {}
     chosen = str(settings["optimizer_option"].get("inner", settings["optimizer"])).lower()
-    is_inherited = "l2" in recipe and "l2" not in asked
-    return (
-        {"l2": 0.0} if is_inherited and recipe.get("optimizer") in NOT_ADAPTIVE and chosen not in NOT_ADAPTIVE else {}
-    )
+    is_for_momentum = "l2" in recipe and recipe.get("optimizer") in NOT_ADAPTIVE
+    return {"l2": 0.0} if is_for_momentum and "l2" not in asked and chosen not in NOT_ADAPTIVE else {}
