@@ -117,7 +117,7 @@ def read_options(task: Task, split: str) -> ReadOptions:
     return task.adjust_reading(options)
 
 
-def settle_data(config: Config, source: Source) -> Config:
+def settle_data(config: Config, source: Source, *, is_new: bool = True) -> Config:
     """The settings that depend on what the training data is.
 
     `val_data` and `val_fraction` both stay None with folds, and where the data has a validation split of its own.
@@ -126,7 +126,15 @@ def settle_data(config: Config, source: Source) -> Config:
         config = config.with_values(group_column=group_column_of(source))
     if config.folds and source.val_part:
         log.info("The folds are cut from the training part alone, so %s can serve as a test set.", source.val_part)
-    if leaves_validation_open(config) and not source.val_part:
+    spares_test = is_new and source.val_is_test and leaves_validation_open(config)
+    if spares_test:
+        log.info(
+            "  %s is the test split, so it chooses nothing: a tenth of the training data validates. After training, "
+            "score it with `tapewright evaluate --val_data=%s`.",
+            source.val_part,
+            config.train_data,
+        )
+    if spares_test or (leaves_validation_open(config) and not source.val_part):
         generated = config.train_data == SYNTHETIC
         config = config.with_values(**{"val_data": SYNTHETIC} if generated else {"val_fraction": DEFAULT_VAL_FRACTION})
     from_recipe = config.recipe and "classes" in RECIPES[config.recipe].settings and "classes" not in config.asked

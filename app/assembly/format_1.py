@@ -9,7 +9,7 @@ import numpy as np
 from ..data.formats.groups import GROUP_PREFIX, groups_of
 from ..data.images.records import RecordImages
 from ..data.images.stores import ArrayImages, FileImages
-from ..data.source import Source
+from ..data.source import Source, target_bytes
 from ..data.split import assign_folds, by_strata
 from ..data.synthetic import SYNTHETIC
 from ..tasks import Task
@@ -35,7 +35,9 @@ def identity(source: Source, former_sizes: Mapping[str, int]) -> dict:
         digest.update(b"" if array is None else np.asarray(array, "<i8").tobytes())
     for name, column in sorted(source.targets.items()):
         if not name.startswith(GROUP_PREFIX):
-            digest.update(ascii(name).encode() + column.tobytes())
+            digest.update(ascii(name).encode())
+            for piece in target_bytes(column):
+                digest.update(piece)
     return {"examples": len(source), "digest": digest.hexdigest()[:32]}
 
 

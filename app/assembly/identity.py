@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 
-from ..data.fingerprint import Fingerprint, digest, rows_in
+from ..data.fingerprint import Fingerprint, digest, hashes, rows_in
 from ..data.formats.groups import GROUP_PREFIX
 from ..data.images.stores import FileImages
 from ..data.look.related import Traits
@@ -18,8 +18,14 @@ def targets_of(source: Source) -> dict[str, np.ndarray]:
     """Returns all that is learned of the examples, as arrays by name. Groups act only through the split."""
     arrays = {} if source.labels is None else {"labels": np.asarray(source.labels, "<i4")}
     arrays |= {f"boxes/{name}": getattr(source.boxes, name) for name in BOX_COLUMNS if source.boxes}
-    columns = sorted(source.targets.items())
-    return arrays | {f"columns/{name}": column for name, column in columns if not name.startswith(GROUP_PREFIX)}
+    names = sorted(name for name in source.targets if not name.startswith(GROUP_PREFIX))
+    return arrays | {f"columns/{name}": _as_numbers(source.targets[name]) for name in names}
+
+
+def _as_numbers(column: np.ndarray) -> np.ndarray:
+    if column.dtype.kind not in "TU":
+        return column
+    return hashes(text.encode(errors="replace") for text in column.ravel().tolist()).reshape(column.shape)
 
 
 def identity(source: Source, images: Fingerprint) -> dict:
@@ -56,7 +62,7 @@ def _target_digests(side: Side, rows: np.ndarray) -> np.ndarray:
     total = np.zeros(len(rows))
     for name, values in side.targets.items():
         if values.dtype.kind in "biuf" and name != "boxes/offsets" and len(values):
-            flat = np.nan_to_num(values.reshape(len(values), -1))
+            flat = np.nan_to_num(values.reshape(len(values), -1).astype(np.float64))
             sums = flat @ np.sqrt(np.arange(2, flat.shape[1] + 2))
             if name.startswith("boxes/"):
                 counts = np.diff(side.targets["boxes/offsets"])

@@ -118,7 +118,7 @@ def prepare_job(
     reader = kind(config)
     config = reader.config = config.with_values(best_metric=choose_best_metric(reader, stored))
     source = source or datasets.read(reader, "train", vet)
-    config = reader.config = datasets.settle_data(config, source)  # val_data, val_fraction, classes
+    config = reader.config = datasets.settle_data(config, source, is_new=not stored)  # val_fraction, classes
     same_choice = stored and config.classes == stored.resolved["classes"]
     classes = stored.classes if stored and same_choice else reader.choose_classes(source)
     if same_choice:

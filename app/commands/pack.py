@@ -62,7 +62,7 @@ def run(options: PackOptions) -> PackResult:
         if not (left_out or config.val_data):
             raise UsageError(f"--split=val: {config.train_data} has no validation split. Leave the flag out.")
         source = datasets.read(type(task)(config, all_labels) if matrix_kind(source) else task, "val")
-    config = datasets.settle_data(config, source)
+    config = datasets.settle_data(config, source, is_new=False)
     classes = choose_classes(source, config.classes)
     names = datasets.display_names(config, classes, all_labels)
     examples, source = len(source), replace(with_classes(source, classes, drop_others=True), label_names=names)
