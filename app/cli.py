@@ -24,6 +24,7 @@ from .config import parsers
 from .config.fields import ARGUMENTS, Settings, as_flags
 from .config.flags import MODULE, define_settings
 from .config.hints import did_you_mean, setting_hint
+from .config.repeats import overrides, refuse_repeats
 from .console import DETAIL, RESULT, log, printable, showing, transcript
 from .errors import PeerLostError, TapewrightError, UsageError
 
@@ -96,7 +97,10 @@ def _read(arguments: list[str]) -> Action:
     if name not in COMMANDS:
         _refuse_command(name)
     given, parser = _parse(name, rest)
-    return functools.partial(_run, name, COMMANDS[name].options(**given), parser, flag_files(arguments))
+    files = flag_files(arguments)
+    for source in (arguments, *(Path(file).read_text(errors="surrogateescape").splitlines() for file in files)):
+        refuse_repeats(source)
+    return functools.partial(_run, name, COMMANDS[name].options(**given), parser, files, overrides(rest))
 
 
 def _split_off_command(words: list[str]) -> tuple[str, list[str]]:
@@ -137,10 +141,12 @@ def _print_help(name: str | None, words: list[str]) -> int:
     return _print(help.command_help(name) if name else help.overview())
 
 
-def _run(name: str, options: Settings, parser: flags.FlagValues, files: list[str]) -> int:
+def _run(name: str, options: Settings, parser: flags.FlagValues, files: list[str], replaced: list[str]) -> int:
     printed_to = sys.stderr if parser.json else sys.stdout  # The user's own code may print.
     with showing(_least_level(parser)), transcript(), contextlib.redirect_stdout(printed_to):
         log.debug("Given: %s", " ".join(as_flags(options.given)))
+        for sentence in replaced:
+            log.warning("%s", sentence)
         try:
             result = run_command(name, options, files)
         except TapewrightError:

@@ -174,9 +174,10 @@ def display_names(config: Config, classes: tuple[str, ...], all_labels: Sequence
     """`all_labels` are the data's, where the classes are a choice among them."""
     if not config.class_names:
         return classes
+    doubts: list[Problem] = []
     with decoding(config.encoding) as encodings:
-        names = read_class_names(config.class_names, classes, labels=all_labels)
+        names = read_class_names(config.class_names, classes, labels=all_labels, doubts=doubts)
     for note in encodings.notes():
         log.info("--class_names: %s", note)
-    refuse_doubts(question_decoding(names, lambda _: str(config.class_names), encodings), config)
+    refuse_doubts(doubts + question_decoding(names, lambda _: str(config.class_names), encodings), config)
     return names

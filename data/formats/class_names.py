@@ -1,24 +1,26 @@
 """Gives each label its own name from a file of class names, or refuses the file."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import DataError
+from ..errors import DataError, Problem, doubt
 from ..labels import label_key, some, told_apart, whole_number
 from .names_files import REMEDY, is_heading, read_names
 from .tables.column_words import word
-
-log = logging.getLogger(__name__)
 
 _TITLE_LINES = 4
 _HEADER_OR_CLASS = ("name", "class", "label", "category", "species", "breed", "type", "object", "labels", "categories")
 
 
 def read_class_names(
-    path: str | Path, classes: Sequence[str], *, labels: Sequence[str] = (), partial: bool = False
+    path: str | Path,
+    classes: Sequence[str],
+    *,
+    labels: Sequence[str] = (),
+    partial: bool = False,
+    doubts: list[Problem] | None = None,
 ) -> tuple[str, ...]:
-    """A display name for each class.
+    """Returns a display name for each class, and adds any doubt about them to `doubts`.
 
     `labels` are all those of the data, if `classes` is a choice among them. `partial` says that there may be more in
     other files, so their number is no guide to whether the first line is a header.
@@ -28,7 +30,7 @@ def read_class_names(
     if isinstance(names, list):
         if set(classes) <= set(names) and None in map(whole_number, classes):
             return tuple(classes)
-        names = _without_header(path, names, labels if set(classes) <= set(labels) else classes, partial)
+        names = _without_header(path, names, labels if set(classes) <= set(labels) else classes, partial, doubts)
         return told_apart(classes, _by_position(path, names, classes))
     if missing := [label for label in classes if label_key(label) not in names]:
         raise DataError(f"{path}: no name for the labels {some(missing)}; {REMEDY}")
@@ -48,7 +50,9 @@ def header_doubt(path: Path, names: Sequence[str]) -> DataError:
     )
 
 
-def _without_header(path: Path, names: list[str], labels: Sequence[str], partial: bool) -> list[str]:
+def _without_header(
+    path: Path, names: list[str], labels: Sequence[str], partial: bool, doubts: list[Problem] | None
+) -> list[str]:
     numbers = [number for label in labels if (number := whole_number(label)) is not None]
     last = max(numbers, default=0) if len(numbers) == len(labels) else len(labels) - 1
     from_zero = len(numbers) < len(labels) or 0 in numbers
@@ -57,8 +61,9 @@ def _without_header(path: Path, names: list[str], labels: Sequence[str], partial
         return names[spare:]
     if (may_be_header(names) and spare > 0) or (spare == 1 and 0 in numbers and not partial):
         raise header_doubt(path, names)
-    if spare > 0 and 0 in numbers and not partial:
-        log.warning("%s has %d names more than the labels need. Label 0 is taken to be %r.", path, spare, names[0])
+    if spare > 0 and 0 in numbers and not partial and doubts is not None:
+        what = f"it has {spare} names more than the labels need, and label 0 would be {names[0]!r}. If not, {REMEDY}"
+        doubts.append(doubt("incomplete", str(path), what))
     return names
 
 

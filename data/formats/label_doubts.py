@@ -12,7 +12,7 @@ from ..io.files import has_image_extension
 from ..labels import some
 from ..source import Source
 from .numbers import as_number
-from .parsed import JSON_OBJECT
+from .parsed import JSON_OBJECT, SEPARATORS
 from .segmentation import segmentation_error
 from .spelling import first_examples
 
@@ -26,7 +26,7 @@ _MEASURES = re.compile(
 _CLASS_WORDS = {"class", "category", "group", "bin", "id", "index", "code"}  # As in `age_group`.
 _WITH_UNIT = re.compile(r"([$€£¥]?) ?([-+]?[\d.,]*\d) ?(\D{0,8})")
 _NO_CLASS = re.compile(r"_?(un|not[ _-]?)(label+ed|sorted|annotated)|tbd|todo|\?{2,}", re.IGNORECASE)
-_LIST_MARKS = re.compile(r"\s*[,;|+/&]\s*")
+_LIST_MARKS = re.compile(rf"\s*[{''.join(SEPARATORS)}+/&]\s*")
 
 
 def question_labels(source: Source, where: str, chosen: Sequence[str] = ()) -> list[Problem]:
@@ -123,7 +123,7 @@ def _separator_option(joined: Sequence[str], spaced: bool) -> str:
     """For the separators that the reader of tags may not find by itself."""
     marks = Counter(mark.strip() for name in joined for mark in _LIST_MARKS.findall(name))
     mark = "space" if spaced else marks.most_common(1)[0][0]
-    return "" if mark in ",;|" else f" --task_option=separator={shlex.quote(mark)}"
+    return "" if mark in SEPARATORS else f" --task_option=separator={shlex.quote(mark)}"
 
 
 def _parts(name: str, spaced: bool) -> list[str]:
@@ -160,6 +160,8 @@ def _structures(names: Sequence[str]) -> str | None:
 
 def _placeholders(names: Sequence[str]) -> str | None:
     found = [name for name in names if _NO_CLASS.fullmatch(name)]
+    if sum(len(name) == 1 for name in names) < len(names) / 2:  # Otherwise the classes are characters.
+        found += [name for name in names if name in ("?", "-")]
     found += ["-1"] if {"-1", "0", "1", "2"} <= set(names) and "-2" not in names else []
     if not found:
         return None

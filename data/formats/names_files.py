@@ -111,7 +111,7 @@ def _table(lines: list[str]) -> tuple[list[str], list[list[str]]] | None:
     """The header, if any, and the rows. Without a header, two columns are left to `_pairs`: names hold commas."""
     for start, line in enumerate(lines[:4]):  # A spreadsheet may have a title.
         for mark in (mark for mark in "\t;|," if mark in line):
-            cells = csv.reader(lines[start:], delimiter=mark, skipinitialspace=True)
+            cells = csv.reader((f"{text}\n" for text in lines[start:]), delimiter=mark, skipinitialspace=True)
             first, *rows = ([cell.strip() for cell in row] for row in cells)
             titles = sum(_is_title(cell) for cell in first)
             if rows and titles > (mark == "," and "" not in first and not _ID_TITLE.fullmatch(word(first[0]))):

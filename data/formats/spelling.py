@@ -10,9 +10,10 @@ import numpy as np
 from ..errors import Problem, doubt
 from ..io.text import Decoding
 from ..label_matrix import TAGS, VALUES, matrix_kind
-from ..labels import some
+from ..labels import label_key, some
 from ..source import Source
 
+_SYLLABLE = 3  # Letters. Words this short often differ by an accent alone.
 _UNDECODED = re.compile("[\x80-\x9f\ufffd]")
 # In Windows-1252, Western words have their accents among plain letters. Other alphabets come out as one of these.
 _NOT_WESTERN = re.compile(
@@ -36,13 +37,21 @@ def question_spelling(source: Source, known: Sequence[str], encodings: Decoding)
     problems = question_decoding(list(firsts), where, encodings)
     alike: dict[str, list[str]] = {}
     for name in dict.fromkeys([*known, *firsts]) if matrix_kind(source) != VALUES else ():
-        if len(name) > 1:  # Letters of an alphabet do differ by case.
-            folded = unicodedata.normalize("NFKC", name).casefold().strip(".,;*'\"")
-            alike.setdefault(re.sub(r"(?<=[^\W\d_])[-_ ]+(?=[^\W\d_])", " ", folded), []).append(name)
+        alike.setdefault(_folded(name), []).append(name)
     for group in (group for group in alike.values() if len(group) > 1 and group[-1] not in known):
         what = f"the labels {some(group)} look alike, yet count as separate classes. Give them one spelling"
         problems.append(doubt("spelling", where(group[-1]), what))
     return problems
+
+
+def _folded(name: str) -> str:
+    """Returns what all the spellings of a name share."""
+    if len(name) < 2:  # Letters of an alphabet do differ by case.
+        return name
+    text = label_key(unicodedata.normalize("NFKC", name).casefold().strip(".,;*'\"") or name)
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text))
+    text = plain if plain.isascii() and len(plain) > _SYLLABLE else text
+    return re.sub(r"(?<=[^\W\d_])[-_ ]+(?=[^\W\d_])", "", text)
 
 
 def question_decoding(names: Sequence[str], where: Callable[[str], str], encodings: Decoding) -> list[Problem]:

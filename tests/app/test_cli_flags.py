@@ -78,6 +78,32 @@ def test_a_wrong_command_line_gets_one_line(run, words):
     assert (status, printed, errors.count("\n")) == (2, "", 1) and errors.startswith("Error: ")
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "check --train_data=a --train_data=b",
+        "train --train_data a --data_root=x --train_data b --data_root=y",
+        "evaluate --val_data=a --val_data=b",
+        "predict --input=a --input=b",
+        "check --label_column=a --label_column=b",
+        "check --flagfile=flags",
+    ],
+)
+def test_a_second_data_set_is_refused(run, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "flags").write_text("--train_data=a\n--train_data=b\n")
+    status, _, errors = run(*words.split())
+    assert status == 2 and "is given twice, as a and b" in errors
+
+
+@pytest.mark.parametrize("defaults", ["--train_data=a --batch_size=4", "--flagfile=flags"])
+def test_data_after_a_scripts_defaults_replaces_theirs_aloud(run, defaults, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "flags").write_text("--train_data=a\n")
+    errors = run("check", *defaults.split(), "--train_data=b")[2]
+    assert "--train_data=b replaces --train_data=a" in errors and "b: no such file" in errors
+
+
 def test_flags_may_come_before_the_command(run, tmp_path):
     (tmp_path / "flags").write_text("--model_dir=train\n")
     for before in (["--model_dir", "train"], ["-v", "-1", "--logtostderr", "--flagfile", tmp_path / "flags"]):

@@ -30,6 +30,11 @@ def with_clean_boxes(source: Source, boxes: Boxes) -> Source:
             "of their numbers (--box_format gives it for a table or COCO), and that the images were not resized"
         )
         problems.append(doubt("boxes", first_place(far_out), what))
+    assert source.sizes is not None
+    ends = corners[:, 2:] * np.repeat(source.sizes, np.diff(boxes.offsets), axis=0)
+    if (specks := ~empty & (ends < 1.5).all(axis=1)).any():
+        what = f"{specks.sum():,} boxes lie in their image's first pixel; write all in pixels, or all as fractions"
+        problems.append(doubt("boxes", first_place(specks), what))
     clean = replace(boxes, corners=corners).keep(~(empty | repeated))
     return replace(source, boxes=clean, notes=tuple(notes), problems=tuple(problems))
 

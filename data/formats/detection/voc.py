@@ -14,7 +14,7 @@ from ..numbers import as_number, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box
 from ..splits import annotation_files, declared_part, files_of_split, split_named
-from .marks import marks_of
+from .marks import TURN_WORDS, marks_of, turn_doubt
 
 _IMAGE_FOLDERS = ("JPEGImages", "images", "Images")
 _ANNOTATION_FOLDERS = ("annotations", "annotation", "xmls", "labels")
@@ -75,7 +75,9 @@ def _parse(files: list[Path], read: Callable[[Path], Any]) -> list[Annotations]:
     for document in documents:
         part = parts.get(document.parent) or part_of(document.parent)
         try:
-            part.pictures.append(_image(document, read(document)))
+            part.pictures.append(_image(document, content := read(document)))
+            turned = [key for item in _objects(content) for key in TURN_WORDS if as_number(item.get(key))]
+            part.problems += [turn_doubt(str(document), key) for key in turned[:1]]
         except DataError as error:
             part.problems.append(Problem(str(document), str(error).removeprefix(str(document)).lstrip(":, ")))
     return list(parts.values())
@@ -115,8 +117,7 @@ def _read_voc(path: Path) -> dict[str, Any]:
 
 def _image(path: Path, content: Any) -> AnnotatedPicture:
     try:
-        objects = content["object"]
-        boxes = [_box(item) for item in ([objects] if isinstance(objects, dict) else objects)]
+        boxes = [_box(item) for item in _objects(content)]
         height, width = (round(as_number(content.get("size", {}).get(side)) or 0) for side in ("height", "width"))
     except (KeyError, TypeError, AttributeError):
         raise DataError("it needs `object`: a list with a `name` and a `bndbox` for each box") from None
@@ -124,6 +125,11 @@ def _image(path: Path, content: Any) -> AnnotatedPicture:
     name = str(content.get("filename") or path.stem)
     others = (name, f"{content['folder']}/{name}") if content.get("folder") else (name,)
     return AnnotatedPicture(path.stem, str(path), boxes, (height, width), others)
+
+
+def _objects(content: Any) -> list[dict[str, Any]]:
+    objects = content["object"]
+    return [objects] if isinstance(objects, dict) else objects
 
 
 def _box(item: dict[str, Any]) -> Box:

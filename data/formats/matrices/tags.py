@@ -10,16 +10,17 @@ from contextlib import suppress
 import numpy as np
 
 from ...errors import DataError
+from ...io.files import has_image_extension
 from ...labels import some, tidy_label
 from ..lookup import number_labels
 from ..numbers import answer_in, as_number
 from ..options import ReadOptions
-from ..parsed import JSON_OBJECT, NO_LABEL
+from ..parsed import JSON_OBJECT, NO_LABEL, SEPARATORS
+from ..segmentation import segmentation_error
 from ..tables.column_words import LABEL_WORDS, word
 from .parsed import Cell, Column, Matrix, inside_brackets, quoted_items
 
 TAG_WORDS = ("tags", "tag", "labels", "classes", "categories", "genres", "genre", "keywords", *LABEL_WORDS)
-SEPARATORS = ("|", ";", ",")  # Earlier ones win a tie, since a name holds a comma more often than a bar.
 _ENTITY = re.compile(r"&(amp|quot|apos|lt|gt|#\d+);")  # Its semicolon separates nothing.
 MOST_CELLS = 2**30  # Of the matrix, which takes a byte for each.
 SOUND_SHARE = 0.75  # If so many of a column's cells are yes or no, the others are slips.
@@ -41,6 +42,8 @@ def read_tags(columns: Sequence[Column], where: str, options: ReadOptions, *, sp
     if fraction := next((tag for tag in dict.fromkeys(listed) if (as_number(tag) or 0) % 1), None):
         raise DataError(f"{where}: {fraction!r} is a measurement, not a tag. --task=regression estimates numbers")
     names, positions = number_labels(stated + listed)
+    if len(images := list(filter(has_image_extension, names))) > len(names) / 2:
+        raise segmentation_error(where, f"its tags are images, such as {images[0]!r}")
     if count * len(names) > MOST_CELLS:
         raise DataError(
             f"{where}: {count:,} examples × {len(names):,} tags are over the limit of {MOST_CELLS:,}. Remove the "
@@ -191,8 +194,5 @@ def _joined(names: Sequence[str]) -> list[str]:
     def is_cut_by(marks: str, name: str, enough: Callable[[Iterable[bool]], bool]) -> bool:
         return len(parts := re.split(marks, name)) > 1 and enough(part in every for part in parts)
 
-    return [
-        name
-        for name in names
-        if is_cut_by(r"\s*[|;]\s*", name, any) or is_cut_by(r"\s*,\s*", name, all) or is_cut_by(r"[|;,\s]+", name, all)
-    ]
+    cuts = ((r"\s*[|;]\s*", any), (r"\s*[,/+&]\s*", all), (r"[|;,\s]+", all))
+    return [name for name in names if any(is_cut_by(marks, name, enough) for marks, enough in cuts)]

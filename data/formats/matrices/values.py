@@ -151,17 +151,33 @@ def _decimal_mark(
 def question_values(matrix: Matrix, examples: np.ndarray) -> list[Doubt]:
     """Returns a doubt for each column in which a few of these examples lie so far off that they set its scale."""
     doubts: list[Doubt] = []
-    for name, column in zip(matrix.names, matrix.rows[examples].T, strict=True):
-        values = np.sort(column.astype(np.float64))
-        tail = len(values) // 10
-        if not tail or len(np.unique(values[tail:-tail])) < _LEAST_DIFFERENT:
-            continue
-        low, high = -_before_gap(-values[::-1], tail), _before_gap(values, tail)
+    for name, column in zip(matrix.names, matrix.rows[examples].T, strict=True) if len(examples) else ():
+        low, high = _usual_range(column.astype(np.float64))
         if len(far := np.flatnonzero((column < low) | (column > high))):
             what = f"its {name!r} is {column[far[0]]:g}, and all but {len(far):,} of the values lie from {low:g} to "
             what += f"{high:g}. Correct or remove a slip, or a mark for a missing value"
             doubts.append(("outliers", int(examples[far[0]]), what))
     return doubts
+
+
+def _usual_range(column: np.ndarray) -> tuple[float, float]:
+    """Returns the least and the most of the numbers that are neither slips nor marks for a missing value."""
+    distinct, counts = np.unique(column, return_counts=True)
+    low, high = _within_gaps(np.sort(column))
+    # A mark such as 999 may be on many rows, and is far off only among the distinct values. So may a true 0 be.
+    least, most = _within_gaps(distinct)
+    low = low if distinct[distinct < least].tolist() == [0] else max(low, least)
+    if len(distinct) > 2 * _LEAST_DIFFERENT and distinct[0] == -1 and distinct[1] >= 0 and counts[0] > counts[1]:
+        low = max(low, distinct[1])
+    return low, min(high, most)
+
+
+def _within_gaps(values: np.ndarray) -> tuple[float, float]:
+    """Returns the ends of the sorted values, short of a gap in their first or last tenth."""
+    tail = len(values) // 10
+    if not tail or len(np.unique(values[tail:-tail])) < _LEAST_DIFFERENT:
+        return float(values[0]), float(values[-1])
+    return -_before_gap(-values[::-1], tail), _before_gap(values, tail)
 
 
 def _before_gap(values: np.ndarray, tail: int) -> float:

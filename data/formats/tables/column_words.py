@@ -18,6 +18,7 @@ VALIDATION_FLAGS = {  # Columns of yes and no, with the split that each answer m
 }
 CROWD_WORDS = ("iscrowd", "crowd", "isgroupof", "groupof")
 IGNORED_WORDS = ("difficult", "isdifficult", "ignore", "ignored", "invalid")
+REMARK_WORDS = ("remark", "remarks", "note", "notes", "comment", "comments")
 CORNER_WORDS = ("xmin", "ymin", "xmax", "ymax")
 # Never taken for the label, even when no other column is left.
 OTHER_WORDS = (

@@ -17,6 +17,7 @@ from .column_words import (
     LABEL_WORDS,
     MORE_SPLIT_WORDS,
     OTHER_WORDS,
+    REMARK_WORDS,
     SPLIT_WORDS,
     VALIDATION_FLAGS,
     word,
@@ -124,8 +125,8 @@ def group_columns(table: Table, taken: Collection[int | None], options: ReadOpti
 
 
 def no_label_columns(table: Table, options: ReadOptions) -> set[int | None]:
-    """Returns the named column of groups, and those such as `patient_id`. A `video` of yes and no is a tag."""
-    subjects = (at for at, title in enumerate(table.header) if is_no_label(title))
+    """Returns the column of groups, and any like `patient_id` or `notes`. A `video` of yes and no is a tag."""
+    subjects = (at for at, title in enumerate(table.header) if is_no_label(title) or word(title) in REMARK_WORDS)
     are_ids = (at for at in subjects if word(table.header[at]).endswith("id") or not _holds_answers(table, at))
     return {group_column(table, options), *are_ids}
 

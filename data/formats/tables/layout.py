@@ -104,5 +104,5 @@ def _cutting_fault(cells: list[str], width: int) -> str | None:
     if "\n" in (text := " ".join(cells)):  # A remark may run over several lines, but it does not hold entries.
         later = text.partition("\n")[2].replace(",", " ").replace(";", " ").split()
         if width <= 2 or sum(map(names_picture, later)) > sum(map(names_picture, cells[1:])):
-            return f"a quotation mark here is not closed, and swallows {text.count(chr(10)):,} more lines"
+            return f"a quotation mark is not closed on this line, and swallows {text.count(chr(10)):,} more lines"
     return None

@@ -11,6 +11,8 @@ from tapewright.data.errors import DataError
 
 IMAGES, CLASSES = pictures("im", count=12), pictures("cat", count=6) | {f"dog/d{at}.jpg": None for at in range(6)}
 BOX = "file,xmin,ymin,xmax,ymax"
+TURNED_XML = """<annotation><object><name>pen</name><angle>0.7</angle>
+<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>50</xmax><ymax>20</ymax></bndbox></object></annotation>"""
 
 
 def listing(header, row):
@@ -37,11 +39,17 @@ def spaced(row):
 
 DATA = {
     "two spellings": (listing("file,label", lambda at: [("sea_lion", "Sea lion", "owl")[at % 3]]), "spelling"),
+    "a lost accent": (listing("file,label", lambda at: [("café", "cafe", "tea")[at % 3]]), "spelling"),
+    "a lost space": (listing("file,label", lambda at: [("sea lion", "sealion", "owl")[at % 3]]), "spelling"),
+    "a number among words": (listing("file,label", lambda at: [("1", "1.0", "other")[at % 3]]), "spelling"),
+    "syllables": (listing("file,label", lambda at: [("ca", "cá", "かき", "かぎ")[at % 4]]), None),
     "letters": (listing("file,label", lambda at: ["aAb"[at % 3]]), None),
     "more labels on some lines": (spaced(lambda at: "1 2" if at % 3 else "0"), "classes"),
     "a field on every line": (spaced(lambda at: f"{at % 2} 640"), None),
     "sizes as corners": (listing(BOX, lambda at: (10 if at > 2 else 120, 20, 50, 40)), "boxes"),
     "one empty box": (listing(BOX, lambda at: (10 if at else 50, 20, 50, 40)), None),
+    "fractions among pixels": (listing(BOX, lambda at: (0.1, 0.2, 0.5, 0.6) if at % 2 else (9, 9, 50, 40)), "boxes"),
+    "turned in XML": (IMAGES | {"im/0.xml": TURNED_XML}, "boxes"),
     "turned boxes": (boxed("angle", lambda at, box: 30 * box), "boxes"),
     "a column of the image": (boxed("farm", lambda at, box: "abc"[at % 3]), "classes"),
     "a column of the box": (boxed("crop", lambda at, box: "ab"[box]), None),
@@ -69,7 +77,7 @@ def checks_of(source):
 def test_only_what_may_be_wrong_is_doubted(tmp_path, name):
     files, check = DATA[name]
     write_files(tmp_path, files)
-    path = "a.csv" if "a.csv" in files else "im" if "im/0.txt" in files else ""
+    path = "a.csv" if "a.csv" in files else "im" if "im/0.jpg" in files else ""
     assert checks_of(read(tmp_path / path)) == ([check] if check else [])
 
 
@@ -84,6 +92,8 @@ def test_the_column_of_a_box_table_is_confirmed_or_left_out(tmp_path):
     ("labels", "cause"),
     [
         (("cat", "dog", "cat|dog"), r"2\.jpg: labels such as 'cat\|dog'"),
+        (("cat", "dog", "cat、dog"), r"2\.jpg: labels such as 'cat、dog'"),
+        (("cat", "dog", "?"), r"2\.jpg: the label '\?'"),
         (("cat", "dog", "unlabelled"), r"2\.jpg: the label 'unlabelled'"),
         (("cat", "dog", '"{""choices"": [""owl""]}"'), r"2\.jpg: .* are JSON"),
     ],
@@ -119,6 +129,34 @@ def test_a_word_among_angles_is_a_bad_example(tmp_path):
     assert "'unsure' is no angle" in found.problems[-1]["what"]
     source = read(path, angles=True)
     assert [float(source.label_names[label]) for label in source.labels] == [at * 27.5 for at in range(1, 12)]
+
+
+@pytest.mark.parametrize(("mark", "doubted"), [(-999, True), (9999, True), (-1, True), (0, False), (300, False)])
+def test_a_mark_for_a_missing_number_is_doubted_on_any_share_of_rows(tmp_path, mark, doubted):
+    rows = [("im/0.jpg", mark if at % 3 == 2 else 200 + at) for at in range(30)]
+    source = read(write_files(tmp_path, IMAGES | {"a.csv": table("file,mass", rows)}) / "a.csv", wanted="values")
+    assert [(one.check, one.where[-6:]) for one in source.problems] == ([("outliers", "line 4")] if doubted else [])
+
+
+def test_tags_are_neither_joined_nor_masks_nor_remarks(tmp_path):
+    def tags(header, *cells):
+        files = listing(header, lambda at: [cells[at % len(cells)]])
+        return read(write_files(tmp_path, files) / "a.csv", wanted="tags")
+
+    assert checks_of(tags("file,tags", "cat", "dog", "cat/dog")) == ["tags"]
+    assert checks_of(tags("file,tags", "cat", "dog", "AC/DC")) == []
+    assert tags("file,tags", "猫、狗", "狗").label_names == ("猫", "狗")
+    assert tags("file,cat,dog,Remarks", "1,0,blurred", "0,1,").label_names == ("cat", "dog")
+    with pytest.raises(DataError, match="its tags are images"):
+        tags("file,mask", "masks/0.png", "masks/1.png")
+
+
+def test_names_that_are_left_over_are_doubted(tmp_path):
+    files = listing("file,label", lambda at: [at % 2]) | {"names.txt": "ant\nbee\nowl\nemu\n"}
+    settings = {"train_data": write_files(tmp_path, files) / "a.csv", "class_names": tmp_path / "names.txt"}
+    with pytest.raises(tapewright.UsageError, match="2 names more than the labels need, and label 0 would be 'ant'"):
+        tapewright.check(**settings, val_fraction=0)
+    assert tapewright.check(**settings, val_fraction=0, accept="incomplete").train["classes"] == {"ant": 6, "bee": 6}
 
 
 def test_radians_are_doubted(tmp_path):

@@ -9,8 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sample_files import encode, pixels
 
-from tapewright import Config
-from tapewright.assembly.datasets import conversion_of
 from tapewright.data.images import decode as decoding
 from tapewright.data.images.decode import decode, decode_pixels, decode_window
 from tapewright.data.images.orientation import UNKNOWN, jpeg_orientation
@@ -124,7 +122,6 @@ def test_a_file_that_is_cut_short_fails_wherever_its_window_lies(turn):
 
 def test_a_turned_jpeg_is_decoded_smaller_too():
     content = encode(pixels(0, 160, 240), orientation=6)
-    old, new = (decode(content, 40, conversion_of(Config(reader_version=version))) for version in (1, 2))
-    np.testing.assert_array_equal(old, decode_pixels(content))
+    new = decode(content, 40)
     np.testing.assert_array_equal(new, np.rot90(decode(encode(pixels(0, 160, 240)), 40), -1))
     assert new.shape == (60, 40, 3)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sample_files import boxes_of, coco, encode, labels_of, pixels, problems_of, read, table, write_files, write_records
 
 import tapewright
-from tapewright.assembly.datasets import identity
+from tapewright.assembly.format_1 import identity
 from tapewright.data.classes import with_classes
 from tapewright.data.errors import DataError
 from tapewright.data.pack import write_shards
@@ -172,7 +172,7 @@ def test_crowds_follow_their_boxes_and_leave_the_digest_alone(tmp_path):
     assert with_classes(two_classes, ["bee"], drop_others=True).boxes.crowd.tolist() == [0, 1]
     plain = Boxes(source.boxes.offsets, source.boxes.corners, source.boxes.labels, source.boxes.ignored)
     assert plain.crowd.tolist() == [0, 0, 0]
-    assert identity(replace(source, boxes=plain)) == identity(source)
+    assert identity(replace(source, boxes=plain), {}) == identity(source, {})
 
 
 def marked_voc(mark):
