@@ -98,7 +98,9 @@ class Output:
             new, record = {name: _synced_digest(drafts[name]) for name in names}, self._read_record()
             earlier = self._earlier(new, record)
             record |= {name: sorted({new.get(name, ""), earlier.get(name, "")} - {""}) for name in earlier | new}
-            write_whole(self._record, json.dumps(record) + "\n")
+            drafted = self._drafts.with_name("record")  # There, a kill leaves nothing that the next command misses.
+            write_whole(drafted, json.dumps(record) + "\n")
+            drafted.replace(self._record)
             for name in names:
                 if (file := self._folder / name).is_file() and not file.is_symlink():
                     shutil.copymode(file, drafts[name])

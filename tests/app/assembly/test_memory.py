@@ -20,14 +20,11 @@ NEW = {"model_dir": "other", "train_data": "photos", "batch_size": 32, "train_fo
         ("train", NEW | {"train_data": "synthetic", "image_size": 16000}, "generated data at this --image_size"),
         ("train", NEW | {"optimizer": "muon", "optimizer_option": "ns_steps=5000"}, "from 1 to 100"),
         ("train", NEW | {"model": "vit_tiny", "model_option": "depth=1200"}, "1,200 blocks"),
-        ("train", NEW | {"model": "vit_tiny", "model_option": "width=19200"}, r"about 53,[\d,]+ parameters"),
+        ("train", NEW | {"model": "vit_tiny", "model_option": "width=12288"}, r"about 21,[\d,]+ parameters"),
         ("train", NEW | {"model": "convnext_tiny", "model_option": "depths=[3,3,999,3]"}, "1,008 blocks"),
         ("train", NEW | {"model": "resnet18", "model_option": f"depths={[1] * 12}"}, "parameters"),
         ("find_lr", {"sweep_steps": 100_000}, "from 10 to 2000"),
         ("check", {"image_size": 2240, "output": "look"}, "of 2240×2240"),
-        ("evaluate", {"image_size": 2240}, "of 2240×2240"),
-        ("predict", {"image_size": 2240, "input": "new"}, "of 2240×2240"),
-        ("export", {"image_size": 2240}, "of 2240×2240"),
     ],
     ids=str,
 )
@@ -35,6 +32,13 @@ def test_what_cannot_fit_is_refused(home, monkeypatch, command, settings, messag
     monkeypatch.setattr(memory, "host_memory", lambda: 100 * 2**20)
     with pytest.raises(UsageError, match=message):
         getattr(tapewright, command)(None if command == "train" else own_model(), **settings)
+
+
+@pytest.mark.parametrize(("command", "settings"), [("evaluate", {}), ("predict", {"input": "new"}), ("export", {})])
+def test_a_run_that_is_too_large_for_this_machine_is_refused(home, monkeypatch, command, settings):
+    monkeypatch.setattr(memory, "host_memory", lambda: 700)
+    with pytest.raises(UsageError, match=r"of 8×8.*--image_size"):
+        getattr(tapewright, command)(own_model(), **settings)
 
 
 def test_training_keeps_every_layers_result_and_inference_only_the_largest():

@@ -66,7 +66,8 @@ def loaded(task):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_tasks_own_head_gets_a_classifiers_backbone_or_all_of_its_own_weights(tmp_path):
     def task(name):
-        return OwnHead(Config(model="small_cnn", image_size=16, init_from=tmp_path / name), ["a", "b"])
+        config = Config(model="small_cnn", image_size=16, precision="float32", init_from=tmp_path / name)
+        return OwnHead(config, ["a", "b"])
 
     classifier, rng = build_model("small_cnn", (16, 16, 3), 5, portable=True), np.random.default_rng(0)
     own = build_network(task("own.weights.h5"))
@@ -81,7 +82,7 @@ def test_a_checkpoint_of_tensorflow_1_that_leaves_something_over_or_holds_nan_is
     def task(name, variables, **settings):
         (tmp_path / name).mkdir()
         first = save(tmp_path / name / "model.ckpt", variables)
-        return prepare_job(Config(model=network(), image_size=4, init_from=first, **settings)).task
+        return prepare_job(Config(model=network(), image_size=4, precision="float32", init_from=first, **settings)).task
 
     hidden = {"hidden/kernel": np.ones((48, 6), "float32"), "hidden/bias": np.ones(6, "float32")}
     np.testing.assert_equal(loaded(task("no_head", hidden | {"rate": np.float32(0.1)}))[:2], list(hidden.values()))

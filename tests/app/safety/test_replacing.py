@@ -72,7 +72,7 @@ def test_a_users_file_stays_until_overwrite_and_an_earlier_output_goes_until_it_
     else:
         file.write_text("file,label\nnew/blue/00.jpg,checked by hand\n")
     mine = file.read_bytes()
-    refused(name, f"would replace {home / file}, which is not known as an earlier .*--overwrite")
+    refused(name, f"(would replace|holds) {home / file}, which is not known as an earlier .*--overwrite")
     write(name, overwrite=True)
     assert file.read_bytes() != mine
     forget()

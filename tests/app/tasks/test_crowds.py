@@ -5,7 +5,7 @@ import pytest
 import runs
 import tensorflow as tf
 from PIL import Image
-from trained_runs import DETECT
+from trained_runs import DETECT, predict
 
 import tapewright
 from tapewright import Config
@@ -99,7 +99,7 @@ def test_predict_gives_all_confident_boxes_of_an_image_fuller_than_the_runs(tabl
     tapewright.train(model_dir=tmp_path, **settings)
 
     def found(threshold):
-        result = tapewright.predict(model_dir=tmp_path, input=table.with_name("01.png"), score_threshold=threshold)
+        result = predict(tmp_path, table.with_name("01.png"), score_threshold=threshold)
         return len(result.predictions[0]["boxes"])
 
     assert found(1e-9) > found(0) == 200
