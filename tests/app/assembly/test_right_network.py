@@ -14,6 +14,13 @@ from tapewright.models.catalog import build_model
 from tapewright.models.errors import ModelError
 from tapewright.tasks import Classification
 
+TWO_LAYERS = """
+from keras import Input, Sequential, layers
+
+def build(shape, outputs):
+    return Sequential([Input(shape), layers.Flatten(), layers.Dense(6, name="hidden"), layers.Dense(outputs)])
+"""
+
 
 def network(hidden=keras.ops.relu, dropout=0.1, last=None):
     def build(shape, outputs):
@@ -82,8 +89,11 @@ def test_a_checkpoint_of_tensorflow_1_that_leaves_something_over_or_holds_nan_is
     def task(name, variables, **settings):
         (tmp_path / name).mkdir()
         first = save(tmp_path / name / "model.ckpt", variables)
-        return prepare_job(Config(model=network(), image_size=4, precision="float32", init_from=first, **settings)).task
+        return prepare_job(
+            Config(model=f"{tmp_path}/net.py:build", image_size=4, precision="float32", init_from=first, **settings)
+        ).task
 
+    (tmp_path / "net.py").write_text(TWO_LAYERS)
     hidden = {"hidden/kernel": np.ones((48, 6), "float32"), "hidden/bias": np.ones(6, "float32")}
     np.testing.assert_equal(loaded(task("no_head", hidden | {"rate": np.float32(0.1)}))[:2], list(hidden.values()))
     more = hidden | {"second/kernel": np.ones((6, 6), "float32")}
