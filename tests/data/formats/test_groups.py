@@ -216,7 +216,7 @@ def test_a_stored_run_without_groups_keeps_none_but_a_packs(root):
     write_shards(read(table(root, "file,label,patient", "{name},{label},{group}")), root / "pack")
     for data, column in (("data.csv", "none"), ("pack", "patient"), ("pack/*.tfrecord", "patient")):
         layer = {"train_data": str(root / data), "group_column": None}
-        document = migrated(dict.fromkeys(("asked", "settings", "resolved"), layer))
+        document = migrated({"format": 1, "data": {}} | dict.fromkeys(("asked", "settings", "resolved"), layer))
         assert document["settings"]["group_column"] == document["resolved"]["group_column"] == column
 
 

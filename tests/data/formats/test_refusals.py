@@ -168,8 +168,9 @@ def test_radians_are_doubted(tmp_path):
 
 def test_validation_in_another_unit_is_refused(tmp_path):
     def check(cell, **settings):
-        rows = [(name, cell.format(at + 1)) for at, name in enumerate(pictures("other", count=4))]
-        write_files(tmp_path, pictures("other", count=4) | {"b.csv": table("file,weight", rows)})
+        others = {f"other/{at}.jpg": encode(pixels(at)) for at in range(4)}
+        rows = [(name, cell.format(at + 1)) for at, name in enumerate(others)]
+        write_files(tmp_path, others | {"b.csv": table("file,weight", rows)})
         return tapewright.check(task="regression", train_data=path, val_data=tmp_path / "b.csv", **settings)
 
     path = write_files(tmp_path, listing("file,weight", lambda at: [f"{at}.5 kg"])) / "a.csv"

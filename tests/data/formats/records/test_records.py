@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sample_files import boxes_of, encode, labels_of, pixels, problems_of, read, write, write_records
 
+from tapewright.assembly.format_1 import identity
 from tapewright.data.errors import DataError
 from tapewright.data.formats.options import ReadOptions
 from tapewright.data.formats.records import container, index
@@ -83,7 +84,7 @@ def test_a_shard_rewritten_while_in_use_fails_rather_than_misreads(tmp_path):
         source.images.read(0)
     with pytest.raises(tf.errors.OpError):
         traced(source)
-    assert source.images.stamp() != stamp
+    assert read(tmp_path / "a").images.stamp() != stamp
     assert contents(read(tmp_path / "a")) == PICTURES[::-1]
 
 
@@ -122,10 +123,11 @@ def test_shards_may_have_any_name_and_hold_no_descriptor(tmp_path, monkeypatch):
     assert not [link for link in Path("/proc/self/fd").iterdir() if link.resolve().is_relative_to(tmp_path)]
 
 
-def test_identity_is_that_of_the_first_release(tmp_path):
+def test_format_1_knows_records_by_their_lengths_and_checksums(tmp_path):
     lengths, checksums = (np.array(list(map(fact, PICTURES)), "<u4") for fact in (len, google_crc32c.value))
     expected = hashlib.sha256(lengths.tobytes() + checksums.tobytes()).hexdigest()
-    assert read(write_records(tmp_path / "a", ROWS)).images.identity() == expected
+    whole = hashlib.sha256(expected.encode() + np.array([*range(6), 0, 1, 2, 0, 1, 2], "<i8").tobytes()).hexdigest()
+    assert identity(read(write_records(tmp_path / "a", ROWS)), {}) == {"examples": 6, "digest": whole[:32]}
 
 
 def test_a_second_start_neither_inflates_nor_scans(tmp_path, monkeypatch):
@@ -153,8 +155,8 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(tmp_path, monkeypatch):
 def test_identity_survives_a_copy_and_compression_but_not_a_change(tmp_path):
     plain = write_records(tmp_path / "a", ROWS).read_bytes()
     joined = write(tmp_path / "b", gzip.compress(plain[:999]) + gzip.compress(plain[999:]))
-    identities = [read(path).images.identity() for path in (tmp_path / "a", joined)]
-    assert identities[0] == identities[1] != read(write_records(tmp_path / "c", ROWS[::-1])).images.identity()
+    identities = [read(path).images.stamp() for path in (tmp_path / "a", joined)]
+    assert identities[0] == identities[1] != read(write_records(tmp_path / "c", ROWS[::-1])).images.stamp()
     assert problems_of(read(joined)) == []
 
 
