@@ -46,8 +46,11 @@ def feed_of(stream: Stream) -> Feed:
 
 
 def transform_of(task: Task, source: Source, training: bool) -> Transform:
-    transform = task.transform(source, training).converting(conversion_of(task.config))
-    return with_own_augmentation(transform, task.config) if training else transform
+    config = task.config
+    transform = task.transform(source, training).following(
+        conversion_of(config), task.resampling, config.mirror != "off"
+    )
+    return with_own_augmentation(transform, config) if training else transform
 
 
 def whole_images(config: Config) -> Transform:

@@ -13,6 +13,8 @@ from .files import read_config_file
 from .recipes import RECIPES
 
 AUGMENTATIONS = ("none", "flip", "crop", "resized_crop", "randaugment")
+RESIZES = ("crop", "stretch", "pad")
+ALPHA = v.choice("auto", "white", "black", "grey", "drop")
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 SCHEDULES = ("polynomial", "exponential", "cosine", "piecewise", "constant")
 ALTERNATIVES = (("accum_steps", "part_size"), ("val_data", "val_fraction", "folds"))  # Giving one drops the others.
@@ -118,9 +120,17 @@ class Config(Settings):
 
     image_size: tuple[int, int] | None = setting(None, v.image_size, "Images",
         "N or HxW. Default: the model's, or the images' own if they are all of one smaller size")
+    resize: str = setting("auto", v.choice("auto", *RESIZES), "Images",
+        "How an image of another shape meets --image_size: crop takes its centre; stretch and pad keep all of it. "
+        "auto crops only where little is lost")
+    antialias: bool = setting(True, v.boolean, "Images", "Shrinking averages the pixels, so that thin lines survive")
+    interpolation: str | None = setting(None, v.choice("bilinear", "bicubic"), "Images",
+        "bilinear or bicubic. Default: that of the repository that --init_from names, else bilinear")
     augment: str | None = setting(None, v.augmentation(*AUGMENTATIONS), "Images",
         f"{', '.join(AUGMENTATIONS)}, or FILE.py:FUNCTION for your own FUNCTION(image, seed), from uint8 to uint8, "
         "after the resize. Default: crop for detection, else none")
+    mirror: str = setting("auto", v.switch, "Images",
+        "Whether the built-in augmentations mirror: on, off, or auto (unless the labels may depend on the side)")
     min_crop_area: float = setting(0.08, v.real(0, 1, above=True), "Images",
         "The smallest share of an image that resized_crop keeps")
     canvas: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Images",

@@ -237,13 +237,12 @@ class Task(Objective, Serving, Presentation):
         """Called once for each stream. Returns the `Transform` that makes a model's example from an image."""
         config = self.config
         augment, crop = config.augment if training else "none", config.eval_crop or 1.0
+        both: dict[str, Any] = {"mode": config.resize, "shrink_to": config.shrink_to}
         if augment in RESIZED_CROPS:
-            more = augment == "randaugment"
             return ResizedCrop(
-                config.size, config.min_crop_area, more, canvas=config.canvas, shrink_to=config.shrink_to
+                config.size, config.min_crop_area, augment == "randaugment", canvas=config.canvas, **both
             )
-        flip, shift = augment in ("flip", "crop"), augment == "crop"
-        return Fitted(config.size, crop, flip, shift, shrink_to=config.shrink_to)
+        return Fitted(config.size, crop, augment in ("flip", "crop"), augment == "crop", **both)
 
     def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
         """Traced: gets a part as `transform` made it, and returns the model's inputs and the targets for `score`.

@@ -119,14 +119,14 @@ class Calibration(Classification):
         return {**super().records(outputs, targets), "box": self._box(outputs), "iou": overlap}
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
-        return preprocessing.stretch(images, self.config.size)
+        return preprocessing.fit(images, self.config.size, 1.0, "stretch", self.resampling)
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """`box` is the face, as fractions of the patch."""
         return {**super().decode(outputs, images), "box": self._box(outputs)}
 
     def window_transform(self) -> Transform:
-        return Window(self.config.size)
+        return Window(self.config.size, resampling=self.resampling)
 
     def line(self, prediction: Prediction) -> Line:
         scores, windows = prediction.found["probabilities"], prediction.windows

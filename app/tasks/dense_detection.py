@@ -133,7 +133,7 @@ class DenseDetection(Detection):
         return (*COCO_METRICS[2:], "ap50", "threshold")
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
-        return letterbox.letterbox(images, self.config.size)
+        return letterbox.letterbox(images, self.config.size, self.resampling)
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """Boxes are fractions of the image as it was given."""

@@ -9,6 +9,7 @@ import tensorflow as tf
 from ..images.decode import decode
 from ..images.pillow import AS_STORED, Conversion
 from .geometry import Size, shrink
+from .resampling import Resampling
 
 Example = dict[str, tf.Tensor]
 """Going in: `label`, or `boxes`, `box_labels` and `ignored`. Coming out: a uint8 `image`, and its targets."""
@@ -24,15 +25,19 @@ class Transform:
     Attributes:
         shrink_to: The longest that an image's short side may stay as it is decoded; 0 for any.
         conversion: How transparent and 16-bit images become RGB bytes.
+        resampling: How images are resized.
     """
 
     shrink_to: int = field(default=0, kw_only=True)
     conversion: Conversion = field(default=AS_STORED, kw_only=True)
+    resampling: Resampling = field(default=Resampling(), kw_only=True)
 
-    def converting(self, conversion: Conversion) -> Self:
-        """Returns a copy that decodes with this conversion. A run calls it with its --alpha and --pixel_range."""
+    def following(self, conversion: Conversion, resampling: Resampling, mirror: bool) -> Self:
+        """Returns a copy that follows a run's settings. Without `mirror`, a field named `flip` becomes False."""
         changed = copy.copy(self)
-        vars(changed)["conversion"] = conversion
+        vars(changed).update(conversion=conversion, resampling=resampling)
+        if not mirror and "flip" in vars(self):
+            vars(changed)["flip"] = False
         return changed
 
     @property
@@ -42,8 +47,8 @@ class Transform:
 
     @property
     def cache_key(self) -> str:
-        """Names a cache on the disk. If you override `fix`, return text that changes whenever its result would."""
-        return f"decoded {self.shrink_to}"
+        """Names a cache on the disk. If you override `fix`, add to it whatever else its result depends on."""
+        return f"decoded {self.shrink_to} {self.conversion}"
 
     @property
     def varies_batches(self) -> bool:

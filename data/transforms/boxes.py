@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from .base import Example, Transform
-from .geometry import Size, between, cut, first_allowed, mirror, pad_to_multiple, random_windows, resize, to_bytes
+from .geometry import Size, between, cut, first_allowed, mirror, pad_to_multiple, random_windows, to_bytes
+from .resampling import resize
 
 TRIES = 100
 ASPECTS = (0.93, 1.07)
@@ -46,9 +47,9 @@ class BoxCrop(Transform):
             kept &= share_inside(boxes, frame) >= KEPT_SHARE
             boxes = (boxes - tf.tile(frame[:2], [2])) / tf.tile(frame[2:] - frame[:2], [2])
             boxes = _jittered(tf.clip_by_value(boxes, 0, 1), seeds[1])
-            values = _recoloured(resize(cut(pixels, window), self.size), draws[2:9], seeds[2])
+            values = _recoloured(resize(cut(pixels, window), self.size, self.resampling), draws[2:9], seeds[2])
         else:
-            values = resize(pixels, self.size)
+            values = resize(pixels, self.size, self.resampling)
         if self.keep_ignored:
             kept |= notes["ignored"] & tf.reduce_all(boxes[:, 2:] > boxes[:, :2], axis=1)
         flipped = draws[0] < (0.5 if self.flip else 0.0)

@@ -36,7 +36,8 @@ class Augmented(Transform):
             with tf.name_scope(SCOPE):
                 return tf.ensure_shape(function(image, seed), image.shape)
 
-        return cls(inner, tf.function(scoped), shrink_to=inner.shrink_to, conversion=inner.conversion)
+        shared = {name: getattr(inner, name) for name in ("shrink_to", "conversion", "resampling")}
+        return cls(inner, tf.function(scoped), **shared)
 
     @property
     def fixed_size(self) -> Size | None:

@@ -3,14 +3,13 @@
 import math
 
 import tensorflow as tf
+from keras import ops
 
-from .sampling import resize_batch, warp_batch
+from .resampling import ROUNDING, Resampling, Size, Tensor, resize
+from .sampling import warp_batch
 
-Size = tuple[int, int]  # Height and width.
 Matrix = list[tf.Tensor | float]  # The six numbers of an affine map.
-
-# Just off a half: exact ties are common, and each runtime would break them its own way.
-ROUNDING = 0.501
+GREY = 128  # What pads an image.
 
 
 def to_bytes(values: tf.Tensor) -> tf.Tensor:
@@ -18,18 +17,38 @@ def to_bytes(values: tf.Tensor) -> tf.Tensor:
     return tf.cast(values + ROUNDING, tf.uint8)
 
 
-def resize(pixels: tf.Tensor, size: Size | tf.Tensor) -> tf.Tensor:
-    """One image, bilinear, to float32. There is no antialiasing, which TFLite and ONNX could not repeat."""
-    return tf.raw_ops.ResizeBilinear(images=pixels[None], size=size, half_pixel_centers=True)[0]
+def fit(pixels: tf.Tensor, size: Size, mode: str, how: Resampling) -> tf.Tensor:
+    """Brings one image to `size` as --resize says: by its centre (`crop`), or whole (`stretch` or `pad`)."""
+    shape = tf.shape(pixels)[:2]
+    if mode == "pad":
+        inner = tf.stack(fitted_size(shape[0], shape[1], size))
+        return placed(to_bytes(resize(pixels, inner, how)), (size - inner) // 2, size)
+    if mode != "stretch":
+        extent = tf.stack(cropped_size(shape[0], shape[1], size))
+        pixels = cut(pixels, tf.concat([(shape - extent) // 2, extent], 0))
+    return to_bytes(resize(pixels, size, how))
 
 
-def fit(images: tf.Tensor, size: Size) -> tf.Tensor:
-    """The largest centred window of a batch with the shape of `size`, resized to it, as float32."""
-    height, width = tf.shape(images)[1], tf.shape(images)[2]
-    rows = tf.maximum(1, tf.minimum(height, width * size[0] // size[1]))
-    columns = tf.maximum(1, tf.minimum(width, height * size[1] // size[0]))
-    window = tf.slice(images, [0, (height - rows) // 2, (width - columns) // 2, 0], [-1, rows, columns, 3])
-    return tf.raw_ops.ResizeBilinear(images=window, size=size, half_pixel_centers=True)
+def cropped_size(height: Tensor, width: Tensor, size: Size) -> tuple[Tensor, Tensor]:
+    """The largest window of an image that has the shape of `size`."""
+    rows, columns = ops.minimum(height, width * size[0] // size[1]), ops.minimum(width, height * size[1] // size[0])
+    return ops.maximum(rows, 1), ops.maximum(columns, 1)
+
+
+def fitted_size(height: Tensor, width: Tensor, size: Size) -> tuple[Tensor, Tensor]:
+    """The largest size of this shape within `size`. In whole numbers, so that every runtime agrees."""
+    rows, columns = (height * size[1] + width // 2) // width, (width * size[0] + height // 2) // height
+    return ops.maximum(ops.minimum(rows, size[0]), 1), ops.maximum(ops.minimum(columns, size[1]), 1)
+
+
+def placed(pixels: tf.Tensor, corner: tf.Tensor, size: Size) -> tf.Tensor:
+    """Puts an image on a grey canvas, with its own corner at `corner`, which may lie outside."""
+    rows = tf.reshape(pixels, [tf.shape(pixels)[0], -1])  # Whole rows of bytes move fastest.
+    corner, canvas = corner * [1, 3], tf.constant([size[0], 3 * size[1]])
+    before, skipped = tf.maximum(corner, 0), tf.maximum(-corner, 0)
+    shown = tf.minimum(tf.shape(rows) - skipped, canvas - before)
+    margins = tf.stack([before, canvas - before - shown], 1)
+    return tf.reshape(tf.pad(tf.slice(rows, skipped, shown), margins, constant_values=GREY), [*size, 3])
 
 
 def with_margin(size: Size, crop: float) -> Size:
@@ -69,11 +88,6 @@ def cut(pixels: tf.Tensor, window: tf.Tensor) -> tf.Tensor:
     return tf.reshape(rows, [window[2], window[3], 3])
 
 
-def resize_window(pixels: tf.Tensor, window: tf.Tensor, size: Size) -> tf.Tensor:
-    """A window of an image, or one of each image of a batch, at `size` and as float32."""
-    return resize_batch(pixels, window, size) if window.shape.rank == 2 else resize(cut(pixels, window), size)
-
-
 def mirror(images: tf.Tensor, flipped: tf.Tensor) -> tf.Tensor:
     """An image with a flag, or a batch with one for each."""
     if flipped.shape.rank:
@@ -86,12 +100,17 @@ def between(draw: tf.Tensor, low: float, high: float) -> tf.Tensor:
 
 
 def random_windows(
-    size: tf.Tensor, draws: tf.Tensor, areas: tuple[float, float], aspects: tuple[float, float]
+    size: tf.Tensor, draws: tf.Tensor, areas: tuple[float, float], aspects: tuple[float, float], relative: bool = False
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """For draws [..., 4]: int32 windows (y, x, height, width), and whether each fits in an image of `size`."""
+    """For draws [..., 4]: int32 windows (y, x, height, width), and whether each fits in an image of `size`.
+
+    If `relative`, the aspects are multiples of the image's own.
+    """
     whole = tf.cast(size, tf.float32)
     area = between(draws[..., :1], *areas) * tf.reduce_prod(whole)
     half_log_aspect = between(draws[..., 1:2], math.log(aspects[0]) / 2, math.log(aspects[1]) / 2)
+    if relative:
+        half_log_aspect += tf.math.log(whole[1] / whole[0]) / 2
     extent = tf.maximum(1.0, tf.round(tf.sqrt(area) * tf.exp(half_log_aspect * [-1.0, 1.0])))
     room = whole - extent
     corner = tf.minimum(draws[..., 2:] * (room + 1), room)
@@ -106,13 +125,13 @@ def first_allowed(windows: tf.Tensor, allowed: tf.Tensor, size: tf.Tensor) -> tf
     return tf.where((first < tries)[..., None], window, tf.pad(size, [[2, 0]]))
 
 
-def warp(pixels: tf.Tensor, matrix: Matrix, size: Size, fill: str, value: int = 0) -> tf.Tensor:
+def warp(pixels: tf.Tensor, matrix: Matrix, size: Size | tf.Tensor, fill: str, value: int = 0) -> tf.Tensor:
     """An output at (x, y) from the centre is read at (a·x + b·y + c, d·x + e·y + f) from the centre of `pixels`.
 
     A batch takes a vector for each number of the matrix, and is always filled with `value`.
     """
     a, b, c, d, e, f = matrix
-    y, x = (size[0] - 1) / 2, (size[1] - 1) / 2
+    y, x = tf.unstack((tf.cast(size, tf.float32) - 1) / 2)
     source_y, source_x = tf.unstack((tf.cast(tf.shape(pixels)[-3:-1], tf.float32) - 1) / 2)
     from_corner = [a, b, c + source_x - a * x - b * y, d, e, f + source_y - d * x - e * y]
     if pixels.shape.rank == 4:

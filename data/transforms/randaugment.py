@@ -9,10 +9,9 @@ from functools import partial
 
 import tensorflow as tf
 
-from .geometry import Matrix, rotation, to_bytes, warp
+from .geometry import GREY, Matrix, rotation, to_bytes, warp
 
 STRENGTH = 9 / 30
-GREY = 128
 PLANE = (-3, -2)  # The axes of an image's rows and columns.
 Operation = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # From uint8 pixels and ±STRENGTH to uint8 pixels.
 

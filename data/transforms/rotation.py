@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from .base import Example, Transform
 from .geometry import Size, between, rotation, to_bytes, warp
+from .resampling import box_width, resize
 
 OVERSAMPLING = 2
 BLUR = 0.9  # In oversampled pixels.
@@ -21,22 +22,28 @@ def cornerless_crop(size: Size) -> float:
 
 @dataclass(frozen=True)
 class Turn(Transform):
-    """Samples the image once, at its own sharpness: what a model is shown of a photograph that was taken tilted."""
+    """Turns the image at its own sharpness, then resizes it: what a model sees of a photograph taken tilted."""
 
     size: Size
     max_angle: float = 180.0
     angle_step: float = 0.0
 
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
-        return self._turned(pixels, draws[0], 1.0, tf.zeros([2]))
+        if not self.resampling.antialias:
+            return self._turned(pixels, draws[0], 1.0, tf.zeros([2]), self.size)
+        times = box_width(tf.reduce_min(tf.shape(pixels)[:2]), round(math.hypot(*self.size)))
+        large = self._turned(pixels, draws[0], 1 / tf.cast(times, tf.float32), tf.zeros([2]), times * self.size)
+        return large | {"image": to_bytes(resize(large["image"], self.size, self.resampling))}
 
-    def _turned(self, pixels: tf.Tensor, draw: tf.Tensor, zoom: tf.Tensor | float, offset: tf.Tensor) -> Example:
+    def _turned(
+        self, pixels: tf.Tensor, draw: tf.Tensor, zoom: tf.Tensor | float, offset: tf.Tensor, size: Size | tf.Tensor
+    ) -> Example:
         angle = self._angle(draw)
         diameter = tf.cast(tf.reduce_min(tf.shape(pixels)[:2]), tf.float32)
         matrix = rotation(angle, zoom * diameter / math.hypot(*self.size))
         # The view's circle stays within the image's, so no corner is ever filled.
         matrix[2], matrix[5] = tf.unstack(offset * (1 - zoom) * diameter / 2 / math.sqrt(2))
-        return {"image": warp(pixels, matrix, self.size, "NEAREST"), "angle": angle}
+        return {"image": warp(pixels, matrix, size, "NEAREST"), "angle": angle}
 
     def _angle(self, draw: tf.Tensor) -> tf.Tensor:
         if not self.angle_step:
@@ -59,7 +66,7 @@ class RandomTurn(Turn):
 
     @property
     def cache_key(self) -> str:
-        return f"band-limited {self.fixed_size} {self.shrink_to}"
+        return f"{super().cache_key} band-limited {self.fixed_size}"
 
     def fix(self, data: tf.Tensor) -> tf.Tensor:
         pixels = super().fix(data)
@@ -69,7 +76,8 @@ class RandomTurn(Turn):
         return to_bytes(_blurred(values))
 
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
-        return self._turned(pixels, draws[0], between(draws[1], CLOSEST_ZOOM, 1.0), between(draws[2:4], -1.0, 1.0))
+        zoom, offset = between(draws[1], CLOSEST_ZOOM, 1.0), between(draws[2:4], -1.0, 1.0)
+        return self._turned(pixels, draws[0], zoom, offset, self.size)
 
 
 def _blurred(values: tf.Tensor) -> tf.Tensor:

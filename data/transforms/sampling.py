@@ -5,7 +5,7 @@ They sample where TensorFlow's kernels for one image do, so both give the same p
 
 import tensorflow as tf
 
-Size = tuple[int, int]
+from .resampling import Axis, Resampling, Size, box_width, cubic_weights, taps, weighted
 
 
 def cut_batch(images: tf.Tensor, corners: tf.Tensor, size: Size) -> tf.Tensor:
@@ -14,17 +14,29 @@ def cut_batch(images: tf.Tensor, corners: tf.Tensor, size: Size) -> tf.Tensor:
     return _take(_take(images, rows, 1), columns, 2)
 
 
-def resize_batch(images: tf.Tensor, windows: tf.Tensor, size: Size) -> tf.Tensor:
-    """Each image's window (y, x, height, width), resized bilinearly to `size`, as float32."""
-    above, below, down = _neighbours(windows[:, :1], windows[:, 2:3], size[0])
-    left, right, across = _neighbours(windows[:, 1:2], windows[:, 3:], size[1])
+def resize_windows(images: tf.Tensor, windows: tf.Tensor, size: Size, how: Resampling) -> tf.Tensor:
+    """Resizes each image's window (y, x, height, width) to `size`, as float32."""
+    sides = images.shape[1:3]
+    rows, columns = (
+        Axis(windows[:, n, None], windows[:, n + 2, None], size[n], tf.range(size[n], dtype=tf.float32)) for n in (0, 1)
+    )
+    if how.interpolation == "bicubic":
+        return weighted(
+            images, *(cubic_weights(a, tf.range(n), how) for a, n in zip((rows, columns), sides, strict=True))
+        )
+    with tf.init_scope(), tf.device("CPU:0"):
+        widest = box_width(tf.constant(sides), tf.constant(size)).numpy().tolist() if how.antialias else [1, 1]
+    down, across = (tf.minimum(box_width(a.extent, a.resized), n) for a, n in zip((rows, columns), widest, strict=True))
+    first_rows, next_rows, row_shares = taps(rows, down, down * across > 1)
+    first_columns, next_columns, column_shares = taps(columns, across, down * across > 1)
 
-    def along(rows: tf.Tensor) -> tf.Tensor:
-        lines = _take(images, rows, 1)
-        first, second = (tf.cast(_take(lines, columns, 2), tf.float32) for columns in (left, right))
-        return _blend(first, second, across[:, None, :, None])
+    def along(lines: tf.Tensor) -> tf.Tensor:
+        sums, gains = _box_sums(lines, first_columns, next_columns, across, widest[1], 2)
+        return sums + gains * column_shares[:, None, :, None]
 
-    return _blend(along(above), along(below), down[:, :, None, None])
+    sums, gains = _box_sums(images, first_rows, next_rows, down, widest[0], 1)
+    values = _blend(along(sums), along(sums + gains), row_shares[:, :, None, None])
+    return values / tf.cast(down * across, tf.float32)[:, :, None, None]
 
 
 def warp_batch(images: tf.Tensor, transforms: tf.Tensor, size: Size, fill: int) -> tf.Tensor:
@@ -47,11 +59,18 @@ def warp_batch(images: tf.Tensor, transforms: tf.Tensor, size: Size, fill: int) 
     return _blend(along(top), along(top + 1), (y - top)[..., None])
 
 
-def _neighbours(start: tf.Tensor, length: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """For each of `count` outputs: the input before it, the one after it, and how far it is between them."""
-    places = (tf.range(count, dtype=tf.float32) + 0.5) * (tf.cast(length, tf.float32) / count) - 0.5
-    before = tf.cast(tf.floor(places), tf.int32)
-    return start + tf.maximum(before, 0), start + tf.minimum(before + 1, length - 1), places - tf.floor(places)
+def _box_sums(
+    images: tf.Tensor, first: tf.Tensor, beyond: tf.Tensor, widths: tf.Tensor, widest: int, axis: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the sums of each image's `widths` pixels from each `first`, and what each gains by moving one on."""
+
+    def take(places: tf.Tensor) -> tf.Tensor:
+        return tf.cast(_take(images, tf.minimum(places, images.shape[axis] - 1), axis), tf.float32)
+
+    sums = leading = take(first)
+    for offset in range(1, widest):
+        sums += tf.where(offset < widths[:, :, None, None], take(first + offset), 0.0)
+    return sums, take(beyond) - leading
 
 
 def _take(images: tf.Tensor, places: tf.Tensor, axis: int) -> tf.Tensor:

@@ -1,33 +1,23 @@
 """Patches whose framing is their label: a whole image, or an example's one box cut out of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import tensorflow as tf
 
 from .base import Example, Transform
-from .geometry import Size, cut, resize, to_bytes
+from .crops import Fitted
+from .geometry import Size, cut, fit
 
 
 @dataclass(frozen=True)
-class Stretched(Transform):
+class Stretched(Fitted):
     """The whole image, resized to `size` whatever its shape."""
 
-    size: Size
+    mode: str = field(default="stretch", kw_only=True)
 
     @property
-    def fixed_size(self) -> Size:
-        return self.size
-
-    @property
-    def cache_key(self) -> str:
-        return f"stretched {self.size} {self.shrink_to}"
-
-    @property
-    def varies_batches(self) -> bool:
-        return True
-
-    def fix(self, data: tf.Tensor) -> tf.Tensor:
-        return to_bytes(resize(super().fix(data), self.size))
+    def varies_on_device(self) -> bool:
+        return False  # Nothing is random.
 
 
 @dataclass(frozen=True)
@@ -38,7 +28,7 @@ class Window(Transform):
 
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
         inside, padding = _overlap(notes["boxes"][0], tf.shape(pixels)[:2])
-        image = to_bytes(resize(tf.pad(cut(pixels, inside), padding), self.size))
+        image = fit(tf.pad(cut(pixels, inside), padding), self.size, "stretch", self.resampling)
         return {"image": image, "label": notes["label"]} if "label" in notes else {"image": image}
 
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from ...config import Config
 from ...data.transforms import Transform
+from ...data.transforms.resampling import Resampling
 from ...models.graph import tensors_of
 from ..presentation import Rows
 from . import preprocessing
@@ -29,12 +30,18 @@ class Serving:
         """Whether `decode` needs each image as it was given, so that `predict` runs them one at a time."""
         return self.native_size
 
+    @property
+    def resampling(self) -> Resampling:
+        """The run's --antialias and --interpolation."""
+        return Resampling(self.config.antialias, self.config.interpolation or "bilinear")
+
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
         """Traced: from a uint8 batch of any one size, returns the uint8 batch that the model was evaluated on.
 
         It must give what `transform(source, training=False)` gives, so override the two together.
         """
-        return preprocessing.fit(images, self.config.size, self.config.eval_crop or 1.0)
+        config = self.config
+        return preprocessing.fit(images, config.size, config.eval_crop or 1.0, config.resize, self.resampling)
 
     def normalise(self, images: tf.Tensor) -> tf.Tensor:
         """Traced, in training too: from uint8 RGB images, returns floats as --normalize and --channels say."""

@@ -1,27 +1,33 @@
 """Evaluation's preprocessing, for batches of any size, giving the same bytes in every runtime.
 
-Each runtime's own resize rounds differently, and TFLite's and ONNX's truncate bytes, so pixels are gathered and blended
-by the arithmetic of TensorFlow's op. One image on its own, as `predict` gives, takes that op, which is faster.
+Each runtime's own resize rounds differently, and TFLite's and ONNX's truncate bytes, so a batch takes our own. One image
+on its own, as `predict` gives, takes evaluation's, which is faster.
 """
 
 import math
-from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
 from ...data.transforms import geometry, normalization
-from ...data.transforms.geometry import Size
+from ...data.transforms.geometry import GREY
+from ...data.transforms.resampling import (
+    ROUNDING,
+    Axis,
+    Resampling,
+    Size,
+    Tensor,
+    is_symbolic,
+    line_along,
+    resize_batch,
+)
 
-Tensor = Any  # A tf.Tensor or a keras.KerasTensor.
-is_symbolic = keras.backend.is_keras_tensor
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # As in JPEG and Pillow. They sum to 1, so a grey image stays.
 
 
 def length(images: Tensor, axis: int) -> Tensor:
-    return count(_line(images, axis)) if is_symbolic(images) else tf.shape(images)[axis]
+    return count(line_along(images, axis)) if is_symbolic(images) else tf.shape(images)[axis]
 
 
 def count(vector: Tensor) -> Tensor:
@@ -29,25 +35,30 @@ def count(vector: Tensor) -> Tensor:
     return ops.sum(ops.ones_like(vector, "int32"))
 
 
-def fit(images: Tensor, size: Size, crop: float) -> Tensor:
-    """The centre of the images, resized so that `size` is the share `crop` of it."""
+def fit(images: Tensor, size: Size, crop: float, mode: str, how: Resampling) -> Tensor:
+    """Resizes the images as --resize says, so that `size` is the centred share `crop` of them."""
     outer = geometry.with_margin(size, crop)
     if images.shape[0] == 1:
-        return geometry.to_bytes(geometry.centre(geometry.fit(images, outer), size))
-    height, width = length(images, 1), length(images, 2)
-    rows = ops.maximum(1, ops.minimum(height, width * outer[0] // outer[1]))
-    columns = ops.maximum(1, ops.minimum(width, height * outer[1] // outer[0]))
-    return blend(
-        images,
-        _taps((height - rows) // 2, rows, outer[0], size[0]),
-        _taps((width - columns) // 2, columns, outer[1], size[1]),
-    )
+        return geometry.centre(geometry.fit(images[0], outer, mode, how), size)[None]
+    sides = length(images, 1), length(images, 2)
+    places = [np.arange(side, dtype=np.float32) + (whole - side) // 2 for side, whole in zip(size, outer, strict=True)]
+    if mode == "pad":
+        inner = geometry.fitted_size(*sides, outer)
+        margins = (ops.cast((outer[n] - inner[n]) // 2, "float32") for n in (0, 1))
+        return on_grey(images, inner, list(map(ops.subtract, places, margins)), how)
+    extents = sides if mode == "stretch" else geometry.cropped_size(*sides, outer)
+    rows, columns = (Axis((sides[n] - extents[n]) // 2, extents[n], outer[n], places[n]) for n in (0, 1))
+    return ops.cast(ops.floor(resize_batch(images, rows, columns, how) + ROUNDING), "uint8")
 
 
-def stretch(images: Tensor, size: Size) -> Tensor:
-    if images.shape[0] == 1:
-        return geometry.to_bytes(geometry.resize(images[0], size))[None]
-    return blend(images, *(_taps(0, length(images, axis), side, side) for axis, side in enumerate(size, 1)))
+def on_grey(images: Tensor, inner: tuple[Tensor, Tensor], places: list[Tensor], how: Resampling) -> Tensor:
+    """Returns these rows and columns of the images at the size `inner`. Places outside them are grey."""
+    within = [ops.minimum(ops.relu(places[n]), ops.cast(inner[n] - 1, "float32")) for n in (0, 1)]
+    rows, columns = (Axis(0, length(images, n + 1), inner[n], within[n]) for n in (0, 1))
+    values = ops.floor(resize_batch(images, rows, columns, how) + ROUNDING)
+    down, across = (ops.cast(ops.equal(within[n], places[n]), "float32") for n in (0, 1))
+    shown = ops.reshape(down, [-1, 1, 1]) * ops.reshape(across, [-1, 1])
+    return ops.cast((values - GREY) * shown + GREY, "uint8")
 
 
 def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
@@ -64,7 +75,7 @@ def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
 
 def padded_places(images: Tensor, axis: int, multiple: int) -> Tensor:
     """0, 1, 2 and so on along an axis that is padded to a multiple. Keras's `arange` takes no symbolic length."""
-    blocks = ops.cumsum(ops.ones_like(_line(images, axis)[::multiple, ...], "int32"), 0) - 1
+    blocks = ops.cumsum(ops.ones_like(line_along(images, axis)[::multiple, ...], "int32"), 0) - 1
     return ops.reshape(ops.expand_dims(blocks, 1) * multiple + np.arange(multiple, dtype=np.int32), [-1])
 
 
@@ -97,34 +108,3 @@ def _standardised(values: Tensor) -> Tensor:
     spread = ops.sqrt(ops.mean(ops.square(centred), (1, 2, 3), keepdims=True))
     count = 1 if None in values.shape[1:] else math.prod(values.shape[1:])
     return centred / ops.maximum(spread, 1 / math.sqrt(count))
-
-
-def _line(images: Tensor, axis: int) -> Tensor:
-    return images[0, :, 0, 0] if axis == 1 else images[0, 0, :, 0]
-
-
-def _taps(start: Tensor, extent: Tensor, resized: int, kept: int) -> tuple[Tensor, Tensor, Tensor]:
-    """`taps` for the middle `kept` places, of pixels that begin at `start`."""
-    before, after, share = taps(extent, resized, np.arange(kept, dtype=np.float32) + (resized - kept) // 2)
-    return before + start, after + start, share
-
-
-def taps(extent: Tensor, resized: Tensor, wanted: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
-    """For these places among `extent` pixels resized to `resized`: the two neighbours, and the second one's share."""
-    # The divisor is `resized`, in a form that no converter can turn into a product with a rounded reciprocal.
-    scale = ops.cast(extent, "float32") / ops.cast(ops.minimum(extent + resized, resized), "float32")
-    places = scale * (wanted + 0.5) - 0.5
-    floor = ops.floor(places)
-    before = ops.cast(floor, "int32")
-    return ops.minimum(ops.maximum(before, 0), extent - 1), ops.minimum(before + 1, extent - 1), places - floor
-
-
-def blend(images: Tensor, rows: tuple[Tensor, ...], columns: tuple[Tensor, ...]) -> Tensor:
-    def across(places: Tensor) -> Tensor:
-        lines = ops.take(images, places, 1)
-        left, right = (ops.cast(ops.take(lines, side, 2), "float32") for side in columns[:2])
-        return left + (right - left) * ops.reshape(columns[2], [-1, 1])
-
-    top, bottom = across(rows[0]), across(rows[1])
-    values = top + (bottom - top) * ops.reshape(rows[2], [-1, 1, 1])
-    return ops.cast(ops.floor(values + geometry.ROUNDING), "uint8")

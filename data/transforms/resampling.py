@@ -1,0 +1,171 @@
+"""Resizing, with the same bytes on the host and in every export's runtime.
+
+TensorFlow's antialiased resize has no TFLite or ONNX op, and takes twice as long as decoding a JPEG. So a bilinear
+resize that shrinks reads the means of boxes as wide as an output pixel, in place of single pixels. The boxes' sums are
+whole numbers, which no runtime rounds. By a whole factor, that is the plain average of each block.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from ..images.branches import whole_branches
+
+Size = tuple[int, int]  # Height and width.
+Tensor = Any  # A tf.Tensor or a keras.KerasTensor.
+is_symbolic = keras.backend.is_keras_tensor
+
+# Just off a half: exact ties are common, and each runtime would break them its own way.
+ROUNDING = 0.501
+CUBIC_UNIT = 1024  # Bicubic weights are whole numbers up to this, which even a GPU's TF32 holds exactly.
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """How images are resized: a run's --antialias and --interpolation."""
+
+    antialias: bool = True
+    interpolation: str = "bilinear"
+
+
+class Axis(NamedTuple):
+    """One direction of a resize: `extent` pixels from `start` become `resized`, of which `places` are wanted."""
+
+    start: Tensor
+    extent: Tensor
+    resized: Tensor
+    places: Tensor  # float32
+
+
+def resize(pixels: tf.Tensor, size: Size | tf.Tensor, how: Resampling) -> tf.Tensor:
+    """Resizes one image, to float32. It gives what `resize_batch` gives, by quicker ops where there are any."""
+    if how == Resampling(antialias=False):
+        return _bilinear(pixels, size)
+    shape, wanted = tf.shape(pixels)[:2], tf.convert_to_tensor(size, tf.int32)
+
+    def in_general() -> tf.Tensor:
+        axes = (Axis(0, shape[n], wanted[n], tf.range(wanted[n], dtype=tf.float32)) for n in (0, 1))
+        return resize_batch(pixels[None], *axes, how)[0]
+
+    def by_pairs() -> tf.Tensor:
+        return _bilinear(_sums_of_pairs(pixels, widths), size, corners=True) / tf.cast(
+            tf.reduce_prod(widths), "float32"
+        )
+
+    if how.interpolation == "bicubic":
+        values = in_general()
+    else:
+        widths = box_width(shape, wanted)
+        ways = [lambda: _bilinear(tf.cast(pixels, tf.float32), size), by_pairs, in_general]  # Floats are quicker.
+        with whole_branches():
+            values = tf.switch_case(tf.reduce_max(widths) - 1, ways)
+    return tf.ensure_shape(values, [*(size if isinstance(size, tuple) else (None, None)), 3])
+
+
+def resize_batch(images: Tensor, rows: Axis, columns: Axis, how: Resampling) -> Tensor:
+    """Resizes images of one size, to float32, by operations that every format exports."""
+    if how.interpolation == "bicubic":
+        weights = (cubic_weights(axis, places_along(images, n), how) for n, axis in ((1, rows), (2, columns)))
+        return weighted(images, *weights)
+    down, across = (box_width(axis.extent, axis.resized) if how.antialias else 1 for axis in (rows, columns))
+    corners = down * across > 1
+    first_rows, next_rows, row_shares = taps(rows, down, corners)
+    first_columns, next_columns, column_shares = taps(columns, across, corners)
+
+    def along(lines: Tensor) -> Tensor:
+        sums, gains = _box_sums(lines, first_columns, next_columns, across, 2)
+        return sums + gains * ops.reshape(column_shares, [-1, 1])
+
+    sums, gains = _box_sums(images, first_rows, next_rows, down, 1)
+    top, bottom = along(sums), along(sums + gains)
+    return _divided(top + (bottom - top) * ops.reshape(row_shares, [-1, 1, 1]), down * across)
+
+
+def box_width(extent: Tensor, resized: Tensor) -> Tensor:
+    """How many pixels a box spans. Up to 1.5 times, plain interpolation gives each pixel 3/4 of its share or more."""
+    return ops.where(2 * extent > 3 * resized, (4 * extent + 3 * resized - 1) // (4 * resized), 1)
+
+
+def taps(axis: Axis, width: Tensor, corners: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns for each place: its first box's first pixel, the pixel after that box, and the next box's share.
+
+    The arithmetic is that of TensorFlow's op. With `corners`, the outer places lie on the outer boxes.
+    """
+    last = axis.extent - width
+    spread = _divided(ops.cast(last, "float32"), ops.maximum(axis.resized - 1, 1)) * axis.places
+    centred = _divided(ops.cast(axis.extent, "float32"), axis.resized) * (axis.places + 0.5) - 0.5
+    places = ops.minimum(ops.relu(ops.where(corners, spread, centred)), ops.cast(last, "float32"))
+    first = ops.cast(ops.floor(places), "int32")
+    return axis.start + first, axis.start + ops.minimum(first + width, axis.extent - 1), places - ops.floor(places)
+
+
+def cubic_weights(axis: Axis, pixels: Tensor, how: Resampling) -> Tensor:
+    """Returns [..., places, pixels] of Pillow's bicubic kernel. `pixels` counts along the whole image, from 0."""
+    start, extent = (ops.cast(number, "float32") for number in (axis.start, axis.extent))
+    scale, centres = _divided(extent, axis.resized), ops.cast(pixels, "float32") - start + 0.5
+    distances = ops.abs(ops.expand_dims(centres, -2) - ops.expand_dims(scale * (axis.places + 0.5), -1))
+    x = distances / ops.expand_dims(ops.maximum(scale, 1.0), -1) if how.antialias else distances
+    kernel = ops.where(x < 1, (1.5 * x - 2.5) * x * x + 1, -0.5 * (x - 1) * ops.square(ops.relu(2 - x)))
+    inside = ops.cast(ops.logical_and(centres > 0, centres < extent), "float32")
+    return ops.floor(kernel * CUBIC_UNIT + ROUNDING) * ops.expand_dims(inside, -2)
+
+
+def weighted(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Applies a matrix of weights down the images and one across, or a pair for each image. Gives whole bytes."""
+    planes = ops.cast(ops.transpose(images, (0, 3, 1, 2)), "float32")
+    for weights in (columns, rows):
+        weights = ops.expand_dims(weights, -3)
+        sums = ops.matmul(planes, ops.swapaxes(weights, -1, -2))
+        means = sums / ops.expand_dims(ops.sum(weights, -1), -2)
+        planes = ops.swapaxes(ops.clip(ops.floor(means + ROUNDING), 0.0, 255.0), 2, 3)
+    return ops.transpose(planes, (0, 2, 3, 1))
+
+
+def line_along(images: Tensor, axis: int) -> Tensor:
+    return images[0, :, 0, 0] if axis == 1 else images[0, 0, :, 0]
+
+
+def places_along(images: Tensor, axis: int) -> Tensor:
+    """0, 1, 2 and so on, down or across a batch. Keras's `arange` takes no symbolic length."""
+    if is_symbolic(images):
+        return ops.cumsum(ops.ones_like(line_along(images, axis), "int32"), 0) - 1
+    return tf.range(tf.shape(images)[axis])
+
+
+def _box_sums(images: Tensor, first: Tensor, beyond: Tensor, width: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """Returns the sums of `width` pixels from each `first`, and what each gains by moving one pixel on."""
+
+    def take(places: Tensor) -> Tensor:
+        # Keras's `take` would first wrap negative places around.
+        taken = ops.take(images, places, axis) if is_symbolic(images) else tf.gather(images, places, axis=axis)
+        return ops.cast(taken, "float32")
+
+    if isinstance(width, int):
+        return take(first), take(beyond) - take(first)
+    offsets = ops.nonzero(places_along(images, axis) < width)[0] if is_symbolic(images) else tf.range(width)
+    return ops.sum(take(ops.reshape(offsets, [-1, 1]) + first), axis), take(beyond) - take(first)
+
+
+def _divided(values: Tensor, count: Tensor) -> Tensor:
+    """A converter would multiply by a constant's rounded reciprocal, so the divisor is made to depend on the values."""
+    if isinstance(count, int) and count == 1:
+        return values
+    divisor = ops.cast(count, "float32")
+    return values / (divisor if len(values.shape) else ops.minimum(values + divisor, divisor))
+
+
+def _bilinear(pixels: tf.Tensor, size: Size | tf.Tensor, corners: bool = False) -> tf.Tensor:
+    options = {"align_corners": corners, "half_pixel_centers": not corners}
+    return tf.raw_ops.ResizeBilinear(images=pixels[None], size=size, **options)[0]
+
+
+def _sums_of_pairs(pixels: tf.Tensor, widths: tf.Tensor) -> tf.Tensor:
+    """Every box's sum, for widths of 1 or 2. Whole rows of bytes are several times quicker than pixels."""
+    rows = tf.cast(tf.reshape(pixels, [tf.shape(pixels)[0], -1]), tf.float32)
+    down = tf.cond(widths[0] > 1, lambda: rows[1:] + rows[:-1], lambda: rows)
+    both = tf.cond(widths[1] > 1, lambda: down[:, 3:] + down[:, :-3], lambda: down)
+    return tf.reshape(both, [tf.shape(both)[0], -1, 3])
