@@ -8,13 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from ..errors import DataError
 from ..images.stores import FileImages
 from ..io.files import is_litter, split_glob
 from ..io.text import decoding
 from ..source import Source
+from .angles import with_checked_angles
 from .contents import PLAIN, Contents, look_inside
 from .detect import detect_format
 from .detection.annotations import source_of_annotations
@@ -24,7 +23,7 @@ from .detection.face_lists import parse_fddb, parse_wider
 from .detection.voc import parse_faceboxes, parse_voc
 from .detection.yolo import parse_yolo
 from .folders import parse_folders
-from .groups import with_checked_groups
+from .groups import with_chosen_groups
 from .idx import read_idx
 from .loader import is_loader, parse_loader
 from .lookup import source_of_listings
@@ -33,6 +32,8 @@ from .npz import read_npz
 from .options import ReadOptions
 from .parsed import Annotations, Listing
 from .records.tfrecord import read_tfrecords
+from .segmentation import refuse_listed_masks
+from .spelling import question_spelling
 from .tables.lists import read_csv, read_lists
 from .unlabelled import parse_pictures
 
@@ -74,12 +75,15 @@ def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
     """Reads a path, a glob or a `FILE.py:FUNCTION` loader. Entries that cannot be used are left in `problems`."""
     with decoding(options.encoding) as encodings, explained(spec):
         contents = contents_of(spec, options)
-        source = contents.applied_to(FORMATS[contents.format](contents.paths, options))
-    if not options.corrected:  # The first release knew no declared split, and scored a crowd as any ignored box.
-        source = replace(source, val_part="", boxes=source.boxes and replace(source.boxes, crowd=np.zeros(0, bool)))
+        source = contents.applied_to(FORMATS[contents.format](contents.paths, options), options)
+    if contents.format in ("list", "csv") and not (options.format or options.pictures_only):
+        assert isinstance(source.images, FileImages)
+        refuse_listed_masks(spec, source.images.paths)
     source = as_wanted(source, spec, options) if options.reads_matrix else source
-    source = source if options.pictures_only else with_checked_groups(source, spec, options)
-    return replace(source, notes=(*encodings.notes(), *source.notes))
+    source = with_checked_angles(source) if options.angles and len(source) else source
+    source = with_chosen_groups(source, spec, options)
+    doubts = question_spelling(source, options.known_labels, encodings) if options.needs_labels and len(source) else []
+    return replace(source, notes=(*encodings.notes(), *source.notes), problems=(*source.problems, *doubts))
 
 
 def read_pictures(spec: str, root: str | None = None, options: ReadOptions = _DEFAULTS) -> Source:
@@ -136,7 +140,7 @@ def contents_of(spec: str, options: ReadOptions) -> Contents:
         raise DataError(f"--data_format={options.format} is not one of {', '.join(FORMATS)}")
     paths = _expand(spec)
     is_folder = len(paths) == 1 and paths[0].is_dir()
-    if is_folder and options.corrected and not options.pictures_only and options.format not in PLAIN:
+    if is_folder and not options.pictures_only and options.format not in PLAIN:
         found = look_inside(paths[0], replace(options, format=None))
         if options.format in (None, found.format):
             return found

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-READER_VERSION = 2
 Wanted = Literal["labels", "boxes", "images", "tags", "values"]
 
 
@@ -20,12 +19,12 @@ class ReadOptions:
     box_format: str | None = None  # xyxy, xywh or cxcywh.
     encoding: str | None = None  # Of text that is not Unicode.
     wanted: Wanted = "labels"  # What the task reads, where the data offers a choice.
-    version: int = READER_VERSION
     alpha: str = "drop"  # This and the next are for arrays, which become 8-bit RGB as they are read.
     pixel_range: tuple[float, float] | None = None
-    group_column: str | None = None
+    group_column: str = "auto"  # Or `none`, or the column's name.
     tag_separator: str | None = None  # Between the tags of one cell; empty for none.
     decimal_mark: str | None = None
+    angles: bool = False  # Labels that are mostly numbers are degrees, so any other is a bad one.
     known_labels: tuple[str, ...] = ()  # For validation data: the tags or columns that training found.
 
     @property
@@ -39,19 +38,16 @@ class ReadOptions:
         return [name.strip() for name in (self.label_column or "").split(",") if name.strip()]
 
     @property
-    def corrected(self) -> bool:
-        """False for a run of the first release, which must get the examples that it began with, misread or not.
-
-        Any change in how accepted data is read depends on this. What that release refused needs no such care.
-        """
-        return self.version > 1
+    def named_groups(self) -> str | None:
+        """The column of groups, if the user named one."""
+        return None if self.group_column in ("auto", "none") else self.group_column
 
     @property
     def needs_groups(self) -> bool:
         """Validation data may lack the column: there it only shows which groups are on both sides."""
-        return self.group_column is not None and self.split == "train"
+        return self.named_groups is not None and self.split == "train"
 
     @property
     def needs_labels(self) -> bool:
         """If so, data that has masks in their place is refused."""
-        return self.corrected and self.wanted != "images" and not self.pictures_only
+        return self.wanted != "images" and not self.pictures_only
