@@ -4,10 +4,15 @@
 CHECKS = {
     "boxes": "many boxes are empty or outside their images, or their numbers may mean something else",
     "classes": "what would become the classes looks like measurements, tags, ids, splits or pairs of images",
+    "coco_results": "predictions do not fit the categories or the image sizes of the file that gives their ids",
     "incomplete": "shards, label files, columns or cells are missing, or many images are left out",
+    "model": "the model ends in an activation, or scales pixels that have been scaled already",
     "outliers": "a few numbers lie far from all others, or all may be in another unit",
     "overlap": "images, their copies or their subjects are in both training and validation",
+    "shrink_to": "an export gives other answers for images that were not shrunk as the run shrank its own",
     "spelling": "labels differ only in case or punctuation, or look wrongly decoded",
     "tags": "cells may have been cut into tags at the wrong places",
     "unused_labels": "a file that may hold the labels lies among the images, and is not read",
+    "weights": "the first weights may be for another network or other classes, or some have no place in the model",
+    "windows": "a table to predict on may hold boxes to calibrate, and does not say how to read them",
 }
