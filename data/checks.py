@@ -2,6 +2,7 @@
 
 # By name: what the data looks like when the check refuses it. Keep them in alphabetical order.
 CHECKS = {
+    "blank": "most images come out blank or dark, and another --alpha or --pixel_range would show them",
     "boxes": "many boxes are empty or outside their images, or their numbers may mean something else",
     "classes": "what would become the classes looks like measurements, tags, ids, splits or pairs of images",
     "coco_results": "predictions do not fit the categories or the image sizes of the file that gives their ids",

@@ -157,11 +157,15 @@ def settle_data(config: Config, source: Source) -> Config:
 
 
 def conversion_of(config: Config) -> Conversion:
-    return Conversion(config.alpha, config.pixel_range)
+    ends = config.pixel_range if isinstance(config.pixel_range, tuple) else None
+    return Conversion("white" if config.alpha == "auto" else config.alpha, ends)
 
 
-def warn_of_blank_images(source: Source, config: Config) -> None:
-    for problem in question_sample(source, conversion_of(config)) if source.format != SYNTHETIC else ():
+def question_blank_images(source: Source, config: Config) -> None:
+    """Refuses images that --alpha or --pixel_range hides, and warns of those that are blank in themselves."""
+    problems = question_sample(source, conversion_of(config)) if source.format != SYNTHETIC else []
+    refuse_doubts(problems, config)
+    for problem in (problem for problem in problems if not problem.check):
         log.warning("%s: %s.", problem.where, problem.what)
 
 

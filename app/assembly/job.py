@@ -11,6 +11,7 @@ import keras
 
 from ..config import Config
 from ..console import doing
+from ..data.images.sample import sample_of
 from ..data.pipeline.cache import sample_sizes
 from ..data.pipeline.features import FeatureStream
 from ..data.pipeline.stream import Stream
@@ -40,6 +41,7 @@ from .datasets import Datasets
 from .declared_split import declared_validation
 from .devices import open_devices
 from .features import choose_caching, from_features, head_alone
+from .image_settings import settle_conversion, settle_framing, settle_mirror
 from .intervals import Cadence
 from .kept_settings import keep_resolved
 from .memory import refuse_impossible_batch, refuse_impossible_part
@@ -87,6 +89,9 @@ def open_job(
     with doing("Reading the data"):
         job = prepare_job(config, resumed)
         check(job)
+        if not resumed:
+            for source in {id(source.images): source for source in reversed(job.data.splits.values())}.values():
+                datasets.question_blank_images(source, job.config)
     with doing("Building the model"):
         return make_replicas(job, hardware, load_first_weights=load_first_weights, resumed=bool(resumed))
 
@@ -117,6 +122,8 @@ def prepare_job(
 
     reader = kind(config)
     source = source or datasets.read(reader, "train", vet)
+    sample = sample_of(source)
+    config = settle_conversion(config, source, sample)  # pixel_range, alpha
     config = reader.config = datasets.settle_data(config, source)  # val_data, val_fraction, classes
     same_choice = stored and config.classes == stored.resolved["classes"]
     classes = stored.classes if stored and same_choice else reader.choose_classes(source)
@@ -130,6 +137,7 @@ def prepare_job(
     try_own_augmentation(config)
 
     task = kind(config, classes, names)
+    task.config = config = settle_framing(task, source, sample, stored)  # resize, and a recipe's crops
     task.config, declared = declared_validation(task, source, vet)  # val_fraction, if the data's own split is unfit
     data = datasets.load_datasets(task, source, vet, declared)
     task.config = task.config.with_values(eval_crop=config.eval_crop or task.default_eval_crop(data.train))
@@ -137,6 +145,7 @@ def prepare_job(
         task.config = task.config.with_values(
             task_option={**task.options_for(data.train, data.val), **config.task_option}
         )
+    task.config = settle_mirror(task, data.train, None)
     task.config = task.config.with_values(log_every=Cadence(task.config, len(data.train)).log_every(stored))
     return Job(task, data)
 
@@ -245,8 +254,6 @@ def describe_job(job: Job, step: TrainStep, stream: Stream) -> None:
     ]
     if isinstance(stream, FeatureStream):
         cache = "the frozen backbone runs once, and its features are cached"
-    for source in filter(None, (data.train, data.val)):
-        datasets.warn_of_blank_images(source, config)
     for problem in datasets.split_problems(job.task, data):
         log.warning("%s: %s.", problem.where.capitalize(), problem.what)
     warn_of_small_canvas(config)

@@ -103,7 +103,7 @@ def warn_of_unused(
     for name, value in config.asked.items():
         if value is None or (name not in config.given and value == getattr(usual, name, value)):
             continue
-        if name in task.unused_settings:
+        if name in task.unused_settings or (name == "resize" and value not in ("auto", task.resize_mode)):
             option = f"; it has --task_option={name}=VALUE" * hasattr(task.options, name)
             reason: str | None = f"with --task={config.task}{option}"
         elif name == "fit_folds" and not fits_to_validation(task):

@@ -19,6 +19,11 @@ def check_flip(task: Task) -> None:
             f"--tta=flip needs labels that are the same for a mirrored image, unlike those of --task={config.task}. "
             f"Leave it out.{own}"
         )
+    if config.mirror == "off":
+        raise UsageError(
+            "--tta=flip needs labels that are the same for a mirrored image, and the run has --mirror=off. Leave it "
+            "out. If they are the same, train with --mirror=on."
+        )
     if config.augment == "none" and not config.init_from:
         log.warning("The run never saw a mirrored image (--augment=none), so --tta=flip may lower its scores.")
 

@@ -48,7 +48,9 @@ def run(options: PackOptions) -> PackResult:
     output = guard_of(config).output_folder("output", folder, kind, [folder / "shard-00000-of-00001.tfrecord"])
 
     from ..assembly import datasets
+    from ..assembly.image_settings import settle_conversion
     from ..data.classes import choose_classes, with_classes
+    from ..data.images.sample import sample_of
     from ..data.label_matrix import matrix_kind
     from ..data.labels import some
     from ..data.pack import write_shards
@@ -57,6 +59,7 @@ def run(options: PackOptions) -> PackResult:
 
     task = find_task(config.task)(config)
     source = datasets.read(task, "train")
+    config = task.config = settle_conversion(config, source, sample_of(source))
     all_labels, left_out = source.label_names, source.val_part
     if options.split == "val":
         if not (left_out or config.val_data):
@@ -68,7 +71,7 @@ def run(options: PackOptions) -> PackResult:
     examples, source = len(source), replace(with_classes(source, classes, drop_others=True), label_names=names)
     if len(source) < examples:
         log.info("%s examples are not of --classes=%s, and are left out.", f"{examples - len(source):,}", some(classes))
-    datasets.warn_of_blank_images(source, config)
+    datasets.question_blank_images(source, config)
     done = itertools.count(1)
     with output.drafting() as drafts, progress("Packing") as tick:
         packed = write_shards(

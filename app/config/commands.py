@@ -13,8 +13,10 @@ from .train import (
     ENCODING_HELP,
     FIT_FOLDS_HELP,
     FORMAT_HELP,
+    GROUNDS,
     LABEL_COLUMN_HELP,
     PRECISIONS,
+    RESIZES,
     XLA_HELP,
     Config,
 )
@@ -25,6 +27,15 @@ STEP_GROUPS = ("Run", "Task", "Model", "Data", "Images", "Batch", "Hardware", "O
 ONLY_FOR_A_RUN = ("stop_after", "allow_change", "cluster", "profile", "steps_per_loop")
 FOR_SCORING = ("ignore_regions", "coco_limit", "fit_folds")
 OVERWRITE_HELP = "Let an output replace a file that is not an earlier output, or was changed since. Never an input"
+
+
+def _known_range(value: object) -> tuple[float, float] | str | None:
+    return None if value == "auto" else v.value_range(value)
+
+
+def _short_side(value: object) -> int:
+    """A run's settings may be given to `pack`, and their --resize is another thing."""
+    return 0 if value in ("auto", *RESIZES) else v.integer(0, v.LARGEST_SIDE)(value)
 
 
 def _checkpoint(value: object) -> str:
@@ -60,9 +71,9 @@ class ReadingOptions(RunOptions):
     box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP)
     encoding: str | None = setting(None, v.encoding, "Data", ENCODING_HELP)
     accept: tuple[str, ...] = setting((), ACCEPT, "Data", ACCEPT_HELP)
-    alpha: str | None = setting(None, v.choice("white", "black", "drop"), "Data",
-        "What lies behind transparent pixels: white, black or drop. Default: the run's")
-    pixel_range: tuple[float, float] | None = setting(None, v.value_range, "Data",
+    alpha: str | None = setting(None, v.choice(*GROUNDS), "Data",
+        "What lies behind transparent pixels: white, black, grey or drop. Default: the run's")
+    pixel_range: tuple[float, float] | str | None = setting(None, _known_range, "Data",
         "LOW,HIGH: the values of a 16-bit or float image that become 0 and 255. Default: the run's")
     data_threads: int = setting(0, v.integer(0, 1024), "Data", "Threads that read; 0 for one a core")
     batch_size: int | None = setting(None, v.integer(1, v.LARGEST_BATCH), "Hardware",
@@ -177,7 +188,7 @@ class PackOptions(Config):
     UNLISTED = (
         *ONLY_FOR_A_RUN, "train_for", *FOR_SCORING, "val_fraction", "split_seed", "balance", "cache",
         "data_threads", "image_size", "augment", "min_crop_area", "mixup", "cutmix", "eval_crop", "normalize",
-        "channels", "canvas", "augment_on", "folds", "fold",
+        "channels", "canvas", "augment_on", "folds", "fold", "antialias", "interpolation", "mirror",
     )
     HELP: ClassVar = {
         "model_dir": "A run whose data to pack, with its settings. Nothing is written to it",
@@ -193,7 +204,7 @@ class PackOptions(Config):
     output: str | None = setting(None, v.path, "Pack", "A folder for the shards: new, empty or an earlier pack")
     overwrite: bool = setting(False, v.boolean, "Pack", OVERWRITE_HELP, role="once")
     split: str = setting("train", v.choice("train", "val"), "Pack", "train or val: which to pack, if the data has both")
-    resize: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Pack", "Shrink images to this short side; 0 does not")
+    resize: Any = setting(0, _short_side, "Pack", "Shrink images to this short side; 0 does not")
     shard_megabytes: float = setting(128.0, v.real(above=True), "Pack", "The size of a shard")
 
 

@@ -161,10 +161,12 @@ def channels(value: Any) -> int:
     return int(choice("1", "3")(value))
 
 
-def value_range(value: Any) -> tuple[float, float]:
+def value_range(value: Any) -> tuple[float, float] | str:
+    if value in ("auto", "full"):
+        return value
     ends = list_of(real(-math.inf))(value)
     if len(ends) != 2 or ends[0] >= ends[1]:
-        raise ValueError("give two numbers, LOW,HIGH, of which the first is the lower")
+        raise ValueError("give two numbers, LOW,HIGH, of which the first is the lower; or auto or full")
     return ends[0], ends[1]
 
 

@@ -14,7 +14,7 @@ from .recipes import RECIPES
 
 AUGMENTATIONS = ("none", "flip", "crop", "resized_crop", "randaugment")
 RESIZES = ("crop", "stretch", "pad")
-ALPHA = v.choice("auto", "white", "black", "grey", "drop")
+GROUNDS = ("white", "black", "grey", "drop")
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 SCHEDULES = ("polynomial", "exponential", "cosine", "piecewise", "constant")
 ALTERNATIVES = (("accum_steps", "part_size"), ("val_data", "val_fraction", "folds"))  # Giving one drops the others.
@@ -149,15 +149,17 @@ class Config(Settings):
     mixup: float = setting(0.0, v.real(0, 100), "Images", "Mixup's alpha; 0.2 is usual")
     cutmix: float = setting(0.0, v.real(0, 100), "Images", "CutMix's alpha; 1 is usual")
     eval_crop: float | None = setting(None, v.real(0.1, 1), "Images",
-        "The centred share of an image that evaluation sees. Default: 0.875 with resized crops, else 1")
+        "The centred share of an image that evaluation sees. Default: 0.875 with resized crops and --resize=crop, else 1")
     normalize: str | None = setting(None, v.normalization, "Images",
         f"{', '.join(v.NORMALIZATIONS)}, or means/deviations as R,G,B/R,G,B. Default: the weights' or the model's")
     channels: int = setting(3, v.channels, "Images",
         "What the model takes: 3 for RGB, or 1 for grey. Exports take RGB either way")
-    alpha: str = setting("white", v.choice("white", "black", "drop"), "Images",
-        "What lies behind transparent pixels: white or black; drop shows the colours under them")
-    pixel_range: tuple[float, float] | None = setting(None, v.value_range, "Images",
-        "LOW,HIGH: the values of a 16-bit or float image that become 0 and 255. Default: 0,65535, or 0,1 for floats")
+    alpha: str = setting("auto", v.choice("auto", *GROUNDS), "Images",
+        "What lies behind transparent pixels: white, black, grey, or auto for what shows them best. drop shows the "
+        "colours under them")
+    pixel_range: tuple[float, float] | str = setting("auto", v.value_range, "Images",
+        "LOW,HIGH: the values of a 16-bit or float image that become 0 and 255. auto takes what the images fill; "
+        "full is 0,65535, or 0,1 for floats")
     shrink_to: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Images",
         "Shrink images to this short side as they are decoded, which makes large ones much quicker; 0 does not")
 

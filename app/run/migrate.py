@@ -12,11 +12,15 @@ LAYERS = ("asked", "settings", "resolved")
 # What the weights of a run were trained with, if it was stored before the setting existed. Keep them in order.
 UNSTORED = {
     "alpha": "drop",
+    "antialias": False,
     "augment_on": "host",
     "cache_features": "off",
     "coco_limit": True,
     "fit_folds": 1,
     "ignore_regions": False,
+    "interpolation": "bilinear",
+    "mirror": "on",
+    "resize": "crop",
 }
 
 
@@ -25,6 +29,8 @@ def migrated(document: dict[str, Any]) -> dict[str, Any]:
     asked, settings, resolved = (dict(document[layer]) for layer in LAYERS)
     for layer in (asked, settings, resolved):
         layer.pop("reader_version", None)
+    for layer in (settings, resolved):
+        layer["pixel_range"] = layer.get("pixel_range") or "full"
     if "norm_size" not in resolved:  # Its batch norm saw one part at a time.
         asked["norm_size"] = settings["norm_size"] = resolved["norm_size"] = resolved.get("part_size") or "auto"
     if resolved.get("group_column") is None:

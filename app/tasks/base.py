@@ -264,7 +264,7 @@ class Task(Objective, Serving, Presentation):
         """Called once for each stream. Returns the `Transform` that makes a model's example from an image."""
         config = self.config
         augment, crop = config.augment if training else "none", config.eval_crop or 1.0
-        both: dict[str, Any] = {"mode": config.resize, "shrink_to": config.shrink_to}
+        both: dict[str, Any] = {"mode": self.resize_mode, "shrink_to": config.shrink_to}
         if augment in RESIZED_CROPS:
             return ResizedCrop(
                 config.size, config.min_crop_area, augment == "randaugment", canvas=config.canvas, **both

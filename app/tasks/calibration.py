@@ -35,6 +35,7 @@ class Calibration(Classification):
     description = "Corrects a face's box, from patches or from box annotations"
     default_model = "calibration48"
     augmentations = ("none",)
+    own_resize = "stretch"
     aids = ("label_smoothing",)
     auxiliary_heads = False
     flip_invariant = False
@@ -119,7 +120,7 @@ class Calibration(Classification):
         return {**super().records(outputs, targets), "box": self._box(outputs), "iou": overlap}
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
-        return preprocessing.fit(images, self.config.size, 1.0, "stretch", self.resampling)
+        return preprocessing.fit(images, self.config.size, 1.0, self.resize_mode, self.resampling)
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """`box` is the face, as fractions of the patch."""

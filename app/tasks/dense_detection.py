@@ -41,6 +41,7 @@ class DenseDetection(Detection):
     metrics = (*COCO_METRICS, "ap50", "precision", "recall")
     takes_logits = False
     native_size = False
+    own_resize = "pad"
 
     @dataclass(frozen=True)
     class Options:

@@ -45,6 +45,7 @@ class Detection(Task):
     description = "Boxes around objects, scored by average precision"
     default_model = "faceboxes"
     augmentations = ("crop", "flip", "none")
+    own_resize = "stretch"
     metrics = ("ap50", "precision", "recall", *COCO_METRICS)
     directions = dict.fromkeys(metrics, "max")
     unused_settings = ("min_crop_area", "eval_crop")

@@ -31,6 +31,7 @@ class Orientation(Task):
     description = "The angle that an image is turned by"
     default_model = "mobilenet_v1"
     augmentations = ("none",)
+    own_resize = "crop"  # Stretching would change the angle.
     metrics = ("angle_error",)
     directions = dict.fromkeys(metrics, "min")
     unused_settings = ("ignore_regions", "coco_limit", "classes", "class_names")

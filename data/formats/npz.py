@@ -12,7 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import DataError, Problem, doubt
-from ..images.pillow import over_background, stretch
+from ..images.conversions import ground_for, range_for
+from ..images.pillow import Conversion, over_background, stretch
+from ..images.sample import SAMPLES
 from ..images.stores import ArrayImages
 from ..labels import some
 from ..limits import MAX_ARRAY_BYTES, check_bytes, check_inflation
@@ -60,7 +62,7 @@ def read_npz(paths: Sequence[Path], options: ReadOptions) -> Source:
         raise DataError(f"{path}: not a readable .npz file of plain arrays: {error}") from None
     where = f"{path}:{image_key}"
     notes = [f"images are the array {image_key!r}" + (f", and labels {label_key!r}" if label_key else "")]
-    images = ArrayImages(_to_rgb(_to_images(pixels, where), where, options), where)
+    images = _converted(_to_images(pixels, where), where, options)
     source = source_of_arrays("npz", images, None if options.reads_matrix else labels, notes)
     if options.reads_matrix and labels is not None:
         source = with_arrays(source, columns or [("", labels)], str(path), options)
@@ -159,15 +161,23 @@ def _to_images(pixels: np.ndarray, where: str) -> np.ndarray:
     return pixels
 
 
-def _to_rgb(pixels: np.ndarray, where: str, options: ReadOptions) -> np.ndarray:
-    if options.pixel_range and pixels.dtype != np.uint8:
-        colours = stretch(pixels[..., :3], *options.pixel_range)
-    else:
-        colours = _to_bytes(pixels[..., :3], where)
-    if pixels.shape[3] < 4 or options.alpha == "drop":
-        return colours
-    opacity = _to_bytes(pixels[..., 3:], where).astype(np.int32)
-    return over_background(colours, opacity, options.alpha).astype(np.uint8)
+def _converted(pixels: np.ndarray, where: str, options: ReadOptions) -> ArrayImages:
+    """Makes bytes of grey or RGB, and works out a --pixel_range or an --alpha of `auto` to do so."""
+    colours, alpha = pixels[..., :3], options.alpha
+    ends = options.pixel_range if isinstance(options.pixel_range, tuple) else None
+    if options.pixel_range == "auto" and pixels.dtype.kind in "iuf" and pixels.dtype != np.uint8:
+        usual = [255, *[1] * (pixels.dtype.kind == "f"), *[65535] * (pixels.dtype == np.uint16)]
+        ends = range_for(np.array_split(colours, min(len(pixels), SAMPLES)), usual)
+    colours = stretch(colours, *ends) if ends and pixels.dtype != np.uint8 else _to_bytes(colours, where)
+    if pixels.shape[3] < 4 or alpha == "drop":
+        return ArrayImages(colours, where, Conversion("white", ends))
+    opacity = _to_bytes(pixels[..., 3:], where)
+    if alpha == "auto":
+        step = max(1, len(pixels) // SAMPLES)
+        alpha = ground_for(np.concatenate([colours[::step], opacity[::step]], -1))
+    if alpha != "drop":
+        colours = over_background(colours, opacity.astype(np.int32), alpha).astype(np.uint8)
+    return ArrayImages(colours, where, Conversion(alpha, ends))
 
 
 def _to_bytes(pixels: np.ndarray, where: str) -> np.ndarray:

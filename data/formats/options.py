@@ -20,7 +20,7 @@ class ReadOptions:
     encoding: str | None = None  # Of text that is not Unicode.
     wanted: Wanted = "labels"  # What the task reads, where the data offers a choice.
     alpha: str = "drop"  # This and the next are for arrays, which become 8-bit RGB as they are read.
-    pixel_range: tuple[float, float] | None = None
+    pixel_range: tuple[float, float] | str | None = None
     group_column: str = "auto"  # Or `none`, or the column's name.
     tag_separator: str | None = None  # Between the tags of one cell; empty for none.
     decimal_mark: str | None = None

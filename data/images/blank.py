@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import DataError, Problem
+from ..errors import DataError, Problem, doubt
 from ..source import Source
 from .pillow import BACKGROUNDS, Conversion, decode_pixels, deep_values
+from .sample import SAMPLED_PIXELS, sampled
 
 BLANK_SPREAD = 15  # What 12 bits come to when they are taken for 16.
 DARK_LEVEL = 63  # The same for 14 bits.
-SAMPLES, SAMPLED_PIXELS = 128, 30_000_000
 
 
 def is_blank(levels: np.ndarray) -> np.ndarray:
@@ -21,12 +21,10 @@ def is_blank(levels: np.ndarray) -> np.ndarray:
 
 def question_sample(source: Source, conversion: Conversion) -> list[Problem]:
     """Looks at a few images from all over the source, and at fewer if they are large."""
-    count = min(SAMPLES, len(source))
-    spread = np.random.default_rng(0).permutation(np.linspace(0, len(source) - 1, count).astype(np.int64))
     levels, pixels = {}, 0
-    for example in spread.tolist():
+    for example, data in sampled(source):
         with suppress(DataError):  # It is reported when training meets it.
-            image = decode_pixels(_read(source, example), conversion)
+            image = decode_pixels(data, conversion)
             levels[example], pixels = (image.min(), image.max()), pixels + image.size // 3
         if pixels > SAMPLED_PIXELS:
             break
@@ -35,11 +33,11 @@ def question_sample(source: Source, conversion: Conversion) -> list[Problem]:
 
 
 def question(source: Source, examples: np.ndarray, levels: np.ndarray, conversion: Conversion) -> list[Problem]:
-    """At most one note for each cause, about the `examples` whose `levels` are given."""
+    """Returns at most one note about the `examples` whose `levels` are given: a doubt, if a setting hides most."""
     if not len(examples):
         return []
     of = f"of {len(examples):,} {'sampled ' * (len(examples) < len(source))}images"
-    blank, problems = is_blank(levels), []
+    blank = is_blank(levels)
     suspects = examples[blank | (levels[:, 1] <= DARK_LEVEL)]
     if deep := _deep_ranges(source, suspects[:: max(1, len(suspects) // 8)]):
         low, high = min(low for low, _ in deep.values()), max(high for _, high in deep.values())
@@ -47,16 +45,20 @@ def question(source: Source, examples: np.ndarray, levels: np.ndarray, conversio
         what += (
             f" run from {low:g} to {high:g} here; give the range that matters, such as --pixel_range={low:g},{high:g}"
         )
-        problems.append(Problem(source.where(min(deep)), what, fatal=False))
-    elif blank.any():
+        return [_note(source.where(min(deep)), what, len(suspects) / len(examples))]
+    if blank.any():
         first = int(examples[blank][0])
         what = f"{blank.sum():,} {of} come out blank or nearly so, like this one"
         if alpha := _alpha_that_shows(_read(source, first), conversion):
             what += f"; it is transparent, and --alpha={alpha} shows it"
         elif not source.images.encoded:
             what += "; if the array has an alpha channel or over 8 bits, see --alpha and --pixel_range"
-        problems.append(Problem(source.where(first), what, fatal=False))
-    return problems
+        return [_note(source.where(first), what, float(blank.mean()) if alpha else 0)]
+    return []
+
+
+def _note(where: str, what: str, hidden_share: float) -> Problem:
+    return doubt("blank", where, what) if hidden_share > 0.5 else Problem(where, what, fatal=False)
 
 
 def _read(source: Source, example: int) -> bytes | np.ndarray:

@@ -16,7 +16,7 @@ from ..errors import DataError
 from ..limits import MAX_IMAGE_BYTES, MAX_PIXELS, check_bytes
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
-BACKGROUNDS = {"white": 255, "black": 0}
+BACKGROUNDS = {"white": 255, "black": 0, "grey": 128}
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -36,12 +36,12 @@ warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg
 class Conversion:
     """How an image's values become 8-bit RGB."""
 
-    alpha: str = "drop"  # What lies behind transparent pixels: white or black. `drop` shows the colours under them.
+    alpha: str = "drop"  # The ground behind transparent pixels. `drop` shows the colours under them.
     pixel_range: tuple[float, float] | None = None  # The values of a 16-bit or float image that become 0 and 255.
     reduce_turned: bool = True  # Whether a JPEG with an EXIF turn may be decoded at a smaller scale. 0.1 never did.
 
 
-AS_STORED = Conversion()
+AS_STORED, ON_WHITE = Conversion(), Conversion("white")
 
 
 def decode_pixels(data: bytes | np.ndarray, conversion: Conversion = AS_STORED) -> np.ndarray:
@@ -89,6 +89,12 @@ def deep_values(data: bytes) -> np.ndarray | None:
         low = np.asarray(image)[..., :3]
     with _opened(data) as image:
         return np.asarray(image, np.uint16)[..., :3] << 8 | low
+
+
+def rgba_values(data: bytes) -> np.ndarray | None:
+    """The bytes, as stored, of an image that may be transparent; None for any other."""
+    with _opened(data) as image:
+        return np.asarray(image.convert("RGBA")) if image.has_transparency_data and not _is_deep(image) else None
 
 
 def upright_size(data: bytes | np.ndarray | str | os.PathLike[str]) -> tuple[int, int]:

@@ -11,6 +11,7 @@ import tensorflow as tf
 from ..errors import DataError
 from ..io.files import file_size
 from ..limits import MAX_IMAGE_BYTES, check_bytes
+from .pillow import ON_WHITE, Conversion
 
 
 class FileImages:
@@ -94,11 +95,13 @@ class ArrayImages:
 
     encoded = False
 
-    def __init__(self, pixels: np.ndarray, name: str) -> None:
+    def __init__(self, pixels: np.ndarray, name: str, conversion: Conversion = ON_WHITE) -> None:
+        """`conversion` is how the pixels were made from the arrays that were stored."""
         if pixels.dtype != np.uint8 or pixels.ndim != 4 or pixels.shape[3] not in (1, 3):
             raise ValueError(f"expected uint8 [count, height, width, 1 or 3], not {pixels.dtype} {pixels.shape}")
         self.pixels = np.ascontiguousarray(pixels)
         self.name = name
+        self.conversion = conversion
 
     def __len__(self) -> int:
         return len(self.pixels)

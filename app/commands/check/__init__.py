@@ -26,6 +26,7 @@ class CheckResult(Result):
     problems: list[dict[str, Any]]  # `fatal` ones stop a training that does not skip bad examples.
     would_stop: bool
     samples: str | None
+    images: dict[str, Any] | None = None  # How training would prepare them: `resize`, `mirror` and the like.
 
     @property
     def exit_status(self) -> int:
@@ -51,7 +52,7 @@ def run(options: CheckOptions) -> CheckResult:
         facts, problems, would_stop = inspect(config, drafts and drafts / "samples.png")
         samples = str(file) if drafts and any(drafts.iterdir()) else None
     listed = [asdict(problem) for problem in sorted(problems, key=lambda problem: problem.fatal)]
-    return CheckResult(facts.get("train"), facts.get("val"), listed, would_stop, samples)
+    return CheckResult(facts.get("train"), facts.get("val"), listed, would_stop, samples, facts.get("images"))
 
 
 def _is_sheet(file: Path) -> bool:

@@ -84,7 +84,11 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
         )
     tolerated = config.max_bad_fraction if config.on_bad_example == "skip" else 0
     problems = _as_refusals(list(dict.fromkeys(problems + _class_problems(facts, job.task))), config)
-    return facts, problems, max(bad_shares) > tolerated or any(problem.fatal and problem.check for problem in problems)
+    return (
+        facts | {"images": job.task.image_facts()},
+        problems,
+        max(bad_shares) > tolerated or any(problem.fatal and problem.check for problem in problems),
+    )
 
 
 def _as_refusals(problems: list[Problem], config: Config) -> list[Problem]:

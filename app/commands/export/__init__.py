@@ -225,6 +225,7 @@ def _facts(trained: TrainedRun, name: str, quantize: str | None, outputs: list[s
         "step": trained.checkpoint.step,
         "input": {"name": "images", "dtype": "uint8", "shape": ["batch", "height", "width", 3], "channels": "RGB"},
         "image_size": list(config.size),
+        **trained.task.image_facts(),
         "tta": trained.tta,
         "shrink_to": config.shrink_to or None,
         "alpha": config.alpha,

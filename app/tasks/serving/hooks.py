@@ -22,6 +22,7 @@ class Serving:
     config: Config
     native_size: ClassVar[bool]
     flip_invariant: ClassVar[bool] = False  # A mirrored image has the same labels, so --tta=flip may be used.
+    own_resize: ClassVar[str | None] = None  # The only --resize that the task works with, if it leaves no choice.
     has_own_thresholds: ClassVar[bool] = False  # `keep_scores_from` is called only if --score_threshold is given.
     best_threshold: float | None = None  # What `keep_scores_from` gets without --score_threshold, once a run found it.
     several_inputs = False  # Whether the model takes several. Set when it is built.
@@ -32,9 +33,19 @@ class Serving:
         return self.native_size
 
     @property
+    def resize_mode(self) -> str:
+        """How an image of another shape meets the model's size: `crop`, `stretch` or `pad`."""
+        return self.own_resize or ("crop" if self.config.resize == "auto" else self.config.resize)
+
+    @property
     def resampling(self) -> Resampling:
         """The run's --antialias and --interpolation."""
         return Resampling(self.config.antialias, self.config.interpolation or "bilinear")
+
+    def image_facts(self) -> dict[str, Any]:
+        """Returns how the run prepares images, for `check` and an export's manifest."""
+        facts = {name: getattr(self.config, name) for name in ("eval_crop", "mirror", "alpha", "pixel_range")}
+        return {"resize": self.resize_mode, **vars(self.resampling), **facts}
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
         """Traced: from a uint8 batch of any one size, returns the uint8 batch that the model was evaluated on.
@@ -42,7 +53,7 @@ class Serving:
         It must give what `transform(source, training=False)` gives, so override the two together.
         """
         config = self.config
-        return preprocessing.fit(images, config.size, config.eval_crop or 1.0, config.resize, self.resampling)
+        return preprocessing.fit(images, config.size, config.eval_crop or 1.0, self.resize_mode, self.resampling)
 
     def normalise(self, images: tf.Tensor) -> tf.Tensor:
         """Traced, in training too: from uint8 RGB images, returns floats as --normalize and --channels say."""

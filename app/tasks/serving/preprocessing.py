@@ -1,7 +1,7 @@
 """Evaluation's preprocessing, for batches of any size, giving the same bytes in every runtime.
 
-Each runtime's own resize rounds differently, and TFLite's and ONNX's truncate bytes, so a batch takes our own. One image
-on its own, as `predict` gives, takes evaluation's, which is faster.
+Each runtime's own resize rounds differently, and TFLite's and ONNX's truncate bytes, so a batch takes our own. One
+image on its own, as `predict` gives, takes evaluation's, which is faster.
 """
 
 import math
