@@ -37,6 +37,7 @@ from .batch import (
     norm_size_for_engine,
     split_of,
 )
+from .best_metric import choose_best_metric
 from .datasets import Datasets
 from .declared_split import declared_validation
 from .devices import open_devices
@@ -45,7 +46,6 @@ from .image_settings import settle_conversion, settle_framing, settle_mirror
 from .intervals import Cadence
 from .kept_settings import keep_resolved
 from .memory import refuse_impossible_batch, refuse_impossible_part
-from .penalty import warn_of_recipe_penalty
 from .streams import feed_of
 from .unused import warn_of_unused
 
@@ -121,6 +121,7 @@ def prepare_job(
     datasets.check_fold(config)
 
     reader = kind(config)
+    config = reader.config = config.with_values(best_metric=choose_best_metric(reader, stored))
     source = source or datasets.read(reader, "train", vet)
     sample = sample_of(source)
     config = settle_conversion(config, source, sample)  # pixel_range, alpha
@@ -171,7 +172,6 @@ def make_replicas(
     config = config.with_values(cache_features=choose_caching(job.task, job.data, model, hardware.workers))
     formats = [source.format for source in (job.data.train, job.data.val) if source]
     warn_of_unused(job.task, has_batch_norm, formats, cached_features=config.cache_features == "on")
-    warn_of_recipe_penalty(config)
     replicas = Replicas(model, hardware, network.update_rule(model, config))
 
     config = job.task.config = config.with_values(norm_size=choose_norm_size(config, replicas.network))

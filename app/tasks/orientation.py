@@ -34,6 +34,7 @@ class Orientation(Task):
     own_resize = "crop"  # Stretching would change the angle.
     metrics = ("angle_error",)
     directions = dict.fromkeys(metrics, "min")
+    transform_makes_targets = True
     unused_settings = ("ignore_regions", "coco_limit", "classes", "class_names")
 
     @dataclass(frozen=True)
