@@ -23,7 +23,7 @@ def run(options: EvaluateOptions) -> EvaluateResult:
 
     import tensorflow as tf
 
-    from ..assembly.datasets import identity, read_validation
+    from ..assembly.datasets import identity, question_blank_images, read_validation
     from ..assembly.job import make_evaluator
     from ..assembly.mending import allow_for_mending
     from ..assembly.streams import validation_stream
@@ -37,6 +37,8 @@ def run(options: EvaluateOptions) -> EvaluateResult:
     allow_for_mending(folder, source)
     if not options.val_data and identity(source) != stored.data.get("val"):
         log.warning("The validation data is not the same as when the run trained.")
+    if options.val_data:
+        question_blank_images(source, task.config)
     stream, model = validation_stream(task, source, passes=1), trained.model()
     is_own = options.val_data in (None, stored.resolved["val_data"]) or identity(source) == stored.data.get("val")
     part_size = trained.part_size(options.batch_size)

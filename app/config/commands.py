@@ -204,7 +204,8 @@ class PackOptions(Config):
     output: str | None = setting(None, v.path, "Pack", "A folder for the shards: new, empty or an earlier pack")
     overwrite: bool = setting(False, v.boolean, "Pack", OVERWRITE_HELP, role="once")
     split: str = setting("train", v.choice("train", "val"), "Pack", "train or val: which to pack, if the data has both")
-    resize: Any = setting(0, _short_side, "Pack", "Shrink images to this short side; 0 does not")
+    resize: int = setting(0, _short_side, "Pack",  # type: ignore[assignment]
+        "Shrink images to this short side; 0 does not")
     shard_megabytes: float = setting(128.0, v.real(above=True), "Pack", "The size of a shard")
 
 

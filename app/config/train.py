@@ -149,7 +149,7 @@ class Config(Settings):
     mixup: float = setting(0.0, v.real(0, 100), "Images", "Mixup's alpha; 0.2 is usual")
     cutmix: float = setting(0.0, v.real(0, 100), "Images", "CutMix's alpha; 1 is usual")
     eval_crop: float | None = setting(None, v.real(0.1, 1), "Images",
-        "The centred share of an image that evaluation sees. Default: 0.875 with resized crops and --resize=crop, else 1")
+        "The centred share of an image that evaluation sees. Default: 0.875 for classes under resized crops, else 1")
     normalize: str | None = setting(None, v.normalization, "Images",
         f"{', '.join(v.NORMALIZATIONS)}, or means/deviations as R,G,B/R,G,B. Default: the weights' or the model's")
     channels: int = setting(3, v.channels, "Images",

@@ -36,8 +36,8 @@ from .observers import Chief, Worker
 log = logging.getLogger(__name__)
 
 SEEN_BY_EVALUATION = ("image_size", "eval_crop", "normalize", "shrink_to")
-ALSO_SEEN = {"alpha": "drop", "pixel_range": None, "ignore_regions": False, "channels": 3}
-ALSO_SEEN |= {"coco_limit": True, "fit_folds": 1}
+ALSO_SEEN = {"alpha": "drop", "pixel_range": "full", "ignore_regions": False, "channels": 3}
+ALSO_SEEN |= {"coco_limit": True, "fit_folds": 1, "resize": "crop", "antialias": False, "interpolation": "bilinear"}
 CUT_OFF = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 
 

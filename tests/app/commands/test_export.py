@@ -19,8 +19,9 @@ from tapewright.commands.export import keras_file, saved_model
 from tapewright.commands.export.formats import FORMATS
 from tapewright.commands.export.serving import Serving
 from tapewright.config import Config
-from tapewright.data.transforms import Fitted, Stretched
+from tapewright.data.transforms import Fitted
 from tapewright.data.transforms.normalization import normalise
+from tapewright.data.transforms.resampling import Resampling
 from tapewright.errors import TapewrightError, UsageError
 from tapewright.tasks import Classification, Detection, Orientation
 from tapewright.tasks.serving import preprocessing
@@ -120,15 +121,14 @@ def test_an_export_reports_what_it_is(exported):
     assert result.output.endswith("run/export/model.keras")
 
 
+@pytest.mark.parametrize("how", [Resampling(), Resampling(antialias=False), Resampling(interpolation="bicubic")])
 @pytest.mark.parametrize(("size", "crop"), [((224, 224), 0.875), ((33, 50), 1.0), ((50, 21), 0.7)])
-def test_a_batch_is_resized_to_the_very_bytes_of_evaluation(size, crop):
+def test_a_batch_is_resized_to_the_very_bytes_of_evaluation(size, crop, how):
     for shape in ((333, 500), (701, 64), (1, 2)):
         images = tf.constant(np.random.default_rng(0).integers(0, 256, (2, *shape, 3), np.uint8))
-        for batch, transform in (
-            (preprocessing.fit(images, size, crop), Fitted(size, crop)),
-            (preprocessing.stretch(images, size), Stretched(size)),
-        ):
-            np.testing.assert_array_equal(batch[1], transform(images[1], {}, tf.zeros([3]))["image"])
+        for mode in ("crop", "stretch", "pad"):
+            example = Fitted(size, crop, mode=mode, resampling=how)(images[1], {}, tf.zeros([3]))
+            np.testing.assert_array_equal(preprocessing.fit(images, size, crop, mode, how)[1], example["image"])
 
 
 @pytest.mark.parametrize("kind", ["none", "imagenet", "caffe", "per_image", "0.1,0.2,0.3/0.4,0.5,0.6"])
