@@ -46,6 +46,7 @@ class Pretrained:
     normalize: str | None
     load_into: Callable[[keras.Model], list[str]]
     memory: dict | None = None  # What a run's task kept with its head, such as the scale of its outputs.
+    interpolation: str | None = None  # How their images were resized, if known.
 
 
 def tf1_checkpoint(init_from: str) -> Path | None:
@@ -130,7 +131,11 @@ def _from_safetensors(source: str | Path, spec: ModelSpec | None, class_names: S
         notes.append("Nothing beside the weights says how their pixels were scaled. If you know, pass --normalize.")
     order, head_notes = _class_order(config.class_names(), class_names)
     path = source if isinstance(source, Path) else hub.download_weights(source)
-    return Pretrained(normalize, lambda model: load_timm_file(path, origin, model, layout, order) + notes + head_notes)
+
+    def load(model: keras.Model) -> list[str]:
+        return load_timm_file(path, origin, model, layout, order) + notes + head_notes
+
+    return Pretrained(normalize, load, interpolation=config.interpolation())
 
 
 def _class_order(theirs: Sequence[str], ours: Sequence[str]) -> tuple[list[int], list[str]]:

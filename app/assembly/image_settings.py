@@ -1,4 +1,6 @@
-"""The rules by which --pixel_range, --alpha, --resize and --mirror follow from the data."""
+"""The rules by which --pixel_range, --alpha, --resize and --mirror follow from the data, and
+--interpolation from the first weights.
+"""
 
 import logging
 import re
@@ -13,11 +15,13 @@ from ..data.images.conversions import ground_for, range_for
 from ..data.images.sample import Sample
 from ..data.images.stores import ArrayImages
 from ..data.label_matrix import TAGS, matrix_kind
+from ..data.look.mirroring import mirrored_classes
 from ..data.source import Source
 from ..run.folder import StoredRun
 from ..tasks import Task
 from ..tasks.base import RESIZED_CROPS
 from ..tasks.connections import is_users
+from .sides import Sides
 
 log = logging.getLogger(__name__)
 
@@ -67,15 +71,24 @@ def settle_framing(task: Task, source: Source, sample: Sample, stored: StoredRun
     return config
 
 
-def settle_mirror(task: Task, source: Source, mirrored: tuple[int, int] | None) -> Config:
-    """Works out --mirror. `mirrored` are two classes whose images look like one another's mirror images."""
-    config, reason = task.config, None
+def settle_interpolation(config: Config, trained_with: str | None) -> Config:
+    """Works out --interpolation, from what the first weights say of theirs."""
+    if config.interpolation:
+        return config
+    _say("interpolation", trained_with, trained_with == "bicubic" and "as the first weights were trained")
+    return config.with_values(interpolation=trained_with or "bilinear")
+
+
+def settle_mirror(task: Task, sides: Sides) -> Config:
+    """Works out --mirror, from the names of the classes and from their images."""
+    config, source, reason = task.config, sides.train, None
+    has_classes = task.classes and source.labels is not None
     if config.mirror != "auto":
         return config
     if sided := sided_name([*task.class_names, *task.classes]):
         reason = f"since {sided!r} names a side"
-    elif mirrored:
-        reason = "since a mirrored {!r} looks like {!r}".format(*(task.class_names[label] for label in mirrored))
+    elif has_classes and (mirrored := mirrored_classes(sides.traits.signatures, np.asarray(source.labels))):
+        reason = "since a mirrored {!r} looks like {!r}".format(*(source.label_names[label] for label in mirrored))
     elif _whole_image_labels(task, source) == "numbers" and config.augment != "flip" and not _has_own_frame(task):
         reason = "since a number may depend on the side"
     mirror = "off" if reason else "on"

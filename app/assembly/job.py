@@ -21,7 +21,6 @@ from ..engine.network import Network
 from ..errors import UsageError
 from ..models.catalog import complete_options
 from ..models.graph import all_layers
-from ..run.folder import StoredRun
 from ..tasks import Task, find_task
 from ..tasks.cross_fitting import cross_fitted_scores, fits_to_validation
 from . import datasets
@@ -38,12 +37,13 @@ from .batch import (
     split_of,
 )
 from .best_metric import choose_best_metric
-from .datasets import Datasets
 from .declared_split import declared_validation
 from .devices import open_devices
+from .earlier import Earlier
 from .features import choose_caching, from_features, head_alone
-from .image_settings import settle_conversion, settle_framing, settle_mirror
+from .image_settings import settle_conversion, settle_framing, settle_interpolation, settle_mirror
 from .intervals import Cadence
+from .job_data import Datasets, load_datasets, split_problems
 from .kept_settings import keep_resolved
 from .memory import refuse_impossible_batch, refuse_impossible_part
 from .streams import feed_of
@@ -72,7 +72,7 @@ class Job:
 def open_job(
     config: Config,
     hardware: Hardware | None = None,
-    resumed: StoredRun | None = None,
+    resumed: Earlier | None = None,
     *,
     load_first_weights: bool = True,
     check: Callable[[Job], None] = lambda job: None,
@@ -84,13 +84,13 @@ def open_job(
     """
     if hardware is None:
         config, hardware = open_devices(config)  # precision, xla
-    config = keep_resolved(config, resumed) if resumed else fit_recipe(config)
+    config = keep_resolved(config, resumed.stored) if resumed else fit_recipe(config)
     check_batch(config)  # Answered before the data is read.
     with doing("Reading the data"):
         job = prepare_job(config, resumed)
         check(job)
         if not resumed:
-            for source in {id(source.images): source for source in reversed(job.data.splits.values())}.values():
+            for source in [job.data.train] if job.config.holds_out else job.data.splits.values():
                 datasets.question_blank_images(source, job.config)
     with doing("Building the model"):
         return make_replicas(job, hardware, load_first_weights=load_first_weights, resumed=bool(resumed))
@@ -98,16 +98,16 @@ def open_job(
 
 def prepare_job(
     config: Config,
-    stored: StoredRun | None = None,
+    earlier: Earlier | None = None,
     vet: datasets.Vet = datasets.refuse_problems,
     source: Source | None = None,
 ) -> Job:
     """Works out the settings that follow from the task and the data, and returns the task with its examples.
 
     It reads the training data unless `source` is given. `vet` gets each source as it is read, and may refuse it.
-    A `stored` run keeps its classes.
+    An `earlier` run keeps its classes and its split.
     """
-    kind = find_task(config.task)
+    kind, stored = find_task(config.task), earlier.stored if earlier else None
     config = config.with_values(
         model=(stored and config.model) or network.choose_model(config, kind.default_model),
         augment=config.augment or kind.augmentations[0],
@@ -140,13 +140,13 @@ def prepare_job(
     task = kind(config, classes, names)
     task.config = config = settle_framing(task, source, sample, stored)  # resize, and a recipe's crops
     task.config, declared = declared_validation(task, source, vet)  # val_fraction, if the data's own split is unfit
-    data = datasets.load_datasets(task, source, vet, declared)
+    data = load_datasets(task, source, vet, declared, earlier)
     task.config = task.config.with_values(eval_crop=config.eval_crop or task.default_eval_crop(data.train))
     if not (stored and config.task_option == stored.resolved["task_option"]):
         task.config = task.config.with_values(
             task_option={**task.options_for(data.train, data.val), **config.task_option}
         )
-    task.config = settle_mirror(task, data.train, None)
+    task.config = settle_mirror(task, data.sides)
     task.config = task.config.with_values(log_every=Cadence(task.config, len(data.train)).log_every(stored))
     return Job(task, data)
 
@@ -164,6 +164,7 @@ def make_replicas(
     if not (resumed and config.normalize):  # A run that has begun is not questioned again.
         trained_with = weights.normalize if weights else None
         config = config.with_values(normalize=network.choose_normalization(model, config, trained_with))
+    config = settle_interpolation(config, weights.interpolation if weights else None)
     if not resumed or config.allow_change:
         network.question_outputs(model, job.task)
 
@@ -254,8 +255,8 @@ def describe_job(job: Job, step: TrainStep, stream: Stream) -> None:
     ]
     if isinstance(stream, FeatureStream):
         cache = "the frozen backbone runs once, and its features are cached"
-    for problem in datasets.split_problems(job.task, data):
-        log.warning("%s: %s.", problem.where.capitalize(), problem.what)
+    for problem in split_problems(job.task, data):
+        log.warning("%s: %s.", problem.where, problem.what)
     warn_of_small_canvas(config)
     log.info("Devices  %s, %s, XLA %s", replicas.hardware.describe(), config.precision, config.xla)
     log.info("Data     %s%s%s; %d×%d, %s", examples, held_out, classes, *config.size, cache)

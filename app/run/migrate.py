@@ -1,5 +1,6 @@
 """The one migration of a stored run: from what any release wrote in config.json to what this one writes."""
 
+import json
 from contextlib import suppress
 from glob import glob
 from pathlib import Path
@@ -17,6 +18,7 @@ UNSTORED = {
     "cache_features": "off",
     "coco_limit": True,
     "fit_folds": 1,
+    "group_pattern": "none",
     "ignore_regions": False,
     "interpolation": "bilinear",
     "mirror": "on",
@@ -25,7 +27,12 @@ UNSTORED = {
 
 
 def migrated(document: dict[str, Any]) -> dict[str, Any]:
-    """Returns the document with all that the run was trained with written out, as ordinary settings."""
+    """Returns the document with all that the run was trained with written out, as ordinary settings.
+
+    Its `format` stays, since that says what its digests mean. `app/assembly/format_1.py` finds its examples again.
+    """
+    if document["format"] != 1:
+        return document
     asked, settings, resolved = (dict(document[layer]) for layer in LAYERS)
     for layer in (asked, settings, resolved):
         layer.pop("reader_version", None)
@@ -36,7 +43,18 @@ def migrated(document: dict[str, Any]) -> dict[str, Any]:
     if resolved.get("group_column") is None:
         settings["group_column"] = resolved["group_column"] = _packed_groups(str(resolved.get("train_data")))
         asked.pop("group_column", None)
-    return document | {"asked": asked, "settings": UNSTORED | settings, "resolved": UNSTORED | resolved}
+    settings, resolved = UNSTORED | settings, UNSTORED | resolved
+    return document | {"asked": asked, "settings": settings, "resolved": resolved, "scope": _scope(document)}
+
+
+def _scope(document: dict[str, Any]) -> str:
+    """Returns the name of the validation data that format 1 wrote into its checkpoints."""
+    resolved = document["resolved"]
+    usual = {"alpha": "drop", "pixel_range": None, "ignore_regions": False, "channels": 3}
+    scope = [document["data"].get("val", {}).get("digest")]
+    scope += [resolved.get(name) for name in ("image_size", "eval_crop", "normalize", "shrink_to")]
+    unusual = [{name: resolved[name]} for name in usual if resolved.get(name, usual[name]) != usual[name]]
+    return json.dumps(scope + unusual)
 
 
 def _packed_groups(spec: str) -> str:

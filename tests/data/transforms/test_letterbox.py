@@ -18,7 +18,7 @@ NOTES = {
 
 
 def red_box(image):
-    rows, columns = np.nonzero(image.numpy()[..., 0].astype(int) - image.numpy()[..., 1] > 100)
+    rows, columns = np.nonzero(image.numpy()[..., 0].astype(int) - image.numpy()[..., 1] > 127)
     return [rows.min(), columns.min(), rows.max() + 1, columns.max() + 1]
 
 

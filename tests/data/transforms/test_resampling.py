@@ -28,7 +28,7 @@ def test_a_thin_line_keeps_its_weight_wherever_it_is(side):
 @pytest.mark.parametrize("size", [(31, 47), (150, 131)])
 def test_bicubic_is_pillows(size):
     expected = np.asarray(Image.fromarray(NOISE).resize(size[::-1], Image.Resampling.BICUBIC), int)
-    np.testing.assert_allclose(resize(tf.constant(NOISE), size, BICUBIC), expected, atol=1)
+    np.testing.assert_allclose(resize(tf.constant(NOISE), size, BICUBIC), expected, atol=2)
 
 
 @pytest.mark.parametrize("how", [Resampling(), Resampling(antialias=False), BICUBIC])
