@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -83,6 +83,8 @@ def resolve(
         init_from = _imagenet_weights(model_name, spec)
         if applications.is_application(init_from):
             return Pretrained(spec.normalize, partial(load_application, applications.find(init_from)))
+        # The recipes are tuned on the bilinear resize, which is several times quicker.
+        return replace(_from_safetensors(init_from, spec, class_names), interpolation=None)
     if init_from.startswith(HUB_PREFIX):
         return _from_safetensors(init_from, spec, class_names)
     path = Path(init_from).expanduser()

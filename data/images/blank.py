@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import DataError, Problem, doubt
 from ..source import Source
 from .pillow import BACKGROUNDS, Conversion, decode_pixels, deep_values
-from .sample import SAMPLED_PIXELS, sampled
+from .sample import SAMPLED_PIXELS, sample_of, sampled
 
 BLANK_SPREAD = 15  # What 12 bits come to when they are taken for 16.
 DARK_LEVEL = 63  # The same for 14 bits.
@@ -30,6 +30,12 @@ def question_sample(source: Source, conversion: Conversion) -> list[Problem]:
             break
     examples = sorted(levels)
     return question(source, np.array(examples), np.array([levels[e] for e in examples], int), conversion)
+
+
+def question_converted(source: Source, conversion: Conversion) -> list[Problem]:
+    """As `question_sample`, but quicker: images that are all plain bytes are not decoded."""
+    sample = sample_of(source)
+    return question_sample(source, conversion) if sample.deep or sample.transparent else []
 
 
 def question(source: Source, examples: np.ndarray, levels: np.ndarray, conversion: Conversion) -> list[Problem]:

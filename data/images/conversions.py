@@ -7,8 +7,9 @@ import numpy as np
 from .pillow import BACKGROUNDS
 
 TOPS = (1, 255, 1023, 4095, 16383, 65535)  # Shares, and 8 to 16 bits.
-LEAST_FILL = 1 / 8  # Values that fill less of a range would come to under 32 levels.
-STRAY_SHARE = 0.001  # Of an image's pixels, at either end: dead or hot ones.
+LEAST_FILL = 0.5
+# So few pixels at either end are dead or hot ones, if all the others fill so little of the span.
+STRAY_SHARE, STRAY_FILL = 0.001, 1 / 16
 LOOKED_AT = 2**16  # Values of an image.
 VISIBLE = 32  # Levels by which a colour must differ from the ground.
 LEAST_TRANSPARENT = 0.01
@@ -17,21 +18,20 @@ LEAST_TRANSPARENT = 0.01
 def range_for(images: Iterable[np.ndarray], usual_tops: Collection[int]) -> tuple[float, float] | None:
     """Returns the values that should become 0 and 255, or None if reading up to one of `usual_tops` does that.
 
-    It is the bit depth that holds the values, or their own span where they fill little of that.
+    It is the bit depth that holds the values, or their own span where they fill less than half of that.
     """
     shares = (STRAY_SHARE, 1 - STRAY_SHARE)
     ends = np.array([(image.min(), *np.quantile(_some(image.ravel()), shares), image.max()) for image in images], float)
     if not len(ends) or not np.isfinite(ends).all():  # Decoding refuses NaN, and names the flag.
         return None
     (least, low), (high, most) = ends[:, :2].min(0), ends[:, 2:].max(0)
-    if low == high:
-        low, high = least, most
+    if 0 < high - low < STRAY_FILL * (most - least):
+        least, most = low, high
     top = next((top for top in TOPS if least >= 0 and most <= top * 1.001), None)
-    outer = (0, top) if top else (least, most + (least == most))
-    if 0 < high - low < LEAST_FILL * (outer[1] - outer[0]):
-        room = (high - low) / 8  # For the images that were not sampled.
-        return float(np.float32(max(outer[0], low - room))), float(np.float32(min(outer[1], high + room)))
-    return None if top in usual_tops else (float(outer[0]), float(outer[1]))
+    if least < most and (top is None or most - least < LEAST_FILL * top):
+        room = (most - least) / 16  # For the images that were not sampled.
+        return float(np.float32(least - room if least < 0 else max(0, least - room))), float(np.float32(most + room))
+    return None if top is None or top in usual_tops else (0.0, float(top))
 
 
 def ground_for(images: Iterable[np.ndarray]) -> str:

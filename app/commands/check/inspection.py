@@ -65,7 +65,7 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
         return {}, [*_as_refusals(problems, config), Problem("the data", str(error))], True
     splits = job.data.splits
     images = {name: _one_for_each_image(source) for name, source in splits.items()}
-    seen, conversion = {}, datasets.conversion_of(config)
+    seen, conversion = {}, datasets.conversion_of(job.config)
     for name, source in images.items():
         with progress(f"Reading {name}") as tick:
             seen[name] = survey.survey(source, config.data_threads or available_cores(), tick, conversion)

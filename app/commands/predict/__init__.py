@@ -71,6 +71,7 @@ def run(options: PredictOptions) -> PredictResult:
     from ...assembly.datasets import conversion_of, refuse_doubts
     from ...assembly.preprocess_check import check_preprocess
     from ...assembly.trained_run import TrainedRun
+    from ...data.images.blank import question_converted
     from ...data.pipeline.bad_examples import diagnose
     from .gallery import DRAWINGS, Gallery
     from .inputs import read_input
@@ -90,7 +91,8 @@ def run(options: PredictOptions) -> PredictResult:
         task.lift_limits(threshold)
         task.keep_scores_from(threshold)
     source = read_input(options, with_windows=task.window_transform() is not None)
-    refuse_doubts(source.problems, task.config.with_values(accept=options.accept))
+    problems = [*source.problems, *question_converted(source, conversion_of(task.config))]
+    refuse_doubts(problems, task.config.with_values(accept=options.accept))
     check_preprocess(task, source, options.accept)
     if options.embeddings and source.boxes is not None:
         raise UsageError("--embeddings gives one vector for each image, but this input has windows. Leave it out.")

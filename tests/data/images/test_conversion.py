@@ -109,19 +109,20 @@ def ten_bit_colour(rng):
 
 
 @pytest.mark.parametrize("make", [chalk, fourteen_bits, ten_bit_colour])
-def test_check_and_train_question_blank_images_and_the_remedy_works(make, tmp_path, capsys):
+def test_images_that_a_setting_hides_are_refused_and_the_default_shows_them(make, tmp_path):
     rng = np.random.default_rng(0)
     for number in range(8):
         (tmp_path / "data" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
         (tmp_path / "data" / "ab"[number % 2] / f"{number}.png").write_bytes(make(rng))
     data = {"train_data": tmp_path / "data", "val_fraction": 0}
+    assert tapewright.check(**data).problems == []
+    data |= {"alpha": "white", "pixel_range": "full"}
     (problem,) = tapewright.check(**data).problems
-    assert problem["what"].startswith("8 of 8 images come out") and not problem["fatal"]
-    name, value = re.search(r"--(alpha|pixel_range)=(\S+)", problem["what"]).groups()
-    assert tapewright.check(**data, **{name: value}).problems == []
-    if make is chalk:
-        tapewright.train(model_dir=tmp_path / "run", train_for=1, batch_size=8, **data)
-        assert problem["what"] in capsys.readouterr().err
+    assert problem["what"].startswith("8 of 8 images come out") and problem["fatal"]
+    name, value = re.search(r"--(alpha|pixel_range)=(\S+?)\.? ", problem["what"]).groups()
+    assert tapewright.check(**data | {name: value}).problems == []
+    with pytest.raises(tapewright.UsageError, match="--accept=blank"):
+        tapewright.train(model_dir=tmp_path / "run", **data)
 
 
 def test_arrays_packs_caches_and_prediction_convert_as_files_do(tmp_path):
@@ -139,6 +140,7 @@ def test_arrays_packs_caches_and_prediction_convert_as_files_do(tmp_path):
     tapewright.pack(train_data=tmp_path / "data", output=tmp_path / "pack", resize=6)
     assert decode_pixels(read_source(str(tmp_path / "pack")).images.read(0)).mean() > 80
     data = {"train_data": tmp_path / "data", "val_data": tmp_path / "data", "cache": tmp_path / "cache", "train_for": 1}
+    data["accept"] = "blank,overlap"
     losses = [runs.train(tmp_path / alpha, **data, alpha=alpha).val["loss"] for alpha in ("white", "black")]
     assert losses[0] != losses[1]
 
@@ -146,4 +148,6 @@ def test_arrays_packs_caches_and_prediction_convert_as_files_do(tmp_path):
         found = tapewright.predict(model_dir=tmp_path / "white", input=tmp_path / "data", trust_code=True, **more)
         return len({line["score"] for line in found.predictions})
 
-    assert (scores(), scores(alpha="black")) == (6, 1)
+    assert (scores(), scores(alpha="black", accept="blank")) == (6, 1)
+    with pytest.raises(tapewright.UsageError, match="--alpha=white shows it"):
+        scores(alpha="black")
