@@ -47,8 +47,8 @@ def resize(pixels: tf.Tensor, size: Size | tf.Tensor, how: Resampling) -> tf.Ten
     shape, wanted = tf.shape(pixels)[:2], tf.convert_to_tensor(size, tf.int32)
 
     def in_general() -> tf.Tensor:
-        axes = (Axis(0, shape[n], wanted[n], tf.range(wanted[n], dtype=tf.float32)) for n in (0, 1))
-        return resize_batch(pixels[None], *axes, how)[0]
+        rows, columns = (Axis(0, shape[n], wanted[n], tf.range(wanted[n], dtype=tf.float32)) for n in (0, 1))
+        return resize_batch(pixels[None], rows, columns, how)[0]
 
     def by_pairs() -> tf.Tensor:
         return _bilinear(_sums_of_pairs(pixels, widths), size, corners=True) / tf.cast(

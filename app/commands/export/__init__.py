@@ -229,8 +229,6 @@ def _facts(trained: TrainedRun, name: str, quantize: str | None, outputs: list[s
         **trained.task.image_facts(),
         "tta": trained.tta,
         "shrink_to": config.shrink_to or None,
-        "alpha": config.alpha,
-        "pixel_range": config.pixel_range,
         "outputs": outputs,
         "class_names": list(trained.task.class_names),
         **trained.task.export_facts(),
