@@ -113,6 +113,11 @@ class HubConfig:
         size = (get("do_center_crop") is not False and get("crop_size")) or get("size")
         return max(self._parsed(lambda: _pair(size)) if size else self.trained_size() or (224,))
 
+    def interpolation(self) -> str | None:
+        """Returns `bilinear` or `bicubic`, or None if none is given. Lanczos is nearest to bicubic."""
+        given = self._parsed(lambda: (self.preprocessor or {}).get("resample", self._timm_data.get("interpolation")))
+        return "bicubic" if given in (1, 3, "bicubic", "lanczos") else "bilinear" if given in (2, "bilinear") else None
+
     def class_names(self) -> list[str]:
         """Those of the head's outputs, if they are given."""
 

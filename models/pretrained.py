@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,7 @@ class Pretrained:
     normalize: str | None
     load_into: Callable[[keras.Model], list[str]]
     memory: dict | None = None  # What a run's task kept with its head, such as the scale of its outputs.
+    interpolation: str | None = None  # How their images were resized, if known.
 
 
 def tf1_checkpoint(init_from: str) -> Path | None:
@@ -82,6 +83,8 @@ def resolve(
         init_from = _imagenet_weights(model_name, spec)
         if applications.is_application(init_from):
             return Pretrained(spec.normalize, partial(load_application, applications.find(init_from)))
+        # The recipes are tuned on the bilinear resize, which is several times quicker.
+        return replace(_from_safetensors(init_from, spec, class_names), interpolation=None)
     if init_from.startswith(HUB_PREFIX):
         return _from_safetensors(init_from, spec, class_names)
     path = Path(init_from).expanduser()
@@ -130,7 +133,11 @@ def _from_safetensors(source: str | Path, spec: ModelSpec | None, class_names: S
         notes.append("Nothing beside the weights says how their pixels were scaled. If you know, pass --normalize.")
     order, head_notes = _class_order(config.class_names(), class_names)
     path = source if isinstance(source, Path) else hub.download_weights(source)
-    return Pretrained(normalize, lambda model: load_timm_file(path, origin, model, layout, order) + notes + head_notes)
+
+    def load(model: keras.Model) -> list[str]:
+        return load_timm_file(path, origin, model, layout, order) + notes + head_notes
+
+    return Pretrained(normalize, load, interpolation=config.interpolation())
 
 
 def _class_order(theirs: Sequence[str], ours: Sequence[str]) -> tuple[list[int], list[str]]:

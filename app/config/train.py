@@ -13,6 +13,8 @@ from .files import read_config_file
 from .recipes import RECIPES, yielded_penalty
 
 AUGMENTATIONS = ("none", "flip", "crop", "resized_crop", "randaugment")
+RESIZES = ("crop", "stretch", "pad")
+GROUNDS = ("white", "black", "grey", "drop")
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 SCHEDULES = ("polynomial", "exponential", "cosine", "piecewise", "constant")
 ALTERNATIVES = (("accum_steps", "part_size"), ("val_data", "val_fraction", "folds"))  # Giving one drops the others.
@@ -129,9 +131,17 @@ class Config(Settings):
 
     image_size: tuple[int, int] | None = setting(None, v.image_size, "Images",
         "N or HxW. Default: the model's, or the images' own if they are all of one smaller size")
+    resize: str = setting("auto", v.choice("auto", *RESIZES), "Images",
+        "How an image of another shape meets --image_size: crop takes its centre; stretch and pad keep all of it. "
+        "auto crops only where little is lost")
+    antialias: bool = setting(True, v.boolean, "Images", "Shrinking averages the pixels, so that thin lines survive")
+    interpolation: str | None = setting(None, v.choice("bilinear", "bicubic"), "Images",
+        "bilinear or bicubic. Default: that of the repository that --init_from names, else bilinear")
     augment: str | None = setting(None, v.augmentation(*AUGMENTATIONS), "Images",
         f"{', '.join(AUGMENTATIONS)}, or FILE.py:FUNCTION for your own FUNCTION(image, seed), from uint8 to uint8, "
         "after the resize. Default: crop for detection, else none")
+    mirror: str = setting("auto", v.switch, "Images",
+        "Whether the built-in augmentations mirror: on, off, or auto (unless the labels may depend on the side)")
     min_crop_area: float = setting(0.08, v.real(0, 1, above=True), "Images",
         "The smallest share of an image that resized_crop keeps")
     canvas: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Images",
@@ -142,15 +152,17 @@ class Config(Settings):
     mixup: float = setting(0.0, v.real(0, 100), "Images", "Mixup's alpha; 0.2 is usual")
     cutmix: float = setting(0.0, v.real(0, 100), "Images", "CutMix's alpha; 1 is usual")
     eval_crop: float | None = setting(None, v.real(0.1, 1), "Images",
-        "The centred share of an image that evaluation sees. Default: 0.875 with resized crops, else 1")
+        "The centred share of an image that evaluation sees. Default: 0.875 for classes under resized crops, else 1")
     normalize: str | None = setting(None, v.normalization, "Images",
         f"{', '.join(v.NORMALIZATIONS)}, or means/deviations as R,G,B/R,G,B. Default: the weights' or the model's")
     channels: int = setting(3, v.channels, "Images",
         "What the model takes: 3 for RGB, or 1 for grey. Exports take RGB either way")
-    alpha: str = setting("white", v.choice("white", "black", "drop"), "Images",
-        "What lies behind transparent pixels: white or black; drop shows the colours under them")
-    pixel_range: tuple[float, float] | None = setting(None, v.value_range, "Images",
-        "LOW,HIGH: the values of a 16-bit or float image that become 0 and 255. Default: 0,65535, or 0,1 for floats")
+    alpha: str = setting("auto", v.choice("auto", *GROUNDS), "Images",
+        "What lies behind transparent pixels: white, black, grey, or auto for what shows them best. drop shows the "
+        "colours under them")
+    pixel_range: tuple[float, float] | str = setting("auto", v.value_range, "Images",
+        "LOW,HIGH: the values of a 16-bit or float image that become 0 and 255. auto takes what the images fill; "
+        "full is 0,65535, or 0,1 for floats")
     shrink_to: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Images",
         "Shrink images to this short side as they are decoded, which makes large ones much quicker; 0 does not")
 

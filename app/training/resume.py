@@ -19,7 +19,7 @@ from ..run.folder import StoredRun
 log = logging.getLogger(__name__)
 
 SEEN_BY_EVALUATION = (
-    *("image_size", "eval_crop", "normalize", "shrink_to"),
+    *("image_size", "eval_crop", "normalize", "shrink_to", "resize", "antialias", "interpolation"),
     *("alpha", "pixel_range", "ignore_regions", "channels", "coco_limit", "fit_folds"),
 )
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from ...config import Config
 from ...data.transforms import Transform
+from ...data.transforms.resampling import Resampling
 from ...models.graph import tensors_of
 from ..presentation import Rows
 from . import preprocessing
@@ -21,6 +22,7 @@ class Serving:
     config: Config
     native_size: ClassVar[bool]
     flip_invariant: ClassVar[bool] = False  # A mirrored image has the same labels, so --tta=flip may be used.
+    own_resize: ClassVar[str | None] = None  # The only --resize that the task works with, if it leaves no choice.
     has_own_thresholds: ClassVar[bool] = False  # `keep_scores_from` is called only if --score_threshold is given.
     transform_makes_targets: ClassVar[bool] = False  # As by turning an image. `preprocess` then differs from it.
     best_threshold: float | None = None  # `predict`'s default --score_threshold, once a run has found it.
@@ -31,12 +33,28 @@ class Serving:
         """Whether `decode` needs each image as it was given, so that `predict` runs them one at a time."""
         return self.native_size
 
+    @property
+    def resize_mode(self) -> str:
+        """How an image of another shape meets the model's size: `crop`, `stretch` or `pad`."""
+        return self.own_resize or ("crop" if self.config.resize == "auto" else self.config.resize)
+
+    @property
+    def resampling(self) -> Resampling:
+        """The run's --antialias and --interpolation."""
+        return Resampling(self.config.antialias, self.config.interpolation or "bilinear")
+
+    def image_facts(self) -> dict[str, Any]:
+        """Returns how the run prepares images, for `check` and an export's manifest."""
+        facts = {name: getattr(self.config, name) for name in ("eval_crop", "mirror", "alpha", "pixel_range")}
+        return {"resize": self.resize_mode, **vars(self.resampling), **facts}
+
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
         """Traced: from a uint8 batch of any one size, returns the uint8 batch that the model was evaluated on.
 
         It must give what `transform(source, training=False)` gives, so override the two together.
         """
-        return preprocessing.fit(images, self.config.size, self.config.eval_crop or 1.0)
+        config = self.config
+        return preprocessing.fit(images, config.size, config.eval_crop or 1.0, self.resize_mode, self.resampling)
 
     def normalise(self, images: tf.Tensor) -> tf.Tensor:
         """Traced, in training too: from uint8 RGB images, returns floats as --normalize and --channels say."""
