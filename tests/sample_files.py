@@ -30,9 +30,10 @@ def write(path, content):
 
 
 def write_pictures(folder, names, height=100, width=200):
-    content = encode(np.zeros((height, width, 3), np.uint8))
+    """Black ones, each with its own bytes, so that none counts as a copy."""
     for name in names:
-        write(folder / name, content)
+        comment = "/".join((folder / name).parts[-4:]).encode(errors="replace")
+        write(folder / name, encode(np.zeros((height, width, 3), np.uint8), comment=comment))
 
 
 def write_records(path, rows, compression=""):

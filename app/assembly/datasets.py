@@ -147,11 +147,15 @@ def settle_data(config: Config, source: Source, *, is_new: bool = True) -> Confi
 
 
 def conversion_of(config: Config) -> Conversion:
-    return Conversion(config.alpha, config.pixel_range)
+    ends = config.pixel_range if isinstance(config.pixel_range, tuple) else None
+    return Conversion("white" if config.alpha == "auto" else config.alpha, ends)
 
 
-def warn_of_blank_images(source: Source, config: Config) -> None:
-    for problem in question_sample(source, conversion_of(config)) if source.format != SYNTHETIC else ():
+def question_blank_images(source: Source, config: Config) -> None:
+    """Refuses images that --alpha or --pixel_range hides, and warns of those that are blank in themselves."""
+    problems = question_sample(source, conversion_of(config)) if source.format != SYNTHETIC else []
+    refuse_doubts(problems, config)
+    for problem in (problem for problem in problems if not problem.check):
         log.warning("%s: %s.", problem.where, problem.what)
 
 
@@ -182,9 +186,10 @@ def display_names(config: Config, classes: tuple[str, ...], all_labels: Sequence
     """`all_labels` are the data's, where the classes are a choice among them."""
     if not config.class_names:
         return classes
+    doubts: list[Problem] = []
     with decoding(config.encoding) as encodings:
-        names = read_class_names(config.class_names, classes, labels=all_labels)
+        names = read_class_names(config.class_names, classes, labels=all_labels, doubts=doubts)
     for note in encodings.notes():
         log.info("--class_names: %s", note)
-    refuse_doubts(question_decoding(names, lambda _: str(config.class_names), encodings), config)
+    refuse_doubts(doubts + question_decoding(names, lambda _: str(config.class_names), encodings), config)
     return names

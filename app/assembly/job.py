@@ -11,6 +11,7 @@ import keras
 
 from ..config import Config
 from ..console import doing
+from ..data.images.sample import sample_of
 from ..data.pipeline.cache import sample_sizes
 from ..data.pipeline.features import FeatureStream
 from ..data.pipeline.stream import Stream
@@ -40,6 +41,7 @@ from .declared_split import declared_validation
 from .devices import open_devices
 from .earlier import Earlier
 from .features import choose_caching, from_features, head_alone
+from .image_settings import settle_conversion, settle_framing, settle_interpolation, settle_mirror
 from .intervals import Cadence
 from .job_data import Datasets, load_datasets, split_problems
 from .kept_settings import keep_resolved
@@ -87,6 +89,9 @@ def open_job(
     with doing("Reading the data"):
         job = prepare_job(config, resumed)
         check(job)
+        if not resumed:
+            for source in [job.data.train] if job.config.holds_out else job.data.splits.values():
+                datasets.question_blank_images(source, job.config)
     with doing("Building the model"):
         return make_replicas(job, hardware, load_first_weights=load_first_weights, resumed=bool(resumed))
 
@@ -118,6 +123,8 @@ def prepare_job(
     reader = kind(config)
     config = reader.config = config.with_values(best_metric=choose_best_metric(reader, stored))
     source = source or datasets.read(reader, "train", vet)
+    sample = sample_of(source)
+    config = settle_conversion(config, source, sample)  # pixel_range, alpha
     config = reader.config = datasets.settle_data(config, source, is_new=not stored)  # val_fraction, classes
     same_choice = stored and config.classes == stored.resolved["classes"]
     classes = stored.classes if stored and same_choice else reader.choose_classes(source)
@@ -131,6 +138,7 @@ def prepare_job(
     try_own_augmentation(config)
 
     task = kind(config, classes, names)
+    task.config = config = settle_framing(task, source, sample, stored)  # resize, and a recipe's crops
     task.config, declared = declared_validation(task, source, vet)  # val_fraction, if the data's own split is unfit
     data = load_datasets(task, source, vet, declared, earlier)
     task.config = task.config.with_values(eval_crop=config.eval_crop or task.default_eval_crop(data.train))
@@ -138,6 +146,7 @@ def prepare_job(
         task.config = task.config.with_values(
             task_option={**task.options_for(data.train, data.val), **config.task_option}
         )
+    task.config = settle_mirror(task, data.sides)
     task.config = task.config.with_values(log_every=Cadence(task.config, len(data.train)).log_every(stored))
     return Job(task, data)
 
@@ -155,6 +164,7 @@ def make_replicas(
     if not (resumed and config.normalize):  # A run that has begun is not questioned again.
         trained_with = weights.normalize if weights else None
         config = config.with_values(normalize=network.choose_normalization(model, config, trained_with))
+    config = settle_interpolation(config, weights.interpolation if weights else None)
     if not resumed or config.allow_change:
         network.question_outputs(model, job.task)
 
@@ -245,8 +255,6 @@ def describe_job(job: Job, step: TrainStep, stream: Stream) -> None:
     ]
     if isinstance(stream, FeatureStream):
         cache = "the frozen backbone runs once, and its features are cached"
-    for source in filter(None, (data.train, data.val)):
-        datasets.warn_of_blank_images(source, config)
     for problem in split_problems(job.task, data):
         log.warning("%s: %s.", problem.where, problem.what)
     warn_of_small_canvas(config)

@@ -93,7 +93,9 @@ def first_weights(config: Config, class_names: Sequence[str] | None = None) -> p
         check_paths(saved, model)
         return pretrained.load_arrays(model, saved.evaluated_weights, origin, other_head) + notes
 
-    return pretrained.Pretrained(stored.resolved["normalize"], load, saved.note.get("memory") if same else None)
+    return pretrained.Pretrained(
+        stored.resolved["normalize"], load, saved.note.get("memory") if same else None, stored.resolved["interpolation"]
+    )
 
 
 def load_first_weights(weights: pretrained.Pretrained, model: keras.Model, task: Task) -> None:

@@ -23,6 +23,7 @@ def run(options: EvaluateOptions) -> EvaluateResult:
 
     import tensorflow as tf
 
+    from ..assembly.datasets import question_blank_images
     from ..assembly.earlier import Earlier
     from ..assembly.job import make_evaluator
     from ..assembly.job_data import read_validation
@@ -39,6 +40,8 @@ def run(options: EvaluateOptions) -> EvaluateResult:
     is_own = earlier.has("val", source)
     if not (options.val_data or is_own):
         log.warning("The validation data is not the same as when the run trained.")
+    if options.val_data:
+        question_blank_images(source, task.config)
     stream, model = validation_stream(task, source, passes=1), trained.model()
     is_own = is_own or options.val_data in (None, stored.resolved["val_data"])
     part_size = trained.part_size(options.batch_size)

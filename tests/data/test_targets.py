@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tapewright.assembly.datasets import identity
+from tapewright.assembly.identity import identity
 from tapewright.data.errors import DataError
 from tapewright.data.formats.options import ReadOptions
 from tapewright.data.formats.records.tfrecord import read_tfrecords
@@ -66,7 +66,8 @@ def test_a_pack_gives_every_column_back_also_from_its_stored_index(tmp_path):
 
 def test_other_targets_make_other_data():
     sources = [numbered(), numbered(age=NUMBERS), numbered(age=NUMBERS[::-1]), numbered(mass=NUMBERS)]
-    assert len({identity(source)["digest"] for source in sources}) == 4
+    sources += [numbered(site=np.array([str(n + first) for n in NUMBERS], object)) for first in (0, 1, 1)]
+    assert len({identity(source, source.images.fingerprint())["digest"] for source in sources}) == 6
 
 
 @pytest.mark.parametrize(("targets", "cause"), [({"age": NUMBERS[1:]}, "12 examples"), ({"label": NUMBERS}, "name")])

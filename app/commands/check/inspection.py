@@ -65,7 +65,7 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
         return {}, [*_as_refusals(problems, config), Problem("the data", str(error))], True
     splits = job.data.splits
     images = {name: _one_for_each_image(source) for name, source in splits.items()}
-    seen, conversion = {}, datasets.conversion_of(config)
+    seen, conversion = {}, datasets.conversion_of(job.config)
     for name, source in images.items():
         with progress(f"Reading {name}") as tick:
             seen[name] = survey.survey(source, config.data_threads or available_cores(), tick, conversion)
@@ -85,7 +85,11 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
         )
     tolerated = config.max_bad_fraction if config.on_bad_example == "skip" else 0
     problems = _as_refusals(list(dict.fromkeys(problems + _class_problems(facts, job.task))), config)
-    return facts, problems, max(bad_shares) > tolerated or any(problem.fatal and problem.check for problem in problems)
+    return (
+        facts | {"images": job.task.image_facts()},
+        problems,
+        max(bad_shares) > tolerated or any(problem.fatal and problem.check for problem in problems),
+    )
 
 
 def _as_refusals(problems: list[Problem], config: Config) -> list[Problem]:

@@ -5,7 +5,7 @@ import pytest
 from sample_files import coco, encode, pictures, pixels, table, write_files, write_records
 
 import tapewright
-from tapewright.assembly.datasets import identity, read_validation
+from tapewright.assembly.datasets import read
 from tapewright.assembly.job import prepare_job
 
 COUNTS = {"train": 12, "val": 4}
@@ -58,7 +58,7 @@ LABELLED = {
     "idx": {
         f"{name}-{part}": idx(array)
         for name, count in (("train", 12), ("t10k", 4))
-        for part, array in (("images-idx3", np.zeros((count, 5, 5))), ("labels-idx1", np.arange(count) % 2))
+        for part, array in (("images-idx3", pixels(count, count, 25)[..., 0].reshape(-1, 5, 5)), ("labels-idx1", np.arange(count) % 2))
     },
 }
 BOXED = {
@@ -79,6 +79,7 @@ BOXED = {
         for name, ids in {"trainval": range(12), "val": range(3), "test": range(12, 16)}.items()
     },
 }
+TESTS = ("doubled folders", "inside the classes", "lists of names", "one table over split folders", "idx", "voc")
 
 
 def sizes(path, **settings):
@@ -87,21 +88,23 @@ def sizes(path, **settings):
 
 
 @pytest.mark.parametrize("name", [*LABELLED, *BOXED])
-def test_a_new_run_validates_on_the_split_that_the_data_declares(tmp_path, name):
+def test_a_new_run_validates_on_the_declared_split_unless_that_is_for_testing(tmp_path, name):
     write_files(tmp_path, (LABELLED | BOXED)[name])
     job = prepare_job(tapewright.Config(train_data=tmp_path, task="detection" if name in BOXED else "classification"))
-    assert (len(job.data.train), len(job.data.val), job.config.val_fraction) == (12, 4, None)
-    assert identity(read_validation(job.task)) == identity(job.data.val)
+    expected = (11, 1, 0.1) if name in TESTS else (12, 4, None)
+    assert (len(job.data.train), len(job.data.val), job.config.val_fraction) == expected
+    assert len(read(job.task, "val")) == 4  # What `evaluate` reads.
 
 
 def test_arrays_and_records_declare_theirs_too(tmp_path):
-    stack, labels = np.zeros((12, 5, 5), np.uint8), np.arange(12) % 2
-    np.savez(tmp_path / "a.npz", x_train=stack, y_train=labels, x_test=stack[:4], y_test=labels[:4])
-    for split, count in COUNTS.items():
-        write_records(
-            tmp_path / "records" / split, [{"image": encode(pixels()), "label": at % 2} for at in range(count)]
-        )
-    assert sizes(tmp_path / "a.npz") == sizes(tmp_path / "records") == (12, 4)
+    stack, labels = np.stack([pixels(n) for n in range(16)]), np.arange(16) % 2
+    for name in ("val", "test"):
+        arrays = {f"x_{name}": stack[12:], f"y_{name}": labels[12:]}
+        np.savez(tmp_path / f"{name}.npz", x_train=stack[:12], y_train=labels[:12], **arrays)
+    for split, rows in (("train", range(12)), ("val", range(12, 16))):
+        write_records(tmp_path / "records" / split, [{"image": encode(stack[n]), "label": n % 2} for n in rows])
+    assert sizes(tmp_path / "val.npz") == sizes(tmp_path / "records") == (12, 4)
+    assert sizes(tmp_path / "test.npz") == (11, 1)
 
 
 def test_the_users_own_choice_wins(tmp_path):
@@ -114,8 +117,8 @@ def test_the_users_own_choice_wins(tmp_path):
 @pytest.mark.parametrize(
     ("files", "task", "reason"),
     [
-        (pictures("train/a", "train/b", count=6) | pictures("test"), "classification", "no labels"),
-        (pictures("train/a", "train/b", count=6) | pictures("test/unknown"), "classification", "'unknown'"),
+        (pictures("train/a", "train/b", count=6) | pictures("val"), "classification", "no labels"),
+        (pictures("train/a", "train/b", count=6) | pictures("val/unknown"), "classification", "'unknown'"),
         (
             yolo("images/{split}/{at}") | {"data.yaml": "train: images/train\nval: gone\nnames: [a]"},
             "detection",

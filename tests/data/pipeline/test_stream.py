@@ -13,6 +13,7 @@ from tapewright.data.formats.discovery import read_source
 from tapewright.data.images import records
 from tapewright.data.pack import write_shards
 from tapewright.data.pipeline import cache, order
+from tapewright.data.pipeline.disk_cache import on_disk
 from tapewright.data.pipeline.stream import Stream
 from tapewright.data.transforms import Fitted, ResizedCrop
 from tapewright.engine import Share, Split
@@ -55,7 +56,7 @@ def open_stream(source, transform, kind="none", folder=None, **options):
     kept = {
         "none": lambda: None,
         "memory": lambda: cache.in_memory(source, transform, 2, 2**24),
-        "disk": lambda: cache.on_disk(source, transform, 2, folder),
+        "disk": lambda: on_disk(source, transform, 2, folder),
     }[kind]()
     return Stream(source, transform, order.shuffled(len(source), 7), seed=7, cache=kept, **options)
 
@@ -148,7 +149,7 @@ def test_too_many_bad_examples_are_refused(folders):
 def test_the_disk_cache_is_reused_until_it_or_the_data_changes(folders, tmp_path):
     def decoded(tick=None):
         ticks = []
-        kept = cache.on_disk(read_source(str(folders)), CROP, 1, tmp_path / "c", tick or (lambda *t: ticks.append(t)))
+        kept = on_disk(read_source(str(folders)), CROP, 1, tmp_path / "c", tick=tick or (lambda *t: ticks.append(t)))
         return len(ticks), kept.reader()(tf.constant(0, tf.int64)).numpy()
 
     def interrupt(done, _):
@@ -162,9 +163,25 @@ def test_the_disk_cache_is_reused_until_it_or_the_data_changes(folders, tmp_path
     assert decoded()[0] == 24
     os.truncate(next((tmp_path / "c").glob("*.pixels")), 100)
     assert decoded()[0] == 24
+    [pixels] = (tmp_path / "c").glob("*.pixels")
+    pixels.write_bytes(bytes(pixels.stat().st_size))
+    assert [decoded()[0], decoded()[0]] == [24, 0]
     Image.new("RGB", (40, 30), "white").save(folders / "blue" / "00.jpg")
     assert decoded()[1].min() == 255
     assert len(list((tmp_path / "c").glob("*.pixels"))) == 1
+
+
+def test_a_cache_that_was_long_unused_is_removed_and_nothing_else_is(folders, tmp_path):
+    source, folder = read_source(str(folders)), tmp_path / "c"
+    on_disk(source, CROP, 1, folder, "old")
+    (folder / "mine.npz").write_text("notes")
+    old = set(folder.iterdir())
+    for file in old:
+        os.utime(file, (0, 0))
+    on_disk(source, CROP, 1, folder, "recent")
+    on_disk(source, CROP, 1, folder, "new")
+    assert old & set(folder.iterdir()) == {folder / "mine.npz"}
+    assert len(list(folder.glob("*.pixels"))) == 2
 
 
 def test_a_memory_cache_gives_up_at_its_limit(folders):

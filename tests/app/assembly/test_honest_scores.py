@@ -1,0 +1,115 @@
+"""Nothing that scores a run is related to what it trained on."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from runs import train
+from sample_files import encode, pixels, table, write
+
+import tapewright
+from tapewright import UsageError
+from tapewright.assembly.job import prepare_job
+
+
+def photos(folder, names, seed_of=lambda number: number):
+    for number, name in enumerate(names):
+        write(folder / name, encode(pixels(seed_of(number)), "PNG"))
+    return folder
+
+
+def numbered(count, first=0):
+    return [f"{'ab'[number % 2]}/{number}.png" for number in range(first, first + count)]
+
+
+def sides(data, **settings):
+    job = prepare_job(tapewright.Config(train_data=data, image_size=12, **settings))
+    return [[side.where(row).rpartition("/")[2] for row in range(len(side))] for side in job.data.splits.values()]
+
+
+def shared(names, key=lambda name: name.partition("_")[0]):
+    return set(map(key, names[0])) & set(map(key, names[1]))
+
+
+def evaluate(run, **settings):
+    return tapewright.evaluate(model_dir=run, trust_code=True, **settings)
+
+
+@pytest.mark.parametrize("split", [{"val_fraction": 0.2}, {"folds": 5, "fold": 1}])
+def test_copies_stay_on_one_side_unless_that_is_accepted(tmp_path, split):
+    photos(tmp_path, [f"{'ab'[n // 3 % 2]}/{n // 3}_{n % 3}.png" for n in range(90)], lambda number: number // 3)
+    names = sides(tmp_path, **split)
+    assert (len(names[1]), shared(names)) == (18, set())
+    assert shared(sides(tmp_path, accept="overlap", **split))
+
+
+@pytest.mark.parametrize(
+    ("word", "pattern", "is_kept"),
+    [("patient", "auto", True), ("patient", "none", False), ("cow", "auto", False), ("cow", r"(cow\d+)_", True)],
+)
+def test_the_names_of_files_keep_a_subject_on_one_side(tmp_path, word, pattern, is_kept):
+    photos(tmp_path, [f"{'ab'[n % 2]}/{word}{n // 4}_{n % 4}.png" for n in range(80)])
+    names = sides(tmp_path, group_pattern=pattern)
+    assert (len(names[1]), not shared(names)) == (8, is_kept)
+
+
+def test_people_who_are_the_classes_are_on_both_sides(tmp_path):
+    photos(tmp_path, [f"person{n % 4}/{n}.png" for n in range(40)])
+    job = prepare_job(tapewright.Config(train_data=tmp_path))
+    assert sorted(job.data.val.labels) == [0, 1, 2, 3]
+
+
+def test_rare_tags_do_not_shrink_the_hold_out(tmp_path):
+    photos(tmp_path, [f"{n}.png" for n in range(60)])
+    rows = [(f"{n}.png", "common" + f"|own{n}" * (n >= 10)) for n in range(60)]
+    data = write(tmp_path / "tags.csv", table("file,tags", rows))
+    assert len(sides(data, task="multilabel", val_fraction=0.3)[1]) == 18
+
+
+def test_validation_data_is_scored_without_what_training_has(tmp_path):
+    data = {"train_data": photos(tmp_path / "one", numbered(16))}
+    data["val_data"] = photos(tmp_path / "other", numbered(10, 100), lambda number: 12 + number)
+    result = train(tmp_path / "run", train_for=1, **data)
+    scored = evaluate(tmp_path / "run")
+    assert (scored.examples, scored.trained_on, scored.loss) == (6, 0, pytest.approx(result.val["loss"], rel=1e-5))
+    everything = evaluate(tmp_path / "run", accept="overlap")
+    assert (everything.examples, everything.trained_on) == (10, 4)
+    with pytest.raises(UsageError, match=r"(?s)all validation images are training images.*--accept=overlap"):
+        sides(data["train_data"], val_data=shutil.copytree(data["train_data"], tmp_path / "copy"))
+
+
+def test_the_test_split_is_only_scored(tmp_path):
+    data = photos(tmp_path / "data", [f"{'train' if n < 20 else 'test'}/{name}" for n, name in enumerate(numbered(26))])
+    train(tmp_path / "run", train_data=data, train_for=2, eval_every=1)
+    held_out, tested = evaluate(tmp_path / "run"), evaluate(tmp_path / "run", val_data=data)
+    assert (held_out.examples, held_out.chosen_here, tested.examples, tested.chosen_here) == (2, True, 6, False)
+    assert "chosen" in held_out.describe() and "chosen" not in tested.describe()
+
+
+def test_a_run_keeps_its_hold_out_when_the_data_grows(tmp_path):
+    stack, labels, run = np.stack([pixels(n) for n in range(60)]), np.arange(60) % 2, tmp_path / "run"
+    np.savez(data := tmp_path / "data.npz", images=stack[:40], labels=labels[:40])
+    before = train(run, train_data=data, train_for=2, val_fraction=0.25, stop_after=1, eval_every=1).val
+    sides_before = dict(np.load(run / "examples.npz"))
+    np.savez(data, images=stack[::-1], labels=labels[::-1])
+    assert (evaluate(run).examples, evaluate(run).loss) == (10, pytest.approx(before["loss"], rel=1e-5))
+    with pytest.raises(UsageError, match=r"--train_data: other examples .* added"):
+        tapewright.train(model_dir=run, trust_code=True)
+    tapewright.train(model_dir=run, trust_code=True, allow_change=True)
+    sides_now = np.load(run / "examples.npz")
+    for side in ("train", "val"):
+        assert set(sides_before[f"{side}/images/contents"]) < set(sides_now[f"{side}/images/contents"])
+    assert json.loads((run / "config.json").read_text())["format"] == 2
+
+
+def test_a_resume_names_the_image_that_was_rewritten_at_its_size(tmp_path):
+    def save(name, seed):
+        write(tmp_path / "data" / name.replace("png", "bmp"), encode(pixels(seed), "BMP"))
+
+    for seed, name in enumerate(numbered(16)):
+        save(name, seed)
+    train(tmp_path / "run", train_data=tmp_path / "data", train_for=1, val_fraction=0)
+    save("b/5.png", 99)
+    with pytest.raises(UsageError, match=r"1 rewritten, such as b/5\.bmp"):
+        tapewright.train(model_dir=tmp_path / "run", trust_code=True)
