@@ -1,40 +1,43 @@
 """Time and memory to the first step for long lists, and what a resume deep into TFRecords reads.
 
-Each entry of a list is a file of its own: a hard link to one of a few small images.
+Each entry of a list is a small JPEG of its own, so the default needs about 5 GB of disk.
 """
 
 import argparse
 import json
-import os
 import tempfile
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 from harness import cost_of
+from look_cost import look_seconds
 from PIL import Image
 
-LINKS_PER_PICTURE = 1000
+FILES_A_FOLDER = 1000
 
 
 def make_list(folder: Path, entries: int) -> Path:
+    rng = np.random.default_rng(0)
     for index in range(entries):
-        group, name = divmod(index, LINKS_PER_PICTURE)
-        first = folder / f"n{group:08}" / "00000.jpg"
-        if name:
-            os.link(first, first.with_name(f"{name:05}.jpg"))
-        else:
-            first.parent.mkdir()
-            Image.new("RGB", (48, 48), (group % 256, 0, 0)).save(first)
+        group, name = divmod(index, FILES_A_FOLDER)
+        if not name:
+            (folder / f"n{group:08}").mkdir()
+        Image.frombytes("L", (16, 16), rng.bytes(256)).save(f"{folder}/n{group:08}/{name:05}.jpg")
     return folder
 
 
 def first_step(folder: Path, entries: int) -> dict[str, float]:
-    """The whole process, which also saves a checkpoint and writes a report."""
-    with (folder / "list.txt").open("w") as file:
-        places = (divmod(index, LINKS_PER_PICTURE) for index in range(entries))
-        file.writelines(f"n{group:08}/{name:05}.jpg {name}\n" for group, name in places)
-    flags = [f"--train_data={folder / 'list.txt'}", f"--model_dir={folder / f'run{entries}'}", "--cache=none"]
-    return cost_of("train", *flags, "--stop_after=1", "--val_fraction=0")
+    """Returns the cost of the whole process, which also saves a checkpoint and writes a report, and of its look."""
+    listing, run = folder / "list.txt", folder / f"run{entries}"
+    with listing.open("w") as file:
+        places = (divmod(index, FILES_A_FOLDER) for index in range(entries))
+        file.writelines(f"n{group:08}/{name:05}.jpg {name % 100}\n" for group, name in places)
+    cost = cost_of("train", f"--train_data={listing}", f"--model_dir={run}", "--cache=none", "--stop_after=1")
+    return cost | {
+        "look_seconds": look_seconds(listing),
+        "examples_megabytes": (run / "examples.npz").stat().st_size / 1e6,
+    }
 
 
 def records_read_by_a_resume(folder: Path, records: int = 4000, batch: int = 32) -> dict[str, int]:

@@ -14,7 +14,7 @@ from PIL import Image
 
 import tapewright
 
-NETWORKS = '''import keras
+NETWORKS = """import keras
 from keras import layers
 
 
@@ -29,7 +29,7 @@ def detector(input_shape, num_outputs):
     features = layers.Conv2D(2, 8, 8, activation="tanh")(images)
     heads = [layers.Conv2D(n * values, 1)(layers.AveragePooling2D(k)(features)) for n, k in ((21, 4), (1, 8), (1, 16))]
     return keras.Model(images, layers.Concatenate(1)([layers.Reshape((-1, values))(head) for head in heads]))
-'''
+"""
 COUNT = 24
 
 

@@ -58,7 +58,10 @@ LABELLED = {
     "idx": {
         f"{name}-{part}": idx(array)
         for name, count in (("train", 12), ("t10k", 4))
-        for part, array in (("images-idx3", pixels(count, count, 25)[..., 0].reshape(-1, 5, 5)), ("labels-idx1", np.arange(count) % 2))
+        for part, array in (
+            ("images-idx3", pixels(count, count, 25)[..., 0].reshape(-1, 5, 5)),
+            ("labels-idx1", np.arange(count) % 2),
+        )
     },
 }
 BOXED = {

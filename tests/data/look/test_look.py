@@ -94,7 +94,11 @@ def test_validation_images_are_matched_with_the_training_images_that_they_copy(t
         save(tmp_path / "one/a" / f"{number}.jpg", scene(number))
     for name, image in (("0", scene(9)), ("1", scene(4)), ("2", EDITS["shrunk"](scene(2)))):
         save(tmp_path / "other/a" / f"{name}.jpg", image)
-    assert overlap(*traits.traits_of([read(tmp_path / "one"), read(tmp_path / "other")], LOOKING)).tolist() == [-1, 4, 2]
+    assert overlap(*traits.traits_of([read(tmp_path / "one"), read(tmp_path / "other")], LOOKING)).tolist() == [
+        -1,
+        4,
+        2,
+    ]
 
 
 @pytest.mark.parametrize(("copies", "is_decoded"), [(0, False), (10, True)])
