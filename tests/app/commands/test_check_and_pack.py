@@ -81,15 +81,14 @@ def test_removing_a_file_hardly_changes_the_hold_out(tmp_path):
     assert len(before) == 20 and len(held_out() - before) <= 1
 
 
-def test_check_and_train_question_labels_only_where_they_are_classes(tmp_path, capsys):
+def test_check_and_train_question_labels_only_where_they_are_classes(tmp_path):
     names = pictures("im", count=30)
     path = (
         write_files(tmp_path, names | {"a.csv": table("file,y", zip(names, range(-90, 90, 6), strict=True))}) / "a.csv"
     )
     assert "regression" in tapewright.check(train_data=path).problems[0]["what"]
-    with pytest.raises(UsageError, match="--val_fraction=0"):
+    with pytest.raises(UsageError, match="--task=regression"):
         tapewright.train(train_data=path, model_dir=tmp_path / "run")
-    assert "regression" in capsys.readouterr().err
     for task in ("orientation", "regression", f"{Path(__file__).parents[3]}/examples/own_task.py:Grading"):
         assert "regression" not in str(tapewright.check(train_data=path, task=task, val_fraction=0).problems)
 
