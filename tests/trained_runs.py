@@ -54,8 +54,8 @@ def trained_run(name, base):
         "dense_detection": DETECT | {"train_for": 80, "learning_rate": 0.01, "warmup": 10, "log_every": 80},
         "calibration": {"normalize": "per_image", "task_option": {"threshold": 0.04}},
         "orientation": {"image_size": 12},
-        "multilabel": {"learning_rate": 0.01},
-        "regression": {"learning_rate": 0.01},
+        "multilabel": {"learning_rate": 0.01, "interpolation": "bicubic"},
+        "regression": {"learning_rate": 0.01, "resize": "pad"},
         "own": {"task": f"{code}:OneAgainstAll"},
     }[name]
     if name in ("classification", "own"):

@@ -195,7 +195,7 @@ def test_no_export_holds_a_folder_of_this_machine(exported, tmp_path_factory):
             assert [folder for folder in folders if os.fsencode(folder) in file.read_bytes()] == [], file
     manifest = json.loads(Path(exported["own", "keras"][0].manifest).read_text())
     assert (manifest["task"], manifest["model"]) == ("own.py:OneAgainstAll", "tiny_model.py:build")
-    assert (manifest["alpha"], manifest["pixel_range"]) == ("white", None)
+    assert (manifest["alpha"], manifest["pixel_range"]) == ("white", "full")
 
 
 def test_an_export_that_needs_shrunk_images_is_refused_until_that_is_accepted(run, tmp_path, capsys):
