@@ -6,6 +6,8 @@ whole numbers, which no runtime rounds. By a whole factor, that is the plain ave
 """
 
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import keras
@@ -50,18 +52,14 @@ def resize(pixels: tf.Tensor, size: Size | tf.Tensor, how: Resampling) -> tf.Ten
         rows, columns = (Axis(0, shape[n], wanted[n], tf.range(wanted[n], dtype=tf.float32)) for n in (0, 1))
         return resize_batch(pixels[None], rows, columns, how)[0]
 
-    def by_pairs() -> tf.Tensor:
-        return _bilinear(_sums_of_pairs(pixels, widths), size, corners=True) / tf.cast(
-            tf.reduce_prod(widths), "float32"
-        )
-
     if how.interpolation == "bicubic":
         values = in_general()
     else:
-        widths = box_width(shape, wanted)
-        ways = [lambda: _bilinear(tf.cast(pixels, tf.float32), size), by_pairs, in_general]  # Floats are quicker.
+        down, across = tf.unstack(box_width(shape, wanted))
+        ways = [partial(_by_pairs, pixels, size, *pairs) for pairs in product((False, True), repeat=2)]
+        way = tf.where(tf.maximum(down, across) > 2, len(ways), 2 * down + across - 3)
         with whole_branches():
-            values = tf.switch_case(tf.reduce_max(widths) - 1, ways)
+            values = tf.switch_case(way, [*ways, in_general])
     return tf.ensure_shape(values, [*(size if isinstance(size, tuple) else (None, None)), 3])
 
 
@@ -162,9 +160,12 @@ def _bilinear(pixels: tf.Tensor, size: Size | tf.Tensor, corners: bool = False) 
     return tf.raw_ops.ResizeBilinear(images=pixels[None], size=size, **options)[0]
 
 
-def _sums_of_pairs(pixels: tf.Tensor, widths: tf.Tensor) -> tf.Tensor:
-    """Every box's sum, for widths of 1 or 2. Whole rows of bytes are several times quicker than pixels."""
-    rows = tf.cast(tf.reshape(pixels, [tf.shape(pixels)[0], -1]), tf.float32)
-    down = tf.cond(widths[0] > 1, lambda: rows[1:] + rows[:-1], lambda: rows)
-    both = tf.cond(widths[1] > 1, lambda: down[:, 3:] + down[:, :-3], lambda: down)
-    return tf.reshape(both, [tf.shape(both)[0], -1, 3])
+def _by_pairs(pixels: tf.Tensor, size: Size | tf.Tensor, down: bool, across: bool) -> tf.Tensor:
+    """Resizes with boxes of two pixels in these directions. Whole rows of floats are several times quicker."""
+    values = tf.cast(pixels, tf.float32)
+    if not (down or across):
+        return _bilinear(values, size)
+    rows = tf.reshape(values, [tf.shape(pixels)[0], -1])
+    rows = rows[1:] + rows[:-1] if down else rows
+    rows = rows[:, 3:] + rows[:, :-3] if across else rows
+    return _bilinear(tf.reshape(rows, [tf.shape(rows)[0], -1, 3]), size, corners=True) * 0.5 ** (down + across)
