@@ -90,10 +90,11 @@ def test_the_test_split_is_only_scored(tmp_path):
 def test_a_run_keeps_its_hold_out_when_the_data_grows(tmp_path):
     stack, labels, run = np.stack([pixels(n) for n in range(60)]), np.arange(60) % 2, tmp_path / "run"
     np.savez(data := tmp_path / "data.npz", images=stack[:40], labels=labels[:40])
-    before = train(run, train_data=data, train_for=2, val_fraction=0.25, stop_after=1, eval_every=1).val
-    sides_before = dict(np.load(run / "examples.npz"))
+    train(run, train_data=data, train_for=2, val_fraction=0.25, stop_after=1)
+    before, sides_before = evaluate(run), dict(np.load(run / "examples.npz"))
     np.savez(data, images=stack[::-1], labels=labels[::-1])
-    assert (evaluate(run).examples, evaluate(run).loss) == (10, pytest.approx(before["loss"], rel=1e-5))
+    after = evaluate(run)
+    assert (after.examples, after.loss) == (10, pytest.approx(before.loss, rel=1e-5))
     with pytest.raises(UsageError, match=r"--train_data: other examples .* added"):
         tapewright.train(model_dir=run, trust_code=True)
     tapewright.train(model_dir=run, trust_code=True, allow_change=True)

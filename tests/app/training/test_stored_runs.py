@@ -41,7 +41,7 @@ def test_a_run_whose_data_now_reads_otherwise_works_but_resumes_only_on_request(
     run = {"model_dir": home / "runs/misread", "trust_code": True}
     assert tapewright.predict(input=home / "photos/test", output=home / "found.jsonl", **run).images == 4
     assert tapewright.export(output=home / "exported", **run).output
-    assert Path(tapewright.report(model_dir=run["model_dir"]).output).is_file()
+    assert Path(tapewright.report(run["model_dir"]).output).is_file()
     with pytest.raises(tapewright.UsageError, match=r"(?s)reads it more correctly.*--allow_change"):
         tapewright.train(**run)
     assert tapewright.train(allow_change=True, **run).step == 4
@@ -64,7 +64,9 @@ def test_a_pack_holds_what_its_table_does(name, settings):
             boxes = source.boxes and slice(*source.boxes.offsets[row : row + 2])
             own = [source.boxes.corners[boxes].round(4), source.boxes.labels[boxes]] if boxes else []
             own += [] if source.labels is None else [source.labels[row]]
-            return [np.asarray(value).tolist() for value in (*own, *(c[row] for _, c in sorted(source.targets.items())))]
+            return [
+                np.asarray(value).tolist() for value in (*own, *(c[row] for _, c in sorted(source.targets.items())))
+            ]
 
         return {source.images.read(int(image)): targets(row) for row, image in enumerate(source.image_ids)}
 

@@ -45,8 +45,9 @@ def groups_by_name(folder):
 
 
 def partition(keys):
-    """Rows that share a key; 0 is shared with none."""
-    return sorted(sorted(np.flatnonzero(keys == key).tolist()) for key in set(keys.tolist()) - {0})
+    """Rows that share a key with another; 0 is shared with none."""
+    rows = (np.flatnonzero(keys == key).tolist() for key in set(keys.tolist()) - {0})
+    return sorted(each for each in rows if len(each) > 1)
 
 
 @given(st.integers(1, 12).flatmap(lambda n: st.tuples(st.just(n), st.lists(st.tuples(*[st.integers(0, n - 1)] * 2)))))
@@ -112,11 +113,11 @@ def test_large_data_is_decoded_whole_only_if_a_sample_has_copies(tmp_path, monke
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
-        (["a/patient7_1.png", "b/Patient_007-x.png", "a/patient8_1.png", "a/outpatient7.png"], [[0, 1], [2]]),
-        (["a/subject1/0.png", "a/subject1/1.png", "a/subject2/0.png"], [[0, 1], [2]]),
-        ([f"a/x_jpg.rf.{'1' * 32}.jpg", f"a/x_jpg.rf.{'2' * 32}.jpg", f"b/x_jpg.rf.{'3' * 32}.jpg"], [[0, 1], [2]]),
+        (["a/patient7_1.png", "b/Patient_007-x.png", "a/patient8_1.png", "a/outpatient7.png"], [[0, 1]]),
+        (["a/subject1/0.png", "a/subject1/1.png", "a/subject2/0.png"], [[0, 1]]),
+        ([f"a/x_jpg.rf.{'1' * 32}.jpg", f"a/x_jpg.rf.{'2' * 32}.jpg", f"b/x_jpg.rf.{'3' * 32}.jpg"], [[0, 1]]),
         (["a/1.jpg", "a/1_aug3.jpg", "a/2.jpg", "a/2.png", "b/august.jpg"], [[0, 1]]),
-        (["a/walk_frame_1.jpg", "a/walk_frame_2.jpg", "a/run_frame_1.jpg"], [[0, 1], [2]]),
+        (["a/walk_frame_1.jpg", "a/walk_frame_2.jpg", "a/run_frame_1.jpg"], [[0, 1]]),
         (["a/IMG_1.jpg", "a/IMG_2.jpg", "b/IMG_1.jpg"], []),
     ],
 )
@@ -126,7 +127,7 @@ def test_the_usual_names_give_groups(names, expected):
 
 def test_a_pattern_groups_by_its_first_capture_and_must_match_something():
     paths = ["a/cow1_x.jpg", "b/cow1_y.jpg", "a/cow2_x.jpg", "a/other.jpg"]
-    assert partition(by_pattern(paths, r"(cow\d)_")) == [[0, 1], [2]]
+    assert partition(by_pattern(paths, r"(cow\d)_")) == [[0, 1]]
     with pytest.raises(DataError, match="found in no image's path"):
         by_pattern(paths, "(pig)")
 
