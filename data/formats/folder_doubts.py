@@ -97,7 +97,8 @@ def _count_up(stems: list[str]) -> bool:
 
 def _inner_classes(folders: list[Path]) -> str | None:
     inner = [{os.path.basename(child) for child in Walk().entries(folder)[0]} for folder in folders[:_PROBED_FOLDERS]]
-    if len(inner) > 1 and len(shared := sorted(set.intersection(*inner))) > 1:
+    shared = sorted(name for name in set.intersection(*inner) if not split_of_folder(name)) if inner else []
+    if len(inner) > 1 and len(shared) > 1:
         return (
             f"the class folders each hold the folders {some(shared)}. If those are the classes, name them: "
             f"--train_data='{folders[0].parent}/*/*'. If not, pass --data_format=folders"
