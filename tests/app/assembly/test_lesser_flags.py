@@ -40,7 +40,7 @@ def test_val_root_is_searched_for_the_validation_images_alone(tmp_path):
     for split, root in zip(("train", "val"), list(settings.values()), strict=True):
         root.mkdir()
         for name in "ab":
-            Image.new("RGB", (8, 8)).save(root / f"{name}.png")
+            Image.effect_noise((8, 8), 64).save(root / f"{name}.png")
         settings[f"{split}_data"] = tmp_path / f"{split}.txt"
         settings[f"{split}_data"].write_text("a.png cat\nb.png dog\n")
     data = prepare_job(Config(**settings)).data

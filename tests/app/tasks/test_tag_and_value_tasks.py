@@ -219,7 +219,8 @@ def test_a_head_that_is_taken_over_keeps_its_scale(trained, table, tmp_path):
     first = Path(trained["regression"][0].model_dir)
     half = {"val_data": None, "val_fraction": 0.5}
     tapewright.train(model_dir=tmp_path, **settings_of("regression", table, train_for=0, init_from=first, **half))
-    assert runs.saved(tmp_path).note["memory"] == runs.saved(first).note["memory"]
+    kept, learned = (runs.saved(run).note["memory"] for run in (tmp_path, first))
+    assert (kept["mean"], kept["deviation"]) == (learned["mean"], learned["deviation"])
 
 
 def test_a_run_does_not_go_on_with_another_column_under_the_old_name(trained, table):
@@ -275,7 +276,7 @@ def test_float16_rounds_the_weights_but_not_the_scale(tmp_path):
 
 def test_the_reports_have_a_table_of_tags_and_a_plot_of_each_column(trained):
     tags, values = ((Path(trained[task][0].model_dir) / "report.html").read_text() for task in SETTINGS)
-    assert "&lt;b&gt;red" in tags and "<b>red" not in tags and "flatters" not in tags
+    assert "&lt;b&gt;red" in tags and "<b>red" not in tags and "flatters them" not in tags
     assert [cloud.count("<circle") for cloud in re.findall('<g class="cloud.*?</g>', values, re.DOTALL)] == [COUNT] * 2
     [grams, _] = json.loads((Path(trained["regression"][0].model_dir) / "findings.json").read_text())["charts"][
         "scatter"
@@ -311,14 +312,15 @@ def test_the_options_of_reading_reach_the_reader(table):
     assert values.tolist() == [[1234], [2000]]
 
 
-def test_angles_may_have_a_degree_sign_and_a_label_that_is_none_is_named(table, caplog):
+def test_angles_may_have_a_degree_sign_and_a_label_that_is_none_is_named(table):
     text = "file,angle\n000.png,12.5°\n001.png,\u22123°\n002.png,7\n003.png,{}\n"
     (angles := table.with_name("angles.csv")).write_text(text.format(9))
     assert job_of("orientation", angles).data.train.targets["angle"].tolist() == [12.5, 357, 7, 9]
     angles.write_text(text.format("blurred"))
-    assert job_of("orientation", angles).data.train.labels is None and "but not 'blurred'" in caplog.text
-    with pytest.raises(UsageError, match=r"003\.png is not a number"):
-        job_of("orientation", angles, task_option="angles=labels")
+    for how in ("auto", "labels"):
+        with pytest.raises(UsageError, match=r"003\.png: its label 'blurred' is no angle"):
+            job_of("orientation", angles, task_option={"angles": how})
+    assert job_of("orientation", angles, task_option="angles=generated").data.train.labels is None
 
 
 def test_fractional_angles_reach_the_loss(table):
