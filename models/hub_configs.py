@@ -13,6 +13,7 @@ from .errors import ModelError
 
 IMAGENET_STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
+UNCROPPED_SIDE = 384  # From this size on, transformers' ConvNeXt processor ignores its crop_pct.
 WE_HAVE = "ViT, DeiT, DINOv2, ConvNeXt, ResNet and DenseNet-161"
 
 TRANSFORMERS_KINDS = ("vit", "deit", "dinov2", "dinov2_with_registers", "convnext", "resnet")
@@ -117,6 +118,22 @@ class HubConfig:
         """Returns `bilinear` or `bicubic`, or None if none is given. Lanczos is nearest to bicubic."""
         given = self._parsed(lambda: (self.preprocessor or {}).get("resample", self._timm_data.get("interpolation")))
         return "bicubic" if given in (1, 3, "bicubic", "lanczos") else "bilinear" if given in (2, "bilinear") else None
+
+    def crop_share(self) -> float | None:
+        """Returns the centred share of the short side that the weights were evaluated on, or None if none is given."""
+
+        def read() -> float | None:
+            get = (self._timm_data if self.preprocessor is None else self.preprocessor).get
+            if self.preprocessor and get("size"):
+                side = min(_pair(get("size")))
+                if get("crop_size") and get("do_center_crop") is not False:
+                    return min(_pair(get("crop_size"))) / side
+                if not get("crop_pct") or side >= UNCROPPED_SIDE:
+                    return 1.0
+            return float(get("crop_pct") or 0) or None
+
+        share = self._parsed(read)
+        return share and max(0.1, min(share, 1.0))
 
     def class_names(self) -> list[str]:
         """Those of the head's outputs, if they are given."""

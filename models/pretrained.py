@@ -47,6 +47,7 @@ class Pretrained:
     load_into: Callable[[keras.Model], list[str]]
     memory: dict | None = None  # What a run's task kept with its head, such as the scale of its outputs.
     interpolation: str | None = None  # How their images were resized, if known.
+    eval_crop: float | None = None  # The centred share of an image that they were evaluated on, if published.
 
 
 def tf1_checkpoint(init_from: str) -> Path | None:
@@ -83,8 +84,8 @@ def resolve(
         init_from = _imagenet_weights(model_name, spec)
         if applications.is_application(init_from):
             return Pretrained(spec.normalize, partial(load_application, applications.find(init_from)))
-        # The recipes are tuned on the bilinear resize, which is several times quicker.
-        return replace(_from_safetensors(init_from, spec, class_names), interpolation=None)
+        # The recipes are tuned on their own crop and the bilinear resize, which is several times quicker.
+        return replace(_from_safetensors(init_from, spec, class_names), interpolation=None, eval_crop=None)
     if init_from.startswith(HUB_PREFIX):
         return _from_safetensors(init_from, spec, class_names)
     path = Path(init_from).expanduser()
@@ -137,7 +138,7 @@ def _from_safetensors(source: str | Path, spec: ModelSpec | None, class_names: S
     def load(model: keras.Model) -> list[str]:
         return load_timm_file(path, origin, model, layout, order) + notes + head_notes
 
-    return Pretrained(normalize, load, interpolation=config.interpolation())
+    return Pretrained(normalize, load, interpolation=config.interpolation(), eval_crop=config.crop_share())
 
 
 def _class_order(theirs: Sequence[str], ours: Sequence[str]) -> tuple[list[int], list[str]]:

@@ -1,5 +1,5 @@
 """The rules by which --pixel_range, --alpha, --resize and --mirror follow from the data, and
---interpolation from the first weights.
+--interpolation and --eval_crop from the first weights.
 """
 
 import logging
@@ -11,6 +11,7 @@ import numpy as np
 
 from ..config import Config
 from ..config.fields import as_text
+from ..config.recipes import RECIPES
 from ..data.images.conversions import ground_for, range_for
 from ..data.images.sample import Sample
 from ..data.images.stores import ArrayImages
@@ -77,6 +78,17 @@ def settle_interpolation(config: Config, trained_with: str | None) -> Config:
         return config
     _say("interpolation", trained_with, trained_with == "bicubic" and "as the first weights were trained")
     return config.with_values(interpolation=trained_with or "bilinear")
+
+
+def settle_eval_crop(task: Task, source: Source, published: float | None) -> float | None:
+    """Returns --eval_crop: the first weights' own, if a classifier crops its images and nothing else gives one."""
+    config = task.config
+    is_given = "eval_crop" in config.ever_asked or (config.recipe and "eval_crop" in RECIPES[config.recipe].settings)
+    is_plain = task.classes and source.labels is not None and not (task.own_resize or _has_own_frame(task))
+    if not published or is_given or not is_plain or config.resize != "crop" or _whole_image_labels(task, source):
+        return config.eval_crop
+    _say("eval_crop", published, published != config.eval_crop and "as the first weights were evaluated")
+    return published
 
 
 def settle_mirror(task: Task, sides: Sides) -> Config:

@@ -41,7 +41,7 @@ from .declared_split import declared_validation
 from .devices import open_devices
 from .earlier import Earlier
 from .features import choose_caching, from_features, head_alone
-from .image_settings import settle_conversion, settle_framing, settle_interpolation, settle_mirror
+from .image_settings import settle_conversion, settle_eval_crop, settle_framing, settle_interpolation, settle_mirror
 from .intervals import Cadence
 from .job_data import Datasets, load_datasets, split_problems
 from .kept_settings import keep_resolved
@@ -161,6 +161,7 @@ def make_replicas(
     model = network.build_network(job.task, for_gpu=hardware.on_gpu)
     if weights:
         network.load_first_weights(weights, model, job.task)
+        config = config.with_values(eval_crop=settle_eval_crop(job.task, job.data.train, weights.eval_crop))
     if not (resumed and config.normalize):  # A run that has begun is not questioned again.
         trained_with = weights.normalize if weights else None
         config = config.with_values(normalize=network.choose_normalization(model, config, trained_with))

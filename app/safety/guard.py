@@ -57,7 +57,7 @@ class Guard:
         if path.is_absolute() and any(path.glob("*.pixels")):
             self._refuse_links("cache", path, path)
         elif path.is_absolute():
-            self.folder("cache", path)
+            self.folder("cache", path, [path / "cache.pixels"])  # Its files may match a glob that the folder does not.
 
     def _output(self, flag: str, target: Path, kind: Kind, files: Sequence[Path], *, is_folder: bool) -> Output:
         force = bool(self._settings.given.get("overwrite"))  # Never from a config file, which may be a stranger's.

@@ -116,9 +116,9 @@ def test_plain_images_get_the_ids_of_the_runs_file_or_else_their_names(run, anno
     assert results_of(run(), tmp_path / "new", tmp_path) == [result | {"image_id": 42} for result in known]
 
 
-def written(file, classes, labels):
+def written(file, classes, labels, **settings):
     """The results for one box of each label on the first image of an annotation file."""
-    options, text = PredictOptions(input=file), io.StringIO()
+    options, text = PredictOptions(input=file, **settings), io.StringIO()
     source = read_input(options, with_windows=False)
     line = {"boxes": [[10.0, 20, 40, 30]] * len(labels), "scores": [0.5] * len(labels), "labels": labels}
     with coco_results(text, options, Detection(Config(train_data="synthetic"), classes), source) as write:
@@ -133,16 +133,17 @@ def test_without_categories_numbers_stay_and_names_are_counted(tmp_path, classes
     assert [result["category_id"] for result in written(file, classes, classes)] == ids
 
 
-def test_boxes_are_not_stretched_to_an_annotation_that_ignores_the_exif_turn(tmp_path, caplog):
+def test_boxes_are_not_stretched_to_an_annotation_that_ignores_the_exif_turn(tmp_path):
     file = write_scenes(tmp_path, "val", 3)
     document = json.loads(file.read_text())
     turned = document["images"][2]
     document["images"] = [turned | {"height": turned["width"], "width": turned["height"]}]
     file.write_text(json.dumps(document))
-    assert written(file, ["red"], ["red"]) == [
+    with pytest.raises(UsageError, match="ignoring its EXIF orientation"):
+        written(file, ["red"], ["red"])
+    assert written(file, ["red"], ["red"], accept="coco_results") == [
         {"image_id": 894, "category_id": 7, "bbox": [10, 20, 30, 10], "score": 0.5}
     ]
-    assert "ignoring its EXIF orientation" in caplog.text
 
 
 def test_results_need_boxes_and_never_replace_the_annotations(run, annotations, tmp_path):

@@ -12,8 +12,8 @@ from PIL import Image
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly.job_data import split_problems
 from tapewright.assembly.job import prepare_job
+from tapewright.assembly.job_data import split_problems
 from tapewright.assembly.streams import training_stream, validation_stream
 from tapewright.commands.predict.gallery import overlaid
 from tapewright.tasks import Multilabel, Regression

@@ -64,7 +64,9 @@ def test_a_pack_holds_what_its_table_does(name, settings):
             boxes = source.boxes and slice(*source.boxes.offsets[row : row + 2])
             own = [source.boxes.corners[boxes].round(4), source.boxes.labels[boxes]] if boxes else []
             own += [] if source.labels is None else [source.labels[row]]
-            return [np.asarray(value).tolist() for value in (*own, *(c[row] for _, c in sorted(source.targets.items())))]
+            return [
+                np.asarray(value).tolist() for value in (*own, *(c[row] for _, c in sorted(source.targets.items())))
+            ]
 
         return {source.images.read(int(image)): targets(row) for row, image in enumerate(source.image_ids)}
 
