@@ -41,7 +41,7 @@ def test_a_run_whose_data_now_reads_otherwise_works_but_resumes_only_on_request(
     run = {"model_dir": home / "runs/misread", "trust_code": True}
     assert tapewright.predict(input=home / "photos/test", output=home / "found.jsonl", **run).images == 4
     assert tapewright.export(output=home / "exported", **run).output
-    assert Path(tapewright.report(model_dir=run["model_dir"]).output).is_file()
+    assert Path(tapewright.report(run["model_dir"]).output).is_file()
     with pytest.raises(tapewright.UsageError, match=r"(?s)reads it more correctly.*--allow_change"):
         tapewright.train(**run)
     assert tapewright.train(allow_change=True, **run).step == 4
