@@ -21,7 +21,7 @@ from ..data.source import Source
 from ..data.transforms import Example, geometry
 from ..engine import Terms
 from ..errors import UsageError
-from .base import RESIZED_CROPS, Task, other_labels
+from .base import Task, other_labels
 from .presentation import CAPTION_CELLS, Line, Marks, Overlay, Prediction, Rows
 
 log = logging.getLogger(__name__)
@@ -129,12 +129,6 @@ class Regression(Task):
         self.mean = values.mean(0).astype(np.float32)
         self.deviation = np.where(constant, 1, values.std(0)).astype(np.float32)
         self._will_learn = self.config.train_for != "0"
-        if self._will_learn and self.config.augment in RESIZED_CROPS and "augment" not in self.config.ever_asked:
-            log.warning(
-                "The recipe's --augment=%s zooms in on a part of each image, which spoils a size, a count or a "
-                "position. For those pass --augment=flip or none; to keep it, pass --augment=%s.",
-                *(self.config.augment,) * 2,
-            )
 
     def to_remember(self) -> dict[str, Any]:
         return {"mean": self.mean.tolist(), "deviation": self.deviation.tolist(), "scales": self._scales}

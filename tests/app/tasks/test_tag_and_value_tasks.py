@@ -22,7 +22,7 @@ from tapewright.tasks.tag_scores import best_thresholds, tag_scores
 metrics = pytest.importorskip("sklearn.metrics")
 
 COLOURS, COLUMNS = ("<b>red", "blue", "green"), ("grams", "metres")
-COUNT, SEED = 120, tf.constant([1, 2])
+COUNT, SEED = 120, tf.constant([1, 2], tf.int64)
 LEVELS = np.random.default_rng(0).integers(0, 200, (COUNT, 3))
 TAGS = LEVELS[:, [0, 2, 1]] + np.random.default_rng(1).normal(0, 25, (COUNT, 3)) > [100, 160, 60]
 VALUES = LEVELS[:, :2] * [50, 1e-5] + [20_000, 0]  # Neither could be learned as it is.
@@ -250,10 +250,7 @@ def test_another_table_is_scored_with_its_own_decimal_mark_and_order(trained, ta
         Regression(Config(label_column="metres,angle"), COLUMNS).select(source)
 
 
-def test_a_recipes_crop_of_numbers_and_a_fold_with_all_of_a_tag_draw_warnings(table, caplog):
-    for asked in ({}, {"augment": "resized_crop"}):
-        job_of("regression", table, label_column="grams", recipe="finetune", **asked)
-    assert caplog.text.count("spoils a size") == 1
+def test_a_fold_with_all_of_a_tag_draws_a_warning(table):
     (rare := table.with_name("rare.csv")).write_text("file,tags\n000.png,a|b\n001.png,a\n002.png,a\n003.png,a\n")
     jobs = [job_of("multilabel", rare, val_fraction=None, folds=2, fold=fold) for fold in (0, 1)]
     [problem] = [problem for job in jobs for problem in split_problems(job.task, job.data)]
