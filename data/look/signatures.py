@@ -46,7 +46,8 @@ def signatures_of(
 
 def _signature(pixels: tf.Tensor) -> tf.Tensor:
     """Of one image or of a batch, at any size."""
-    grey = tf.image.rgb_to_grayscale(tf.cast(pixels, tf.float32))[..., 0]  # As editors make a grey copy.
+    rgb = tf.cast(pixels, tf.float32) * tf.ones(3)  # Arrays may have one channel.
+    grey = tf.image.rgb_to_grayscale(rgb)[..., 0]  # As editors make a grey copy.
     rows, columns = (_cosines(side) for side in tf.unstack(tf.shape(grey)[-2:]))
     spectrum = tf.matmul(tf.matmul(rows, grey), columns, transpose_b=True) * _WEIGHTS
     spectrum = tf.reshape(spectrum, [*pixels.shape[:-3], SIDE**2])
