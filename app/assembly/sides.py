@@ -57,6 +57,9 @@ def hold_out(task: Task, source: Source, earlier: Earlier | None) -> Sides:
         validated = none
     (traits,) = _look(task, source)
     groups = _groups(task, source, traits)
+    if len(source) > 1 and not groups.any() and not {"val_fraction", "folds"} & task.config.ever_asked.keys():
+        what = "all images are copies of one, or show one subject, so none is held out. Give --val_data for a score"
+        return Sides(source, traits, problems=(Problem(source.where(0), what, fatal=False),))
     in_val = _by_rule(task, source, groups)
     if earlier and earlier.examples:
         with_trained, with_validated = (
@@ -199,7 +202,8 @@ def _by_rule(task: Task, source: Source, groups: np.ndarray) -> np.ndarray:
 
 
 def _divided(source: Source, in_val: np.ndarray, traits: Traits) -> Sides:
-    return Sides(source.take(np.flatnonzero(~in_val)), traits, source.take(np.flatnonzero(in_val)))
+    val = source.take(np.flatnonzero(in_val)) if in_val.any() else None
+    return Sides(source.take(np.flatnonzero(~in_val)), traits, val)
 
 
 def _without(overlaps: np.ndarray, sides: Sides) -> Sides:

@@ -60,6 +60,20 @@ def test_people_who_are_the_classes_are_on_both_sides(tmp_path):
     assert sorted(job.data.val.labels) == [0, 1, 2, 3]
 
 
+def test_copies_of_one_image_give_no_score(tmp_path):
+    photos(tmp_path, numbered(12), lambda number: 0)
+    assert [len(side) for side in sides(tmp_path)] == [12]
+    with pytest.raises(UsageError, match=r"leaves none for validation.*--accept=overlap"):
+        sides(tmp_path, val_fraction=0.2)
+
+
+def test_near_copies_among_grey_arrays_stay_on_one_side(tmp_path):
+    images = np.stack([pixels(n // 2)[..., 0] // 2 + 9 * (n % 2) for n in range(80)])
+    np.savez(tmp_path / "data.npz", images=images, labels=np.arange(80) // 40)
+    held_out = prepare_job(tapewright.Config(train_data=tmp_path / "data.npz")).data.val.image_ids
+    assert (len(held_out), len(set(held_out // 2))) == (8, 4)
+
+
 def test_rare_tags_do_not_shrink_the_hold_out(tmp_path):
     photos(tmp_path, [f"{n}.png" for n in range(60)])
     rows = [(f"{n}.png", "common" + f"|own{n}" * (n >= 10)) for n in range(60)]
