@@ -66,6 +66,6 @@ def _target_digests(side: Side, rows: np.ndarray) -> np.ndarray:
             sums = flat @ np.sqrt(np.arange(2, flat.shape[1] + 2))
             if name.startswith("boxes/"):
                 counts = np.diff(side.targets["boxes/offsets"])
-                sums = np.bincount(np.repeat(np.arange(len(counts)), counts), sums, len(counts))
+                sums = np.bincount(np.repeat(np.arange(len(counts)), counts), sums, len(counts)).astype(np.float64)
             total += sums[rows]
     return total.round(4)
