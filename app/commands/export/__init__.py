@@ -94,11 +94,11 @@ def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder
     trained = TrainedRun.open(folder, stored, options.checkpoint, tta=options.tta, image_size=options.image_size)
     if options.score_threshold is not None:
         trained.task.keep_scores_from(options.score_threshold)
-    predictor, model = Predictor(trained, 1), trained.model(portable=True)
-    refuse_impossible_part(model, trained.task, examples.CHECKED, training=False)
     calibration = examples.for_calibrating(trained, options).pictures if options.quantize == "int8" else []
     origin, source, images, unshrunk = examples.for_checking(trained, options)
     check_preprocess(trained.task, source, options.accept)
+    predictor, model = Predictor(trained, 1), trained.model(portable=True)
+    refuse_impossible_part(model, trained.task, examples.CHECKED, training=False)
     serving = Serving(trained.task, model, options.quantize, calibration)
 
     destination = Destination(output.path, is_folder=not kind.suffix)

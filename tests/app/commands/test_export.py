@@ -212,7 +212,8 @@ def test_an_export_that_needs_shrunk_images_is_refused_until_that_is_accepted(ru
 def test_a_detector_whose_data_has_gone_is_checked_on_images_in_which_it_finds_something(run, tmp_path):
     gone = dict.fromkeys(("train_data", "val_data"), str(tmp_path / "gone"))
     result = export(copy_with(run("dense_detection"), tmp_path / "run", **gone))
-    assert (result.checked_on, result.examples) == ("generated images and the report's thumbnails", 8 + 8 + 1)
+    kept = min(8, len(json.loads((tmp_path / "run" / "findings.json").read_text())["worst"]))
+    assert (result.checked_on, result.examples) == ("generated images and the report's thumbnails", 8 + kept + 1)
 
 
 def test_generated_images_stand_in_for_data_that_has_gone(run, tmp_path, capsys):
