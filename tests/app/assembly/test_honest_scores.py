@@ -60,6 +60,20 @@ def test_people_who_are_the_classes_are_on_both_sides(tmp_path):
     assert sorted(job.data.val.labels) == [0, 1, 2, 3]
 
 
+def test_copies_of_one_image_give_no_score(tmp_path):
+    photos(tmp_path, numbered(12), lambda number: 0)
+    assert [len(side) for side in sides(tmp_path)] == [12]
+    with pytest.raises(UsageError, match=r"leaves none for validation.*--accept=overlap"):
+        sides(tmp_path, val_fraction=0.2)
+
+
+def test_near_copies_among_grey_arrays_stay_on_one_side(tmp_path):
+    images = np.stack([pixels(n // 2)[..., 0] // 2 + 9 * (n % 2) for n in range(80)])
+    np.savez(tmp_path / "data.npz", images=images, labels=np.arange(80) // 40)
+    held_out = prepare_job(tapewright.Config(train_data=tmp_path / "data.npz")).data.val.image_ids
+    assert (len(held_out), len(set(held_out // 2))) == (8, 4)
+
+
 def test_rare_tags_do_not_shrink_the_hold_out(tmp_path):
     photos(tmp_path, [f"{n}.png" for n in range(60)])
     rows = [(f"{n}.png", "common" + f"|own{n}" * (n >= 10)) for n in range(60)]
@@ -90,10 +104,11 @@ def test_the_test_split_is_only_scored(tmp_path):
 def test_a_run_keeps_its_hold_out_when_the_data_grows(tmp_path):
     stack, labels, run = np.stack([pixels(n) for n in range(60)]), np.arange(60) % 2, tmp_path / "run"
     np.savez(data := tmp_path / "data.npz", images=stack[:40], labels=labels[:40])
-    before = train(run, train_data=data, train_for=2, val_fraction=0.25, stop_after=1, eval_every=1).val
-    sides_before = dict(np.load(run / "examples.npz"))
+    train(run, train_data=data, train_for=2, val_fraction=0.25, stop_after=1)
+    before, sides_before = evaluate(run), dict(np.load(run / "examples.npz"))
     np.savez(data, images=stack[::-1], labels=labels[::-1])
-    assert (evaluate(run).examples, evaluate(run).loss) == (10, pytest.approx(before["loss"], rel=1e-5))
+    after = evaluate(run)
+    assert (after.examples, after.loss) == (10, pytest.approx(before.loss, rel=1e-5))
     with pytest.raises(UsageError, match=r"--train_data: other examples .* added"):
         tapewright.train(model_dir=run, trust_code=True)
     tapewright.train(model_dir=run, trust_code=True, allow_change=True)
