@@ -92,11 +92,14 @@ def beside(task: Task, train: Source, val: Source | None, earlier: Earlier | Non
     twins = overlap(of_train, of_val)
     if earlier and earlier.examples:  # Images that the run trained on may since have moved to the validation data.
         has_trained = np.isin(of_val.contents, earlier.examples["train"].images.contents) & (of_val.contents > 0)
-        twins[has_trained & (twins < 0)] = 0
+        moved = has_trained & (twins < 0)
+        if moved.any() and not (has_trained | (twins >= 0)).all():
+            return _without(moved | (twins >= 0), Sides(train, of_train, val))
+        twins[moved] = 0
     if (twins >= 0).all():
         what = f"all validation images {SAME_IMAGES}, such as {train.where(twins[0])}"
         refuse_doubts([doubt("overlap", val.where(0), f"{what}. Give other --val_data, or --val_fraction")], config)
-    return _without(twins >= 0, Sides(train, of_train, val))
+    return _without(twins >= 0, Sides(train, of_train, val), train.where(twins[np.argmax(twins >= 0)]))
 
 
 def scored_part(task: Task, val: Source, earlier: Earlier) -> tuple[Source, int]:
@@ -206,11 +209,13 @@ def _divided(source: Source, in_val: np.ndarray, traits: Traits) -> Sides:
     return Sides(source.take(np.flatnonzero(~in_val)), traits, val)
 
 
-def _without(overlaps: np.ndarray, sides: Sides) -> Sides:
+def _without(overlaps: np.ndarray, sides: Sides, twin: str = "") -> Sides:
+    """Leaves these validation examples out. `twin` is what the first of them is related to, if that is known."""
     val = sides.val
     if val is None or not overlaps.any():
         return sides
     left_out = val.take(np.flatnonzero(overlaps))
-    what = f"{len(left_out):,} of {len(val):,} validation images, like this one, {SAME_IMAGES}, and are not scored"
-    problem = Problem(left_out.where(0), f"{what}; --accept=overlap scores them", fatal=False)
+    what = f"{len(left_out):,} of {len(val):,} validation images {SAME_IMAGES}, and are not scored"
+    what += f"; this one goes with {twin}" if twin else ", like this one"
+    problem = Problem(left_out.where(0), f"{what}. --accept=overlap scores them", fatal=False)
     return replace(sides, val=val.take(np.flatnonzero(~overlaps)), left_out=left_out, problems=(problem,))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .signatures import MIRRORED
+from .signatures import FREQUENCIES, MIRRORED
 
 FEWEST, MOST_CLASSES = 8, 1000
 CLEAR_SHARE = 0.75
@@ -19,6 +19,7 @@ def mirrored_classes(signatures: np.ndarray, labels: np.ndarray) -> tuple[int, i
     classes = classes[counts >= FEWEST][:MOST_CLASSES]
     if len(classes) < 2 or not signatures.size:
         return None
+    signatures = signatures[:, FREQUENCIES]
     members = [np.flatnonzero(labels == label)[:256] for label in classes]
     means = np.stack([signatures[rows[::2]].mean(0) for rows in members])
     lengths = (means**2).sum(1) / 2

@@ -3,9 +3,10 @@
 import numpy as np
 
 from .components import NO_PAIRS, components
-from .signatures import MIRRORED, SIDE, TRANSPOSED, UPSIDE_DOWN
+from .signatures import COLOUR, FREQUENCIES, IS_PLAIN, MIRRORED, SIDE, TRANSPOSED, UPSIDE_DOWN
 
-LIKENESSES = (0.96, 0.98, 0.99, 0.995, 0.998)  # The least cosine between near copies; the later ones for plain images.
+LIKENESSES = (0.96, 0.98, 0.99, 0.995, 0.998)  # The least cosine between near copies; the later ones for alike images.
+PLAIN_LIKENESS, PLAIN_COLOUR = 0.98, 1  # Plain images must be this close, unturned, and in their colour.
 ORDERS, NEIGHBOURS = 8, 8
 MOST_OTHER_BITS = 0.22  # The share of their projections in which near copies may differ.
 CROWD, CROWD_SHARE = 50, 0.005
@@ -16,15 +17,16 @@ _SIGNS = np.stack([np.ones_like(MIRRORED), MIRRORED, UPSIDE_DOWN, MIRRORED * UPS
 def near_pairs(signatures: np.ndarray) -> np.ndarray:
     """Returns int64 [pairs, 2]: rows that are near copies, also when mirrored or turned by quarters.
 
-    Plain images, such as digits or products on white, resemble each other without being copies. They show as a long,
+    Images such as digits or products on white resemble each other without being copies. They show as a long,
     loose chain of rows from all over the data, and the demand is then raised until there is none. Rows that follow
     each other, as a clip's frames do, are always held to the lowest.
     """
     rows = np.flatnonzero(signatures.any(1))
     if len(rows) < 2:
         return NO_PAIRS
-    signatures = signatures[rows]
-    pairs = _candidates(signatures)
+    whole = signatures[rows]
+    signatures = whole[:, FREQUENCIES]
+    pairs = _without_lookalikes(whole, _candidates(signatures))
     likeness = _likeness(signatures, pairs)
     is_next = (pairs[:, 1] - pairs[:, 0] == 1) & (likeness >= LIKENESSES[0])
     in_a_run = np.isin(np.arange(len(rows)), pairs[is_next])
@@ -55,18 +57,28 @@ def _candidates(signatures: np.ndarray) -> np.ndarray:
     return np.stack(np.divmod(np.unique(np.concatenate(found)), count), 1)
 
 
+def _without_lookalikes(signatures: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """A plain image has so little in it that another matches by chance, under some turn and contrast."""
+    has_plain = signatures[:, IS_PLAIN][pairs].any(1)
+    colours = signatures[:, COLOUR].astype(np.int16)[pairs[has_plain]]
+    plain = pairs[has_plain][(np.abs(colours[:, 0] - colours[:, 1]) <= PLAIN_COLOUR).all(1)]
+    is_same = _likeness(signatures[:, FREQUENCIES], plain, turned=False) >= PLAIN_LIKENESS
+    return np.concatenate([pairs[~has_plain], plain[is_same]])
+
+
 def _turnless(signatures: np.ndarray) -> np.ndarray:
     """What mirroring and turning leave as it is."""
     sizes = np.abs(signatures.astype(np.float32))
     return sizes + sizes[:, TRANSPOSED]
 
 
-def _likeness(signatures: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """For each pair, the cosine under the turn that suits it best."""
+def _likeness(signatures: np.ndarray, pairs: np.ndarray, *, turned: bool = True) -> np.ndarray:
+    """Returns each pair's cosine, under the turn that suits it best."""
     found = []
-    for chunk in np.array_split(pairs, -(-len(pairs) // ROWS_AT_ONCE)):
+    for chunk in np.array_split(pairs, len(pairs) // ROWS_AT_ONCE + 1):
         one, other = (signatures[rows].astype(np.float32) for rows in chunk.T)
-        products = np.maximum((one * other) @ _SIGNS, (one * other[:, TRANSPOSED]) @ _SIGNS).max(1)
+        by_turn = np.concatenate([(one * other) @ _SIGNS, (one * other[:, TRANSPOSED]) @ _SIGNS], 1)
+        products = by_turn.max(1) if turned else by_turn[:, 0]
         found.append(products / np.sqrt(np.einsum("ij,ij->i", one, one) * np.einsum("ij,ij->i", other, other)))
     return np.concatenate(found)
 

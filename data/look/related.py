@@ -19,7 +19,7 @@ class Traits:
     """What relates an example to others, with a row for each. A 0 relates it to none."""
 
     contents: np.ndarray  # uint64: a hash of its image's bytes.
-    signatures: np.ndarray  # int8 [examples, frequencies]. Without any column, if the data was too large.
+    signatures: np.ndarray  # int8 [examples, columns]. Without any column, if the data was too large.
     subjects: np.ndarray  # uint64 [examples, kinds]: by a column, or by the file's path.
     clips: np.ndarray  # uint64: by the file's name.
 

@@ -1,7 +1,8 @@
 """A perceptual signature for each image: the lowest frequencies of its grey levels, scaled to one length.
 
 Resizing, recompressing and a change of brightness or contrast hardly move it. Mirroring and quarter turns only change
-its signs and its order, so those are compared too.
+its signs and its order, so those are compared too. After the frequencies come the mean colour, and whether the image is
+plain: nearly all in two tones, as a drawing or a page is.
 """
 
 import math
@@ -16,6 +17,8 @@ from ..images.stores import ArrayImages
 from ..source import Images
 
 SIDE, LENGTH = 12, 127  # Frequencies along each axis; a signature's length, as int8.
+FREQUENCIES, COLOUR, IS_PLAIN, WIDTH = slice(SIDE**2), slice(SIDE**2, -1), -1, SIDE**2 + 4  # A signature's columns.
+OUTER_TONES, PLAIN_SHARE = 0.2, 0.85  # A plain image has that share of its pixels so near its darkest or its brightest.
 DECODED_SIDE = 3 * SIDE
 FLAT = 0.25  # Grey levels. An image with less variation has the signature 0, which is near no other.
 PIXELS_A_BATCH = 2**22
@@ -30,8 +33,8 @@ TRANSPOSED = np.arange(SIDE**2).reshape(SIDE, SIDE).T.ravel()  # The order of th
 def signatures_of(
     images: Images, ids: np.ndarray, conversion: Conversion, threads: int, tick: Tick | None = None
 ) -> np.ndarray:
-    """Returns int8 [ids, SIDE²]. An image that cannot be decoded gets zeros."""
-    found = np.zeros((len(ids), SIDE**2), np.int8)
+    """Returns int8 [ids, WIDTH]. An image that cannot be decoded gets zeros."""
+    found = np.zeros((len(ids), WIDTH), np.int8)
     if isinstance(images, ArrayImages):
         step = max(1, PIXELS_A_BATCH // images.pixels[:1].size)
         with tf.device("CPU:0"):
@@ -52,7 +55,14 @@ def _signature(pixels: tf.Tensor) -> tf.Tensor:
     spectrum = tf.matmul(tf.matmul(rows, grey), columns, transpose_b=True) * _WEIGHTS
     spectrum = tf.reshape(spectrum, [*pixels.shape[:-3], SIDE**2])
     length = tf.norm(spectrum, axis=-1, keepdims=True)
-    return tf.cast(tf.where(length > FLAT, tf.round(spectrum * (LENGTH / length)), 0.0), tf.int8)
+    columns = [spectrum * (LENGTH / length), tf.reduce_mean(rgb, (-3, -2)) * (LENGTH / 255), _is_plain(grey)[..., None]]
+    return tf.cast(tf.where(length > FLAT, tf.round(tf.concat(columns, -1)), 0.0), tf.int8)
+
+
+def _is_plain(grey: tf.Tensor) -> tf.Tensor:
+    low, high = (reduce(grey, (-2, -1), keepdims=True) for reduce in (tf.reduce_min, tf.reduce_max))
+    is_outer = tf.minimum(grey - low, high - grey) < OUTER_TONES * (high - low)
+    return tf.cast(tf.reduce_mean(tf.cast(is_outer, tf.float32), (-2, -1)) > PLAIN_SHARE, tf.float32)
 
 
 def _cosines(side: tf.Tensor) -> tf.Tensor:

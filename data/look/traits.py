@@ -17,7 +17,7 @@ from ..source import Source
 from .file_names import by_convention, by_pattern
 from .near_copies import near_pairs
 from .related import Traits
-from .signatures import SIDE, signatures_of
+from .signatures import WIDTH, signatures_of
 
 SAMPLED, RUN = 2048, 16  # Of a large source: as many images in runs of neighbours, and as many chosen by their size.
 NOTABLE_SHARE = 0.02
@@ -79,7 +79,7 @@ def _signatures(source: Source, ids: np.ndarray, looking: Looking) -> np.ndarray
 
     if isinstance(source.images, ArrayImages):  # That is quicker than reading them back.
         return compute()
-    return remembered(digest("signatures", SIDE, source.images.stamp(), ids, looking.conversion), compute)
+    return remembered(digest("signatures", WIDTH, source.images.stamp(), ids, looking.conversion), compute)
 
 
 def _sample_has_copies(sources: Sequence[Source], looking: Looking) -> bool:

@@ -23,7 +23,7 @@ def test_check_reports_every_kind_of_problem(tmp_path):
     found = {problem["where"].removeprefix(f"{tmp_path}/"): problem["what"] for problem in result.problems}
     assert "cut short" in found["train/blue/01.jpg"]
     assert found["train/red/02.jpg"] == f"duplicate of {train}/blue/02.jpg, which has another label"
-    assert found["val/blue/again.png"].endswith(f"training, as {train}/blue/03.jpg")
+    assert f"not scored; this one goes with {train}/blue/03.jpg" in found["val/blue/again.png"]
     assert sum(problem["where"] == "class red" for problem in result.problems) == 2
     assert (len(result.problems), result.exit_status) == (5, 2)
     assert (result.train["classes"], result.val["sizes"]["smallest"]) == ({"blue": 30, "red": 3}, [20, 24])

@@ -71,7 +71,7 @@ def test_the_config_of_faceboxes(encoding, tmp_path, monkeypatch):
         ("[]", "one JSON object"),
         ("[" * 100_000, "not JSON"),
         (" " * (MAX_CONFIG_BYTES + 1), "over the limit"),
-        ('{"format": 2}', "Upgrade"),
+        ('{"format": 3}', "Upgrade"),
     ],
     ids=lambda text: text[:12],
 )

@@ -90,6 +90,20 @@ def test_plain_images_that_resemble_each_other_do_not_become_one_group(tmp_path)
     assert np.bincount(list(groups_by_name(tmp_path).values())).max() <= 30
 
 
+def test_a_drawing_is_a_copy_only_in_its_own_colours_and_direction(tmp_path):
+    def arrow(ground, ink):
+        image = Image.new("RGB", (64, 48), ground)
+        ImageDraw.Draw(image).polygon([(8, 24), (44, 8), (44, 40)], ink)
+        return image
+
+    left = arrow("navy", "white")
+    images = {"left": left, "copy": left.resize((96, 72)), "other": arrow("maroon", "yellow")}
+    for name, image in (images | {"right": EDITS["mirrored"](left)}).items():
+        save(tmp_path / "a" / f"{name}.jpg", image, quality=70)
+    groups = groups_by_name(tmp_path)
+    assert groups["left.jpg"] == groups["copy.jpg"] and len(set(groups.values())) == 3
+
+
 def test_validation_images_are_matched_with_the_training_images_that_they_copy(tmp_path):
     for number in range(6):
         save(tmp_path / "one/a" / f"{number}.jpg", scene(number))
