@@ -46,6 +46,7 @@ def batch_norm(
     if not is_stock or layer.variable_dtype != "float32" or layer.axis % inputs.shape.rank == 0:
         return _by_own_call(layer, groups, scope, inputs, more, options)
 
+    inputs = inputs if inputs.dtype.is_floating else tf.cast(inputs, tf.float32)
     channels, mask = inputs.shape[layer.axis], options.get("mask")
     gamma = tf.convert_to_tensor(layer.gamma.value) if layer.scale else tf.ones([channels])
     beta = tf.convert_to_tensor(layer.beta.value) if layer.center else tf.zeros([channels])

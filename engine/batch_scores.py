@@ -35,4 +35,5 @@ class BatchScores:
 
     def _scored(self, rows: dict[str, Any]) -> dict[str, Any]:
         scored = tf.nest.map_structure(np.asarray, self._score(list(map(tf.constant, rows["tables"]))))
-        return {"terms": scored["terms"] | rows["terms"], "records": scored["records"]}
+        added = {name: values + scored["terms"].get(name, 0) for name, values in rows["terms"].items()}
+        return {"terms": scored["terms"] | added, "records": scored["records"]}

@@ -43,7 +43,7 @@ class Evaluator:
 
     `summarise` gets the objective's records for all examples, as NumPy arrays, and returns further metrics.
     `batch_size` is that of training. A layer's loss that sums over the batch is scaled to it, and a loss that compares
-    examples sees that many at a time.
+    examples sees that many at a time. Random numbers by example follow the place in such a batch.
     """
 
     def __init__(
@@ -63,12 +63,14 @@ class Evaluator:
         self._network, self._hardware, self._objective, self._summarise = network, hardware, objective, summarise
         self._split = Split(part_size * hardware.replicas, hardware.replicas)
         self._parts = local_parts(hardware, feed, self._split, 0)
-        by_row = compares_examples(network, objective, self._parts.element_spec, False)
-        self._gathering = None if by_row is None else Gathering(by_row)
+        self._batch_size = batch_size or self._split.batch_size
+        is_cut = examples is None and part_size < self._batch_size  # A counted feed has no batches of its own.
+        layouts = compares_examples(network, objective, self._parts.element_spec, False, is_cut)
+        self._gathering = None if layouts is None else Gathering(layouts)
         self._needs_filled = False
         self._trace(xla)
         if self._needs_filled and examples is not None:
-            marked = _marking_fillers(feed, examples, batch_size or self._split.batch_size)
+            marked = _marking_fillers(feed, examples, self._batch_size)
             self._parts = local_parts(hardware, marked, self._split, 0)
             self._trace(xla)
         self._variables: list[list[tf.Variable]] = []
@@ -77,7 +79,7 @@ class Evaluator:
     def _trace(self, xla: bool) -> None:
         specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in self._network.model.weights]
         carried = carried_spec(self._hardware, self._parts.element_spec)
-        self.part, program = trace(self._part, (specs, carried), xla)
+        self.part, program = trace(self._part, (specs, carried, tf.TensorSpec([2], tf.int64)), xla)
         self._programs = [self._network.frozen.on_device(program, device) for device in self._hardware.devices]
 
     def run(
@@ -116,15 +118,15 @@ class Evaluator:
         if compiles:
             self._variables, self.step = list(map(list, variables)), tf.function(self._step, autograph=False)
         iterator = distribute(self._hardware, self._parts, 1)
-        step = self.step.get_concrete_function(iterator)
+        step = self.step.get_concrete_function(iterator, tf.TensorSpec([], tf.int64))
         fetched: list[dict[str, Any]] = []
         pending: Sequence[Any] = ()
         batches = BatchScores(functools.partial(self._score_whole, read_all(variables[0]))) if self._gathering else None
         ended = False
 
-        def advance(more: bool) -> Sequence[Any]:
+        def advance(first: int | None) -> Sequence[Any]:
             nonlocal ended
-            launched = step(iterator) if more else ()
+            launched = () if first is None else step(iterator, tf.constant(first, tf.int64))
             for rows in map(_to_host, pending):  # One batch late, so that the device always has work.
                 ended = self.examples is None and not rows["real"].any()
                 fetched.extend(batches.add(rows) if batches else [rows])
@@ -137,14 +139,14 @@ class Evaluator:
             tick(done, self.examples or 0)
             if interrupted():
                 return None
-            pending = in_time(functools.partial(advance, more=True), compiles=compiles and not done)
-        in_time(functools.partial(advance, more=False))
+            pending = in_time(functools.partial(advance, done), compiles=compiles and not done)
+        in_time(functools.partial(advance, None))
         return fetched + batches.finish() if batches else fetched
 
-    def _part(self, values: list[tf.Tensor], batch: Any) -> dict[str, Any]:
+    def _part(self, values: list[tf.Tensor], batch: Any, seed: tf.Tensor) -> dict[str, Any]:
         batch, real_size = unwrap(cast_to(self._parts.element_spec, batch))
-        with self._using(values, self._split.part_size):
-            inputs, targets = self._objective.prepare(batch, tf.zeros([2], tf.int64), False)
+        with self._using(values, seed, self._split.part_size):
+            inputs, targets = self._objective.prepare(batch, seed, False)
             outputs, added = self._network.call(inputs, False)
             if self._gathering:
                 tables = self._gathering.pack(outputs, targets, self._split.part_size)
@@ -158,30 +160,37 @@ class Evaluator:
         if added:
             are_sums = find_sums(self._network, inputs, False, len(added))
             term = on_real_rows(self._network, values, inputs, are_sums, real_size)
-            rows["terms"][ADDED] = tf.ones_like(real_size) * term
+            rows["terms"][ADDED] = tf.ones_like(real_size) * term + rows["terms"].get(ADDED, 0.0)
         return rows | {"real": real_size > 0}
 
-    def _using(self, values: list[tf.Tensor], rows: int) -> Any:
-        return self._network.using(*self._network.separate(values), tf.zeros([2], tf.int64), Groups(rows))
+    def _using(self, values: list[tf.Tensor], seed: tf.Tensor, rows: int) -> Any:
+        return self._network.using(*self._network.separate(values), seed, Groups(rows))
 
     def _scored(self, outputs: Any, targets: Any) -> dict[str, Any]:
         terms = vectors_of(self._objective.score(outputs, targets))
+        if added := self._network.take_added():
+            terms[ADDED] = tf.ones_like(terms["loss"]) * sum(added)
         return {"terms": terms, "records": dict(self._objective.records(outputs, targets))}
 
     def _score_whole(self, values: list[tf.Tensor], tables: Sequence[tf.Tensor]) -> dict[str, Any]:
         """Not traced, since the last batch has a size of its own."""
         assert self._gathering is not None
-        with tf.device(self._hardware.devices[0]), self._using(values, int(rows_in(tables))):
+        with tf.device(self._hardware.devices[0]), self._using(values, tf.zeros([2], tf.int64), int(rows_in(tables))):
             return self._scored(*self._gathering.unpack(tables))
 
-    def _step(self, iterator: Any) -> Sequence[Any]:
-        """It takes the batches itself: as arguments, each new combination of their shapes would be traced."""
+    def _step(self, iterator: Any, first: tf.Tensor) -> Sequence[Any]:
+        """Scores a part on each device, from row `first` of the feed on.
+
+        It takes the batches itself: as arguments, each new combination of their shapes would be traced.
+        """
         strategy = self._hardware.strategy
 
         @tf.autograph.experimental.do_not_convert
         def score(batch: Any) -> Any:
             index = self._hardware.local_index()
-            rows = self._programs[index](read_all(self._variables[index]), batch)
+            before = (self._hardware.worker * len(self._hardware.devices) + index) * self._split.part_size
+            seed = tf.stack([0, (first + before) % self._batch_size])
+            rows = self._programs[index](read_all(self._variables[index]), batch, seed)
             return rows if self._hardware.workers == 1 else tf.nest.map_structure(_gather_rows, rows)
 
         results = strategy.experimental_local_results(strategy.run(score, (next(iterator),)))

@@ -15,6 +15,7 @@ class Frozen:
     """
 
     def __init__(self) -> None:
+        self.has_batch_norm = False  # Whether another model has been seen to normalise by its batch's statistics.
         self._of_keras: dict[int, tf.Variable] = {}
         self._copies: dict[tuple[int, str], tuple[tf.Variable, tf.Variable]] = {}
 

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from .errors import SetupError
+from .network import Network
 from .objective import Objective, vectors_of
 from .totals import OWN_LOSS
 from .weight_groups import found_by, some_paths
@@ -20,15 +21,19 @@ class Scored(NamedTuple):
     losses: dict[str, tf.Tensor]  # By the pattern of the weights that each moves.
     terms: dict[str, tf.Tensor]  # What is logged: the loss, its weight and the metrics.
     is_weighted: bool  # Whether the objective's own weights divide the loss, and not the number of examples.
+    added: tf.Tensor | None  # What the layers that `score` calls add to the loss. It is no sum over the examples.
 
 
-def score(objective: Objective, outputs: Any, targets: Any, real: tf.Tensor | None = None) -> Scored:
-    """Traced: calls the objective, and sums its terms over the rows that are `real`."""
+def score(network: Network, objective: Objective, outputs: Any, targets: Any, real: tf.Tensor | None = None) -> Scored:
+    """Traced, within `network.using`: calls the objective, and sums its terms over the rows that are `real`."""
     given = objective.score(outputs, targets)
     each = vectors_of(given)
     terms = {name: tf.reduce_sum(v if real is None else tf.where(real, v, 0.0)) for name, v in each.items()}
     several = {name.removeprefix(OWN_LOSS): total for name, total in terms.items() if name.startswith(OWN_LOSS)}
-    return Scored(several or {EVERY_WEIGHT: terms["loss"]}, terms, given.weight is not None)
+    added = network.take_added()
+    return Scored(
+        several or {EVERY_WEIGHT: terms["loss"]}, terms, given.weight is not None, sum(added) if added else None
+    )
 
 
 def weights_of_losses(patterns: Collection[str], model: keras.Model) -> dict[str, list[int]]:

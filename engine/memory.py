@@ -18,9 +18,10 @@ from .objective import Objective
 from .part import Part
 from .part_setup import PartSetup
 from .replicas import Replicas
-from .samples import MARK, resized
+from .samples import resized
 
 CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+MARK = 131  # A prime that few layers have, so it marks the tensors that grow with the part.
 HOST_SHARE = 0.5  # The rest is for the input pipeline and the cache.
 VIEWS = ("Identity", "IdentityN", "Reshape", "Squeeze", "ExpandDims", "StopGradient", "EnsureShape")
 

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import keras
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 from .batch_norm import Groups, batch_norm, is_batch_norm
 from .dropout import FIRST_DRAW, dropout, is_dropout
 from .errors import SetupError
 from .frozen import Frozen
+from .randomness import KEYS
 
 T = TypeVar("T")
 
@@ -66,21 +68,27 @@ class Network:
 
     @contextmanager
     def using(
-        self, weights: Sequence[tf.Tensor], state: Sequence[tf.Tensor], seed: tf.Tensor, groups: Groups
+        self,
+        weights: Sequence[tf.Tensor],
+        state: Sequence[tf.Tensor],
+        seed: tf.Tensor,
+        groups: Groups,
+        draw: int | None = None,
     ) -> Iterator["Scope"]:
         """Within it, the model and each of its layers compute with these values, and no Keras variable is written.
 
         Batch norm works by `groups`, and random layers draw from a part's `seed`. Other models' variables are noted
-        in `frozen`.
+        in `frozen`. To go on from another scope with the same seed, give the next of its draws as `draw`.
         """
         self.check_unchanged()
-        scope, draws = Scope(self, weights, state, seed), itertools.count(FIRST_DRAW)
+        # Keras's seed generators begin again in each scope, so in one that goes on they need another key.
+        scope = Scope(self, weights, state, seed if draw is None else tf.add(seed, [KEYS, 0]), draw or FIRST_DRAW)
         calls = {}
         for layer in self.model._flatten_layers():
             if is_batch_norm(layer):
                 calls[layer] = functools.partial(batch_norm, layer, groups, scope)
             elif is_dropout(layer):
-                calls[layer] = functools.partial(dropout, layer, seed, groups.rows, draws)
+                calls[layer] = functools.partial(dropout, layer, seed, groups.rows, scope.draws)
         outer = {layer: vars(layer).get("call") for layer in calls}
         try:
             for layer, call in calls.items():
@@ -95,23 +103,40 @@ class Network:
     def call(self, inputs: Any, training: bool) -> Pass:
         """Calls the model, within `using`."""
         outputs = self.model(inputs, training=training)
+        return Pass(tf.nest.map_structure(_as_float32, outputs), self.take_added())
+
+    def take_added(self) -> list[tf.Tensor]:
+        """Within `using`: returns what the layers have added to the loss since it was last taken."""
         # The weights' regularizers are left out. The update applies those, once a step.
         added = [term for layer in self.model._flatten_layers() for term in layer._get_own_losses()]
-        added = [tf.reduce_sum(tf.cast(term, tf.float32)) for term in added]
-        return Pass(tf.nest.map_structure(_as_float32, outputs), added)
+        self.model._clear_losses()
+        return [tf.reduce_sum(tf.cast(term, tf.float32)) for term in added]
 
 
 class Scope(keras.StatelessScope):
     """Holds the model's values. It gives any seed generator a seed of the part's, whichever layer it belongs to."""
 
     def __init__(
-        self, network: Network, weights: Sequence[tf.Tensor], state: Sequence[tf.Tensor], seed: tf.Tensor
+        self, network: Network, weights: Sequence[tf.Tensor], state: Sequence[tf.Tensor], seed: tf.Tensor, draw: int
     ) -> None:
         variables = network.model.weights
         super().__init__(list(zip(variables, network.merge(weights, state), strict=True)), collect_losses=True)
         self._state = [(variable, self.state_mapping[id(variable)]) for variable in network.separate(variables)[1]]
         self._frozen, self._seed = network.frozen, seed
         self._streams: dict[int, int] = {}
+        self._trained = {key: place for place, key in enumerate(network._trained)}
+        self.written: dict[int, tf.Tensor] = {}  # New values of the weights that layers assign to, by position.
+        self.draws = itertools.count(draw)  # For dropout.
+        self.unrecorded: list[str] = []  # The paths of the weights that were read while no tape was recording.
+
+    def check_recorded(self) -> None:
+        """For a scope under a tape. `tf.recompute_grad` gives gradients to variables, and here weights are none."""
+        if self.unrecorded:
+            raise SetupError(
+                f"The weight {self.unrecorded[0]} is used under `keras.remat` or `tf.recompute_grad`, where it would "
+                "get no gradient.",
+                "Call its layer directly, and save memory with `accum_steps`.",
+            )
 
     def rewritten(self) -> dict[int, tf.Tensor]:
         """The state that has been assigned to, by its position."""
@@ -119,7 +144,20 @@ class Scope(keras.StatelessScope):
         return {place: now[place] for place, (_, old) in enumerate(self._state) if now[place] is not old}
 
     @tf.autograph.experimental.do_not_convert
+    def add_update(self, update: tuple[keras.Variable, tf.Tensor]) -> None:
+        variable, value = update
+        if variable.name == "moving_mean" and id(variable) not in self.state_mapping:
+            self._frozen.has_batch_norm = True
+        if id(variable) in self._trained:  # As by spectral normalisation. The gradient is that at the new value.
+            old, new = self.state_mapping[id(variable)], tf.stop_gradient(value)
+            self.written[self._trained[id(variable)]] = tf.cast(new, tf.float32)
+            value = new + (old - tf.stop_gradient(old))
+        super().add_update((variable, value))
+
+    @tf.autograph.experimental.do_not_convert
     def get_current_value(self, variable: keras.Variable) -> tf.Tensor | None:
+        if id(variable) in self._trained and not record.could_possibly_record():
+            self.unrecorded.append(variable.path)
         if id(variable) not in self.state_mapping:
             if variable.name == "seed_generator_state":
                 return self._first_seed(variable)

@@ -8,7 +8,7 @@ import tensorflow as tf
 from .added_losses import find_sums, whole_batch_loss
 from .buffers import Buffers
 from .losses import EVERY_WEIGHT, score, weights_of_losses
-from .part_setup import PartSetup, Prepared
+from .part_setup import PartSetup, Prepared, dense
 from .totals import ADDED, EXAMPLES
 from .tracing import trace
 from .whole_batch import Verdict, WholeBatch
@@ -19,6 +19,7 @@ class Sums(NamedTuple):
 
     gradients: list[tf.Tensor]  # Of loss × scale / batch size, for each buffer of weights.
     statistics: dict[int, tf.Tensor]  # New values of the state, by position.
+    written: dict[int, tf.Tensor]  # And of the weights that layers assign to.
     terms: dict[str, tf.Tensor]  # The loss, its weight and the metrics.
     added_gradients: Sequence[tf.Tensor] = ()  # Of what layers add, if the objective's weights must not divide it.
 
@@ -49,34 +50,40 @@ class Part:
         setup = self._setup
         with setup.prepared(weights, state, batch, seed) as part, tf.GradientTape(persistent=True) as tape:
             tape.watch(part.weights)
+            part.scope.unrecorded.clear()  # `prepare` needs no gradient.
             outputs, added = setup.network.call(part.inputs, True)
             if self._whole_batch and verdict:
-                losses, terms, is_weighted = self._whole_batch.share(verdict, outputs, part.targets, part.weights, seed)
+                scored = self._whole_batch.share(verdict, outputs, part.targets, part.weights, seed)
             else:
-                losses, terms, is_weighted = score(setup.objective, outputs, part.targets, part.real)
-            terms |= self._counted_terms(part, added)
-            if added and not is_weighted:  # Both are divided by the examples, so one backward pass may do.
+                scored = score(setup.network, setup.objective, outputs, part.targets, part.real)
+            losses, terms = scored.losses, scored.terms | self._counted_terms(part, added, scored.added)
+            adds = bool(added) or scored.added is not None
+            if adds and not scored.is_weighted:  # Both are divided by the examples, so one backward pass may do.
                 losses[EVERY_WEIGHT] = losses.get(EVERY_WEIGHT, 0.0) + terms[ADDED]
             # Divided first: the summed loss of a large batch overflows float16 on the way back.
             factor = loss_scale / setup.split.batch_size
             scaled = {pattern: loss * factor for pattern, loss in losses.items()}
-            apart = {EVERY_WEIGHT: terms[ADDED] * factor} if added and is_weighted else {}
+            apart = {EVERY_WEIGHT: terms[ADDED] * factor} if adds and scored.is_weighted else {}
+        part.scope.check_recorded()
         gradients = self._gradients(tape, scaled, part.weights)
-        sums = Sums(
-            gradients, self._statistics(part), terms, self._gradients(tape, apart, part.weights) if apart else []
-        )
+        statistics = setup.statistics(part) | (verdict.statistics if verdict else {})
+        written = part.scope.written | (verdict.written if verdict else {})
+        sums = Sums(gradients, statistics, written, terms, self._gradients(tape, apart, part.weights) if apart else [])
         self.buffers = Buffers(sums, self._flat)
         return self.buffers.pack(sums)
 
-    def _counted_terms(self, part: Prepared, added: list[tf.Tensor]) -> dict[str, tf.Tensor]:
+    def _counted_terms(
+        self, part: Prepared, added: list[tf.Tensor], in_score: tf.Tensor | None
+    ) -> dict[str, tf.Tensor]:
         """The part's share of the batch's examples, and of what the layers add for each of them."""
         split = self._setup.split
         size = float(split.batch_size) if part.batch_size is None else part.batch_size
-        terms = {EXAMPLES: tf.convert_to_tensor(size / split.parts)} if added or part.real is not None else {}
+        whole = [] if in_score is None else [in_score]
+        terms = {EXAMPLES: tf.convert_to_tensor(size / split.parts)} if added or whole or part.real is not None else {}
         if added:
             are_sums = find_sums(self._setup.network, part.inputs, True, len(added))
-            terms[ADDED] = terms[EXAMPLES] * whole_batch_loss(added, are_sums, split.part_size, size)
-        return terms
+            whole.append(whole_batch_loss(added, are_sums, split.part_size, size))
+        return terms | ({ADDED: terms[EXAMPLES] * tf.add_n(whole)} if whole else {})
 
     def _gradients(
         self, tape: tf.GradientTape, losses: dict[str, tf.Tensor], weights: list[tf.Tensor]
@@ -86,19 +93,5 @@ class Part:
         for pattern, places in weights_of_losses(losses, self._setup.network.model).items():
             found = tape.gradient(losses[pattern], [weights[place] for place in places], unconnected_gradients="zero")
             for place, gradient in zip(places, found, strict=True):
-                each[place].append(_dense(gradient, weights[place]))
+                each[place].append(dense(gradient, weights[place]))
         return self._setup.layout.weights.pack([sum(others, first) for first, *others in each])
-
-    def _statistics(self, part: Prepared) -> dict[int, tf.Tensor]:
-        """The update takes their mean over the parts, so those of a short batch are weighted by their real rows."""
-        shapes = self._setup.layout.state.structure
-        statistics = {place: _dense(value, shapes[place]) for place, value in part.scope.rewritten().items()}
-        if part.real is None:
-            return statistics
-        share = tf.reduce_sum(tf.cast(part.real, tf.float32)) * self._setup.split.parts / part.batch_size
-        return {place: value * share for place, value in statistics.items()}
-
-
-def _dense(value: tf.Tensor | tf.IndexedSlices, like: tf.Tensor | tf.TensorSpec) -> tf.Tensor:
-    dense = tf.cast(tf.convert_to_tensor(value), tf.float32)
-    return dense if dense.shape.is_fully_defined() else tf.ensure_shape(dense, like.shape)

@@ -63,3 +63,18 @@ class PartSetup:
         with self.network.using(weights, state, seed, Groups(rows, max(1, rows // self.norm_size), real)) as scope:
             inputs, targets = self.objective.prepare(batch, seed, True)
             yield Prepared(weights, inputs, targets, real, None if size is None else tf.abs(size[0]), scope)
+
+    def statistics(self, part: Prepared) -> dict[int, tf.Tensor]:
+        """The state that a part has written, by position, weighted by its real rows for a mean over the parts."""
+        shapes = self.layout.state.structure
+        statistics = {place: dense(value, shapes[place]) for place, value in part.scope.rewritten().items()}
+        if part.real is None:
+            return statistics
+        share = tf.reduce_sum(tf.cast(part.real, tf.float32)) * self.split.parts / part.batch_size
+        return {place: value * share for place, value in statistics.items()}
+
+
+def dense(value: tf.Tensor | tf.IndexedSlices, like: tf.Tensor | tf.TensorSpec) -> tf.Tensor:
+    """Returns it as float32, with a known shape."""
+    tensor = tf.cast(tf.convert_to_tensor(value), tf.float32)
+    return tensor if tensor.shape.is_fully_defined() else tf.ensure_shape(tensor, like.shape)

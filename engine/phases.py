@@ -1,12 +1,13 @@
 """Traces the programs that take a step from its batch to its summed gradient, for a cut that changes no result."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from .batch_norm import OneGroupAPart
-from .comparing import compares_examples
+from .comparing import NeedsOnePart, compares_examples
 from .errors import SetupError
 from .feed import Split
 from .groups import cut, group_size, norm_size_of
@@ -51,16 +52,27 @@ def trace_phases(
         if mixing:
             group = math.lcm(group, size)
             split = cut(batch_size, hardware, group, group)
+    with contextlib.suppress(OneGroupAPart):
+        phases = _trace(setup_for(split, size), group, hardware, flat)
+        # Another model's batch norm is Keras's own, which takes all of a part together.
+        if not setup.network.frozen.has_batch_norm or split.part_size == group == size:
+            return phases
+    group = math.lcm(group, size)
     try:
-        return _trace(setup_for(split, size), group, hardware, flat)
-    except OneGroupAPart:
-        return _trace(setup_for(cut(batch_size, hardware, group, group), size), group, hardware, flat)
+        return _trace(setup_for(cut(batch_size, hardware, group, group), group), group, hardware, flat)
+    except NeedsOnePart:
+        if asked.parts > 1:
+            raise
+        return _trace(setup_for(asked, batch_size), batch_size, hardware, flat)
 
 
 def _trace(setup: PartSetup, group: int, hardware: Hardware, flat: bool | None) -> Phases:
     # Packing costs a copy, which pays only where there are kernels to launch or a collective to run.
     flat = (hardware.on_gpu or setup.split.replicas > 1) if flat is None else flat
-    sees_all = setup.split.parts == 1 and not setup.is_filled
-    by_row = None if sees_all else compares_examples(setup.network, setup.objective, setup.batch_spec, True)
-    whole_batch = None if by_row is None else WholeBatch(setup, by_row)
+    is_cut, whole_batch = setup.split.parts > 1, None
+    if is_cut or setup.is_filled:
+        layouts = compares_examples(setup.network, setup.objective, setup.batch_spec, True, is_cut)
+        whole_batch = None if layouts is None else WholeBatch(setup, layouts)
+    if whole_batch and not (is_cut or whole_batch.takes_short_batches):  # All that it could do here is to refuse one.
+        whole_batch = None
     return Phases(setup, Part(setup, flat, whole_batch), whole_batch, group)

@@ -17,7 +17,7 @@ def first_key(seed: int) -> int:
     return seed * 2654435761 % KEYS
 
 
-def uniform_by_example(seed: tf.Tensor, shape: Sequence[int | tf.Tensor], draw: int = 0) -> tf.Tensor:
+def uniform_by_example(seed: tf.Tensor, shape: Sequence[int | tf.Tensor], draw: int | tf.Tensor = 0) -> tf.Tensor:
     """Returns float32 numbers from 0 up to 1, in a row for each example of a part.
 
     Give it the `seed` of `Objective.prepare` as it is, and a `shape` that begins with the part's rows. An example then

@@ -1,15 +1,16 @@
 """Made-up values for the tests that the engine runs once, on the CPU, before it traces a step."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from .filled import Filled
-from .tracing import trace
+from .filled import Filled, rows_of_spec
+from .traces import Traces
 
-MARK = 131  # A prime that no layer is likely to have, so it marks the axes that grow with the part.
+TRACED_ROWS = (128, 192)
 OPEN_SIDE = 64  # For an axis whose length the data leaves open.
 
 
@@ -22,26 +23,18 @@ def resized(batch_spec: Any, rows: int, open_side: int | None = None) -> Any:
     return tf.nest.map_structure(one, batch_spec.batch if isinstance(batch_spec, Filled) else batch_spec)
 
 
-def traced_results(function: Callable[[Any], Any], batch_spec: Any, rows: int, group: int = 1) -> tuple[Any, int]:
-    """Traces a function of a part. Returns its symbolic results, and the rows of the part that it was traced on.
-
-    That is a multiple of `MARK`, unless the function only takes the `rows` of a real part.
-    """
-    results = []
-
-    def noted(batch: Any) -> None:
-        results.append(function(batch))
-
-    try:
-        trace(noted, [resized(batch_spec, MARK * group, OPEN_SIDE)], xla=False)
-        return results[-1], MARK * group
-    except Exception:
-        trace(noted, [resized(batch_spec, rows, OPEN_SIDE)], xla=False)
-        return results[-1], rows
+def traces_of(function: Callable[[Any], Any], batch_spec: Any, group: int = 1) -> Traces:
+    """Traces a function of a part at two sizes, unless it takes only the size of a real part."""
+    rows = [count * group for count in TRACED_ROWS]
+    for open_sides in ((OPEN_SIDE, OPEN_SIDE // 2), (None, None)):
+        with contextlib.suppress(Exception):
+            return Traces(function, [resized(batch_spec, *sizes) for sizes in zip(rows, open_sides, strict=True)], rows)
+    real = rows_of_spec(batch_spec)
+    return Traces(function, [resized(batch_spec, real)] * 2, [real] * 2)
 
 
-def sample(like: Any, traced_rows: int, rows: int, rng: np.random.Generator, floats: str = "normal") -> Any:
-    """Returns values for a nest of symbolic tensors, as for a part of `rows`. Whatever is no tensor stays.
+def sample(like: Any, traces: Traces, rows: int, rng: np.random.Generator, floats: str = "normal") -> Any:
+    """Returns values for a nest of those traces' results, as for a part of `rows`. Whatever is no tensor stays.
 
     Whole numbers are 0 or 1, which nearly any label may be, so some examples share a label and some do not. `floats`
     are "normal", "unit" (near one half, as probabilities that are close together) or "binary".
@@ -50,8 +43,10 @@ def sample(like: Any, traced_rows: int, rows: int, rng: np.random.Generator, flo
     def one(tensor: Any) -> Any:
         if not tf.is_tensor(tensor):
             return tensor
-        shape = [side // traced_rows * rows if side and side % traced_rows == 0 else side for side in tensor.shape]
-        shape = [OPEN_SIDE if side is None else side for side in shape]
+        sides = zip(tensor.shape, traces.growing(tensor), strict=True)
+        shape = [
+            side * rows // traces.rows[0] if grows else OPEN_SIDE if side is None else side for side, grows in sides
+        ]
         if (known := tf.get_static_value(tensor)) is not None and list(np.shape(known)) == shape:
             return tf.constant(known, tensor.dtype)
         if tensor.dtype.is_floating and floats != "binary":

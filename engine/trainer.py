@@ -311,6 +311,11 @@ class Trainer:
             raise SetupError("The loss is None, and no layer calls `add_loss`.", "Give a loss, such as 'mse'.")
         if step.idle:
             log.warning("%s A batch of %s would use them all.", step.idle.cause, " or ".join(map(str, step.idle.sizes)))
+        elif step.split.accum_steps < self._accum_steps:
+            log.warning(
+                "accum_steps=%d has become %d: no cut splits a group of %d. A smaller `norm_size` saves memory.",
+                *(self._accum_steps, step.split.accum_steps, step.group),
+            )
         self._training = dataset, step
         return step
 
@@ -331,9 +336,8 @@ class Trainer:
             summarise = functools.partial(_summarise, self._objective, functools.cache(batches.read_first))
             with _tracing(batches):
                 network, objective = self.replicas.network, self._objective
-                made = Evaluator(
-                    network, self.hardware, objective, feed, None, size, xla=self._xla, summarise=summarise
-                )
+                options = {"xla": self._xla, "summarise": summarise, "batch_size": -(-batches.size // size) * size}
+                made = Evaluator(network, self.hardware, objective, feed, None, size, **options)  # type: ignore[arg-type]
             self._evaluators = dict([*self._evaluators.items(), (id(dataset), (dataset, made))][-KEPT_EVALUATORS:])
         return self._evaluators[id(dataset)][1]
 

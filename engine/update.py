@@ -64,7 +64,7 @@ class Update:
         gradients = self._clipped(gradients, norm)
         for rate, schedule in zip(replica.rates, self._schedules, strict=True):
             rate.assign(tf.cast(schedule(replica.step), tf.float32))
-        self._apply(gradients, state, finite)
+        self._apply(gradients, self._written_weights(sums), state, finite)
 
         skipped = tf.cast(~finite, tf.int64)
         replica.stuck.assign((replica.stuck + tf.cast(replica.loss_scale.at_floor(), tf.int64)) * skipped)
@@ -89,6 +89,12 @@ class Update:
         means = {place: total / self._split.parts for place, total in sums.statistics.items()}
         types = self._layout.state.structure
         return {place: mean if types[place].dtype.is_floating else tf.round(mean) for place, mean in means.items()}
+
+    def _written_weights(self, sums: Sums) -> dict[int, tf.Tensor]:
+        """The buffers, by their number, with a weight that a layer has assigned to."""
+        weights = self._layout.weights
+        means = {n: tf.cast(total / self._split.parts, weights.structure[n].dtype) for n, total in sums.written.items()}
+        return weights.repack(self._replica.weights, means)
 
     def _clipped(self, gradients: list[tf.Tensor], norm: tf.Tensor) -> list[tf.Tensor]:
         """First as a whole, and then for each optimizer of a dict that has a limit of its own."""
@@ -115,19 +121,24 @@ class Update:
                     penalty += original.regularizer(weight)
         return penalty, tape.gradient(penalty, weights)
 
-    def _apply(self, gradients: list[tf.Tensor], state: dict[int, tf.Tensor], finite: tf.Tensor) -> None:
+    def _apply(
+        self, gradients: list[tf.Tensor], starts: dict[int, tf.Tensor], state: dict[int, tf.Tensor], finite: tf.Tensor
+    ) -> None:
         replica, layout = self._replica, self._layout
         for number, (group, numbers) in enumerate(zip(layout.groups, layout.group_buffers, strict=True)):
             written = [*(replica.weights[n] for n in numbers), *replica.optimizer.each[number].variables]
             moves = finite & self._is_due(group) if group.rule.every > 1 else finite
-            self._only_if(moves, written, functools.partial(self._move, number, [gradients[n] for n in numbers]))
+            own = [gradients[n] for n in numbers]
+            self._only_if(moves, written, functools.partial(self._move, number, own, starts))
         written = [*(replica.state[number] for number in state), *(average for average, _ in self._averaged(state))]
         self._only_if(finite, written, lambda: self._follow(state))
 
-    def _move(self, number: int, gradients: list[tf.Tensor]) -> None:
+    def _move(self, number: int, gradients: list[tf.Tensor], starts: dict[int, tf.Tensor]) -> None:
         """One step of the optimizer of this group of weights, with the decay, rates and constraints around it."""
         replica, layout = self._replica, self._layout
         rule, weights = layout.groups[number].rule, {n: replica.weights[n] for n in layout.group_buffers[number]}
+        for n in sorted(starts.keys() & weights.keys()):
+            weights[n].assign(starts[n])
         before = {n: tf.identity(weight) for n, weight in weights.items() if layout.rate_scales[n] != 1}
         if rule.decay and rule.name != LAMB:  # Its decay is part of the step that it scales.
             kept = 1 - replica.rates[number] * rule.decay
