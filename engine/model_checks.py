@@ -61,7 +61,8 @@ def _may_mix(layer: keras.Layer) -> bool:
 
 def _touches_batch_axis(operation: keras.Operation) -> bool:
     """By its `axis`, or by what becomes of the open first axis, as in a transposition or a product with itself."""
-    for node in operation._inbound_nodes:
+    is_slice = type(operation).__name__ == "GetItem"  # One ties a bare weight into a graph, as in vision transformers.
+    for node in () if is_slice else operation._inbound_nodes:
         given = [tensor.shape for tensor in node.input_tensors if tensor.shape[:1] == (None,)]
         most_open = max((shape.count(None) for shape in given), default=0)
         if given and any(t.shape[:1] != (None,) or t.shape.count(None) > most_open for t in node.outputs):

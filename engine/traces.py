@@ -140,7 +140,7 @@ def is_end_to_end(tensor: tf.Tensor, rows: int) -> bool | None:
     """For a first axis that is a multiple of `rows`: whether it is blocks of all examples, as views that were joined
     are, and not each example's rows side by side. None if the ops that made it do not show which.
     """
-    side, seen = tensor.shape[0], set()
+    side, seen = tensor.shape[0], set[str]()
     waiting = collections.deque([tensor] if tf.is_symbolic_tensor(tensor) else [])
     while waiting:
         op = (made := waiting.popleft()).op

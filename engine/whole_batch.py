@@ -180,9 +180,9 @@ class WholeBatch:
             upstream[pattern] = tf.zeros_like(floats) if at_floats is None else tf.convert_to_tensor(at_floats)
             found = zip(places, at_weights, strict=True)
             direct[pattern] = {place: tf.convert_to_tensor(g) for place, g in found if g is not None}
-        unscaled = tf.nest.map_structure(lambda g: g * tf.cast(size / scale, g.dtype), (upstream, direct))
+        upstream, direct = tf.nest.map_structure(lambda g: g * tf.cast(size / scale, g.dtype), (upstream, direct))
         statistics = {place: tf.cast(new, tf.float32) for place, new in scope.rewritten().items()}
-        return Verdict(terms, *unscaled, statistics, scope.written)
+        return Verdict(terms, upstream, direct, statistics, scope.written)
 
     def share(self, verdict: Verdict, outputs: Any, targets: Any, weights: list[tf.Tensor], seed: tf.Tensor) -> Scored:
         """Returns a part's share of the terms, and losses whose gradients are its share of the whole batch's."""
