@@ -76,7 +76,7 @@ class EvaluateResult(Result):
     classes: list[str]
     loss: float
     chosen_here: bool  # Whether the checkpoint was picked as the best of several on these examples, which flatters it.
-    trained_on: int  # How many of the images the run has trained on, or on their copies. 0 unless that was asked for.
+    trained_on: int | None  # How many of the images the run has trained on, or on their copies, if it knows.
     _idle: ClassVar[tuple[str, ...]] = ()
 
     @classmethod

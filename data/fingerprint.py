@@ -8,6 +8,7 @@ import numpy as np
 
 MOST_READ = 100_000  # Of more files than this, only a sample is read.
 UNREAD = np.uint64(0)
+MIXER = np.uint64(0x9E3779B97F4A7C15)  # Odd, so multiplying by it spreads numbers and merges none.
 
 
 @dataclass(frozen=True)

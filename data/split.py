@@ -11,6 +11,7 @@ from .images.stores import FileImages
 from .source import Source
 
 SMALL_GROUP, MOST_MADE_UP = 4, 0.5
+MOST_HELD_OUT, MOST_TRIED = 0.6, 64
 Strata = bool | np.ndarray  # Whether each class gives up the same share, or a number for each example in its place.
 
 
@@ -42,6 +43,8 @@ def held_out(
         share = max(share, min(MOST_MADE_UP, share / np.mean(~is_alone)))
     has_large_groups = np.bincount(unit_of).max() > max(SMALL_GROUP, val_fraction * len(source) / 4)
     in_val = by_strata(source, share, seed, groups, stratify, deal=groups_of(source) is not None or has_large_groups)
+    if has_large_groups:
+        in_val = _topped_up(in_val, labels, unit_of, val_fraction / 2)
     if not in_val.any():
         is_grouped = len(firsts) < len(source)
         examples = f"{len(source):,} examples" + (f" in {len(firsts):,} group(s)" if is_grouped else "")
@@ -49,6 +52,18 @@ def held_out(
             f"--val_fraction={val_fraction} of {examples} leaves none for validation; give --val_data, raise it if a "
             f"class has several {'groups' if is_grouped else 'examples'}, or pass --val_fraction=0"
         )
+    return in_val
+
+
+def _topped_up(in_val: np.ndarray, labels: np.ndarray, unit_of: np.ndarray, least_share: float) -> np.ndarray:
+    """Adds the smallest unit that brings a sliver up to `least_share`, where training keeps its classes."""
+    sizes = np.bincount(unit_of[~in_val])
+    wanted = least_share * len(in_val) - in_val.sum()
+    enough = np.flatnonzero(sizes >= wanted) if wanted > 0 else np.zeros(0, np.int64)
+    for unit in enough[np.argsort(sizes[enough], kind="stable")][:MOST_TRIED]:
+        more = in_val | (unit_of == unit)
+        if more.mean() <= MOST_HELD_OUT and np.isin(labels[more], labels[~more]).all():
+            return more
     return in_val
 
 

@@ -13,7 +13,7 @@ from ..data.formats.discovery import ReadOptions, read_source
 from ..data.formats.groups import group_column_of
 from ..data.formats.label_doubts import question_labels
 from ..data.formats.spelling import question_decoding
-from ..data.images.blank import question_sample
+from ..data.images.blank import question_clipping, question_sample
 from ..data.images.pillow import Conversion
 from ..data.io.text import decoding
 from ..data.pipeline.bad_examples import list_problems
@@ -154,6 +154,8 @@ def conversion_of(config: Config) -> Conversion:
 def question_blank_images(source: Source, config: Config) -> None:
     """Refuses images that --alpha or --pixel_range hides, and warns of those that are blank in themselves."""
     problems = question_sample(source, conversion_of(config)) if source.format != SYNTHETIC else []
+    if "pixel_range" not in config.ever_asked:  # The user's own may be a window.
+        problems += question_clipping(source, conversion_of(config))
     refuse_doubts(problems, config)
     for problem in (problem for problem in problems if not problem.check):
         log.warning("%s: %s.", problem.where, problem.what)

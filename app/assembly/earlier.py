@@ -3,12 +3,13 @@
 import functools
 import os
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from ..config import Config
-from ..data.fingerprint import Fingerprint, hashes, rows_in
+from ..data.fingerprint import MIXER, Fingerprint, hashes, rows_in
 from ..data.images.stores import FileImages
 from ..data.pipeline.stream import Stream
 from ..data.source import Source
@@ -17,7 +18,7 @@ from ..run.folder import RunFolder, StoredRun
 from . import format_1
 from .identity import identity
 
-DECIDE_THE_SPLIT = ("val_fraction", "folds", "fold", "split_seed", "group_pattern")
+DECIDE_THE_SPLIT = ("val_fraction", "folds", "fold", "split_seed", "group_column", "group_pattern")
 
 
 @dataclass(frozen=True)
@@ -37,18 +38,18 @@ class Earlier:
         return all(getattr(config, name) == self.stored.resolved[name] for name in DECIDE_THE_SPLIT)
 
     def rows_on(self, side: str, images: Fingerprint, *, unchanged: bool = False) -> np.ndarray:
-        """Returns each image's row on that stored side, or -1. It is known by its name, or else by its content.
+        """Returns each image's row on that stored side, or -1.
 
-        If `unchanged`, both must agree: other data may have files of the same names.
+        It is known by its name and content, or else by its content, or else by its name. If `unchanged`, only the
+        first counts: other data may have files of the same names.
         """
-        if not (self.examples and side in self.examples):
-            return np.full(len(images.names), -1)
-        stored = self.examples[side].images
-        by_name = rows_in(images.names, stored.names)
-        if unchanged:
-            return np.where((by_name >= 0) & (stored.keys[by_name] == images.keys), by_name, -1)
-        is_named = np.isin(images.names, np.concatenate([each.images.names for each in self.examples.values()]))
-        return np.where(is_named, by_name, rows_in(images.keys, stored.keys))
+        rows, is_known = np.full(len(images.names), -1), np.zeros(len(images.names), bool)
+        ways = (lambda each: each.names * MIXER + each.keys, attrgetter("keys"), attrgetter("names"))
+        for key in ways[: 1 if unchanged else None]:
+            found = {name: rows_in(key(images), key(each.images)) for name, each in (self.examples or {}).items()}
+            rows = np.where(is_known, rows, found.get(side, -1))
+            is_known |= np.any([each >= 0 for each in found.values()], 0)
+        return rows
 
     def fingerprint(self, source: Source) -> Fingerprint:
         """Returns a row for each example. A file that the run stopped at is the same file once it is mended."""

@@ -116,6 +116,8 @@ def sided_name(names: Sequence[str]) -> str | None:
         reversed_ = [text.replace(one, other) for one, other in OPPOSITES if one in text]
         if "l" in words[name] and len(words[name]) > 1:  # As in hand_l. Alone, it is a letter.
             reversed_.append("".join("r" if word == "l" else word for word in words[name]))
+        if name.isupper() and text.startswith("l"):  # As in L, or a mammogram's LCC.
+            reversed_.append(f"r{text[1:]}")
         if SIDES.intersection(words[name]) or plain.keys() & reversed_:
             return name
     return None

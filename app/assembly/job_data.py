@@ -67,7 +67,7 @@ def load_datasets(
     return Datasets(task.examples(sides.train), None if sides.val is None else task.examples(sides.val), sides, earlier)
 
 
-def read_validation(task: Task, earlier: Earlier, vet: Vet = refuse_problems) -> tuple[Source, int]:
+def read_validation(task: Task, earlier: Earlier, vet: Vet = refuse_problems) -> tuple[Source, int | None]:
     """Returns the examples to score a run on, and how many of their images it has trained on.
 
     The training data is read only if they were held out of it.

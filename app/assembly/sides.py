@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -9,13 +10,15 @@ from ..console import progress
 from ..data.errors import DataError, Problem, doubt
 from ..data.images.scan import available_cores
 from ..data.look.components import components, equal_pairs
-from ..data.look.related import Related, Traits, overlap, related
+from ..data.look.related import BY_PATH, Related, Traits, overlap, related
 from ..data.look.traits import Looking, traits_of
 from ..data.source import Source
 from ..data.split import assign_folds, held_out
 from ..data.synthetic import SYNTHETIC
 from ..engine.determinism import parallel_input
 from ..errors import UsageError
+from ..run.examples import read_examples
+from ..run.folder import RunFolder
 from ..tasks import Task
 from . import format_1
 from .datasets import conversion_of, refuse_doubts
@@ -24,6 +27,7 @@ from .earlier import Earlier, fingerprint_of
 log = logging.getLogger(__name__)
 
 SAME_IMAGES = "are training images, copies of those, or images of the same subjects"
+MOST_OF_A_CLASS, FEW = 0.8, 5  # A class counts as having at least so few validation images.
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ def hold_out(task: Task, source: Source, earlier: Earlier | None) -> Sides:
                 "too good. Keep its --val_fraction, --folds and --split_seed, give --val_data, or use another "
                 "--model_dir."
             )
+    else:
+        in_val &= ~np.isin(groups, groups[in_val & _trained_before(task, None, source, traits, in_val)])
     return _divided(source, in_val, traits.take(np.flatnonzero(~in_val)))
 
 
@@ -89,30 +95,30 @@ def beside(task: Task, train: Source, val: Source | None, earlier: Earlier | Non
     if earlier and same_training and (known := _known_overlap(val, earlier)) is not None:
         return _without(known, Sides(train, _kept_traits(task, train, np.ones(len(train), bool), earlier), val))
     of_train, of_val = _look(task, train, val)
-    twins = overlap(of_train, of_val)
-    if earlier and earlier.examples:  # Images that the run trained on may since have moved to the validation data.
-        has_trained = np.isin(of_val.contents, earlier.examples["train"].images.contents) & (of_val.contents > 0)
-        moved = has_trained & (twins < 0)
-        if moved.any() and not (has_trained | (twins >= 0)).all():
-            return _without(moved | (twins >= 0), Sides(train, of_train, val))
-        twins[moved] = 0
+    twins = overlap(of_train, of_val, _labels(train.labels, val))
+    if (twins >= 0).any():
+        _question_names(task, val, twins >= 0, overlap(of_train.by_pixels(), of_val) >= 0)
     if (twins >= 0).all():
         what = f"all validation images {SAME_IMAGES}, such as {train.where(twins[0])}"
         refuse_doubts([doubt("overlap", val.where(0), f"{what}. Give other --val_data, or --val_fraction")], config)
-    return _without(twins >= 0, Sides(train, of_train, val), train.where(twins[np.argmax(twins >= 0)]))
+    overlaps = (twins >= 0) | _trained_before(task, earlier, val, of_val, twins < 0)
+    twin = twins[overlaps.argmax()]
+    return _without(overlaps, Sides(train, of_train, val), train.where(twin) if twin >= 0 else "")
 
 
-def scored_part(task: Task, val: Source, earlier: Earlier) -> tuple[Source, int]:
-    """For `evaluate`: returns the examples to score, and how many of those the run has trained on, as far as it knows.
+def scored_part(task: Task, val: Source, earlier: Earlier) -> tuple[Source, int | None]:
+    """For `evaluate`: returns the examples to score, and how many of those the run has trained on, if it knows.
 
     Data that is all training data, or is named as the run's, is scored as it is: that is what was asked for.
     """
     config, stored = task.config, earlier.examples and earlier.examples["train"]
     if not stored:
-        return val, 0
+        return val, None
     overlaps = _known_overlap(val, earlier)
     if overlaps is None:
-        overlaps = overlap(Traits(**stored.traits), _look(task, val)[0]) >= 0
+        overlaps = (
+            overlap(Traits(**stored.traits), _look(task, None, val)[0], _labels(stored.targets.get("labels"), val)) >= 0
+        )
     is_training_data = config.val_data == earlier.stored.resolved["train_data"] and config.val_data != SYNTHETIC
     if "overlap" in config.accept or overlaps.all() or (is_training_data and overlaps.mean() > 0.5):
         return val, int(overlaps.sum())
@@ -142,11 +148,11 @@ def stored_hold_out(task: Task, source: Source, earlier: Earlier) -> Source:
 
 
 @parallel_input()
-def _look(task: Task, *sources: Source) -> list[Traits]:
+def _look(task: Task, train: Source | None, val: Source | None = None) -> list[Traits]:
     config = task.config
     with progress("Looking for copies") as tick:
         looking = Looking(conversion_of(config), config.data_threads or available_cores(), config.group_pattern, tick)
-        return traits_of(sources, looking, decode=all(source.format != SYNTHETIC for source in sources))
+        return traits_of(train, val, looking, decode=all(each.format != SYNTHETIC for each in (train, val) if each))
 
 
 def _kept_traits(task: Task, source: Source, trains: np.ndarray, earlier: Earlier | None) -> Traits:
@@ -155,6 +161,42 @@ def _kept_traits(task: Task, source: Source, trains: np.ndarray, earlier: Earlie
     if not (earlier and earlier.examples):
         return _look(task, train)[0]
     return Traits(**earlier.examples["train"].traits).take(earlier.rows_on("train", earlier.fingerprint(train)))
+
+
+def _labels(of_training: np.ndarray | None, val: Source) -> np.ndarray | None:
+    return None if of_training is None or val.labels is None else np.concatenate([of_training, val.labels])
+
+
+def _question_names(task: Task, val: Source, overlaps: np.ndarray, are_copies: np.ndarray) -> None:
+    """Refuses to drop nearly all of a class on the word of names alone: each split may number its subjects afresh."""
+    labels = np.zeros(len(val), np.int64) if val.labels is None else val.labels
+    by_name = overlaps & ~are_copies
+    if len(lost := np.flatnonzero(np.bincount(labels, by_name) > MOST_OF_A_CLASS * np.bincount(labels).clip(FEW))):
+        what = (
+            "by their names or their column of groups, nearly all validation images like this one show subjects that "
+            "training has. Give other --val_data, or --val_fraction; or, if each split has numbers of its own, "
+            "--group_pattern=none --group_column=none"
+        )
+        refuse_doubts([doubt("overlap", val.where(int(np.argmax(by_name & (labels == lost[0])))), what)], task.config)
+
+
+def _trained_before(
+    task: Task, earlier: Earlier | None, source: Source, traits: Traits, scored: np.ndarray
+) -> np.ndarray:
+    """Marks what the weights have trained on, in this run or in the one of --init_from. Refuses most of `scored`."""
+    config, seen = task.config, np.zeros(len(source), bool)
+    parent = read_examples(RunFolder(Path(config.init_from)).examples_file) if config.init_from else None
+    for examples in (parent, earlier.examples if earlier else None):
+        if examples and "overlap" not in config.accept:
+            trained, labels = Traits(**examples["train"].traits), examples["train"].targets.get("labels")
+            seen |= overlap(trained.by_pixels(), traits, _labels(labels, source)) >= 0
+    if seen[scored].sum() > scored.sum() / 2:
+        what = (
+            "the weights that this run starts from have trained on most of its validation images, like this one. Give "
+            "it the split that they had, other --val_data, or --val_fraction=0"
+        )
+        refuse_doubts([doubt("overlap", source.where(int(np.argmax(seen & scored))), what)], config)
+    return seen
 
 
 def _known_overlap(val: Source, earlier: Earlier) -> np.ndarray | None:
@@ -168,7 +210,7 @@ def _groups(task: Task, source: Source, traits: Traits) -> np.ndarray:
     """A number for each example that those which must stay together share: by the look, and by the task."""
     config, own = task.config, task.groups(source)
     if "overlap" in config.accept:  # Only what was asked for holds.
-        by_pattern = traits.subjects[:, 1:2] * np.uint64(config.group_pattern != "auto")
+        by_pattern = traits.subjects[:, [BY_PATH]] * np.uint64(config.group_pattern != "auto")
         traits = Traits(0 * traits.contents, traits.signatures[:, :0], by_pattern, 0 * traits.clips)
     found = related(traits, source.labels if task.stratified(source) else None)
     _mention(found)

@@ -50,9 +50,11 @@ def run(options: PackOptions) -> PackResult:
     from ..assembly import datasets
     from ..assembly.image_settings import settle_conversion
     from ..data.classes import choose_classes, with_classes
+    from ..data.formats.groups import GROUP_PREFIX, group_targets, groups_of
     from ..data.images.sample import sample_of
     from ..data.label_matrix import matrix_kind
     from ..data.labels import some
+    from ..data.look.traits import named_groups
     from ..data.pack import write_shards
     from ..data.pipeline.bad_examples import list_problems
     from ..tasks import find_task
@@ -72,6 +74,10 @@ def run(options: PackOptions) -> PackResult:
     if len(source) < examples:
         log.info("%s examples are not of --classes=%s, and are left out.", f"{examples - len(source):,}", some(classes))
     datasets.question_blank_images(source, config)
+    if groups_of(source) is None:  # A pack has no paths, so it keeps what they say as a column.
+        groups = named_groups(source, config.group_pattern, trains=options.split == "train")
+        if len(set(groups.tolist())) < len(set(source.image_ids.tolist())):
+            source = replace(source, targets={**source.targets, **group_targets({"path": groups}, GROUP_PREFIX)})
     done = itertools.count(1)
     with output.drafting() as drafts, progress("Packing") as tick:
         packed = write_shards(

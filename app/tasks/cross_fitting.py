@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.formats.groups import groups_of
+from ..data.look.traits import named_groups
 from ..data.source import Source
 from .base import Task
 from .connections import is_users
@@ -29,7 +29,7 @@ def cross_fitted_scores(task: Task, records: Rows, val: Source, *, keeps_fit: bo
     records["example"] = np.arange(len(val))
     if task.config.fit_folds == 1 and keeps_fit:
         task.fit_to_validation(records)
-    folds = _folds(val, task.config.fit_folds)
+    folds = _folds(val, task.config.fit_folds, task.config.group_pattern)
     if len(folds) < 2:
         return task.summarise(records)
 
@@ -56,10 +56,10 @@ def cross_fitted_scores(task: Task, records: Rows, val: Source, *, keeps_fit: bo
     return _merged(scores, task.summarise(plain), on_all, on_fold, list(map(len, folds)))
 
 
-def _folds(val: Source, count: int) -> list[np.ndarray]:
+def _folds(val: Source, count: int, pattern: str) -> list[np.ndarray]:
     """The examples of each fold. Those of one group, or else of one image, share a fold."""
-    groups = groups_of(val)
-    units = val.image_ids if groups is None or len(np.unique(groups)) < 2 else groups
+    groups = named_groups(val, pattern, trains=False)
+    units = val.image_ids if len(np.unique(groups)) < 2 else groups
     # By first appearance, since an image's number depends on what else was read.
     _, firsts, inverse = np.unique(units, return_index=True, return_inverse=True)
     numbers = np.argsort(np.argsort(firsts))[inverse] % count

@@ -30,6 +30,7 @@ _TITLE = re.compile(
     rf"(?:image|anon(?:ymi[sz]ed)?|source|src|orig(?:inal)?)?({'|'.join(_SUBJECTS)})"
     r"(?:instance)?(id|uid|uuid|identifier|no|nr|num|number|name|code|key|idx|index|file|path)?"
 )
+_SHORT_TITLES = {"pid": "personid", "mrn": "patientid", "subj": "subject", "subjid": "subjectid", "trackid": "sceneid"}
 _MANY_GROUPS = 10
 
 
@@ -43,7 +44,7 @@ class Subject(NamedTuple):
 @lru_cache(4096)  # Every record has the same few features.
 def subject_in(title: str) -> Subject | None:
     """Returns what the title names, if the column may hold groups."""
-    match = _TITLE.fullmatch(word(title))
+    match = _TITLE.fullmatch(_SHORT_TITLES.get(word(title), word(title)))
     if not match or not (match[2] or match[1] in _ALWAYS_SUBJECTS + _MAYBE_SUBJECTS):
         return None
     return Subject(match[1], bool(match[2]))
@@ -52,7 +53,9 @@ def subject_in(title: str) -> Subject | None:
 def may_hold_groups(title: str, options: ReadOptions) -> bool:
     """Returns whether a reader should keep this column, for `with_chosen_groups` to choose from."""
     if options.named_groups:
-        return word(title) == word(options.named_groups)
+        own, named = subject_in(title), subject_in(options.named_groups)
+        is_alike = options.split == "val" and own is not None and named is not None and own.noun == named.noun
+        return is_alike or word(title) == word(options.named_groups)
     return options.group_column == "auto" and not options.pictures_only and subject_in(title) is not None
 
 
@@ -130,7 +133,8 @@ def _choose(cells: dict[str, list[str]], source: Source, options: ReadOptions) -
 
     def rank(title: str) -> tuple[bool, int]:
         subject = subject_in(title)
-        return 2 * cells[title].count("") > len(source), _SUBJECTS.index(subject.noun) if subject else -1
+        says_little = 2 * cells[title].count("") > len(source) or len(set(cells[title])) == len(source)
+        return says_little, _SUBJECTS.index(subject.noun) if subject else -1
 
     # Validation data may show a single patient, or each only once, and still share them with training.
     titles = [title for title in cells if options.split == "val" or _divides(title, cells[title], source)]
@@ -150,7 +154,8 @@ def _divides(title: str, cells: list[str], source: Source) -> bool:
         least = 2 if subject.is_id else 3  # A plain `patient` may say yes or no.
     else:
         least = _MANY_GROUPS // 2 if all(re.search(r"\d", cell) for cell in distinct) else _MANY_GROUPS
-    if not least <= len(distinct) < len(cells):
+    # A patient with one image here may have another in the validation data.
+    if not least <= len(distinct) < len(cells) + (subject.noun == "patient"):
         return False
     return source.labels is None or len(source.label_names) < 2 or not _lies_within(source.labels.tolist(), cells)
 

@@ -106,6 +106,7 @@ def _combinations(names: Sequence[str]) -> str | None:
             # "hot dog" is one name. Tags come in any number, and make more labels than there are words.
             commonest_length = max(Counter(map(len, parts.values())).values())
             recurring = len(names) >= 1.5 * len(uses) and commonest_length < 0.8 * len(names)
+            recurring = recurring and bool(of_others or max(map(len, parts.values())) > 2)  # Not "rotten apple".
         else:
             recurring = sum(count > 1 for count in uses.values()) > len(uses) / 2
             recurring = recurring and len({len(found) for found in parts.values()}) > 1
@@ -160,7 +161,7 @@ def _structures(names: Sequence[str]) -> str | None:
 
 def _placeholders(names: Sequence[str]) -> str | None:
     found = [name for name in names if _NO_CLASS.fullmatch(name)]
-    if sum(len(name) == 1 for name in names) < len(names) / 2:  # Otherwise the classes are characters.
+    if sum(len(name) == 1 for name in names) < len(names) / 2 and "+" not in names:  # Else they are symbols.
         found += [name for name in names if name in ("?", "-")]
     found += ["-1"] if {"-1", "0", "1", "2"} <= set(names) and "-2" not in names else []
     if not found:

@@ -12,6 +12,7 @@ from .sample import SAMPLED_PIXELS, sample_of, sampled
 
 BLANK_SPREAD = 15  # What 12 bits come to when they are taken for 16.
 DARK_LEVEL = 63  # The same for 14 bits.
+MOST_CLIPPED = 0.25  # Of an image.
 
 
 def is_blank(levels: np.ndarray) -> np.ndarray:
@@ -36,6 +37,18 @@ def question_converted(source: Source, conversion: Conversion) -> list[Problem]:
     """As `question_sample`, but quicker: images that are all plain bytes are not decoded."""
     sample = sample_of(source)
     return question_sample(source, conversion) if sample.deep or sample.transparent else []
+
+
+def question_clipping(source: Source, conversion: Conversion) -> list[Problem]:
+    """Returns a doubt if much of some sampled image lies outside the pixel range, which other images have set."""
+    deep = sample_of(source).deep if conversion.pixel_range else []
+    low, high = conversion.pixel_range or (0, 0)
+    if not (clipped := sum(np.mean((image < low) | (image > high)) > MOST_CLIPPED for image in deep)):
+        return []
+    least, most = min(low, *(image.min() for image in deep)), max(high, *(image.max() for image in deep))
+    what = f"{clipped:,} of {len(deep):,} sampled images reach far outside --pixel_range={low:g},{high:g}, which was "
+    what += f"chosen from the training images. Give the range that matters, such as --pixel_range={least:g},{most:g}"
+    return [doubt("blank", source.where(0), what)]
 
 
 def question(source: Source, examples: np.ndarray, levels: np.ndarray, conversion: Conversion) -> list[Problem]:

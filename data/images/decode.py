@@ -13,7 +13,6 @@ from .orientation import (
     JPEG_END,
     METADATA_BYTES,
     UNKNOWN,
-    is_bare,
     jpeg_orientation,
     may_be_turned,
     stored_window,
@@ -42,7 +41,7 @@ def decode(data: tf.Tensor, short_side: int = 0, conversion: Conversion = AS_STO
     size, orientation = _inspect_jpeg(data)
 
     def jpeg() -> tf.Tensor:
-        return turn_upright(_stored_jpeg(data, size, short_side, conversion), orientation)
+        return turn_upright(_stored_jpeg(data, size, short_side), orientation)
 
     with whole_branches():
         pixels = tf.cond(orientation != UNKNOWN, jpeg, lambda: _decode_other(data, conversion))
@@ -111,7 +110,7 @@ def _inspect_jpeg(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return tf.cond(is_jpeg, inspect, lambda: (tf.zeros([2], tf.int32), tf.constant(UNKNOWN)))
 
 
-def _stored_jpeg(data: tf.Tensor, size: tf.Tensor, short_side: int, conversion: Conversion) -> tf.Tensor:
+def _stored_jpeg(data: tf.Tensor, size: tf.Tensor, short_side: int) -> tf.Tensor:
     at_scale = [
         partial(tf.io.decode_jpeg, data, channels=3, ratio=scale, dct_method="INTEGER_ACCURATE")
         for scale in _JPEG_SCALES
@@ -119,8 +118,6 @@ def _stored_jpeg(data: tf.Tensor, size: tf.Tensor, short_side: int, conversion: 
     if not short_side:
         return at_scale[0]()
     long_enough = tf.reduce_min(size) >= [scale * short_side for scale in _JPEG_SCALES[1:]]
-    if not conversion.reduce_turned:
-        long_enough &= ~may_be_turned(data, tf.where(is_bare(data), 0, METADATA_BYTES))
     return tf.switch_case(tf.reduce_sum(tf.cast(long_enough, tf.int32)), at_scale)
 
 

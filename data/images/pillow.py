@@ -38,7 +38,6 @@ class Conversion:
 
     alpha: str = "drop"  # The ground behind transparent pixels. `drop` shows the colours under them.
     pixel_range: tuple[float, float] | None = None  # The values of a 16-bit or float image that become 0 and 255.
-    reduce_turned: bool = True  # Whether a JPEG with an EXIF turn may be decoded at a smaller scale. 0.1 never did.
 
 
 AS_STORED, ON_WHITE = Conversion(), Conversion("white")

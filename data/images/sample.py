@@ -1,5 +1,6 @@
 """A bounded sample of a source's images, from all over it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from ..source import Source
 from .pillow import deep_values, rgba_values, upright_size
 
 SAMPLES, SAMPLED_PIXELS = 128, 30_000_000
+LEAST_DECODED, KEPT_SIDE = 32, 1024
 
 
 @dataclass
@@ -31,12 +33,13 @@ def sampled(source: Source) -> Iterator[tuple[int, bytes | np.ndarray]]:
 
 def sample_of(source: Source) -> Sample:
     """Decodes only deep and transparent images, and fewer of them if they are large."""
-    sample = Sample()
+    sample, pixels = Sample(), 0
     for _, data in sampled(source):
         with suppress(DataError):
             sample.sizes.append(upright_size(data))
-            pixels = sum(image.shape[0] * image.shape[1] for image in (*sample.deep, *sample.transparent))
-            if isinstance(data, bytes) and pixels < SAMPLED_PIXELS:
+            if isinstance(data, bytes) and (pixels < SAMPLED_PIXELS or len(sample.sizes) <= LEAST_DECODED):
                 for found, values in ((sample.deep, deep_values(data)), (sample.transparent, rgba_values(data))):
-                    found.extend(() if values is None else [values])
+                    if values is not None:
+                        pixels, step = pixels + math.prod(values.shape[:2]), -(-min(values.shape[:2]) // KEPT_SIDE)
+                        found.append(values[::step, ::step].copy())
     return sample

@@ -1,7 +1,7 @@
 """Which examples must stay on one side of a split: copies, near copies, and the images of one subject."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from .near_copies import near_pairs
 
 LEAST_CROWD, CROWD_SHARE, CLASS_SHARE = 20, 0.25, 0.5
 STRETCHES = 20
+BY_PATH = 1  # The kind of subject that --group_pattern finds.
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class Traits:
 
     def take(self, rows: np.ndarray) -> "Traits":
         return Traits(*(getattr(self, entry.name)[rows] for entry in fields(self)))
+
+    def by_pixels(self) -> "Traits":
+        """Returns these without what names and columns say."""
+        return replace(self, subjects=0 * self.subjects, clips=0 * self.clips)
 
 
 def joined(traits: Sequence[Traits]) -> Traits:
@@ -70,15 +75,15 @@ def related(traits: Traits, labels: np.ndarray | None = None) -> Related:
     return Related(groups, copies, of_subjects, int(in_crowd.sum()))
 
 
-def overlap(train: Traits, val: Traits) -> np.ndarray:
+def overlap(train: Traits, val: Traits, labels: np.ndarray | None = None) -> np.ndarray:
     """Returns for each validation example a training example that it is related to, or -1.
 
-    Within a crowd of alike images, only exact copies and subjects count.
+    Within a crowd of alike images, only exact copies and subjects count. `labels` are those of both, in turn.
     """
     both = joined([train, val])
     firm = np.concatenate([_subject_pairs(both), equal_pairs(both.contents, UNREAD)])
     loose = np.concatenate([_near_pairs(both), equal_pairs(both.clips)])
-    in_crowd = _in_crowd(components(len(both), loose), None)
+    in_crowd = _in_crowd(components(len(both), loose), labels)
     lowest = components(len(both), np.concatenate([firm, loose[~in_crowd[loose[:, 0]]]]))[len(train) :]
     return np.where(lowest < len(train), lowest, -1)
 

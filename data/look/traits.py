@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import DataError
-from ..fingerprint import MOST_READ, digest, hashes
+from ..fingerprint import MIXER, MOST_READ, digest, hashes
 from ..formats.groups import groups_of
 from ..images.pillow import Conversion
 from ..images.scan import Tick
@@ -16,7 +16,7 @@ from ..io.memo import remembered
 from ..source import Source
 from .file_names import by_convention, by_pattern
 from .near_copies import near_pairs
-from .related import Traits
+from .related import BY_PATH, Traits, related
 from .signatures import WIDTH, signatures_of
 
 SAMPLED, RUN = 2048, 16  # Of a large source: as many images in runs of neighbours, and as many chosen by their size.
@@ -33,28 +33,38 @@ class Looking:
     tick: Tick | None = None
 
 
-def traits_of(sources: Sequence[Source], looking: Looking, *, decode: bool = True) -> list[Traits]:
-    """Returns the traits of each source's examples, which can be compared with one another's."""
+def traits_of(train: Source | None, val: Source | None, looking: Looking, *, decode: bool = True) -> list[Traits]:
+    """Returns the traits of each source that is given, which can be compared with one another's."""
+    sources = [source for source in (train, val) if source is not None]
     is_large = any(not isinstance(s.images, ArrayImages) and len(np.unique(s.image_ids)) > MOST_READ for s in sources)
     decode = decode and (not is_large or _sample_has_copies(sources, looking))
-    return [_traits(source, looking, decode, is_large) for source in sources]
+    return [_traits(source, looking, decode, is_large, source is train) for source in sources]
 
 
-def _traits(source: Source, looking: Looking, decode: bool, is_large: bool) -> Traits:
+def named_groups(source: Source, pattern: str, *, trains: bool) -> np.ndarray:
+    """Returns a uint64 for each example that its group shares, by all that needs no decoding. Subjects keep theirs."""
+    traits = _traits(source, Looking(Conversion(), 1, pattern), decode=False, is_large=False, trains=trains)
+    own = hashes(os.fsencode(source.images.where(image)) for image in source.image_ids.tolist())
+    by_path = traits.subjects[:, BY_PATH]
+    return np.where(by_path > 0, by_path, own)[related(traits, source.labels).groups]
+
+
+def _traits(source: Source, looking: Looking, decode: bool, is_large: bool, trains: bool) -> Traits:
     ids, row_of = np.unique(source.image_ids, return_inverse=True)
     signatures = _signatures(source, ids, looking) if decode else np.zeros((len(ids), 0), np.int8)
     subjects, originals, clips, places = np.zeros((4, len(ids)), np.uint64)
     if isinstance(source.images, FileImages):
         paths = [source.images.paths[image] for image in ids.tolist()]
-        places = hashes(map(os.fsencode, paths)) if is_large else places  # Most contents are then unread.
+        if is_large or not trains:  # Most contents of large data are unread.
+            places = hashes(map(os.fsencode, paths))
         if looking.group_pattern == "auto":
             subjects, originals, clips = by_convention(paths)
         elif looking.group_pattern != "none":
             subjects = by_pattern(paths, looking.group_pattern)
-    elif looking.group_pattern not in ("auto", "none"):
-        raise DataError(f"--group_pattern reads the paths of files, and {source.format} data has none. Leave it out")
+    if trains and (pattern := looking.group_pattern) not in ("auto", "none") and not subjects.any():
+        raise DataError(f"--group_pattern={pattern} is found in no image's path, such as {source.where(0)}")
     subjects = subjects[row_of]
-    if looking.group_pattern == "auto" and _are_the_classes(subjects, source.labels):
+    if trains and looking.group_pattern == "auto" and _are_the_classes(subjects, source.labels):
         subjects = np.zeros_like(subjects)
     column = groups_of(source)
     by_column = np.zeros(len(source), np.uint64) if column is None else _as_numbers(column)
@@ -88,7 +98,7 @@ def _sample_has_copies(sources: Sequence[Source], looking: Looking) -> bool:
     total, sampled = sum(map(len, every)), []
     for source, ids in zip(sources, every, strict=True):
         seen = source.images.fingerprint().take(ids)
-        kinds = seen.sizes * np.uint64(0x9E3779B97F4A7C15) if seen.sizes.any() else seen.contents
+        kinds = seen.sizes * MIXER if seen.sizes.any() else seen.contents
         by_size = np.flatnonzero(kinds / 2.0**64 < SAMPLED / total)[:SAMPLED]
         starts = np.linspace(0, max(0, len(ids) - RUN), -(-SAMPLED * len(ids) // total // RUN)).astype(np.int64)
         in_runs = np.minimum(starts[:, None] + np.arange(RUN), len(ids) - 1).ravel()

@@ -13,6 +13,7 @@ from . import cpu_forms, winograd
 from .fast_blocks import faster_class, is_wide_depthwise, on_cpu_kernels, suits_cpu_forms
 
 STEM, PLAIN_3X3 = (7, 2, "valid"), (3, 1, "same")  # Size, stride and padding.
+LARGEST_STEM_BYTES = 400 * 2**20  # Of its input and output together.
 
 
 def speed_up(model: keras.Model, *, for_gpu: bool = False) -> None:
@@ -32,7 +33,7 @@ class Conv2D(keras.layers.Conv2D):
 
     @tf.autograph.experimental.do_not_convert
     def convolution_op(self, inputs: tf.Tensor, kernel: keras.Variable) -> tf.Tensor:
-        if self.for_gpu and inputs.shape[1:].is_fully_defined():
+        if (self.for_gpu and inputs.shape[1:].is_fully_defined()) or _is_large_stem(self, inputs):
             return _on_pixel_blocks(inputs, tf.convert_to_tensor(kernel))
         if is_wide_depthwise(self) and on_cpu_kernels():
             # Keras would compile the grouped convolution with XLA, whose CPU code for it is many times slower.
@@ -52,6 +53,13 @@ class Conv2D(keras.layers.Conv2D):
 
 def _is_stem(layer: keras.layers.Conv2D) -> bool:
     return _has_geometry(layer, *STEM) and layer.built and layer.kernel.shape[2] <= 4
+
+
+def _is_large_stem(layer: keras.layers.Conv2D, inputs: tf.Tensor) -> bool:
+    """With AVX-512, oneDNN takes the gradient of a larger stem in its reference code, which needs minutes."""
+    if not (_is_stem(layer) and inputs.shape.is_fully_defined() and _runs_on_cpu_kernels(inputs)):
+        return False
+    return inputs.shape[:3].num_elements() * (4 * inputs.shape[3] + layer.filters) > LARGEST_STEM_BYTES
 
 
 def _cuts_patches(layer: keras.layers.Conv2D) -> bool:

@@ -17,6 +17,7 @@ from .parsed import Cell, Column, Doubt, Matrix, inside_brackets
 UNNAMED = "value"
 LARGEST = 1e18  # Its square still fits a float32.
 _FARTHEST_GAP, _LEAST_DIFFERENT = 5, 5
+_MARKS = (-1, -9, -99, -999, -9999)  # For a missing value, among numbers that are never negative.
 _CURRENCY = "[$€£¥]"
 _AMOUNT = re.compile(
     rf"(?P<sign>[-+−]?)(?P<currency>{_CURRENCY}?) ?(?P<late_sign>[-−]?)(?P<digits>[\d.,' ]*\d[.,]?)"
@@ -167,8 +168,14 @@ def _usual_range(column: np.ndarray) -> tuple[float, float]:
     # A mark such as 999 may be on many rows, and is far off only among the distinct values. So may a true 0 be.
     least, most = _within_gaps(distinct)
     low = low if distinct[distinct < least].tolist() == [0] else max(low, least)
-    if len(distinct) > 2 * _LEAST_DIFFERENT and distinct[0] == -1 and distinct[1] >= 0 and counts[0] > counts[1]:
-        low = max(low, distinct[1])
+    if len(distinct) > 2 * _LEAST_DIFFERENT and distinct[0] in _MARKS and distinct[1] >= 0:
+        counts_on = distinct[:2].tolist() == [-1, 0]  # It may then be a number like the others.
+        if distinct[0] < -1 or counts[0] > (2 * counts[1] + 4 if counts_on else counts[1]):
+            low = max(low, distinct[1])
+    tenth = np.sort(column)[len(column) // 10]
+    if len(distinct) > 2 * _LEAST_DIFFERENT and 0 < distinct[0] < tenth / 20 and distinct[-1] < 5 * tenth:
+        small = distinct[distinct < tenth / 20][-1]  # Such as metres among centimetres, if nothing lies between.
+        low = max(low, above) if (above := distinct[distinct > small][0]) > 20 * small and above > tenth / 2 else low
     return low, min(high, most)
 
 

@@ -112,16 +112,16 @@ def group_column(table: Table, options: ReadOptions) -> int | None:
 
 def group_columns(table: Table, taken: Collection[int | None], options: ReadOptions) -> dict[str, int]:
     """Returns the columns that may hold groups, by title. `taken` are those of the images and the labels."""
-    if options.named_groups is None:
+    if (column := group_column(table, options)) is None:  # Validation data may have another title for a named one.
         return {
             title: at for at, title in enumerate(table.header) if may_hold_groups(title, options) and at not in taken
         }
-    if (column := group_column(table, options)) is not None and column in taken:
+    if column in taken:
         raise DataError(
             f"{table.path}: --group_column={options.group_column} is the column of the labels or the images. Name "
             "the column of the patient, the site or the like"
         )
-    return {} if column is None else {options.named_groups: column}
+    return {str(options.named_groups): column}
 
 
 def no_label_columns(table: Table, options: ReadOptions) -> set[int | None]:

@@ -11,6 +11,7 @@ from sample_files import encode, pixels, table, write
 import tapewright
 from tapewright import UsageError
 from tapewright.assembly.job import prepare_job
+from tapewright.data.errors import DataError
 
 
 def photos(folder, names, seed_of=lambda number: number):
@@ -63,7 +64,7 @@ def test_people_who_are_the_classes_are_on_both_sides(tmp_path):
 def test_copies_of_one_image_give_no_score(tmp_path):
     photos(tmp_path, numbered(12), lambda number: 0)
     assert [len(side) for side in sides(tmp_path)] == [12]
-    with pytest.raises(UsageError, match=r"leaves none for validation.*--accept=overlap"):
+    with pytest.raises(DataError, match=r"leaves none for validation.*--accept=overlap"):
         sides(tmp_path, val_fraction=0.2)
 
 
@@ -91,6 +92,62 @@ def test_validation_data_is_scored_without_what_training_has(tmp_path):
     assert (everything.examples, everything.trained_on) == (10, 4)
     with pytest.raises(UsageError, match=r"(?s)all validation images are training images.*--accept=overlap"):
         sides(data["train_data"], val_data=shutil.copytree(data["train_data"], tmp_path / "copy"))
+
+
+def test_a_pattern_must_match_in_training_and_need_not_elsewhere(tmp_path):
+    data = photos(tmp_path / "one", [f"{'ab'[n % 2]}/cow{n // 2}_{n}.png" for n in range(20)])
+    other = photos(tmp_path / "other", numbered(4), lambda number: 50 + number)
+    assert len(sides(data, val_data=other, group_pattern=r"(cow\d+)")[1]) == 4
+    with pytest.raises(DataError, match="found in no image's path"):
+        sides(data, group_pattern="(pig)")
+
+
+def test_a_stray_image_is_not_the_whole_hold_out(tmp_path):
+    photos(tmp_path, [f"{'ab'[n % 2]}/patient{n // 30}_{n}.png" for n in range(121)])
+    names = sides(tmp_path)
+    assert (len(names[1]), shared(names)) == (31, set())
+
+
+def test_a_pack_keeps_the_groups_of_its_paths(tmp_path):
+    photos(tmp_path / "data", [f"{'ab'[n % 2]}/patient{n // 4}_{n}.png" for n in range(80)])
+    tapewright.pack(train_data=tmp_path / "data", output=tmp_path / "pack")
+    val = prepare_job(tapewright.Config(train_data=tmp_path / "pack")).data.val
+    patient_of = {encode(pixels(n), "PNG"): n // 4 for n in range(80)}
+    assert (len(val), len({patient_of[val.images.read(image)] for image in val.image_ids.tolist()})) == (8, 2)
+
+
+def test_numbers_that_start_again_in_each_split_drop_no_class(tmp_path):
+    def declared(name, pattern):
+        names = [
+            pattern.format(split=s, kind=k, n=n) for s in ("train", "val") for k in ("car", "person") for n in range(6)
+        ]
+        return photos(tmp_path / name, names)
+
+    assert len(sides(declared("frames", "{split}/{kind}/frame_{n}.png"))[1]) == 12
+    assert len(sides(declared("classes", "{split}/{kind}/{kind}_{n}.png"))[1]) == 12
+    with pytest.raises(UsageError, match="--group_pattern=none"):
+        sides(patients := declared("patients", "{split}/{kind}/patient{n}_{kind}.png"))
+    assert len(sides(patients, group_pattern="none")[1]) == 12
+
+
+def test_a_patient_with_one_training_image_is_found_under_another_title(tmp_path):
+    photos(tmp_path, [f"{n}.png" for n in range(20)])
+    rows = [(f"{n}.png", "ab"[n % 2], f"p{n if n < 18 else n - 18}") for n in range(20)]
+    write(tmp_path / "one.csv", table("file,label,patient_id", rows[:12]))
+    other = write(tmp_path / "other.csv", table("file,label,patient", rows[12:]))
+    assert sides(tmp_path / "one.csv", val_data=other)[1] == [f"{n}.png" for n in range(12, 18)]
+
+
+def test_what_the_weights_have_trained_on_is_not_scored_after_a_new_name_or_in_a_new_run(tmp_path):
+    data, run = photos(tmp_path / "data", numbered(40)), tmp_path / "run"
+    train(run, train_data=data, train_for=1, val_fraction=0.25)
+    before = evaluate(run)
+    assert len(sides(data, init_from=run, val_fraction=0.25)[1]) == 10
+    with pytest.raises(UsageError, match="have trained on most of its validation images"):
+        sides(data, init_from=run, val_fraction=0.25, split_seed=1)
+    photos(data, numbered(40), lambda number: (number + 2) % 40)
+    after = evaluate(run)
+    assert (after.examples, after.loss) == (10, pytest.approx(before.loss, rel=1e-5))
 
 
 def test_the_test_split_is_only_scored(tmp_path):

@@ -8,6 +8,7 @@ import tensorflow as tf
 from PIL import Image
 
 import tapewright
+from tapewright.assembly.datasets import question_blank_images
 from tapewright.assembly.image_settings import sided_name
 from tapewright.assembly.job import prepare_job
 from tapewright.assembly.streams import transform_of
@@ -56,7 +57,9 @@ def test_the_framing_follows_the_labels_and_the_shapes(task, widths, more, expec
     assert (config.resize, config.augment, config.eval_crop, config.mirror) == expected
 
 
-@pytest.mark.parametrize("names", ["turnLeft stop", "turnleft turnright", "hand_L hand_R", "cw ccw", "go-east go-west"])
+@pytest.mark.parametrize(
+    "names", ["turnLeft stop", "turnleft turnright", "hand_L hand_R", "cw ccw", "LCC RCC", "go-east go-west"]
+)
 def test_a_name_with_a_side_is_found(names):
     assert sided_name(names.split())
 
@@ -88,6 +91,18 @@ def test_the_pixel_range_is_what_the_values_fill(low, high, stray, expected):
     image = np.linspace(low, high, 10_000).reshape(100, 100)
     image[50, 50] = stray or low
     assert range_for([image], [65535]) == expected
+
+
+def test_validation_images_outside_the_chosen_range_are_refused(tmp_path):
+    for split, ground in (("train", 8000), ("val", 8500)):
+        for number in range(4):
+            (folder := tmp_path / split / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+            values = noise(ground + number)[..., 0].astype(np.uint16) * 3 + ground
+            Image.fromarray(values).save(folder / f"{number}.png")
+    job = prepare_job(Config(train_data=tmp_path))
+    question_blank_images(job.data.train, job.config)
+    with pytest.raises(tapewright.UsageError, match=r"4 of 4 sampled images reach far outside --pixel_range"):
+        question_blank_images(job.data.val, job.config)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from sample_files import boxes_of, coco, encode, entries_of, pictures, pixels, r
 
 import tapewright
 from tapewright.data.errors import DataError
+from tapewright.data.formats.label_doubts import question_labels
 
 IMAGES, CLASSES = pictures("im", count=12), pictures("cat", count=6) | {f"dog/d{at}.jpg": None for at in range(6)}
 BOX = "file,xmin,ymin,xmax,ymax"
@@ -138,6 +139,21 @@ def test_a_mark_for_a_missing_number_is_doubted_on_any_share_of_rows(tmp_path, m
     assert [(one.check, one.where[-6:]) for one in source.problems] == ([("outliers", "line 4")] if doubted else [])
 
 
+@pytest.mark.parametrize(
+    ("values", "doubted"),
+    [([*range(18, 80), -99], True), ([*range(150, 199), 1.7], True), ([-1, *range(-1, 20)], False)],
+)
+def test_a_lone_mark_or_unit_is_doubted_and_a_true_minus_one_is_not(tmp_path, values, doubted):
+    path = write_files(tmp_path, IMAGES | {"a.csv": table("file,size", [("im/0.jpg", n) for n in values])}) / "a.csv"
+    assert checks_of(read(path, wanted="values")) == ["outliers"] * doubted
+
+
+@pytest.mark.parametrize("labels", ["fig,pear,plum,rotten fig,rotten pear,rotten plum", "+,-,sin,cos,log,tan"])
+def test_ordinary_classes_are_not_doubted(tmp_path, labels):
+    path = write_files(tmp_path, listing("file,label", lambda at: [labels.split(",")[at % 6]])) / "a.csv"
+    assert not question_labels(read(path), str(path))
+
+
 def test_tags_are_neither_joined_nor_masks_nor_remarks(tmp_path):
     def tags(header, *cells):
         files = listing(header, lambda at: [cells[at % len(cells)]])
@@ -223,7 +239,7 @@ def test_masks_are_never_read_as_the_images_of_a_list(tmp_path, mask):
 
 def test_bare_names_are_found_some_folders_down_and_among_copies(tmp_path):
     files = ["images_001/images/a.jpg", "images_002/images/b.jpg", "again/images_002/images/b.jpg"]
-    write_files(tmp_path, dict.fromkeys(files) | {"a.csv": "file,label\na.jpg,x\nb.jpg,y\n"})
+    write_files(tmp_path, dict.fromkeys(files, encode(pixels(1))) | {"a.csv": "file,label\na.jpg,x\nb.jpg,y\n"})
     assert entries_of(read(tmp_path / "a.csv"), tmp_path) == [(files[0], "x"), (files[1], "y")]
     write_files(tmp_path, {files[2]: encode(pixels())})
     assert len(read(tmp_path / "a.csv")) == 1

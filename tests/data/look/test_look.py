@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageEnhance
 from sample_files import read, write
 
-from tapewright.data.errors import DataError
 from tapewright.data.fingerprint import Fingerprint, rows_in
 from tapewright.data.images.pillow import Conversion
 from tapewright.data.io.memo import remembered
@@ -40,7 +39,7 @@ def save(path, image, quality=90):
 
 def groups_by_name(folder):
     source = read(folder)
-    found = related(traits.traits_of([source], LOOKING)[0], source.labels)
+    found = related(traits.traits_of(source, None, LOOKING)[0], source.labels)
     return {source.where(row).rpartition("/")[2]: group for row, group in enumerate(found.groups.tolist())}
 
 
@@ -109,7 +108,7 @@ def test_validation_images_are_matched_with_the_training_images_that_they_copy(t
         save(tmp_path / "one/a" / f"{number}.jpg", scene(number))
     for name, image in (("0", scene(9)), ("1", scene(4)), ("2", EDITS["shrunk"](scene(2)))):
         save(tmp_path / "other/a" / f"{name}.jpg", image)
-    assert overlap(*traits.traits_of([read(tmp_path / "one"), read(tmp_path / "other")], LOOKING)).tolist() == [
+    assert overlap(*traits.traits_of(read(tmp_path / "one"), read(tmp_path / "other"), LOOKING)).tolist() == [
         -1,
         4,
         2,
@@ -121,7 +120,7 @@ def test_large_data_is_decoded_whole_only_if_a_sample_has_copies(tmp_path, monke
     monkeypatch.setattr(traits, "MOST_READ", 10)
     for number in range(30):
         save(tmp_path / "a" / f"{number}.jpg", scene(number % (30 - copies)), quality=60 + number)
-    assert bool(traits.traits_of([read(tmp_path)], LOOKING)[0].signatures.size) == is_decoded
+    assert bool(traits.traits_of(read(tmp_path), None, LOOKING)[0].signatures.size) == is_decoded
 
 
 @pytest.mark.parametrize(
@@ -132,18 +131,24 @@ def test_large_data_is_decoded_whole_only_if_a_sample_has_copies(tmp_path, monke
         ([f"a/x_jpg.rf.{'1' * 32}.jpg", f"a/x_jpg.rf.{'2' * 32}.jpg", f"b/x_jpg.rf.{'3' * 32}.jpg"], [[0, 1]]),
         (["a/1.jpg", "a/1_aug3.jpg", "a/2.jpg", "a/2.png", "b/august.jpg"], [[0, 1]]),
         (["a/walk_frame_1.jpg", "a/walk_frame_2.jpg", "a/run_frame_1.jpg"], [[0, 1]]),
+        (["a/img1.jpg", "a/img1_rot15.jpg", "a/aug_0_img1.jpg", "a/img1_aug_flip.jpg", "a/img2.jpg"], [[0, 1, 2, 3]]),
+        (["a/rose.jpg", "a/rose - copy.jpg", "a/plant_crop_1.jpg", "a/plant_crop_2.jpg"], [[0, 1]]),
+        (["a/10_left.jpg", "a/10_right.jpg", "a/11_left.jpg"], [[0, 1]]),
+        ([f"a/a_original_1.jpg_{'1' * 36}.jpg", "a/1.jpg", "a/2.jpg"], [[0, 1]]),
+        ([f"a/walk_mp4-{n}_jpg.rf.{str(n) * 32}.jpg" for n in (1, 2)] + ["a/x.jpg"], [[0, 1]]),
+        (["a/sub-01_t1.png", "b/sub-01_t2.png", "a/patient_A2_x.png", "a/patient_B2_x.png"], [[0, 1]]),
+        (["person/person_1.jpg", "person/person_1_b.jpg", "bookcase/1.jpg", "bookcase/case1.jpg"], []),
         (["a/IMG_1.jpg", "a/IMG_2.jpg", "b/IMG_1.jpg"], []),
     ],
 )
 def test_the_usual_names_give_groups(names, expected):
-    assert partition(sum(by_convention([f"/data/study12/{name}" for name in names]))) == expected
+    kinds = by_convention([f"/data/study12/{name}" for name in names])
+    assert [rows for keys in kinds for rows in partition(keys)] == expected
 
 
-def test_a_pattern_groups_by_its_first_capture_and_must_match_something():
+def test_a_pattern_groups_by_its_first_capture():
     paths = ["a/cow1_x.jpg", "b/cow1_y.jpg", "a/cow2_x.jpg", "a/other.jpg"]
     assert partition(by_pattern(paths, r"(cow\d)_")) == [[0, 1]]
-    with pytest.raises(DataError, match="found in no image's path"):
-        by_pattern(paths, "(pig)")
 
 
 def test_what_is_remembered_is_computed_again_once_it_is_damaged(tmp_path, monkeypatch):

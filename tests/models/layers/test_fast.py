@@ -59,6 +59,11 @@ def operations(model, shape, xla=False):
     return {operation.type for operation in graph.get_operations()}
 
 
+def test_on_a_cpu_only_a_large_stem_runs_on_blocks_of_pixels():
+    _, quick = pair(lambda: layers.Conv2D(64, 7, 2), (198, 198, 3), for_gpu=False)
+    assert ["SpaceToDepth" in operations(quick, (batch, 198, 198, 3)) for batch in (32, 256)] == [False, True]
+
+
 @pytest.mark.parametrize("shape", [(16, 8, 12, 96), (15, 11, 19, 96), (128, 4, 4, 96)])
 def test_winograd_equals_the_direct_convolution(shape):
     stock, quick = pair(lambda: layers.Conv2D(80, 3, padding="same"), shape[1:], for_gpu=False)
