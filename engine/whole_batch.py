@@ -4,6 +4,7 @@ Each part first runs forward without a tape. The outputs of all are gathered, an
 runs again, with the same seed, against its slice of that loss's gradient. Only one part's activations are ever held.
 """
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -98,15 +99,16 @@ class WholeBatch:
         weights, state, _, seed = setup.specs
         specs = (weights, state, tables, seed, tf.TensorSpec([]))
         size = setup.split.batch_size
-        # A short batch needs an open number of rows. A score that fails on that is given full batches only.
-        first = Groups(None) if setup.is_filled else Groups(size, size // setup.norm_size)
-        self.takes_short_batches = setup.is_filled
         try:
-            self.scoring = self._traced_scoring(first, specs)
-        except Exception as error:
-            if not (setup.is_filled or isinstance(error, OneGroupAPart)):
-                raise
-            self.scoring, self.takes_short_batches = self._traced_scoring(Groups(size), specs), False
+            self.scoring = self._traced_scoring(Groups(size, 1 if setup.is_filled else size // setup.norm_size), specs)
+        except OneGroupAPart:
+            self.scoring = self._traced_scoring(Groups(size), specs)
+        # A short batch needs an open number of rows, which hides mistakes in shapes, and so comes second. A score that
+        # fails on it is given full batches only.
+        self.takes_short_batches = False
+        if setup.is_filled:
+            with contextlib.suppress(Exception):
+                self.scoring, self.takes_short_batches = self._traced_scoring(Groups(None), specs), True
         self.verdict_spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, self.scoring.structured_outputs)
 
     def _traced_scoring(self, groups: Groups, specs: Sequence[Any]) -> Any:
