@@ -85,7 +85,8 @@ class EvaluateResult(Result):
 
         Characters that a Python name cannot have become underscores.
         """
-        values = {_as_field(name): item for name, item in values.items()}
+        usual = {"step": 0, "examples": 0, "classes": [], "loss": 0.0, "chosen_here": False, "trained_on": None}
+        values = usual | {_as_field(name): item for name, item in values.items()}  # In the order of the fields.
         return _with_fields(cls, values, tuple(map(_as_field, idle)))
 
     def __reduce__(self) -> tuple[Any, ...]:

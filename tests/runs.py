@@ -84,8 +84,8 @@ def difference(left, right, kind="latest"):
 
 
 def class_folders(root, counts=(("blue", 12), ("red", 12)), size=(30, 40)):
-    """JPEG noise, tinted by class."""
-    rng = np.random.default_rng(0)
+    """JPEG noise, tinted by class. A folder named `val` gets other noise, so that it holds no copies."""
+    rng = np.random.default_rng(int(root.name == "val"))
     for number, (name, count) in enumerate(counts):
         (root / name).mkdir(parents=True)
         for index in range(count):

@@ -69,12 +69,13 @@ def test_pycocotools_on_our_results_gives_evaluates_numbers(run, annotations, tm
     assert re.findall(r">(\d\.\d+)<", table)[::3] == [f"{value:#.4g}" for value in sorted(by_class[[0, 2]])]
 
 
-def test_predict_cuts_boxes_at_the_threshold_that_the_run_found_best(run, annotations):
+def test_predict_cuts_boxes_at_the_threshold_that_the_run_found_best(run, annotations, monkeypatch):
     def scores(**options):
         return [score for line in predict(run(), annotations, **options).predictions for score in line["scores"]]
 
     threshold, every = saved(run(), "best").note["progress"]["val"]["threshold"], scores(score_threshold=0)
-    assert scores() == [score for score in every if score >= threshold] != [score for score in every if score >= 0.5]
+    monkeypatch.setattr("tapewright.tasks.detection.USUAL_THRESHOLD", 2.0)  # Which would leave no box.
+    assert every != scores() == [score for score in every if score >= threshold] != []
     other = tapewright.evaluate(model_dir=run(), trust_code=True, val_data=annotations.with_name("train.json"))
     assert other.threshold == threshold
 

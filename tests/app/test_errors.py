@@ -20,7 +20,7 @@ from tapewright.errors import REMEDIES, explained
         (lambda: Goal("dice").improves({"loss": 1}, None), r"^`dice` .*: loss\. Give one of them as --best_metric\.$"),
         (lambda: open_hardware("tpu"), r"^`tpu` is not one of .* Correct --devices"),
         (lambda: resolve_cluster("tf_config", 0), r"TF_CONFIG looks like \{.*--cluster=none\.$"),
-        (lambda: memory.largest_split(4, 1, lambda _: False), r"in memory\. Lower --image_size"),
+        (lambda: memory.largest_split(4, open_hardware("cpu"), 1, lambda _: False), r"in memory\. Lower --image_size"),
         (lambda: Schedule("piecewise", boundaries=(2,), values=(1,)), r"\(1 given\)\. Correct --lr_values"),
         (lambda: hlo._lower(SimpleNamespace(_jit_compile=False), (), [], None), r"StableHLO\. Use --xla=on\.$"),
         (lambda: Schedule("wavy"), r"^Unknown schedule 'wavy'\. Choose from"),

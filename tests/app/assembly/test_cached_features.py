@@ -95,7 +95,7 @@ def test_a_run_keeps_the_slow_way_when_it_is_extended(stored_without_it, tmp_pat
     (tmp_path / "config.json").write_text(json.dumps(document))
     stored = RunFolder(tmp_path).stored()
     config = Config(train_data="synthetic", train_for=10**6).over(stored.settings, stored.asked)
-    assert keep_resolved(config, stored, 1).cache_features == "off"
+    assert keep_resolved(config, stored).cache_features == "off"
 
 
 OWN_TASK = """

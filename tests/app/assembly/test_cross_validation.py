@@ -58,13 +58,15 @@ def test_folds_get_their_own_folders_and_give_way_to_other_validation_data():
     assert (later.folds, later.fold) == (None, None)
 
 
-def test_check_names_the_groups_on_both_sides(table):
+def test_check_says_that_a_group_on_both_sides_is_not_scored(table):
     def said(val_data):
         found = tapewright.check(train_data=table, val_data=val_data, group_column="patient")
-        return [problem["what"] for problem in found.problems if problem["where"] == "the split"]
+        return found.val["examples"], " ".join(problem["what"] for problem in found.problems)
 
-    (shared,), (unknown,) = said(table.parent / "other.csv"), said(class_folders(table.parent / "more" / "val"))
-    assert "1 group(s) are in both training and validation ('5')" in shared and "is not known" in unknown
+    other = class_folders(table.parent / "more" / "val")
+    (other / "two.csv").write_text("file,patient,colour\nred/00.jpg,5.0,red\nblue/00.jpg,99,blue")
+    (scored, shared), (_, unknown) = said(other / "two.csv"), said(other / "*" / "*.jpg")
+    assert scored == 1 and "1 of 2 validation images" in shared and "is not known" in unknown
 
 
 def test_the_part_that_the_folds_left_is_scored_with_the_runs_columns(table, tmp_path):
@@ -83,7 +85,7 @@ def test_a_cross_validation_is_stored_scored_and_reported(table, tmp_path):
     scored = tapewright.evaluate(model_dir=runs[1], trust_code=True)
     assert scored.examples == len(sides(table, folds=2, fold=1)[1])
     assert (scored.auc, scored.loss) == pytest.approx((results[1].best.value, results[1].val["loss"]))
-    with pytest.raises(UsageError, match="--fold: 1 → 0"):
+    with pytest.raises(UsageError, match="has trained on every example that these settings would hold out"):
         train(runs[1], fold=0, **settings)
     (found,) = tapewright.report(*runs, output=tmp_path).as_json()["cross_validations"]
     assert found["warnings"] == []

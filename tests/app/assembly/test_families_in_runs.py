@@ -13,6 +13,7 @@ import tapewright
 from tapewright import Config
 from tapewright.assembly.model import build_network, first_weights
 from tapewright.assembly.unused import warn_of_unused
+from tapewright.engine.batch_norm import Groups
 from tapewright.engine.network import Network
 from tapewright.models.errors import ModelError
 from tapewright.tasks import Classification
@@ -84,7 +85,8 @@ def test_the_flag_for_stochastic_depth_drops_whole_branches_by_the_parts_seed(ca
     images = tf.repeat(tf.random.stateless_normal([1, 8, 8, 3], [0, 0]), 32, 0)
 
     def outputs(seed, training=True):
-        return network(weights, state, images, tf.constant([seed, 0], tf.int64), training)[0].numpy().round(6)
+        with network.using(weights, state, tf.constant([seed, 0], tf.int64), Groups(len(images))):
+            return network.call(images, training).outputs.numpy().round(6)
 
     # The first of the two blocks is never dropped.
     assert (len(np.unique(outputs(1), axis=0)), len(np.unique(outputs(1, False), axis=0))) == (2, 1)

@@ -10,6 +10,7 @@ from workplace import SETTINGS, own_model
 
 import tapewright
 from tapewright import Config, UsageError
+from tapewright.assembly.earlier import Earlier
 from tapewright.assembly.job import open_job, prepare_job
 from tapewright.assembly.model import build_network
 from tapewright.engine import SetupError
@@ -50,6 +51,7 @@ def code(home):
 def test_a_job_comes_back_with_every_setting_worked_out(home):
     seen = []
     config = Config(train_data="photos", model="net.py:build", val_fraction=0.25, batch_size=8, accum_steps=2)
+    config = config.with_values(norm_size=2)
     job, replicas = open_job(config.with_values(devices="cpu:2"), check=lambda job: seen.append(job.config.normalize))
     expected = {"precision": "float32", "xla": "off", "image_size": (10, 10), "eval_crop": 1, "normalize": "unit"}
     expected |= {"best_metric": "accuracy", "part_size": 2, "accum_steps": None, "decay_for": config.train_for}
@@ -66,9 +68,9 @@ def test_a_batch_that_does_not_divide_is_refused_before_the_data_is_read():
 
 def test_a_resumed_job_keeps_what_was_worked_out_and_loads_no_first_weights(home):
     stored = RunFolder(home / "run").require()
-    stored.resolved.update(normalize="caffe", part_size=2)
+    stored.resolved.update(normalize="caffe", part_size=2, norm_size=2)
     config = own_model().over(stored.settings, stored.asked).with_values(init_from="gone.keras")
-    job, _ = open_job(config, resumed=stored)
+    job, _ = open_job(config, resumed=Earlier(RunFolder(home / "run"), stored))
     assert (job.config.normalize, job.config.part_size) == ("caffe", 2)
     with pytest.raises(ModelError, match=r"gone\.keras"):
         open_job(config)

@@ -20,7 +20,7 @@ from tapewright.tasks import DenseDetection, Detection
 def test_bn_momentum_replaces_the_models_for_a_step_or_a_part(per, expected):
     norm = keras.layers.BatchNormalization(momentum=0.99)
     model = keras.Sequential([keras.Input((2,)), norm])
-    set_statistics_momentum(model, Config(bn_momentum=0.5, bn_momentum_per=per), parts=3)
+    set_statistics_momentum(model, Config(bn_momentum=0.5, bn_momentum_per=per, batch_size=12, norm_size=4))
     assert norm.momentum == pytest.approx(expected)
 
 

@@ -129,7 +129,8 @@ def test_find_lr_suggests_a_rate_that_trains_and_leaves_no_run(tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     settings = TINY | {"optimizer": "sgd", "batch_size": 128}
     result = tapewright.find_lr(**settings, max_lr=1000)
-    assert os.listdir(tmp_path) == ["find_lr.png"] and Image.open(result.plot).width > 500
+    assert sorted(os.listdir(tmp_path)) == [".find_lr.png.tapewright", "find_lr.png"]
+    assert Image.open(result.plot).width > 500
     assert result.rates[0] == pytest.approx(1e-6) and result.rates[-1] < 1000
     losses = [
         tapewright.train(**settings | {"train_for": 150}, learning_rate=rate, eval_every=0, model_dir=str(rate)).val[

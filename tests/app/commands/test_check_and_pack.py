@@ -99,7 +99,7 @@ def test_check_folds_like_notes_and_offers_only_remedies_that_the_task_takes(tmp
     write_files(tmp_path, files | {"boxes/a.jpg": None, "boxes/a.txt": lines})
     result = tapewright.check(train_data=tmp_path / "photos", val_fraction=0)
     notes = [line for line in result.describe().splitlines() if line.startswith("Note")]
-    assert (len(result.problems), len(notes)) == (204, 6)
+    assert (len(result.problems), len(notes)) == (203, 5)
     assert sum("198 more like it" in note for note in notes) == 1 and "--balance" in notes[-1]
     suited, *_, imbalance = tapewright.check(train_data=tmp_path / "boxes", val_fraction=0).problems
     assert "--task=detection" in suited["what"] and "--recipe=detect" in suited["what"]

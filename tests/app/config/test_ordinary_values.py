@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import pickle
+import shutil
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,8 @@ def test_an_image_that_gives_nan_is_left_out(home):
         .read_text()
         .replace("layers.Conv2D", "layers.Lambda(lambda x: x / keras.ops.max(x, (1, 2, 3), True)), layers.Conv2D")
     )
+    shutil.rmtree("run")
+    tapewright.train(own_model())
     Image.new("RGB", (9, 9)).save("new/black.png")
     result = tapewright.predict(own_model(), input="new")
     assert (result.images, [Path(problem["where"]).name for problem in result.unreadable]) == (2, ["black.png"])

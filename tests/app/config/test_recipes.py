@@ -125,7 +125,7 @@ def test_what_would_change_the_label_is_refused(task, flag, tmp_path):
 
 def test_calibration_windows_follow_the_worked_example(tmp_path):
     for name in "ab":
-        Image.new("RGB", (400, 500)).save(tmp_path / f"{name}.jpg")
+        Image.new("RGB", (400, 500), ord(name)).save(tmp_path / f"{name}.jpg", comment=name)
     (tmp_path / "AFLW_ann.txt").write_text("a.jpg 100 100 200 200\na.jpg 5 5 23 90\nb.jpg 10 20 30 40\n")
     settings = {"recipe": "calibration48", "train_data": tmp_path / "AFLW_ann.txt"}
     windows = prepare_job(Config(**settings, val_fraction=0)).data.train
