@@ -95,7 +95,7 @@ def test_check_and_train_question_labels_only_where_they_are_classes(tmp_path):
 
 def test_check_folds_like_notes_and_offers_only_remedies_that_the_task_takes(tmp_path):
     files = dict.fromkeys(pictures("photos/a", count=200) | pictures("photos/b"), encode(pixels()))
-    lines = "0 .5 .5 .2 .2\n" * 20 + "1 .5 .5 .2 .2\n"
+    lines = "".join(f"0 .{30 + at} .5 .2 .2\n" for at in range(20)) + "1 .5 .5 .2 .2\n"
     write_files(tmp_path, files | {"boxes/a.jpg": None, "boxes/a.txt": lines})
     result = tapewright.check(train_data=tmp_path / "photos", val_fraction=0)
     notes = [line for line in result.describe().splitlines() if line.startswith("Note")]
