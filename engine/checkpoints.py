@@ -108,14 +108,24 @@ class CheckpointFolder:
                 warn(f"{error}; passing over it.")
         return None
 
-    def save(self, step: int, groups: dict[str, list[tf.Variable]], note: dict[str, Any]) -> None:
-        """The new checkpoint is on the disk, not only in its cache, before an old one is deleted."""
+    def save(
+        self,
+        step: int,
+        groups: dict[str, list[tf.Variable]],
+        note: dict[str, Any],
+        facts: Callable[[list[tf.Variable]], dict[str, Any]] = lambda weights: {},
+    ) -> None:
+        """The new checkpoint is on the disk, not only in its cache, before an old one is deleted.
+
+        `facts` gives further keys for the note, from the host's copy of the evaluated weights.
+        """
         try:
             if self._manager is None:
                 self._manager = self._take_over(groups)
             for name, group in groups.items():
                 _stage(group, getattr(self._manager.checkpoint, name))
-            self._manager.checkpoint.note.assign(json.dumps(note))
+            evaluated = getattr(self._manager.checkpoint, "ema" if groups.get("ema") else "model", ())
+            self._manager.checkpoint.note.assign(json.dumps(note | facts(list(evaluated))))
             self._keep_spare(step)
             options = tf.train.CheckpointOptions(experimental_write_callbacks=[lambda: self._sync(self._files(step))])
             self._manager.save(step, options=options)

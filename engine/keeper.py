@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -72,7 +72,9 @@ class Keeper:
         self._chosen_by = self.goal.metric  # What made the best checkpoint the best.
         self.metric_changed = False  # Since the checkpoint that was resumed.
         self.memory: Callable[[], dict[str, Any]] = dict  # Gives JSON that each note holds as `memory`, unless empty.
-        self.facts: Callable[[], dict[str, Any]] = dict  # Gives further keys for each note.
+        # Both get the evaluated weights as the checkpoint has them: to give more keys for its note, and to check those.
+        self.facts: Callable[[Sequence[Any]], dict[str, Any]] = lambda weights: {}
+        self.check: Callable[[Sequence[Any], dict[str, Any]], None] = lambda weights, note: None
 
     @property
     def best(self) -> Best | None:
@@ -107,6 +109,7 @@ class Keeper:
                 )
             return None
         self._load(saved)
+        self.check(saved.evaluated_weights, saved.note)
         if saved.note["scope"] != self.goal.scope:
             progress = Progress(**saved.note.get("progress", {}))
             progress.forget_scores()
@@ -188,7 +191,7 @@ class Keeper:
             memory = {"memory": remembered} if (remembered := self.memory()) else {}
             with self.writing():
                 try:
-                    folder.save(replicas.step, replicas.first.groups(), note | identity | memory | self.facts())
+                    folder.save(replicas.step, replicas.first.groups(), note | identity | memory, self.facts)
                 finally:
                     self._known = self._digests()
 

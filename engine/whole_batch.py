@@ -19,6 +19,7 @@ from .totals import ADDED
 from .traces import tensors_in
 from .tracing import trace
 
+HALF = 2**32
 OUT_OF_SHAPE = (
     "The loss compares examples, so the outputs and targets of all parts are gathered, and that needs fixed shapes."
 )
@@ -79,6 +80,17 @@ def _carrier(tensor: tf.Tensor) -> tf.DType:
     return tf.int64
 
 
+def _in_halves(table: tf.Tensor) -> tf.Tensor:
+    """Returns int64 as float64, exactly. TensorFlow would unpack an all-reduce of whole numbers on the host."""
+    high = table // HALF
+    return tf.cast(tf.concat([high, table - high * HALF], 1), tf.float64)
+
+
+def _from_halves(table: tf.Tensor) -> tf.Tensor:
+    columns = table.shape[1] // 2
+    return tf.cast(table[:, :columns], tf.int64) * HALF + tf.cast(table[:, columns:], tf.int64)
+
+
 class Verdict(NamedTuple):
     """The whole batch's score, as each part needs it."""
 
@@ -131,8 +143,10 @@ class WholeBatch:
         tables = [
             tf.reshape(tf.where(is_own, t, tf.zeros((), t.dtype)), [split.batch_size, t.shape[1]]) for t in tables
         ]
+        self._is_whole = [table.dtype == tf.int64 for table in tables]
+        tables = [_in_halves(table) if table.dtype == tf.int64 else table for table in tables]
         statistics = self._setup.statistics(part)
-        self._tables, self._statistics, self._draw = len(tables), Buffers(statistics, True), next(part.scope.draws)
+        self._statistics, self._draw = Buffers(statistics, True), next(part.scope.draws)
         return tables + self._statistics.pack(statistics)
 
     def _scoring(
@@ -147,10 +161,11 @@ class WholeBatch:
         setup, size = self._setup, self._setup.split.batch_size
         weights, state = setup.layout.weights.unpack(weights), setup.layout.state.unpack(state)
         # `score` goes on from where the model left off, in its state and in its draws, as it does within one part.
-        for place, total in self._statistics.unpack(tables[self._tables :]).items():
+        for place, total in self._statistics.unpack(tables[len(self._is_whole) :]).items():
             mean, dtype = total / setup.split.parts, state[place].dtype
             state[place] = tf.cast(mean if dtype.is_floating else tf.round(mean), dtype)
-        tables, floats, checks = tables[: self._tables], tables[0], []
+        tables = [_from_halves(t) if is_whole else t for t, is_whole in zip(tables, self._is_whole, strict=False)]
+        floats, checks = tables[0], []
         with tf.GradientTape(persistent=True) as tape:
             tape.watch([floats, weights])
             if setup.is_filled:  # Fillers are copies, which must not be compared with their originals.

@@ -26,7 +26,7 @@ TOLERANCE, TOLERANCE_IN_16_BITS = 1e-3, 0.1  # As a share of the largest value.
 
 
 class NetworkCheck:
-    """For the `model` that `task` built. `weights` are variables, in the order of `model.weights`."""
+    """For the `model` that `task` built. `weights` are on the host, in the order of `model.weights`."""
 
     def __init__(self, task: Task, model: keras.Model) -> None:
         config = self._config = task.config

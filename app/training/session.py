@@ -5,6 +5,7 @@ import platform
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -100,7 +101,9 @@ class Session:
         self.keeper = Keeper(folder.checkpoints, self.replicas, goal, config.keep_checkpoints)
         self.keeper.memory = self.job.task.to_remember
         network = NetworkCheck(self.job.task, self.replicas.network.model)
-        self.keeper.facts = lambda: network.record(self.replicas.first.ema or self.replicas.first.model)
+        self.keeper.facts = network.record
+        if not config.allow_change:
+            self.keeper.check = partial(network.verify, remedy="pass --allow_change to go on with the new network")
         self.note = self.keeper.resume(bool(self._continued), stored.resolved["best_metric"] if stored else None)
         if self._changed and self.replicas.step >= self._plan.train_steps:
             raise UsageError(
@@ -108,9 +111,7 @@ class Session:
                 "--train_for, or use `evaluate --val_data` to score it on other data."
             )
         if self.note:
-            model = self.replicas.write_to_model()
-            if not config.allow_change:
-                network.verify(model.weights, self.note, "pass --allow_change to go on with the new network")
+            self.replicas.write_to_model()
             self.job.task.restore_memory(self.note.get("memory", {}))
 
     def _check(self, job: Job) -> None:

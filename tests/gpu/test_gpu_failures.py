@@ -24,7 +24,7 @@ def on(gpus, **settings):
 
 
 def test_a_hang_in_nccl_ends_the_run_with_a_message_and_a_new_card_is_warned_of(tmp_path):
-    settings = TINY | {"model_dir": tmp_path, "save_every": 2, "collective_timeout": "6s"}
+    settings = TINY | {"model_dir": tmp_path, "save_every": 2, "collective_timeout": "6s", "norm_size": 8}
     done = cli("train", process=on(2, hang_after=2 * 3, capability="120,80"), **settings)
     assert done.returncode == 1 and "Traceback" not in done.stderr, done.stderr
     assert re.match("Error: The replicas or workers hang.*the same command", done.stderr.splitlines()[-1])

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from keras import layers
 
+from tapewright.engine.network import Network
 from tapewright.models import tuning
 from tapewright.models.catalog import build_model
 from tapewright.models.errors import ModelError
@@ -34,11 +35,11 @@ def assert_statistics_are_fixed(model):
     before = model.get_weights()
     np.testing.assert_array_equal(model(IMAGES, training=True), model(IMAGES, training=False))
     np.testing.assert_equal(model.get_weights(), before)
-    assert not tuning.has_batch_norm(model)
+    assert not Network(model).has_batch_norm
 
 
 def test_freezing_the_backbone_leaves_the_head_and_fixes_the_statistics(model):
-    assert tuning.has_batch_norm(model)
+    assert Network(model).has_batch_norm
     assert tuning.freeze(model, "backbone") == 8
     assert learning(model) == {"head"}
     assert_statistics_are_fixed(model)

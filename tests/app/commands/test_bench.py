@@ -71,7 +71,7 @@ def test_a_sweep_climbs_one_axis_at_a_time_and_survives_a_failure():
         gpus, part = now["devices"].count(",") + 1, now.get("part_size", 16)
         if part > 32:
             return {"error": "out of memory"}
-        facts = now | {"replicas": gpus, "part_size": part, "on_gpu": True}
+        facts = now | {"replicas": gpus, "idle_replicas": 0, "part_size": part, "on_gpu": True}
         return {"images_per_second": (1 + (now["xla"] == "on")) * part * gpus**0.5, "result": {"settings": facts}}
 
     trials, best = sweep.sweep({}, ["xla", "batch_size", "devices"], pretend)

@@ -166,9 +166,9 @@ def test_other_content_and_newer_formats_are_left_alone(paused, tmp_path):
     (tmp_path / "thesis.txt").write_text("mine")
     with pytest.raises(UsageError, match="not empty"):
         train(tmp_path)
-    (paused / "config.json").write_text((paused / "config.json").read_text().replace('"format": 1', '"format": 2'))
+    (paused / "config.json").write_text((paused / "config.json").read_text().replace('"format": 2', '"format": 3'))
     for command in (resume, lambda folder: tapewright.evaluate(model_dir=folder)):
-        with pytest.raises(UsageError, match=r"run format 2.*Upgrade"):
+        with pytest.raises(UsageError, match=r"run format 3.*Upgrade"):
             command(paused)
     assert sorted(os.listdir(tmp_path)) == ["moved", "thesis.txt"]
 

@@ -75,6 +75,6 @@ def test_slims_weights_bring_slims_network_and_the_run_keeps_it(tmp_path, asked)
     facts = {"classes": [], "class_names": [], "data": {}, "environment": {}, "versions": {}, "train_steps": 1}
     (tmp_path / "run").mkdir()
     (tmp_path / "run" / "config.json").write_text(json.dumps({"format": 1, **layers, **facts}))
-    assert keep_resolved(config, RunFolder(tmp_path / "run").require(), 1).model == "resnet50_v2_slim"
+    assert keep_resolved(config, RunFolder(tmp_path / "run").require()).model == "resnet50_v2_slim"
     later = Config(model="resnet50_v2", train_data="synthetic", init_from=tmp_path / "run", image_size=8)
     assert prepare_job(later).config.model == "resnet50_v2_slim"

@@ -67,7 +67,7 @@ def test_evaluate_repeats_the_best_evaluation_with_the_averaged_weights(run):
 
 def test_validation_keeps_the_stored_classes(run, photos, tmp_path):
     (tmp_path / "only.txt").write_text("".join(f"{file} red\n" for file in photos.glob("red/*")))
-    scored = tapewright.evaluate(model_dir=run[0], trust_code=True, val_data=tmp_path / "only.txt")
+    scored = tapewright.evaluate(model_dir=run[0], trust_code=True, val_data=tmp_path / "only.txt", accept="overlap")
     assert np.sum(scored.confusion, 1).tolist() == [0, 20, 0]
     (tmp_path / "new.txt").write_text(f"{photos}/red/00.jpg green\n")
     with pytest.raises(UsageError, match="'green', which is not among the classes"):
@@ -118,11 +118,11 @@ def test_the_mixed_smoothed_and_weighted_loss_matches_numpy(photos):
 def test_auto_accumulation_is_stored_and_small_parts_are_pointed_out(tmp_path, monkeypatch, capsys):
     with monkeypatch.context() as patch:
         patch.setattr(memory, "host_memory", lambda: 140_000)
-        train(tmp_path, accum_steps="auto", stop_after=2)
+        train(tmp_path, accum_steps="auto", norm_size=2, stop_after=2)
     part_size = json.loads((tmp_path / "config.json").read_text())["resolved"]["part_size"]
-    assert part_size in (2, 4) and f"here {part_size} examples" in capsys.readouterr().err
+    assert part_size in (2, 4) and "takes 2 example(s) together" in capsys.readouterr().err
     train(tmp_path, accum_steps="auto")
-    assert f"parts of {part_size}\n" in capsys.readouterr().err
+    assert f"parts of {part_size}; " in capsys.readouterr().err
 
 
 def test_running_out_of_memory_names_the_flag(tmp_path, monkeypatch):

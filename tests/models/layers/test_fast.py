@@ -101,7 +101,6 @@ def test_winograd_is_kept_from_where_it_would_be_slow_or_inexact(shape, policy, 
 @pytest.mark.parametrize(
     ("make_layer", "for_gpu"),
     [
-        (layers.BatchNormalization, False),
         (lambda: layers.Conv2D(4, 7, 2), True),
         (lambda: layers.Conv2D(4, 3, padding="same"), False),
     ],
