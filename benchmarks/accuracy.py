@@ -93,7 +93,7 @@ TUNED_PATH = "--batch_size=128 --devices=cpu:2 --accum_steps=2 --precision=mixed
 SHORT_FINETUNE = "--recipe=finetune --image_size=96 --train_for=2ep --eval_every=0"
 SHORT_FACEBOXES = (
     "--recipe=faceboxes --image_size=256 --train_for=2500 --optimizer=adam --learning_rate=1e-3 --lr_schedule=cosine "
-    "--eval_every=0 --cache=memory"
+    "--eval_every=0 --cache=memory --noantialias"
 )
 EXPERIMENTS = {
     "fashion_mnist": Experiment(fashion, "fashion", "--model=small_cnn --train_for=3ep", "accuracy", 0.92),
