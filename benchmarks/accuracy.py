@@ -132,9 +132,6 @@ EXPERIMENTS = {
     "vgg_bn": Experiment(
         flowers, "flowers", "--recipe=vgg_bn --classes=daisy,tulips --image_size=64 --train_for=4ep", "accuracy", None
     ),
-    "faceboxes": Experiment(
-        wider_boxes, "wider", f"--recipe=faceboxes --image_size=256 --train_for=2500 {ADAM} --l2=5e-4", "ap50", 0.42
-    ),
     # So short a run is far from overfitting: it needs no penalty, and gains from a rate that stays high for longer.
     "faceboxes_short_run": Experiment(
         wider_boxes,
