@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 from .commands import COMMANDS, run_command
 from .config import Config, overlay
 from .config.fields import Settings
-from .models.user_code import using
-from .models.user_functions import FunctionName
+from .models.user.functions import FunctionName
+from .models.user.importer import using
 
 if TYPE_CHECKING:
     from .commands.bench import BenchResult

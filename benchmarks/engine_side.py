@@ -11,7 +11,7 @@ import turns
 from tapewright.data.pipeline import order
 from tapewright.data.transforms import ResizedCrop
 from tapewright.engine import Objective, Replicas, Schedule, Split, Terms, TrainStep, UpdateRule, open_hardware
-from tapewright.engine.staged_feed import StagedFeed
+from tapewright.engine.feed.staged_feed import StagedFeed
 from tapewright.models.catalog import build_model
 
 CLASSES, LEARNING_RATE, MOMENTUM = 1000, 1e-3, 0.9

@@ -17,7 +17,7 @@ import tensorflow as tf
 from replay_numbers import Arrays, Piece, error_of
 
 from tapewright.engine import Replicas, Split, TrainStep, UpdateRule, open_hardware
-from tapewright.engine.hlo import dump_stablehlo, named_variables
+from tapewright.engine.step.hlo import dump_stablehlo, named_variables
 from tapewright.models.catalog import describe, tuned
 from tapewright.models.layers import cudnn_attention
 

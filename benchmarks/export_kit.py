@@ -27,7 +27,7 @@ def write(kit: Path, flags: argparse.Namespace) -> None:
     import tensorflow as tf
     from export_checks import write_checks
 
-    from tapewright.engine.hlo import dump_stablehlo
+    from tapewright.engine.step.hlo import dump_stablehlo
 
     checks = write_checks(kit, [name for name in CHECKS if name in flags.checks])
     model = engine_side.make_model(flags.model, flags.image_size, flags.precision, "gpu")

@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     import engine_side
 
-    from tapewright.engine.hlo import dump_stablehlo
+    from tapewright.engine.step.hlo import dump_stablehlo
 
     model = engine_side.make_model(flags.model, flags.image_size, flags.precision, flags.layers)
     options = {"augment": flags.augment, "norm_size": flags.norm_size or flags.part_size}

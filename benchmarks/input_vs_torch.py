@@ -65,8 +65,8 @@ def make_data(photos: Path, folder: Path, count: int) -> float:
 
 
 def our_side(folder: Path, augment: str, settings: dict[str, Any]) -> Side:
+    from tapewright.assembly.inputs.streams import feed_of, training_stream
     from tapewright.assembly.job import prepare_job
-    from tapewright.assembly.streams import feed_of, training_stream
     from tapewright.commands.bench.costs import drain
     from tapewright.engine import Share, Split
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from harness import command_line, tapewright
 
-from tapewright.engine.checkpoints import CheckpointFolder
+from tapewright.engine.loop.checkpoints import CheckpointFolder
 from tapewright.run.folder import read_lines
 
 STEPS_PER_KILL = 8

@@ -28,10 +28,10 @@ def nanoseconds_by_thread() -> dict[int, int]:
 def measure(folder: Path, settings: dict[str, Any], threads: int, steps: int) -> dict[str, Any]:
     import tensorflow as tf
 
+    from tapewright.assembly.inputs.streams import feed_of, training_stream
     from tapewright.assembly.job import prepare_job
-    from tapewright.assembly.streams import feed_of, training_stream
     from tapewright.engine import Split, open_hardware
-    from tapewright.engine.feed import distribute, local_parts
+    from tapewright.engine.feed.feed import distribute, local_parts
 
     shared = {"image_size": 224, "val_fraction": 0, "augment": "resized_crop", "data_threads": threads}
     job, hardware = prepare_job(Config(train_data=str(folder), **shared | settings)), open_hardware("cpu")

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .errors import DataError
-from .formats.class_names import read_class_names
+from .formats.listing.class_names import read_class_names
 from .label_matrix import TAGS, VALUES, matrix_kind, with_columns
 from .labels import some, sort_labels, tidy_label, whole_number
 from .source import Source

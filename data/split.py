@@ -6,7 +6,7 @@ import os
 import numpy as np
 
 from .errors import DataError
-from .formats.groups import groups_of
+from .formats.listing.groups import groups_of
 from .images.stores import FileImages
 from .source import Source
 

@@ -4,21 +4,21 @@ A *step* is one update of the weights, from one whole batch. The batch is cut in
 called micro-batches: one for each device and accumulation step. The model sees one part at a time.
 """
 
+from .devices.hardware import Hardware, open_hardware
 from .errors import CollectiveTimeoutError, DivergedError, SaveError, SetupError
-from .evaluate import Evaluation, Evaluator
-from .feed import Feed, Share, Split, from_batches
-from .hardware import Hardware, open_hardware
-from .keeper import Best, Goal, Keeper
-from .loop import Loop, Observer, Outcome
+from .feed.feed import Feed, Share, Split, from_batches
+from .loop.evaluate import Evaluation, Evaluator
+from .loop.keeper import Best, Goal, Keeper
+from .loop.loop import Loop, Observer, Outcome
+from .loop.plan import Interval, Plan
+from .loop.step_metrics import StepMetrics
+from .network.randomness import normal_by_example, uniform_by_example
 from .objective import Objective, Terms
-from .optimizers import UpdateRule
-from .plan import Interval, Plan
-from .randomness import normal_by_example, uniform_by_example
-from .replicas import Replicas
-from .schedules import Schedule
-from .step import TrainStep
-from .step_metrics import StepMetrics
-from .trainer import Trainer
+from .optimizers.optimizers import UpdateRule
+from .optimizers.schedules import Schedule
+from .step.replicas import Replicas
+from .step.step import TrainStep
+from .trainer.trainer import Trainer
 
 __all__ = [
     "Best",

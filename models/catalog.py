@@ -13,13 +13,14 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from . import hub, user_code
-from .architectures import FAMILIES, Architecture, ConvNeXt, ViT
 from .errors import ModelError
-from .hub_configs import TIMM_OTHERS, Published
+from .families import hub
+from .families.architectures import FAMILIES, Architecture, ConvNeXt, ViT
+from .families.hub_configs import TIMM_OTHERS, Published
+from .families.weight_layouts import LAYOUTS
 from .networks import applications
 from .spec import DETECTION_EXTRAS, Builder, InputShape, ModelSpec
-from .weight_layouts import LAYOUTS
+from .user import importer
 
 if TYPE_CHECKING:
     import keras
@@ -166,7 +167,7 @@ def _look_up(name: str) -> ModelSpec:
         build = partial(applications.build, application)
         return ModelSpec(build, f"Keras's {application}", image_size, normalize, applications.PREFIX + application)
     if is_user_code(name):
-        user_code.split_reference(name)
+        importer.split_reference(name)
         return ModelSpec(partial(_build_user_model, name), f"The function {name}", 224, "unit")
     known = {model: model for model in MODELS} | {a.lower(): f"keras:{a}" for a in applications.APPLICATIONS}
     near = [known[match] for match in difflib.get_close_matches(name.lower(), known)]
@@ -208,7 +209,7 @@ def tuned(build: Callable[[], keras.Model], *, portable: bool = False, for_gpu: 
 
 def check_output_size(name: str, model: keras.Model, num_outputs: int) -> None:
     """The user's function must have sized its last layer by `num_outputs`, as a classifier or as a detector."""
-    from .graph import first_output
+    from .surgery.graph import first_output
 
     if is_user_code(name):
         shape = tuple(first_output(model).shape)
@@ -223,7 +224,7 @@ def check_output_size(name: str, model: keras.Model, num_outputs: int) -> None:
 
 
 def _build_user_model(reference: str, input_shape: InputShape, num_outputs: int) -> keras.Model:
-    from .user_model import build_user_model
+    from .user.model import build_user_model
 
-    with user_code.running(reference):
+    with importer.running(reference):
         return build_user_model(reference, input_shape, num_outputs)

@@ -10,13 +10,14 @@ from typing import Any
 
 import keras
 
-from . import catalog, hub
-from .architectures import Architecture, ResNet, ViT
+from . import catalog
 from .errors import ModelError
-from .hub_configs import TIMM_OTHERS, Published
+from .families import hub
+from .families.architectures import Architecture, ResNet, ViT
+from .families.hub_configs import TIMM_OTHERS, Published
+from .families.weight_layouts import TimmLayout, ViTLayout
 from .networks import applications
 from .spec import ModelSpec
-from .weight_layouts import TimmLayout, ViTLayout
 from .weights import tf1_files, tf1_names
 from .weights.keras_files import load_application, load_keras_file
 from .weights.loading import Doubt, HeadDoubt, load_arrays

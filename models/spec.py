@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from .architectures import Architecture, ViT
 from .errors import ModelError
-from .weight_layouts import TimmLayout
+from .families.architectures import Architecture, ViT
+from .families.weight_layouts import TimmLayout
 
 if TYPE_CHECKING:
     import keras
@@ -48,7 +48,7 @@ class ModelSpec:
 
         `load`, such as `Pretrained.load_into`, is called on the whole network before the head is cut off.
         """
-        from .feature_maps import backbone_of, for_input
+        from .surgery.feature_maps import backbone_of, for_input
 
         if isinstance(self.architecture, ViT):
             raise ModelError(

@@ -47,7 +47,7 @@ def streams_are_not_tuned():
     """The tuner's thread can hold up the deletion of an old iterator for a minute, in whichever test runs then."""
     import tensorflow as tf
 
-    from tapewright.engine import prefetch
+    from tapewright.engine.feed import prefetch
 
     deal, options = prefetch._deal, tf.data.Options()
     options.autotune.enabled = False
@@ -59,7 +59,7 @@ def streams_are_not_tuned():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     """A test of replicas would pass on one device, so a step that leaves any idle fails unless its test says so."""
-    from tapewright.engine import step
+    from tapewright.engine.step import step
 
     def no_idle(*arguments):
         assert not (idle := idle_under(*arguments)), idle.cause

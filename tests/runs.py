@@ -12,7 +12,7 @@ from PIL import Image
 
 import tapewright
 from tapewright.config.fields import flag_words
-from tapewright.engine.checkpoints import CheckpointFolder
+from tapewright.engine.loop.checkpoints import CheckpointFolder
 from tapewright.run.folder import read_lines
 
 TINY_MODEL = f"{__file__.removesuffix('runs.py')}tiny_model.py:build"

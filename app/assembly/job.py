@@ -17,17 +17,20 @@ from ..data.pipeline.features import FeatureStream
 from ..data.pipeline.stream import Stream
 from ..data.source import Source
 from ..engine import Evaluator, Feed, Hardware, Replicas, Schedule, TrainStep
-from ..engine.network import Network
+from ..engine.network.network import Network
 from ..errors import UsageError
 from ..models.catalog import complete_options
-from ..models.graph import all_layers
+from ..models.surgery.graph import all_layers
 from ..tasks import Task, find_task
 from ..tasks.cross_fitting import cross_fitted_scores, fits_to_validation
-from . import datasets
-from . import model as network
-from .augment_side import warn_of_small_canvas
-from .augmentation import try_own_augmentation
-from .batch import (
+from .best_metric import choose_best_metric
+from .datasets import reading
+from .datasets.declared_split import declared_validation
+from .datasets.earlier import Earlier
+from .datasets.job_data import Datasets, load_datasets, split_problems
+from .inputs.augment_side import warn_of_small_canvas
+from .inputs.augmentation import try_own_augmentation
+from .inputs.batch import (
     check_batch,
     choose_norm_size,
     choose_split,
@@ -36,17 +39,20 @@ from .batch import (
     norm_size_for_engine,
     split_of,
 )
-from .best_metric import choose_best_metric
-from .declared_split import declared_validation
-from .devices import open_devices
-from .earlier import Earlier
-from .features import choose_caching, from_features, head_alone
-from .image_settings import settle_conversion, settle_eval_crop, settle_framing, settle_interpolation, settle_mirror
-from .intervals import Cadence
-from .job_data import Datasets, load_datasets, split_problems
+from .inputs.features import choose_caching, from_features, head_alone
+from .inputs.image_settings import (
+    settle_conversion,
+    settle_eval_crop,
+    settle_framing,
+    settle_interpolation,
+    settle_mirror,
+)
+from .inputs.intervals import StepIntervals
+from .inputs.memory import refuse_impossible_batch, refuse_impossible_part
+from .inputs.streams import feed_of
 from .kept_settings import keep_resolved
-from .memory import refuse_impossible_batch, refuse_impossible_part
-from .streams import feed_of
+from .network import model as network
+from .network.devices import open_devices
 from .unused import warn_of_unused
 
 log = logging.getLogger(__name__)
@@ -64,9 +70,9 @@ class Job:
         return self.task.config
 
     @property
-    def cadence(self) -> Cadence:
+    def intervals(self) -> StepIntervals:
         """The run's lengths and intervals, in steps."""
-        return Cadence(self.config, len(self.data.train))
+        return StepIntervals(self.config, len(self.data.train))
 
 
 def open_job(
@@ -91,7 +97,7 @@ def open_job(
         check(job)
         if not resumed:
             for source in [job.data.train] if job.config.holds_out else job.data.splits.values():
-                datasets.question_blank_images(source, job.config)
+                reading.question_blank_images(source, job.config)
     with doing("Building the model"):
         return make_replicas(job, hardware, load_first_weights=load_first_weights, resumed=bool(resumed))
 
@@ -99,12 +105,12 @@ def open_job(
 def prepare_job(
     config: Config,
     earlier: Earlier | None = None,
-    vet: datasets.Vet = datasets.refuse_problems,
+    validate: reading.Validate = reading.refuse_problems,
     source: Source | None = None,
 ) -> Job:
     """Works out the settings that follow from the task and the data, and returns the task with its examples.
 
-    It reads the training data unless `source` is given. `vet` gets each source as it is read, and may refuse it.
+    It reads the training data unless `source` is given. `validate` gets each source as it is read, and may refuse it.
     An `earlier` run keeps its classes and its split.
     """
     kind, stored = find_task(config.task), earlier.stored if earlier else None
@@ -118,20 +124,20 @@ def prepare_job(
     network.spec_of(config)  # A misspelt name is answered before the data is read.
     if kind.metrics and config.best_metric not in ("loss", *kind.metrics):
         raise UsageError(f"--best_metric={config.best_metric} is not one of loss, {', '.join(kind.metrics)}.")
-    datasets.check_fold(config)
+    reading.check_fold(config)
 
     reader = kind(config)
     config = reader.config = config.with_values(best_metric=choose_best_metric(reader, stored))
-    source = source or datasets.read(reader, "train", vet)
+    source = source or reading.read(reader, "train", validate)
     sample = sample_of(source)
     config = settle_conversion(config, source, sample)  # pixel_range, alpha
-    config = reader.config = datasets.settle_data(config, source, is_new=not stored)  # val_fraction, classes
+    config = reader.config = reading.settle_data(config, source, is_new=not stored)  # val_fraction, classes
     same_choice = stored and config.classes == stored.resolved["classes"]
     classes = stored.classes if stored and same_choice else reader.choose_classes(source)
     if same_choice:
         reader.check_classes(source, classes)
     names = stored.class_names if stored and same_choice and "class_names" not in config.asked else None
-    names = names or datasets.display_names(config, classes, source.label_names)
+    names = names or reading.display_names(config, classes, source.label_names)
     size = config.image_size or _default_size(reader, source)
     is_settled = stored and size == stored.resolved["image_size"]
     config = config.with_values(image_size=size if is_settled else reader.fit_size(size, source))
@@ -139,15 +145,17 @@ def prepare_job(
 
     task = kind(config, classes, names)
     task.config = config = settle_framing(task, source, sample, stored)  # resize, and a recipe's crops
-    task.config, declared = declared_validation(task, source, vet)  # val_fraction, if the data's own split is unfit
-    data = load_datasets(task, source, vet, declared, earlier)
+    task.config, declared = declared_validation(
+        task, source, validate
+    )  # val_fraction, if the data's own split is unfit
+    data = load_datasets(task, source, validate, declared, earlier)
     task.config = task.config.with_values(eval_crop=config.eval_crop or task.default_eval_crop(data.train))
     if not (stored and config.task_option == stored.resolved["task_option"]):
         task.config = task.config.with_values(
             task_option={**task.options_for(data.train, data.val), **config.task_option}
         )
     task.config = settle_mirror(task, data.sides)
-    task.config = task.config.with_values(log_every=Cadence(task.config, len(data.train)).log_every(stored))
+    task.config = task.config.with_values(log_every=StepIntervals(task.config, len(data.train)).log_every(stored))
     return Job(task, data)
 
 
@@ -189,7 +197,7 @@ def make_replicas(
 
 
 def _default_size(task: Task, source: Source) -> tuple[int, int]:
-    side = datasets.usual_side(task)
+    side = reading.usual_side(task)
     sizes = set(sample_sizes(source)) if task.own_size(source) and not task.config.init_from else set()
     return next(iter(sizes)) if len(sizes) == 1 and max(*next(iter(sizes))) <= side else (side, side)
 

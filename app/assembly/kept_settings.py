@@ -3,8 +3,8 @@
 from ..config import Config
 from ..data.checks import CHECKS
 from ..run.folder import StoredRun
-from .batch import fit_recipe
-from .datasets import leaves_validation_open
+from .datasets.reading import leaves_validation_open
+from .inputs.batch import fit_recipe
 
 WORKED_OUT_ONCE = (
     "model",

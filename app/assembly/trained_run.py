@@ -7,19 +7,19 @@ from typing import Any
 import keras
 
 from ..engine import Hardware
-from ..engine.checkpoints import Saved
-from ..engine.weight_paths import check_paths
+from ..engine.loop.checkpoints import Saved
+from ..engine.loop.weight_paths import check_paths
 from ..errors import UsageError
 from ..models.catalog import is_user_code
 from ..models.weights.loading import refresh_normalization
 from ..run.checkpoints import read_checkpoint
 from ..run.folder import RunFolder, StoredRun
 from ..tasks import Task, find_task
-from .devices import open_devices
-from .model import build_network
-from .network_check import NetworkCheck
-from .resizing import at_other_size, check_other_size
-from .views import check_flip, with_mirrored_view
+from .network.devices import open_devices
+from .network.model import build_network
+from .network.network_check import NetworkCheck
+from .network.resizing import at_other_size, check_other_size
+from .network.views import check_flip, with_mirrored_view
 
 
 @dataclass(frozen=True)

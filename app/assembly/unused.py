@@ -11,7 +11,7 @@ from ..run.folder import RunFolder
 from ..tasks import Task
 from ..tasks.base import RESIZED_CROPS
 from ..tasks.cross_fitting import fits_to_validation
-from .intervals import USED_ONLY_BY
+from .inputs.intervals import USED_ONLY_BY
 
 log = logging.getLogger(__name__)
 

@@ -23,15 +23,15 @@ def run(options: EvaluateOptions) -> EvaluateResult:
 
     import tensorflow as tf
 
-    from ..assembly.datasets import question_blank_images
-    from ..assembly.earlier import Earlier
+    from ..assembly.datasets.earlier import Earlier
+    from ..assembly.datasets.job_data import read_validation
+    from ..assembly.datasets.reading import question_blank_images
+    from ..assembly.inputs.streams import validation_stream
     from ..assembly.job import make_evaluator
-    from ..assembly.job_data import read_validation
-    from ..assembly.streams import validation_stream
     from ..assembly.trained_run import TrainedRun
-    from ..engine.checkpoints import CheckpointFolder
-    from ..engine.layout import copy_variables
-    from ..engine.network import Network
+    from ..engine.loop.checkpoints import CheckpointFolder
+    from ..engine.network.network import Network
+    from ..engine.step.layout import copy_variables
 
     trained = TrainedRun.open(folder, stored, options.checkpoint, **_changes(options, stored))
     task, hardware = trained.task, trained.hardware

@@ -17,9 +17,9 @@ def run(_: Settings) -> ListResult:
 
     from ..data.formats.discovery import FORMATS
     from ..data.images.scan import available_cores
-    from ..engine.addons import ADDONS_OPTIMIZERS, ADDONS_PREFIX
-    from ..engine.hardware import gpu_details, unusable_gpu_warning
-    from ..engine.optimizers import NAMES
+    from ..engine.devices.hardware import gpu_details, unusable_gpu_warning
+    from ..engine.optimizers.addons import ADDONS_OPTIMIZERS, ADDONS_PREFIX
+    from ..engine.optimizers.optimizers import NAMES
     from ..tasks import TASKS
 
     if warning := unusable_gpu_warning():

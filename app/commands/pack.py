@@ -47,10 +47,10 @@ def run(options: PackOptions) -> PackResult:
     folder, kind = Path(options.output), VALIDATION_PACK if options.split == "val" else PACK
     output = guard_of(config).output_folder("output", folder, kind, [folder / "shard-00000-of-00001.tfrecord"])
 
-    from ..assembly import datasets
-    from ..assembly.image_settings import settle_conversion
+    from ..assembly.datasets import reading
+    from ..assembly.inputs.image_settings import settle_conversion
     from ..data.classes import choose_classes, with_classes
-    from ..data.formats.groups import GROUP_PREFIX, group_targets, groups_of
+    from ..data.formats.listing.groups import GROUP_PREFIX, group_targets, groups_of
     from ..data.images.sample import sample_of
     from ..data.label_matrix import matrix_kind
     from ..data.labels import some
@@ -60,20 +60,20 @@ def run(options: PackOptions) -> PackResult:
     from ..tasks import find_task
 
     task = find_task(config.task)(config)
-    source = datasets.read(task, "train")
+    source = reading.read(task, "train")
     config = task.config = settle_conversion(config, source, sample_of(source))
     all_labels, left_out = source.label_names, source.val_part
     if options.split == "val":
         if not (left_out or config.val_data):
             raise UsageError(f"--split=val: {config.train_data} has no validation split. Leave the flag out.")
-        source = datasets.read(type(task)(config, all_labels) if matrix_kind(source) else task, "val")
-    config = datasets.settle_data(config, source, is_new=False)
+        source = reading.read(type(task)(config, all_labels) if matrix_kind(source) else task, "val")
+    config = reading.settle_data(config, source, is_new=False)
     classes = choose_classes(source, config.classes)
-    names = datasets.display_names(config, classes, all_labels)
+    names = reading.display_names(config, classes, all_labels)
     examples, source = len(source), replace(with_classes(source, classes, drop_others=True), label_names=names)
     if len(source) < examples:
         log.info("%s examples are not of --classes=%s, and are left out.", f"{examples - len(source):,}", some(classes))
-    datasets.question_blank_images(source, config)
+    reading.question_blank_images(source, config)
     if groups_of(source) is None:  # A pack has no paths, so it keeps what they say as a column.
         groups = named_groups(source, config.group_pattern, trains=options.split == "train")
         if len(set(groups.tolist())) < len(set(source.image_ids.tolist())):
@@ -84,7 +84,7 @@ def run(options: PackOptions) -> PackResult:
             source,
             drafts,
             short_side=options.resize or config.shrink_to,
-            conversion=datasets.conversion_of(config),
+            conversion=reading.conversion_of(config),
             seed=config.seed,
             shard_bytes=max(1, int(options.shard_megabytes * 2**20)),
             tolerated_share=config.max_bad_fraction if config.on_bad_example == "skip" else 0.0,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any
 
-from ..models.user_functions import FunctionName
+from ..models.user.functions import FunctionName
 
 Parser = Callable[[Any], Any]
 

@@ -14,7 +14,7 @@ from .confusion import scores_card
 from .formatting import MISSING, number_or_missing, title_of
 from .markup import Html, card, join, note, section, table, tag
 from .paths import shown_text
-from .run_history import Story
+from .run_history import RunHistory
 
 # The fold itself, and settings that change no score beyond rounding.
 MAY_DIFFER = (
@@ -38,15 +38,15 @@ MOST_METRICS, MOST_FOLD_COLUMNS = 12, 10
 class CrossValidation:
     """Runs that each held out one fold, in the order of their folds."""
 
-    stories: list[Story]
+    histories: list[RunHistory]
 
     @property
     def folds(self) -> int:
-        return max(story.stored.resolved["folds"] for story in self.stories)
+        return max(history.stored.resolved["folds"] for history in self.histories)
 
     @property
-    def scored(self) -> list[Story]:
-        return [story for story in self.stories if story.result()]
+    def scored(self) -> list[RunHistory]:
+        return [history for history in self.histories if history.result()]
 
     def missing(self) -> list[int]:
         """The folds without a run that has been evaluated."""
@@ -54,12 +54,12 @@ class CrossValidation:
 
     def differing(self) -> list[str]:
         """The settings in which the runs differ beside the fold, and `data` if they read other examples."""
-        first, *others = map(_setup, self.stories)
+        first, *others = map(_setup, self.histories)
         return [name for name in first if any(other[name] != first[name] for other in others)]
 
     def spreads(self, *, last: bool = False) -> dict[str, dict[str, Any]]:
         """For each metric, over the scored runs: at each one's best step, or at its `last` evaluation."""
-        results = [story.last_result() if last else story.result() for story in self.scored]
+        results = [history.last_result() if last else history.result() for history in self.scored]
         keys = dict.fromkeys(key for result in results for key in result)
         return {key: _spread([result.get(key, math.nan) for result in results]) for key in keys}
 
@@ -70,13 +70,13 @@ class CrossValidation:
             yield f"The runs differ in more than the fold, so they are not one cross-validation: {_listed(differing)}."
         if repeated := [fold for fold, count in Counter(map(_fold, self.scored)).items() if count > 1]:
             yield f"These folds have several runs, and each run counts: {_listed(repeated)}."
-        if unfinished := [story.name for story in self.scored if story.status not in DONE]:
+        if unfinished := [history.name for history in self.scored if history.status not in DONE]:
             yield f"These runs have not finished, so their scores may change: {_listed(unfinished)}."
 
     def as_json(self) -> dict[str, Any]:
         return {
             "folds": self.folds,
-            "runs": [{"run": str(story.folder.path), "fold": _fold(story)} for story in self.scored],
+            "runs": [{"run": str(history.folder.path), "fold": _fold(history)} for history in self.scored],
             "missing_folds": self.missing(),
             "differing_settings": self.differing(),
             "best": self.spreads(),
@@ -85,13 +85,13 @@ class CrossValidation:
         }
 
 
-def cross_validations(stories: Sequence[Story]) -> list[CrossValidation]:
+def cross_validations(histories: Sequence[RunHistory]) -> list[CrossValidation]:
     """One for all runs with folds. Where a fold has several runs they are being compared, so one for each set-up."""
-    folded = sorted((story for story in stories if story.stored.resolved["folds"]), key=_fold)
+    folded = sorted((history for history in histories if history.stored.resolved["folds"]), key=_fold)
     compared = len(set(map(_fold, folded))) < len(folded)
-    sets: dict[str, list[Story]] = {}
-    for story in folded:
-        sets.setdefault(repr(_setup(story)) if compared else "", []).append(story)
+    sets: dict[str, list[RunHistory]] = {}
+    for history in folded:
+        sets.setdefault(repr(_setup(history)) if compared else "", []).append(history)
     return [CrossValidation(members) for members in sets.values()]
 
 
@@ -118,7 +118,7 @@ def _cards(one: CrossValidation, all_found: Sequence[CrossValidation]) -> Html:
         )
         for key, spread in list(best.items())[:MOST_METRICS]
     ]
-    own, setups = _setup(one.stories[0]), [_setup(other.stories[0]) for other in all_found]
+    own, setups = _setup(one.histories[0]), [_setup(other.histories[0]) for other in all_found]
     apart = [
         f"{name} {shown_text(str(value))}"
         for name, value in own.items()
@@ -132,17 +132,17 @@ def _cards(one: CrossValidation, all_found: Sequence[CrossValidation]) -> Html:
 def _pooled(one: CrossValidation) -> Html:
     """Each class's scores over the held-out examples of all folds together."""
     cells = [s.evidence.confusion for s in one.scored if s.evidence and s.evidence.confusion is not None]
-    if len(cells) != len(one.scored) or len({story.stored.class_names for story in one.scored}) != 1:
+    if len(cells) != len(one.scored) or len({history.stored.class_names for history in one.scored}) != 1:
         return Html()
     return scores_card(np.concatenate(cells), one.scored[0].stored.class_names, "these folds together")
 
 
-def _fold(story: Story) -> int:
-    return story.stored.resolved["fold"] or 0
+def _fold(history: RunHistory) -> int:
+    return history.stored.resolved["fold"] or 0
 
 
-def _setup(story: Story) -> dict[str, Any]:
-    stored = story.stored
+def _setup(history: RunHistory) -> dict[str, Any]:
+    stored = history.stored
     settings = {name: stored.resolved[name] for name in Config.names("fixed", "free") if name not in MAY_DIFFER}
     examples = sum(facts["examples"] for facts in stored.data.values())
     return settings | {"data": f"of {examples:,} examples in {len(stored.classes):,} classes"}

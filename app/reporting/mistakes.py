@@ -10,23 +10,23 @@ from .findings import Mistake, Spread
 from .formatting import counted, shortened
 from .markup import Html, card, grid, note, section, tag
 from .paths import shown_path
-from .run_history import Story
+from .run_history import RunHistory
 
 SMALL_IMAGE = SMALL_PICTURE = 200  # Pixels. The second name is the first release's.
 SMALL_MATRIX = 6  # Classes. It is read at a glance, without lists beside it.
 
 
-def classes_section(story: Story) -> Html:
-    if not story.evidence or story.evidence.confusion is None:
+def classes_section(history: RunHistory) -> Html:
+    if not history.evidence or history.evidence.confusion is None:
         return Html()
-    return section("Classes", scores_card(story.evidence.confusion, story.stored.class_names))
+    return section("Classes", scores_card(history.evidence.confusion, history.stored.class_names))
 
 
-def mistakes_section(story: Story) -> Html:
-    evidence, names = story.evidence, story.stored.class_names
+def mistakes_section(history: RunHistory) -> Html:
+    evidence, names = history.evidence, history.stored.class_names
     if not evidence:
         return Html()
-    charts, overview = [_precision_recall_card([story]), _spread_card(evidence.spread)], Html()
+    charts, overview = [_precision_recall_card([history]), _spread_card(evidence.spread)], Html()
     if evidence.confusion is not None:
         matrix = matrix_card(evidence.confusion, names)
         if len(names) <= SMALL_MATRIX:
@@ -42,16 +42,16 @@ def mistakes_section(story: Story) -> Html:
     return section("Mistakes", note(said), overview, grid(charts, map(_image, worst), class_=layout))
 
 
-def compared_mistakes_section(stories: Sequence[Story]) -> Html:
-    spreads = (_spread_card(story.evidence.spread, story.name) for story in stories if story.evidence)
-    return section("Mistakes", grid(_precision_recall_card(stories), spreads))
+def compared_mistakes_section(histories: Sequence[RunHistory]) -> Html:
+    spreads = (_spread_card(history.evidence.spread, history.name) for history in histories if history.evidence)
+    return section("Mistakes", grid(_precision_recall_card(histories), spreads))
 
 
-def _precision_recall_card(stories: Sequence[Story]) -> Html:
+def _precision_recall_card(histories: Sequence[RunHistory]) -> Html:
     lines = [
-        Line(story.name, story.evidence.precision_recall, line_style(index))
-        for index, story in enumerate(stories)
-        if story.evidence and story.evidence.precision_recall is not None
+        Line(history.name, history.evidence.precision_recall, line_style(index))
+        for index, history in enumerate(histories)
+        if history.evidence and history.evidence.precision_recall is not None
     ]
     if not lines:
         return Html()

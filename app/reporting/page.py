@@ -12,7 +12,7 @@ from .curves import curves_section
 from .folds import CrossValidation, cross_validations, folds_section
 from .markup import Html, tag
 from .mistakes import classes_section, compared_mistakes_section, mistakes_section
-from .run_history import Story, read_stories
+from .run_history import RunHistory, read_histories
 from .score_cards import scores_section
 from .setup_sections import differences_section, repeat_section, settings_section
 from .speed import speed_section
@@ -29,41 +29,41 @@ def write_report(folders: Sequence[RunFolder], output: Path) -> list[CrossValida
 
     Returns the cross-validations that the runs are folds of.
     """
-    stories = read_stories(folders)
-    folded = cross_validations(stories) if len(stories) > 1 else []
+    histories = read_histories(folders)
+    folded = cross_validations(histories) if len(histories) > 1 else []
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=CONTENT_POLICY),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", ", ".join(story.name for story in stories), " · Tapewright"),
+        tag("title", ", ".join(history.name for history in histories), " · Tapewright"),
         tag("style", Html(files(__package__).joinpath("report.css").read_text(encoding="utf-8"))),
     )
-    sections = _one_run(stories[0]) if len(stories) == 1 else _comparison(stories, folded)
+    sections = _one_run(histories[0]) if len(histories) == 1 else _comparison(histories, folded)
     write_whole(output, f"<!doctype html>\n{tag('html', head, tag('body', tag('main', sections)), lang='en')}\n")
     return folded
 
 
-def _one_run(story: Story) -> list[Html]:
+def _one_run(history: RunHistory) -> list[Html]:
     return [
-        run_summary(story),
-        curves_section([story]),
-        classes_section(story),
-        scores_section(story),
-        mistakes_section(story),
-        speed_section([story]),
-        repeat_section([story]),
-        settings_section(story),
+        run_summary(history),
+        curves_section([history]),
+        classes_section(history),
+        scores_section(history),
+        mistakes_section(history),
+        speed_section([history]),
+        repeat_section([history]),
+        settings_section(history),
     ]
 
 
-def _comparison(stories: Sequence[Story], folded: Sequence[CrossValidation]) -> list[Html]:
+def _comparison(histories: Sequence[RunHistory], folded: Sequence[CrossValidation]) -> list[Html]:
     return [
-        comparison_summary(stories),
+        comparison_summary(histories),
         folds_section(folded),
-        differences_section(stories),
-        curves_section(stories),
-        compared_mistakes_section(stories),
-        speed_section(stories),
-        repeat_section(stories),
+        differences_section(histories),
+        curves_section(histories),
+        compared_mistakes_section(histories),
+        speed_section(histories),
+        repeat_section(histories),
     ]

@@ -13,7 +13,7 @@ from .series import Series, as_number, read_curves
 ENDINGS = ("finished", "stopped_early", "paused", "failed")
 
 
-class Story:
+class RunHistory:
     """All that the report shows of one run, read from its folder: settings, curves, status, best step and timings."""
 
     def __init__(self, folder: RunFolder, name: str) -> None:
@@ -73,7 +73,7 @@ class Story:
         return recorded
 
 
-def read_stories(folders: Sequence[RunFolder]) -> list[Story]:
+def read_histories(folders: Sequence[RunFolder]) -> list[RunHistory]:
     """Reads the runs, and names each by the shortest end of its path that tells it from the others."""
     paths = [folder.path.absolute().parts for folder in folders]
 
@@ -84,7 +84,7 @@ def read_stories(folders: Sequence[RunFolder]) -> list[Story]:
 
     names = list(map(name, paths))
     names = [name if names.count(name) == 1 else f"{name} ({place})" for place, name in enumerate(names, 1)]
-    return list(map(Story, folders, names))
+    return list(map(RunHistory, folders, names))
 
 
 def _since_fresh_start(history: list[dict[str, Any]]) -> list[dict[str, Any]]:

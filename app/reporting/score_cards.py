@@ -7,13 +7,13 @@ from .charts import Plot
 from .findings import Scatter, ScoreTable
 from .formatting import counted, number, shortened, title_of
 from .markup import Html, card, grid, section, table, tag
-from .run_history import Story
+from .run_history import RunHistory
 
 MOST_ROWS = 100  # Enough for all 80 classes of COCO.
 
 
-def scores_section(story: Story) -> Html:
-    if not (evidence := story.evidence):
+def scores_section(history: RunHistory) -> Html:
+    if not (evidence := history.evidence):
         return Html()
     plots = (_scatter_card(plot, evidence.examples) for plot in evidence.scatter or ())
     return section("Scores", grid(_table_card(evidence.scores), grid(plots), class_="stack"))

@@ -10,28 +10,28 @@ from .formatting import MISSING, shortened
 from .markup import Html, card, grid, join, note, section, table, tag
 from .paths import shown_text
 from .repeat import repeat_command
-from .run_history import Story
+from .run_history import RunHistory
 
 LONGEST_VALUE = 200
 ABOUT_PATHS = "Paths start in the folder where this page was made. Of one that lies elsewhere, only the end is shown."
 
 
-def repeat_section(stories: Sequence[Story]) -> Html:
-    if len(stories) == 1:
-        return section("Repeat this run", _command(stories[0]), note(ABOUT_PATHS))
-    commands = (join(note(story.name), _command(story)) for story in stories)
+def repeat_section(histories: Sequence[RunHistory]) -> Html:
+    if len(histories) == 1:
+        return section("Repeat this run", _command(histories[0]), note(ABOUT_PATHS))
+    commands = (join(note(history.name), _command(history)) for history in histories)
     return section("Repeat these runs", commands, note(ABOUT_PATHS))
 
 
-def settings_section(story: Story) -> Html:
+def settings_section(history: RunHistory) -> Html:
     """Tables of one run's settings and environment. Settings that are not at their default are in bold."""
-    stored, defaults = story.stored, _flattened(Config.defaults())
+    stored, defaults = history.stored, _flattened(Config.defaults())
     groups: dict[str, list[tuple[str, str]]] = {}
-    for name, value in _settings(story).items():
+    for name, value in _settings(history).items():
         group = Config.declared()[name.partition(" ")[0]].metadata["group"]
         shown = _shown(name, value)
         groups.setdefault(group, []).append((name, shown if value == defaults.get(name) else tag("b", shown)))
-    sizes = {f"{split} examples": facts.get("examples") for split, facts in _data(story).items()}
+    sizes = {f"{split} examples": facts.get("examples") for split, facts in _data(history).items()}
     for group, facts in (
         ("Data read", sizes | {"classes": len(stored.class_names) or None}),
         ("Environment", stored.environment | stored.versions),
@@ -42,30 +42,30 @@ def settings_section(story: Story) -> Html:
     return section("Settings", tag("details", summary, grid(cards, class_="columns")))
 
 
-def differences_section(stories: Sequence[Story]) -> Html:
-    columns = [_settings(story) | {"hardware": story.stored.environment.get("devices")} for story in stories]
+def differences_section(histories: Sequence[RunHistory]) -> Html:
+    columns = [_settings(history) | {"hardware": history.stored.environment.get("devices")} for history in histories]
     rows = [
         (name, *(_shown(name, column.get(name)) for column in columns))
         for name in dict.fromkeys(name for column in columns for name in column)
         if any(column.get(name) != columns[0].get(name) for column in columns)
     ]
-    head = ("setting", *(join(swatch(line_style(index)), story.name) for index, story in enumerate(stories)))
+    head = ("setting", *(join(swatch(line_style(index)), history.name) for index, history in enumerate(histories)))
     content = tag("div", table(head, rows, "settings"), class_="card") if rows else note("None: they are all the same.")
     return section("Settings that differ", content)
 
 
-def _command(story: Story) -> Html:
+def _command(history: RunHistory) -> Html:
     """The command that repeats the run. It wraps on the screen only, so it pastes as one line."""
-    first, *rest = (tag("span", word) for word in repeat_command(story.folder, story.stored))
+    first, *rest = (tag("span", word) for word in repeat_command(history.folder, history.stored))
     return tag("pre", first, (join(" ", word) for word in rest), class_="card command")
 
 
-def _settings(story: Story) -> dict[str, Any]:
-    return _flattened({name: story.stored.resolved[name] for name in Config.names("fixed", "free")})
+def _settings(history: RunHistory) -> dict[str, Any]:
+    return _flattened({name: history.stored.resolved[name] for name in Config.names("fixed", "free")})
 
 
-def _data(story: Story) -> dict[str, dict[str, Any]]:
-    return {split: facts for split, facts in story.stored.data.items() if isinstance(facts, dict)}
+def _data(history: RunHistory) -> dict[str, dict[str, Any]]:
+    return {split: facts for split, facts in history.stored.data.items() if isinstance(facts, dict)}
 
 
 def _flattened(settings: Mapping[str, Any]) -> dict[str, Any]:

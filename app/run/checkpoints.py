@@ -2,7 +2,7 @@
 
 import logging
 
-from ..engine.checkpoints import CheckpointFolder, DamagedCheckpointError, Saved
+from ..engine.loop.checkpoints import CheckpointFolder, DamagedCheckpointError, Saved
 from ..errors import UsageError
 from .folder import RunFolder
 

@@ -64,7 +64,7 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Within this, a trainer may append to the run's files and write in its folders: none of them is a link."""
-        from ..engine.lock import locked  # It loads TensorFlow, which reading a run must not.
+        from ..engine.loop.lock import locked  # It loads TensorFlow, which reading a run must not.
 
         self._refuse_symbolic_links()
         with locked(self.path, self):

@@ -19,7 +19,7 @@ Mark = dict[str, int]
 EVENT_FILES = "*/events.out.tfevents.*.tapewright"
 
 
-class Journal:
+class MetricsWriter:
     """Files are only appended to, so cutting each back to its length at a checkpoint undoes all that came after."""
 
     def __init__(self, folder: RunFolder, mark: Mark, step: int) -> None:

@@ -29,7 +29,7 @@ UNSTORED = {
 def migrated(document: dict[str, Any]) -> dict[str, Any]:
     """Returns the document with all that the run was trained with written out, as ordinary settings.
 
-    Its `format` stays, since that says what its digests mean. `app/assembly/format_1.py` finds its examples again.
+    Its `format` stays, since that says what its digests mean. `assembly.datasets.format_1` finds its examples.
     """
     if document["format"] != 1:
         return document

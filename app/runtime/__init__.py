@@ -30,7 +30,7 @@ def start_tensorflow(optimizer: str = "") -> ProgramCache | None:
     with shown(Activity("Loading TensorFlow")), hushed(), programs.attached() if programs else nullcontext():
         import tensorflow as tf
 
-        from ..engine.hardware import reserve_logical_cpus
+        from ..engine.devices.hardware import reserve_logical_cpus
 
         reserve_logical_cpus()
     if _wants_quiet():

@@ -12,7 +12,7 @@ from ..config.fields import Settings
 from ..data.errors import DataError
 from ..data.formats.options import ReadOptions
 from ..data.io.files import glob_reaches, has_image_extension, split_glob
-from ..models.user_code import UntrustedCode
+from ..models.user.importer import UntrustedCode
 from ..run.folder import RunFolder
 
 OUTPUTS = ("model_dir", "output", "draw", "dump_hlo", "cache")  # Every other setting that is a path is an input.

@@ -10,9 +10,9 @@ from typing import Any
 
 from ..config import Config
 from ..config.fields import Settings
-from ..data.formats import importer
+from ..data.formats.plain import importer
 from ..errors import UsageError
-from ..models import user_code
+from ..models.user import importer as user_code
 from ..run.folder import RunFolder
 
 importer.run_script = user_code.run_script
@@ -30,7 +30,7 @@ def trusting(options: Settings, also_named: Iterable[str] = ()) -> Iterator[None
 
 def require_trust(settings: Mapping[str, Any], given: Mapping[str, Any], origin: object) -> None:
     """For scripts: raises the refusal that a command would meet on importing the code that these settings name."""
-    from ..data.formats.loader import is_loader
+    from ..data.formats.plain.loader import is_loader
     from ..models.catalog import is_user_code
 
     tests: dict[str, Callable[[str], bool]] = dict.fromkeys(("model", "task", "augment"), is_user_code)

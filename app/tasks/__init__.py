@@ -4,7 +4,7 @@ from ..config.fields import did_you_mean
 from ..data.label_matrix import TAGS, VALUES, matrix_kind
 from ..data.source import Source
 from ..errors import UsageError
-from ..models.user_code import allow, load_symbol
+from ..models.user.importer import allow, load_symbol
 from .base import Task
 from .calibration import Calibration
 from .classification import Classification

@@ -17,7 +17,7 @@ from ..data.transforms import Example
 from ..engine import Terms
 from ..errors import UsageError
 from ..models.catalog import DETECTION_EXTRAS
-from ..models.graph import first_output, tensors_of
+from ..models.surgery.graph import first_output, tensors_of
 from .base import Task
 from .presentation import Line, Marks, Overlay, Prediction, Rows
 

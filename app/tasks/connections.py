@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import keras
 
 from ..errors import UsageError
-from ..models.graph import tensors_of
+from ..models.surgery.graph import tensors_of
 
 if TYPE_CHECKING:
     from .base import Task

@@ -15,9 +15,9 @@ from ..errors import UsageError
 from ..models.detection.dense import Grid
 from ..models.detection.dense_loss import dense_loss
 from ..models.detection.nms import suppress
-from ..models.graph import first_output
 from ..models.networks.pyramid import pyramid_detector
 from ..models.spec import ModelSpec
+from ..models.surgery.graph import first_output
 from .base import Task
 from .box_limits import USUAL_MAX_BOXES, box_counts, padded_length
 from .box_scores import COCO_METRICS

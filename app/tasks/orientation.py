@@ -9,8 +9,8 @@ import tensorflow as tf
 from keras import ops
 
 from ..data import synthetic
-from ..data.formats.angles import as_degrees
 from ..data.formats.options import ReadOptions, Wanted
+from ..data.formats.plain.angles import as_degrees
 from ..data.source import Source
 from ..data.transforms import Example, RandomTurn, Transform, Turn, geometry
 from ..data.transforms.rotation import cornerless_crop

@@ -12,7 +12,7 @@ from keras import ops
 from ..config import Config
 from ..data import synthetic
 from ..data.classes import choose_classes
-from ..data.formats.groups import groups_of
+from ..data.formats.listing.groups import groups_of
 from ..data.formats.matrices.values import UNNAMED
 from ..data.formats.options import ReadOptions, Wanted
 from ..data.label_matrix import VALUES, matrix_kind, with_columns

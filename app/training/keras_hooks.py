@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import keras
 
-from ..engine.keras_hooks import AN_OBJECTIVE, HOOKS, refuse_hooks
-from ..models.user_model import inspecting
+from ..engine.trainer.keras_hooks import AN_OBJECTIVE, HOOKS, refuse_hooks
+from ..models.user.model import inspecting
 
 A_TASK = f"{AN_OBJECTIVE} A tapewright.tasks.Task is one: give it as --task=FILE.py:NAME."
 REMEDIES = {name: A_TASK if remedy == AN_OBJECTIVE else remedy for name, remedy in HOOKS.items()}

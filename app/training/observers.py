@@ -6,7 +6,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-from ..assembly.intervals import Cadence
+from ..assembly.inputs.intervals import StepIntervals
 from ..console import DETAIL
 from ..data.pipeline.features import FeatureStream
 from ..data.pipeline.stream import Stream
@@ -14,7 +14,7 @@ from ..display import Column, show_fitted
 from ..engine import Evaluation, Observer
 from ..results import plain
 from ..run.folder import RunFolder, write_whole
-from ..run.metrics_writer import Journal
+from ..run.metrics_writer import MetricsWriter
 from ..tasks import Task
 from .status import NEW_BEST, Length, Status, describe_row, row_columns
 from .worst_examples import findings
@@ -44,7 +44,7 @@ class Chief(Worker):
         train: Stream,
         val: Stream | None,
         folder: RunFolder,
-        journal: Journal,
+        journal: MetricsWriter,
         tick: Callable[[int, str], None] = lambda step, note: None,
         first_step: int = 0,
     ) -> None:
@@ -55,7 +55,7 @@ class Chief(Worker):
         self._fed_step = first_step
         self._val_row: dict[str, Any] = {}
         config, examples = task.config, len(train.source)
-        self._length = Length(Cadence(config, examples).train_steps, Fraction(examples, config.batch_size))
+        self._length = Length(StepIntervals(config, examples).train_steps, Fraction(examples, config.batch_size))
         self._left_out = {*task.idle_metrics(), *task.minor_metrics()} - {config.best_metric}
         self.status = Status(self._length, first_step, self._left_out)
 

@@ -5,15 +5,15 @@ import logging
 import os
 from typing import Any
 
-from ..assembly.datasets import refuse_doubts
-from ..assembly.earlier import Earlier
-from ..assembly.identity import differences
+from ..assembly.datasets.earlier import Earlier
+from ..assembly.datasets.identity import differences
+from ..assembly.datasets.reading import refuse_unaccepted
 from ..assembly.job import Job
 from ..config import Config
 from ..config.fields import as_text
 from ..engine import Schedule
 from ..errors import UsageError
-from ..models.user_functions import setting_without_file
+from ..models.user.functions import setting_without_file
 from ..run.folder import StoredRun
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def refuse_changes(job: Job, earlier: Earlier, settings: Config) -> bool:
         if not _is_same(now[name], stored.resolved[name])
         and (name != "decay_for" or stored.train_steps)  # A run of no steps has not begun its decay.
     ]
-    if job.cadence.train_steps < stored.train_steps:
+    if job.intervals.train_steps < stored.train_steps:
         changes.append(f"--train_for: {stored.resolved['train_for']} → {config.train_for}, which is shorter")
     others = [split for split in ("train", "val") if not earlier.has(split, job.data.splits.get(split))]
     changes += [f"--{split}_data: other examples {_how_they_differ(job, earlier, split)}" for split in others]
@@ -54,7 +54,9 @@ def refuse_changes(job: Job, earlier: Earlier, settings: Config) -> bool:
             "Pass --allow_change to continue it with these, or use another --model_dir."
         )
     if others:
-        refuse_doubts(list(dict.fromkeys(p for source in job.data.splits.values() for p in source.problems)), settings)
+        refuse_unaccepted(
+            list(dict.fromkeys(p for source in job.data.splits.values() for p in source.problems)), settings
+        )
     if changes:
         log.warning("Continuing with other settings:%s", listed)
     return bool(changes)
@@ -70,7 +72,7 @@ def _how_they_differ(job: Job, earlier: Earlier, split: str) -> str:
 
 
 def refuse_idle_extension(job: Job, stored: StoredRun, schedule: Schedule) -> None:
-    steps = job.cadence.train_steps
+    steps = job.intervals.train_steps
     if steps > stored.train_steps and float(schedule(steps - 1)) < 1e-30:
         raise UsageError(
             f"This run's learning rate has decayed to 0 by --decay_for={job.config.decay_for}, so the added steps "

@@ -11,24 +11,24 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..assembly.devices import environment, open_devices
-from ..assembly.earlier import Earlier, bad_files
-from ..assembly.features import backbone_features, suggest_probe
+from ..assembly.datasets.earlier import Earlier, bad_files
+from ..assembly.inputs.features import backbone_features, suggest_probe
+from ..assembly.inputs.streams import training_stream, validation_stream
 from ..assembly.job import Job, count_parameters, describe_job, make_evaluator, make_step, open_job
-from ..assembly.network_check import NetworkCheck
-from ..assembly.streams import training_stream, validation_stream
+from ..assembly.network.devices import environment, open_devices
+from ..assembly.network.network_check import NetworkCheck
 from ..config import Config
 from ..console import RESULT, Transcript, doing, shown
 from ..engine import Goal, Hardware, Keeper, Loop, Observer, Outcome
-from ..engine.observers import Observers, checked_observers
-from ..engine.plan import Progress
-from ..engine.profiler import Profiler
-from ..engine.signals import StopRequest, one_run
+from ..engine.loop.observers import Observers, checked_observers
+from ..engine.loop.plan import Progress
+from ..engine.loop.profiler import Profiler
+from ..engine.loop.signals import StopRequest, one_run
 from ..errors import FROM_OBSERVER, PeerLostError, TapewrightError, UsageError, explained
 from ..results import Best, TrainResult
 from ..run.examples import write_examples
 from ..run.folder import RunFolder, StoredRun
-from ..run.metrics_writer import Journal
+from ..run.metrics_writer import MetricsWriter
 from ..runtime import hushed
 from . import resume
 from .keras_hooks import refusing_hooks
@@ -116,7 +116,7 @@ class Session:
 
     def _check(self, job: Job) -> None:
         config, earlier = job.config, self._earlier
-        self._plan, self._schedule = job.cadence.plan(), job.cadence.schedule()
+        self._plan, self._schedule = job.intervals.plan(), job.intervals.schedule()
         self._changed = False
         if earlier:
             self._changed = resume.refuse_changes(job, earlier, self._settings)
@@ -192,7 +192,9 @@ class Session:
         lines.copy_to(folder.log_file)
         parameters = count_parameters(self.replicas.network.model)
         folder.record("start", step=first_step, resumed=bool(self.note), parameters=parameters)
-        journal = stack.enter_context(closing(Journal(folder, self.note["logs"] if self.note else {}, first_step)))
+        journal = stack.enter_context(
+            closing(MetricsWriter(folder, self.note["logs"] if self.note else {}, first_step))
+        )
         chief = Chief(job.task, self._train, self._val, folder, journal, first_step=first_step)
         if best := self.keeper.best:
             chief.status.best = (best.metric, best.value)

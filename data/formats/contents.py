@@ -12,8 +12,8 @@ from ..errors import DataError, Problem, doubt
 from ..io.files import Walk, has_image_extension, holds_images
 from ..labels import some
 from ..source import Source
+from .checks.folders import refuse_mask_files
 from .detect import detect_format
-from .folder_doubts import refuse_mask_files
 from .options import ReadOptions
 from .splits import NO_VAL_PART, ValPart, split_folders, split_of_folder
 from .tables.columns import split_column

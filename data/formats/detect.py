@@ -11,15 +11,15 @@ from .detection.coco import coco_files
 from .detection.face_lists import face_list_format, fddb_files, wider_files
 from .detection.voc import faceboxes_files, is_image_set, voc_files
 from .detection.yolo import is_yolo
-from .idx import idx_rank
-from .loader import is_loader
 from .options import ReadOptions
+from .plain.idx import idx_rank
+from .plain.lists import table_format
+from .plain.loader import is_loader
 from .records.container import is_record_file
 from .records.pack_manifest import MANIFEST_NAME
 from .records.tfrecord import shards_among
 from .tables import json_lines
 from .tables.cub import cub_folder
-from .tables.lists import table_format
 
 _ANNOTATED_FOLDERS = {
     "wider": wider_files,

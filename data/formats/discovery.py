@@ -13,7 +13,8 @@ from ..images.stores import FileImages
 from ..io.files import is_litter, split_glob
 from ..io.text import decoding
 from ..source import Source
-from .angles import with_checked_angles
+from .checks.segmentation import refuse_listed_masks
+from .checks.spelling import question_spelling
 from .contents import PLAIN, Contents, look_inside
 from .detect import detect_format
 from .detection.annotations import source_of_annotations
@@ -22,20 +23,19 @@ from .detection.coco import parse_coco
 from .detection.face_lists import parse_fddb, parse_wider
 from .detection.voc import parse_faceboxes, parse_voc
 from .detection.yolo import parse_yolo
-from .folders import parse_folders
-from .groups import with_chosen_groups
-from .idx import read_idx
-from .loader import is_loader, parse_loader
-from .lookup import source_of_listings
+from .listing.groups import with_chosen_groups
+from .listing.lookup import source_of_listings
 from .matrices.cells import as_wanted
-from .npz import read_npz
 from .options import ReadOptions
 from .parsed import Annotations, Listing
+from .plain.angles import with_checked_angles
+from .plain.folders import parse_folders
+from .plain.idx import read_idx
+from .plain.lists import read_csv, read_lists
+from .plain.loader import is_loader, parse_loader
+from .plain.npz import read_npz
+from .plain.unlabelled import parse_pictures
 from .records.tfrecord import read_tfrecords
-from .segmentation import refuse_listed_masks
-from .spelling import question_spelling
-from .tables.lists import read_csv, read_lists
-from .unlabelled import parse_pictures
 
 __all__ = ["FORMATS", "ReadOptions", "files_read", "is_loader", "read_pictures", "read_source"]
 

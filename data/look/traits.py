@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..fingerprint import MIXER, MOST_READ, digest, hashes
-from ..formats.groups import groups_of
+from ..formats.listing.groups import groups_of
 from ..images.pillow import Conversion
 from ..images.scan import Tick
 from ..images.stores import ArrayImages, FileImages

@@ -8,7 +8,7 @@ import os
 import keras
 import tensorflow as tf
 
-from ..graph import all_operations
+from ..surgery.graph import all_operations
 from . import cpu_forms, winograd
 from .fast_blocks import faster_class, is_wide_depthwise, on_cpu_kernels, suits_cpu_forms
 

@@ -8,7 +8,7 @@ from keras import KerasTensor, layers, ops
 
 from ..errors import ModelError
 from ..spec import InputShape
-from ..tuning import in_previous_block
+from ..surgery.tuning import in_previous_block
 
 
 def fixed_size(input_shape: InputShape, network: str, smallest: int = 1) -> tuple[int, int]:

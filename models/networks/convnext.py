@@ -3,9 +3,9 @@
 import keras
 from keras import layers
 
-from ..architectures import ConvNeXt
+from ..families.architectures import ConvNeXt
 from ..spec import InputShape
-from ..tuning import in_previous_block
+from ..surgery.tuning import in_previous_block
 from .blocks import classifier, drop_rates, fixed_size, mlp, patches, residual, small_normal
 
 

@@ -7,7 +7,7 @@ from keras import KerasTensor, layers
 
 from ..detection.dense import Grid
 from ..errors import ModelError
-from ..tuning import above_backbone
+from ..surgery.tuning import above_backbone
 
 OBJECT_PRIOR = 0.01  # Nearly all points are background; starting there keeps the first losses small.
 TOWER_DEPTH = 2

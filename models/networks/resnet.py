@@ -5,7 +5,7 @@ from collections.abc import Callable
 import keras
 from keras import KerasTensor, layers
 
-from ..architectures import ResNet
+from ..families.architectures import ResNet
 from ..spec import InputShape
 from . import applications
 from .blocks import centred_conv, centred_max_pool, classifier, drop_path, drop_rates

@@ -3,10 +3,10 @@
 import keras
 from keras import KerasTensor, layers, ops
 
-from ..architectures import ViT
-from ..positions import TABLE, TOKENS
+from ..families.architectures import ViT
+from ..families.positions import TABLE, TOKENS
 from ..spec import InputShape
-from ..tuning import in_previous_block
+from ..surgery.tuning import in_previous_block
 from .blocks import classifier, drop_rates, fixed_size, learned, mlp, patches, residual, small_normal
 
 

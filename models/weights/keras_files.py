@@ -14,9 +14,9 @@ import keras
 import numpy as np
 
 from ..errors import ModelError
-from ..graph import all_layers, is_kernel, own_weights
 from ..networks import applications
-from ..tuning import head_layers
+from ..surgery.graph import all_layers, is_kernel, own_weights
+from ..surgery.tuning import head_layers
 from .loading import Doubt, load_arrays, refresh_normalization
 
 Arrays = list[np.ndarray | None]

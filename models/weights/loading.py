@@ -6,9 +6,9 @@ import keras
 import numpy as np
 
 from ..errors import ModelError
-from ..graph import all_layers, image_channels, is_kernel
-from ..positions import fit_positions
-from ..tuning import head_layers
+from ..families.positions import fit_positions
+from ..surgery.graph import all_layers, image_channels, is_kernel
+from ..surgery.tuning import head_layers
 
 
 class Doubt(str):

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from ..errors import ModelError
-from ..tuning import head_layers
+from ..surgery.tuning import head_layers
 from .loading import Doubt, load_arrays
 from .tf1_files import read_names, read_variables
 from .tf1_names import Rules, family_of, rename, weights_among

@@ -8,9 +8,9 @@ import numpy as np
 import safetensors
 
 from ..errors import ModelError
-from ..hub_configs import IMAGENET_STATISTICS as IMAGENET_STATISTICS  # Scripts import it from here.
-from ..hub_configs import Published
-from ..weight_layouts import TimmLayout
+from ..families.hub_configs import IMAGENET_STATISTICS as IMAGENET_STATISTICS  # Scripts import it from here.
+from ..families.hub_configs import Published
+from ..families.weight_layouts import TimmLayout
 from .loading import load_arrays
 
 HEAD_NAMES = TimmLayout.HEADS

@@ -16,8 +16,8 @@ from whole_batch import gradients_both_ways
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly.devices import open_devices
 from tapewright.assembly.job import make_replicas, prepare_job
+from tapewright.assembly.network.devices import open_devices
 from tapewright.commands.predict.coco_results import coco_results
 from tapewright.commands.predict.inputs import read_input
 from tapewright.config.commands import PredictOptions

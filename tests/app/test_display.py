@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 import tapewright
 from tapewright import console, display
-from tapewright.assembly.intervals import Cadence
+from tapewright.assembly.inputs.intervals import StepIntervals
 from tapewright.config import Config
 from tapewright.run.folder import RunFolder
 from tapewright.tasks.classification import Classification
@@ -104,14 +104,14 @@ def test_a_short_run_logs_every_step_and_an_older_one_keeps_its_interval(shown_r
     assert [row["step"] for row in runs.curves(folder) if row["split"] == "train"] == list(range(1, 13))
     stored = RunFolder(folder).require()
     resumed = Config().over(stored.settings, stored.asked)
-    assert Cadence(resumed, 16).log_every(stored) == "1"
-    assert Cadence(resumed.with_values(train_for="5000"), 16).log_every(stored) == "50"
-    assert Cadence(Config(log_every=50).over(stored.settings, stored.asked), 16).log_every(stored) == "50"
+    assert StepIntervals(resumed, 16).log_every(stored) == "1"
+    assert StepIntervals(resumed.with_values(train_for="5000"), 16).log_every(stored) == "50"
+    assert StepIntervals(Config(log_every=50).over(stored.settings, stored.asked), 16).log_every(stored) == "50"
 
     document = json.loads((folder / "config.json").read_text())
     document["resolved"]["log_every"] = "50"  # As the first release stored it.
     (tmp_path / "config.json").write_text(json.dumps(document))
-    assert Cadence(resumed, 16).log_every(RunFolder(tmp_path).require()) == "50"
+    assert StepIntervals(resumed, 16).log_every(RunFolder(tmp_path).require()) == "50"
 
 
 def test_neither_the_log_interval_nor_a_narrow_terminal_changes_a_weight_or_hides_the_best(shown_run, tmp_path):
@@ -135,7 +135,7 @@ def test_neither_the_log_interval_nor_a_narrow_terminal_changes_a_weight_or_hide
     ],
 )
 def test_the_log_interval_gives_twenty_points_unless_it_was_chosen(asked, interval):
-    assert Cadence(Config(train_data="synthetic", **asked), 640).log_every() == interval
+    assert StepIntervals(Config(train_data="synthetic", **asked), 640).log_every() == interval
 
 
 def test_the_last_step_of_an_epoch_reads_as_a_whole_one():

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from tapewright import UsageError, engine
-from tapewright.engine import Goal, Schedule, SetupError, Split, hlo, memory, open_hardware
-from tapewright.engine.cluster import resolve_cluster
+from tapewright.engine import Goal, Schedule, SetupError, Split, open_hardware
+from tapewright.engine.devices.cluster import resolve_cluster
+from tapewright.engine.step import hlo, memory
 from tapewright.errors import REMEDIES, explained
 
 

@@ -20,8 +20,8 @@ from tapewright.data.pipeline import order
 from tapewright.data.pipeline.stream import Stream
 from tapewright.data.transforms import Transform
 from tapewright.engine import open_hardware
-from tapewright.engine.determinism import is_deterministic, set_determinism
-from tapewright.engine.feed import distribute
+from tapewright.engine.devices.determinism import is_deterministic, set_determinism
+from tapewright.engine.feed.feed import distribute
 from tapewright.errors import TapewrightError, explained
 from tapewright.runtime import programs
 

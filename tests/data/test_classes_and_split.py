@@ -8,7 +8,7 @@ from sample_files import boxes_of, labels_of, write
 
 from tapewright.data.classes import choose_classes, class_counts, read_class_names, with_classes
 from tapewright.data.errors import DataError
-from tapewright.data.formats.arrays import source_of_arrays
+from tapewright.data.formats.plain.arrays import source_of_arrays
 from tapewright.data.images import ArrayImages
 from tapewright.data.source import Boxes
 from tapewright.data.split import split_source

@@ -6,8 +6,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tapewright.data.errors import DataError
-from tapewright.data.formats.arrays import source_of_arrays
-from tapewright.data.formats.groups import GROUP_PREFIX, group_targets, groups_of
+from tapewright.data.formats.listing.groups import GROUP_PREFIX, group_targets, groups_of
+from tapewright.data.formats.plain.arrays import source_of_arrays
 from tapewright.data.images import ArrayImages
 from tapewright.data.split import assign_folds, split_source
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tapewright.assembly.identity import identity
+from tapewright.assembly.datasets.identity import identity
 from tapewright.data.errors import DataError
 from tapewright.data.formats.options import ReadOptions
 from tapewright.data.formats.records.tfrecord import read_tfrecords

@@ -8,8 +8,8 @@ import toy
 from toy import batches, distance, make_replicas, make_step, network_with_added_losses, values
 
 from tapewright.engine import Evaluator, Terms, UpdateRule, from_batches
-from tapewright.engine.added_losses import find_sums
-from tapewright.engine.network import Network
+from tapewright.engine.network.added_losses import find_sums
+from tapewright.engine.network.network import Network
 from tapewright.engine.totals import means_of
 
 

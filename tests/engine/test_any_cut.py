@@ -11,7 +11,7 @@ from keras import layers
 from toy import distance
 
 from tapewright.engine import Objective, SetupError, Split, Terms, Trainer, normal_by_example, uniform_by_example
-from tapewright.engine.groups import auto_norm_size, cut, idle_under
+from tapewright.engine.step.groups import auto_norm_size, cut, idle_under
 
 X = np.random.default_rng(0).normal(size=(128, 4, 3)).astype("f")
 Y = X[:, 0, :1] * X[:, 1, :1]

@@ -6,8 +6,8 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-from tapewright.engine.batch_norm import Groups, OneGroupAPart
-from tapewright.engine.network import Network
+from tapewright.engine.network.batch_norm import Groups, OneGroupAPart
+from tapewright.engine.network.network import Network
 
 MOMENTUM, EPSILON = 0.3, 1e-3
 

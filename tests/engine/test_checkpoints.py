@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from tapewright.engine import SaveError
-from tapewright.engine.checkpoints import CheckpointFolder
+from tapewright.engine.loop.checkpoints import CheckpointFolder
 
 
 class Killed(BaseException):

@@ -6,10 +6,12 @@ import pytest
 import tensorflow as tf
 import toy
 
-from tapewright.assembly import devices
-from tapewright.engine import Keeper, SetupError, Split, hardware, memory, open_hardware
-from tapewright.engine.cluster import resolve_cluster
-from tapewright.engine.part_setup import PartSetup
+from tapewright.assembly.network import devices
+from tapewright.engine import Keeper, SetupError, Split, open_hardware
+from tapewright.engine.devices import hardware
+from tapewright.engine.devices.cluster import resolve_cluster
+from tapewright.engine.step import memory
+from tapewright.engine.step.part_setup import PartSetup
 
 
 @pytest.mark.parametrize(

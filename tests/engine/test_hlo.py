@@ -9,7 +9,7 @@ import tensorflow as tf
 from toy import CrossEntropy, batches, make_replicas, make_step, network, values
 
 from tapewright.engine import SetupError, UpdateRule
-from tapewright.engine.hlo import dump_stablehlo, named_variables
+from tapewright.engine.step.hlo import dump_stablehlo, named_variables
 
 MLIR_TYPES = {"float32": "f32", "int32": "i32", "int64": "i64"}
 

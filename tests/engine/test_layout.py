@@ -8,8 +8,8 @@ import toy
 from toy import batches, distance, make_replicas, make_step, network, values
 
 from tapewright.engine import Evaluator, Keeper, Schedule, UpdateRule, from_batches
-from tapewright.engine.hlo import dump_stablehlo
-from tapewright.engine.optimizers import OPTIMIZERS
+from tapewright.engine.optimizers.optimizers import OPTIMIZERS
+from tapewright.engine.step.hlo import dump_stablehlo
 
 
 def everything(replicas):

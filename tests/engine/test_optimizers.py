@@ -8,8 +8,8 @@ import toy
 from toy import batches, distance, make_replicas, make_step, values
 
 from tapewright.engine import Keeper, Schedule, SetupError, UpdateRule
-from tapewright.engine.addons import ADDONS_OPTIMIZERS, import_addons
-from tapewright.engine.optimizers import OPTIMIZERS
+from tapewright.engine.optimizers.addons import ADDONS_OPTIMIZERS, import_addons
+from tapewright.engine.optimizers.optimizers import OPTIMIZERS
 
 RATE, STEPS = 0.01, 8
 needs_addons = pytest.mark.skipif(not importlib.util.find_spec("tensorflow_addons"), reason="needs the addons extra")

@@ -5,7 +5,8 @@ import tensorflow as tf
 import toy
 from toy import batches, distance, make_replicas, make_step, network, values
 
-from tapewright.engine import Evaluator, Schedule, SetupError, Split, Terms, UpdateRule, from_batches, loss_scale
+from tapewright.engine import Evaluator, Schedule, SetupError, Split, Terms, UpdateRule, from_batches
+from tapewright.engine.step import loss_scale
 
 
 def momentum_reference(data, rate=0.1):

@@ -14,8 +14,8 @@ from keras import layers, losses
 from toy import distance
 
 from tapewright.engine import Goal, Interval, Objective, Observer, Plan, SetupError, Share, Split, Trainer
-from tapewright.engine.datasets import TrainingData
-from tapewright.engine.supervised import Supervised
+from tapewright.engine.trainer.datasets import TrainingData
+from tapewright.engine.trainer.supervised import Supervised
 
 X, Y = (array[0][:22] for array in toy.batches(1))
 WEIGHTS = np.linspace(0, 2, len(X))

@@ -10,8 +10,9 @@ import pytest
 import tensorflow as tf
 from toy import distance
 
-from tapewright.engine import DivergedError, Observer, SetupError, Trainer, signals
-from tapewright.engine.checkpoints import CheckpointFolder
+from tapewright.engine import DivergedError, Observer, SetupError, Trainer
+from tapewright.engine.loop import signals
+from tapewright.engine.loop.checkpoints import CheckpointFolder
 
 X = np.linspace(1, 2, 8, dtype="float32")[:, None]
 

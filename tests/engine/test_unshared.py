@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tapewright.engine import unshared as module
-from tapewright.engine.unshared import unshared
+from tapewright.engine.trainer import unshared as module
+from tapewright.engine.trainer.unshared import unshared
 
 Dataset, AUTOTUNE = tf.data.Dataset, tf.data.AUTOTUNE
 

@@ -10,20 +10,10 @@ import pytest
 import tensorflow as tf
 import toy
 
-from tapewright.engine import (
-    CollectiveTimeoutError,
-    Keeper,
-    Loop,
-    Plan,
-    Schedule,
-    Split,
-    TrainStep,
-    from_batches,
-    step,
-    timing,
-)
-from tapewright.engine.checkpoints import CheckpointFolder
-from tapewright.engine.watchdog import with_time_to_compile, within
+from tapewright.engine import CollectiveTimeoutError, Keeper, Loop, Plan, Schedule, Split, TrainStep, from_batches
+from tapewright.engine.devices.watchdog import with_time_to_compile, within
+from tapewright.engine.loop.checkpoints import CheckpointFolder
+from tapewright.engine.step import step, timing
 
 
 def idle_seconds(timer, monkeypatch, steps, blocked, last_arrival, end):

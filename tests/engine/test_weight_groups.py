@@ -9,10 +9,10 @@ from keras import layers, optimizers
 from toy import batches, distance, make_replicas, values
 
 from tapewright import Config
-from tapewright.assembly.model import update_rule
+from tapewright.assembly.network.model import update_rule
 from tapewright.engine import Keeper, SetupError, Split, TrainStep, UpdateRule
-from tapewright.engine.muon import hidden_kernels
-from tapewright.engine.rates import as_rate
+from tapewright.engine.optimizers.muon import hidden_kernels
+from tapewright.engine.optimizers.rates import as_rate
 
 STEPS = 4
 

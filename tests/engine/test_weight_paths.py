@@ -5,8 +5,8 @@ import pytest
 import toy
 
 from tapewright.engine import Keeper, SetupError
-from tapewright.engine.checkpoints import Saved
-from tapewright.engine.weight_paths import check_paths
+from tapewright.engine.loop.checkpoints import Saved
+from tapewright.engine.loop.weight_paths import check_paths
 
 
 def check(stored, built):

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from keras import layers, ops
 
-from tapewright.models import ends
+from tapewright.models.surgery import ends
 
 
 class Net(keras.Model):

@@ -6,11 +6,11 @@ import pytest
 from generated_networks import REFERENCE, SMALL_CONVNEXT, SMALL_VIT, serve_as_hub, write_repository
 from make_reference_outputs import CLASSES, PUBLISHED, TIMM, TRANSFORMERS, seeded_images
 
-from tapewright.models import tuning
 from tapewright.models.catalog import describe, tuned
 from tapewright.models.errors import ModelError
-from tapewright.models.positions import fit_positions
+from tapewright.models.families.positions import fit_positions
 from tapewright.models.pretrained import resolve
+from tapewright.models.surgery import tuning
 from tapewright.models.weights.loading import HeadDoubt
 
 GENERATED = TIMM | TRANSFORMERS

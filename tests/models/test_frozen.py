@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from keras import layers
 
-from tapewright.models import tuning
 from tapewright.models.catalog import build_model
-from tapewright.models.frozen import cut_frozen
+from tapewright.models.surgery import tuning
+from tapewright.models.surgery.frozen import cut_frozen
 
 SHAPE = (8, 8, 3)
 

@@ -9,8 +9,8 @@ from keras import layers
 from tapewright.models import pretrained
 from tapewright.models.catalog import MODELS
 from tapewright.models.errors import ModelError
+from tapewright.models.families.weight_layouts import TimmLayout
 from tapewright.models.spec import ModelSpec
-from tapewright.models.weight_layouts import TimmLayout
 
 CHANNELS = {"resnet18": (64, 64, 128, 256, 512), "mobilenet_v1": (64, 128, 256, 512, 1024)}  # As in the papers.
 

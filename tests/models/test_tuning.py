@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from keras import layers
 
-from tapewright.engine.network import Network
-from tapewright.models import tuning
+from tapewright.engine.network.network import Network
 from tapewright.models.catalog import build_model
 from tapewright.models.errors import ModelError
+from tapewright.models.surgery import tuning
 
 IMAGES = np.random.default_rng(0).normal(3, 2, (4, 8, 8, 3)).astype("float32")
 

@@ -7,7 +7,7 @@ import pytest
 
 from tapewright.models.catalog import build_model, describe, is_user_code
 from tapewright.models.errors import ModelError
-from tapewright.models.tuning import head_layers
+from tapewright.models.surgery.tuning import head_layers
 
 SHAPE = (4, 4, 3)
 HEADER = "import keras\nfrom keras import layers\ndef net(shape, n):\n"

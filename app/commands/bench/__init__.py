@@ -73,7 +73,7 @@ def run(options: BenchOptions) -> BenchResult:
 def _measure(options: BenchOptions) -> BenchResult:
     config = settings_without_a_run(options)
 
-    from ...engine.hlo import FILES
+    from ...engine.step.hlo import FILES
     from .measure import measure
 
     guard, hlo = guard_of(config), Path(options.dump_hlo) if options.dump_hlo else None

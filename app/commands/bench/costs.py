@@ -11,7 +11,7 @@ import tensorflow as tf
 from ...data.pipeline import order
 from ...data.pipeline.stream import Stream
 from ...engine import TrainStep
-from ...engine.prefetch import cast_to
+from ...engine.feed.prefetch import cast_to
 from .stopwatch import ROUNDS, Work, median_seconds
 
 SAMPLES = 64

@@ -8,9 +8,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ...engine.network import Network
-from ...models.frozen import Cut, cut_frozen
-from ...models.graph import image_channels
+from ...engine.network.network import Network
+from ...models.surgery.frozen import Cut, cut_frozen
+from ...models.surgery.graph import image_channels
 from .stopwatch import median_seconds
 
 PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")

@@ -10,20 +10,20 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ...assembly.batch import idle_devices
-from ...assembly.features import backbone_features
+from ...assembly.inputs.batch import idle_devices
+from ...assembly.inputs.features import backbone_features
+from ...assembly.inputs.streams import feed_of, training_stream
 from ...assembly.job import Job, describe_job, make_step, open_job
-from ...assembly.model import build_network, choose_what_learns
-from ...assembly.streams import feed_of, training_stream
+from ...assembly.network.model import build_network, choose_what_learns
 from ...config import Config
 from ...console import shown
 from ...data.images.scan import available_cores
 from ...data.pipeline.stream import PARTS_IN_FLIGHT, Stream
 from ...display import Activity
 from ...engine import Schedule, TrainStep
-from ...engine.feed import PREFETCHED_STEPS, local_parts
-from ...engine.hlo import dump_stablehlo
-from ...engine.staged_feed import repeating
+from ...engine.feed.feed import PREFETCHED_STEPS, local_parts
+from ...engine.feed.staged_feed import repeating
+from ...engine.step.hlo import dump_stablehlo
 from . import costs, flops, sizing
 from .disk import measure_reading
 from .stopwatch import Lap, Rate, laps_in_turn, timed
@@ -38,7 +38,7 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
     start = time.perf_counter()
     job, replicas = open_job(config, load_first_weights=False)
     config = job.config
-    uses, features = job.cadence.train_steps * config.batch_size, backbone_features(job.task, replicas)
+    uses, features = job.intervals.train_steps * config.batch_size, backbone_features(job.task, replicas)
     stream = training_stream(job.task, job.data.train, uses, exact=False, features=features)
     start_seconds, cached = time.perf_counter() - start, stream.cache is not None
     feed = feed_of(stream)
@@ -125,7 +125,7 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
             "one_size": stream.cache.stacked() is not None if stream.cache else bool(stream.transform.fixed_size),
             "data_threads": threads,
             "cores": available_cores(),
-            "epochs": job.cadence.train_steps * config.batch_size / len(job.data.train),
+            "epochs": job.intervals.train_steps * config.batch_size / len(job.data.train),
         },
     }
 

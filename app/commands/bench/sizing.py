@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ...assembly.inputs.streams import FeaturesOf, validation_stream
 from ...assembly.job import Job, make_evaluator
-from ...assembly.streams import FeaturesOf, validation_stream
 from ...engine import Hardware, Replicas
 from ...tasks import Task
 from .stopwatch import Lap, Rate
@@ -22,7 +22,7 @@ def times(job: Job, end_to_end: Rate) -> dict[str, float]:
     rate = end_to_end.images_per_second
     return {
         "epoch_seconds": len(job.data.train) / rate,
-        "run_seconds": job.cadence.train_steps * job.config.batch_size / rate,
+        "run_seconds": job.intervals.train_steps * job.config.batch_size / rate,
     }
 
 
@@ -44,7 +44,7 @@ def with_settings(task: Task, **changes: Any) -> Task:
 
 def evaluation_seconds(job: Job, replicas: Replicas, cached: bool, features: FeaturesOf | None = None) -> float:
     """For all of the run's evaluations, from a few batches of one. Compilation is counted once."""
-    val, config, cadence = job.data.val, job.config, job.cadence
+    val, config, intervals = job.data.val, job.config, job.intervals
     if val is None:
         return 0.0
     few = val.take(np.unique(np.linspace(0, len(val) - 1, EVALUATED_BATCHES * config.batch_size).astype(int)))
@@ -63,7 +63,7 @@ def evaluation_seconds(job: Job, replicas: Replicas, cached: bool, features: Fea
         evaluator.run(replicas.evaluated_variables())
         return time.perf_counter() - start
 
-    passes = scaled_up(seconds_for, config.batch_size, len(stream.source), len(val), cadence.evaluations)
+    passes = scaled_up(seconds_for, config.batch_size, len(stream.source), len(val), intervals.evaluations)
     return passes + once * len(val) / len(stream.source)
 
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ...assembly import datasets
+from ...assembly.datasets import reading
+from ...assembly.datasets.job_data import split_problems
+from ...assembly.inputs.memory import refuse_impossible_batch
+from ...assembly.inputs.streams import transform_of
 from ...assembly.job import Job, prepare_job
-from ...assembly.job_data import split_problems
-from ...assembly.memory import refuse_impossible_batch
-from ...assembly.streams import transform_of
 from ...config import Config
 from ...console import progress
 from ...data import survey
 from ...data.classes import class_counts
 from ...data.errors import DataError, Problem
-from ...data.formats.groups import groups_of
+from ...data.formats.listing.groups import groups_of
 from ...data.images import blank
 from ...data.images.pillow import Conversion
 from ...data.images.scan import available_cores
@@ -50,7 +50,7 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
         bad_shares.append(missing / max(1, missing + len(source)))
 
     try:
-        source = datasets.read(find_task(config.task)(config), "train", collect)
+        source = reading.read(find_task(config.task)(config), "train", collect)
         if not {"task", "recipe", "model_dir"} & config.asked.keys():
             suited = task_for(source)
             if suited != config.task:
@@ -58,14 +58,14 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
                 what += f", or --recipe={BETTER_RECIPES[suited]}" if suited in BETTER_RECIPES else ""
                 problems.append(Problem("the data", what, fatal=False))
             config = config.with_values(task=suited)
-        job = prepare_job(config, vet=collect, source=source)
+        job = prepare_job(config, validate=collect, source=source)
     except (DataError, UsageError) as error:
         if not problems:
             raise
         return {}, [*_as_refusals(problems, config), Problem("the data", str(error))], True
     splits = job.data.splits
     images = {name: _one_for_each_image(source) for name, source in splits.items()}
-    seen, conversion = {}, datasets.conversion_of(job.config)
+    seen, conversion = {}, reading.conversion_of(job.config)
     for name, source in images.items():
         with progress(f"Reading {name}") as tick:
             seen[name] = survey.survey(source, config.data_threads or available_cores(), tick, conversion)

@@ -19,8 +19,8 @@ from ...engine import (
     from_batches,
     open_hardware,
 )
-from ...engine.buffers import to_host
-from ...engine.determinism import set_determinism
+from ...engine.devices.buffers import to_host
+from ...engine.devices.determinism import set_determinism
 from . import networks
 from .networks import CLASSES
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ... import nvidia
 from ...engine import open_hardware
-from ...engine.hardware import gpu_details, unusable_gpu_warning
+from ...engine.devices.hardware import gpu_details, unusable_gpu_warning
 from ...runtime.programs import why_not_cached
 from . import engine_probes, kernel_probes
 

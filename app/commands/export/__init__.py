@@ -83,8 +83,8 @@ def run(options: ExportOptions) -> ExportResult:
 
 
 def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder, stored: StoredRun) -> ExportResult:
-    from ...assembly.memory import refuse_impossible_part
-    from ...assembly.preprocess_check import check_preprocess
+    from ...assembly.inputs.memory import refuse_impossible_part
+    from ...assembly.inputs.preprocess_check import check_preprocess
     from ...assembly.trained_run import TrainedRun
     from ..predict.predictor import Predictor
     from . import comparison, examples
@@ -191,12 +191,12 @@ def _converting(failure: str) -> Iterator[None]:
 
 def _question_shrinking(difference: float | None, config: Config) -> None:
     """An export cannot shrink its images. `difference` is what that costs, if any example was large enough to tell."""
-    from ...assembly.datasets import refuse_doubts
+    from ...assembly.datasets.reading import refuse_unaccepted
 
     advice = f"yours to a short side of {config.shrink_to} first"
     if difference is not None and not difference <= UNSHRUNK_TOLERANCE:
         what = f"an export cannot shrink images, and unshrunk ones change its answers by {difference:.2g} in the mean"
-        refuse_doubts([doubt("shrink_to", f"--shrink_to={config.shrink_to}", f"{what}. Shrink {advice}")], config)
+        refuse_unaccepted([doubt("shrink_to", f"--shrink_to={config.shrink_to}", f"{what}. Shrink {advice}")], config)
     elif difference is not None:
         log.info("Without --shrink_to, answers differ by %.2g in the mean. To match, shrink %s.", difference, advice)
     elif config.shrink_to:

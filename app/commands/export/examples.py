@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ...assembly.datasets import read
-from ...assembly.earlier import Earlier
-from ...assembly.job_data import read_validation
-from ...assembly.streams import transform_of, whole_images
+from ...assembly.datasets.earlier import Earlier
+from ...assembly.datasets.job_data import read_validation
+from ...assembly.datasets.reading import read
+from ...assembly.inputs.streams import transform_of, whole_images
 from ...assembly.trained_run import TrainedRun
 from ...config.commands import ExportOptions
 from ...data.errors import DataError

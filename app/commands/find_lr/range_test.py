@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ...assembly.features import backbone_features, count_views
+from ...assembly.inputs.features import backbone_features, count_views
+from ...assembly.inputs.streams import training_stream
 from ...assembly.job import describe_job, make_step, open_job
-from ...assembly.streams import training_stream
 from ...config import Config
 from ...console import progress
 from ...engine import Schedule

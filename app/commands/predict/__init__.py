@@ -68,8 +68,8 @@ def run(options: PredictOptions) -> PredictResult:
     guard = Guard(options, folder)
     output = guard.output_file("output", Path(options.output), writers.PREDICTIONS) if options.output else None
 
-    from ...assembly.datasets import conversion_of, refuse_doubts
-    from ...assembly.preprocess_check import check_preprocess
+    from ...assembly.datasets.reading import conversion_of, refuse_unaccepted
+    from ...assembly.inputs.preprocess_check import check_preprocess
     from ...assembly.trained_run import TrainedRun
     from ...data.images.blank import question_converted
     from ...data.pipeline.bad_examples import diagnose
@@ -92,7 +92,7 @@ def run(options: PredictOptions) -> PredictResult:
         task.keep_scores_from(threshold)
     source = read_input(options, with_windows=task.window_transform() is not None)
     problems = [*source.problems, *question_converted(source, conversion_of(task.config))]
-    refuse_doubts(problems, task.config.with_values(accept=options.accept))
+    refuse_unaccepted(problems, task.config.with_values(accept=options.accept))
     check_preprocess(task, source, options.accept)
     if options.embeddings and source.boxes is not None:
         raise UsageError("--embeddings gives one vector for each image, but this input has windows. Leave it out.")

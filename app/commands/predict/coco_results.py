@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from ...assembly.datasets import read_options, refuse_doubts
+from ...assembly.datasets.reading import read_options, refuse_unaccepted
 from ...config.commands import PredictOptions
 from ...data.classes import label_matcher
 from ...data.errors import DataError, Problem, doubt
@@ -45,7 +45,7 @@ def coco_results(file: TextIO, options: PredictOptions, task: Task, source: Sour
         if missing := [name for name in task.class_names if name not in categories]:
             what = f"it has no category for {some(missing)}, so those boxes would be left out"
             doubts.insert(0, doubt(CHECK, "the annotation file", what))
-        refuse_doubts(doubts, config)
+        refuse_unaccepted(doubts, config)
         return images, categories
 
     def write(where: str, line: Line) -> None:

@@ -7,8 +7,8 @@ import keras
 import tensorflow as tf
 
 from ...errors import UsageError
-from ...models.graph import first_output, has_kernel, tensors_of
-from ...models.tuning import head_layers
+from ...models.surgery.graph import first_output, has_kernel, tensors_of
+from ...models.surgery.tuning import head_layers
 
 
 def head_of(model: keras.Model) -> keras.Layer:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ...assembly.streams import whole_images
+from ...assembly.inputs.streams import whole_images
 from ...data.errors import DataError
 from ...data.images.pillow import upright_size
 from ...data.images.scan import as_written, available_cores, on_threads

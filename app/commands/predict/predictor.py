@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ...assembly.memory import refuse_impossible_part
+from ...assembly.inputs.memory import refuse_impossible_part
 from ...assembly.trained_run import TrainedRun
-from ...engine.layout import copy_variables
-from ...engine.network import Network
+from ...engine.network.network import Network
+from ...engine.step.layout import copy_variables
 from ...tasks.presentation import Rows
 from .embeddings import head_of, with_embedding
 from .frozen import frozen

@@ -10,7 +10,7 @@ import tensorflow as tf
 from ...config import Config
 from ...data.transforms import Transform
 from ...data.transforms.resampling import Resampling
-from ...models.graph import tensors_of
+from ...models.surgery.graph import tensors_of
 from ..presentation import Rows
 from . import preprocessing
 from .inputs import inputs_from_prepare

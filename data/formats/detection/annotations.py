@@ -10,8 +10,8 @@ from ...images.pillow import upright_size
 from ...images.stores import FileImages
 from ...io.files import Finder
 from ...source import Boxes, Source
-from ..groups import group_targets
-from ..lookup import choose_root, find_moved, missing_file, number_labels, root_advice
+from ..listing.groups import group_targets
+from ..listing.lookup import choose_root, find_moved, missing_file, number_labels, root_advice
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations
 from .cleaning import around_turned, with_clean_boxes

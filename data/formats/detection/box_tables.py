@@ -8,12 +8,12 @@ from pathlib import Path
 from ...errors import DataError, Problem, doubt
 from ...io.text import place
 from ...labels import label_key, some
+from ..listing.column_words import CROWD_WORDS, IGNORED_WORDS, word
 from ..numbers import as_number, is_set, numbers
 from ..options import ReadOptions
 from ..parsed import NO_LABEL, AnnotatedPicture, Annotations, Box, sides_of
 from ..tables import columns
 from ..tables.box_columns import BoxColumns, named_box_columns, runs_of_numbers
-from ..tables.column_words import CROWD_WORDS, IGNORED_WORDS, word
 from ..tables.layout import Layout, checked_rows, lay_out
 from .marks import TURN_WORDS, turn_doubt
 

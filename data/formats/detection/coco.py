@@ -10,13 +10,13 @@ from ...errors import DataError, Problem
 from ...io.files import files_ending
 from ...io.text import read_text
 from ...labels import sort_labels, tidy_label, told_apart
+from ..checks.foreign import foreign_json_error
+from ..checks.segmentation import segmentation_error
 from ..documents import read_json
-from ..foreign import foreign_json_error
-from ..groups import may_hold_groups
+from ..listing.groups import may_hold_groups
 from ..numbers import as_number, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box, sides_of
-from ..segmentation import segmentation_error
 from ..splits import annotation_files, chosen_note, declared_part, files_of_split, split_named
 from .marks import TURN_WORDS, marks_of, turn_doubt
 

@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import Any
 
 from ...errors import Problem, doubt
+from ..listing.column_words import CROWD_WORDS, IGNORED_WORDS, word
 from ..numbers import as_number, is_set
-from ..tables.column_words import CROWD_WORDS, IGNORED_WORDS, word
 
 TURN_WORDS = ("rotation", "angle", "theta")
 _word = lru_cache(256)(word)  # A million boxes share a few keys.

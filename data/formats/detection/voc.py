@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element
 from ...errors import DataError, Problem
 from ...io.files import Walk, files_ending
 from ...io.text import content_lines, place, read_text
+from ..checks.foreign import refuse_cvat_xml
 from ..documents import read_json, read_xml
-from ..foreign import refuse_cvat_xml
 from ..numbers import as_number, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box

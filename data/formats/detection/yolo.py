@@ -10,7 +10,7 @@ from ...errors import DataError, doubt
 from ...io.files import Finder, Walk, file_size, files_ending, has_image_extension
 from ...io.text import content_lines, unquote
 from ...labels import whole_number
-from ..lookup import find_moved, is_url
+from ..listing.lookup import find_moved, is_url
 from ..numbers import as_number, number_cells
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations

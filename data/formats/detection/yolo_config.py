@@ -9,12 +9,12 @@ from ...errors import DataError
 from ...io.files import files_ending
 from ...io.text import read_text
 from ...labels import tidy_label, told_apart, whole_number
-from ..class_names import header_doubt, may_be_header
 from ..documents import read_yaml
-from ..names_files import read_names
+from ..listing.class_names import header_doubt, may_be_header
+from ..listing.names_files import read_names
+from ..listing.tails import place_by_tail
 from ..options import ReadOptions
 from ..splits import NO_VAL_PART, ValPart, split_of_folder
-from ..tails import place_by_tail
 
 YAML_EXTENSIONS = (".yaml", ".yml")
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")

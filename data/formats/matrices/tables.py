@@ -11,13 +11,13 @@ from ...io.text import content_lines, place, unquote
 from ...label_matrix import TAGS
 from ...labels import some
 from ...source import Source
-from ..lookup import source_and_entries
+from ..listing.column_words import LABEL_WORDS, OTHER_WORDS, VALIDATION_FLAGS, word
+from ..listing.lookup import source_and_entries
 from ..numbers import answer_in, as_number
 from ..options import ReadOptions
 from ..parsed import Listing
 from ..tables import columns
 from ..tables.box_columns import runs_of_numbers
-from ..tables.column_words import LABEL_WORDS, OTHER_WORDS, VALIDATION_FLAGS, word
 from ..tables.dialect import SPACES, Table
 from ..tables.json_lines import ListCell
 from ..tables.layout import Layout, checked_rows, lay_out

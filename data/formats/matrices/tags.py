@@ -12,12 +12,12 @@ import numpy as np
 from ...errors import DataError
 from ...io.files import has_image_extension
 from ...labels import some, tidy_label
-from ..lookup import number_labels
+from ..checks.segmentation import segmentation_error
+from ..listing.column_words import LABEL_WORDS, word
+from ..listing.lookup import number_labels
 from ..numbers import answer_in, as_number
 from ..options import ReadOptions
 from ..parsed import JSON_OBJECT, NO_LABEL, SEPARATORS
-from ..segmentation import segmentation_error
-from ..tables.column_words import LABEL_WORDS, word
 from .parsed import Cell, Column, Matrix, inside_brackets, quoted_items
 
 TAG_WORDS = ("tags", "tag", "labels", "classes", "categories", "genres", "genre", "keywords", *LABEL_WORDS)

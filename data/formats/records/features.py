@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from ...errors import DataError
 from ...io.files import starts_like_picture
 from ...labels import some
-from ..groups import subject_in
+from ..listing.groups import subject_in
 from ..options import ReadOptions
 from .targets import TARGET_PREFIX
 

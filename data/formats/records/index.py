@@ -17,7 +17,7 @@ from ...io.framing import HEADER
 from ...io.user_cache import cache_folder, file_key
 from ...io.writing import atomic_write
 from ...source import TEXT
-from ..groups import subject_in
+from ..listing.groups import subject_in
 from ..options import ReadOptions
 from .container import Record, read_records
 from .features import Features, Label, RecordBoxes, looks_like_floats

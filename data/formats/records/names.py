@@ -10,8 +10,8 @@ import numpy as np
 from ...errors import DataError, Problem
 from ...io.files import Walk
 from ...labels import sort_labels, tidy_label, whole_number
-from ..class_names import read_class_names
-from ..lookup import number_labels
+from ..listing.class_names import read_class_names
+from ..listing.lookup import number_labels
 from .features import Label
 
 _NAMES_FILE = re.compile(r"(labels?|label\.labels|classes|class_?names)\.(txt|names)|.*label_?map.*\.pbtxt", re.I)

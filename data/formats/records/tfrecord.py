@@ -13,10 +13,10 @@ from ...images.records import RecordImages, record_place
 from ...io.files import Walk, has_image_extension
 from ...labels import some
 from ...source import Boxes, Source
+from ..checks.segmentation import is_mask_column, segmentation_error
 from ..detection.cleaning import with_clean_boxes
-from ..groups import GROUP_PREFIX, group_column_of, group_targets, may_hold_groups
+from ..listing.groups import GROUP_PREFIX, group_column_of, group_targets, may_hold_groups
 from ..options import ReadOptions
-from ..segmentation import is_mask_column, segmentation_error
 from ..splits import chosen_note, declared_part, files_of_split
 from .container import is_record_file, uncompressed
 from .features import PACKED_VALUE, Label

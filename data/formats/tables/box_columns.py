@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ...errors import DataError
 from ...labels import some
+from ..listing.column_words import is_column_word, word
 from ..numbers import as_number
-from .column_words import is_column_word, word
 from .dialect import Table
 
 _BOX = "bbox|bndbox|box|bb|roi|face|rect"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...io.files import has_image_extension
 from ...io.text import content_lines, unquote
-from .column_words import CORNER_WORDS
+from ..listing.column_words import CORNER_WORDS
 from .dialect import Row, Table
 
 _FIRST_BOX = re.compile(r"\s+(?=(?:-?[\d.]+,){3})")

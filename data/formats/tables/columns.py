@@ -4,14 +4,8 @@ from collections.abc import Collection, Sequence
 
 from ...errors import DataError
 from ...labels import some
-from ..groups import is_no_label, may_hold_groups
-from ..lookup import is_url
-from ..numbers import answer_in, as_number, is_flag, is_set
-from ..options import ReadOptions
-from ..segmentation import is_mask_column, is_named_as_mask, segmentation_error
-from ..splits import split_named
-from .box_columns import runs_of_numbers
-from .column_words import (
+from ..checks.segmentation import is_mask_column, is_named_as_mask, segmentation_error
+from ..listing.column_words import (
     CORNER_WORDS,
     IMAGE_WORDS,
     LABEL_WORDS,
@@ -22,6 +16,12 @@ from .column_words import (
     VALIDATION_FLAGS,
     word,
 )
+from ..listing.groups import is_no_label, may_hold_groups
+from ..listing.lookup import is_url
+from ..numbers import answer_in, as_number, is_flag, is_set
+from ..options import ReadOptions
+from ..splits import split_named
+from .box_columns import runs_of_numbers
 from .dialect import SPACES, Exists, Table, names_picture
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from ...errors import DataError
 from ...io.files import IMAGE_EXTENSIONS, has_image_extension
 from ...io.text import is_comment, place, read_lines, unquote
+from ..listing.column_words import is_column_word, word
 from ..numbers import as_number
-from .column_words import is_column_word, word
 
 SPACES = " "
 _DELIMITERS = ("\t", ",", ";", "|")

@@ -11,13 +11,13 @@ from ...errors import DataError
 from ...io.files import IMAGE_EXTENSIONS, Finder, files_ending
 from ...io.text import read_text
 from ...source import Source
-from ..groups import group_targets
-from ..lookup import find_all
+from ..listing.column_words import LABEL_WORDS, OTHER_WORDS, word
+from ..listing.groups import group_targets
+from ..listing.lookup import find_all
 from ..options import ReadOptions
 from ..splits import split_named
 from . import json_lines
 from .box_columns import named_box_columns
-from .column_words import LABEL_WORDS, OTHER_WORDS, word
 from .columns import group_columns, no_label_columns, split_column
 from .dialect import Table
 from .layout import Layout, lay_out

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...errors import DataError, Problem
 from ...io.files import Finder
 from ...io.text import place
-from ..lookup import candidate_roots, refuse_urls
+from ..listing.lookup import candidate_roots, refuse_urls
 from ..options import ReadOptions
 from ..parsed import Annotations, Listing
 from ..splits import ValPart, split_named, wanted_and_val

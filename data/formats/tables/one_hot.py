@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from ...errors import DataError
 from ...labels import some
+from ..listing.column_words import LABEL_WORDS, OTHER_WORDS, VALIDATION_FLAGS, word
 from ..numbers import is_flag, is_set
 from ..options import ReadOptions
 from ..parsed import Listing
-from .column_words import LABEL_WORDS, OTHER_WORDS, VALIDATION_FLAGS, word
 from .columns import no_label_columns
 from .dialect import Row, Table
 

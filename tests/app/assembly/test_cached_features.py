@@ -11,10 +11,10 @@ from runs import TINY, class_folders, curves, difference
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly import features
+from tapewright.assembly.inputs import features
 from tapewright.assembly.job import prepare_job
 from tapewright.assembly.kept_settings import keep_resolved
-from tapewright.assembly.model import build_network, choose_what_learns
+from tapewright.assembly.network.model import build_network, choose_what_learns
 from tapewright.run.folder import RunFolder
 
 FROZEN = {"freeze": "backbone", "batch_size": 8, "train_for": 12, "val_fraction": 0.25, "log_every": 3}

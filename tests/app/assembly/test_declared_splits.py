@@ -5,7 +5,7 @@ import pytest
 from sample_files import coco, encode, pictures, pixels, table, write_files, write_records
 
 import tapewright
-from tapewright.assembly.datasets import read
+from tapewright.assembly.datasets.reading import read
 from tapewright.assembly.job import prepare_job
 
 COUNTS = {"train": 12, "val": 4}

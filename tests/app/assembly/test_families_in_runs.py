@@ -11,10 +11,10 @@ from generated_networks import SMALL_CONVNEXT, SMALL_VIT, serve_as_hub, write_re
 
 import tapewright
 from tapewright import Config
-from tapewright.assembly.model import build_network, first_weights
+from tapewright.assembly.network.model import build_network, first_weights
 from tapewright.assembly.unused import warn_of_unused
-from tapewright.engine.batch_norm import Groups
-from tapewright.engine.network import Network
+from tapewright.engine.network.batch_norm import Groups
+from tapewright.engine.network.network import Network
 from tapewright.models.errors import ModelError
 from tapewright.tasks import Classification
 

@@ -8,13 +8,13 @@ import tensorflow as tf
 from PIL import Image
 
 import tapewright
-from tapewright.assembly.datasets import question_blank_images
-from tapewright.assembly.image_settings import sided_name
+from tapewright.assembly.datasets.reading import question_blank_images
+from tapewright.assembly.inputs.image_settings import sided_name
+from tapewright.assembly.inputs.streams import transform_of
 from tapewright.assembly.job import prepare_job
-from tapewright.assembly.streams import transform_of
 from tapewright.config import Config
 from tapewright.data.images.conversions import ground_for, range_for
-from tapewright.models.hub_configs import Published
+from tapewright.models.families.hub_configs import Published
 
 FINETUNE = {"recipe": "finetune", "model": "small_cnn", "init_from": "", "image_size": 16, "val_fraction": 0}
 

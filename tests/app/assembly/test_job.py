@@ -10,9 +10,9 @@ from workplace import SETTINGS, own_model
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly.earlier import Earlier
+from tapewright.assembly.datasets.earlier import Earlier
 from tapewright.assembly.job import open_job, prepare_job
-from tapewright.assembly.model import build_network
+from tapewright.assembly.network.model import build_network
 from tapewright.engine import SetupError
 from tapewright.models.errors import ModelError
 from tapewright.run.folder import RunFolder

@@ -10,7 +10,7 @@ from runs import TINY
 import tapewright
 from tapewright import Config
 from tapewright.assembly.job import prepare_job
-from tapewright.assembly.model import set_statistics_momentum
+from tapewright.assembly.network.model import set_statistics_momentum
 from tapewright.data import synthetic
 from tapewright.data.pipeline.order import DRAWS
 from tapewright.tasks import DenseDetection, Detection

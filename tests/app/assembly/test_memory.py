@@ -6,7 +6,7 @@ from workplace import own_model
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly import memory
+from tapewright.assembly.inputs import memory
 from tapewright.tasks import Classification
 
 NEW = {"model_dir": "other", "train_data": "photos", "batch_size": 32, "train_for": 1}

@@ -7,7 +7,7 @@ from runs import TINY_MODEL
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly.preprocess_check import check_preprocess
+from tapewright.assembly.inputs.preprocess_check import check_preprocess
 from tapewright.data.transforms import Fitted
 from tapewright.tasks import Classification, DenseDetection
 

@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 from tapewright import Config
 from tapewright.assembly.job import open_job
 from tapewright.models import pretrained
-from tapewright.models.hub_configs import HubConfig
+from tapewright.models.families.hub_configs import HubConfig
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from tf1_checkpoints import save
 import tapewright
 from tapewright import Config, UsageError
 from tapewright.assembly.job import prepare_job
-from tapewright.assembly.model import build_network, first_weights, load_first_weights
+from tapewright.assembly.network.model import build_network, first_weights, load_first_weights
 from tapewright.models.catalog import build_model
 from tapewright.models.errors import ModelError
 from tapewright.tasks import Classification

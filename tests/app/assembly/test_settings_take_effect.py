@@ -16,9 +16,9 @@ from runs import class_folders, saved, train
 import tapewright
 from tapewright import Config, UsageError
 from tapewright.assembly.best_metric import choose_best_metric
-from tapewright.assembly.datasets import usual_side
+from tapewright.assembly.datasets.reading import usual_side
 from tapewright.assembly.job import prepare_job
-from tapewright.assembly.model import build_network, choose_normalization, question_outputs
+from tapewright.assembly.network.model import build_network, choose_normalization, question_outputs
 from tapewright.assembly.unused import warn_of_unused
 from tapewright.engine import SetupError, Terms, UpdateRule
 from tapewright.tasks import Classification, Task, find_task

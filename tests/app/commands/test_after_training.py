@@ -15,9 +15,9 @@ from trained_runs import blotches, predict, trained_run
 
 import tapewright
 from tapewright import Config
-from tapewright.assembly.resizing import at_other_size
+from tapewright.assembly.network.resizing import at_other_size
+from tapewright.assembly.network.views import with_mirrored_view
 from tapewright.assembly.trained_run import TrainedRun
-from tapewright.assembly.views import with_mirrored_view
 from tapewright.commands.export.formats import FORMATS
 from tapewright.commands.predict.embeddings import head_of, with_embedding
 from tapewright.errors import UsageError

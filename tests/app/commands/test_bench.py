@@ -8,7 +8,7 @@ from PIL import Image
 from runs import TINY, class_folders
 
 import tapewright
-from tapewright.assembly.intervals import Cadence
+from tapewright.assembly.inputs.intervals import StepIntervals
 from tapewright.commands.bench import stopwatch, sweep, verdict
 from tapewright.commands.bench.flops import training_flops
 from tapewright.commands.bench.sizing import scaled_up
@@ -55,7 +55,7 @@ def test_a_round_is_no_shorter_than_what_is_prefetched():
 
 def test_the_evaluations_of_a_run_are_counted():
     def count(**settings):
-        return Cadence(Config(train_data="synthetic", batch_size=64, **settings), 2590).evaluations
+        return StepIntervals(Config(train_data="synthetic", batch_size=64, **settings), 2590).evaluations
 
     assert [count(train_for="4ep"), count(train_for=100, eval_every=30), count(eval_every=0)] == [4, 4, 1]
 

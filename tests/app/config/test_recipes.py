@@ -10,16 +10,16 @@ from whole_batch import gradients_both_ways
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly.batch import split_of
-from tapewright.assembly.devices import open_devices
+from tapewright.assembly.inputs.batch import split_of
 from tapewright.assembly.job import make_replicas, prepare_job
-from tapewright.assembly.model import build_network
+from tapewright.assembly.network.devices import open_devices
+from tapewright.assembly.network.model import build_network
 from tapewright.config.recipes import RECIPES
 from tapewright.engine import Split, UpdateRule, open_hardware
-from tapewright.engine.layout import Layout
-from tapewright.engine.network import Network
-from tapewright.engine.part import Part
-from tapewright.engine.part_setup import PartSetup
+from tapewright.engine.network.network import Network
+from tapewright.engine.step.layout import Layout
+from tapewright.engine.step.part import Part
+from tapewright.engine.step.part_setup import PartSetup
 
 QUICK = {"eval_every": 0, "log_every": 10, "batch_size": 32}
 SMALL = QUICK | {"model": "small_cnn", "init_from": None, "image_size": 16, "train_for": 80}

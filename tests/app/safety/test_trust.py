@@ -17,7 +17,7 @@ from tapewright.commands.bench import sweep
 from tapewright.data.errors import DataError
 from tapewright.data.formats.discovery import read_source
 from tapewright.data.pack import write_shards
-from tapewright.models.user_code import load_symbol
+from tapewright.models.user.importer import load_symbol
 
 THEIRS = """
 open("ran", "w").close()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tapewright import Config
-from tapewright.assembly.earlier import Earlier
+from tapewright.assembly.datasets.earlier import Earlier
 from tapewright.assembly.job import prepare_job
 from tapewright.data import synthetic
 from tapewright.run.folder import RunFolder

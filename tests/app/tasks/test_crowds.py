@@ -9,8 +9,8 @@ from trained_runs import DETECT, predict
 
 import tapewright
 from tapewright import Config
+from tapewright.assembly.inputs.streams import validation_stream
 from tapewright.assembly.job import prepare_job
-from tapewright.assembly.streams import validation_stream
 from tapewright.data.transforms.boxes import padded_boxes
 from tapewright.run.folder import RunFolder
 from tapewright.tasks.box_limits import max_boxes_for, padded_length

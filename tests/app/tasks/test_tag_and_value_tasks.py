@@ -12,9 +12,9 @@ from PIL import Image
 
 import tapewright
 from tapewright import Config, UsageError
+from tapewright.assembly.datasets.job_data import split_problems
+from tapewright.assembly.inputs.streams import training_stream, validation_stream
 from tapewright.assembly.job import prepare_job
-from tapewright.assembly.job_data import split_problems
-from tapewright.assembly.streams import training_stream, validation_stream
 from tapewright.commands.predict.gallery import overlaid
 from tapewright.tasks import Multilabel, Regression
 from tapewright.tasks.tag_scores import best_thresholds, tag_scores

@@ -12,7 +12,7 @@ from runs import class_folders, curves, difference, saved, train
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly.model import build_network, choose_normalization, question_outputs
+from tapewright.assembly.network.model import build_network, choose_normalization, question_outputs
 from tapewright.commands.bench.flops import training_flops
 from tapewright.models.catalog import build_model
 from tapewright.models.errors import ModelError

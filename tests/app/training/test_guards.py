@@ -8,7 +8,8 @@ import tensorflow as tf
 from runs import class_folders, saved, train
 
 from tapewright import UsageError
-from tapewright.engine import Observer, signals
+from tapewright.engine import Observer
+from tapewright.engine.loop import signals
 
 SPOILT_TASK = """import tensorflow as tf
 from tapewright.tasks import Classification

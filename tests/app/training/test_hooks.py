@@ -17,13 +17,13 @@ from runs import TINY_MODEL, class_folders, curves, difference, saved, train
 
 import tapewright
 from tapewright import Config, UsageError, api
-from tapewright.assembly.augmentation import try_own_augmentation
+from tapewright.assembly.inputs.augmentation import try_own_augmentation
+from tapewright.assembly.inputs.streams import training_stream
 from tapewright.assembly.job import prepare_job
-from tapewright.assembly.streams import training_stream
 from tapewright.data.transforms.custom import Augmented
 from tapewright.engine import Observer
 from tapewright.errors import explained
-from tapewright.models.user_code import using
+from tapewright.models.user.importer import using
 from tapewright.run.folder import RunFolder
 
 AUGMENTATIONS = """

@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 import tapewright
 from tapewright import UsageError
-from tapewright.engine.checkpoints import CheckpointFolder
+from tapewright.engine.loop.checkpoints import CheckpointFolder
 
 BUSY = TINY | {"train_for": 60, "augment": "crop", "log_every": 2, "save_every": 3, "eval_every": 10}
 BUSY |= {"learning_rate": 0.02, "optimizer": "nesterov", "ema_decay": 0.8, "batch_size": 32, "part_size": 8}
@@ -47,7 +47,7 @@ DIES_IN_A_SAVE = """
 import os, resource, signal
 from tapewright import cli, runtime
 runtime.start_tensorflow()
-from tapewright.engine.checkpoints import CheckpointFolder
+from tapewright.engine.loop.checkpoints import CheckpointFolder
 save, saves = CheckpointFolder.save, []
 def last_save(folder, *arguments):
     saves.append(folder.path.name)

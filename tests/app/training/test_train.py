@@ -14,7 +14,8 @@ from runs import class_folders, curves, saved, train
 import tapewright
 from tapewright import Config, UsageError
 from tapewright.assembly.job import prepare_job
-from tapewright.engine import TrainStep, memory
+from tapewright.engine import TrainStep
+from tapewright.engine.step import memory
 from tapewright.tasks import Classification
 from tapewright.training import observers
 

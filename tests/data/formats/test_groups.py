@@ -10,7 +10,7 @@ from sample_files import encode, pictures, pixels, write, write_files, write_rec
 
 from tapewright.data.errors import DataError
 from tapewright.data.formats.discovery import ReadOptions, read_source
-from tapewright.data.formats.groups import group_column_of, groups_of
+from tapewright.data.formats.listing.groups import group_column_of, groups_of
 from tapewright.data.pack import write_shards
 from tapewright.run.migrate import migrated
 

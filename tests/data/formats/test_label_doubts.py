@@ -5,8 +5,8 @@ import pytest
 from sample_files import pictures, read, table, write_files
 
 from tapewright.data.errors import DataError
-from tapewright.data.formats.arrays import source_of_arrays
-from tapewright.data.formats.label_doubts import question_labels
+from tapewright.data.formats.checks.labels import question_labels
+from tapewright.data.formats.plain.arrays import source_of_arrays
 from tapewright.data.images import ArrayImages
 
 RNG = np.random.default_rng(0)

@@ -8,7 +8,7 @@ from sample_files import boxes_of, coco, encode, entries_of, pictures, pixels, r
 
 import tapewright
 from tapewright.data.errors import DataError
-from tapewright.data.formats.label_doubts import question_labels
+from tapewright.data.formats.checks.labels import question_labels
 
 IMAGES, CLASSES = pictures("im", count=12), pictures("cat", count=6) | {f"dog/d{at}.jpg": None for at in range(6)}
 BOX = "file,xmin,ymin,xmax,ymax"

@@ -9,9 +9,9 @@ from sample_files import coco, encode, pixels, problems_of, read, write, write_f
 
 from tapewright.data.classes import choose_classes, class_counts, with_classes
 from tapewright.data.errors import DataError
+from tapewright.data.formats.checks.labels import question_labels
 from tapewright.data.formats.discovery import ReadOptions, files_read
-from tapewright.data.formats.groups import groups_of
-from tapewright.data.formats.label_doubts import question_labels
+from tapewright.data.formats.listing.groups import groups_of
 from tapewright.data.formats.matrices.parsed import Column
 from tapewright.data.formats.matrices.values import read_values
 from tapewright.data.pack import write_shards

@@ -9,9 +9,9 @@ import safetensors.numpy
 from keras import layers
 from make_timm_logits import LOGITS, PRETRAINED, seeded_images, seeded_tensor
 
-from tapewright.models import hub
 from tapewright.models.catalog import build_model
 from tapewright.models.errors import ModelError
+from tapewright.models.families import hub
 from tapewright.models.pretrained import load_arrays, resolve
 from tapewright.models.weights.loading import Doubt
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sample_files import boxes_of, coco, encode, labels_of, pixels, problems_of, read, table, write_files, write_records
 
 import tapewright
-from tapewright.assembly.format_1 import identity
+from tapewright.assembly.datasets.format_1 import identity
 from tapewright.data.classes import with_classes
 from tapewright.data.errors import DataError
 from tapewright.data.pack import write_shards

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sample_files import boxes_of, encode, labels_of, pixels, problems_of, read, write, write_records
 
-from tapewright.assembly.format_1 import identity
+from tapewright.assembly.datasets.format_1 import identity
 from tapewright.data.errors import DataError
 from tapewright.data.formats.options import ReadOptions
 from tapewright.data.formats.records import container, index

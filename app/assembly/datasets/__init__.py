@@ -1,0 +1,1 @@
+"""Reads a run's data, and divides it into training and validation examples."""

@@ -1,0 +1,197 @@
+"""Reads the data that a run's settings name, and refuses what is wrong with it."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ...config import Config
+from ...config.recipes import RECIPES
+from ...data.classes import read_class_names
+from ...data.errors import Problem
+from ...data.formats.checks.labels import question_labels
+from ...data.formats.checks.spelling import question_decoding
+from ...data.formats.discovery import ReadOptions, read_source
+from ...data.formats.listing.groups import group_column_of
+from ...data.images.blank import question_clipping, question_sample
+from ...data.images.pillow import Conversion
+from ...data.io.text import decoding
+from ...data.pipeline.bad_examples import list_problems
+from ...data.source import Source
+from ...data.synthetic import SYNTHETIC
+from ...errors import UsageError
+from ...models.catalog import describe, is_user_code
+from ...tasks import Task
+
+log = logging.getLogger(__name__)
+
+DEFAULT_VAL_FRACTION = 0.1
+Validate = Callable[[Source, Config], None]
+
+
+def refuse_unaccepted(problems: Sequence[Problem], config: Config) -> None:
+    """Raises for the doubts among the problems that --accept does not name. Those that it names are logged."""
+    doubts = [problem for problem in problems if problem.check]
+    if refused := [problem for problem in doubts if problem.check not in config.accept]:
+        checks = ",".join(dict.fromkeys([*config.accept, *(problem.check for problem in refused)]))
+        raise UsageError(
+            f"The data may not be what it seems:\n{list_problems(refused)}\n"
+            f"If it is right as it is, pass --accept={checks}."
+        )
+    if doubts:
+        log.info("Accepted as it is:\n%s", list_problems(doubts))
+
+
+def refuse_problems(source: Source, config: Config) -> None:
+    """Raises for bad entries that may not be skipped, and for doubts that are not accepted. Logs the rest."""
+    _refuse_bad_entries(source, config)
+    refuse_unaccepted(source.problems, config)
+    if harmless := [problem for problem in source.problems if not (problem.fatal or problem.check)]:
+        log.warning("%d oddities in the data do not stop training:\n%s", len(harmless), list_problems(harmless))
+
+
+def _refuse_bad_entries(source: Source, config: Config) -> None:
+    fatal = [problem for problem in source.problems if problem.fatal]
+    if not fatal:
+        return
+    summary = f"{len(fatal):,} of {len(fatal) + len(source):,} entries cannot be used"
+    too_many = len(fatal) > config.max_bad_fraction * (len(fatal) + len(source))
+    if config.on_bad_example == "error":
+        raise UsageError(f"{summary}:\n{list_problems(fatal)}\n{_remedy(fatal, len(source), too_many)}")
+    if too_many:
+        raise UsageError(f"{summary}, more than --max_bad_fraction={config.max_bad_fraction}:\n{list_problems(fatal)}")
+    log.warning("%s, and are left out:\n%s", summary, list_problems(fatal))
+
+
+def _remedy(fatal: list[Problem], usable: int, too_many: bool) -> str:
+    if len(fatal) > usable:
+        if sum("no such file" in problem.what for problem in fatal) > len(fatal) / 2:
+            return "If the images are elsewhere, give their folder as --data_root or --val_root."
+        return "Mend them: they are too many to skip."
+    room = f" --max_bad_fraction={math.ceil(100 * len(fatal) / (len(fatal) + usable)) / 100}" * too_many
+    return f"Mend or remove them, or pass --on_bad_example=skip{room}."
+
+
+def read(task: Task, split: str, validate: Validate = refuse_problems) -> Source:
+    """The training or validation data, as it is on the disk. Without `--val_data`, both are in `--train_data`."""
+    config, training = task.config, split == "train"
+    spec = config.train_data if training else config.val_data or config.train_data
+    if spec == SYNTHETIC:
+        if training and config.group_column not in ("auto", "none"):
+            raise UsageError("Generated data has no columns for --group_column. Give --train_data, or leave it out.")
+        side = usual_side(task)
+        return task.synthetic(config.image_size or (side, side), split)
+    source = read_source(spec, read_options(task, split))
+    if training and task.labels_are_classes(source):
+        source = replace(source, problems=(*question_labels(source, spec, config.classes), *source.problems))
+    accept(source, f"--{split}_data" if training or config.val_data else "Validation data", config, validate)
+    if not len(source):
+        raise UsageError(f"{spec} holds no examples that can be used.")
+    return source
+
+
+def accept(source: Source, title: str, config: Config, validate: Validate) -> None:
+    """Logs what was read, and deals with its problems."""
+    log.info("%s: %s, %s examples.", title, source.format, f"{len(source):,}")
+    for note in source.notes:
+        log.info("  %s", note)
+    validate(source, config)
+
+
+def read_options(task: Task, split: str) -> ReadOptions:
+    config, training = task.config, split == "train"
+    options = ReadOptions(
+        root=config.data_root if training else config.val_root or config.data_root,
+        format=config.data_format,
+        image_column=config.image_column,
+        label_column=config.label_column,
+        split="train" if training else "val",
+        group_column=config.group_column,
+        box_format=config.box_format,
+        encoding=config.encoding,
+        alpha=config.alpha,
+        pixel_range=config.pixel_range,
+        wanted=task.wanted(),
+        known_labels=() if training else task.classes,
+    )
+    return task.adjust_reading(options)
+
+
+def settle_data(config: Config, source: Source, *, is_new: bool = True) -> Config:
+    """The settings that depend on what the training data is.
+
+    `val_data` and `val_fraction` both stay None with folds, and where the data has a validation split of its own.
+    """
+    if config.group_column == "auto":
+        config = config.with_values(group_column=group_column_of(source))
+    if config.folds and source.val_part:
+        log.info("The folds are cut from the training part alone, so %s can serve as a test set.", source.val_part)
+    spares_test = is_new and source.val_is_test and leaves_validation_open(config)
+    if spares_test:
+        log.info(
+            "  %s is the test split, so it chooses nothing: a tenth of the training data validates. After training, "
+            "score it with `tapewright evaluate --val_data=%s`.",
+            source.val_part,
+            config.train_data,
+        )
+    if spares_test or (leaves_validation_open(config) and not source.val_part):
+        generated = config.train_data == SYNTHETIC
+        config = config.with_values(**{"val_data": SYNTHETIC} if generated else {"val_fraction": DEFAULT_VAL_FRACTION})
+    from_recipe = config.recipe and "classes" in RECIPES[config.recipe].settings and "classes" not in config.asked
+    if from_recipe and config.classes and not set(config.classes) & set(source.label_names):
+        log.info(
+            "The data has none of the recipe's classes (%s), so all of its own are used.", ",".join(config.classes)
+        )
+        config = config.with_values(classes=())
+    return config
+
+
+def conversion_of(config: Config) -> Conversion:
+    ends = config.pixel_range if isinstance(config.pixel_range, tuple) else None
+    return Conversion("white" if config.alpha == "auto" else config.alpha, ends)
+
+
+def question_blank_images(source: Source, config: Config) -> None:
+    """Refuses images that --alpha or --pixel_range hides, and warns of those that are blank in themselves."""
+    problems = question_sample(source, conversion_of(config)) if source.format != SYNTHETIC else []
+    if "pixel_range" not in config.ever_asked:  # The user's own may be a window.
+        problems += question_clipping(source, conversion_of(config))
+    refuse_unaccepted(problems, config)
+    for problem in (problem for problem in problems if not problem.check):
+        log.warning("%s: %s.", problem.where, problem.what)
+
+
+def usual_side(task: Task) -> int:
+    """The model's usual image size. The user's own model takes that of the model that it replaces in a recipe."""
+    config = task.config
+    model = config.model or task.default_model
+    if is_user_code(model) and config.ever_asked.get("recipe"):
+        model = RECIPES[config.ever_asked["recipe"]].settings.get("model", task.default_model)
+    return describe(model, config.model_option).image_size
+
+
+def leaves_validation_open(config: Config) -> bool:
+    return config.val_data is None and config.val_fraction is None and config.folds is None
+
+
+def check_fold(config: Config) -> None:
+    if config.folds is None and config.fold is not None:
+        raise UsageError(f"--fold={config.fold} needs --folds, the number of folds, such as --folds=5.")
+    if config.folds and config.fold not in range(config.folds):
+        raise UsageError(
+            f"--folds={config.folds} needs a --fold from 0 to {config.folds - 1}. Train a run for each, and give them "
+            "all to `tapewright report`."
+        )
+
+
+def display_names(config: Config, classes: tuple[str, ...], all_labels: Sequence[str] = ()) -> tuple[str, ...]:
+    """`all_labels` are the data's, where the classes are a choice among them."""
+    if not config.class_names:
+        return classes
+    doubts: list[Problem] = []
+    with decoding(config.encoding) as encodings:
+        names = read_class_names(config.class_names, classes, labels=all_labels, doubts=doubts)
+    for note in encodings.notes():
+        log.info("--class_names: %s", note)
+    refuse_unaccepted(doubts + question_decoding(names, lambda _: str(config.class_names), encodings), config)
+    return names

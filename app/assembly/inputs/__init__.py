@@ -1,0 +1,1 @@
+"""From a run's examples to its streams and batches."""

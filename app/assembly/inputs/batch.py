@@ -1,0 +1,123 @@
+"""How a batch is split into parts, and whether it fits in memory."""
+
+import logging
+
+from ...config import Config
+from ...data.pipeline import order
+from ...data.pipeline.cache import estimated_bytes
+from ...data.pipeline.stream import Stream
+from ...data.source import Source
+from ...engine import Hardware, Replicas, Split, TrainStep
+from ...engine.feed.feed import local_parts
+from ...engine.feed.staged_feed import DeviceStage
+from ...engine.network.network import Network
+from ...engine.step.groups import auto_norm_size, cut, group_size, norm_size_of, split_as_asked
+from ...engine.step.memory import fitting_split
+from ...errors import UsageError
+from ...tasks import Task
+from .augment_side import may_use_device
+from .streams import feed_of, transform_of
+
+log = logging.getLogger(__name__)
+
+SMALLEST_GOOD_GROUP = 8
+
+
+def check_batch(config: Config) -> None:
+    """Refuses what does not divide the batch, on any devices and with any model."""
+    if config.part_size:
+        Split.of_part_size(config.batch_size, 1, config.part_size)
+    elif config.accum_steps != "auto":
+        Split(config.batch_size, 1, int(config.accum_steps or 1))
+    norm_size_of(config.norm_size, config.batch_size)
+
+
+def fit_recipe(config: Config) -> Config:
+    """Returns the settings with a recipe's group and part sizes dropped, where the user's batch or parts differ."""
+    asked, size = config.ever_asked, config.norm_size
+    own_part = config.part_size if "part_size" in asked else None
+    if size != "auto" and "norm_size" not in asked and (own_part or config.batch_size) % int(size):
+        config = config.with_values(norm_size="auto")
+    if config.part_size and not own_part and (config.batch_size < config.part_size or "norm_size" in asked):
+        config = config.with_values(part_size=None)
+    return config
+
+
+def choose_norm_size(config: Config, network: Network) -> int:
+    """Returns --norm_size as a number. Under `auto` it divides any --part_size, and is the batch without batch norm."""
+    size, part = norm_size_of(config.norm_size, config.batch_size), config.part_size
+    if config.norm_size != "auto":
+        if part and part % size and network.has_batch_norm:
+            raise UsageError(
+                f"--part_size={part} would split batch norm's groups of {size}. Give a multiple of {size}, or a "
+                f"--norm_size that divides {part}."
+            )
+        return size
+    if not network.has_batch_norm:
+        return config.batch_size
+    return auto_norm_size(part) if part and part % size else size
+
+
+def norm_size_for_engine(config: Config) -> int | str:
+    """Returns a number only if it was chosen, since that allows the engine to cut a model that mixes examples."""
+    usual = config.norm_size in (auto_norm_size(config.batch_size), config.batch_size)
+    return "auto" if usual and "norm_size" not in config.ever_asked else config.norm_size
+
+
+def choose_split(task: Task, train: Source, replicas: Replicas, resumed: bool) -> Split:
+    """Returns how the batch is cut: as far as the settings say, unless that would split a group."""
+    config, hardware = task.config, replicas.hardware
+    group = group_size(replicas.network, task, int(config.norm_size))
+    if config.accum_steps == "auto":
+        return _largest_split(task, train, replicas)
+    if not config.part_size:
+        return split_as_asked(config.batch_size, hardware, int(config.accum_steps or 1), group)
+    if group == 1 and not resumed and "part_size" in config.asked:
+        return Split.of_part_size(config.batch_size, hardware.replicas, config.part_size)
+    return cut(config.batch_size, hardware, config.part_size, group)
+
+
+def split_of(config: Config, hardware: Hardware) -> Split:
+    """Returns the split of a job whose `part_size` has been worked out."""
+    assert config.part_size is not None
+    return cut(config.batch_size, hardware, config.part_size, config.part_size)
+
+
+def _largest_split(task: Task, train: Source, replicas: Replicas) -> Split:
+    """For `--accum_steps=auto`: tries parts on the device until one fits."""
+    config, hardware, transform = task.config, replicas.hardware, transform_of(task, train, training=True)
+    on_device = may_use_device(config, train, transform) and transform.fixed_size
+    feed = feed_of(Stream(train, transform, order.in_order(len(train)), side="device" if on_device else "host"))
+    stage, xla = DeviceStage(feed, hardware), config.xla == "on"
+    spec = stage.spec(local_parts(hardware, feed, Split(1), 0).element_spec)
+    reserved = estimated_bytes(train, transform) if config.cache == "device" else 0
+    objective, norm_size = stage.objective(task, xla), int(config.norm_size)
+    split = fitting_split(replicas, objective, spec, config.batch_size, norm_size, xla, reserved)
+    log.info("--accum_steps=auto: parts of %d fit in memory.", split.part_size)
+    return split
+
+
+def describe_batch(config: Config, step: TrainStep) -> None:
+    split, has_batch_norm = step.split, step.replicas.network.has_batch_norm
+    log.info(
+        "Batch    %d = %d device(s) × %d accumulation step(s) × parts of %d%s",
+        *(split.batch_size, split.replicas, split.accum_steps, split.part_size),
+        f"; batch norm in groups of {config.norm_size}" if has_batch_norm else "",
+    )
+    if step.whole_batch:
+        log.info("The loss compares examples, so each part runs twice and the loss sees the whole batch.")
+    if idle := idle_devices(step):
+        log.warning("%s", idle)
+    if has_batch_norm and int(config.norm_size) < SMALLEST_GOOD_GROUP:
+        log.warning(
+            "Batch norm takes %d example(s) together, and its statistics are poor under %d. Use a larger "
+            "--batch_size, --part_size or --norm_size, or --freeze_bn with pretrained weights.",
+            *(config.norm_size, SMALLEST_GOOD_GROUP),
+        )
+
+
+def idle_devices(step: TrainStep) -> str | None:
+    """Says that the step leaves devices idle, and which batch would use them all. None if it uses them all."""
+    if not step.idle:
+        return None
+    return f"{step.idle.cause} {' or '.join(f'--batch_size={size}' for size in step.idle.sizes)} would use them all."

@@ -1,0 +1,1 @@
+"""Builds a run's model on its devices."""

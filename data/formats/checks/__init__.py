@@ -1,0 +1,1 @@
+"""Recognises data that would be misread."""

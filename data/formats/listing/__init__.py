@@ -1,0 +1,1 @@
+"""From the names that a parser found to images, classes and groups."""

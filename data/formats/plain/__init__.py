@@ -1,0 +1,1 @@
+"""Readers of folders, arrays and lists."""

@@ -1,0 +1,1 @@
+"""Devices, clusters, and tracing functions for them."""

@@ -1,0 +1,1 @@
+"""Carries batches from `tf.data` to the devices."""

@@ -1,0 +1,70 @@
+"""Carries a worker's parts to their devices ahead of the step, and nothing back."""
+
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow.python.data.ops.multi_device_iterator_ops import _PerDeviceGenerator
+from tensorflow.python.distribute.values import PerReplica
+
+from ..devices.determinism import is_repeatable, parallel_input
+from ..devices.hardware import Hardware
+
+PREFETCHED_STEPS = 2
+
+
+class Prefetched(NamedTuple):
+    """An iterator on each device. Being a tuple, it can be passed to a `tf.function` without a new trace."""
+
+    iterators: tuple[tf.data.Iterator, ...]
+    devices: tuple[str, ...]
+
+    def __next__(self) -> Any:
+        """What `strategy.run` takes: each replica's own element."""
+        elements = []
+        for iterator, device in zip(self.iterators, self.devices, strict=True):
+            with tf.device(device):
+                elements.append(iterator.get_next())
+        return tf.nest.map_structure(lambda *values: PerReplica(values) if values[1:] else values[0], *elements)
+
+
+def distribute(hardware: Hardware, parts: tf.data.Dataset, accum_steps: int) -> Prefetched:
+    """Each `next` gives every replica its parts of one step, in their `carried_spec`; stacked if there are several."""
+    carried = carried_spec(hardware, parts.element_spec)
+    host = tf.DeviceSpec.from_string(hardware.devices[0]).replace(device_type="CPU", device_index=0).to_string()
+    with tf.device(host), parallel_input() if is_repeatable(parts) else nullcontext():
+        if carried != parts.element_spec:
+            parts = parts.map(lambda *part: cast_to(carried, part if type(carried) is tuple else part[0]))
+        if accum_steps > 1:
+            parts = parts.batch(accum_steps, drop_remainder=True, num_parallel_calls=len(hardware.devices) + 1)
+        parts = parts.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+        return Prefetched(_deal(parts, host, hardware.devices), hardware.devices)
+
+
+def carried_spec(hardware: Hardware, spec: Any) -> Any:
+    """int32 travels to a GPU as int64: TensorFlow keeps int32 tensors on the host, and would fetch them back."""
+    if not hardware.on_gpu:
+        return spec
+    return tf.nest.map_structure(lambda s: tf.TensorSpec(s.shape, tf.int64) if s.dtype == tf.int32 else s, spec)
+
+
+def cast_to(spec: Any, part: Any) -> Any:
+    return tf.nest.map_structure(
+        lambda s, value: value if value.dtype == s.dtype else tf.cast(value, s.dtype), spec, part
+    )
+
+
+def _deal(parts: tf.data.Dataset, host: str, devices: tuple[str, ...]) -> tuple[tf.data.Iterator, ...]:
+    """A strategy's own prefetcher, but for one thing: that keeps a number on each GPU, and fetches it for each part."""
+    dealer = tf.raw_ops.AnonymousMultiDeviceIteratorV3(devices=devices, **parts._flat_structure)
+    incarnation = tf.raw_ops.MultiDeviceIteratorInit(
+        dataset=parts._variant_tensor, multi_device_iterator=dealer, max_buffer_size=PREFETCHED_STEPS
+    )
+    source, iterators, options = tf.constant(host), [], tf.data.Options()
+    options.autotune.enabled = False  # There is nothing to tune, and the tuner's thread can take a minute to end.
+    for shard, device in enumerate(devices):
+        with tf.device(device):
+            own = _PerDeviceGenerator(shard, dealer, int(incarnation), source, parts.element_spec, True)
+            iterators.append(iter(own.prefetch(PREFETCHED_STEPS).with_options(options)))
+            iterators[-1].source = parts  # A Python function in the stream lives only as long as its data set.
+    return tuple(iterators)

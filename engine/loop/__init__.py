@@ -1,0 +1,1 @@
+"""The outer loop: logging, evaluation, checkpoints and signals."""

@@ -1,0 +1,1 @@
+"""The training step: its programs, its variables, and how a batch is cut."""

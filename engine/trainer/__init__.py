@@ -1,0 +1,1 @@
+"""`Trainer`: the engine's pieces, put together for any Keras model and data set."""

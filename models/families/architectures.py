@@ -1,0 +1,151 @@
+"""The families of networks that a few numbers describe. Importing this file does not import TensorFlow.
+
+A field's name is a key of `--model_option`, and is stored with runs: it may not be renamed, nor its default changed.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+from ..errors import ModelError
+
+POOLS = ("token", "token_and_mean", "two_tokens")
+MOST_BLOCKS, MOST_PARAMETERS = 256, 2_500_000_000  # A ViT-G has 48, and 1.8 billion.
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and 1 <= value <= 2**16
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and math.isfinite(value) and value >= 0
+
+
+COUNT = _is_count, "a whole number above 0"
+COUNTS = (lambda value: type(value) is tuple and value and all(map(_is_count, value))), "a list such as [2,2,6,2]"
+NUMBER = _is_number, "a number that is not negative"
+SWITCH = (lambda value: type(value) is bool), "true or false"
+
+
+def _option(default: Any, kind: tuple[Any, str]) -> Any:
+    return field(default=default, metadata={"kind": kind})
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The base of the families. Each has its file in `networks/`."""
+
+    FAMILY: ClassVar[str]
+    HAS_BRANCHES: ClassVar[bool] = True  # Residual ones, which stochastic depth can drop.
+
+    def __post_init__(self) -> None:
+        for option in dataclasses.fields(self):
+            fits, wanted = option.metadata["kind"]
+            if not fits(value := getattr(self, option.name)):
+                raise ModelError(f"A {self.FAMILY}'s {option.name} cannot be {value!r}. Give {wanted}.")
+
+    def _check_size(self, blocks: int, parameters: int = 0) -> None:
+        if blocks > MOST_BLOCKS or parameters > MOST_PARAMETERS:
+            size = f"{blocks:,} blocks" if blocks > MOST_BLOCKS else f"about {parameters:,} parameters"
+            raise ModelError(
+                f"This {self.FAMILY} would have {size}, and the limits are {MOST_BLOCKS} blocks and "
+                f"{MOST_PARAMETERS:,} parameters. Correct --model_option."
+            )
+
+    def options(self) -> dict[str, Any]:
+        """The fields, as JSON holds them."""
+        return {name: list(value) if type(value) is tuple else value for name, value in vars(self).items()}
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        if unknown := sorted(options.keys() - vars(self).keys()):
+            remedy = f"Its options are {', '.join(vars(self))}." if vars(self) else "It has none."
+            raise ModelError(f"--model_option={unknown[0]} is not an option of a {self.FAMILY}. {remedy}")
+        changes = {name: tuple(value) if type(value) is list else value for name, value in options.items()}
+        return dataclasses.replace(self, **changes)
+
+
+@dataclass(frozen=True)
+class ViT(Architecture):
+    """`tokens` go before the patches: the class token, then DeiT's distillation token or DINOv2's registers.
+
+    The head sees what `pool` says: the class token, that beside the mean patch (DINOv2), or the first two (DeiT).
+    `layer_scale` is the first value of a learned factor on each branch; with 0 there is none.
+    """
+
+    FAMILY = "vit"
+
+    width: int = _option(768, COUNT)
+    depth: int = _option(12, COUNT)
+    heads: int = _option(12, COUNT)
+    mlp_ratio: float = _option(4, NUMBER)
+    patch: int = _option(16, COUNT)
+    tokens: int = _option(1, COUNT)
+    pool: str = _option("token", (POOLS.__contains__, f"one of {', '.join(POOLS)}"))
+    layer_scale: float = _option(0, NUMBER)
+    qkv_bias: bool = _option(True, SWITCH)
+    epsilon: float = _option(1e-6, NUMBER)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.width % self.heads:
+            raise ModelError(f"A vit's {self.heads} heads cannot share a width of {self.width}. Give a multiple.")
+        if self.pool == "two_tokens" and self.tokens < 2:
+            raise ModelError("A vit with pool=two_tokens needs tokens=2 or more.")
+        if not _is_count(self.mlp_width):
+            raise ModelError(f"A vit's mlp_ratio cannot be {self.mlp_ratio}. The usual one is 4.")
+        self._check_size(
+            self.depth, self.width * (self.depth * (4 * self.width + 2 * self.mlp_width) + 3 * self.patch**2)
+        )
+
+    @property
+    def mlp_width(self) -> int:
+        return int(self.width * self.mlp_ratio + 1e-6)  # A ratio that was found by division may fall just short.
+
+
+@dataclass(frozen=True)
+class ConvNeXt(Architecture):
+    """`layer_scale` is as in a ViT. `epsilon` is that of the last norm; the others have 1e-6."""
+
+    FAMILY = "convnext"
+
+    widths: tuple[int, ...] = _option((96, 192, 384, 768), COUNTS)
+    depths: tuple[int, ...] = _option((3, 3, 9, 3), COUNTS)
+    patch: int = _option(4, COUNT)
+    layer_scale: float = _option(1e-6, NUMBER)
+    epsilon: float = _option(1e-6, NUMBER)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.widths) != len(self.depths):
+            raise ModelError("A convnext's widths and depths must each have one number for each stage.")
+        self._check_size(
+            sum(self.depths), sum(8 * depth * width**2 for depth, width in zip(self.depths, self.widths, strict=True))
+        )
+
+
+@dataclass(frozen=True)
+class ResNet(Architecture):
+    FAMILY = "resnet"
+
+    depths: tuple[int, ...] = _option((3, 4, 6, 3), COUNTS)
+    bottleneck: bool = _option(True, SWITCH)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        weights = (
+            17 * depth * (64 * 2**stage) ** 2 for stage, depth in enumerate(self.depths)
+        )  # Each stage is twice as wide.
+        self._check_size(sum(self.depths), sum(weights))
+
+
+@dataclass(frozen=True)
+class DenseNet161(Architecture):
+    FAMILY = "densenet"
+    HAS_BRANCHES = False
+
+
+FAMILIES: dict[str, Architecture] = {kind.FAMILY: kind() for kind in (ViT, ConvNeXt, ResNet, DenseNet161)}

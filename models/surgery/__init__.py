@@ -1,0 +1,1 @@
+"""Reads and changes the structure of any Keras model."""

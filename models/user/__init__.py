@@ -1,0 +1,1 @@
+"""Imports and checks the code that users name."""
