@@ -1,5 +1,7 @@
 import ast
+import collections
 import functools
+import graphlib
 import re
 from pathlib import Path
 
@@ -13,9 +15,9 @@ FLOORS = {
         > config > class_scores errors results > runtime > console > display nvidia""",
     "data": """__init__ pack survey > pipeline > split synthetic > classes look transforms > formats
         > images label_matrix > labels source > io > fingerprint limits > errors > checks""",
-    "models": """__init__ pretrained > catalog > user_model weights > networks user_code > detection spec
-        > ends feature_maps frozen hub_configs layers tuning weight_layouts > architectures hub positions
-        > errors graph user_functions""",
+    "models": """__init__ pretrained > catalog > weights > networks user > detection spec > layers families > surgery
+        > errors""",
+    "engine": "__init__ > trainer > loop > step > optimizers network > feed > devices objective > explain totals > errors",
 }
 
 
@@ -24,6 +26,33 @@ def nodes(folder):
     files = sorted((ROOT / folder).rglob("*.py"))
     assert files
     return [(file.relative_to(ROOT), node) for file in files for node in ast.walk(ast.parse(file.read_text("utf-8")))]
+
+
+def rooms_that_import(folder):
+    """Maps each folder of the source to a graph of its files and folders, with an edge for each import."""
+    graphs = collections.defaultdict(lambda: collections.defaultdict(set))
+    for file, node in nodes(folder):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            here, base = file.with_suffix("").parts, file.parts[: -node.level]
+            for name in [node.module] if node.module else [alias.name for alias in node.names]:
+                room, other = here[len(base)], name.split(".")[0]
+                if other not in (room, *LAYERS) or (len(base) > 1 and other != room):
+                    graphs[base][room].add(other)
+    return graphs
+
+
+@pytest.mark.parametrize("folder", [*LAYERS, "app"])
+def test_no_folder_has_a_cycle_of_imports(folder):
+    graphs = rooms_that_import(folder)
+    assert len(graphs) > 3
+    for graph in graphs.values():
+        graphlib.TopologicalSorter(graph).prepare()  # Raises CycleError, which names the cycle.
+
+
+@pytest.mark.parametrize("folder", [*LAYERS, "app"])
+def test_no_folder_is_crowded(folder):
+    files = collections.Counter(file.parent for file in (ROOT / folder).rglob("*.py") if file.stem != "__init__")
+    assert {room: count for room, count in files.items() if count > 15} == {}
 
 
 @pytest.mark.parametrize("folder", LAYERS)
