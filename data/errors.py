@@ -14,7 +14,7 @@ class Problem:
     """One fault in a data set.
 
     A `fatal` one is an entry that cannot be used, and stops training unless bad examples are skipped. One with a
-    `check` is a doubt, and stops training until it is settled or accepted. Any other leaves the result right.
+    `check` is a refusal, which stops training until it is settled or accepted. Any other leaves the result right.
     """
 
     where: str
@@ -23,7 +23,10 @@ class Problem:
     check: str = ""  # One of `CHECKS`.
 
 
-def doubt(check: str, where: str, what: str) -> Problem:
+def refusal(check: str, where: str, what: str) -> Problem:
     """Returns a refusal that `--accept=check` overrules. `what` names the row, and any flag that would settle it."""
     assert check in CHECKS, check
     return Problem(where, what, fatal=False, check=check)
+
+
+doubt = refusal

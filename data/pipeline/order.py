@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
+from ..source import Source
+
 Order = Callable[[tf.Tensor], tf.Tensor]
 """Traced: from places in the run to examples, both int64 vectors."""
 
@@ -44,6 +46,27 @@ def balanced_tags(tags: np.ndarray, seed: int) -> Order:
     with tf.device("CPU"):
         example_of = tf.constant(examples, tf.int64)
     return lambda places: tf.gather(example_of, pairs(places))
+
+
+def balanced_classes(source: Source, seed: int) -> Order:
+    """Returns an order with every class equally often. Having no class counts as one more.
+
+    Within a class, every example comes once before any comes again.
+    """
+    examples, labels = source.target.occurrences()
+    without = np.flatnonzero(np.bincount(examples, minlength=len(source)) == 0)
+    labels = np.concatenate([labels, np.full(len(without), len(source.label_names))])
+    _, sizes = np.unique(labels, return_counts=True)
+    with tf.device("CPU"):
+        by_class = tf.constant(np.concatenate([examples, without])[np.argsort(labels, kind="stable")], tf.int64)
+        starts, counts = tf.constant(np.cumsum(sizes) - sizes, tf.int64), tf.constant(sizes, tf.int64)
+
+    def order(places: tf.Tensor) -> tf.Tensor:
+        chosen = _nth_of_epochs(places, len(sizes), seed, 0)
+        within = _nth_of_epochs(places // len(sizes), tf.gather(counts, chosen), seed, chosen + 1)
+        return tf.gather(by_class, tf.gather(starts, chosen) + within)
+
+    return order
 
 
 def draws(places: tf.Tensor, seed: int) -> tf.Tensor:

@@ -1,0 +1,51 @@
+"""How a transform moved an image, so that its target can follow."""
+
+import math
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+IMAGE_SIZE = "image/size"  # Beside a spatial target, in a transform's input: the stored image's height and width.
+
+
+@dataclass(frozen=True)
+class Warp:
+    """A window of an image is turned, mirrored and placed on a canvas, in that order. Points are (y, x), as fractions.
+
+    Attributes:
+        size: The canvas's height and width in pixels.
+        window: The part of the image that is shown, as (ymin, xmin, ymax, xmax). By default, all of it.
+        degrees: How far the image is turned about the window's centre, counter-clockwise.
+        flipped: Whether it is mirrored.
+        start: Where the window's top left corner lies on the canvas, which may be outside it.
+        extent: The share of the canvas's height and width that the window covers.
+        max_objects: If not 0, a list of objects is padded or thinned to this length, so that examples stack.
+        keep_ignored: Whether the objects that the data marks as ignored stay in that list.
+    """
+
+    size: tuple[int, int] | tf.Tensor
+    window: tf.Tensor | None = None
+    degrees: tf.Tensor | None = None
+    flipped: tf.Tensor | None = None
+    start: tf.Tensor | float = 0.0
+    extent: tf.Tensor | float = 1.0
+    max_objects: int = 0
+    keep_ignored: bool = True
+
+    def points(self, points: tf.Tensor) -> tf.Tensor:
+        """Returns where points [..., 2] of the image land on the canvas. The map is affine."""
+        if self.window is not None:
+            points = (points - self.window[:2]) / (self.window[2:] - self.window[:2])
+        if self.degrees is not None:
+            pixels = tf.cast(self.size, tf.float32) * self.extent
+            cos, sin = (function(self.degrees * (math.pi / 180)) for function in (tf.cos, tf.sin))
+            y, x = tf.unstack((points - 0.5) * pixels, axis=-1)
+            points = tf.stack([cos * y - sin * x, sin * y + cos * x], -1) / pixels + 0.5
+        if self.flipped is not None:
+            points = tf.where(self.flipped, points * [1.0, -1] + [0.0, 1], points)
+        return points * self.extent + self.start
+
+    def boxes(self, boxes: tf.Tensor) -> tf.Tensor:
+        """Returns the upright boxes around where these boxes [count, 4] land."""
+        corners = self.points(tf.gather(boxes, [[0, 1], [0, 3], [2, 1], [2, 3]], axis=1))
+        return tf.concat([tf.reduce_min(corners, 1), tf.reduce_max(corners, 1)], 1)
