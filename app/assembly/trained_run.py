@@ -1,25 +1,30 @@
 """A run that has been trained, opened for evaluation, prediction or export."""
 
+import logging
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import keras
+from keras import ops
 
-from ..engine import Hardware
+from ..engine.devices.hardware import Hardware
 from ..engine.loop.checkpoints import Saved
 from ..engine.loop.weight_paths import check_paths
 from ..errors import UsageError
 from ..models.catalog import is_user_code
+from ..models.families.positions import fit_positions
+from ..models.surgery.graph import all_layers
 from ..models.weights.loading import refresh_normalization
 from ..run.checkpoints import read_checkpoint
-from ..run.folder import RunFolder, StoredRun
+from ..run.folder import RunFolder
+from ..run.stored import StoredRun
 from ..tasks import Task, find_task
-from .network.devices import open_devices
 from .network.model import build_network
-from .network.network_check import NetworkCheck
-from .network.resizing import at_other_size, check_other_size
-from .network.views import check_flip, with_mirrored_view
+from .network_check import NetworkCheck
+from .resolve import reopen, variant
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -44,33 +49,33 @@ class TrainedRun:
         image_size: tuple[int, int] | None = None,
         **changes: Any,
     ) -> "TrainedRun":
-        """`changes` replace stored settings. Without any, it runs in float32 on the CPU."""
+        """Opens a checkpoint, with `changes` in place of stored settings. By default it runs in float32 on the CPU."""
         plain = {"devices": "cpu", "cluster": "none", "precision": "float32", "xla": "off", "cache": "auto"}
         changes["deterministic"] = False  # It is for gradients, and would make prediction read one file at a time.
         changes["image_size"] = image_size or stored.resolved["image_size"]
-        config, hardware = open_devices(stored.config().with_values(**plain | changes, ever_asked=stored.asked))
+        config, hardware = reopen(stored, **plain | changes)
         task = find_task(config.task)(config, stored.classes, stored.class_names)
         if config.image_size != stored.resolved["image_size"]:
-            check_other_size(task)
+            _check_other_size(task)
         if tta == "flip":
-            check_flip(task)
+            _check_flip(task)
         saved = read_checkpoint(folder, checkpoint)
         task.restore_memory(saved.note.get("memory", {}))
         return cls(folder, stored, task, hardware, saved, tta)
 
     def model(self, *, portable: bool = False) -> keras.Model:
-        """What evaluation, prediction and export run: `single_view_model`, with any --tta around it."""
+        """Returns what evaluation, prediction and export run: `single_view_model`, with any --tta around it."""
         return self.with_views(self.single_view_model(portable=portable))
 
     def with_views(self, model: keras.Model) -> keras.Model:
         return with_mirrored_view(model, self.task) if self.tta == "flip" else model
 
     def single_view_model(self, *, portable: bool = False) -> keras.Model:
-        """At --image_size, with the checkpoint's weights: the moving average, if the run kept one."""
+        """Returns the model at --image_size, with the checkpoint's weights: their moving average, if there is one."""
         build = partial(build_network, for_gpu=self.hardware.on_gpu, portable=portable)
         task, trained_size = self.task, self.stored.resolved["image_size"]
         if resized := task.config.image_size != trained_size:
-            task = type(task)(task.config.with_values(image_size=trained_size), task.classes, task.class_names)
+            task = variant(task, image_size=trained_size)
         model = build(task)
         weights = self.checkpoint.evaluated_weights
         if [tuple(variable.shape) for variable in model.weights] != [weight.shape for weight in weights]:
@@ -86,3 +91,65 @@ class TrainedRun:
 
     def part_size(self, batch_size: int | None) -> int:
         return max(1, batch_size // self.hardware.replicas) if batch_size else self.stored.resolved["part_size"]
+
+
+def _check_other_size(task: Task) -> None:
+    config = task.config
+    if task.native_size:
+        raise UsageError(
+            f"--task={config.task} takes each image at its own size, so --image_size has no effect after training. "
+            "Leave it out, and resize the images if you want another scale."
+        )
+    if 0 < config.shrink_to < min(config.size):
+        log.warning("The run shrinks images to a short side of %d, so a larger size adds no detail.", config.shrink_to)
+
+
+def at_other_size(trained: keras.Model, model: keras.Model, old: tuple[int, int], new: tuple[int, int]) -> keras.Model:
+    """Gives `model`, which was built for the `new` size, the weights of `trained`. A ViT's positions are resized."""
+    weights = fit_positions(model, trained.get_weights())
+    shapes = [tuple(variable.shape) for variable in model.weights]
+    # A flattened grid of 4×6 has as many values as one of 6×4, but they lie elsewhere.
+    if shapes != [weight.shape for weight in weights] or _flattened_grids(trained) != _flattened_grids(model):
+        raise UsageError(
+            f"This model's weights depend on the size of its images, so those trained at {old[0]}×{old[1]} do not fit "
+            f"{new[0]}×{new[1]}. Leave out --image_size."
+        )
+    model.set_weights(weights)
+    refresh_normalization(model)
+    return model
+
+
+def _flattened_grids(model: keras.Model) -> list[tuple[int, ...]]:
+    layers = (layer for layer in all_layers(model) if isinstance(layer, keras.layers.Flatten))
+    return [tuple((layer.get_build_config() or {}).get("input_shape", ()))[1:] for layer in layers]
+
+
+def _check_flip(task: Task) -> None:
+    config = task.config
+    if task.native_size or not task.flip_invariant:
+        may_say = ":" in config.task and not task.native_size
+        own = " If they are, say so in the task: flip_invariant = True." if may_say else ""
+        raise UsageError(
+            f"--tta=flip needs labels that are the same for a mirrored image, unlike those of --task={config.task}. "
+            f"Leave it out.{own}"
+        )
+    if config.mirror == "off":
+        raise UsageError(
+            "--tta=flip needs labels that are the same for a mirrored image, and the run has --mirror=off. Leave it "
+            "out. If they are the same, train with --mirror=on."
+        )
+    if config.augment == "none" and not config.init_from:
+        log.warning("The run never saw a mirrored image (--augment=none), so --tta=flip may lower its scores.")
+
+
+def with_mirrored_view(model: keras.Model, task: Task) -> keras.Model:
+    """Returns a model that also sees each image mirrored. It adds only stock operations, which every format has."""
+    if task.several_inputs:
+        raise UsageError("--tta=flip needs a model whose only input is the image. Leave it out.")
+    images = keras.Input(task.model_input_shape, name="images")
+    # One call on twice the batch: a second call would add the layers' losses twice.
+    outputs = model(ops.reshape(ops.stack([images, ops.flip(images, 2)], 1), (-1, *images.shape[1:])))
+    by_view = keras.tree.map_structure(lambda rows: ops.reshape(rows, (-1, 2, *rows.shape[1:])), outputs)
+    if isinstance(by_view, dict):  # Keras sorts the keys, and the first output is the one that is scored.
+        by_view = {name: by_view[name] for name in model.output}
+    return keras.Model(images, task.merge_views(by_view), name=f"{model.name}_flip")

@@ -50,8 +50,7 @@ def _learning_rate(config: Config) -> str | None:
 
 
 def _init_map(config: Config) -> str | None:
-    """By the path alone: when a run resumes, its first weights may be gone."""
-    path = Path(config.init_from or "")
+    path = Path(config.init_from or "")  # Judged by its name: when a run resumes, the weights may be gone.
     is_other = path.suffix in (".safetensors", ".keras", ".h5") or RunFolder(path).history_file.exists()
     by_name = path.is_absolute() and not is_other
     return None if by_name else "unless --init_from names a TensorFlow 1 checkpoint"
@@ -92,12 +91,10 @@ FOR_FORMATS = {
 }
 
 
-def warn_of_unused(
-    task: Task, has_batch_norm: bool, formats: Collection[str] = (), *, cached_features: bool = False
-) -> None:
-    """Of what the user gave. A config file may list every setting, so there only what differs from usual counts.
+def warn_of_unused(task: Task, has_batch_norm: bool, formats: Collection[str] = ()) -> None:
+    """Warns of each setting that the user gave and that has no effect. `formats` are those of the data.
 
-    `formats` are those of the training and validation data, as they were read.
+    A config file may list every setting, so there only what differs from usual counts.
     """
     config = task.config
     usual = Config(recipe=config.recipe, train_data=config.train_data)
@@ -105,13 +102,13 @@ def warn_of_unused(
         if value is None or (name not in config.given and value == getattr(usual, name, value)):
             continue
         if name in task.unused_settings or (name == "resize" and value not in ("auto", task.resize_mode)):
-            option = f"; it has --task_option={name}=VALUE" * hasattr(task.options, name)
+            option = f"; it has --task_option={name}=VALUE" if hasattr(task.options, name) else ""
             reason: str | None = f"with --task={config.task}{option}"
         elif name == "fit_folds" and not fits_to_validation(task):
             reason = f"with --task={config.task}, which fits nothing to the validation data"
         elif name in FOR_BATCH_NORM or (name == "norm_size" and not is_user_code(config.model or "")):
             reason = None if has_batch_norm else "on a model without batch norm"
-        elif name in FOR_IMAGE_STREAMS and cached_features:
+        elif name in FOR_IMAGE_STREAMS and config.cache_features == "on":
             reason = "while a frozen backbone's features are cached; see --cache_features"
         elif name in FOR_FORMATS and formats and set(formats).isdisjoint(FOR_FORMATS[name]):
             reason = f"on data read as {' and '.join(dict.fromkeys(formats))}; it is for {', '.join(FOR_FORMATS[name])}"

@@ -259,6 +259,10 @@ class Config(Settings):
             layered |= yielded_penalty(layered, ever_asked)
         return self.with_values(**layered, ever_asked=ever_asked)
 
+    def scoring_only(self) -> Self:
+        """Returns the settings for a run of no steps that was given only `val_data`, which then names its classes."""
+        return self.with_values(train_data=self.val_data, data_root=self.val_root or self.data_root)
+
     @property
     def folder(self) -> Path:
         """The run's folder: `model_dir`, or its default."""

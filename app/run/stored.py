@@ -29,10 +29,6 @@ class StoredRun:
     scope: str = ""  # Names the validation data and its preprocessing. Only scores of one scope compare.
     format: int = FORMAT
 
-    def config(self) -> Config:
-        """As the run last trained."""
-        return Config().with_values(**Config.defaults() | self.resolved)
-
     def require_worked_out(self, file: Path) -> None:
         """For a command that builds the run's model. A default in place of one of these would give other results."""
         if lacking := [name for name in WORKED_OUT if self.resolved[name] is None]:

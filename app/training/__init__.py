@@ -1,5 +1,1 @@
 """One invocation of `train`."""
-
-from .session import train
-
-__all__ = ["train"]

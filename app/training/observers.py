@@ -2,18 +2,19 @@
 
 import json
 import logging
-from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
 from ..assembly.inputs.intervals import StepIntervals
 from ..console import DETAIL
+from ..data.io.writing import write_whole
 from ..data.pipeline.features import FeatureStream
 from ..data.pipeline.stream import Stream
 from ..display import Column, show_fitted
-from ..engine import Evaluation, Observer
+from ..engine import Observer
+from ..engine.loop.evaluate import Evaluation
 from ..results import plain
-from ..run.folder import RunFolder, write_whole
+from ..run.folder import RunFolder
 from ..run.metrics_writer import MetricsWriter
 from ..tasks import Task
 from .status import NEW_BEST, Length, Status, describe_row, row_columns
@@ -36,21 +37,13 @@ class Worker(Observer):
 
 
 class Chief(Worker):
-    """The observer on the first worker, which also writes the logs and shows the progress."""
+    """The observer on the first worker, which also writes the logs and keeps `status` up to date."""
 
     def __init__(
-        self,
-        task: Task,
-        train: Stream,
-        val: Stream | None,
-        folder: RunFolder,
-        journal: MetricsWriter,
-        tick: Callable[[int, str], None] = lambda step, note: None,
-        first_step: int = 0,
+        self, task: Task, train: Stream, val: Stream | None, folder: RunFolder, metrics: MetricsWriter, first_step: int
     ) -> None:
-        """It keeps `status` up to date, for the caller to show. `tick` also hears of each inner loop."""
         super().__init__(train)
-        self._task, self._val, self._folder, self._journal, self._tick = task, val, folder, journal, tick
+        self._task, self._val, self._folder, self._metrics = task, val, folder, metrics
         self._starved_lines, self._warned, self._saved = 0, False, False
         self._fed_step = first_step
         self._val_row: dict[str, Any] = {}
@@ -69,12 +62,11 @@ class Chief(Worker):
         super().on_steps(step, loss, images_per_second)
         self.status.tick(step, self._length.steps)
         self.status.images_per_second = images_per_second
-        self._tick(step, f"loss {loss:.4f}  {images_per_second:,.0f} images/s")
 
     def on_row(self, row: dict[str, Any]) -> None:
         if row["split"] == "train" and len(self._train.bad):
             row = {**row, "bad_examples": len(self._train.bad)}
-        self._journal.write(row)
+        self._metrics.write(row)
         if row["split"] == "train":
             log.log(DETAIL, "%s", describe_row(row, self._length, self._left_out))
             self._notice_starvation(row["step"], row["input_wait"])
@@ -83,7 +75,7 @@ class Chief(Worker):
 
     def on_evaluation(self, step: int, evaluation: Evaluation, is_best: bool) -> None:
         row, metric = self._val_row, self._task.config.best_metric or "loss"
-        log.log(DETAIL, "%s%s", describe_row(row, self._length, self._left_out), f"  {NEW_BEST}" * is_best)
+        log.log(DETAIL, "%s%s", describe_row(row, self._length, self._left_out), f"  {NEW_BEST}" if is_best else "")
         mark = Column(NEW_BEST if is_best else " " * len(NEW_BEST))
         show_fitted([*row_columns(row, self._length, self._left_out, metric), mark])
         if is_best:
@@ -96,7 +88,7 @@ class Chief(Worker):
                 log.warning("Could not keep this evaluation's mistakes for the report: %r", error)
 
     def mark(self) -> Any:
-        return self._journal.mark()
+        return self._metrics.mark()
 
     def on_saved(self, step: int) -> None:
         if not self._saved:

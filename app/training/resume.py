@@ -14,7 +14,7 @@ from ..config.fields import as_text
 from ..engine import Schedule
 from ..errors import UsageError
 from ..models.user.functions import setting_without_file
-from ..run.folder import StoredRun
+from ..run.stored import StoredRun
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +54,8 @@ def refuse_changes(job: Job, earlier: Earlier, settings: Config) -> bool:
             "Pass --allow_change to continue it with these, or use another --model_dir."
         )
     if others:
-        refuse_unaccepted(
-            list(dict.fromkeys(p for source in job.data.splits.values() for p in source.problems)), settings
-        )
+        problems = (problem for source in job.data.splits.values() for problem in source.problems)
+        refuse_unaccepted(list(dict.fromkeys(problems)), settings.accept)
     if changes:
         log.warning("Continuing with other settings:%s", listed)
     return bool(changes)

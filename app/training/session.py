@@ -3,66 +3,69 @@
 import logging
 import platform
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from ..assembly.datasets.earlier import Earlier, bad_files
 from ..assembly.inputs.features import backbone_features, suggest_probe
 from ..assembly.inputs.streams import training_stream, validation_stream
-from ..assembly.job import Job, count_parameters, describe_job, make_evaluator, make_step, open_job
+from ..assembly.job import Job, describe_job, make_evaluator, make_step, open_job
 from ..assembly.network.devices import environment, open_devices
-from ..assembly.network.network_check import NetworkCheck
+from ..assembly.network.model import count_parameters
+from ..assembly.network_check import NetworkCheck
 from ..config import Config
 from ..console import RESULT, Transcript, doing, shown
-from ..engine import Goal, Hardware, Keeper, Loop, Observer, Outcome
+from ..engine import Goal, Keeper, Loop, Observer
+from ..engine.devices.hardware import Hardware
+from ..engine.loop.loop import Outcome
 from ..engine.loop.observers import Observers, checked_observers
 from ..engine.loop.plan import Progress
 from ..engine.loop.profiler import Profiler
 from ..engine.loop.signals import StopRequest, one_run
+from ..engine.trainer.keras_hooks import AN_OBJECTIVE, HOOKS, refuse_hooks
 from ..errors import FROM_OBSERVER, PeerLostError, TapewrightError, UsageError, explained
+from ..models.user.model import inspecting
 from ..results import Best, TrainResult
 from ..run.examples import write_examples
-from ..run.folder import RunFolder, StoredRun
+from ..run.folder import RunFolder
+from ..run.stored import StoredRun
 from ..run.metrics_writer import MetricsWriter
 from ..runtime import hushed
 from . import resume
-from .keras_hooks import refusing_hooks
 from .observers import Chief, Worker
 
 log = logging.getLogger(__name__)
 
 CUT_OFF = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
+A_TASK = f"{AN_OBJECTIVE} A tapewright.tasks.Task is one: give it as --task=FILE.py:NAME."
+HOOK_REMEDIES = {name: A_TASK if remedy == AN_OBJECTIVE else remedy for name, remedy in HOOKS.items()}
+HOOK_REMEDIES["predict_step"] = "Move that code to `call`, or to the methods of a --task that predict."
 
 
 def train(
-    settings: Config,
-    folder: RunFolder,
-    stored: StoredRun | None,
-    lines: Transcript,
-    started: float,
-    observers: Any = (),
+    settings: Config, folder: RunFolder, stored: StoredRun | None, lines: Transcript, started: float, observers: Any
 ) -> TrainResult:
-    """Nothing is written until the settings, the data and the model have all been accepted."""
+    """Trains or resumes the run. Nothing is written until the settings, the data and the model are accepted."""
     users = checked_observers(observers)
     only_val_data = settings.val_data and "train_data" not in settings.ever_asked
     if only_val_data and settings.train_for == "0":
-        settings = settings.with_values(train_data=settings.val_data, data_root=settings.val_root or settings.data_root)
+        settings = settings.scoring_only()
     elif only_val_data and stored and not stored.train_steps and settings.train_data == settings.val_data:
         raise UsageError(
             f"The run in {folder.path} has only validation data, which it must not learn from. To train on from its "
             f"weights, give --init_from={folder.path} with --train_data and another --model_dir."
         )
     with doing("Opening the devices"):
-        config, hardware = open_devices(settings)
+        hardware = open_devices(settings)
     try:
         with one_run() as request, ExitStack() as stack:
-            session = Session(settings, config, hardware, folder, stored, stack)
-            return session.run(lines, started, users, request)
+            return Session(settings, hardware, folder, stored, stack).run(lines, started, users, request)
     except tf.errors.OpError as error:
         if hardware.workers > 1 and (isinstance(error, CUT_OFF) or "ollective" in error.message):
             raise PeerLostError("Another worker has stopped. Start them all again to resume the run.") from error
@@ -73,38 +76,30 @@ class Session:
     """One call of `train`: it opens the job, resumes if there is a checkpoint, and runs the loop."""
 
     def __init__(
-        self,
-        settings: Config,
-        config: Config,
-        hardware: Hardware,
-        folder: RunFolder,
-        stored: StoredRun | None,
-        stack: ExitStack,
+        self, settings: Config, hardware: Hardware, folder: RunFolder, stored: StoredRun | None, stack: ExitStack
     ) -> None:
-        """`settings` are as the user gave them, and `config` has the hardware worked out."""
         self._settings, self._hardware, self._stack = settings, hardware, stack
         self._folder, self._stored = folder, stored
         if stored and hardware.is_chief:
             stack.enter_context(folder.locked())
         # A run that never reached a checkpoint has nothing that a change could spoil.
-        self._continued = stored if stored and folder.has_saved() else None
-        if self._continued:
-            self._continued.require_worked_out(folder.config_file)
-        self._earlier = Earlier(folder, self._continued) if self._continued else None
-        with refusing_hooks(is_new=not self._continued) as refuse:
-            self.job, self.replicas = open_job(config, hardware, self._earlier, check=self._check)
-            refuse(self.replicas.network.model)
-        if self._continued:
-            resume.note_environment(self._continued.environment, environment(self.job.config, hardware))
-        config, metric = self.job.config, self.job.config.best_metric or "loss"
-        goal = Goal(metric, self.job.task.maximises(metric), resume.scope_of(self.job, self._earlier))
+        earlier = self._earlier = Earlier(folder, stored) if stored and folder.has_saved() else None
+        if earlier:
+            earlier.stored.require_worked_out(folder.config_file)
+        with inspecting(self._refuse_hooks):  # What a user's function returns, before it is wrapped.
+            self.job, self.replicas = open_job(settings, hardware, earlier, check=self._check)
+            self._refuse_hooks(self.replicas.network.model)
+        config = self.job.config
+        if earlier:
+            resume.note_environment(earlier.stored.environment, environment(config, hardware))
+        goal = Goal(config.best_metric, self.job.task.maximises(config.best_metric), resume.scope_of(self.job, earlier))
         self.keeper = Keeper(folder.checkpoints, self.replicas, goal, config.keep_checkpoints)
         self.keeper.memory = self.job.task.to_remember
         network = NetworkCheck(self.job.task, self.replicas.network.model)
         self.keeper.facts = network.record
         if not config.allow_change:
             self.keeper.check = partial(network.verify, remedy="pass --allow_change to go on with the new network")
-        self.note = self.keeper.resume(bool(self._continued), stored.resolved["best_metric"] if stored else None)
+        self.note = self.keeper.resume(bool(earlier), stored.resolved["best_metric"] if stored else None)
         if self._changed and self.replicas.step >= self._plan.train_steps:
             raise UsageError(
                 f"This run is at step {self.replicas.step:,}, so no step is left to train with other settings. Raise "
@@ -113,6 +108,11 @@ class Session:
         if self.note:
             self.replicas.write_to_model()
             self.job.task.restore_memory(self.note.get("memory", {}))
+
+    def _refuse_hooks(self, model: keras.Model) -> None:
+        """Refuses a model whose Keras hooks a run would pass over. A run that has begun without them goes on."""
+        if not self._earlier:
+            refuse_hooks(model, HOOK_REMEDIES)
 
     def _check(self, job: Job) -> None:
         config, earlier = job.config, self._earlier
@@ -139,8 +139,7 @@ class Session:
             if features and job.config.ema_decay:
                 features = backbone_features(job.task, replicas, evaluated=True)
             self._val = validation_stream(job.task, job.data.val, passes, None if evaluated else features)
-            part_size = job.config.part_size or 1
-            evaluator = make_evaluator(job.task, replicas.network, self._hardware, self._val, part_size, tunes=True)
+            evaluator = make_evaluator(job.task, replicas.network, self._hardware, self._val, job.config.part_size, tunes=True)
         with doing("Compiling"):
             step = make_step(job, replicas, self._train, self._schedule)
         describe_job(job, step, self._train)
@@ -160,13 +159,8 @@ class Session:
                 outcome = loop.run(request)
         except TapewrightError as error:
             log.error("%s", error)
-            self._record_end(
-                status="failed",
-                step=loop.step,
-                message=str(error),
-                seconds=loop.seconds,
-                bad_files=bad_files(self._train, self._val),
-            )
+            bad = bad_files(self._train, self._val)
+            self._record_end(status="failed", step=loop.step, message=str(error), seconds=loop.seconds, bad_files=bad)
             if step.cut_short and self._hardware.workers > 1:  # The others are waiting in the next all-reduce.
                 raise PeerLostError(str(error), error.exit_status) from error
             raise
@@ -175,7 +169,7 @@ class Session:
         return self._result(outcome, first_step)
 
     def _save_first_weights(self, observer: Observer) -> dict[str, Any]:
-        """For a run of no steps. Returns the note of a checkpoint that has yet to be evaluated."""
+        """Saves a run of no steps. Returns the note of its checkpoint, which has yet to be evaluated."""
         if not self.job.config.init_from:
             log.warning("With --train_for=0 and no --init_from, this run holds random weights.")
         note = {"progress": asdict(Progress(evaluated_step=-1)), "logs": observer.mark()}
@@ -192,10 +186,9 @@ class Session:
         lines.copy_to(folder.log_file)
         parameters = count_parameters(self.replicas.network.model)
         folder.record("start", step=first_step, resumed=bool(self.note), parameters=parameters)
-        journal = stack.enter_context(
-            closing(MetricsWriter(folder, self.note["logs"] if self.note else {}, first_step))
-        )
-        chief = Chief(job.task, self._train, self._val, folder, journal, first_step=first_step)
+        metrics = MetricsWriter(folder, self.note["logs"] if self.note else {}, first_step)
+        stack.callback(metrics.close)
+        chief = Chief(job.task, self._train, self._val, folder, metrics, first_step)
         if best := self.keeper.best:
             chief.status.best = (best.metric, best.value)
         stack.enter_context(shown(chief.status))
@@ -245,7 +238,7 @@ class Session:
             best_text = f" Best {best.metric}: {best.value:.5g}, at step {best.step:,}, chosen on the validation data"
             last = (outcome.val or {}).get(best.metric)
             best_text += "." if last is None else f"; last evaluation: {last:.5g}."
-        hint = " Run the same command to continue." * (outcome.status == "paused")
+        hint = " Run the same command to continue." if outcome.status == "paused" else ""
         log.log(RESULT, "%s at step %s.%s%s", endings[outcome.status], f"{outcome.step:,}", best_text, hint)
         if bad := len(self._train.bad):
             log.warning("%d bad example(s) were replaced. `tapewright check` lists them.", bad)

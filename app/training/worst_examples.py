@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..data.pipeline.stream import Stream
-from ..engine import Evaluation
+from ..engine.loop.evaluate import Evaluation
 from ..tasks import Task
 from ..tasks.drawing import marked
 

@@ -2,13 +2,15 @@
 
 import functools
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...data import labels
 from ...data.classes import class_counts
-from ...data.errors import Problem
+from ...data.errors import DataError, Problem
+from ...data.formats.discovery import read_source
+from ...data.images.stores import FileImages
 from ...data.label_matrix import TAGS, matrix_kind
 from ...data.source import Source
 from ...errors import UsageError
@@ -16,7 +18,7 @@ from ...run.examples import Examples
 from ...tasks import Task
 from .earlier import Earlier, fingerprint_of
 from .identity import identity, side_of
-from .reading import Validate, leaves_validation_open, read, refuse_problems
+from .reading import Validate, announce, leaves_validation_open, read, read_options, refuse_problems
 from .sides import Sides, beside, hold_out, scored_part, stored_hold_out
 
 log = logging.getLogger(__name__)
@@ -37,7 +39,7 @@ class Datasets:
 
     @functools.cached_property
     def identities(self) -> dict[str, dict]:
-        """What says, on a resume, whether this is the same data."""
+        """Each split's count and digest, which say on a resume whether this is the same data."""
         return {name: identity(source, fingerprint_of(source, self.earlier)) for name, source in self.splits.items()}
 
     def examples(self) -> Examples:
@@ -50,14 +52,43 @@ class Datasets:
         }
 
 
+def declared_validation(task: Task, train: Source, validate: Validate) -> Source | None:
+    """Returns the training data's own validation split, or None if it cannot serve or the settings name other data."""
+    config = task.config
+    if not leaves_validation_open(config):
+        return None
+    try:
+        val = read_source(config.train_data, read_options(task, "val"))
+        flaw = _flaw_of(val, train, task)
+    except (DataError, UsageError) as error:
+        flaw = str(error).rstrip(".")
+    if flaw:
+        what = f"a tenth of the training data is held out, since {train.val_part} cannot serve for validation: {flaw}"
+        validate(replace(train, problems=(Problem(config.train_data, what, fatal=False),)), config)
+        return None
+    announce(val, f"Validation data ({train.val_part})", config, validate)
+    return val
+
+
+def _flaw_of(val: Source, train: Source, task: Task) -> str | None:
+    fatal = [problem for problem in val.problems if problem.fatal]
+    if len(fatal) >= len(val):
+        return f"{fatal[0].where}: {fatal[0].what}" if fatal else "it is empty"
+    has_labels = val.labels is not None or (val.boxes is not None and len(val.boxes.labels) > 0)
+    if not (has_labels or matrix_kind(val)) and (task.classes or task.select(train).labels is not None):
+        return "it has no labels"
+    if isinstance(val.images, FileImages):
+        trained = set(map(train.where, range(len(train))))
+        if sum(val.where(example) in trained for example in range(len(val))) > len(val) / 2:
+            return "its images are training images"
+    selected = task.select(val)  # Raises if it has other classes.
+    return None if len(selected) and len(task.examples(selected)) else "it has none of the chosen classes"
+
+
 def load_datasets(
-    task: Task,
-    source: Source,
-    validate: Validate = refuse_problems,
-    declared: Source | None = None,
-    earlier: Earlier | None = None,
+    task: Task, source: Source, validate: Validate, declared: Source | None, earlier: Earlier | None
 ) -> Datasets:
-    """`source` is the training data as read, `declared` its own validation split, and `task` knows its classes."""
+    """Returns a run's examples, from the training data as read (`source`) and any validation split of its own."""
     config, train = task.config, _selected(task, source)
     val = read(task, "val", validate) if declared is None and config.val_data else declared
     if val is None and config.holds_out:

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from ...config import Config
 from ...config.recipes import RECIPES
+from ...data.checks import CHECKS
 from ...data.classes import read_class_names
 from ...data.errors import Problem
 from ...data.formats.checks.labels import question_labels
 from ...data.formats.checks.spelling import question_decoding
 from ...data.formats.discovery import ReadOptions, read_source
-from ...data.formats.listing.groups import group_column_of
 from ...data.images.blank import question_clipping, question_sample
 from ...data.images.pillow import Conversion
 from ...data.io.text import decoding
@@ -25,27 +25,32 @@ from ...tasks import Task
 
 log = logging.getLogger(__name__)
 
-DEFAULT_VAL_FRACTION = 0.1
 Validate = Callable[[Source, Config], None]
 
 
-def refuse_unaccepted(problems: Sequence[Problem], config: Config) -> None:
-    """Raises for the doubts among the problems that --accept does not name. Those that it names are logged."""
-    doubts = [problem for problem in problems if problem.check]
-    if refused := [problem for problem in doubts if problem.check not in config.accept]:
-        checks = ",".join(dict.fromkeys([*config.accept, *(problem.check for problem in refused)]))
+def refuse_unaccepted(problems: Sequence[Problem], accept: Sequence[str] | Config) -> None:
+    """Raises for the problems that have a check which `accept` does not name. Those that it names are logged."""
+    accept = accept.accept if isinstance(accept, Config) else accept
+    checked = [problem for problem in problems if problem.check]
+    if refused := [problem for problem in checked if problem.check not in accept]:
+        checks = ",".join(dict.fromkeys([*accept, *(problem.check for problem in refused)]))
         raise UsageError(
             f"The data may not be what it seems:\n{list_problems(refused)}\n"
             f"If it is right as it is, pass --accept={checks}."
         )
-    if doubts:
-        log.info("Accepted as it is:\n%s", list_problems(doubts))
+    if checked:
+        log.info("Accepted as it is:\n%s", list_problems(checked))
+
+
+def accepted_for_known_data(accept: Sequence[str]) -> tuple[str, ...]:
+    """Returns --accept for data that a run has already trained on: every check but that of the overlap passes."""
+    return tuple(check for check in CHECKS if check != "overlap" or check in accept)
 
 
 def refuse_problems(source: Source, config: Config) -> None:
-    """Raises for bad entries that may not be skipped, and for doubts that are not accepted. Logs the rest."""
+    """Raises for bad entries that may not be skipped, and for failed checks that are not accepted. Logs the rest."""
     _refuse_bad_entries(source, config)
-    refuse_unaccepted(source.problems, config)
+    refuse_unaccepted(source.problems, config.accept)
     if harmless := [problem for problem in source.problems if not (problem.fatal or problem.check)]:
         log.warning("%d oddities in the data do not stop training:\n%s", len(harmless), list_problems(harmless))
 
@@ -68,12 +73,12 @@ def _remedy(fatal: list[Problem], usable: int, too_many: bool) -> str:
         if sum("no such file" in problem.what for problem in fatal) > len(fatal) / 2:
             return "If the images are elsewhere, give their folder as --data_root or --val_root."
         return "Mend them: they are too many to skip."
-    room = f" --max_bad_fraction={math.ceil(100 * len(fatal) / (len(fatal) + usable)) / 100}" * too_many
+    room = f" --max_bad_fraction={math.ceil(100 * len(fatal) / (len(fatal) + usable)) / 100}" if too_many else ""
     return f"Mend or remove them, or pass --on_bad_example=skip{room}."
 
 
 def read(task: Task, split: str, validate: Validate = refuse_problems) -> Source:
-    """The training or validation data, as it is on the disk. Without `--val_data`, both are in `--train_data`."""
+    """Returns the `train` or `val` data, as it is on the disk. Without `--val_data`, both are in `--train_data`."""
     config, training = task.config, split == "train"
     spec = config.train_data if training else config.val_data or config.train_data
     if spec == SYNTHETIC:
@@ -84,14 +89,14 @@ def read(task: Task, split: str, validate: Validate = refuse_problems) -> Source
     source = read_source(spec, read_options(task, split))
     if training and task.labels_are_classes(source):
         source = replace(source, problems=(*question_labels(source, spec, config.classes), *source.problems))
-    accept(source, f"--{split}_data" if training or config.val_data else "Validation data", config, validate)
+    announce(source, f"--{split}_data" if training or config.val_data else "Validation data", config, validate)
     if not len(source):
         raise UsageError(f"{spec} holds no examples that can be used.")
     return source
 
 
-def accept(source: Source, title: str, config: Config, validate: Validate) -> None:
-    """Logs what was read, and deals with its problems."""
+def announce(source: Source, title: str, config: Config, validate: Validate) -> None:
+    """Logs what was read, and validates it."""
     log.info("%s: %s, %s examples.", title, source.format, f"{len(source):,}")
     for note in source.notes:
         log.info("  %s", note)
@@ -105,7 +110,7 @@ def read_options(task: Task, split: str) -> ReadOptions:
         format=config.data_format,
         image_column=config.image_column,
         label_column=config.label_column,
-        split="train" if training else "val",
+        split=split,
         group_column=config.group_column,
         box_format=config.box_format,
         encoding=config.encoding,
@@ -118,32 +123,11 @@ def read_options(task: Task, split: str) -> ReadOptions:
 
 
 def settle_data(config: Config, source: Source, *, is_new: bool = True) -> Config:
-    """The settings that depend on what the training data is.
+    from ..resolve import Draft, _rules_for
 
-    `val_data` and `val_fraction` both stay None with folds, and where the data has a validation split of its own.
-    """
-    if config.group_column == "auto":
-        config = config.with_values(group_column=group_column_of(source))
-    if config.folds and source.val_part:
-        log.info("The folds are cut from the training part alone, so %s can serve as a test set.", source.val_part)
-    spares_test = is_new and source.val_is_test and leaves_validation_open(config)
-    if spares_test:
-        log.info(
-            "  %s is the test split, so it chooses nothing: a tenth of the training data validates. After training, "
-            "score it with `tapewright evaluate --val_data=%s`.",
-            source.val_part,
-            config.train_data,
-        )
-    if spares_test or (leaves_validation_open(config) and not source.val_part):
-        generated = config.train_data == SYNTHETIC
-        config = config.with_values(**{"val_data": SYNTHETIC} if generated else {"val_fraction": DEFAULT_VAL_FRACTION})
-    from_recipe = config.recipe and "classes" in RECIPES[config.recipe].settings and "classes" not in config.asked
-    if from_recipe and config.classes and not set(config.classes) & set(source.label_names):
-        log.info(
-            "The data has none of the recipe's classes (%s), so all of its own are used.", ",".join(config.classes)
-        )
-        config = config.with_values(classes=())
-    return config
+    draft = Draft(config)
+    draft.source = source
+    return draft.run(_rules_for("group_column", "classes")).config
 
 
 def conversion_of(config: Config) -> Conversion:
@@ -156,13 +140,13 @@ def question_blank_images(source: Source, config: Config) -> None:
     problems = question_sample(source, conversion_of(config)) if source.format != SYNTHETIC else []
     if "pixel_range" not in config.ever_asked:  # The user's own may be a window.
         problems += question_clipping(source, conversion_of(config))
-    refuse_unaccepted(problems, config)
+    refuse_unaccepted(problems, config.accept)
     for problem in (problem for problem in problems if not problem.check):
         log.warning("%s: %s.", problem.where, problem.what)
 
 
 def usual_side(task: Task) -> int:
-    """The model's usual image size. The user's own model takes that of the model that it replaces in a recipe."""
+    """Returns the model's usual image size. A user's model takes that of the model that it replaces in a recipe."""
     config = task.config
     model = config.model or task.default_model
     if is_user_code(model) and config.ever_asked.get("recipe"):
@@ -174,24 +158,14 @@ def leaves_validation_open(config: Config) -> bool:
     return config.val_data is None and config.val_fraction is None and config.folds is None
 
 
-def check_fold(config: Config) -> None:
-    if config.folds is None and config.fold is not None:
-        raise UsageError(f"--fold={config.fold} needs --folds, the number of folds, such as --folds=5.")
-    if config.folds and config.fold not in range(config.folds):
-        raise UsageError(
-            f"--folds={config.folds} needs a --fold from 0 to {config.folds - 1}. Train a run for each, and give them "
-            "all to `tapewright report`."
-        )
-
-
 def display_names(config: Config, classes: tuple[str, ...], all_labels: Sequence[str] = ()) -> tuple[str, ...]:
-    """`all_labels` are the data's, where the classes are a choice among them."""
+    """Returns each class's name by --class_names. `all_labels` are the data's, which the classes are chosen from."""
     if not config.class_names:
         return classes
-    doubts: list[Problem] = []
+    problems: list[Problem] = []
     with decoding(config.encoding) as encodings:
-        names = read_class_names(config.class_names, classes, labels=all_labels, doubts=doubts)
+        names = read_class_names(config.class_names, classes, labels=all_labels, doubts=problems)
     for note in encodings.notes():
         log.info("--class_names: %s", note)
-    refuse_unaccepted(doubts + question_decoding(names, lambda _: str(config.class_names), encodings), config)
+    refuse_unaccepted(problems + question_decoding(names, lambda _: str(config.class_names), encodings), config.accept)
     return names

@@ -7,7 +7,8 @@ from ...data.pipeline import order
 from ...data.pipeline.cache import estimated_bytes
 from ...data.pipeline.stream import Stream
 from ...data.source import Source
-from ...engine import Hardware, Replicas, Split, TrainStep
+from ...engine import Replicas, Split, TrainStep
+from ...engine.devices.hardware import Hardware
 from ...engine.feed.feed import local_parts
 from ...engine.feed.staged_feed import DeviceStage
 from ...engine.network.network import Network
@@ -15,7 +16,7 @@ from ...engine.step.groups import auto_norm_size, cut, group_size, norm_size_of,
 from ...engine.step.memory import fitting_split
 from ...errors import UsageError
 from ...tasks import Task
-from .augment_side import may_use_device
+from .augmentation import may_use_device
 from .streams import feed_of, transform_of
 
 log = logging.getLogger(__name__)
@@ -32,15 +33,17 @@ def check_batch(config: Config) -> None:
     norm_size_of(config.norm_size, config.batch_size)
 
 
-def fit_recipe(config: Config) -> Config:
-    """Returns the settings with a recipe's group and part sizes dropped, where the user's batch or parts differ."""
-    asked, size = config.ever_asked, config.norm_size
-    own_part = config.part_size if "part_size" in asked else None
-    if size != "auto" and "norm_size" not in asked and (own_part or config.batch_size) % int(size):
-        config = config.with_values(norm_size="auto")
-    if config.part_size and not own_part and (config.batch_size < config.part_size or "norm_size" in asked):
-        config = config.with_values(part_size=None)
-    return config
+def fitted_norm_size(config: Config) -> int | str:
+    """Returns --norm_size, or `auto` if it is a recipe's and does not divide the user's batch or part."""
+    size, own_part = config.norm_size, config.part_size if "part_size" in config.ever_asked else None
+    misfits = size != "auto" and "norm_size" not in config.ever_asked and (own_part or config.batch_size) % int(size)
+    return "auto" if misfits else size
+
+
+def fitted_part_size(config: Config) -> int | None:
+    """Returns --part_size, or None if it is a recipe's and the user has a smaller batch or chose the groups."""
+    size, asked = config.part_size, config.ever_asked
+    return None if size and "part_size" not in asked and (config.batch_size < size or "norm_size" in asked) else size
 
 
 def choose_norm_size(config: Config, network: Network) -> int:
@@ -59,22 +62,22 @@ def choose_norm_size(config: Config, network: Network) -> int:
 
 
 def norm_size_for_engine(config: Config) -> int | str:
-    """Returns a number only if it was chosen, since that allows the engine to cut a model that mixes examples."""
+    """Returns --norm_size if it was chosen, else `auto`: a number lets the engine cut a model that mixes examples."""
     usual = config.norm_size in (auto_norm_size(config.batch_size), config.batch_size)
     return "auto" if usual and "norm_size" not in config.ever_asked else config.norm_size
 
 
-def choose_split(task: Task, train: Source, replicas: Replicas, resumed: bool) -> Split:
-    """Returns how the batch is cut: as far as the settings say, unless that would split a group."""
+def choose_part_size(task: Task, train: Source, replicas: Replicas, *, resumed: bool) -> int:
+    """Returns the size of a part: as small as the settings say, unless that would split a group."""
     config, hardware = task.config, replicas.hardware
     group = group_size(replicas.network, task, int(config.norm_size))
     if config.accum_steps == "auto":
-        return _largest_split(task, train, replicas)
+        return _largest_part(task, train, replicas)
     if not config.part_size:
-        return split_as_asked(config.batch_size, hardware, int(config.accum_steps or 1), group)
+        return split_as_asked(config.batch_size, hardware, int(config.accum_steps or 1), group).part_size
     if group == 1 and not resumed and "part_size" in config.asked:
-        return Split.of_part_size(config.batch_size, hardware.replicas, config.part_size)
-    return cut(config.batch_size, hardware, config.part_size, group)
+        return Split.of_part_size(config.batch_size, hardware.replicas, config.part_size).part_size
+    return cut(config.batch_size, hardware, config.part_size, group).part_size
 
 
 def split_of(config: Config, hardware: Hardware) -> Split:
@@ -83,8 +86,8 @@ def split_of(config: Config, hardware: Hardware) -> Split:
     return cut(config.batch_size, hardware, config.part_size, config.part_size)
 
 
-def _largest_split(task: Task, train: Source, replicas: Replicas) -> Split:
-    """For `--accum_steps=auto`: tries parts on the device until one fits."""
+def _largest_part(task: Task, train: Source, replicas: Replicas) -> int:
+    """Returns the largest part that fits in memory, by trying parts on the device."""
     config, hardware, transform = task.config, replicas.hardware, transform_of(task, train, training=True)
     on_device = may_use_device(config, train, transform) and transform.fixed_size
     feed = feed_of(Stream(train, transform, order.in_order(len(train)), side="device" if on_device else "host"))
@@ -94,7 +97,7 @@ def _largest_split(task: Task, train: Source, replicas: Replicas) -> Split:
     objective, norm_size = stage.objective(task, xla), int(config.norm_size)
     split = fitting_split(replicas, objective, spec, config.batch_size, norm_size, xla, reserved)
     log.info("--accum_steps=auto: parts of %d fit in memory.", split.part_size)
-    return split
+    return split.part_size
 
 
 def describe_batch(config: Config, step: TrainStep) -> None:
@@ -117,7 +120,7 @@ def describe_batch(config: Config, step: TrainStep) -> None:
 
 
 def idle_devices(step: TrainStep) -> str | None:
-    """Says that the step leaves devices idle, and which batch would use them all. None if it uses them all."""
+    """Returns a warning that the step leaves devices idle, with a batch that would not; or None."""
     if not step.idle:
         return None
     return f"{step.idle.cause} {' or '.join(f'--batch_size={size}' for size in step.idle.sizes)} would use them all."

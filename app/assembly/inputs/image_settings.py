@@ -1,11 +1,9 @@
-"""The rules by which --pixel_range, --alpha, --resize and --mirror follow from the data, and
---interpolation and --eval_crop from the first weights.
-"""
+"""The rules for the settings of images, which follow from the data and from the first weights."""
 
 import logging
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,15 +15,19 @@ from ...data.images.sample import Sample
 from ...data.images.stores import ArrayImages
 from ...data.label_matrix import TAGS, matrix_kind
 from ...data.look.mirroring import mirrored_classes
+from ...data.pipeline.cache import sample_sizes
 from ...data.source import Source
-from ...run.folder import StoredRun
+from ...models.pretrained import Pretrained
+from ...run.stored import StoredRun
 from ...tasks import Task
 from ...tasks.base import RESIZED_CROPS
 from ...tasks.connections import is_users
+from ..datasets.reading import usual_side
 from ..datasets.sides import Sides
 
 log = logging.getLogger(__name__)
 
+Value = TypeVar("Value")
 MOST_CUT, MOST_LONG_IMAGES = 0.4, 0.1  # A crop may cut more than this share of an image, from this share of them.
 ONE_SHAPE = 1.1  # Aspects within this factor count as one.
 CROPS = ("crop", *RESIZED_CROPS)
@@ -37,75 +39,96 @@ OPPOSITES = (
 
 
 def settle_conversion(config: Config, source: Source, sample: Sample) -> Config:
-    """Works out --pixel_range and --alpha. Arrays were converted as they were read, by the same rules."""
-    if isinstance(source.images, ArrayImages):
-        alpha, ends = source.images.conversion.alpha, source.images.conversion.pixel_range
-    else:
-        has_floats = any(image.dtype.kind == "f" for image in sample.deep)
-        alpha, ends = ground_for(sample.transparent), range_for(sample.deep, [1 if has_floats else 65535])
     if config.pixel_range == "auto":
-        _say("pixel_range", ends, ends and "which is what the images' values fill")
-        config = config.with_values(pixel_range=ends or "full")
-    if config.alpha == "auto":
-        _say("alpha", alpha, (sample.transparent or alpha != "white") and "which shows the transparent images best")
-        config = config.with_values(alpha=alpha)
-    return config
+        config = config.with_values(pixel_range=choose_pixel_range(source, sample))
+    return config.with_values(alpha=choose_alpha(source, sample)) if config.alpha == "auto" else config
 
 
-def settle_framing(task: Task, source: Source, sample: Sample, stored: StoredRun | None) -> Config:
-    """Works out --resize, and drops a recipe's crops where they would cut off what the labels depend on."""
-    config, labels = task.config, _whole_image_labels(task, source)
-
-    def is_recipes(name: str) -> bool:
-        return name not in config.ever_asked and not (stored and getattr(config, name) == stored.resolved[name])
-
-    if labels and config.augment in CROPS and config.augment != task.augmentations[0] and is_recipes("augment"):
-        instead = "flip" if labels == "tags" and "flip" in task.augmentations else task.augmentations[0]
-        _say("augment", instead, f"since the recipe's {config.augment} may cut off what the {labels} depend on")
-        config = config.with_values(augment=instead)
-    if config.resize == "auto":
-        resize, reason = _resize(task, labels, sample.sizes)
-        _say("resize", resize, reason)
-        config = config.with_values(resize=resize)
-    if not task.own_resize and (labels or config.resize != "crop") and is_recipes("eval_crop"):
-        config = config.with_values(eval_crop=1.0)
-    return config
+def choose_pixel_range(source: Source, sample: Sample) -> tuple[float, float] | str:
+    """Returns the range that the images' values fill. Arrays were converted as they were read, by the same rule."""
+    if isinstance(source.images, ArrayImages):
+        ends = source.images.conversion.pixel_range
+    else:
+        ends = range_for(sample.deep, [1 if any(image.dtype.kind == "f" for image in sample.deep) else 65535])
+    return _chosen("pixel_range", ends or "full", ends and "which is what the images' values fill")
 
 
-def settle_interpolation(config: Config, trained_with: str | None) -> Config:
-    """Works out --interpolation, from what the first weights say of theirs."""
-    if config.interpolation:
-        return config
-    _say("interpolation", trained_with, trained_with == "bicubic" and "as the first weights were trained")
-    return config.with_values(interpolation=trained_with or "bilinear")
+def choose_alpha(source: Source, sample: Sample) -> str:
+    """Returns the background that shows the transparent images best."""
+    images = source.images
+    alpha = images.conversion.alpha if isinstance(images, ArrayImages) else ground_for(sample.transparent)
+    return _chosen("alpha", alpha, (sample.transparent or alpha != "white") and "which shows the transparent images best")
 
 
-def settle_eval_crop(task: Task, source: Source, published: float | None) -> float | None:
+def choose_size(task: Task, source: Source, stored: StoredRun | None) -> tuple[int, int]:
+    """Returns --image_size, else the model's or the images' own, as the task fits it. A run keeps its own."""
+    size = task.config.image_size
+    if not size:
+        side = usual_side(task)
+        sizes = set(sample_sizes(source)) if task.own_size(source) and not task.config.init_from else set()
+        size = next(iter(sizes)) if len(sizes) == 1 and max(*next(iter(sizes))) <= side else (side, side)
+    return size if stored and size == stored.resolved["image_size"] else task.fit_size(size, source)
+
+
+def fitted_augment(task: Task, source: Source, stored: StoredRun | None) -> str | None:
+    """Returns --augment, or one without crops where a recipe's would cut off what the labels depend on."""
+    augment, labels = task.config.augment, _whole_image_labels(task, source)
+    if not (labels and augment in CROPS and augment != task.augmentations[0] and _is_recipes("augment", task, stored)):
+        return augment
+    instead = "flip" if labels == "tags" and "flip" in task.augmentations else task.augmentations[0]
+    return _chosen("augment", instead, f"since the recipe's {augment} may cut off what the {labels} depend on")
+
+
+def choose_resize(task: Task, source: Source, sample: Sample) -> str:
+    """Returns `crop` where little is lost, and else a mode that keeps the whole of each image."""
+    if task.own_resize or _has_own_frame(task):  # The user's two hooks agree on a crop.
+        return task.own_resize or "crop"
+    (height, width), labels = task.config.size, _whole_image_labels(task, source)
+    aspects = np.array([across * height / (down * width) for down, across in sample.sizes] or [1.0])
+    cut = 1 - np.minimum(aspects, 1 / aspects)
+    if labels == "numbers" and aspects.max() > ONE_SHAPE * aspects.min():
+        return _chosen("resize", "pad", "which keeps the whole of each image, and its proportions")
+    if labels:
+        return _chosen("resize", "stretch", cut.any() and f"since the {labels} may depend on any part of an image")
+    if np.mean(cut > MOST_CUT) > MOST_LONG_IMAGES:
+        return _chosen("resize", "stretch", f"since a crop would cut up to {cut.max():.0%} of an image")
+    return _chosen("resize", "crop", cut.any() and f"which cuts {cut.mean():.0%} of an image on average")
+
+
+def fitted_eval_crop(task: Task, source: Source, stored: StoredRun | None) -> float | None:
+    """Returns --eval_crop, or 1 in place of a recipe's where the whole of each image is to be seen."""
+    is_whole = not task.own_resize and (_whole_image_labels(task, source) or task.config.resize != "crop")
+    return 1.0 if is_whole and _is_recipes("eval_crop", task, stored) else task.config.eval_crop
+
+
+def published_eval_crop(task: Task, source: Source, weights: Pretrained | None) -> float | None:
     """Returns --eval_crop: the first weights' own, if a classifier crops its images and nothing else gives one."""
-    config = task.config
+    config, published = task.config, weights.eval_crop if weights else None
     is_given = "eval_crop" in config.ever_asked or (config.recipe and "eval_crop" in RECIPES[config.recipe].settings)
     is_plain = task.classes and source.labels is not None and not (task.own_resize or _has_own_frame(task))
     if not published or is_given or not is_plain or config.resize != "crop" or _whole_image_labels(task, source):
         return config.eval_crop
-    _say("eval_crop", published, published != config.eval_crop and "as the first weights were evaluated")
-    return published
+    return _chosen("eval_crop", published, published != config.eval_crop and "as the first weights were evaluated")
 
 
-def settle_mirror(task: Task, sides: Sides) -> Config:
-    """Works out --mirror, from the names of the classes and from their images."""
+def choose_interpolation(weights: Pretrained | None) -> str:
+    """Returns the interpolation that the first weights were trained with, else bilinear."""
+    chosen = (weights and weights.interpolation) or "bilinear"
+    return _chosen("interpolation", chosen, chosen == "bicubic" and "as the first weights were trained")
+
+
+def choose_mirror(task: Task, sides: Sides) -> str:
+    """Returns `off` if the names of the classes or their images suggest that a label has a side, else `on`."""
     config, source, reason = task.config, sides.train, None
     has_classes = task.classes and source.labels is not None
-    if config.mirror != "auto":
-        return config
     if sided := sided_name([*task.class_names, *task.classes]):
         reason = f"since {sided!r} names a side"
     elif has_classes and (mirrored := mirrored_classes(sides.traits.signatures, np.asarray(source.labels))):
         reason = "since a mirrored {!r} looks like {!r}".format(*(source.label_names[label] for label in mirrored))
     elif _whole_image_labels(task, source) == "numbers" and config.augment != "flip" and not _has_own_frame(task):
         reason = "since a number may depend on the side"
-    mirror = "off" if reason else "on"
-    _say("mirror", mirror, config.augment in ("flip", *CROPS) and (reason or "since no label seems to have a side"))
-    return config.with_values(mirror=mirror)
+    said = config.augment in ("flip", *CROPS) and (reason or "since no label seems to have a side")
+    return _chosen("mirror", "off" if reason else "on", said)
 
 
 def sided_name(names: Sequence[str]) -> str | None:
@@ -124,7 +147,7 @@ def sided_name(names: Sequence[str]) -> str | None:
 
 
 def _whole_image_labels(task: Task, source: Source) -> str | None:
-    """`tags` or `numbers`, which may depend on any part of an image. None for a class, which names its subject."""
+    """Returns `tags` or `numbers`, which may depend on any part of an image, or None for classes and boxes."""
     if source.boxes is not None:
         return None
     has_numbers = any(column.dtype.kind == "f" for column in source.targets.values())
@@ -137,23 +160,14 @@ def _has_own_frame(task: Task) -> bool:
     return is_users(task, "transform") or is_users(task, "preprocess")
 
 
-def _resize(task: Task, labels: str | None, sizes: Sequence[tuple[int, int]]) -> tuple[str, str | None]:
-    """Returns the mode, and the reason if it makes a difference to these images."""
-    if task.own_resize or _has_own_frame(task):  # The user's two hooks agree on a crop.
-        return task.own_resize or "crop", None
-    height, width = task.config.size
-    aspects = np.array([across * height / (down * width) for down, across in sizes] or [1.0])
-    cut = 1 - np.minimum(aspects, 1 / aspects)
-    if labels == "numbers" and aspects.max() > ONE_SHAPE * aspects.min():
-        return "pad", "which keeps the whole of each image, and its proportions"
-    if labels:
-        return "stretch", f"since the {labels} may depend on any part of an image" if cut.any() else None
-    if np.mean(cut > MOST_CUT) > MOST_LONG_IMAGES:
-        return "stretch", f"since a crop would cut up to {cut.max():.0%} of an image"
-    return "crop", f"which cuts {cut.mean():.0%} of an image on average" if cut.any() else None
+def _is_recipes(name: str, task: Task, stored: StoredRun | None) -> bool:
+    """Returns whether the setting is neither the user's choice nor what a resumed run has trained with."""
+    return name not in task.config.ever_asked and not (stored and getattr(task.config, name) == stored.resolved[name])
 
 
-def _say(name: str, value: Any, reason: object) -> None:
+def _chosen(name: str, value: Value, reason: object) -> Value:
+    """Returns the value, and logs it if there is a reason to give."""
     if reason:
         shown = [f"{number:g}" for number in value] if isinstance(value, tuple) else value
         log.info("Chose --%s=%s, %s.", name, as_text(shown), reason)
+    return value

@@ -9,7 +9,7 @@ from ...config.parsers import seconds_in, steps_in
 from ...engine import Interval, Plan, Schedule
 from ...engine.loop.profiler import halts_for
 from ...errors import UsageError
-from ...run.folder import StoredRun
+from ...run.stored import StoredRun
 
 CURVE_POINTS = 20
 ROUND_INTERVALS = (1, 2, 5, 10, 20, 50)

@@ -19,15 +19,14 @@ from ...data.pipeline.features import Features, FeatureStream
 from ...data.pipeline.stream import Stream
 from ...data.source import Source
 from ...data.transforms import Transform
-from ...engine import Feed, Share
 from ...engine.devices.determinism import parallel_input
+from ...engine.feed.feed import Feed, Share
 from ...engine.feed.staged_feed import StagedFeed
 from ...engine.step.memory import host_memory
 from ...errors import UsageError
 from ...tasks import Task
 from ..datasets.reading import conversion_of
-from .augment_side import may_use_device, side_of
-from .augmentation import with_own_augmentation
+from .augmentation import may_use_device, side_of, with_own_augmentation
 from .intervals import StepIntervals
 
 log = logging.getLogger(__name__)
@@ -55,14 +54,14 @@ def transform_of(task: Task, source: Source, training: bool) -> Transform:
 
 
 def whole_images(config: Config) -> Transform:
-    """Decodes as the run does, and no more."""
+    """Returns a transform that decodes as the run does, and does no more."""
     return Transform(shrink_to=config.shrink_to, conversion=conversion_of(config))
 
 
 def training_stream(
     task: Task, source: Source, uses: float, *, exact: bool = True, features: FeaturesOf | None = None
 ) -> Stream:
-    """`uses` is about how many examples will be drawn. If `exact`, a stand-in is only used where it was asked for."""
+    """Returns the shuffled stream, for about `uses` examples. Unless it is `exact`, bad examples are always replaced."""
     config, transform = task.config, transform_of(task, source, training=True)
     if config.balance == "sample" and source.labels is not None:
         in_turn = order.balanced(source.labels, config.seed)
@@ -89,7 +88,7 @@ def training_stream(
 
 
 def validation_stream(task: Task, source: Source, passes: float, features: FeaturesOf | None = None) -> Stream:
-    """In order. A bad example that is skipped is left out: a stand-in would be scored twice."""
+    """Returns the examples in order. A bad one that is skipped is left out: a stand-in would be scored twice."""
     config, transform = task.config, transform_of(task, source, training=False)
     origin, uses = f"{config.val_data or config.train_data} for validation", passes * len(source)
     cache = features(source, transform) if features else _open_cache(config, source, transform, uses, origin)

@@ -10,9 +10,9 @@ import tensorflow as tf
 from ...config import Config
 from ...config.parsers import seconds_in
 from ...data.images.scan import available_cores
-from ...engine import Hardware, open_hardware
+from ...engine import open_hardware
 from ...engine.devices.determinism import is_deterministic, set_determinism
-from ...engine.devices.hardware import gpu_details, unusable_gpu_warning
+from ...engine.devices.hardware import Hardware, gpu_details, unusable_gpu_warning
 from ...errors import UsageError
 from ...nvidia import card_warnings
 from ...runtime import hushed
@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 _determinism_is_ours = False
 
 
-def open_devices(config: Config) -> tuple[Config, Hardware]:
+def open_devices(config: Config) -> Hardware:
+    """Opens the devices that the settings name, warns of their flaws, and applies --deterministic."""
     if config.cluster != "none":
         log.info("Waiting for the other workers.")
     with hushed():
@@ -32,14 +33,16 @@ def open_devices(config: Config) -> tuple[Config, Hardware]:
     for warning in card_warnings(gpu_details()) if hardware.on_gpu else ():
         log.warning("%s", warning)
     _use_determinism(config.deterministic)
-    precision = auto_precision(hardware) if config.precision == "auto" else config.precision
-    # XLA has no deterministic gradient of max pooling on a GPU.
-    xla = ("on" if hardware.on_gpu and not config.deterministic else "off") if config.xla == "auto" else config.xla
-    return config.with_values(precision=precision, xla=xla, augment_on=_augment_on(config, hardware)), hardware
+    return hardware
 
 
-def _augment_on(config: Config, hardware: Hardware) -> str:
-    """On a GPU `auto` stays, until the cache shows whether its images are of one size."""
+def auto_xla(config: Config, hardware: Hardware) -> str:
+    """Returns `on` for GPUs, unless --deterministic: XLA has no deterministic gradient of max pooling there."""
+    return "on" if hardware.on_gpu and not config.deterministic else "off"
+
+
+def choose_augment_on(config: Config, hardware: Hardware) -> str:
+    """Returns --augment_on. On a GPU `auto` stays, until the cache shows whether its images are of one size."""
     if config.cache != "device":
         return "host" if config.augment_on == "auto" and not hardware.on_gpu else config.augment_on
     if config.ever_asked.get("augment_on") == "host":
@@ -48,7 +51,7 @@ def _augment_on(config: Config, hardware: Hardware) -> str:
 
 
 def _use_determinism(wanted: bool) -> None:
-    """It is a setting of the process, so a run undoes what the run before it asked for, but not what the user did."""
+    """Sets the process's determinism. A run undoes what an earlier run asked for, but not what the user did."""
     global _determinism_is_ours
     if wanted != is_deterministic() and (wanted or _determinism_is_ours):
         set_determinism(wanted)
@@ -56,14 +59,14 @@ def _use_determinism(wanted: bool) -> None:
 
 
 def auto_precision(hardware: Hardware) -> str:
-    """By the oldest GPU of any worker: bfloat16 from Ampere, float16 from Volta."""
+    """Returns the precision for the oldest GPU of any worker: bfloat16 from Ampere, float16 from Volta."""
     generation = min(gpu.get("compute_capability", (0, 0))[0] for gpu in gpu_details()) if hardware.on_gpu else 0
     generation = -hardware.agree([-generation])[0]
     return "mixed_bfloat16" if generation >= 8 else "mixed_float16" if generation == 7 else "float32"
 
 
 def environment(config: Config, hardware: Hardware) -> dict[str, Any]:
-    """What changes the rounding of a run, but not its meaning."""
+    """Returns what changes the rounding of a run, but not its meaning."""
     return {
         "devices": hardware.describe(),
         "part_size": config.part_size,

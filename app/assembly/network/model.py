@@ -26,18 +26,19 @@ from ...models.weights.loading import Doubt, HeadDoubt
 from ...models.weights.tf1_names import FAMILIES
 from ...run.checkpoints import read_checkpoint
 from ...run.folder import RunFolder
+from ...run.stored import StoredRun
 from ...tasks import Task
 from ...tasks.connections import is_users
 
 log = logging.getLogger(__name__)
 
 
-def choose_model(config: Config, default: str) -> str:
-    """For a new run: --model, else the model of a known TensorFlow 1 checkpoint, else the task's.
+def choose_model(config: Config, default: str, stored: StoredRun | None = None) -> str:
+    """Returns --model, else the model of a known TensorFlow 1 checkpoint, else the task's. A run keeps its own.
 
     Slim's weights need slim's form of a network, so that takes the place of ours.
     """
-    if not config.init_from:
+    if not config.init_from or (stored and config.model):
         return config.model or default
     run = _run_at(config.init_from)
     suited = run.require().resolved["model"] if run else pretrained.model_for(config.init_from)
@@ -51,13 +52,13 @@ def choose_model(config: Config, default: str) -> str:
 
 
 def spec_of(config: Config) -> ModelSpec:
-    """What --model names, as the run's other settings shape it."""
+    """Returns what --model names, as the run's other settings shape it."""
     assert config.model is not None
     return describe(config.model, config.model_option, config.stochastic_depth)
 
 
 def _run_at(init_from: str) -> RunFolder | None:
-    """A TensorFlow 1 script's folder may hold a config.json too, so its checkpoint is looked for first."""
+    """Returns the run that --init_from names, or None for other weights. A TensorFlow 1 checkpoint goes first."""
     path = Path(init_from)
     if not (path.is_absolute() and path.is_dir()) or pretrained.tf1_checkpoint(init_from):
         return None
@@ -75,7 +76,7 @@ def _run_at(init_from: str) -> RunFolder | None:
 
 
 def first_weights(config: Config, class_names: Sequence[str] | None = None) -> pretrained.Pretrained | None:
-    """Another run's head is only kept if that run had these `class_names`, in this order."""
+    """Returns the weights of --init_from. Another run's head is kept only if it had these `class_names`, in order."""
     if not config.init_from:
         return None
     if not (folder := _run_at(config.init_from)):
@@ -128,7 +129,7 @@ def _overrulable(refusal: str, check: str, config: Config) -> str:
 
 
 def build_network(task: Task, *, for_gpu: bool = False, portable: bool = False) -> keras.Model:
-    """With the weights that the seed gives."""
+    """Returns the task's model, with the weights that the seed gives."""
     config = task.config
     spec, built = spec_of(config), []
 
@@ -152,9 +153,14 @@ def build_network(task: Task, *, for_gpu: bool = False, portable: bool = False) 
     return model
 
 
-def choose_normalization(model: keras.Model, config: Config, of_weights: str | None) -> str:
-    """What was asked for, else what the first weights were trained with, else what the model needs."""
+def choose_normalization(
+    model: keras.Model, config: Config, weights: pretrained.Pretrained | None, stored: StoredRun | None = None
+) -> str:
+    """Returns what was asked for, else what the first weights were trained with, else what the model needs."""
     assert config.model is not None
+    if stored and config.normalize:  # A run that has begun is not checked again.
+        return config.normalize
+    of_weights = weights.normalize if weights else None
     chosen, usual = config.normalize or of_weights, spec_of(config).normalize
     worth_trying = chosen != "none" and (is_user_code(config.model) or (chosen and usual == "none"))
     with tf.device("CPU:0"):
@@ -171,7 +177,7 @@ def choose_normalization(model: keras.Model, config: Config, of_weights: str | N
     return "none"
 
 
-def question_outputs(model: keras.Model, task: Task) -> None:
+def refuse_last_activation(model: keras.Model, task: Task) -> None:
     """Refuses a model that ends in an activation, if the task's loss takes logits."""
     scored, find = {"--model": model}, ends.final_activation
     if len(getattr(model, "outputs", ())) > 1:
@@ -205,6 +211,7 @@ def _squashed(model: keras.Model) -> str | None:
 
 
 def choose_what_learns(model: keras.Model, config: Config) -> None:
+    """Applies --freeze, --freeze_bn and --l2 to the model."""
     if config.freeze:
         log.info("Froze %d layers.", tuning.freeze(model, config.freeze))
     if config.freeze_bn:
@@ -223,6 +230,14 @@ def set_statistics_momentum(model: keras.Model, config: Config) -> None:
         for layer in all_layers(model):
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.momentum **= config.batch_size // int(config.norm_size)
+
+
+def has_batch_norm(model: keras.Model) -> bool:
+    return any(isinstance(layer, keras.layers.BatchNormalization) for layer in all_layers(model))
+
+
+def count_parameters(model: keras.Model) -> int:
+    return sum(variable.shape.num_elements() for variable in model.trainable_variables)
 
 
 def update_rule(model: keras.Model, config: Config) -> UpdateRule:

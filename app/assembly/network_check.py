@@ -4,7 +4,6 @@ A checkpoint stores some of the outputs that its weights gave for made-up inputs
 in any file, and one that leaves the function alone, such as a new name or another dropout rate, passes.
 """
 
-import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,21 +11,22 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ...engine.network.network import Network
-from ...errors import UsageError
-from ...models.catalog import is_user_code
-from ...models.surgery.graph import all_layers, made_up_inputs
-from ...models.weights.loading import refresh_normalization
-from ...tasks import Task
-from ...tasks.connections import is_users
-from .model import build_network
+from ..engine.network.network import Network
+from ..errors import UsageError
+from ..models.catalog import is_user_code
+from ..models.surgery.graph import all_layers, made_up_inputs
+from ..models.weights.loading import refresh_normalization
+from ..tasks import Task
+from ..tasks.connections import is_users
+from .network.model import build_network
+from .resolve import variant
 
 KEY, KEPT_VALUES = "outputs", 32
 TOLERANCE, TOLERANCE_IN_16_BITS = 1e-3, 0.1  # As a share of the largest value.
 
 
 class NetworkCheck:
-    """For the `model` that `task` built. `weights` are on the host, in the order of `model.weights`."""
+    """Records and verifies the outputs of the `model` that `task` built. `weights` are in its order, on the host."""
 
     def __init__(self, task: Task, model: keras.Model) -> None:
         config = self._config = task.config
@@ -34,13 +34,10 @@ class NetworkCheck:
         self._repeats: bool | None = None
         # Outputs are compared closely, so every command takes them in float32, and with nothing frozen.
         self._is_twin = self._is_needed and bool(config.precision != "float32" or config.freeze or config.freeze_bn)
-        if self._is_twin:
-            task = copy.copy(task)
-            task.config = config.with_values(precision="float32")
-        self._model = build_network(task) if self._is_twin else model
+        self._model = build_network(variant(task, precision="float32")) if self._is_twin else model
 
     def record(self, weights: Sequence[Any]) -> dict[str, Any]:
-        """For a checkpoint's note. It is empty for a built-in network, and for one that is random in evaluation."""
+        """Returns the outputs for a checkpoint's note: none for a built-in network, or one that evaluates at random."""
         outputs = self._outputs(weights) if self._is_needed else None
         if outputs is not None and self._repeats is None:
             self._repeats = self._agree(outputs, self._outputs(weights))
