@@ -166,5 +166,3 @@ def describe_job(job: Job, step: TrainStep, stream: Stream) -> None:
     log.info("Data     %s%s%s; %d×%d, %s", examples, held_out, classes, *config.size, cache)
     log.info("Model    %s, %s parameters that learn", config.model, f"{count_parameters(model):,}")
     describe_batch(config, step)
-
-

@@ -154,7 +154,9 @@ def _same_groups(config: Config, stored: StoredRun) -> bool:
 
 def _same_parts(config: Config, stored: StoredRun) -> bool:
     tries_again = config.accum_steps == "auto" and config.allow_change and "accum_steps" in config.asked
-    return _same_groups(config, stored) and _is_unchanged(config, stored, "accum_steps", "part_size") and not tries_again
+    return (
+        _same_groups(config, stored) and _is_unchanged(config, stored, "accum_steps", "part_size") and not tries_again
+    )
 
 
 def _same_hold_out(config: Config, stored: StoredRun) -> bool:
@@ -239,7 +241,11 @@ def kept_values(config: Config, stored: StoredRun) -> dict[str, Any]:
     return {
         rule.setting: stored.resolved[rule.setting]
         for rule in RULES
-        if (rule.kept(config, stored) if callable(rule.kept) else rule.kept and _is_unchanged(config, stored, rule.setting))
+        if (
+            rule.kept(config, stored)
+            if callable(rule.kept)
+            else rule.kept and _is_unchanged(config, stored, rule.setting)
+        )
     }
 
 

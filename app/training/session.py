@@ -34,8 +34,8 @@ from ..models.user.model import inspecting
 from ..results import Best, TrainResult
 from ..run.examples import write_examples
 from ..run.folder import RunFolder
-from ..run.stored import StoredRun
 from ..run.metrics_writer import MetricsWriter
+from ..run.stored import StoredRun
 from ..runtime import hushed
 from . import resume
 from .observers import Chief, Worker
@@ -139,7 +139,9 @@ class Session:
             if features and job.config.ema_decay:
                 features = backbone_features(job.task, replicas, evaluated=True)
             self._val = validation_stream(job.task, job.data.val, passes, None if evaluated else features)
-            evaluator = make_evaluator(job.task, replicas.network, self._hardware, self._val, job.config.part_size, tunes=True)
+            evaluator = make_evaluator(
+                job.task, replicas.network, self._hardware, self._val, job.config.part_size, tunes=True
+            )
         with doing("Compiling"):
             step = make_step(job, replicas, self._train, self._schedule)
         describe_job(job, step, self._train)

@@ -11,15 +11,11 @@ from ...data.look.related import Traits
 from ...data.source import Source
 from ...run.examples import Side
 
-BOX_COLUMNS = ("offsets", "corners", "labels", "ignored", "crowd")
 
-
-def targets_of(source: Source) -> dict[str, np.ndarray]:
-    """Returns all that is learned of the examples, as arrays by name. Groups act only through the split."""
-    arrays = {} if source.labels is None else {"labels": np.asarray(source.labels, "<i4")}
-    arrays |= {f"boxes/{name}": getattr(source.boxes, name) for name in BOX_COLUMNS if source.boxes}
+def _columns(source: Source) -> dict[str, np.ndarray]:
+    """Returns the examples' columns as numbers, without those of groups, which act only through the split."""
     names = sorted(name for name in source.targets if not name.startswith(GROUP_PREFIX))
-    return arrays | {f"columns/{name}": _as_numbers(source.targets[name]) for name in names}
+    return {f"columns/{name}": _as_numbers(source.targets[name]) for name in names}
 
 
 def _as_numbers(column: np.ndarray) -> np.ndarray:
@@ -30,17 +26,17 @@ def _as_numbers(column: np.ndarray) -> np.ndarray:
 
 def identity(source: Source, images: Fingerprint) -> dict:
     """Returns the count and the digest of these examples, whose `images` have a row for each."""
-    targets = targets_of(source)
-    if source.boxes:  # Another CPU may round them differently, above all windows that a task worked out.
-        targets["boxes/corners"] = np.round(source.boxes.corners * 1e4 * (source.labels is None)).astype("<i8")
+    targets = source.target.digested() | _columns(source)
     return {"examples": len(source), "digest": digest(images.keys, *targets, *targets.values())}
 
 
 def side_of(source: Source, images: Fingerprint, traits: Traits | None = None) -> Side:
+    """Returns what a run stores of these examples."""
     store, paths = source.images, b""
     if isinstance(store, FileImages):
         paths = b"".join(os.fsencode(store.name(image)) + b"\0" for image in source.image_ids.tolist())
-    return Side(images, np.frombuffer(paths, np.uint8), targets_of(source), vars(traits) if traits else {})
+    targets = source.target.arrays() | _columns(source)
+    return Side(images, np.frombuffer(paths, np.uint8), targets, vars(traits) if traits else {})
 
 
 def differences(before: Side, now: Side) -> str:
@@ -58,14 +54,14 @@ def differences(before: Side, now: Side) -> str:
 
 
 def _target_digests(side: Side, rows: np.ndarray) -> np.ndarray:
-    """A number for each of these examples that changes with its targets."""
+    """Returns a number for each of these examples that changes with its targets."""
     total = np.zeros(len(rows))
     for name, values in side.targets.items():
-        if values.dtype.kind in "biuf" and name != "boxes/offsets" and len(values):
+        if values.dtype.kind in "biuf" and not name.endswith("/offsets") and len(values):
             flat = np.nan_to_num(values.reshape(len(values), -1).astype(np.float64))
             sums = flat @ np.sqrt(np.arange(2, flat.shape[1] + 2))
-            if name.startswith("boxes/"):
-                counts = np.diff(side.targets["boxes/offsets"])
+            if (offsets := side.targets.get(f"{name.partition('/')[0]}/offsets")) is not None:
+                counts = np.diff(offsets)
                 sums = np.bincount(np.repeat(np.arange(len(counts)), counts), sums, len(counts)).astype(np.float64)
             total += sums[rows]
     return total.round(4)

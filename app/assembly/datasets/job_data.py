@@ -7,11 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...data import labels
-from ...data.classes import class_counts
 from ...data.errors import DataError, Problem
 from ...data.formats.discovery import read_source
 from ...data.images.stores import FileImages
-from ...data.label_matrix import TAGS, matrix_kind
 from ...data.source import Source
 from ...errors import UsageError
 from ...run.examples import Examples
@@ -74,8 +72,7 @@ def _flaw_of(val: Source, train: Source, task: Task) -> str | None:
     fatal = [problem for problem in val.problems if problem.fatal]
     if len(fatal) >= len(val):
         return f"{fatal[0].where}: {fatal[0].what}" if fatal else "it is empty"
-    has_labels = val.labels is not None or (val.boxes is not None and len(val.boxes.labels) > 0)
-    if not (has_labels or matrix_kind(val)) and (task.classes or task.select(train).labels is not None):
+    if val.target.is_empty and (task.classes or task.select(train).labels is not None):
         return "it has no labels"
     if isinstance(val.images, FileImages):
         trained = set(map(train.where, range(len(train))))
@@ -113,15 +110,13 @@ def read_validation(task: Task, earlier: Earlier, validate: Validate = refuse_pr
 
 def split_problems(task: Task, data: Datasets) -> list[Problem]:
     """Returns what a reader of the validation scores should know."""
-    unseen: np.ndarray = np.zeros(0, np.int32)
+    problems = list(data.sides.problems)
     if task.config.folds and task.classes and data.val:
-        if data.val.labels is not None:
-            unseen = np.setdiff1d(data.val.labels, np.asarray(data.train.labels))
-        elif matrix_kind(data.val) == TAGS:
-            unseen = np.flatnonzero(class_counts(data.train) == 0)
-    names = labels.some([task.class_names[label] for label in unseen])
-    in_one_fold = Problem("the split", f"this fold has every example of {names}, so training has none", fatal=False)
-    return [*data.sides.problems, *([in_one_fold] if len(unseen) else [])]
+        unseen = np.flatnonzero((data.train.target.counts() == 0) & (data.val.target.counts() > 0))
+        if names := [task.class_names[label] for label in unseen]:
+            what = f"this fold has every example of {labels.some(names)}, so training has none"
+            problems.append(Problem("the split", what, fatal=False))
+    return problems
 
 
 def _selected(task: Task, source: Source) -> Source:

@@ -8,11 +8,11 @@ from dataclasses import replace
 from ...config import Config
 from ...config.recipes import RECIPES
 from ...data.checks import CHECKS
-from ...data.classes import read_class_names
 from ...data.errors import Problem
 from ...data.formats.checks.labels import question_labels
 from ...data.formats.checks.spelling import question_decoding
 from ...data.formats.discovery import ReadOptions, read_source
+from ...data.formats.listing.class_names import read_class_names
 from ...data.images.blank import question_clipping, question_sample
 from ...data.images.pillow import Conversion
 from ...data.io.text import decoding
@@ -110,7 +110,7 @@ def read_options(task: Task, split: str) -> ReadOptions:
         format=config.data_format,
         image_column=config.image_column,
         label_column=config.label_column,
-        split=split,
+        split="train" if training else "val",
         group_column=config.group_column,
         box_format=config.box_format,
         encoding=config.encoding,

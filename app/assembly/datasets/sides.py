@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ...console import progress
-from ...data.errors import DataError, Problem, doubt
+from ...data.errors import DataError, Problem, refusal
 from ...data.images.scan import available_cores
 from ...data.look.components import components, equal_pairs
 from ...data.look.related import BY_PATH, Related, Traits, overlap, related
@@ -100,7 +100,9 @@ def beside(task: Task, train: Source, val: Source | None, earlier: Earlier | Non
         _question_names(task, val, twins >= 0, overlap(of_train.by_pixels(), of_val) >= 0)
     if (twins >= 0).all():
         what = f"all validation images {SAME_IMAGES}, such as {train.where(twins[0])}"
-        refuse_unaccepted([doubt("overlap", val.where(0), f"{what}. Give other --val_data, or --val_fraction")], config.accept)
+        refuse_unaccepted(
+            [refusal("overlap", val.where(0), f"{what}. Give other --val_data, or --val_fraction")], config.accept
+        )
     overlaps = (twins >= 0) | _trained_before(task, earlier, val, of_val, twins < 0)
     twin = twins[overlaps.argmax()]
     return _without(overlaps, Sides(train, of_train, val), train.where(twin) if twin >= 0 else "")
@@ -178,7 +180,7 @@ def _question_names(task: Task, val: Source, overlaps: np.ndarray, are_copies: n
             "--group_pattern=none --group_column=none"
         )
         refuse_unaccepted(
-            [doubt("overlap", val.where(int(np.argmax(by_name & (labels == lost[0])))), what)], task.config.accept
+            [refusal("overlap", val.where(int(np.argmax(by_name & (labels == lost[0])))), what)], task.config.accept
         )
 
 
@@ -197,7 +199,7 @@ def _trained_before(
             "the weights that this run starts from have trained on most of its validation images, like this one. Give "
             "it the split that they had, other --val_data, or --val_fraction=0"
         )
-        refuse_unaccepted([doubt("overlap", source.where(int(np.argmax(seen & scored))), what)], config.accept)
+        refuse_unaccepted([refusal("overlap", source.where(int(np.argmax(seen & scored))), what)], config.accept)
     return seen
 
 

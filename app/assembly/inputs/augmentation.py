@@ -22,7 +22,7 @@ def may_use_device(config: Config, source: Source, transform: Transform) -> bool
     """Returns whether a device could augment this data. Raises if one was asked for and cannot."""
     if config.augment_on == "host" or (config.augment_on == "auto" and not uses_gpus(config)):
         return False
-    able = transform.varies_on_device and source.boxes is None
+    able = transform.varies_on_device and not source.target.spatial
     if config.augment_on == "device" and not able:
         raise UsageError(
             f"With --task={config.task} and --augment={config.augment}, this data can only be augmented on the host. "

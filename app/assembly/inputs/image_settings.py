@@ -13,7 +13,6 @@ from ...config.recipes import RECIPES
 from ...data.images.conversions import ground_for, range_for
 from ...data.images.sample import Sample
 from ...data.images.stores import ArrayImages
-from ...data.label_matrix import TAGS, matrix_kind
 from ...data.look.mirroring import mirrored_classes
 from ...data.pipeline.cache import sample_sizes
 from ...data.source import Source
@@ -57,7 +56,9 @@ def choose_alpha(source: Source, sample: Sample) -> str:
     """Returns the background that shows the transparent images best."""
     images = source.images
     alpha = images.conversion.alpha if isinstance(images, ArrayImages) else ground_for(sample.transparent)
-    return _chosen("alpha", alpha, (sample.transparent or alpha != "white") and "which shows the transparent images best")
+    return _chosen(
+        "alpha", alpha, (sample.transparent or alpha != "white") and "which shows the transparent images best"
+    )
 
 
 def choose_size(task: Task, source: Source, stored: StoredRun | None) -> tuple[int, int]:
@@ -148,11 +149,10 @@ def sided_name(names: Sequence[str]) -> str | None:
 
 def _whole_image_labels(task: Task, source: Source) -> str | None:
     """Returns `tags` or `numbers`, which may depend on any part of an image, or None for classes and boxes."""
-    if source.boxes is not None:
-        return None
+    target = source.target
+    if target.spatial or target.by_column:
+        return None if target.spatial else target.noun
     has_numbers = any(column.dtype.kind == "f" for column in source.targets.values())
-    if matrix_kind(source) == TAGS:
-        return "tags"
     return "numbers" if has_numbers or (source.labels is not None and not task.classes) else None
 
 

@@ -10,7 +10,6 @@ import tensorflow as tf
 from ...config import Config
 from ...console import progress
 from ...data.images.scan import available_cores, scan
-from ...data.label_matrix import TAGS, matrix_kind
 from ...data.pipeline import cache as caches
 from ...data.pipeline import order
 from ...data.pipeline.bad_examples import BadExamples
@@ -61,14 +60,10 @@ def whole_images(config: Config) -> Transform:
 def training_stream(
     task: Task, source: Source, uses: float, *, exact: bool = True, features: FeaturesOf | None = None
 ) -> Stream:
-    """Returns the shuffled stream, for about `uses` examples. Unless it is `exact`, bad examples are always replaced."""
+    """Returns the shuffled stream, for about `uses` examples. Unless `exact`, it replaces any bad example."""
     config, transform = task.config, transform_of(task, source, training=True)
-    if config.balance == "sample" and source.labels is not None:
-        in_turn = order.balanced(source.labels, config.seed)
-    elif config.balance == "sample" and matrix_kind(source) == TAGS:
-        in_turn = order.balanced_tags(source.targets[TAGS], config.seed)
-    else:
-        in_turn = order.shuffled(len(source), config.seed)
+    is_balanced = config.balance == "sample"
+    in_turn = order.balanced_classes(source, config.seed) if is_balanced else order.shuffled(len(source), config.seed)
     options: dict = {"seed": config.seed, "threads": config.data_threads, "tolerated_share": _tolerated_share(config)}
     if features:
         return FeatureStream(source, transform, in_turn, cache=features(source, transform), **options)
@@ -113,7 +108,8 @@ def _unreadable(config: Config, source: Source, transform: Transform) -> np.ndar
     with progress("Checking images") as tick:
         batches = scan(source.images, ids, lambda data: tf.reduce_max(transform.fix(data)), threads, tick)
         good = [ids[rows] for rows, _ in batches]
-    return ~np.isin(source.image_ids, np.concatenate([ids[:0], *good]))
+    is_faulty = np.isin(np.arange(len(source)), list(source.target.faults()))
+    return ~np.isin(source.image_ids, np.concatenate([ids[:0], *good])) | is_faulty
 
 
 @parallel_input()

@@ -6,7 +6,7 @@ from PIL import Image
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly.inputs.augment_side import warn_of_small_canvas
+from tapewright.assembly.inputs.augmentation import warn_of_small_canvas
 from tapewright.assembly.inputs.streams import training_stream
 from tapewright.assembly.job import prepare_job
 
@@ -25,7 +25,7 @@ def side(uses=1000, **settings):
 
 def test_auto_chooses_the_device_wherever_the_cache_is_of_one_size(photos, monkeypatch):
     assert side(train_data=photos, augment="crop") == "host"
-    monkeypatch.setattr("tapewright.assembly.inputs.augment_side.uses_gpus", lambda _: True)
+    monkeypatch.setattr("tapewright.assembly.inputs.augmentation.uses_gpus", lambda _: True)
     assert side(train_data=photos, augment="crop") == "device"
     assert side(train_data=photos, augment="crop", cache="none") == "host"
     assert side(train_data=photos, augment="resized_crop") == "host"

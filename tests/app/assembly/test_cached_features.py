@@ -13,8 +13,8 @@ import tapewright
 from tapewright import Config, UsageError
 from tapewright.assembly.inputs import features
 from tapewright.assembly.job import prepare_job
-from tapewright.assembly.kept_settings import keep_resolved
 from tapewright.assembly.network.model import build_network, choose_what_learns
+from tapewright.assembly.resolve import kept_values
 from tapewright.run.folder import RunFolder
 
 FROZEN = {"freeze": "backbone", "batch_size": 8, "train_for": 12, "val_fraction": 0.25, "log_every": 3}
@@ -95,7 +95,7 @@ def test_a_run_keeps_the_slow_way_when_it_is_extended(stored_without_it, tmp_pat
     (tmp_path / "config.json").write_text(json.dumps(document))
     stored = RunFolder(tmp_path).stored()
     config = Config(train_data="synthetic", train_for=10**6).over(stored.settings, stored.asked)
-    assert keep_resolved(config, stored).cache_features == "off"
+    assert kept_values(config, stored)["cache_features"] == "off"
 
 
 OWN_TASK = """

@@ -15,10 +15,10 @@ from runs import class_folders, saved, train
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly.best_metric import choose_best_metric
 from tapewright.assembly.datasets.reading import usual_side
 from tapewright.assembly.job import prepare_job
-from tapewright.assembly.network.model import build_network, choose_normalization, question_outputs
+from tapewright.assembly.network.model import build_network, choose_normalization, refuse_last_activation
+from tapewright.assembly.rules import choose_best_metric
 from tapewright.assembly.unused import warn_of_unused
 from tapewright.engine import SetupError, Terms, UpdateRule
 from tapewright.tasks import Classification, Task, find_task
@@ -157,6 +157,10 @@ def test_a_classifier_of_one_size_is_answered_with_a_detector(tmp_path, model):
         assert build_network(job.task).output_shape == (None, None, 5 + len(job.task.classes))
 
 
+def trained_with(normalize):
+    return SimpleNamespace(normalize=normalize)
+
+
 def model_between(first, last):
     images = keras.Input((8, 8, 3))
     return keras.Model(images, last(layers.Dense(3, name="head")(layers.Flatten()(layers.Conv2D(2, 3)(first(images))))))
@@ -187,8 +191,8 @@ def test_a_model_that_scales_its_pixels_gets_them_unscaled(make, scales):
     assert choose_normalization(model, config, None) == ("none" if scales else "unit")
     from_recipe = config.with_values(normalize="imagenet")
     assert choose_normalization(model, from_recipe, None) == ("none" if scales else "imagenet")
-    assert choose_normalization(model, config.with_values(accept=("model",)), "imagenet") == "imagenet"
-    for asked, of_weights in (({"normalize": "unit"}, None), ({}, "unit")):
+    assert choose_normalization(model, config.with_values(accept=("model",)), trained_with("imagenet")) == "imagenet"
+    for asked, of_weights in (({"normalize": "unit"}, None), ({}, trained_with("unit"))):
         with pytest.raises(UsageError, match=r"Pass --normalize=none.*--accept=model") if scales else nullcontext():
             choose_normalization(model, Config(model="own.py:net", image_size=8, **asked), of_weights)
     assert model(np.zeros((1, 8, 8, 3), "float32")).shape[0] == 1
@@ -205,7 +209,7 @@ def test_a_model_that_scales_its_pixels_gets_them_unscaled(make, scales):
 )
 def test_a_last_activation_is_refused_where_the_loss_takes_logits(last, named):
     model = model_between(layers.Identity(), last)
-    question_outputs(model, Task(Config()))
-    question_outputs(model, Classification(Config(accept="model")))
+    refuse_last_activation(model, Task(Config()))
+    refuse_last_activation(model, Classification(Config(accept="model")))
     with pytest.raises(UsageError, match=named) if named else nullcontext():
-        question_outputs(model, Classification(Config()))
+        refuse_last_activation(model, Classification(Config()))

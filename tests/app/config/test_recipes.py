@@ -11,8 +11,7 @@ from whole_batch import gradients_both_ways
 import tapewright
 from tapewright import Config, UsageError
 from tapewright.assembly.inputs.batch import split_of
-from tapewright.assembly.job import make_replicas, prepare_job
-from tapewright.assembly.network.devices import open_devices
+from tapewright.assembly.job import open_job, prepare_job
 from tapewright.assembly.network.model import build_network
 from tapewright.config.recipes import RECIPES
 from tapewright.engine import Split, UpdateRule, open_hardware
@@ -60,8 +59,7 @@ def test_each_recipe_learns_on_generated_data(recipe, tmp_path):
     [("vgg_bn", 128_774_530 + 3 * 4097), ("finegrained", 23_519_360 + 5 * 2049), ("orientation", 3_209_026)],
 )
 def test_the_large_recipes_trace_with_their_own_networks(recipe, parameters):
-    config, _ = open_devices(Config(recipe=recipe, normalize="unit"))
-    job = prepare_job(config)
+    job = prepare_job(Config(recipe=recipe, normalize="unit", precision="float32"))
     model = build_network(job.task)
     spec = {"image": tf.TensorSpec([2, *job.config.size, 3], tf.uint8), "label": tf.TensorSpec([2], tf.int32)}
     network = Network(model)
@@ -84,8 +82,7 @@ def test_xla_takes_every_operation_of_faceboxes():
 
 
 def test_finegrained_restates_the_batch_norm_momentum_per_step():
-    config, hardware = open_devices(Config(recipe="finegrained", model=TINY_MODEL, init_from=None, image_size=8))
-    job, replicas = make_replicas(prepare_job(config), hardware)
+    job, replicas = open_job(Config(recipe="finegrained", model=TINY_MODEL, init_from=None, image_size=8))
     assert split_of(job.config, open_hardware("cpu:2")) == Split(384, 2, 6)
     assert replicas.network.model.layers[-1].get_layer("norm").momentum == pytest.approx(0.8**12)
 
@@ -100,8 +97,7 @@ def test_the_detectors_gradient_on_unequal_parts_is_the_whole_batchs(detector):
         "valid": np.arange(3) < np.array([[3], [0], [1], [2]]),
     }
     settings = {"image_size": 128, "batch_size": 4, "model": detector, "optimizer": "sgd", "l2": 0, "accum_steps": 2}
-    config, hardware = open_devices(Config(recipe="faceboxes", devices="cpu:2", **settings))
-    job, replicas = make_replicas(prepare_job(config), hardware)
+    job, replicas = open_job(Config(recipe="faceboxes", devices="cpu:2", **settings))
     for found, expected in gradients_both_ways(job.task, replicas, batch):
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
