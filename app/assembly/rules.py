@@ -35,7 +35,7 @@ def check_metric_and_fold(config: Config, kind: type[Task]) -> None:
 
 def choose_label_smoothing(config: Config, kind: type[Task]) -> float:
     """Returns 0 in place of a recipe's value, for a task to which it means nothing."""
-    is_dropped = "label_smoothing" in kind.unused_settings and "label_smoothing" not in config.ever_asked
+    is_dropped = "label_smoothing" in getattr(kind, "dropped_aids", ()) and "label_smoothing" not in config.ever_asked
     return 0.0 if is_dropped else config.label_smoothing
 
 
