@@ -1,4 +1,4 @@
-"""A classifier's precision, recall, F1 and AUC, as scikit-learn defines them. It needs NumPy alone."""
+"""Precision, recall, F1 and AUC of classes or tags, as scikit-learn defines them. It needs NumPy alone."""
 
 from typing import NamedTuple
 
@@ -14,25 +14,29 @@ class ClassScores(NamedTuple):
     examples: np.ndarray
     occurs: np.ndarray  # Whether any example is of the class, or was taken for it.
 
+    @classmethod
+    def of(cls, right: np.ndarray, taken: np.ndarray, examples: np.ndarray) -> "ClassScores":
+        """Makes the scores from how often each class was rightly predicted, predicted at all, and true."""
+        precision, recall, half_f1 = (right / np.maximum(total, 1) for total in (taken, examples, examples + taken))
+        return cls(precision, recall, 2 * half_f1, examples.astype(np.int64), examples + taken > 0)
+
     @property
     def macro_f1(self) -> float:
         """The mean over the classes that occur."""
-        return float(self.f1[self.occurs].mean())
+        return float(self.f1[self.occurs].mean()) if self.occurs.any() else 0.0
 
 
 def class_scores(
     labels: np.ndarray, predicted: np.ndarray, classes: int, counts: np.ndarray | None = None
 ) -> ClassScores:
-    """From pairs of a true and a predicted class. `counts` says how often each pair occurs, if not once."""
+    """Scores pairs of a true and a predicted class. `counts` says how often each pair occurs, if not once."""
     counts = np.ones(len(labels)) if counts is None else counts
     examples, taken = (np.bincount(column, counts, classes) for column in (labels, predicted))
-    right = np.bincount(labels, counts * (labels == predicted), classes)
-    precision, recall, half_f1 = (right / np.maximum(total, 1) for total in (taken, examples, examples + taken))
-    return ClassScores(precision, recall, 2 * half_f1, examples.astype(np.int64), examples + taken > 0)
+    return ClassScores.of(np.bincount(labels, counts * (labels == predicted), classes), taken, examples)
 
 
 def macro_auc(labels: np.ndarray, probabilities: np.ndarray) -> float | None:
-    """The area under the ROC curve of each class against the rest, averaged over the classes that have examples.
+    """Returns the area under each class's ROC curve against the rest, averaged over the classes with examples.
 
     Of two classes, it is the second one's. Returns None if all examples are of one class.
     """
@@ -46,7 +50,7 @@ def macro_auc(labels: np.ndarray, probabilities: np.ndarray) -> float | None:
 
 
 def _auc(scores: np.ndarray, positive: np.ndarray) -> float:
-    """The share of pairs of a positive and a negative in which the positive is higher. A tie counts half."""
+    """Returns the share of pairs of a positive and a negative in which the positive is higher. A tie counts half."""
     positives, negatives = np.sort(scores[positive]), np.sort(scores[~positive])
     below, up_to = np.searchsorted(negatives, positives, "left"), np.searchsorted(negatives, positives, "right")
     return float((below + up_to).sum() / (2 * len(positives) * len(negatives)))

@@ -6,7 +6,8 @@ from typing import Any
 from ..config.commands import EvaluateOptions
 from ..console import progress
 from ..results import EvaluateResult
-from ..run.folder import StoredRun, read_lines
+from ..run.folder import read_lines
+from ..run.stored import StoredRun
 from .common import find_run
 
 log = logging.getLogger(__name__)
@@ -63,13 +64,14 @@ def run(options: EvaluateOptions) -> EvaluateResult:
 
 
 def _changes(options: EvaluateOptions, stored: StoredRun) -> dict[str, Any]:
-    from ..assembly.kept_settings import settled
+    """Returns the settings that replace the run's."""
+    from ..assembly.datasets.reading import accepted_for_known_data
 
     changes = {
         name: getattr(options, name) for name in ("devices", "precision", "xla", "data_threads", "tta", "image_size")
     }
     accepted = (*stored.settings["accept"], *options.accept)
-    changes["accept"] = accepted if options.val_data else settled(accepted)
+    changes["accept"] = accepted if options.val_data else accepted_for_known_data(accepted)
     if options.val_data and options.val_data not in (stored.resolved["val_data"], stored.resolved["train_data"]):
         changes |= dict.fromkeys(DATA_SETTINGS[2:])  # They described the run's own data.
         if stored.resolved["group_column"].isdecimal():  # A name still says which column is not the label.

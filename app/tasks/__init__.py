@@ -1,23 +1,20 @@
 """The table of tasks. A task picks transforms from `data`, and heads, losses and scorers from `models`."""
 
-from ..config.fields import did_you_mean
-from ..data.label_matrix import TAGS, VALUES, matrix_kind
+from ..config.hints import did_you_mean
 from ..data.source import Source
 from ..errors import UsageError
 from ..models.user.importer import allow, load_symbol
 from .base import Task
+from .boxes.anchored import Detection
+from .boxes.dense import DenseDetection
 from .calibration import Calibration
 from .classification import Classification
-from .dense_detection import DenseDetection
-from .detection import Detection
 from .multilabel import Multilabel
 from .orientation import Orientation
 from .presentation import Marks, Overlay, Prediction
 from .regression import Regression
 
 __all__ = [
-    "BETTER_RECIPES",
-    "TASKS",
     "Calibration",
     "Classification",
     "DenseDetection",
@@ -30,7 +27,6 @@ __all__ = [
     "Regression",
     "Task",
     "find_task",
-    "task_for",
 ]
 
 TASKS: dict[str, type[Task]] = {
@@ -42,14 +38,19 @@ TASKS: dict[str, type[Task]] = {
     "calibration": Calibration,
     "orientation": Orientation,
 }
+TASK_FOR_TARGET = {
+    "images": "orientation",
+    "labels": "classification",
+    "tags": "multilabel",
+    "values": "regression",
+    "boxes": "detection",
+}
 BETTER_RECIPES = {"detection": "detect"}  # What serves most data better than the task that `task_for` gives.
 
 
 def task_for(source: Source) -> str:
-    """What data is checked as, when the user names no task."""
-    if kind := matrix_kind(source):
-        return {TAGS: "multilabel", VALUES: "regression"}[kind]
-    return "detection" if source.boxes else "orientation" if source.labels is None else "classification"
+    """Returns the task that data is checked for, when the user names none."""
+    return TASK_FOR_TARGET[source.target.kind]
 
 
 def find_task(name: str) -> type[Task]:

@@ -1,50 +1,54 @@
 """What a task says about its data, its model and its loss. The defaults suit one label an image."""
 
 import functools
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, get_args, get_origin
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from ..config import AUGMENTATIONS, Config
-from ..config.fields import did_you_mean
+from ..config import Config
+from ..config.hints import did_you_mean
+from ..config.train import AUGMENTATIONS
 from ..data import synthetic
 from ..data.classes import choose_classes, with_classes
+from ..data.formats.listing.groups import groups_of
 from ..data.formats.options import ReadOptions, Wanted
-from ..data.label_matrix import TAGS, VALUES, matrix_kind
 from ..data.source import Source
-from ..data.transforms import Example, Fitted, ResizedCrop, Transform, geometry, mixing
-from ..engine import Objective, uniform_by_example
+from ..data.transforms import Example, Transform, geometry, mixing
+from ..data.transforms.crops import Fitted, ResizedCrop
+from ..engine import uniform_by_example
 from ..errors import UsageError
 from ..models.catalog import check_output_size
 from ..models.errors import ModelError
 from ..models.spec import InputShape, ModelSpec
+from ..models.surgery.graph import tensors_of
 from ..models.weights.loading import use_only
-from .connections import check_connections, is_users
-from .directions import direction_by_name
-from .presentation import CAPTION_CELLS, CORNERS, Line, Marks, Overlay, Prediction, Presentation, Rows, box_rows, spread
-from .serving.hooks import Serving
-
-__all__ = ["CAPTION_CELLS", "CORNERS", "Line", "Marks", "Overlay", "Prediction", "Rows", "Task", "box_rows", "spread"]
-
-log = logging.getLogger(__name__)
+from .presentation import Presentation, Rows
+from .serving.hooks import Serving, resize_mode
 
 RESIZED_CROPS = ("resized_crop", "randaugment")
+AIDS = ("mixup", "cutmix", "label_smoothing", "balance")
 MIXING_LANE = 2**31  # Far from any that a subclass would take.
+NEEDS = {"labels": "a label for each image", "values": "numbers"}
+HAS = {
+    "tags": "tags; try --task=multilabel",
+    "values": "numbers; try --task=regression",
+    "boxes": "boxes; try --recipe=detect or --task=detection",
+}
+HAS_NOTHING = "no labels; name the file that lists them, or put the images in a folder for each class"
 
 
-class Task(Objective, Serving, Presentation):
+class Task(Serving, Presentation):
     """What is learned from the images. Subclass it, write `score`, and override whatever else differs.
 
     The hooks below are in the order in which a run calls them. Those of `Objective` give the loss, those of `Serving`
     predict and export, and those of `Presentation` show the results. None touches a tape, a loss scale or a strategy.
 
-    A run makes its task three times: without classes, to read the data; with them, to choose the examples and build the
-    model; and once every setting is worked out, to train. So keep what you learn of the data in `observe`.
+    A run works out its settings with drafts of the task, and then makes the one that trains. So keep what you learn of
+    the data in `observe`.
 
     Attributes:
         config: The run's settings.
@@ -54,21 +58,21 @@ class Task(Objective, Serving, Presentation):
     """
 
     description: ClassVar[str] = ""  # For `tapewright list`.
+    target_kind: ClassVar[Wanted] = "labels"  # What the examples must have.
     default_model: ClassVar[str] = "small_cnn"  # Without --model.
     augmentations: ClassVar[tuple[str, ...]] = AUGMENTATIONS  # Those that keep the label true; the default first.
-    aids: ClassVar[tuple[str, ...]] = ()  # Which of mixup, cutmix, label_smoothing and balance it honours.
+    aids: ClassVar[tuple[str, ...]] = ()  # Which of AIDS it honours. The others are refused.
+    dropped_aids: ClassVar[tuple[str, ...]] = ()  # Switched off rather than refused, if only a recipe sets them.
     metrics: ClassVar[tuple[str, ...]] = ()  # The first picks the best checkpoint. Without any, the loss does.
-    directions: ClassVar[Mapping[str, str]] = {}  # For each metric, "max" or "min": which way it improves.
+    directions: ClassVar[Mapping[str, str]] = {}  # "max" or "min", for each metric whose name does not tell.
     unused_settings: ClassVar[tuple[str, ...]] = ("ignore_regions", "coco_limit")  # Giving one draws a warning.
     takes_logits: ClassVar[bool] = False  # The loss takes raw outputs, so a last activation is refused.
-    auxiliary_heads: ClassVar[bool] = False  # A built-in `score` that takes a model with several outputs.
     native_size: ClassVar[bool] = False  # Evaluation takes each image at its own size, one at a time.
-    output_noun: ClassVar[str] = "classes"  # What the log calls `classes`.
     built_on: keras.Model | None = None  # The network of --model, if `build_model` made another model from its layers.
 
     @dataclass(frozen=True)
     class Options:
-        """The keys of `--task_option`, with their defaults."""
+        """The keys of `--task_option`, with their defaults. A `Literal` lists a key's choices."""
 
     def __init__(self, config: Config, classes: Sequence[str] = (), class_names: Sequence[str] = ()) -> None:
         self.config, self.classes, self.class_names = config, tuple(classes), tuple(class_names or classes)
@@ -78,7 +82,7 @@ class Task(Objective, Serving, Presentation):
                 f"--augment={config.augment} would not keep the labels of --task={config.task} true. "
                 f"Choose from {', '.join(self.augmentations)}."
             )
-        for aid in ("mixup", "cutmix", "label_smoothing", "balance"):
+        for aid in AIDS:
             if getattr(config, aid) not in (0, "none") and aid not in self.aids:
                 off = "none" if aid == "balance" else 0  # A recipe or a stored run may have set it.
                 raise UsageError(f"--{aid} does not suit the labels of --task={config.task}. Pass --{aid}={off}.")
@@ -86,83 +90,70 @@ class Task(Objective, Serving, Presentation):
     # Reading the data
 
     def wanted(self) -> Wanted:
-        """Called before the data is read. Returns what to read if there is a choice: `labels`, `boxes` or `images`.
+        """Returns what to read where the data offers a choice: `labels`, `boxes`, `images`, `tags` or `values`.
 
-        `tags` and `values` read a row for each example into `Source.targets`, with a column for each class.
+        The last two read a row for each example into `Source.targets`, with a column for each class.
         """
-        return "boxes" if self.native_size else "labels"
+        return self.target_kind
 
     def adjust_reading(self, options: ReadOptions) -> ReadOptions:
-        """Called before each split is read. Gets how the settings say to read it, and may add what `options` know."""
+        """Returns how to read a split: as the settings say, with whatever the task's `options` add."""
         return options
 
     def synthetic(self, size: geometry.Size, split: str) -> Source:
-        """For `--train_data=synthetic`: returns generated examples of this size, for the split `train` or `val`."""
+        """Returns the examples of `--train_data=synthetic` at this size, for the split `train` or `val`."""
         return synthetic.shapes(size, split)
 
     def labels_are_classes(self, source: Source) -> bool:
-        """Gets the training data as read. If it returns True, labels that look like no classes are refused."""
+        """Returns whether to refuse training data whose labels look like no classes."""
         return source.boxes is not None
 
     def choose_classes(self, source: Source) -> tuple[str, ...]:
-        """Gets the training data as read, and returns the classes in the order of the model's outputs.
-
-        A run stores them, so it is not called again on a resume. Return `()` for a task without classes.
-        """
-        self.require_labels(source)
+        """Returns the training data's classes in the order of the model's outputs, or `()`. A run stores them."""
+        require_target(self, source)
         return choose_classes(source, self.config.classes)
 
     def check_classes(self, source: Source, classes: Sequence[str]) -> None:
-        """On a resume: gets the training data as read, and raises if it would be learned under other names."""
+        """Raises if a resumed run would learn this training data under other names than its own."""
 
     def own_size(self, source: Source) -> bool:
-        """Without --image_size: returns whether training images that are all of one small size should keep it."""
+        """Returns whether training images that are all of one small size keep it, where --image_size is not given."""
         return True
 
     def fit_size(self, size: geometry.Size, source: Source) -> geometry.Size:
-        """Gets --image_size and the training data as read, and returns the size to train at. A run stores it."""
+        """Returns the size to train at, from --image_size and the training data. A run stores it."""
         return size
 
     def select(self, source: Source) -> Source:
-        """Gets the training data, and then the validation data. Returns what is used, labelled by `classes`."""
-        self.require_labels(source)
+        """Returns what is used of the training or validation data, labelled by `classes`."""
+        require_target(self, source)
         return with_classes(source, self.classes, drop_others=bool(self.config.classes))
 
     def groups(self, source: Source) -> np.ndarray | None:
-        """Called when validation data is held out. Returns a number for each example, or None for no groups.
+        """Returns a number for each example, or None. The hold-out keeps equal numbers on one side.
 
-        Examples with the same number, such as crops of one photograph, stay on the same side. So do those of one group
-        of --group_column, whatever this returns.
+        It also keeps the groups of --group_column together, whatever this returns.
         """
         return None
 
-    def stratified(self, source: Source) -> bool:
-        """Called when validation data is held out. Returns whether each class gives up the same share."""
-        return True
-
     def strata(self, source: Source) -> np.ndarray | None:
-        """If `stratified`: returns what stands for each example's class, as a number from 0. By default, its label."""
-        return source.labels
+        """Returns a number from 0 for each example, or None. The hold-out takes the same share of each number."""
+        if self.target_kind == "labels":
+            return source.labels
+        groups = groups_of(source)
+        return source.target.strata(len(source) if groups is None else len(np.unique(groups)))
 
     def examples(self, source: Source) -> Source:
-        """Gets each side after the hold-out, and returns the examples to go through, which may be more or fewer."""
+        """Returns the examples to go through, which may be more or fewer, for each side of the hold-out."""
         return source
 
     def default_eval_crop(self, source: Source) -> float:
-        """Without --eval_crop: gets the training examples, and returns the centred share that evaluation sees."""
+        """Returns the centred share that evaluation sees without --eval_crop, given the training examples."""
         return 0.875 if self.config.augment in RESIZED_CROPS else 1.0
 
     def options_for(self, train: Source, val: Source | None) -> dict[str, Any]:
-        """Gets a new run's examples, and returns the keys of --task_option that follow from them, to be stored."""
+        """Returns the keys of --task_option that follow from a new run's examples. The run stores them."""
         return {}
-
-    def require_labels(self, source: Source) -> None:
-        """A helper for the hooks above: raises a `UsageError` if the examples have no labels."""
-        if source.labels is None:
-            has = other_labels(source)
-            raise UsageError(
-                f"--task={self.config.task} needs a label for each image, but {source.where(0)} has {has}."
-            )
 
     # The model
 
@@ -178,7 +169,7 @@ class Task(Objective, Serving, Presentation):
         return height, width, self.config.channels
 
     def build_model(self, spec: ModelSpec) -> keras.Model:
-        """Gets what --model names, and returns the model to train, with the run's seed and precision in force.
+        """Returns the model to train, from what --model names. The run's seed and precision are in force.
 
         For a head of your own, put it on `spec.features(self.model_input_shape)`. Every command that needs the model
         calls this, so it must give the same layers each time.
@@ -186,15 +177,13 @@ class Task(Objective, Serving, Presentation):
         return spec.build(self.model_input_shape, self.num_outputs)
 
     def check_outputs(self, model: keras.Model) -> None:
-        """Gets the model that `build_model` returned, and raises if `score` could not use its outputs."""
-        check_connections(self, model)
-        if not (is_users(self, "score") and len(getattr(model, "outputs", ())) > 1):
-            check_output_size(self.config.model or "", model, self.num_outputs)
+        """Raises if `score` could not use the outputs of the model that `build_model` returned."""
+        check_model(self, model)
 
     def load_first_weights(self, load: Callable[[keras.Model], list[str]], model: keras.Model) -> list[str]:
-        """With --init_from: gets a function that fills a model with those weights. Both return notes for the log.
+        """Fills the model from --init_from by calling `load`, and returns the notes for the log that it gives.
 
-        By default they fill the whole model, or else the network of --model that `build_model` built it on.
+        By default the weights fill the whole model, or else the network of --model that `build_model` built it on.
         """
         try:
             return load(model)
@@ -212,7 +201,7 @@ class Task(Objective, Serving, Presentation):
     @functools.cached_property
     def whole_batch(self) -> bool | None:  # type: ignore[override]
         """Whether `score` compares examples. No built-in one does, and of your own the engine finds out."""
-        return None if is_users(self, "score") else False
+        return None if overrides(self, "score") else False
 
     @functools.cached_property
     def group_size(self) -> int:  # type: ignore[override]
@@ -223,32 +212,17 @@ class Task(Objective, Serving, Presentation):
         within_norm = isinstance(config.norm_size, int) and config.norm_size > 1
         return mixing.smallest_group(int(config.norm_size) if within_norm else config.batch_size)
 
-    def mixed(self, images: tf.Tensor, shares: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """A helper for `prepare`: applies any --mixup and --cutmix to images, and to each one's share of each class."""
-        if not (self.config.mixup or self.config.cutmix):
-            return images, shares
-        with tf.init_scope():
-            mixer = mixing.Mixer(self.config.mixup, self.config.cutmix, self.group_size)
-        return mixer(images, shares, uniform_by_example(seed, [images.shape[0], mixing.MIXING_DRAWS], MIXING_LANE))
-
     def observe(self, train: Source) -> None:
-        """Gets the training examples just before the step is traced: the place to compute class weights or means."""
+        """Learns what the loss needs of the training examples, such as class weights, before the step is traced."""
 
     def observe_validation(self, val: Source) -> None:
-        """Gets the validation examples just before evaluation is traced: the place to decide what `records` keeps."""
-
-    def maximises(self, metric: str) -> bool:
-        """Called once, with --best_metric. Returns whether higher is better: by `directions`, else by its name."""
-        direction = self.directions.get(metric) or direction_by_name(metric) or "max"
-        if direction not in ("min", "max"):
-            raise UsageError(f"The task gives {metric} the direction {direction!r}. Give 'min' or 'max'.")
-        return direction == "max"
+        """Learns what `records` and `summarise` need of the validation examples, before evaluation is traced."""
 
     def transform(self, source: Source, training: bool) -> Transform:
-        """Called once for each stream. Returns the `Transform` that makes a model's example from an image."""
+        """Returns the `Transform` that makes a model's example from an image. Called once for each stream."""
         config = self.config
         augment, crop = config.augment if training else "none", config.eval_crop or 1.0
-        both: dict[str, Any] = {"mode": self.resize_mode, "shrink_to": config.shrink_to}
+        both: dict[str, Any] = {"mode": resize_mode(self), "shrink_to": config.shrink_to}
         if augment in RESIZED_CROPS:
             return ResizedCrop(
                 config.size, config.min_crop_area, augment == "randaugment", canvas=config.canvas, **both
@@ -256,7 +230,7 @@ class Task(Objective, Serving, Presentation):
         return Fitted(config.size, crop, augment in ("flip", "crop"), augment == "crop", **both)
 
     def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
-        """Traced: gets a part as `transform` made it, and returns the model's inputs and the targets for `score`.
+        """Returns the model's inputs and the targets for `score`, from a part as `transform` made it. Traced.
 
         By default those are the normalised `image`, and all else: `label` and the columns of `Source.targets`.
         Randomness must come from `seed`, through stateless ops.
@@ -264,21 +238,18 @@ class Task(Objective, Serving, Presentation):
         return self.normalise(batch["image"]), {name: value for name, value in batch.items() if name != "image"}
 
     def summarise(self, records: Rows) -> dict[str, Any]:
-        """After each evaluation, in plain Python: gets the `records` of all examples, with `loss` and the metrics.
-
-        Returns the metrics that are not means, such as average precision.
-        """
+        """Returns the metrics that are not means, from the `records`, `loss` and metrics of all examples. Eager."""
         return {}
 
     def fit_to_validation(self, records: Rows) -> None:
-        """The place to fit something to the validation data, such as a threshold. Each call must start afresh.
+        """Fits something to the validation data, such as a threshold. Each call must start afresh.
 
         Before each `summarise` of that data it gets all folds but one, for each fold in turn, so that no example is
         scored by a fit that saw it. In training it then gets all the examples, and that fit is kept.
         """
 
     def decisions(self, records: Rows) -> Rows:
-        """Gets the fold that the last fit did not see, and returns what that fit makes of each example.
+        """Returns what the last fit makes of each example of the fold that it did not see.
 
         `summarise` finds those columns in its `records`. Without any, a score that depends on the fit is the mean of
         the folds' scores.
@@ -291,32 +262,82 @@ class Task(Objective, Serving, Presentation):
         return False
 
     def to_remember(self) -> dict[str, Any]:
-        """Called at each save. Returns JSON to keep with the weights, such as a scale or thresholds."""
+        """Returns JSON for each checkpoint to keep with the weights, such as a scale or thresholds."""
         return {}
 
     def restore_memory(self, memory: Mapping[str, Any]) -> None:
-        """Gets what `to_remember` returned, when that checkpoint's weights are loaded and before anything is traced.
+        """Takes back what `to_remember` returned, when that checkpoint is loaded and before anything is traced.
 
         On a resume it follows `observe`. With --init_from it may come from another task with the same classes.
         """
 
+    # OLD
 
-def other_labels(source: Source) -> str:
-    """What the examples have, and the remedy, for a task that cannot use them."""
-    if kind := matrix_kind(source):
-        return {TAGS: "tags; try --task=multilabel", VALUES: "numbers; try --task=regression"}[kind]
-    if source.boxes:
-        return "boxes; try --recipe=detect or --task=detection"
-    return "no labels; name the file that lists them, or put the images in a folder for each class"
+    output_noun: ClassVar[str] = "classes"
+
+    def stratified(self, source: Source) -> bool:
+        """Returns whether `strata` gives any."""
+        return self.strata(source) is not None
+
+    def maximises(self, metric: str) -> bool:
+        """Returns whether higher is better."""
+        from .directions import direction_of
+
+        return direction_of(metric, self.directions) != "min"
+
+
+def overrides(task: Task, hook: str) -> bool:
+    """Returns whether the user's own class defines this method."""
+    return not getattr(type(task), hook).__module__.startswith(f"{__package__}.")
+
+
+def require_target(task: Task, source: Source) -> None:
+    """Raises a `UsageError` unless the examples have the task's `target_kind`."""
+    kind, found = task.target_kind, source.target.kind
+    if kind == found or (kind == "labels" and source.labels is not None):
+        return
+    has = f"({source.format}) has none" if kind == "boxes" else f"has {HAS.get(found, HAS_NOTHING)}"
+    raise UsageError(f"--task={task.config.task} needs {NEEDS.get(kind, kind)}, but {source.where(0)} {has}.")
+
+
+def check_model(task: Task, model: keras.Model, *, auxiliary_heads: bool = False) -> None:
+    """Raises unless the task can feed the model's inputs and score its outputs."""
+    config, example = task.config, "docs/models.md has an example"
+    inputs, outputs = (tensors_of(getattr(model, side, None)) for side in ("input", "output"))
+    if len(inputs) > 1 and not overrides(task, "prepare"):
+        raise UsageError(
+            f"--model={config.model} takes {len(inputs)} inputs ({', '.join(tensor.name for tensor in inputs)}), and "
+            f"--task={config.task} gives only the images. Subclass the task, return all inputs from its `prepare`, and "
+            f"pass --task=FILE.py:NAME; {example}."
+        )
+    if len(outputs) > 1 and overrides(task, "score"):
+        return
+    if len(outputs) > 1 and not auxiliary_heads:
+        raise UsageError(
+            f"--model={config.model} gives {len(outputs)} outputs, and --task={config.task} scores one. Return only "
+            f"that one, or pass --task=FILE.py:NAME for a task whose `score` takes them all; {example}."
+        )
+    check_output_size(config.model or "", model, task.num_outputs)
+
+
+def mixed(task: Task, images: tf.Tensor, shares: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Applies any --mixup and --cutmix to the images, and to each one's share of each class. Traced."""
+    if not (task.config.mixup or task.config.cutmix):
+        return images, shares
+    with tf.init_scope():
+        mixer = mixing.Mixer(task.config.mixup, task.config.cutmix, task.group_size)
+    return mixer(images, shares, uniform_by_example(seed, [images.shape[0], mixing.MIXING_DRAWS], MIXING_LANE))
 
 
 def _parse_options(options: Any, config: Config) -> Any:
-    defaults = {entry.name: entry.default for entry in fields(options)}
+    known = {entry.name: entry for entry in fields(options)}
     for key, value in config.task_option.items():
-        if key not in defaults:
-            known = f"It has {', '.join(defaults)}." if defaults else "It has none."
-            raise UsageError(f"--task={config.task} has no option {key}.{did_you_mean(key, list(defaults))} {known}")
-        wanted = type(defaults[key])
-        if wanted in (bool, int, float, str) and type(value) is not wanted and (wanted, type(value)) != (float, int):
-            raise UsageError(f"--task_option={key}={value}: give a value like its default, {defaults[key]!r}.")
+        if key not in known:
+            listed = f"It has {', '.join(known)}." if known else "It has none."
+            raise UsageError(f"--task={config.task} has no option {key}.{did_you_mean(key, list(known))} {listed}")
+        default, kind = known[key].default, type(known[key].default)
+        if kind in (bool, int, float, str) and type(value) is not kind and (kind, type(value)) != (float, int):
+            raise UsageError(f"--task_option={key}={value}: give a value like its default, {default!r}.")
+        if get_origin(known[key].type) is Literal and value not in (choices := get_args(known[key].type)):
+            raise UsageError(f"--task_option={key}={value}: choose from {', '.join(map(str, choices))}.")
     return options(**config.task_option)

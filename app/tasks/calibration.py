@@ -13,14 +13,17 @@ from ..data import synthetic
 from ..data.classes import choose_classes, with_classes
 from ..data.formats.options import Wanted
 from ..data.source import Boxes, Source
-from ..data.transforms import Example, Stretched, Transform, Window, geometry
+from ..data.transforms import Example, Transform, geometry
+from ..data.transforms.windows import Stretched, Window
 from ..engine import Terms
 from ..errors import UsageError
 from ..models.detection.boxes import iou
 from ..models.detection.calibration import IDENTITY, PATTERNS, correct, mean_pattern, window_for
+from .base import require_target
 from .classification import Classification
 from .presentation import CORNERS, Line, Marks, Overlay, Prediction, Rows, box_rows, spread
 from .serving import preprocessing
+from .serving.hooks import resampling_of, resize_mode
 
 CLASSES = tuple(str(label) for label in range(len(PATTERNS)))
 WHOLE = (0.0, 0.0, 1.0, 1.0)
@@ -40,7 +43,6 @@ class Calibration(Classification):
     auxiliary_heads = False
     flip_invariant = False
     metrics = ("iou_after", "iou_before", *Classification.metrics)
-    directions = dict.fromkeys(metrics, "max")
     transform_makes_targets = True
     unused_settings = ("ignore_regions", "coco_limit", "eval_crop")
 
@@ -70,23 +72,23 @@ class Calibration(Classification):
     def select(self, source: Source) -> Source:
         if source.boxes is not None:
             return with_classes(source, choose_classes(source, self.config.classes), drop_others=True)
-        self.require_labels(source)
+        require_target(self, source)
         return with_classes(source, CLASSES, drop_others=False)
 
     def groups(self, source: Source) -> np.ndarray | None:
-        """A patch's file is named after its photograph, with the face's number in front."""
+        """Groups patches by photograph. A patch's file has its name, with the face's number in front."""
         if source.boxes is not None:
             return None
         names = [re.sub(r"^\d+(?=[^\d.])", "", os.path.basename(source.where(i))) for i in range(len(source))]
         return np.unique(names, return_inverse=True)[1]
 
-    def stratified(self, source: Source) -> bool:
-        return False
+    def strata(self, source: Source) -> None:
+        return None
 
     def examples(self, source: Source) -> Source:
         if source.boxes is None or source.sizes is None:
             return source
-        owners = np.repeat(np.arange(len(source)), np.diff(source.boxes.offsets))
+        owners = source.boxes.owners()
         scale = np.tile(source.sizes[owners], 2)
         top, left, bottom, right = (source.boxes.corners * scale).T
         faces = np.stack([left, top, right - left, bottom - top], 1)
@@ -121,14 +123,14 @@ class Calibration(Classification):
         return {**super().records(outputs, targets), "box": self._box(outputs), "iou": overlap}
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
-        return preprocessing.fit(images, self.config.size, 1.0, self.resize_mode, self.resampling)
+        return preprocessing.fit(images, self.config.size, 1.0, resize_mode(self), resampling_of(self.config))
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        """`box` is the face, as fractions of the patch."""
+        """Adds `box`: the face, as fractions of the patch."""
         return {**super().decode(outputs, images), "box": self._box(outputs)}
 
     def window_transform(self) -> Transform:
-        return Window(self.config.size, resampling=self.resampling)
+        return Window(self.config.size, resampling=resampling_of(self.config))
 
     def line(self, prediction: Prediction) -> Line:
         scores, windows = prediction.found["probabilities"], prediction.windows
@@ -165,7 +167,7 @@ class Calibration(Classification):
         return {**super().charts(records), **spread("IoU after correction", records["iou"], 0, 1)}
 
     def _box(self, outputs: tf.Tensor) -> tf.Tensor:
-        """A corrected box is linear in its pattern, so the mean pattern gives the mean of the patterns' boxes."""
+        """Returns the mean of the likely patterns' boxes, which is the box of their mean pattern."""
         scale, dx, dy = PATTERNS.T
         boxes = np.stack([dy, dx, dy + scale, dx + scale], 1)
         chosen = ops.cast(ops.softmax(outputs) > self.options.threshold, "float32")

@@ -1,7 +1,6 @@
 """One label an image."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,15 +10,14 @@ import tensorflow as tf
 from keras import ops
 
 from ..class_scores import class_scores, macro_auc
-from ..data.classes import class_counts
 from ..data.source import Source
 from ..data.transforms import Example
 from ..engine import Terms
 from ..errors import UsageError
 from ..models.catalog import DETECTION_EXTRAS
 from ..models.surgery.graph import first_output, tensors_of
-from .base import Task
-from .presentation import Line, Marks, Overlay, Prediction, Rows
+from .base import AIDS, Task, check_model, mixed
+from .presentation import Line, Marks, Overlay, Prediction, Rows, by_name
 
 log = logging.getLogger(__name__)
 
@@ -38,12 +36,11 @@ class Classification(Task):
     """
 
     description = "One label an image"
-    aids: ClassVar[tuple[str, ...]] = ("mixup", "cutmix", "label_smoothing", "balance")
+    aids: ClassVar[tuple[str, ...]] = AIDS
     metrics: ClassVar[tuple[str, ...]] = ("accuracy", "top5_accuracy", "mean_class_accuracy", "macro_f1", "auc")
-    directions: ClassVar[Mapping[str, str]] = dict.fromkeys(metrics, "max")
     takes_logits = True
-    auxiliary_heads = True
     flip_invariant = True
+    auxiliary_heads = True  # The model may have several outputs.
 
     @dataclass(frozen=True)
     class Options:
@@ -71,7 +68,7 @@ class Classification(Task):
         return classes
 
     def check_outputs(self, model: keras.Model) -> None:
-        super().check_outputs(model)
+        check_model(self, model, auxiliary_heads=self.auxiliary_heads)
         shape = tuple(first_output(model).shape)
         if len(shape) == 3 and shape[-1] == self.num_outputs + DETECTION_EXTRAS:
             raise UsageError(
@@ -81,7 +78,7 @@ class Classification(Task):
 
     def observe(self, train: Source) -> None:
         if self.config.balance == "loss":
-            counts = class_counts(train)
+            counts = train.target.counts()
             self._class_weights = (counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
 
     def observe_validation(self, val: Source) -> None:
@@ -99,7 +96,7 @@ class Classification(Task):
         shares = tf.one_hot(batch["label"], self.num_outputs)
         if not training:
             return images, {**targets, "shares": shares, "wanted": shares}
-        images, shares = self.mixed(images, shares, seed)
+        images, shares = mixed(self, images, shares, seed)
         wanted = shares + self.config.label_smoothing * (1 / self.num_outputs - shares)
         if self._class_weights is not None:
             wanted *= tf.reduce_sum(shares * self._class_weights, -1, keepdims=True)
@@ -133,25 +130,22 @@ class Classification(Task):
     def summarise(self, records: Rows) -> dict[str, Any]:
         labels, predicted, count = records["label"], records["predicted"], self.num_outputs
         scores = class_scores(labels, predicted, count)
-        columns = {name: getattr(scores, name).tolist() for name in ("precision", "recall", "f1", "examples")}
+        columns = {name: getattr(scores, name) for name in ("precision", "recall", "f1", "examples")}
         auc = macro_auc(labels, records["probabilities"]) if "probabilities" in records else None
         confusion = None
         if count <= MOST_CLASSES_IN_A_MATRIX:
             confusion = np.bincount(labels * count + predicted, minlength=count**2).reshape(count, count).tolist()
         return {
-            "top5_accuracy": float(np.mean((records["rank"] <= 5) | (labels == predicted))),
+            "top5_accuracy": float(np.mean((records["rank"] <= TOP) | (labels == predicted))),
             "mean_class_accuracy": float(np.mean(scores.recall[scores.examples > 0])),
             "macro_f1": scores.macro_f1,
             "auc": np.nan if auc is None and self.config.best_metric == "auc" else auc,  # The best needs a number.
-            "per_class": {
-                name: {key: values[label] for key, values in columns.items()}
-                for label, name in enumerate(self.class_names[:count])
-            },
+            "per_class": by_name(self.class_names[:count], columns),
             "confusion": confusion,
         }
 
     def merge_views(self, outputs: Any) -> Any:
-        """Logits whose softmax is the mean of the views' probabilities."""
+        """Returns logits whose softmax is the mean of the views' probabilities."""
         first = tensors_of(outputs)[0]
         # The largest term is taken out of the mean, which could otherwise underflow.
         logs = ops.log_softmax(first)
@@ -164,7 +158,7 @@ class Classification(Task):
         return {"probabilities": ops.softmax(tensors_of(outputs)[0])}
 
     def idle_metrics(self) -> tuple[str, ...]:
-        return ("top5_accuracy",) * (self.num_outputs <= TOP)
+        return ("top5_accuracy",) if self.num_outputs <= TOP else ()
 
     def minor_metrics(self) -> tuple[str, ...]:
         return ("macro_f1", "auc")

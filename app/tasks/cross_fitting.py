@@ -9,9 +9,8 @@ import numpy as np
 
 from ..data.look.traits import named_groups
 from ..data.source import Source
-from .base import Task
-from .connections import is_users
-from .presentation import Rows
+from .base import Task, overrides
+from .presentation import Rows, rows_at
 
 
 def fits_to_validation(task: Task) -> bool:
@@ -35,13 +34,13 @@ def cross_fitted_scores(task: Task, records: Rows, val: Source, *, keeps_fit: bo
 
     plain, memory = dict(records), copy.deepcopy(task.to_remember())
     # The user's own `summarise` may read the fit itself, so it has to be run under each.
-    reads_fit = is_users(task, "summarise")
+    reads_fit = overrides(task, "summarise")
     decided, on_fold, on_all = [], [], []
     for fold in folds:
-        task.fit_to_validation(_rows(plain, np.setdiff1d(plain["example"], fold)))
-        decided.append(task.decisions(_rows(plain, fold)))
+        task.fit_to_validation(rows_at(plain, np.setdiff1d(plain["example"], fold)))
+        decided.append(task.decisions(rows_at(plain, fold)))
         if reads_fit:
-            on_fold.append(task.summarise(_rows(plain, fold)))
+            on_fold.append(task.summarise(rows_at(plain, fold)))
             on_all.append(task.summarise(plain))
     order = np.argsort(np.concatenate(folds))
     records |= {name: np.concatenate([rows[name] for rows in decided])[order] for name in decided[0]}
@@ -50,24 +49,20 @@ def cross_fitted_scores(task: Task, records: Rows, val: Source, *, keeps_fit: bo
         task.fit_to_validation(plain)
     else:
         task.restore_memory(memory)
-    scores = task.summarise(records)
     if not reads_fit:
-        return scores
-    return _merged(scores, task.summarise(plain), on_all, on_fold, list(map(len, folds)))
+        return task.summarise(records)
+    fitted = task.summarise(plain)
+    return _merged(task.summarise(records), fitted, on_all, on_fold, list(map(len, folds)))
 
 
 def _folds(val: Source, count: int, pattern: str) -> list[np.ndarray]:
-    """The examples of each fold. Those of one group, or else of one image, share a fold."""
+    """Returns the examples of each fold. Those of one group, or else of one image, share a fold."""
     groups = named_groups(val, pattern, trains=False)
     units = val.image_ids if len(np.unique(groups)) < 2 else groups
     # By first appearance, since an image's number depends on what else was read.
     _, firsts, inverse = np.unique(units, return_index=True, return_inverse=True)
     numbers = np.argsort(np.argsort(firsts))[inverse] % count
     return [np.flatnonzero(numbers == number) for number in np.unique(numbers)]
-
-
-def _rows(records: Rows, examples: np.ndarray) -> Rows:
-    return {name: column[examples] for name, column in records.items()}
 
 
 def _merged(score: Any, fitted: Any, on_all: Sequence[Any], on_fold: Sequence[Any], sizes: Sequence[int]) -> Any:

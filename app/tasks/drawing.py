@@ -1,13 +1,18 @@
-"""Draws examples for people to look at."""
+"""Draws examples, boxes and captions for people to look at."""
 
+import functools
 from collections.abc import Sequence
+from pathlib import Path
 
+import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw
+from matplotlib.ft2font import FT2Font
+from PIL import Image, ImageDraw, ImageFont
 
-from . import Marks
-from .lettering import font_of, wrapped
+from .presentation import Marks
 
+# Pillow's own font has no letters beyond ASCII.
+FONT_FILE = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
 TRUE_COLOUR, FOUND_COLOUR = (40, 220, 80), (255, 50, 50)
 # For true boxes that carry their class. All are light enough for black text.
 CLASS_COLOURS = (TRUE_COLOUR, (255, 215, 0), (0, 220, 255), (255, 130, 255), (255, 150, 50), (170, 170, 255))
@@ -19,7 +24,7 @@ MARGIN = 0.4  # Around an image whose boxes reach outside it.
 
 
 def marked(pixels: np.ndarray, marks: Marks, side: int, classes: Sequence[str] = ()) -> Image.Image:
-    """The image with its boxes, scaled so that its longer side is `side`. Each of `classes` has its own colour."""
+    """Returns the image with its boxes, with a longer side of `side`. Each of `classes` has its own colour."""
     boxes = [np.nan_to_num(np.reshape(boxes, (-1, 4))) for boxes in (marks.true_boxes, marks.found_boxes)]
     if any((group < -0.01).any() or (group > 1.01).any() for group in boxes):
         margins = [(round(MARGIN * length),) * 2 for length in pixels.shape[:2]]
@@ -40,7 +45,7 @@ def marked(pixels: np.ndarray, marks: Marks, side: int, classes: Sequence[str] =
 
 
 def sheet(examples: Sequence[tuple[np.ndarray, Marks]], columns: int = 5) -> Image.Image:
-    """A card for each example: its image, with the caption joined to its lower edge."""
+    """Returns a page with a card for each example: its image, with the caption joined to its lower edge."""
     classes = sorted({name for _, marks in examples for name in marks.true_labels})
     side = CELL_WITH_BOXES if classes else CELL
     cards = [_card(marked(pixels, marks, side, classes), marks.caption) for pixels, marks in examples]
@@ -83,3 +88,31 @@ def _card(image: Image.Image, caption: str) -> Image.Image:
     for index, line in enumerate(lines):
         ImageDraw.Draw(card).text((6, image.height + 3 + index * CAPTION_HEIGHT), line, "white", font)
     return card
+
+
+@functools.cache
+def font_of(size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(FONT_FILE, size)
+
+
+def legible(text: str) -> str:
+    """Returns the text on one line, with escapes for what the font lacks: as boxes, all names would look alike."""
+    return "".join(letter if ord(letter) in _letters() else ascii(letter)[1:-1] for letter in " ".join(text.split()))
+
+
+def wrapped(text: str, font: ImageFont.FreeTypeFont, width: int, most: int) -> list[str]:
+    """Returns the text in at most `most` lines of this width, broken at spaces where it has them."""
+    rest = legible(text)
+    lines: list[str] = []
+    while font.getlength(rest[:width]) > width:
+        end = next(end for end in range(1, width + 1) if font.getlength(rest[: end + 1] + "...") > width)
+        if len(lines) == most - 1:
+            return [*lines, rest[:end] + "..."]
+        end = space if (space := rest.rfind(" ", 0, end + 1)) > 0 else end
+        lines, rest = [*lines, rest[:end]], rest[end:].lstrip()
+    return [*lines, rest]
+
+
+@functools.cache
+def _letters() -> frozenset[int]:
+    return frozenset(FT2Font(FONT_FILE).get_charmap())

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -12,16 +12,16 @@ from keras import ops
 
 from ..data import synthetic
 from ..data.classes import choose_classes, with_classes
-from ..data.formats.options import ReadOptions, Wanted
-from ..data.label_matrix import TAGS, matrix_kind
+from ..data.formats.options import ReadOptions
 from ..data.labels import label_key, some
 from ..data.source import Source
 from ..data.transforms import Example, geometry
 from ..engine import Terms
 from ..errors import UsageError
-from .base import Task, other_labels
-from .presentation import Line, Marks, Overlay, Prediction, Rows
-from .tag_scores import USUAL_THRESHOLD, best_thresholds, precision_by_recall, tag_scores
+from .base import AIDS, Task, mixed, require_target
+from .presentation import Line, Marks, Overlay, Prediction, Rows, score_table
+from .serving.hooks import USUAL_THRESHOLD
+from .tag_scores import best_thresholds, precision_by_recall, tag_scores
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +36,11 @@ class Multilabel(Task):
     """
 
     description = "Any number of tags an image"
-    aids: ClassVar[tuple[str, ...]] = ("mixup", "cutmix", "label_smoothing", "balance")
-    metrics: ClassVar[tuple[str, ...]] = ("map", "micro_f1", "macro_f1")
-    directions: ClassVar[Mapping[str, str]] = dict.fromkeys(metrics, "max")
+    target_kind = "tags"
+    aids = AIDS
+    metrics = ("map", "micro_f1", "macro_f1")
     takes_logits = True
     flip_invariant = True
-    has_own_thresholds = True
     output_noun = "tags"
 
     @dataclass(frozen=True)
@@ -63,9 +62,6 @@ class Multilabel(Task):
         """The probability from which an image has each tag."""
         return np.full(self.num_outputs, self.options.threshold or USUAL_THRESHOLD, np.float32)
 
-    def wanted(self) -> Wanted:
-        return "tags"
-
     def adjust_reading(self, options: ReadOptions) -> ReadOptions:
         separator = self.options.separator
         return replace(options, tag_separator=NAMED_SEPARATORS.get(separator, separator))
@@ -73,22 +69,18 @@ class Multilabel(Task):
     def synthetic(self, size: geometry.Size, split: str) -> Source:
         return synthetic.tagged_shapes(size, split)
 
-    def require_labels(self, source: Source) -> None:
-        if matrix_kind(source) != TAGS:
-            raise UsageError(f"--task={self.config.task} needs tags, but {source.where(0)} has {other_labels(source)}.")
-
     def choose_classes(self, source: Source) -> tuple[str, ...]:
-        self.require_labels(source)
-        if not source.targets[TAGS].any():
+        require_target(self, source)
+        if not source.targets["tags"].any():
             raise UsageError(f"No image, from {source.where(0)} on, has a tag. Name their column with --label_column.")
         return choose_classes(source, self.config.classes)
 
     def select(self, source: Source) -> Source:
-        """Tags that training lacks cannot be predicted. A long tail always has some, so they only draw a warning."""
-        self.require_labels(source)
+        """Keeps the run's tags. A long tail always has some that training lacks, so those only draw a warning."""
+        require_target(self, source)
         selected, known = with_classes(source, self.classes, drop_others=True), set(map(label_key, self.classes))
         others = [name for name in choose_classes(source) if label_key(name) not in known]
-        if others and not selected.targets[TAGS].any():
+        if others and not selected.targets["tags"].any():
             raise UsageError(
                 f"The tags from {source.where(0)} on are {some(others)}, and none is among the run's "
                 f"({some(self.classes)}). Correct them, or name their column with --label_column."
@@ -98,24 +90,18 @@ class Multilabel(Task):
             log.warning("The training data lacks the tags %s, so they are not scored.", some(others))
         return selected
 
-    def strata(self, source: Source) -> np.ndarray:
-        """Each example's rarest tag, counted from 1."""
-        tags = source.targets[TAGS]
-        by_rarity = np.argsort(tags.sum(0), kind="stable")
-        return np.where(tags.any(1), 1 + by_rarity[tags[:, by_rarity].argmax(1)], 0)
-
     def observe(self, train: Source) -> None:
         if self.config.balance == "loss":
-            having = train.targets[TAGS].sum(0)
+            having = train.targets["tags"].sum(0)
             counts = np.stack([len(train) - having, having])
             self._weights = (len(train) / np.count_nonzero(counts, 0) / np.maximum(counts, 1)).astype(np.float32)
 
     def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
         images, targets = super().prepare(batch, seed, training)
-        yes = tf.cast(batch[TAGS], tf.float32)
+        yes = tf.cast(batch["tags"], tf.float32)
         if not training:
             return images, {**targets, "yes": yes, "no": 1 - yes}
-        images, yes = self.mixed(images, yes, seed)
+        images, yes = mixed(self, images, yes, seed)
         weight = 1.0 if self._weights is None else (1 - yes) * self._weights[0] + yes * self._weights[1]
         yes += self.config.label_smoothing * (0.5 - yes)
         return images, {**targets, "yes": weight * yes, "no": weight * (1 - yes)}
@@ -125,7 +111,7 @@ class Multilabel(Task):
         return Terms(tf.reduce_sum(losses, -1))
 
     def records(self, outputs: tf.Tensor, targets: Example) -> Example:
-        return {"tags": targets[TAGS], "probabilities": tf.sigmoid(outputs)}
+        return {"tags": targets["tags"], "probabilities": tf.sigmoid(outputs)}
 
     def fit_to_validation(self, records: Rows) -> None:
         if not self.options.threshold:
@@ -142,16 +128,19 @@ class Multilabel(Task):
             self.thresholds = np.array(memory["thresholds"], np.float32)
 
     def summarise(self, records: Rows) -> dict[str, Any]:
-        scores = tag_scores(records["tags"], records["probabilities"], self.thresholds, self._found(records))
-        return scores | {"per_class": dict(zip(self.class_names, scores["per_class"], strict=True))}
+        return dict(self._keep_for_charts(records, self._scores(records)))
 
     def merge_views(self, outputs: Any) -> Any:
-        """Logits of the mean of the views' probabilities."""
+        """Returns the logits of the mean of the views' probabilities."""
         yes, no = (ops.mean(ops.sigmoid(logits), 1) + 1e-12 for logits in (outputs, -outputs))
         return ops.log(yes) - ops.log(no)
 
     def keep_scores_from(self, threshold: float) -> None:
         self.thresholds = np.full(self.num_outputs, threshold, np.float32)
+
+    def predict_from(self, threshold: float | None) -> None:
+        if threshold is not None:  # Otherwise each tag keeps its own.
+            self.keep_scores_from(threshold)
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         probabilities = ops.sigmoid(outputs)
@@ -162,7 +151,7 @@ class Multilabel(Task):
         return {"thresholds": self.thresholds.tolist()}
 
     def difference(self, expected: Rows, actual: Rows) -> float:
-        """A tag that differs counts by how far it was from its threshold."""
+        """Returns the largest gap. A tag that differs counts by how far it was from its threshold."""
         margins = np.abs(expected["probabilities"] - self.thresholds) * (expected["tags"] != actual["tags"])
         return float(np.max([margins, np.abs(actual["probabilities"] - expected["probabilities"])]))
 
@@ -179,7 +168,7 @@ class Multilabel(Task):
         return Overlay(", ".join(f"{name} {score:.0%}" for name, score in tags) or "no tag")
 
     def marks(self, example: Rows, record: Rows | None = None) -> Marks:
-        true = example[TAGS]
+        true = example["tags"]
         if record is None:
             return Marks(self._listed(true) or "no tag")
         found = self._found(record)
@@ -190,15 +179,17 @@ class Multilabel(Task):
         return records["loss"] * (self._found(records) != records["tags"]).any(1)
 
     def charts(self, records: Rows) -> dict[str, Any]:
-        by_tag = self.summarise(records)["per_class"]
+        by_tag = (self._kept_for_charts(records) or self._scores(records))["per_class"]
         rows = dict(sorted(by_tag.items(), key=lambda item: (not item[1]["examples"], item[1]["f1"])))
         remark = "lowest F1 first"
         if self.config.fit_folds == 1 and not self.options.threshold:
             remark += "; the thresholds were chosen on these examples, which flatters them"
-        return {
-            "scores": {"of": "tag", "remark": remark, "rows": rows},
-            "precision_recall": precision_by_recall(records["tags"], records["probabilities"]),
-        }
+        curve = precision_by_recall(records["tags"], records["probabilities"])
+        return score_table("tag", remark, rows) | {"precision_recall": curve}
+
+    def _scores(self, records: Rows) -> dict[str, Any]:
+        found = self._found(records)
+        return tag_scores(self.class_names, records["tags"], records["probabilities"], self.thresholds, found)
 
     def _found(self, records: Rows) -> np.ndarray:
         return (records if "found" in records else self.decisions(records))["found"]

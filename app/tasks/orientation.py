@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -12,8 +12,9 @@ from ..data import synthetic
 from ..data.formats.options import ReadOptions, Wanted
 from ..data.formats.plain.angles import as_degrees
 from ..data.source import Source
-from ..data.transforms import Example, RandomTurn, Transform, Turn, geometry
-from ..data.transforms.rotation import cornerless_crop
+from ..data.targets.base import Unlabelled
+from ..data.transforms import Example, Transform, geometry
+from ..data.transforms.rotation import RandomTurn, Turn, cornerless_crop
 from ..engine import Terms
 from ..errors import UsageError
 from .base import Task
@@ -33,7 +34,6 @@ class Orientation(Task):
     augmentations = ("none",)
     own_resize = "crop"  # Stretching would change the angle.
     metrics = ("angle_error",)
-    directions = dict.fromkeys(metrics, "min")
     transform_makes_targets = True
     unused_settings = ("ignore_regions", "coco_limit", "classes", "class_names")
 
@@ -41,13 +41,11 @@ class Orientation(Task):
     class Options:
         """The keys of `--task_option` for orientation."""
 
-        angles: str = "auto"  # Where the angles come from: `labels`, `generated`, or `auto` to decide by the data.
+        angles: Literal["auto", "labels", "generated"] = "auto"  # Where the angles come from.
         max_angle: float = 180.0  # The largest generated angle, in degrees, either way.
         angle_step: float = 0.0  # Generated angles are multiples of this; 0 for any.
 
         def __post_init__(self) -> None:
-            if self.angles not in ("auto", "labels", "generated"):
-                raise UsageError(f"--task_option=angles={self.angles}: choose from auto, labels, generated.")
             if not 0 <= self.angle_step <= self.max_angle <= 180 or not self.max_angle:
                 raise UsageError("max_angle must be above 0 and at most 180, and angle_step from 0 to max_angle.")
 
@@ -68,15 +66,15 @@ class Orientation(Task):
 
     def select(self, source: Source) -> Source:
         if not self._has_angles(source):
-            return replace(source, labels=None, label_names=(), boxes=None, sizes=None)
+            return source.with_target(Unlabelled(()), sizes=None)
         angles = np.array(self._numbers(source), np.float64)[source.labels] % 360
         # Whole degrees stay plain labels, by which stored runs know their data.
         exact = {"angle": angles} if np.any(angles % 1) else {}
         whole = (angles.round() % 360).astype(np.int32)
         return replace(source, labels=whole, label_names=DEGREES, targets={**source.targets, **exact})
 
-    def stratified(self, source: Source) -> bool:
-        return False
+    def strata(self, source: Source) -> None:
+        return None
 
     def default_eval_crop(self, source: Source) -> float:
         return 1.0 if source.labels is not None else cornerless_crop(self.config.size)

@@ -1,6 +1,6 @@
 """How a task's examples and results are shown: in `predict`'s output, on `check`'s sheet and in the report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ class Prediction(NamedTuple):
     windows: np.ndarray | None = None  # As fractions of the image, like the boxes of `Marks`.
 
     def in_pixels(self, boxes: np.ndarray) -> list[list[float]]:
-        """From (ymin, xmin, ymax, xmax) as fractions to (xmin, ymin, xmax, ymax) in this image's pixels."""
+        """Converts (ymin, xmin, ymax, xmax) as fractions to (xmin, ymin, xmax, ymax) in this image's pixels."""
         return (boxes * np.tile(self.size, 2))[:, [1, 0, 3, 2]].tolist()
 
 
@@ -56,6 +56,7 @@ class Presentation:
 
     classes: tuple[str, ...]
     class_names: tuple[str, ...]
+    _for_charts: tuple[Rows | None, Any] = (None, None)
 
     def idle_metrics(self) -> tuple[str, ...]:
         """Returns the metrics that are of no use for this data. Only the JSON and the report give them."""
@@ -66,11 +67,11 @@ class Presentation:
         return ()
 
     def line(self, prediction: Prediction) -> Line:
-        """`predict` calls it for each image. Returns the JSON object to write; the image's path is added to it."""
+        """Returns the JSON object that `predict` writes for an image. The image's path is added to it."""
         return {name: rows[0].tolist() for name, rows in prediction.found.items()}
 
     def table_rows(self, line: Line) -> list[dict[str, Any]]:
-        """For `predict --output=FILE.csv`: turns what `line` returned into rows of cells by column.
+        """Turns what `line` returned into rows of cells by column, for `predict --output=FILE.csv`.
 
         There must be at least one row, and all rows of a run must have the same columns.
         """
@@ -80,7 +81,7 @@ class Presentation:
         return [row]
 
     def overlay(self, line: Line) -> Overlay:
-        """For `predict --draw`: turns what `line` returned into what is drawn on the image."""
+        """Turns what `line` returned into what `predict --draw` draws on the image."""
         cells = list(self.table_rows(line)[0].items())[:CAPTION_CELLS]
         return Overlay(", ".join(f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in cells))
 
@@ -93,28 +94,49 @@ class Presentation:
         return Marks(self.class_names[int(example["label"])] if "label" in example and self.classes else "")
 
     def badness(self, records: Rows) -> np.ndarray:
-        """After an evaluation that is a new best: from the `records` of all examples, returns a number for each.
-
-        The report shows the examples with the highest. Those at 0 are not mistakes.
-        """
+        """Returns a number for each of the best evaluation's `records`. The report shows the highest, if above 0."""
         return records["loss"]
 
     def charts(self, records: Rows) -> dict[str, Any]:
-        """After an evaluation that is a new best: from the `records` of all examples, returns the report's charts.
+        """Returns the report's charts, from the best evaluation's `records`.
 
         They are any of `confusion`, `precision_recall`, `spread`, `scores` and `scatter`: see docs/run-format.md.
         """
         return {}
 
+    def _keep_for_charts(self, records: Rows, scores: Any) -> Any:
+        """Returns what `summarise` has computed from the records, and keeps it so that `charts` need not."""
+        self._for_charts = records, scores
+        return scores
+
+    def _kept_for_charts(self, records: Rows) -> Any:
+        """Returns what was last kept, if it is of these very records, and otherwise None."""
+        return self._for_charts[1] if self._for_charts[0] is records else None
+
+
+def rows_at(rows: Rows, index: Any) -> Rows:
+    """Returns each array at this NumPy index."""
+    return {name: column[index] for name, column in rows.items()}
+
+
+def by_name(names: Sequence[str], columns: Mapping[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+    """Returns {name: {key: score}}, from a column for each key that has a score for each name."""
+    return {name: {key: column[at].item() for key, column in columns.items()} for at, name in enumerate(names)}
+
 
 def box_rows(line: Line) -> list[dict[str, Any]]:
-    """A row for each box, or an empty one for an image without any."""
+    """Returns a row for each box, or an empty one for an image without any."""
     boxes = zip(line["labels"], line["scores"], line["boxes"], strict=True)
     rows = [(label, score, *box) for label, score, box in boxes] or [("",) * 6]
     return [dict(zip(("label", "score", *CORNERS), row, strict=True)) for row in rows]
 
 
+def score_table(of: str, remark: str, rows: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Returns a table with a row for each class, tag or column, for `charts`."""
+    return {"scores": {"of": of, "remark": remark, "rows": rows}}
+
+
 def spread(title: str, values: np.ndarray, low: float, high: float) -> dict[str, Any]:
-    """A histogram, for `charts`."""
+    """Returns a histogram, for `charts`."""
     counts, edges = np.histogram(values[np.isfinite(values)], 36, (low, high))
     return {"spread": {"title": title, "edges": edges.tolist(), "counts": counts.tolist()}}

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -11,24 +11,20 @@ from keras import ops
 
 from ..config import Config
 from ..data import synthetic
-from ..data.classes import choose_classes
-from ..data.formats.listing.groups import groups_of
 from ..data.formats.matrices.values import UNNAMED
-from ..data.formats.options import ReadOptions, Wanted
-from ..data.label_matrix import VALUES, matrix_kind, with_columns
+from ..data.formats.options import ReadOptions
 from ..data.labels import some
 from ..data.source import Source
+from ..data.targets.numbers import Numbers
 from ..data.transforms import Example, geometry
 from ..engine import Terms
 from ..errors import UsageError
-from .base import Task, other_labels
-from .presentation import CAPTION_CELLS, Line, Marks, Overlay, Prediction, Rows
+from .base import Task, require_target
+from .presentation import CAPTION_CELLS, Line, Marks, Overlay, Prediction, Rows, by_name, score_table
 
 log = logging.getLogger(__name__)
 
 DECIMAL_MARKS = {"auto": None, "point": ".", "comma": ","}
-LOSSES = ("mse", "huber", "mae")
-MOST_STRATA, LEAST_IN_A_STRATUM = 20, 10
 FARTHEST_SCALE = 10  # How many times another run's scale may differ from the data's, and still be kept.
 OTHER_UNIT = 8  # Numbers that are this many times larger, and never as small, may be in another unit.
 PLOTTED_COLUMNS, PLOTTED_EXAMPLES = 12, 1000
@@ -44,8 +40,9 @@ class Regression(Task):
     """
 
     description = "One or several numbers an image"
-    metrics: ClassVar[tuple[str, ...]] = ("mae", "rmse", "r2")
-    directions: ClassVar[Mapping[str, str]] = {"mae": "min", "rmse": "min", "r2": "max"}
+    target_kind = "values"
+    dropped_aids = ("label_smoothing",)
+    metrics = ("mae", "rmse", "r2")
     takes_logits = True
     flip_invariant = True
     output_noun = "column(s) of numbers"
@@ -55,39 +52,19 @@ class Regression(Task):
     class Options:
         """The keys of `--task_option` for regression."""
 
-        loss: str = "mse"  # Or `huber` or `mae`, which outliers pull on less.
-        decimal: str = "auto"  # The decimal mark in a table: `point`, `comma`, or `auto` to find it.
-
-        def __post_init__(self) -> None:
-            for key, choices in (("loss", LOSSES), ("decimal", DECIMAL_MARKS)):
-                if getattr(self, key) not in choices:
-                    raise UsageError(f"--task_option={key}={getattr(self, key)}: choose from {', '.join(choices)}.")
+        loss: Literal["mse", "huber", "mae"] = "mse"  # Outliers pull less on the last two.
+        decimal: Literal["auto", "point", "comma"] = "auto"  # The decimal mark in a table.
 
     def __init__(self, config: Config, classes: Sequence[str] = (), class_names: Sequence[str] = ()) -> None:
-        if "label_smoothing" not in config.ever_asked:  # A recipe's, which means nothing for a number.
-            config = config.with_values(label_smoothing=0.0)
         super().__init__(config, classes, class_names)
         self.mean, self.deviation = np.zeros(len(classes), np.float32), np.ones(len(classes), np.float32)
         self._scales: dict[str, Scale] = {}
-
-    def wanted(self) -> Wanted:
-        return "values"
 
     def adjust_reading(self, options: ReadOptions) -> ReadOptions:
         return replace(options, decimal_mark=DECIMAL_MARKS[self.options.decimal])
 
     def synthetic(self, size: geometry.Size, split: str) -> Source:
         return synthetic.measured_discs(size, split)
-
-    def require_labels(self, source: Source) -> None:
-        if matrix_kind(source) != VALUES:
-            raise UsageError(
-                f"--task={self.config.task} needs numbers, but {source.where(0)} has {other_labels(source)}."
-            )
-
-    def choose_classes(self, source: Source) -> tuple[str, ...]:
-        self.require_labels(source)
-        return choose_classes(source, self.config.classes)
 
     def check_classes(self, source: Source, classes: Sequence[str]) -> None:
         names = source.label_names
@@ -98,8 +75,8 @@ class Regression(Task):
             )
 
     def select(self, source: Source) -> Source:
-        """Columns are matched by name. Those without one, and those that the user named, may be matched in order."""
-        self.require_labels(source)
+        """Matches the run's columns by name, or else in order if they have none or the user named them."""
+        require_target(self, source)
         names, classes = source.label_names, self.classes
         position_of = {name: position for position, name in enumerate(names)}
         if set(classes) <= set(names):
@@ -113,16 +90,9 @@ class Regression(Task):
             "them in the run's order with `evaluate --label_column`."
         )
 
-    def strata(self, source: Source) -> np.ndarray:
-        """Quantiles of the first column, so that both sides span its range."""
-        values, groups = source.targets[VALUES][:, 0], groups_of(source)
-        units = len(source) if groups is None else len(np.unique(groups))
-        count = int(np.clip(units // LEAST_IN_A_STRATUM, 1, MOST_STRATA))
-        return np.searchsorted(np.sort(values)[np.arange(1, count) * len(values) // count], values, "right")
-
     def observe(self, train: Source) -> None:
         self._scales = _scales_of(train)
-        values = train.targets[VALUES].astype(np.float64)
+        values = train.targets["values"].astype(np.float64)
         constant = np.ptp(values, 0) == 0
         if names := [name for name, same in zip(self.class_names, constant, strict=True) if same]:
             log.warning("Every training example has the same %s, so there is nothing to learn of it.", some(names))
@@ -134,7 +104,7 @@ class Regression(Task):
         return {"mean": self.mean.tolist(), "deviation": self.deviation.tolist(), "scales": self._scales}
 
     def restore_memory(self, memory: Mapping[str, Any]) -> None:
-        """A head keeps the scale that it learned, unless the new data could not be learned in it."""
+        """Takes back the scale that the head learned, unless the new data could not be learned in it."""
         if "mean" not in memory:
             return
         self._scales = self._scales or memory.get("scales", {})
@@ -146,31 +116,24 @@ class Regression(Task):
         self.mean, self.deviation = np.where(far, self.mean, mean), np.where(far, self.deviation, deviation)
 
     def score(self, outputs: tf.Tensor, targets: Example) -> Terms:
-        errors = tf.abs(outputs - (targets[VALUES] - self.mean) / self.deviation)
+        errors = tf.abs(outputs - (targets["values"] - self.mean) / self.deviation)
         near = tf.minimum(errors, 1.0)
         losses = {"mse": tf.square(errors), "huber": near * (errors - near / 2), "mae": errors}[self.options.loss]
         return Terms(tf.reduce_sum(losses, -1), metrics={"mae": tf.reduce_mean(errors * self.deviation, -1)})
 
     def records(self, outputs: tf.Tensor, targets: Example) -> Example:
-        return {"true": targets[VALUES], "predicted": self._in_own_units(outputs)}
+        return {"true": targets["values"], "predicted": self._in_own_units(outputs)}
 
     def summarise(self, records: Rows) -> dict[str, Any]:
-        true = records["true"].astype(np.float64)
-        errors, variance = records["predicted"] - true, true.var(0)
-        squared = np.square(errors).mean(0)
-        # As in scikit-learn, a constant column scores 1 if it is met exactly, and else 0.
-        r2 = np.where(variance > 0, 1 - squared / np.where(variance > 0, variance, 1), squared == 0)
-        scores = {"mae": np.abs(errors).mean(0), "rmse": np.sqrt(squared), "r2": r2}
-        per_column = {
-            name: {key: float(values[at]) for key, values in scores.items()} for at, name in enumerate(self.class_names)
-        }
-        return {key: float(values.mean()) for key, values in scores.items()} | {"per_column": per_column}
+        scores = self._keep_for_charts(records, _column_scores(records))
+        means = {key: float(values.mean()) for key, values in scores.items()}
+        return means | {"per_column": by_name(self.class_names, scores)}
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"values": self._in_own_units(outputs)}
 
     def difference(self, expected: Rows, actual: Rows) -> float:
-        """In standard deviations, unless those are lost in the rounding of a large number."""
+        """Returns the largest gap in standard deviations, unless those are lost in the rounding of a large number."""
         scale = np.maximum(self.deviation, 1e-3 * np.abs(expected["values"]))
         return float(np.max(np.abs(actual["values"] - expected["values"]) / scale))
 
@@ -185,7 +148,7 @@ class Regression(Task):
         return Overlay(", ".join(f"{name} {_rounded(value)}" for name, value in shown))
 
     def marks(self, example: Rows, record: Rows | None = None) -> Marks:
-        true, names = example[VALUES], self.class_names
+        true, names = example["values"], self.class_names
         if record is None:
             return Marks(", ".join(f"{name} {_rounded(value, 7)}" for name, value in zip(names, true, strict=True)))
         found = record["predicted"]
@@ -199,15 +162,16 @@ class Regression(Task):
             {"title": name, **{key: records[key][shown, at].tolist() for key in ("true", "predicted")}}
             for at, name in enumerate(self.class_names[:PLOTTED_COLUMNS])
         ]
-        scores = {"of": "column", "remark": "in each column's own units", "rows": self.summarise(records)["per_column"]}
-        return {"scores": scores, "scatter": plots}
+        rows = by_name(self.class_names, self._kept_for_charts(records) or _column_scores(records))
+        return score_table("column", "in each column's own units", rows) | {"scatter": plots}
 
     def _in_same_units(self, source: Source, positions: Sequence[int]) -> Source:
         """Returns these columns. Refuses those whose units differ from the data's that the run saw first."""
         units = {
             name: source.units.get(source.label_names[at], "") for name, at in zip(self.classes, positions, strict=True)
         }
-        selected = replace(with_columns(source, positions, self.classes), units=units)
+        columns = Numbers(source.label_names, source.targets["values"]).with_columns(positions, self.classes)
+        selected = source.with_target(columns, ordered=True, units=units)
         scales = _scales_of(selected)
         self._scales = self._scales or scales
         for name in filter(self._scales.__contains__, scales):
@@ -228,12 +192,21 @@ class Regression(Task):
         return ops.add(ops.multiply(outputs, deviation), mean)
 
 
+def _column_scores(records: Rows) -> dict[str, np.ndarray]:
+    true = records["true"].astype(np.float64)
+    errors, variance = records["predicted"] - true, true.var(0)
+    squared = np.square(errors).mean(0)
+    # As in scikit-learn, a constant column scores 1 if it is met exactly, and else 0.
+    r2 = np.where(variance > 0, 1 - squared / np.where(variance > 0, variance, 1), squared == 0)
+    return {"mae": np.abs(errors).mean(0), "rmse": np.sqrt(squared), "r2": r2}
+
+
 def _has_unnamed(*names: str) -> bool:
     return any(name.partition("_")[0] == UNNAMED for name in names)
 
 
 def _scales_of(source: Source) -> dict[str, Scale]:
-    sizes = np.quantile(np.abs(source.targets[VALUES]), [0, 0.5, 1], axis=0).T.tolist()
+    sizes = np.quantile(np.abs(source.targets["values"]), [0, 0.5, 1], axis=0).T.tolist()
     return {name: [source.units.get(name, ""), *row] for name, row in zip(source.label_names, sizes, strict=True)}
 
 

@@ -3,46 +3,45 @@
 `tags` is bool [examples, tags], and `probabilities` has the same shape.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-USUAL_THRESHOLD = 0.5
+from ..class_scores import ClassScores
+from .presentation import by_name
+from .serving.hooks import USUAL_THRESHOLD
+
 LEAST_EXAMPLES = 5  # Of a tag, for it to get a threshold of its own. Fewer would only be learned by heart.
 
 
 def tag_scores(
-    tags: np.ndarray, probabilities: np.ndarray, thresholds: np.ndarray, found: np.ndarray
+    names: Sequence[str], tags: np.ndarray, probabilities: np.ndarray, thresholds: np.ndarray, found: np.ndarray
 ) -> dict[str, Any]:
-    """The means, and under `per_class` a row for each tag. A share of nothing is 0, and is left out of the means.
+    """Returns the means over the tags that occur, and under `per_class` a row for each tag.
 
     `found` marks the tags that were predicted. `thresholds` are only listed.
     """
     right, taken, examples = (marks.sum(0) for marks in (found & tags, found, tags))
-    columns = {
-        "precision": right / np.maximum(taken, 1),
-        "recall": right / np.maximum(examples, 1),
-        "f1": 2 * right / np.maximum(taken + examples, 1),
-        "ap": np.array([average_precision(*pair) for pair in zip(tags.T, probabilities.T, strict=True)]),
-        "threshold": thresholds,
-        "examples": examples,
-    }
+    scores = ClassScores.of(right, taken, examples)
+    ap = np.array([average_precision(*pair) for pair in zip(tags.T, probabilities.T, strict=True)])
+    columns = {"precision": scores.precision, "recall": scores.recall, "f1": scores.f1, "ap": ap}
     return {
-        "map": float(columns["ap"].sum() / max(1, np.count_nonzero(examples))),
+        "map": float(ap.sum() / max(1, np.count_nonzero(examples))),
         "micro_f1": float(2 * right.sum() / max(1, taken.sum() + examples.sum())),
-        "macro_f1": float(columns["f1"].sum() / max(1, np.count_nonzero(taken + examples))),
-        "per_class": [{key: column[tag].item() for key, column in columns.items()} for tag in range(tags.shape[1])],
+        "macro_f1": scores.macro_f1,
+        "per_class": by_name(names, columns | {"threshold": thresholds, "examples": examples}),
     }
 
 
 def average_precision(positive: np.ndarray, scores: np.ndarray) -> float:
-    """Of one tag: the precision at each score, weighted by the recall that it adds."""
+    """Returns the sum of one tag's precision at each score, weighted by the recall that it adds."""
     _, right, taken = _cuts(positive, scores)
     return float(np.sum(np.diff(right, prepend=0) * right / taken) / max(1, right[-1]))
 
 
 def precision_by_recall(tags: np.ndarray, probabilities: np.ndarray, points: int = 200) -> list[list[float]]:
-    """Rows of recall and precision, over all tags together."""
+    """Returns rows of recall and precision, over all tags together."""
     _, right, taken = _cuts(tags.ravel(), probabilities.ravel())
     if not right[-1]:
         return []
@@ -68,7 +67,7 @@ def _best_threshold(positive: np.ndarray, scores: np.ndarray) -> float:
 
 
 def _cuts(positive: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each distinct score from the highest down, with the positives and all the examples that reach it."""
+    """Returns each distinct score from the highest down, with the positives and all the examples that reach it."""
     order = np.argsort(-scores)
     lasts = np.append(np.flatnonzero(np.diff(scores[order])), len(order) - 1)
     return scores[order[lasts]], np.cumsum(positive[order])[lasts], lasts + 1

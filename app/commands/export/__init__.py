@@ -8,16 +8,15 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...config import Config
 from ...config.commands import ExportOptions
-from ...data.errors import doubt
 from ...errors import TapewrightError, UsageError
 from ...results import Result
-from ...run.folder import RunFolder, StoredRun
+from ...run.folder import RunFolder
+from ...run.stored import StoredRun
 from ...runtime import hushed
 from ...safety.guard import Guard
 from ...safety.outputs import NO_ROOM, Output
@@ -30,9 +29,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# In float32 every image must be within this. Quantising moves a doubtful image far, so there the mean must be.
-TOLERANCES = {None: 1e-3, "float16": 0.02, "int8": 0.1}
-UNSHRUNK_TOLERANCE = TOLERANCES["int8"]
 QUOTED_CHARACTERS = 600
 MLIR_LOCATION = re.compile(r"<unknown>:0: note: .*|<unknown>:0: error: (loc\(.*?\): )?")
 
@@ -88,41 +84,38 @@ def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder
     from ...assembly.trained_run import TrainedRun
     from ..predict.predictor import Predictor
     from . import comparison, examples
-    from .serving import Serving
+    from .serving import Servable
 
     kind = FORMATS[name]
     trained = TrainedRun.open(folder, stored, options.checkpoint, tta=options.tta, image_size=options.image_size)
+    task = trained.task
     if options.score_threshold is not None:
-        trained.task.keep_scores_from(options.score_threshold)
-    calibration = examples.for_calibrating(trained, options).pictures if options.quantize == "int8" else []
-    origin, source, images, unshrunk = examples.for_checking(trained, options)
-    check_preprocess(trained.task, source, options.accept)
+        task.keep_scores_from(options.score_threshold)
+    calibration, checked = examples.for_calibrating(trained, options), examples.for_checking(trained, options)
+    images, unshrunk = checked.pictures, examples.unshrunk(task, checked)
+    check_preprocess(task, checked.source, options.accept)
     predictor, model = Predictor(trained, 1), trained.model(portable=True)
-    refuse_impossible_part(model, trained.task, examples.CHECKED, training=False)
-    serving = Serving(trained.task, model, options.quantize, calibration)
+    refuse_impossible_part(model, task, examples.CHECKED, training=False)
 
-    destination = Destination(output.path, is_folder=not kind.suffix)
+    is_folder = not kind.suffix
     with output.drafting() as beside, tempfile.TemporaryDirectory(prefix="tapewright-") as scratch:
         # TensorFlow reads a SavedModel's path as a glob, so it is written and checked away from the user's folders.
-        draft, final = (
-            replace(destination, path=Path(scratch, f"draft{kind.suffix}")),
-            replace(destination, path=beside),
-        )
+        draft, final = Destination(Path(scratch, f"draft{kind.suffix}"), is_folder), Destination(beside, is_folder)
         log.info("Writing step %d as %s.", trained.checkpoint.step, name)
         with _converting(f"The model cannot be written as {name}"):
-            kind.code().write(serving, draft.path)
+            kind.code().write(Servable(task, model, options.quantize, calibration), draft.path)
         log.info("Checking it in %s.", kind.runtime)
         with _converting(f"The export does not run in {kind.runtime}, so it was not kept"):
             loaded = kind.code().load(draft.path)
             gaps = comparison.differences(loaded, predictor, images)
             outputs, latency = sorted(loaded(images[0][None])), comparison.latency_ms(loaded, images[0])
             shrinking = comparison.shrinking(loaded, predictor, unshrunk)
-        _require_agreement(float(gaps.mean() if options.quantize else gaps.max()), options.quantize, origin)
-        _question_shrinking(shrinking, trained.task.config.with_values(accept=options.accept))
+        comparison.require_agreement(gaps, options.quantize, checked.origin)
+        comparison.check_shrinking(shrinking, task.config.shrink_to, options.accept)
         draft.copy_to(final)
         final.write_manifest(_facts(trained, name, options.quantize, outputs))
         size = draft.size()
-    if destination.is_folder and "[" in str(destination.path):
+    if is_folder and "[" in str(output.path):
         log.warning(
             "TensorFlow loads no SavedModel by a path with brackets. Move it, or load it from inside its folder."
         )
@@ -130,10 +123,10 @@ def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder
         step=trained.checkpoint.step,
         format=name,
         quantize=options.quantize,
-        output=str(destination.path),
-        manifest=str(destination.manifest),
+        output=str(output.path),
+        manifest=str(Destination(output.path, is_folder).manifest),
         outputs=outputs,
-        checked_on=origin,
+        checked_on=checked.origin,
         examples=len(gaps),
         max_difference=float(gaps.max()),
         mean_difference=float(gaps.mean()),
@@ -167,7 +160,7 @@ def _output(options: ExportOptions, name: str, folder: RunFolder) -> Output:
 
 @contextmanager
 def _converting(failure: str) -> Iterator[None]:
-    """Converters and runtimes are noisy, and fail with any kind of error and pages of text."""
+    """Silences a converter or a runtime, and turns its failure, which may be pages long, into a short message."""
     with hushed():
         try:
             yield
@@ -189,34 +182,13 @@ def _converting(failure: str) -> Iterator[None]:
     ) from cause
 
 
-def _question_shrinking(difference: float | None, config: Config) -> None:
-    """An export cannot shrink its images. `difference` is what that costs, if any example was large enough to tell."""
-    from ...assembly.datasets.reading import refuse_unaccepted
-
-    advice = f"yours to a short side of {config.shrink_to} first"
-    if difference is not None and not difference <= UNSHRUNK_TOLERANCE:
-        what = f"an export cannot shrink images, and unshrunk ones change its answers by {difference:.2g} in the mean"
-        refuse_unaccepted([doubt("shrink_to", f"--shrink_to={config.shrink_to}", f"{what}. Shrink {advice}")], config)
-    elif difference is not None:
-        log.info("Without --shrink_to, answers differ by %.2g in the mean. To match, shrink %s.", difference, advice)
-    elif config.shrink_to:
-        log.warning("The run shrinks images larger than these examples, and an export cannot. Shrink %s.", advice)
-
-
-def _require_agreement(difference: float, quantize: str | None, origin: str) -> None:
-    if not difference <= TOLERANCES[quantize]:
-        remedy = {"int8": "Use --quantize=float16", "float16": "Leave out --quantize"}.get(quantize or "")
-        raise TapewrightError(
-            f"The export disagrees with the checkpoint on {origin}: the difference is {difference:.2g}, and "
-            f"{TOLERANCES[quantize]:g} is allowed. It was not kept. {remedy or 'Try another --format'}."
-        )
-
-
 def _without_folder(code: str) -> str:
     return os.path.basename(code) if os.path.isabs(code) else code
 
 
 def _facts(trained: TrainedRun, name: str, quantize: str | None, outputs: list[str]) -> dict[str, Any]:
+    from ...tasks.serving.hooks import image_facts
+
     config = trained.task.config
     return {
         "format": name,
@@ -226,7 +198,7 @@ def _facts(trained: TrainedRun, name: str, quantize: str | None, outputs: list[s
         "step": trained.checkpoint.step,
         "input": {"name": "images", "dtype": "uint8", "shape": ["batch", "height", "width", 3], "channels": "RGB"},
         "image_size": list(config.size),
-        **trained.task.image_facts(),
+        **image_facts(trained.task),
         "tta": trained.tta,
         "shrink_to": config.shrink_to or None,
         "outputs": outputs,

@@ -1,8 +1,8 @@
 """The images that an export is checked on, and that int8 is calibrated with."""
 
 import logging
-from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,101 +37,84 @@ class Examples(NamedTuple):
     origin: str
     source: Source
     pictures: list[np.ndarray]
-    unshrunk: Sequence[tuple[np.ndarray, np.ndarray]] = ()  # Those that --shrink_to changes: before, and after.
+    is_real: bool = True  # Otherwise they stand in for data that cannot be read.
 
 
 def for_checking(trained: TrainedRun, options: ExportOptions) -> Examples:
+    if examples := _real(trained, options, ("validation", "training"), CHECKED):
+        return examples
     task = trained.task
-    if options.examples:
-        return _given(task, options.examples, CHECKED, with_unshrunk=True)
-    try:
-        return _of_the_run(trained, ("validation", "training"), CHECKED, with_unshrunk=True)
-    except _UnavailableError as error:
-        if options.quantize:  # What rounding costs depends on the images.
-            raise _needing_images(options, error) from None
-        log.warning("The run's data cannot be read, so other images stand in; --examples names better ones. %s", error)
     source = _spread(task.synthetic(task.config.size, "val"), CHECKED)
-    generated = _whole(task, source)
     # A detector finds nothing in generated images, and two empty lists of boxes always agree.
     evidence = task.infers_on_whole_images and read_evidence(trained.folder.findings_file, len(task.class_names))
-    if evidence and evidence.worst:
-        kept = [decode_pixels(mistake.jpeg) for mistake in evidence.worst[:CHECKED]]
-        return Examples("generated images and the report's thumbnails", source, generated + kept)
-    return Examples("generated images", source, generated)
+    kept = [decode_pixels(mistake.jpeg) for mistake in evidence.worst[:CHECKED]] if evidence and evidence.worst else []
+    origin = "generated images and the report's thumbnails" if kept else "generated images"
+    return Examples(origin, source, _whole(task, source) + kept, is_real=False)
 
 
-def for_calibrating(trained: TrainedRun, options: ExportOptions) -> Examples:
-    if options.examples:
-        return _given(trained.task, options.examples, 2 * CALIBRATED)
-    try:
-        return _of_the_run(trained, ("training", "validation"), CALIBRATED)
-    except _UnavailableError as error:
-        raise _needing_images(options, error) from None
+def for_calibrating(trained: TrainedRun, options: ExportOptions) -> list[np.ndarray]:
+    count = 2 * CALIBRATED if options.examples else CALIBRATED  # Those of --examples have no views.
+    examples = _real(trained, options, ("training", "validation"), count) if options.quantize == "int8" else None
+    return examples.pictures if examples else []
 
 
-def _needing_images(options: ExportOptions, cause: Exception) -> UsageError:
-    return UsageError(
-        f"{options.quantize} needs real images, and the run's data cannot be read. Name some with --examples. {cause}"
-    )
+def unshrunk(task: Task, examples: Examples) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Returns each real image that --shrink_to changes, before and after."""
+    whole = _whole(task, examples.source, shrunk=False) if task.config.shrink_to and examples.is_real else []
+    return [pair for pair in zip(whole, examples.pictures, strict=False) if pair[0].shape != pair[1].shape]
 
 
-class _UnavailableError(Exception):
-    pass
-
-
-def _given(task: Task, spec: str, count: int, *, with_unshrunk: bool = False) -> Examples:
-    if images := _whole(task, source := _spread(read_pictures(spec), count)):
-        return Examples(spec, source, images, _unshrunk(task, source, images) if with_unshrunk else ())
-    raise UsageError(f"No image of --examples={spec} can be read. `tapewright check` says why.")
-
-
-def _of_the_run(trained: TrainedRun, splits: tuple[str, ...], count: int, *, with_unshrunk: bool = False) -> Examples:
-    """From the first of the splits that can be read."""
+def _real(trained: TrainedRun, options: ExportOptions, splits: tuple[str, ...], count: int) -> Examples | None:
+    """Returns --examples, or else the first of the run's splits that can be read, or else None unless quantising."""
     task, config, failures = trained.task, trained.task.config, []
+    if options.examples:
+        if images := _whole(task, source := _spread(read_pictures(options.examples), count)):
+            return Examples(options.examples, source, images)
+        raise UsageError(f"No image of --examples={options.examples} can be read. `tapewright check` says why.")
     for split in splits:
-        used = "val_data" if split == "validation" and config.val_data else "train_data"
         try:
             earlier = Earlier(trained.folder, trained.stored)
             found = read_validation(task, earlier, _lenient)[0] if split == "validation" else _training(task, earlier)
-            source = _spread(found, count)
         except (DataError, UsageError) as error:
             failures.append(str(error))
             continue
-        if images := _whole(task, source):
-            generated = "generated " * (getattr(config, used) == SYNTHETIC)
-            unshrunk = _unshrunk(task, source, images) if with_unshrunk else ()
-            return Examples(f"the run's {generated}{split} data", source, images + _views(task, source), unshrunk)
+        if images := _whole(task, source := _spread(found, count)):
+            spec = config.val_data if split == "validation" and config.val_data else config.train_data
+            origin = f"the run's generated {split} data" if spec == SYNTHETIC else f"the run's {split} data"
+            return Examples(origin, source, images + _views(task, source))
         failures.append(f"No image, from {source.where(0)} on, can be read.")
-    raise _UnavailableError(failures[0])
+    cause = failures[0]
+    if options.quantize:  # What rounding costs depends on the images.
+        raise UsageError(
+            f"{options.quantize} needs real images, and the run's data cannot be read. Name some with --examples. "
+            f"{cause}"
+        )
+    log.warning("The run's data cannot be read, so other images stand in; --examples names better ones. %s", cause)
+    return None
 
 
 def _training(task: Task, earlier: Earlier) -> Source:
-    """Without what the run held out, so that nothing is calibrated on the images that score it."""
+    """Returns the training examples without those held out, so that nothing is calibrated on what scores it."""
     source = task.select(read(task, "train", _lenient))
     is_held_out = earlier.rows_on("val", earlier.fingerprint(source), unchanged=True) >= 0
     return task.examples(source if is_held_out.all() else source.take(np.flatnonzero(~is_held_out)))
 
 
 def _lenient(*_: object) -> None:
-    """A few missing files do not matter here."""
+    """Accepts any source: a few missing files do not matter here."""
 
 
 def _spread(source: Source, count: int) -> Source:
     return source.take(np.unique(np.linspace(0, len(source) - 1, min(count, len(source))).astype(np.int64)))
 
 
-def _whole(task: Task, source: Source, **changes: int) -> list[np.ndarray]:
-    decode = whole_images(task.config.with_values(**changes)).fix
+def _whole(task: Task, source: Source, *, shrunk: bool = True) -> list[np.ndarray]:
+    decode = replace(whole_images(task.config), shrink_to=task.config.shrink_to if shrunk else 0).fix
     return [image for _, batch in scan(source.images, source.image_ids, decode, 1) for image in batch]
 
 
-def _unshrunk(task: Task, source: Source, shrunk: list[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
-    whole = _whole(task, source, shrink_to=0) if task.config.shrink_to else []
-    return [(large, small) for large, small in zip(whole, shrunk, strict=False) if large.shape != small.shape]
-
-
 def _views(task: Task, source: Source) -> list[np.ndarray]:
-    """Cut out or turned, as the task has it, where a whole image is not what the model was made for."""
+    """Returns the images as evaluation cuts or turns them, since the model may not be made for whole ones."""
     if task.native_size:
         return []
     stream, views = Stream(source, transform_of(task, source, training=False), order.in_order(len(source))), []

@@ -8,8 +8,9 @@ import keras
 import tensorflow as tf
 
 from ...errors import UsageError
-from ..predict.frozen import frozen
-from .serving import IMAGES, Runner, Serving, as_arrays
+from ...tasks.serving.hooks import infer
+from ..predict.predictor import frozen
+from .serving import IMAGES, Runner, Servable, as_arrays
 
 # Checked in the file, because this process knows the user's classes and would load them.
 OWN_CODE = re.compile(
@@ -17,15 +18,15 @@ OWN_CODE = re.compile(
 )
 
 
-def write(serving: Serving, path: Path) -> None:
+def write(servable: Servable, path: Path) -> None:
     images = keras.Input(IMAGES.shape[1:], dtype="uint8", name=IMAGES.name)
     try:
-        outputs = dict(serving.task.infer(serving.model, images))
+        outputs = infer(servable.task, servable.model, images)
     except (ValueError, TypeError) as error:
         if "KerasTensor" not in str(error):
             raise
         raise UsageError(
-            f"--task={serving.task.config.task} uses TensorFlow's own ops in preprocess, normalise or decode, and a "
+            f"--task={servable.task.config.task} uses TensorFlow's own ops in preprocess, normalise or decode, and a "
             ".keras file cannot hold those. Write them with keras.ops, or use --format=saved_model."
         ) from error
     keras.Model(images, outputs, name="exported").save(path)

@@ -1,4 +1,4 @@
-"""ONNX."""
+"""An ONNX file, with the class names in its metadata."""
 
 import json
 from collections.abc import Sequence
@@ -11,13 +11,13 @@ import onnxruntime
 import tf2onnx
 import tf2onnx.handler
 
-from .serving import IMAGES, Runner, Serving
+from .serving import IMAGES, Runner, Servable
 
 OPSET = 17
 
 
-def write(serving: Serving, path: Path) -> None:
-    function = serving.function()
+def write(servable: Servable, path: Path) -> None:
+    function = servable.function()
     model, _ = tf2onnx.convert.from_function(function, [IMAGES], opset=OPSET)
     _set_dimensions(model.graph.input[0], ["batch", "height", "width", 3])
     traced = function.get_concrete_function().structured_outputs
@@ -25,13 +25,13 @@ def write(serving: Serving, path: Path) -> None:
         if (shape := traced[output.name].shape).rank:
             further = [size or f"{output.name}_{axis}" for axis, size in enumerate(shape[1:], 1)]
             _set_dimensions(output, ["batch", *further])
-    facts = {"class_names": serving.task.class_names, **serving.task.export_facts()}
+    facts = {"class_names": servable.task.class_names, **servable.task.export_facts()}
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
     path.write_bytes(model.SerializeToString())
 
 
 def _set_dimensions(value: onnx.ValueInfoProto, dimensions: Sequence[int | str]) -> None:
-    """The converter calls every open dimension `unk__N`. A size that it worked out stays."""
+    """Names the open dimensions, which the converter calls `unk__N`. A size that it worked out stays."""
     found = [dimension.dim_value for dimension in value.type.tensor_type.shape.dim] or [0] * len(dimensions)
     shape = [size if size > 0 else name for size, name in zip(found, dimensions, strict=True)]
     value.type.CopyFrom(onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
@@ -39,7 +39,7 @@ def _set_dimensions(value: onnx.ValueInfoProto, dimensions: Sequence[int | str])
 
 @tf2onnx.handler.tf_op("Erfc")
 class _Erfc:
-    """TensorFlow's GELU uses this op, which ONNX lacks. It is 1 - erf."""
+    """Converts this op of TensorFlow's GELU, which ONNX lacks, as 1 - erf."""
 
     @classmethod
     def version_9(cls, graph: Any, node: Any, **_: Any) -> None:

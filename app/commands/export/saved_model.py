@@ -4,12 +4,12 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from .serving import Runner, Serving, as_arrays
+from .serving import Runner, Servable, as_arrays
 
 
-def write(serving: Serving, path: Path) -> None:
+def write(servable: Servable, path: Path) -> None:
     module = tf.Module()
-    module.serve = serving.function()
+    module.serve = servable.function()
     tf.saved_model.save(module, str(path), signatures=module.serve)
 
 

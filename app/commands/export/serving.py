@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from ...tasks import Task
 from ...tasks.presentation import Rows
-from ..predict.frozen import frozen
+from ...tasks.serving.hooks import infer
+from ..predict.predictor import frozen
 
 IMAGES = tf.TensorSpec([None, None, None, 3], tf.uint8, name="images")
 NETWORK_SCOPE = "trained_network"
@@ -18,7 +19,7 @@ Runner = Callable[[np.ndarray], Rows]  # A loaded export: from a batch of images
 
 
 @dataclass(frozen=True)
-class Serving:
+class Servable:
     """What an export is made from: the model, with the task's preprocessing and decoding."""
 
     task: Task
@@ -34,7 +35,7 @@ class Serving:
                 return forward(inputs)
 
         def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
-            return dict(self.task.infer(network, images))
+            return infer(self.task, network, images)
 
         return tf.function(serve, [IMAGES], autograph=False)
 

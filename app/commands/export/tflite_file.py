@@ -1,31 +1,30 @@
 """TFLite, in built-in ops only."""
 
-import copy
+import contextvars
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
+from ...tasks.serving.hooks import ROUNDS_CONSTANTS
 from . import saved_model
-from .serving import NETWORK_SCOPE, Runner, Serving
+from .serving import NETWORK_SCOPE, Runner, Servable
 
 
-def write(serving: Serving, path: Path) -> None:
-    if serving.quantize == "float16":
-        serving = replace(serving, task=copy.copy(serving.task))
-        vars(serving.task)["unrounded"] = _from_bits
+def write(servable: Servable, path: Path) -> None:
+    tracing = contextvars.copy_context()
+    tracing.run(ROUNDS_CONSTANTS.set, servable.quantize == "float16")
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        saved_model.write(serving, Path(folder))
+        tracing.run(saved_model.write, servable, Path(folder))
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
-        if serving.quantize:
+        if servable.quantize:
             converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        if serving.quantize == "float16":
+        if servable.quantize == "float16":
             converter.target_spec.supported_types = [tf.float16]
-        path.write_bytes(_in_int8(converter, serving) if serving.quantize == "int8" else converter.convert())
+        path.write_bytes(_in_int8(converter, servable) if servable.quantize == "int8" else converter.convert())
 
 
 def load(path: Path) -> Runner:
@@ -33,17 +32,11 @@ def load(path: Path) -> Runner:
     return lambda images: run(images=images)
 
 
-def _from_bits(values: np.ndarray, outputs: tf.Tensor) -> tf.Tensor:
-    """The converter rounds every float constant. It cannot fold these integers, since it does not know the zero."""
-    zero = tf.minimum(tf.shape(outputs)[0], 0)
-    return tf.bitcast(np.asarray(values, np.float32).view(np.int32) + zero, tf.float32)
-
-
-def _in_int8(converter: tf.lite.TFLiteConverter, serving: Serving) -> bytes:
-    """Only the network: eight bits cannot hold a pixel's place, a box or a small probability."""
+def _in_int8(converter: tf.lite.TFLiteConverter, servable: Servable) -> bytes:
+    """Quantises only the network: eight bits cannot hold a pixel's place, a box or a small probability."""
 
     def samples() -> Iterator[list[np.ndarray]]:
-        return ([image[None]] for image in serving.calibration_pictures)
+        return ([image[None]] for image in servable.calibration_pictures)
 
     converter.representative_dataset = samples
     # The debugger is the converter's one public way to leave chosen operations in float.

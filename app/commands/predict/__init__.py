@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 
 TABLE, JSON_LINES, FDDB, COCO = ".csv", ".jsonl", ".txt", ".json"
 FOR_SCORERS = {FDDB: "FDDB", COCO: "COCO"}  # They hold boxes only, and the weak ones too.
-SCORE_THRESHOLD = 0.5
 FIRST_DRAWINGS = 64  # Shown while the rest are still being made.
 NOT_A_NUMBER = "the model gives NaN for it"
 
@@ -82,17 +81,12 @@ def run(options: PredictOptions) -> PredictResult:
     conversion = {name: value for name in ("alpha", "pixel_range") if (value := getattr(options, name))}
     views: dict[str, Any] = {"tta": options.tta, "image_size": options.image_size}
     trained = TrainedRun.open(folder, stored, options.checkpoint, **hardware, **conversion, **views)
-    options = options.with_values(alpha=trained.task.config.alpha, pixel_range=trained.task.config.pixel_range)
     task = trained.task
-    threshold = options.score_threshold
-    if threshold is None and _ending(options) not in FOR_SCORERS and not task.has_own_thresholds:
-        threshold = SCORE_THRESHOLD if task.best_threshold is None else task.best_threshold
-    if threshold is not None:
-        task.lift_limits(threshold)
-        task.keep_scores_from(threshold)
-    source = read_input(options, with_windows=task.window_transform() is not None)
+    if options.score_threshold is not None or _ending(options) not in FOR_SCORERS:
+        task.predict_from(options.score_threshold)
+    source = read_input(options, task)
     problems = [*source.problems, *question_converted(source, conversion_of(task.config))]
-    refuse_unaccepted(problems, task.config.with_values(accept=options.accept))
+    refuse_unaccepted(problems, options.accept)
     check_preprocess(task, source, options.accept)
     if options.embeddings and source.boxes is not None:
         raise UsageError("--embeddings gives one vector for each image, but this input has windows. Leave it out.")
@@ -115,7 +109,7 @@ def run(options: PredictOptions) -> PredictResult:
             if prediction is None:
                 unreadable.append(_warned(diagnose(source.images, int(source.image_ids[example]))))
                 continue
-            if _has_nan(prediction):
+            if any((values != values).any() for values in prediction.found.values()):
                 unreadable.append(_warned(Problem(source.where(example), NOT_A_NUMBER)))
                 continue
             more = {"embedding": prediction.found.pop(EMBEDDING)[0].tolist()} if options.embeddings else {}
@@ -134,13 +128,13 @@ def run(options: PredictOptions) -> PredictResult:
             if any(problem["what"] == NOT_A_NUMBER for problem in unreadable):
                 remedy = "Pass --precision=float32" if options.precision != "float32" else "Try another --checkpoint"
                 raise UsageError(f"The model gives NaN for every image of --input that can be read. {remedy}.")
-            raise UsageError(f"No image of --input can be read ({first}). Mend them, or check --data_root.")
+            raise UsageError(f"No image of --input can be read ({first}). Repair them, or check --data_root.")
     written = "".join(f" Wrote {path}." for path in (options.output, options.draw) if path)
     left_out = f"; {len(unreadable):,} were left out" if unreadable else ""
     log.log(RESULT, "Predicted %s image(s) with step %d%s.%s", f"{done:,}", trained.checkpoint.step, left_out, written)
     if failed := bool(unreadable) and options.on_bad_example == "error":
         log.warning(
-            "Not every image has a prediction, so the exit status is 2. Mend them, or pass --on_bad_example=skip."
+            "Not every image has a prediction, so the exit status is 2. Repair them, or pass --on_bad_example=skip."
         )
     lines = sink if isinstance(sink, writers.Spool) else None
     return PredictResult(trained.checkpoint.step, done, unreadable, options.output, options.draw, lines, failed)
@@ -191,10 +185,6 @@ def _table_rows(options: PredictOptions, task: Task, line: Line) -> list[dict[st
     embedding = own.pop("embedding") if options.embeddings else ()
     columns = {f"embedding_{place}": value for place, value in enumerate(embedding)}
     return [row | columns for row in ([own["probabilities"]] if options.scores == "all" else task.table_rows(own))]
-
-
-def _has_nan(prediction: Prediction) -> bool:
-    return any((values != values).any() for values in prediction.found.values())
 
 
 def _all_scores(task: Task, prediction: Prediction) -> Line:

@@ -12,18 +12,18 @@ import numpy as np
 
 from ...assembly.datasets.reading import read_options, refuse_unaccepted
 from ...config.commands import PredictOptions
-from ...data.classes import label_matcher
-from ...data.errors import DataError, Problem, doubt
+from ...data.errors import DataError, Problem, refusal
 from ...data.formats.coco_ids import CocoIds, read_coco_ids
 from ...data.formats.detection.annotations import annotated_size
+from ...data.formats.options import ReadOptions
 from ...data.formats.parsed import AnnotatedPicture
 from ...data.images.pillow import upright_size
-from ...data.labels import some
+from ...data.labels import label_matcher, some
 from ...data.source import Source
 from ...data.synthetic import SYNTHETIC
 from ...errors import UsageError
 from ...tasks import Task
-from .inputs import common_folder, input_options, short_namer
+from .inputs import common_folder, short_namer
 from .writers import Line, Writer
 
 log = logging.getLogger(__name__)
@@ -34,18 +34,18 @@ CHECK = "coco_results"
 @contextmanager
 def coco_results(file: TextIO, options: PredictOptions, task: Task, source: Source) -> Iterator[Writer]:
     """A JSON list with an object for each box, written as the boxes come."""
-    separator, config = "\n", task.config.with_values(accept=options.accept)
+    separator = "\n"
 
     @functools.cache  # Not before the first line has shown that the run gives boxes.
     def ids() -> tuple[dict[str, list[AnnotatedPicture]], dict[str, Any]]:
         files = _annotation_files(options, task, source)
         images = _images((read() for read in files), options, source)
         categories = _categories((read() for read in files), task)
-        doubts = list(_misfits(images))
+        problems = list(_misfits(images))
         if missing := [name for name in task.class_names if name not in categories]:
             what = f"it has no category for {some(missing)}, so those boxes would be left out"
-            doubts.insert(0, doubt(CHECK, "the annotation file", what))
-        refuse_unaccepted(doubts, config)
+            problems.insert(0, refusal(CHECK, "the annotation file", what))
+        refuse_unaccepted(problems, options.accept)
         return images, categories
 
     def write(where: str, line: Line) -> None:
@@ -82,7 +82,14 @@ def _annotation_files(options: PredictOptions, task: Task, source: Source) -> li
 
     config = task.config
     readers = [
-        *[functools.partial(read_coco_ids, options.input or "", input_options(options))] * (source.format == "coco"),
+        *[
+            functools.partial(
+                read_coco_ids,
+                options.input or "",
+                ReadOptions(options.data_root, options.data_format, split="val", encoding=options.encoding),
+            )
+        ]
+        * (source.format == "coco"),
         functools.partial(of_the_run, config.val_data or config.train_data, "val"),
         functools.partial(of_the_run, config.train_data, "train"),
     ]
@@ -136,7 +143,7 @@ def _misfits(images: dict[str, list[AnnotatedPicture]]) -> Iterator[Problem]:
             try:
                 annotated_size(entry, size)
             except DataError as error:
-                yield doubt(CHECK, path, f"{error}; its boxes would be in its own upright pixels")
+                yield refusal(CHECK, path, f"{error}; its boxes would be in its own upright pixels")
 
 
 def _to_annotated_size(path: str, entry: AnnotatedPicture) -> np.ndarray:

@@ -12,7 +12,7 @@ from ...models.surgery.tuning import head_layers
 
 
 def head_of(model: keras.Model) -> keras.Layer:
-    """The last layer with a kernel on the way to the first output."""
+    """Returns the last layer with a kernel on the way to the first output."""
     if len(getattr(model, "outputs", ())) > 1:
         model = keras.Model(model.inputs, first_output(model))
     heads = [layer for layer in head_layers(model) if has_kernel(layer)]
@@ -24,7 +24,7 @@ def head_of(model: keras.Model) -> keras.Layer:
 
 
 def with_embedding(forward: Callable[[Any], Any], head: keras.Layer, inputs: Any) -> tuple[Any, tf.Tensor]:
-    """Traced: the outputs of `forward`, and a float32 vector for each image, averaged over positions and views.
+    """Returns the outputs of `forward`, and a float32 vector an image, averaged over positions and views. Traced.
 
     It listens to the head's call. Cutting the graph there would fail for nested and subclassed models.
     """

@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageDraw
 
-from ...data.images.pillow import AS_STORED, Conversion, decode_pixels
+from ...data.images.pillow import Conversion, decode_pixels
 from ...data.images.stores import FileImages
 from ...data.io.writing import make_folder
 from ...data.source import Source
 from ...safety.outputs import Kind
 from ...tasks import Overlay
-from ...tasks.drawing import FOUND_COLOUR, TRUE_COLOUR
-from ...tasks.lettering import font_of, legible, wrapped
+from ...tasks.drawing import FOUND_COLOUR, TRUE_COLOUR, font_of, legible, wrapped
 from .inputs import common_folder
 
 KEPT_EXTENSIONS = (".jpg", ".jpeg", ".png")
@@ -23,9 +22,9 @@ SIGNATURE = "tapewright predict --draw"
 
 
 class Gallery:
-    """Images keep their paths below the folder that they share, so equal base names stay apart."""
+    """Saves drawings under their images' paths below the folder that those share, so equal base names stay apart."""
 
-    def __init__(self, source: Source, conversion: Conversion = AS_STORED) -> None:
+    def __init__(self, source: Source, conversion: Conversion) -> None:
         self._conversion, self._source, self._shared = conversion, source, common_folder(source)
         self._inputs = set(source.images.paths) if isinstance(source.images, FileImages) else set()
 

@@ -7,12 +7,14 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from ...config.commands import PredictOptions
-from ...data.errors import DataError, doubt
-from ...data.formats.discovery import ReadOptions, read_pictures, read_source
+from ...data.errors import DataError, refusal
+from ...data.formats.discovery import read_pictures, read_source
+from ...data.formats.options import ReadOptions
 from ...data.images.stores import FileImages
 from ...data.io.text import content_lines, decoding
 from ...data.source import Source
 from ...errors import UsageError
+from ...tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -21,25 +23,21 @@ SOMETIMES_WITH_BOXES = ("csv", "tfrecord")
 LISTS = ("list", "fddb", "wider")
 
 
-def input_options(options: PredictOptions) -> ReadOptions:
-    return ReadOptions(
+def read_input(options: PredictOptions, task: Task) -> Source:
+    """Returns the images of --input, with their boxes if there are any and the task predicts on windows."""
+    assert options.input is not None
+    how = ReadOptions(
         options.data_root,
         options.data_format,
         options.image_column,
         split="val",
         box_format=options.box_format,
         encoding=options.encoding,
-        alpha=options.alpha or "drop",
-        pixel_range=options.pixel_range,
+        alpha=task.config.alpha,
+        pixel_range=task.config.pixel_range,
     )
-
-
-def read_input(options: PredictOptions, with_windows: bool) -> Source:
-    """The source has boxes only if they are wanted as windows, and the input has some."""
-    assert options.input is not None
-    how = input_options(options)
     source = read_pictures(options.input, options=how)
-    if with_windows and source.format not in WITHOUT_BOXES:
+    if task.window_transform() is not None and source.format not in WITHOUT_BOXES:
         try:
             annotated = read_source(options.input, how)
             source = source if annotated.boxes is None else annotated
@@ -48,7 +46,7 @@ def read_input(options: PredictOptions, with_windows: bool) -> Source:
                 raise
             if "--box_format" in str(error):  # The reader takes some of the columns for boxes, or may.
                 what = f"without its boxes, each image would be taken as one patch. {error}"
-                source = replace(source, problems=(*source.problems, doubt("windows", "--input", what)))
+                source = replace(source, problems=(*source.problems, refusal("windows", "--input", what)))
             else:
                 log.warning("No boxes were read, so each image is taken as one patch: %s", error)
     log.info("--input: %s, %s image(s).", source.format, f"{len(source):,}")
@@ -60,7 +58,7 @@ def read_input(options: PredictOptions, with_windows: bool) -> Source:
 
 
 def common_folder(source: Source) -> str | None:
-    """The deepest folder that holds all the images, if they are files."""
+    """Returns the deepest folder that holds all the images, if they are files."""
     if not isinstance(source.images, FileImages) or not len(source.images):
         return None
     return os.path.commonpath({os.path.dirname(path) for path in source.images.paths})

@@ -12,7 +12,7 @@ from ...data.images.pillow import upright_size
 from ...data.images.scan import as_written, available_cores, on_threads
 from ...data.source import Source
 from ...tasks import Prediction
-from ...tasks.presentation import Rows
+from ...tasks.presentation import Rows, rows_at
 from .predictor import Predictor
 
 BATCHES_AHEAD = 2
@@ -25,15 +25,17 @@ class _Image(NamedTuple):
 
 
 def predictions(source: Source, predictor: Predictor) -> Iterator[tuple[int, Prediction | None]]:
-    """Every example with its prediction, or with None if its image cannot be read."""
-    expected = 0
+    """Yields every example with its prediction, or with None if its image cannot be read."""
+    config, expected = predictor.task.config, 0
     for images in _batches(_read(source, predictor), predictor.batch_size):
-        found, start = _predict(images, predictor), 0
+        # Images without windows still need the names and shapes of the results.
+        inputs = [row for image in images for row in image.images] or [np.zeros((*config.size, 3), np.uint8)]
+        found, start = predictor(inputs), 0
         for image in images:
             yield from ((example, None) for example in range(expected, image.example))
-            rows = {name: values[start : start + len(image.images)] for name, values in found.items()}
+            rows = rows_at(found, slice(start, start + len(image.images)))
             start, expected = start + len(image.images), image.example + 1
-            yield image.example, _prediction(source, image, rows, predictor.task.config.shrink_to)
+            yield image.example, _prediction(source, image, rows, config.shrink_to)
     yield from ((example, None) for example in range(expected, len(source)))
 
 
@@ -54,11 +56,8 @@ def _read(source: Source, predictor: Predictor) -> Iterator[_Image]:
                 return window.vary(pixels, {"boxes": box[None]}, tf.zeros([0]))["image"]
 
             shape = tf.TensorSpec([*config.size, 3], tf.uint8)
-            return (
-                example,
-                tf.shape(pixels)[:2],
-                tf.map_fn(as_written(cut), windows[example], fn_output_signature=shape),
-            )
+            patches = tf.map_fn(as_written(cut), windows[example], fn_output_signature=shape)
+            return example, tf.shape(pixels)[:2], patches
 
         loaded = tf.data.Dataset.from_tensor_slices(source.image_ids).enumerate().map(as_written(load), threads)
         ahead = loaded.ignore_errors().prefetch(BATCHES_AHEAD * predictor.batch_size)
@@ -67,7 +66,7 @@ def _read(source: Source, predictor: Predictor) -> Iterator[_Image]:
 
 
 def _batches(images: Iterator[_Image], size: int) -> Iterator[list[_Image]]:
-    """As many whole images as fit, or one that has more windows than that."""
+    """Yields as many whole images as fit, or one that has more windows than that."""
     batch: list[_Image] = []
     count = 0
     for image in images:
@@ -79,12 +78,6 @@ def _batches(images: Iterator[_Image], size: int) -> Iterator[list[_Image]]:
         count += rows
     if batch:
         yield batch
-
-
-def _predict(batch: list[_Image], predictor: Predictor) -> Rows:
-    images = [image for entry in batch for image in entry.images]
-    # Images without windows still need the names and shapes of the results.
-    return predictor(images or [np.zeros((*predictor.task.config.size, 3), np.uint8)])
 
 
 def _prediction(source: Source, image: _Image, found: Rows, shrink_to: int) -> Prediction | None:

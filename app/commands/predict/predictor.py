@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -13,7 +14,6 @@ from ...engine.network.network import Network
 from ...engine.step.layout import copy_variables
 from ...tasks.presentation import Rows
 from .embeddings import head_of, with_embedding
-from .frozen import frozen
 
 EMBEDDING = "the head's input"  # Its key among the rows, which no task's `decode` would use.
 Forward = Callable[[Any], tuple[Any, dict[str, tf.Tensor]]]  # From inputs to the outputs, and any embedding.
@@ -35,15 +35,15 @@ class Predictor:
         self._programs = [(device, self._program(network, device)) for device in self._hardware.devices]
 
     def ready(self, pixels: tf.Tensor) -> tf.Tensor:
-        """Traced or eager: one image in the form in which it joins a batch."""
+        """Returns one image in the form in which it joins a batch. Traced or eager."""
         return pixels if self._whole else self.task.preprocess(pixels[None])[0]
 
     def __call__(self, images: list[np.ndarray]) -> Rows:
-        """What the task decodes, with a row for each image that is `ready`."""
+        """Returns what the task decodes, with a row for each image that is `ready`."""
         launched = []
         for start, (device, program) in zip(range(0, len(images), self._part_size), itertools.cycle(self._programs)):
             part = images[start : start + self._part_size]
-            # The last part is filled up, as in evaluation: another shape could round differently.
+            # The last part is padded, as in evaluation: another shape could round differently.
             with tf.device(device):
                 launched.append(program(np.stack(part + part[-1:] * (self._part_size - len(part)))))
         return {name: np.concatenate([part[name] for part in launched])[: len(images)] for name in launched[0]}
@@ -52,15 +52,8 @@ class Predictor:
         task, forward = self.task, self._forward(network, device)
 
         def program(images: tf.Tensor) -> dict[str, tf.Tensor]:
-            beside: dict[str, tf.Tensor] = {}
-
-            def run(inputs: Any) -> Any:
-                outputs, more = forward(inputs)
-                beside.update(more)
-                return outputs
-
-            found = task.infer(run, images) if self._whole else task.decode(run(task.model_inputs(images)), images)
-            return {**found, **beside}
+            outputs, embedding = forward(task.model_inputs(task.preprocess(images) if self._whole else images))
+            return {**task.decode(outputs, images), **embedding}
 
         signature = [tf.TensorSpec([1, None, None, 3], tf.uint8)] if self._whole else None
         return tf.function(program, signature, autograph=False)
@@ -69,7 +62,7 @@ class Predictor:
         xla = self.task.config.xla == "on" and not self.task.native_size
         if self._part_size == 1 and not (xla or self._hardware.on_gpu):
             with_constants = frozen(network.model)
-            return self._tapped(lambda inputs: tf.nest.map_structure(_as_float32, with_constants(inputs)))
+            return self._with_embedding(lambda inputs: tf.nest.map_structure(_as_float32, with_constants(inputs)))
         with tf.device(device):
             variables = copy_variables(network.model.get_weights())
 
@@ -77,16 +70,26 @@ class Predictor:
             values = [tf.convert_to_tensor(variable) for variable in variables]
             return network(values, inputs).outputs
 
-        return tf.function(self._tapped(forward), jit_compile=xla, autograph=False)
+        return tf.function(self._with_embedding(forward), jit_compile=xla, autograph=False)
 
-    def _tapped(self, forward: Callable[[Any], Any]) -> Forward:
-        def tapped(inputs: Any) -> tuple[Any, dict[str, tf.Tensor]]:
+    def _with_embedding(self, forward: Callable[[Any], Any]) -> Forward:
+        def both(inputs: Any) -> tuple[Any, dict[str, tf.Tensor]]:
             if self._head is None:
                 return forward(inputs), {}
             outputs, embedding = with_embedding(forward, self._head, inputs)
             return outputs, {EMBEDDING: embedding}
 
-        return tapped
+        return both
+
+
+def frozen(model: keras.Model) -> Callable[[tf.Tensor], Any]:
+    """Returns a function to trace, which runs the model with its weights as constants. Call this one eagerly.
+
+    Given one image and a kernel that is not a constant, oneDNN on a CPU without AVX-512 falls back to its reference
+    convolution, which is over a hundred times slower. Constants also let the graph fold batch norm.
+    """
+    values = [[v.numpy() for v in group] for group in (model.trainable_variables, model.non_trainable_variables)]
+    return lambda inputs: model.stateless_call(*tf.nest.map_structure(tf.constant, values), inputs, training=False)[0]
 
 
 def _as_float32(output: tf.Tensor) -> tf.Tensor:

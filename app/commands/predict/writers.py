@@ -34,7 +34,7 @@ def table(file: TextIO, rows_of: Callable[[Line], list[dict[str, Any]]]) -> Writ
         nonlocal started
         rows = rows_of(line)
         header = [] if started else [["file", *rows[0]]]
-        writer.writerows(map(_inert, cells) for cells in [*header, *([where, *row.values()] for row in rows)])
+        writer.writerows(map(_escaped, cells) for cells in [*header, *([where, *row.values()] for row in rows)])
         started = True
 
     return write
@@ -83,6 +83,6 @@ def _as_json(where: str, line: Line) -> str:
     return json.dumps(plain({"file": where, **line}))
 
 
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run a name that begins like a formula."""
+def _escaped(cell: Any) -> Any:
+    """Quotes text that begins like a formula, which a spreadsheet would run."""
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell

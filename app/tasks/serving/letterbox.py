@@ -17,6 +17,6 @@ def letterbox(images: Tensor, size: Size, how: Resampling) -> Tensor:
 
 
 def extent(images: Tensor, size: Size) -> Tensor:
-    """The share of the canvas that these images fill, as a box's four numbers: down, across, down, across."""
+    """Returns the share of the canvas that these images fill, as a box's four numbers: down, across, down, across."""
     rows, columns = fitted_size(length(images, 1), length(images, 2), size)
     return ops.cast(ops.stack([rows, columns, rows, columns]), "float32") / np.array(size * 2, np.float32)

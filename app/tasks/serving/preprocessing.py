@@ -31,7 +31,7 @@ def length(images: Tensor, axis: int) -> Tensor:
 
 
 def count(vector: Tensor) -> Tensor:
-    """`ops.size` gives None for a symbolic length."""
+    """Returns a vector's length, for which `ops.size` gives None if it is symbolic."""
     return ops.sum(ops.ones_like(vector, "int32"))
 
 
@@ -74,7 +74,7 @@ def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
 
 
 def padded_places(images: Tensor, axis: int, multiple: int) -> Tensor:
-    """0, 1, 2 and so on along an axis that is padded to a multiple. Keras's `arange` takes no symbolic length."""
+    """Returns 0, 1, 2 and so on along an axis padded to a multiple. Keras's `arange` takes no symbolic length."""
     blocks = ops.cumsum(ops.ones_like(line_along(images, axis)[::multiple, ...], "int32"), 0) - 1
     return ops.reshape(ops.expand_dims(blocks, 1) * multiple + np.arange(multiple, dtype=np.int32), [-1])
 
@@ -92,7 +92,7 @@ def normalise(images: Tensor, kind: str) -> Tensor:
 
 
 def normalise_grey(images: Tensor, kind: str) -> Tensor:
-    """One channel: the mean of the three that `normalise` would give for the image in grey."""
+    """Returns one channel: the mean of the three that `normalise` would give for the image in grey."""
     values = ops.cast(images, "float32")
     grey = sum(values[:, :, :, index : index + 1] * float(share) for index, share in enumerate(LUMA))
     if kind == "per_image":

@@ -15,9 +15,7 @@ from trained_runs import blotches, predict, trained_run
 
 import tapewright
 from tapewright import Config
-from tapewright.assembly.network.resizing import at_other_size
-from tapewright.assembly.network.views import with_mirrored_view
-from tapewright.assembly.trained_run import TrainedRun
+from tapewright.assembly.trained_run import TrainedRun, at_other_size, with_mirrored_view
 from tapewright.commands.export.formats import FORMATS
 from tapewright.commands.predict.embeddings import head_of, with_embedding
 from tapewright.errors import UsageError
@@ -33,6 +31,8 @@ def build(input_shape, num_outputs):
     stack = [layers.Conv2D(6, 3, activation="tanh"), layers.GlobalMaxPooling2D(), layers.Dense(num_outputs)]
     return keras.Sequential([keras.Input(input_shape), *stack])
 """
+pytestmark = pytest.mark.xdist_group("trained_runs")
+
 CLASSES = ["blå", "red", "sea"]
 VIEWS = {"tta": "flip", "image_size": "14x18"}
 
@@ -89,7 +89,9 @@ def test_a_table_gets_a_column_for_each_value_of_the_embedding(pooled, tmp_path)
     np.testing.assert_allclose(np.array([row[3:] for row in rows], float), by_hand(run, images)[0], atol=1e-5)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize(
+    "name", [name if name == "onnx" else pytest.param(name, marks=pytest.mark.slow) for name in FORMATS]
+)
 def test_an_export_holds_both_views_and_the_other_size(pooled, name):
     if not all(map(importlib.util.find_spec, FORMATS[name].needs)):
         pytest.skip(f"needs the extra {FORMATS[name].extra}")

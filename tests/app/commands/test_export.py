@@ -1,3 +1,4 @@
+import functools
 import importlib.util
 import json
 import os
@@ -17,9 +18,9 @@ from trained_runs import FORMULA, blotches, predict, trained_run
 import tapewright
 from tapewright.commands.export import keras_file, saved_model
 from tapewright.commands.export.formats import FORMATS
-from tapewright.commands.export.serving import Serving
+from tapewright.commands.export.serving import Servable
 from tapewright.config import Config
-from tapewright.data.transforms import Fitted
+from tapewright.data.transforms.crops import Fitted
 from tapewright.data.transforms.normalization import normalise
 from tapewright.data.transforms.resampling import Resampling
 from tapewright.errors import TapewrightError, UsageError
@@ -28,14 +29,16 @@ from tapewright.tasks.serving import preprocessing
 
 pytestmark = pytest.mark.xdist_group("trained_runs")
 
-TASKS = ("classification", "detection", "calibration", "orientation", "multilabel", "regression", "own")
-TASKS += ("dense_detection",)
+# The formats in which each task is exported by default. Its others are slow.
+QUICK = dict.fromkeys(("classification", "detection", "dense_detection"), FORMATS) | {
+    "calibration": ["tflite"],
+    "orientation": ["onnx"],
+    "multilabel": ["onnx"],
+    "regression": ["saved_model"],
+    "own": ["keras"],
+}
 SIZES = [(150, 97), (150, 97), (150, 97), (128, 261), (9, 7)]  # A batch of three, and two of one.
 AVAILABLE = [name for name, kind in FORMATS.items() if all(map(importlib.util.find_spec, kind.needs))]
-EVERY_FORMAT = [
-    pytest.param(name, marks=pytest.mark.skipif(name not in AVAILABLE, reason=f"needs the extra {kind.extra}"))
-    for name, kind in FORMATS.items()
-]
 needs_litert = pytest.mark.skipif("tflite" not in AVAILABLE, reason="needs the extra litert")
 
 
@@ -60,29 +63,48 @@ def content(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
+def case(task, name):
+    missing = pytest.mark.skipif(name not in AVAILABLE, reason=f"needs the extra {FORMATS[name].extra}")
+    return pytest.param(task, name, marks=[missing] if name in QUICK[task] else [missing, pytest.mark.slow])
+
+
+every_export = pytest.mark.parametrize(("task", "name"), [case(task, name) for task in QUICK for name in FORMATS])
+
+
 @pytest.fixture(scope="module")
-def exported(run, tmp_path_factory):
-    """For each task and format: the result, the outputs of a process without Tapewright, and `predict`'s lines."""
+def exported(run):
+    return functools.cache(lambda task, name: export(run(task), format=name))
+
+
+@pytest.fixture(scope="module")
+def predicted(run, exported, request, tmp_path_factory):
+    """Runs the selected exports in one process without Tapewright. Gives `predict`'s lines for the same images."""
     folder = tmp_path_factory.mktemp("exported")
     images = [np.asarray(Image.open(path)) for path in blotches(folder / "pictures", SIZES)]
     np.savez(folder / "batches.npz", np.stack(images[:3]), images[3][None], images[4][None])
-    results = {(task, name): export(run(task), format=name) for task in TASKS for name in AVAILABLE}
-    script, paths = Path(__file__).parents[2] / "run_exports.py", [result.output for result in results.values()]
+    selected = [
+        item.callspec.params
+        for item in request.session.items
+        if item.module is request.module and "predicted" in item.fixturenames
+    ]
+    paths = [exported(case["task"], case["name"]).output for case in selected if case["name"] in AVAILABLE]
     plain = {name: value for name, value in os.environ.items() if name != "TF_USE_LEGACY_KERAS"}
-    command = [sys.executable, "-I", script, folder / "batches.npz", *paths]
+    command = [sys.executable, "-I", Path(__file__).parents[2] / "run_exports.py", folder / "batches.npz", *paths]
     subprocess.run(command, check=True, timeout=600, env=plain | {"TF_ENABLE_ONEDNN_OPTS": "0"})
-    lines = {}
-    for task in TASKS:
+
+    @functools.cache
+    def lines(task):
         scores = "all" if task in ("classification", "calibration", "multilabel") else "top"
         lowest = 0 if task == "dense_detection" else 0.05  # The run's own.
-        lines[task] = list(predict(run(task), folder / "pictures", scores=scores, score_threshold=lowest).predictions)
-    return {key: (result, dict(np.load(f"{result.output}.npz")), lines[key[0]]) for key, result in results.items()}
+        return list(predict(run(task), folder / "pictures", scores=scores, score_threshold=lowest).predictions)
+
+    return lines
 
 
-@pytest.mark.parametrize("name", EVERY_FORMAT)
-@pytest.mark.parametrize("task", TASKS)
-def test_an_export_runs_without_tapewright_and_matches_predict(exported, task, name):
-    result, outputs, lines = exported[task, name]
+@every_export
+def test_an_export_runs_without_tapewright_and_matches_predict(exported, predicted, task, name):
+    result, lines = exported(task, name), predicted(task)
+    outputs = dict(np.load(f"{result.output}.npz"))
     names = json.loads(Path(result.manifest).read_text())["class_names"]
     fractions = [
         np.reshape(line.get("boxes", []), (-1, 4))[:, [1, 0, 3, 2]] / np.tile(size, 2)
@@ -115,14 +137,19 @@ def test_an_export_runs_without_tapewright_and_matches_predict(exported, task, n
 
 
 def test_an_export_reports_what_it_is(exported):
-    result, _, _ = exported["classification", "keras"]
+    result = exported("classification", "keras")
     assert json.loads(Path(result.manifest).read_text())["class_names"] == [FORMULA, "blue", "red"]
     assert (result.checked_on, result.size_bytes) == ("the run's validation data", os.path.getsize(result.output))
     assert result.output.endswith("run/export/model.keras")
+    manifest = json.loads(Path(exported("own", "keras").manifest).read_text())
+    assert (manifest["task"], manifest["model"]) == ("own.py:OneAgainstAll", "tiny_model.py:build")
+    assert (manifest["alpha"], manifest["pixel_range"]) == ("white", "full")
 
 
 @pytest.mark.parametrize("how", [Resampling(), Resampling(antialias=False), Resampling(interpolation="bicubic")])
-@pytest.mark.parametrize(("size", "crop"), [((224, 224), 0.875), ((33, 50), 1.0), ((50, 21), 0.7)])
+@pytest.mark.parametrize(
+    ("size", "crop"), [pytest.param((224, 224), 0.875, marks=pytest.mark.slow), ((33, 50), 1.0), ((50, 21), 0.7)]
+)
 def test_a_batch_is_resized_to_the_very_bytes_of_evaluation(size, crop, how):
     for shape in ((333, 500), (701, 64), (1, 2)):
         images = tf.constant(np.random.default_rng(0).integers(0, 256, (2, *shape, 3), np.uint8))
@@ -147,7 +174,7 @@ def test_quantising_shrinks_the_network_and_leaves_the_rest_in_float(run, export
     interpreter = Interpreter(result.output)
     largest = max(interpreter.get_tensor_details(), key=lambda tensor: (np.prod(tensor["shape"]), -tensor["index"]))
     assert largest["dtype"] == np.dtype(quantize)
-    assert result.size_bytes < 0.8 * exported[task, "tflite"][0].size_bytes
+    assert result.size_bytes < 0.8 * exported(task, "tflite").size_bytes
     assert 0 < result.mean_difference < 0.05
     scores = interpreter.get_signature_runner()(images=np.full((1, 40, 40, 3), 9, np.uint8))
     assert {value.dtype.name for value in scores.values()} <= {"float32", "int32"}
@@ -188,14 +215,12 @@ def test_differences_overlook_only_what_rounding_can_cause():
     assert orientation.difference(down, down | {"angle": 90}) == pytest.approx(np.pi / 2)
 
 
-def test_no_export_holds_a_folder_of_this_machine(exported, tmp_path_factory):
+@every_export
+def test_no_export_holds_a_folder_of_this_machine(exported, tmp_path_factory, task, name):
     folders = (tmp_path_factory.getbasetemp().parent, Path(__file__).parents[3], sys.prefix, "/tapewright-")
-    for result, _, _ in exported.values():
-        for file in filter(Path.is_file, map(Path, [result.output, result.manifest, *Path(result.output).rglob("*")])):
-            assert [folder for folder in folders if os.fsencode(folder) in file.read_bytes()] == [], file
-    manifest = json.loads(Path(exported["own", "keras"][0].manifest).read_text())
-    assert (manifest["task"], manifest["model"]) == ("own.py:OneAgainstAll", "tiny_model.py:build")
-    assert (manifest["alpha"], manifest["pixel_range"]) == ("white", "full")
+    result = exported(task, name)
+    for file in filter(Path.is_file, map(Path, [result.output, result.manifest, *Path(result.output).rglob("*")])):
+        assert [folder for folder in folders if os.fsencode(folder) in file.read_bytes()] == [], file
 
 
 def test_an_export_that_needs_shrunk_images_is_refused_until_that_is_accepted(run, tmp_path, capsys):
@@ -258,7 +283,7 @@ class InTensorFlow(Classification):
 def test_what_a_keras_file_cannot_hold_is_refused(tmp_path, task, layer, message):
     model = keras.Sequential([keras.Input((4, 4, 3)), keras.layers.Flatten(), layer()])
     with pytest.raises(UsageError, match=message):
-        keras_file.write(Serving(task(Config(image_size=4)), model), tmp_path / "model.keras")
+        keras_file.write(Servable(task(Config(image_size=4)), model), tmp_path / "model.keras")
 
 
 @pytest.mark.parametrize(

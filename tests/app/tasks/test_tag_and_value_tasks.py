@@ -100,7 +100,7 @@ def test_tag_scores_match_scikit_learn_with_ties_and_thresholds_give_the_best_f1
     tags = rng.random((300, 4)) < [0.5, 0.1, 0.9, 0.03]
     probabilities = (0.25 * tags + 0.7 * rng.random(tags.shape)).round(1).astype(np.float32)
     thresholds = best_thresholds(tags, probabilities)
-    rows = tag_scores(tags, probabilities, thresholds, probabilities >= thresholds)["per_class"]
+    rows = tag_scores("abcd", tags, probabilities, thresholds, probabilities >= thresholds)["per_class"].values()
     wanted = metrics.precision_recall_fscore_support(tags, probabilities >= thresholds, zero_division=0)
     wanted += (metrics.average_precision_score(tags, probabilities, average=None),)
     for key, values in zip(("precision", "recall", "f1", "examples", "ap"), wanted, strict=True):
@@ -112,7 +112,7 @@ def test_tag_scores_match_scikit_learn_with_ties_and_thresholds_give_the_best_f1
 def test_a_tag_without_examples_is_left_out_and_a_rare_one_keeps_the_usual_threshold():
     tags, probabilities = np.array([[1, 0], [0, 0]], bool), np.array([[0.3, 0.1], [0.2, 0.1]], np.float32)
     assert best_thresholds(tags, probabilities).tolist() == [0.5, 0.5]
-    scores = tag_scores(tags, probabilities, np.array([0.25, 0.5]), probabilities >= [0.25, 0.5])
+    scores = tag_scores("ab", tags, probabilities, np.array([0.25, 0.5]), probabilities >= [0.25, 0.5])
     assert (scores["map"], scores["macro_f1"]) == (1, 1)
     fixed = Multilabel(Config(task_option={"threshold": 0.25}), ["a"])
     fixed.fit_to_validation({"tags": TAGS[:, :1], "probabilities": LEVELS[:, :1] / np.float32(200)})
@@ -174,6 +174,18 @@ def test_the_loss_is_in_standard_deviations(table, loss, wanted):
     assert float(terms.loss[0]) == pytest.approx(wanted, rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"task_option": "loss=l2"}, "loss=l2: choose from mse, huber, mae"),
+        ({"label_smoothing": 0.1}, "Pass --label_smoothing=0"),
+    ],
+)
+def test_what_does_not_suit_numbers_is_refused(settings, message):
+    with pytest.raises(UsageError, match=message):
+        Regression(Config(**settings))
+
+
 def test_a_constant_column_scores_as_in_scikit_learn():
     true, predicted = np.ones((4, 2), np.float32), np.array([[1, 2]] * 4, np.float32)
     scores = Regression(Config(), COLUMNS).summarise({"true": true, "predicted": predicted})
@@ -200,7 +212,7 @@ def test_a_resume_is_exact(task, trained, table, tmp_path):
         assert runs.saved(tmp_path, kind).note["memory"] == runs.saved(whole, kind).note["memory"]
 
 
-@pytest.mark.parametrize("task", SETTINGS)
+@pytest.mark.parametrize("task", ["multilabel", pytest.param("regression", marks=pytest.mark.slow)])
 def test_replicas_accumulation_and_xla_give_the_whole_batchs_steps(task, table, tmp_path):
     (code := tmp_path / "linear.py").write_text(
         "from keras import Input, Sequential, layers\ndef build(input_shape, num_outputs):\n"
@@ -260,13 +272,13 @@ def test_a_fold_with_all_of_a_tag_draws_a_warning(table):
 def test_float16_rounds_the_weights_but_not_the_scale(tmp_path):
     pytest.importorskip("ai_edge_litert")
     from tapewright.commands.export import tflite_file
-    from tapewright.commands.export.serving import Serving
+    from tapewright.commands.export.serving import Servable
 
     task = Regression(Config(image_size=1, normalize="none"), ("price", "year"))
     task.restore_memory({"mean": [300_000, 2004.3], "deviation": [70_000, 0.1]})
     model = keras.Sequential([keras.Input((1, 1, 3)), keras.layers.Flatten(), keras.layers.Dense(2)])
     model.set_weights([np.eye(3, 2), np.zeros(2)])
-    tflite_file.write(Serving(task, model, "float16"), tmp_path / "model.tflite")
+    tflite_file.write(Servable(task, model, "float16"), tmp_path / "model.tflite")
     found = tflite_file.load(tmp_path / "model.tflite")(np.full((2, 1, 1, 3), 2, np.uint8))
     np.testing.assert_allclose(found["values"], [[440_000, 2004.5]] * 2, 1e-6)
 

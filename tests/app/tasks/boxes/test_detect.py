@@ -16,8 +16,7 @@ from whole_batch import gradients_both_ways
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly.job import make_replicas, prepare_job
-from tapewright.assembly.network.devices import open_devices
+from tapewright.assembly.job import open_job, prepare_job
 from tapewright.commands.predict.coco_results import coco_results
 from tapewright.commands.predict.inputs import read_input
 from tapewright.config.commands import PredictOptions
@@ -54,8 +53,7 @@ def results_of(run, pictures, folder):
 
 
 def replicas_of(**settings):
-    config, hardware = open_devices(Config(**DETECT | settings))
-    return make_replicas(prepare_job(config), hardware)
+    return open_job(Config(**DETECT | settings))
 
 
 def test_pycocotools_on_our_results_gives_evaluates_numbers(run, annotations, tmp_path):
@@ -74,7 +72,7 @@ def test_predict_cuts_boxes_at_the_threshold_that_the_run_found_best(run, annota
         return [score for line in predict(run(), annotations, **options).predictions for score in line["scores"]]
 
     threshold, every = saved(run(), "best").note["progress"]["val"]["threshold"], scores(score_threshold=0)
-    monkeypatch.setattr("tapewright.tasks.detection.USUAL_THRESHOLD", 2.0)  # Which would leave no box.
+    monkeypatch.setattr("tapewright.tasks.serving.hooks.USUAL_THRESHOLD", 2.0)  # Which would leave no box.
     assert every != scores() == [score for score in every if score >= threshold] != []
     other = tapewright.evaluate(model_dir=run(), trust_code=True, val_data=annotations.with_name("train.json"))
     assert other.threshold == threshold
@@ -108,6 +106,16 @@ def test_a_detector_at_native_size_is_scored_in_the_pixels_of_the_annotations(an
     assert (unsized["map"], unsized["map_small"]) == (pytest.approx(ours["map"]), None)
 
 
+def test_charts_show_what_summarise_computed():
+    task = Detection(Config(), ["a"])
+    box, yes = np.float32([[[0, 0, 1, 1]]]), np.ones((1, 1), bool)
+    records = {"boxes": box, "scores": 0.9 * yes, "labels": 0 * yes, "num_boxes": np.ones(1, int)}
+    records |= {"true_boxes": box, "true_box_labels": 0 * yes, "true_ignored": ~yes, "true_valid": yes}
+    row = task.summarise(records)["per_class"]["a"]
+    assert task.charts(records)["scores"]["rows"]["a"] is row and row["map"] == pytest.approx(1)
+    assert task.charts(records | {"boxes": box / 4})["scores"]["rows"]["a"]["map"] == 0
+
+
 def test_plain_images_get_the_ids_of_the_runs_file_or_else_their_names(run, annotations, tmp_path):
     listed = annotations.parent / "val" / "1.jpg"
     known = results_of(run(), listed, tmp_path)
@@ -120,9 +128,10 @@ def test_plain_images_get_the_ids_of_the_runs_file_or_else_their_names(run, anno
 def written(file, classes, labels, **settings):
     """The results for one box of each label on the first image of an annotation file."""
     options, text = PredictOptions(input=file, **settings), io.StringIO()
-    source = read_input(options, with_windows=False)
+    task = Detection(Config(train_data="synthetic"), classes)
+    source = read_input(options, task)
     line = {"boxes": [[10.0, 20, 40, 30]] * len(labels), "scores": [0.5] * len(labels), "labels": labels}
-    with coco_results(text, options, Detection(Config(train_data="synthetic"), classes), source) as write:
+    with coco_results(text, options, task, source) as write:
         write(source.where(0), line)
     return json.loads(text.getvalue())
 
@@ -176,6 +185,7 @@ def test_the_gradient_on_unequal_parts_is_the_whole_batchs(run, annotations):
         np.testing.assert_allclose(found, expected, atol=1e-4 * largest)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_with_the_same_bits(tmp_path):
     settings = DETECT | {
         "train_for": 4,

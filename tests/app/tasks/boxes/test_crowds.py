@@ -11,9 +11,9 @@ import tapewright
 from tapewright import Config
 from tapewright.assembly.inputs.streams import validation_stream
 from tapewright.assembly.job import prepare_job
-from tapewright.data.transforms.boxes import padded_boxes
+from tapewright.data.targets.boxes import padded_boxes
 from tapewright.run.folder import RunFolder
-from tapewright.tasks.box_limits import max_boxes_for, padded_length
+from tapewright.tasks.boxes.limits import max_boxes_for, padded_length
 from tapewright.tasks.cross_fitting import cross_fitted_scores
 
 SIDE, CROWD = 160, 400

@@ -7,30 +7,32 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from ..data.source import Source
-from ..data.transforms import Example, Letterbox, ScaledCrop, Transform
-from ..data.transforms.geometry import Size
-from ..engine import Terms
-from ..errors import UsageError
-from ..models.detection.dense import Grid
-from ..models.detection.dense_loss import dense_loss
-from ..models.detection.nms import suppress
-from ..models.networks.pyramid import pyramid_detector
-from ..models.spec import ModelSpec
-from ..models.surgery.graph import first_output
-from .base import Task
-from .box_limits import USUAL_MAX_BOXES, box_counts, padded_length
-from .box_scores import COCO_METRICS
-from .detection import Detection, check_limits
-from .serving import detection as in_keras_ops
-from .serving import letterbox, preprocessing
+from ...data.source import Source
+from ...data.transforms import Example, Transform
+from ...data.transforms.geometry import Size
+from ...data.transforms.letterbox import Letterbox, ScaledCrop
+from ...data.transforms.resampling import is_symbolic
+from ...engine import Terms
+from ...errors import UsageError
+from ...models.detection.dense import Grid
+from ...models.detection.dense_loss import dense_loss
+from ...models.detection.nms import suppress
+from ...models.networks.pyramid import pyramid_detector
+from ...models.spec import ModelSpec
+from ...models.surgery.graph import first_output
+from ..serving import letterbox
+from ..serving.hooks import resampling_of
+from . import keras_nms
+from .base import BoxTask, with_truth
+from .limits import USUAL_MAX_BOXES, box_counts, check_limits, limits_of, padded_length
+from .scores import COCO_METRICS
 
 STRIDES = (4, 8, 16, 32, 64, 128)
 WIDEST, LARGEST_ZOOM = 1024, 4
 TRIMMED_MULTIPLE = 32  # Most backbones halve an image five times.
 
 
-class DenseDetection(Detection):
+class DenseDetection(BoxTask):
     """Boxes around objects, from a detector that the task builds on the backbone of --model.
 
     Each image is scaled to fit in --image_size, so all shapes are fixed. The model gives [batch, points, 4 + classes].
@@ -39,8 +41,6 @@ class DenseDetection(Detection):
     description = "Boxes, from a feature pyramid on the backbone of any convolutional --model"
     default_model = "resnet18"
     metrics = (*COCO_METRICS, "ap50", "precision", "recall")
-    takes_logits = False
-    native_size = False
     own_resize = "pad"
 
     @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class DenseDetection(Detection):
         max_stride: int = 32
 
         def __post_init__(self) -> None:
-            check_limits(self.score_threshold, self.iou_threshold, self.max_boxes)
+            check_limits(self)
             if not (1 <= self.zoom <= LARGEST_ZOOM and 1 <= self.width <= WIDEST):
                 raise UsageError(f"zoom must be from 1 to {LARGEST_ZOOM}, and width from 1 to {WIDEST:,}.")
             if not ({self.min_stride, self.max_stride} <= {*STRIDES} and self.min_stride <= self.max_stride):
@@ -69,10 +69,6 @@ class DenseDetection(Detection):
         """The points that the model's outputs belong to."""
         strides = (stride for stride in STRIDES if self.options.min_stride <= stride <= self.options.max_stride)
         return Grid(self.config.size, tuple(strides))
-
-    @property
-    def infers_on_whole_images(self) -> bool:
-        return True
 
     def fit_size(self, size: Size, source: Source) -> Size:
         if not self.options.trim or size[0] != size[1] or source.sizes is None:
@@ -93,7 +89,7 @@ class DenseDetection(Detection):
         return pyramid_detector(backbone, self.grid, self.num_outputs, self.options.width)
 
     def check_outputs(self, model: keras.Model) -> None:
-        """The task made the outputs itself."""
+        """Checks nothing, since the task made the outputs itself."""
 
     def transform(self, source: Source, training: bool) -> Transform:
         config, most = self.config, padded_length(box_counts(source))
@@ -102,9 +98,6 @@ class DenseDetection(Detection):
         flip, crop, zoom = config.augment in ("flip", "crop"), config.augment == "crop", self.options.zoom
         return ScaledCrop(config.size, most, flip, crop, zoom, config.ignore_regions, shrink_to=config.shrink_to)
 
-    def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
-        return Task.prepare(self, batch, seed, training)
-
     def score(self, outputs: tf.Tensor, targets: Example) -> Terms:
         boxes, valid, marked = targets["boxes"] * self._canvas(), targets["valid"], targets["ignored"]
         sums = dense_loss(outputs, self.grid, boxes, targets["box_labels"], valid & ~marked, valid & marked)
@@ -112,29 +105,28 @@ class DenseDetection(Detection):
 
     def records(self, outputs: tf.Tensor, targets: Example) -> Example:
         candidates = self._candidates(outputs, tf.concat([targets["extent"]] * 2, 1)[:, None])
-        return self._with_truth(suppress(*candidates, **self._limits()), targets)
+        return with_truth(suppress(*candidates, **limits_of(self.options)), targets)
 
     def minor_metrics(self) -> tuple[str, ...]:
         return (*COCO_METRICS[2:], "ap50", "threshold")
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
-        return letterbox.letterbox(images, self.config.size, self.resampling)
+        return letterbox.letterbox(images, self.config.size, resampling_of(self.config))
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Boxes are fractions of the image as it was given."""
         extent = letterbox.extent(images, self.config.size)
         boxes, scores = self._candidates(outputs, extent)
-        if preprocessing.is_symbolic(images):
-            found = in_keras_ops.suppress(boxes, scores, **self._limits())
+        if is_symbolic(images):
+            found = keras_nms.suppress(boxes, scores, **limits_of(self.options))
         else:
-            found = suppress(boxes, scores, **self._limits())._asdict()
+            found = suppress(boxes, scores, **limits_of(self.options))._asdict()
         return found | {"boxes": found["boxes"] / extent}
 
     def _canvas(self) -> np.ndarray:
         return np.array(self.config.size * 2, np.float32)
 
     def _candidates(self, outputs: tf.Tensor, extent: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each point's box, as fractions of the canvas, and its scores: below 0 if none of the box is on the image."""
+        """Returns each point's box, as fractions of the canvas, and its scores: below 0 if it is off the image."""
         boxes = ops.minimum(ops.relu(self.grid.boxes(outputs) / self._canvas()), extent)
         seen = ops.min(boxes[:, :, 2:] - boxes[:, :, :2], -1, keepdims=True) > 0
         return boxes, ops.sigmoid(outputs[:, :, 4:]) - 2 * (1 - ops.cast(seen, "float32"))

@@ -1,6 +1,7 @@
-"""`models.nms.detect` for a .keras file, which can hold neither a loop nor TensorFlow's suppression op."""
+"""`models.detection.nms` for a .keras file, which can hold neither a loop nor TensorFlow's suppression op."""
 
 import math
+from typing import Any
 
 import keras
 import numpy as np
@@ -8,35 +9,28 @@ from keras import KerasTensor, ops
 
 from ...models.detection import boxes as coding
 from ...models.detection.anchors import SOURCES, _around_centre
-from .preprocessing import count, length, padded_places
+from ..serving.preprocessing import count, length, padded_places
 
 GONE = -1.0  # The score of a candidate that is too weak, taken or suppressed.
 
 
 def detect(
-    outputs: KerasTensor,
-    images: KerasTensor,
-    classes: int,
-    multiple: int,
-    *,
-    score_threshold: float,
-    iou_threshold: float,
-    max_boxes: int,
+    outputs: KerasTensor, images: KerasTensor, classes: int, multiple: int, **limits: Any
 ) -> dict[str, KerasTensor]:
-    """The model saw `images` padded to a `multiple`. Boxes are fractions of `images`."""
+    """Returns the detections, as fractions of `images`, of a model that saw them padded to a `multiple`."""
     rows, columns = (padded_places(images, axis, multiple) for axis in (1, 2))
-    padded = _twice(count(rows), count(columns))
+    padded = _as_corners(count(rows), count(columns))
     boxes = _decode(outputs[:, :, :4], ops.clip(_anchors(rows, columns) / padded, 0.0, 1.0))
     scores = keras.layers.Reshape((-1, classes))(ops.softmax(outputs[:, :, 4:])[:, :, 1:])
-    found = suppress(boxes, scores, score_threshold=score_threshold, iou_threshold=iou_threshold, max_boxes=max_boxes)
-    extent = _twice(length(images, 1), length(images, 2)) / padded
+    found = suppress(boxes, scores, **limits)
+    extent = _as_corners(length(images, 1), length(images, 2)) / padded
     return found | {"boxes": ops.minimum(found["boxes"], extent) / extent}
 
 
 def suppress(
     boxes: KerasTensor, scores: KerasTensor, *, score_threshold: float, iou_threshold: float, max_boxes: int
 ) -> dict[str, KerasTensor]:
-    """Of [batch, anchors, 4] boxes within the unit square, and their [batch, anchors, classes] scores."""
+    """Runs NMS on [batch, anchors, 4] boxes within the unit square, with their [batch, anchors, classes] scores."""
     classes, scores = scores.shape[-1], keras.layers.Reshape((-1,))(scores)
     scores = ops.where(scores >= score_threshold, scores, GONE)
     # Each class is moved to a place of its own, so that one pass suppresses within classes only.
@@ -54,12 +48,12 @@ def suppress(
     }
 
 
-def _twice(height: KerasTensor, width: KerasTensor) -> KerasTensor:
+def _as_corners(height: KerasTensor, width: KerasTensor) -> KerasTensor:
     return ops.cast(ops.stack([height, width, height, width]), "float32")
 
 
 def _anchors(rows: KerasTensor, columns: KerasTensor) -> KerasTensor:
-    """In pixels."""
+    """Returns the anchors, in pixels, of an image with these rows and columns."""
     along_y, along_x = np.array([[1, 0, 1, 0], [0, 1, 0, 1]], np.float32)
     grids = []
     for source in SOURCES:
@@ -78,7 +72,7 @@ def _decode(codes: KerasTensor, anchors: KerasTensor) -> KerasTensor:
 
 
 def _suppress(scores: KerasTensor, boxes: KerasTensor, iou_threshold: float, max_boxes: int) -> KerasTensor:
-    """The places of the boxes that are kept, best first, and then -1."""
+    """Returns the places of the boxes that are kept, best first, and then -1."""
     areas = (boxes[:, :, 2] - boxes[:, :, 0]) * (boxes[:, :, 3] - boxes[:, :, 1])
     places = ops.cumsum(ops.ones_like(scores, "int32"), 1) - 1
     # A row for each side of the boxes: element-wise ops are slow over a short last axis.

@@ -4,8 +4,7 @@ from PIL import Image
 import tapewright
 from tapewright import Config
 from tapewright.tasks import Detection, Marks
-from tapewright.tasks.drawing import CARD_COLOUR, CELL, CLASS_COLOURS, GAP, marked, sheet
-from tapewright.tasks.lettering import legible
+from tapewright.tasks.drawing import CARD_COLOUR, CELL, CLASS_COLOURS, GAP, legible, marked, sheet
 
 BLUE = (0, 0, 255)
 

@@ -1,28 +1,29 @@
-"""The scores of a detector's records: average precision, and COCO's metrics."""
+"""A detector's average precision and COCO's metrics, and the difference between two sets of detections."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ..data.source import Source
-from ..models.detection.average_precision import DetectionScore, score_detections
-from ..models.detection.coco_metrics import SIZES, Annotated, Found, coco_metrics
-from .presentation import Rows
+from ...data.source import Source
+from ...models.detection.average_precision import DetectionScore, score_detections
+from ...models.detection.coco_metrics import SIZES, Annotated, Found, coco_metrics
+from ..presentation import Rows
 
 BY_SIZE = tuple(f"map_{size}" for size in SIZES)
 COCO_METRICS = ("map", "map50", "map75", *BY_SIZE)
+TIED_SCORES = 1e-6
 
 
 def detection_score(records: Rows, val: Source | None, lowest: np.ndarray | float, *, regions: bool) -> DetectionScore:
-    """Of the detections that score at least `lowest`, which may be a column with a number for each image."""
+    """Scores the detections that reach `lowest`, which may be a column with a number for each image."""
     kept = (np.arange(records["scores"].shape[1]) < records["num_boxes"][:, None]) & (records["scores"] >= lowest)
     found = [[records[name][row][mask] for name in ("boxes", "scores", "labels")] for row, mask in enumerate(kept)]
     return score_detections(found, [_truth(records, row, val) for row in range(len(kept))], regions=regions)
 
 
 def _truth(records: Rows, row: int, val: Source | None) -> tuple[np.ndarray, ...]:
-    """An image's boxes, labels and marks. A record holds only a sample of a crowd's, so those come from the data."""
+    """Returns an image's true boxes, labels and `ignored` marks: from the data, if its record has only a sample."""
     valid = records["true_valid"][row]
     if valid.all() and val and val.boxes and "extent" in records:
         own = val.boxes.rows(int(records["example"][row]) if "example" in records else row)
@@ -33,9 +34,9 @@ def _truth(records: Rows, row: int, val: Source | None) -> tuple[np.ndarray, ...
 
 
 def coco_scores(records: Rows, val: Source | None, class_names: Sequence[str], *, limited: bool) -> dict[str, Any]:
-    """In the pixels that `val`, which the records are of, was annotated in. Without those, no object has a size.
+    """Returns COCO's metrics of the records of `val`, in the pixels that it was annotated in.
 
-    Every ignored box counts as a crowd.
+    Without those pixels, no object has a size. Every ignored box counts as a crowd.
     """
     count = len(records["num_boxes"])
     true = [_truth(records, row, val) for row in range(count)]
@@ -59,3 +60,27 @@ def coco_scores(records: Rows, val: Source | None, class_names: Sequence[str], *
     scores = coco_metrics(found, truths, len(class_names), limited=limited)
     by_name = dict(zip(class_names, scores["per_class"], strict=True))
     return scores | dict.fromkeys(() if val else BY_SIZE) | {"per_class": by_name}
+
+
+def unpadded(found: Rows) -> tuple[np.ndarray, ...]:
+    """Returns one image's boxes, scores and labels, without the padding."""
+    return tuple(found[name][: found["num_boxes"]] for name in ("boxes", "scores", "labels"))
+
+
+def box_difference(expected: Rows, actual: Rows, threshold: float) -> float:
+    """Returns the median box's gap, weighted by score: rounding can tip a threshold, or change which box wins."""
+    gaps, weights = np.concatenate([_gaps(expected, actual, threshold), _gaps(actual, expected, threshold)], 1)
+    if not np.isfinite(actual["boxes"].sum() + actual["scores"].sum()):
+        return np.nan
+    return float(np.quantile(gaps, 0.5, weights=weights + TIED_SCORES, method="inverted_cdf")) if len(gaps) else 0.0
+
+
+def _gaps(found: Rows, other: Rows, threshold: float) -> np.ndarray:
+    """Returns two rows: how far each box is from the nearest of the others, and its score above the threshold."""
+    (boxes, scores, labels), (other_boxes, other_scores, other_labels) = unpadded(found), unpadded(other)
+    moved = np.abs(boxes[:, None] - other_boxes).max(-1) + (labels[:, None] != other_labels)
+    # Over a flat area scores tie, and runtimes break ties as they please.
+    moved[(np.abs(scores[:, None] - scores) < TIED_SCORES).sum(1) > 1] = 0
+    margins = np.maximum(scores - threshold, 0)
+    nearest = np.maximum(moved, np.abs(scores[:, None] - other_scores)).min(1, initial=1)
+    return np.stack([np.minimum(nearest, margins), margins])

@@ -1,0 +1,1 @@
+"""The two detectors, and what they share."""

@@ -1,0 +1,172 @@
+"""What the detectors share: their data, their scores and their answers."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...data import synthetic
+from ...data.source import Source
+from ...data.transforms import Example, geometry
+from ...errors import UsageError
+from ...models.detection.average_precision import DetectionScore
+from ...models.detection.nms import Detections
+from ..base import Task
+from ..presentation import Line, Marks, Overlay, Prediction, Rows, box_rows, rows_at, score_table
+from ..serving.hooks import default_threshold
+from .limits import MOST_BOXES, MOST_CONFIDENT_BOXES, box_counts, limits_of, max_boxes_for
+from .scores import box_difference, coco_scores, detection_score, unpadded
+
+log = logging.getLogger(__name__)
+
+CURVE_POINTS = 200
+
+
+class BoxTask(Task):
+    """Boxes around objects, scored by average precision.
+
+    A subclass gives `transform`, `score`, `records` by `with_truth`, `preprocess`, and `decode` with boxes as fractions
+    of the image as it was given. Its `Options` have `score_threshold`, `iou_threshold` and `max_boxes`.
+    """
+
+    target_kind = "boxes"
+    augmentations = ("crop", "flip", "none")
+    unused_settings = ("min_crop_area", "eval_crop")
+    infers_on_whole_images = True
+    _validation: Source | None = None
+    _found_any = True  # Otherwise `best_threshold` is no better than any other.
+
+    def synthetic(self, size: geometry.Size, split: str) -> Source:
+        return synthetic.boxed_shapes(size, split)
+
+    def own_size(self, source: Source) -> bool:
+        return False
+
+    def choose_classes(self, source: Source) -> tuple[str, ...]:
+        if classes := super().choose_classes(source):
+            return classes
+        raise UsageError(f"The training data, from {source.where(0)} on, has not one box.")
+
+    def options_for(self, train: Source, val: Source | None) -> dict[str, Any]:
+        if "max_boxes" in self.config.task_option or not hasattr(self.options, "max_boxes"):
+            return {}
+        counts = np.concatenate([box_counts(source, real=True) for source in (train, val) if source])
+        limit = max(self.options.max_boxes, min(max_boxes_for(counts), MOST_BOXES))
+        log.info("max_boxes=%d, because an image has up to %s objects.", limit, f"{counts.max():,}")
+        return {"max_boxes": limit}
+
+    def observe_validation(self, val: Source) -> None:
+        self._validation, counts = val, box_counts(val, real=True)
+        if beyond := np.count_nonzero(counts > getattr(self.options, "max_boxes", np.inf)):
+            log.warning(
+                "%d validation image(s) have more objects than max_boxes=%d, so the scores count the rest as missed, "
+                "as `predict` misses them. To find them all, pass --task_option=max_boxes=%d.",
+                *(beyond, self.options.max_boxes, counts.max()),
+            )
+
+    def fit_to_validation(self, records: Rows) -> None:
+        score = self._score(records)
+        self.best_threshold, self._found_any = score.threshold, score.recall > 0
+
+    def decisions(self, records: Rows) -> Rows:
+        return {"threshold": np.full(np.shape(records["num_boxes"]), default_threshold(self))}
+
+    @property
+    def lacks_fit(self) -> bool:
+        return self.best_threshold is None
+
+    def to_remember(self) -> dict[str, Any]:
+        return {"threshold": self.best_threshold} if self.best_threshold is not None and self._found_any else {}
+
+    def restore_memory(self, memory: Mapping[str, Any]) -> None:
+        self.best_threshold, self._found_any = memory.get("threshold"), True
+
+    def summarise(self, records: Rows) -> dict[str, Any]:
+        score, coco = self._keep_for_charts(records, self._average_precisions(records))
+        kept = self._score(records, above_threshold=True)
+        scores = {
+            "ap50": score.ap50,
+            "precision": kept.hits / max(1, kept.hits + kept.false_positives),
+            "recall": kept.hits / max(1, kept.hits + kept.misses),
+            "threshold": default_threshold(self),
+            "class_ap50": {self.class_names[label]: value for label, value in score.class_ap50.items()},
+            **coco,
+        }
+        if scores.get(best := self.config.best_metric or "", 0) is None:
+            scores[best] = np.nan  # The best needs a number.
+        return {name: scores[name] for name in self.metrics if name in scores} | scores
+
+    def difference(self, expected: Rows, actual: Rows) -> float:
+        return box_difference(expected, actual, self.options.score_threshold)
+
+    def keep_scores_from(self, threshold: float) -> None:
+        self.options = replace(self.options, score_threshold=threshold)
+
+    def predict_from(self, threshold: float | None) -> None:
+        """Also lifts the run's `max_boxes`, which bounds weak boxes: a new image may have many more confident ones."""
+        threshold = default_threshold(self) if threshold is None else threshold
+        is_users_limit = "max_boxes" in self.config.ever_asked.get("task_option", {})
+        if threshold > self.options.score_threshold and not is_users_limit:
+            self.options = replace(self.options, max_boxes=max(self.options.max_boxes, MOST_CONFIDENT_BOXES))
+        self.keep_scores_from(threshold)
+
+    def export_facts(self) -> dict[str, Any]:
+        return limits_of(self.options) | {"best_threshold": self.best_threshold}
+
+    def line(self, prediction: Prediction) -> Line:
+        boxes, scores, labels = unpadded(rows_at(prediction.found, 0))
+        names = [self.class_names[label] for label in labels]
+        return {"boxes": prediction.in_pixels(boxes), "scores": scores.tolist(), "labels": names}
+
+    def table_rows(self, line: Line) -> list[dict[str, Any]]:
+        return box_rows(line)
+
+    def overlay(self, line: Line) -> Overlay:
+        found = zip(line["labels"], line["scores"], strict=True)
+        captions = [f"{label} {score:.0%}" if self.num_outputs > 1 else f"{score:.0%}" for label, score in found]
+        return Overlay(boxes=line["boxes"], box_captions=captions)
+
+    def marks(self, example: Rows, record: Rows | None = None) -> Marks:
+        valid = example["valid"] & ~example["ignored"]
+        truth = example["boxes"][valid].tolist()
+        if record is None:
+            names = [self.class_names[label] for label in example["box_labels"][valid]]
+            counts = ", ".join(f"{name}: {count}" for name, count in Counter(names).most_common())
+            return Marks(counts or "no boxes", truth, true_labels=names)
+        found = record["boxes"][(record["scores"] >= self._thresholds(record)) & (record["scores"] > 0)].tolist()
+        return Marks(f"{len(truth)} true (green), {len(found)} found (red)", truth, found)
+
+    def badness(self, records: Rows) -> np.ndarray:
+        """Returns each image's count of missed and false boxes."""
+        numbered = {"example": np.arange(len(records["num_boxes"]))} | records
+        scores = (self._score(rows_at(numbered, [at]), above_threshold=True) for at in numbered["example"])
+        return np.array([score.misses + score.false_positives for score in scores])
+
+    def charts(self, records: Rows) -> dict[str, Any]:
+        score, coco = self._kept_for_charts(records) or self._average_precisions(records)
+        _, reached = np.unique(np.round(score.curve.recall * CURVE_POINTS), return_index=True)
+        rows = sorted((item for item in coco["per_class"].items() if item[1]["boxes"]), key=lambda item: item[1]["map"])
+        return {
+            "precision_recall": np.column_stack([score.curve.recall, score.curve.precision])[reached].tolist(),
+            **score_table("class", "COCO's average precision, the lowest first", dict(rows)),
+        }
+
+    def _thresholds(self, records: Rows) -> np.ndarray:
+        return (records if "threshold" in records else self.decisions(records))["threshold"]
+
+    def _score(self, records: Rows, *, above_threshold: bool = False) -> DetectionScore:
+        lowest = self._thresholds(records)[:, None] if above_threshold else 0.0
+        return detection_score(records, self._validation, lowest, regions=self.config.ignore_regions)
+
+    def _average_precisions(self, records: Rows) -> tuple[DetectionScore, dict[str, Any]]:
+        coco = coco_scores(records, self._validation, self.class_names, limited=self.config.coco_limit)
+        return self._score(records), coco
+
+
+def with_truth(found: Detections, targets: Example) -> Example:
+    """Returns a detector's `records`: the boxes that it found, and the true ones."""
+    truth = {f"true_{name}": targets[name] for name in ("boxes", "box_labels", "ignored", "valid")}
+    return {**found._asdict(), **truth, "extent": targets["extent"]}
