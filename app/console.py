@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from .display import CONTROL_CHARACTERS as CONTROL_CHARACTERS  # Scripts import it from here.
 from .display import Activity, drawn, printable
 
 log = logging.getLogger("tapewright")
@@ -36,8 +35,8 @@ def showing(level: int) -> Iterator[None]:
 
 
 def is_live() -> bool:
-    """Whether progress is drawn in place: on a terminal, unless the user asked for quiet."""
-    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb" and _least_shown <= logging.INFO
+    """Returns whether progress is drawn in place: on a terminal, unless the user asked for quiet."""
+    return sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown") and _least_shown <= logging.INFO
 
 
 class Transcript(logging.Handler):
@@ -64,11 +63,9 @@ class Transcript(logging.Handler):
     def _write(self) -> None:
         if self.file:
             lines, self._unwritten = self._unwritten, []
-            try:
-                with self.file.open("a", encoding="utf-8", errors="backslashreplace") as file:
-                    file.writelines(lines)
-            except OSError:
-                pass  # A full disk is reported by the save that it stops.
+            # A full disk is reported by the save that it stops.
+            with suppress(OSError), self.file.open("a", encoding="utf-8", errors="backslashreplace") as file:
+                file.writelines(lines)
 
 
 @contextmanager
@@ -88,9 +85,9 @@ def transcript() -> Iterator[Transcript]:
         log.propagate = propagated
 
 
-def shown(activity: Activity) -> AbstractContextManager[None]:
-    """Draws the activity during a block, if progress is drawn at all."""
-    return drawn(activity) if is_live() else nullcontext()
+def shown(activity: Activity | str) -> AbstractContextManager[None]:
+    """Draws an activity, or a title with a clock, during a block, if progress is drawn at all."""
+    return drawn(Activity(activity) if isinstance(activity, str) else activity) if is_live() else nullcontext()
 
 
 @contextmanager
@@ -101,29 +98,22 @@ def doing(title: str) -> Iterator[None]:
     if not is_live():
         reminder.start()
     try:
-        with shown(Activity(title)):
+        with shown(title):
             yield
     finally:
         reminder.cancel()
 
 
 @contextmanager
-def progress(title: str, *, plain_lines: bool = True) -> Iterator[Callable[..., None]]:
-    """Gives `tick(done, total, note="")`."""
-    if not is_live():
-        yield _plain_ticker(title) if plain_lines else lambda *_: None
-        return
-    with drawn(activity := Activity(title)):
-        yield activity.tick
+def progress(title: str) -> Iterator[Callable[..., None]]:
+    """Shows a bar during the block, and yields `tick(done, total, note="")`. A pipe gets a line now and then."""
+    activity, logged_at = Activity(title), time.monotonic()
 
-
-def _plain_ticker(title: str) -> Callable[..., None]:
-    shown_at = time.monotonic()
-
-    def tick(done: int, total: int, note: str = "") -> None:
-        nonlocal shown_at
-        if time.monotonic() - shown_at > PIPE_SECONDS:
-            shown_at = time.monotonic()
+    def log_tick(done: int, total: int, note: str = "") -> None:
+        nonlocal logged_at
+        if time.monotonic() - logged_at > PIPE_SECONDS:
+            logged_at = time.monotonic()
             log.info("%s: %s of %s %s", title, f"{done:,}", f"{total:,}", note)
 
-    return tick
+    with shown(activity):
+        yield activity.tick if is_live() else log_tick

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..config.commands import ReportOptions
-from ..console import RESULT, printable
+from ..console import RESULT
+from ..display import printable
 from ..errors import UsageError
 from ..reporting import REPORT, write_report
 from ..results import Result

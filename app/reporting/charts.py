@@ -1,19 +1,35 @@
-"""Line charts and histograms as inline SVG. Their colours are classes of report.css."""
+"""Line charts, histograms and scatter plots as inline SVG.
 
-from collections.abc import Iterable, Iterator, Sequence
+Matplotlib scales and lays out each chart. Only the geometry of its SVG is kept: the looks are classes of report.css, so
+that they follow the reader's theme, and the page stays small. Users' text is added afterwards, so it is never parsed.
+"""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+from xml.etree import ElementTree
 
+import matplotlib.style
 import numpy as np
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from numpy.typing import ArrayLike
 
-from .axes import Axis, linear_axis
 from .formatting import number, tick_label
-from .markup import Html, join, tag
-from .series import Series, Thinned, thin
+from .markup import Html, svg, tag
+from .series import Series, thin
 
 WIDTH, HEIGHT = 340, 200
 LEFT, RIGHT, TOP, BOTTOM = 46, 328, 10, 166
-MOST_POINTS, MOST_DOTS = 280, 24
-COLOURS, DASHES = 8, 3
+TICKS, MOST_POINTS, MOST_DOTS = 5, 280, 24
+SQUASHED = 8  # If the peak is this many times the median, a linear axis would flatten half of the curve.
+TINY = 1e-280  # Matplotlib cannot place ticks in a smaller range.
+STYLE = {"svg.fonttype": "none", "font.size": 11, "xtick.bottom": False, "ytick.left": False, "ytick.major.pad": 7}
+
+_styled = matplotlib.style.context(["default", STYLE])  # A user's matplotlibrc must not reach the page.
 
 
 class Line(NamedTuple):
@@ -33,112 +49,131 @@ class Mark(NamedTuple):
     y: float | None = None
 
 
-def line_style(index: int) -> str:
-    return f"colour{index % COLOURS} dash{index // COLOURS % DASHES}"
+class Scale(NamedTuple):
+    """The range of an axis. `kind` is linear, whole (for ticks at whole numbers only) or log."""
+
+    low: float
+    high: float
+    kind: str = "linear"
+
+    @classmethod
+    def around(cls, values: np.ndarray, kind: str = "linear") -> "Scale":
+        """Returns a scale that holds these finite values, and ends at round numbers."""
+        low, high = (float(values.min()), float(values.max())) if len(values) else (0, 0)
+        if high - low <= 1e-5 * abs(high) + TINY:  # A constant is shown against zero.
+            low, high = (min(0, low), max(0, high)) if abs(high) > TINY else (0, 1)
+        ticks = _locator(kind).tick_values(low, high)
+        return cls(ticks[0], ticks[-1], kind)
+
+    @classmethod
+    def of_curves(cls, values: np.ndarray) -> "Scale":
+        """Returns a scale that holds these finite values. It is logarithmic if a few of them dwarf the rest."""
+        if len(values) and values.min() > TINY and values.max() > SQUASHED * np.median(values):
+            return cls(values.min() / 1.2, values.max() * 1.2, "log")
+        return cls.around(values)
 
 
-def legend(entries: Iterable[tuple[str, str]]) -> Html:
-    """The key to a section's charts. Each entry is a name and its CSS classes."""
-    return tag("ul", (tag("li", swatch(style), name) for name, style in entries), class_="legend")
+@_styled
+def line_chart(
+    title: str, x_title: str, x: Scale, y: Scale, lines: Sequence[Line], marks: Sequence[Mark] = ()
+) -> Html:
+    """Draws curves. A long one is averaged to fewer points; with the class `banded`, its extremes lie behind it."""
+    plot = _Plot(x, y)
+    rules = {(round(WIDTH * mark.x / x.high), mark.style): mark for mark in marks if mark.y is None}  # One a pixel.
+    for mark in rules.values():
+        plot.add_uprights([mark.x], 0, 1, f"rule {mark.style}", mark.label)
+    for name, series, style in (line for line in lines if len(line.series.x)):
+        at, mean, low, high, broken = thin(series, MOST_POINTS)
+        finite = np.isfinite(mean)
+        if "banded" in style and len(at) < len(series.x):
+            outline = np.r_[at[finite], at[finite][::-1]], np.r_[high[finite], low[finite][::-1]]
+            plot.add(*outline, f"range {style}")
+        plot.add(at, mean, f"line {style}", [name])
+        if len(at) <= MOST_DOTS:
+            hints = [f"{name}: {number(mean[i])} at {x_title} {at[i]:,.10g}" for i in np.flatnonzero(finite)]
+            plot.add(at[finite], mean[finite], f"dot {style}", hints, radius=2.5 if len(at) > 1 else 3.5)
+        plot.add_uprights(at[broken], 0.98, 1.04, "broken", f"{name}: not finite")
+    for mark in (mark for mark in marks if mark.y is not None):
+        plot.add(np.array([mark.x]), np.array([mark.y]), f"ring {mark.style}", [mark.label], radius=5.5)
+    return plot.svg(title, x_title)
 
 
-def swatch(style: str) -> Html:
-    return tag("i", class_=f"swatch {style}")
-
-
-def svg(description: str, width: float, height: float, *children: str | Iterable[str]) -> Html:
-    return tag("svg", *children, viewBox=f"0 0 {width:.0f} {height:.0f}", role="img", aria_label=description)
-
-
-class Plot:
-    """A chart's frame, from its horizontal and vertical axes. `lines` and `bars` return it as SVG with data in it."""
-
-    def __init__(self, description: str, across: Axis, up: Axis, across_title: str) -> None:
-        self._description, self._across, self._up, self._across_title = description, across, up, across_title
-
-    def lines(self, lines: Sequence[Line], marks: Sequence[Mark] = (), *, ranges: bool = False) -> Html:
-        """Draws curves. A long one is averaged to fewer points; `ranges` then shades its extremes behind it."""
-        shapes = [shape for line in lines if len(line.series.x) for shape in self._line(line, ranges)]
-        rules = {(round(self._x(mark.x).item()), mark.style): mark for mark in marks if mark.y is None}  # One a pixel.
-        rings = [mark for mark in marks if mark.y is not None]
-        return self._framed(map(self._mark, rules.values()), shapes, map(self._mark, rings))
-
-    def bars(self, edges: np.ndarray, counts: np.ndarray) -> Html:
-        sides, heights = self._x(edges).tolist(), np.maximum(BOTTOM - self._y(counts), 1).tolist()
-        return self._framed(
-            tag(
-                "rect",
-                tag("title", f"{edges[bar]:.4g} to {edges[bar + 1]:.4g}: {counts[bar]:,}"),
-                x=sides[bar],
-                y=BOTTOM - heights[bar],
-                width=0.9 * (sides[bar + 1] - sides[bar]),
-                height=heights[bar],
-                class_="bar colour0",
-            )
-            for bar in np.flatnonzero(counts)
-        )
-
-    def points(self, x: np.ndarray, y: np.ndarray) -> Html:
-        """A dot for each pair, over the diagonal on which the two would be equal."""
-        diagonal = tag("path", d=f"M{LEFT} {BOTTOM}L{RIGHT} {TOP}", class_="rule resume")
-        style = "cloud colour0" + " dense" * (len(x) > MOST_POINTS)
-        dots = (tag("circle", cx=at, cy=up, r=2) for at, up in zip(self._x(x), self._y(y), strict=True))
-        return self._framed([diagonal, tag("g", dots, class_=style)])
-
-    def _line(self, line: Line, ranges: bool) -> Iterator[Html]:
-        points = thin(line.series, MOST_POINTS)
-        x, y = self._x(points.x), self._y(points.mean)
-        if ranges and len(points.x) < len(line.series.x):
-            yield self._range(points, line.style)
-        yield tag("path", tag("title", line.name), d=_path(x, y), class_=f"line {line.style}")
-        for at in np.flatnonzero(np.isfinite(y)) if len(x) <= MOST_DOTS else ():
-            where = f"{self._across_title} {points.x[at]:,.10g}"
-            hint = tag("title", f"{line.name}: {number(points.mean[at])} at {where}")
-            yield tag("circle", hint, cx=x[at], cy=y[at], r=2.5 if len(x) > 1 else 3.5, class_=f"dot {line.style}")
-        if points.broken.any():
-            ticks = "".join(f"M{at:.1f} {TOP - 6}v9" for at in x[points.broken])
-            yield tag("path", tag("title", f"{line.name}: not finite"), d=ticks, class_="broken")
-
-    def _range(self, points: Thinned, style: str) -> Html:
-        finite = np.isfinite(points.mean)
-        x, low, high = self._x(points.x[finite]), self._y(points.low[finite]), self._y(points.high[finite])
-        return tag("path", d=_path(np.r_[x, x[::-1]], np.r_[high, low[::-1]]), class_=f"range {style}")
-
-    def _mark(self, mark: Mark) -> Html:
-        hint, x = tag("title", mark.label), self._x(mark.x).item()
-        if mark.y is None:
-            return tag("path", hint, d=f"M{x:.1f} {TOP}V{BOTTOM}", class_=f"rule {mark.style}")
-        return tag("circle", hint, cx=x, cy=self._y(mark.y).item(), r=5.5, class_=f"ring {mark.style}")
-
-    def _framed(self, *shapes: Iterable[str]) -> Html:
-        levels = [(tick_label(tick), self._y(tick).item()) for tick in self._up.ticks]
-        stops = [(tick_label(tick), self._x(tick).item()) for tick in self._across.ticks]
-        frame = join(
-            tag("path", d="".join(f"M{LEFT} {y:.1f}H{RIGHT}" for _, y in levels), class_="gridline"),
-            tag(
-                "path", d=f"M{LEFT} {BOTTOM}H{RIGHT}" + "".join(f"M{x:.1f} {BOTTOM}v4" for _, x in stops), class_="axis"
-            ),
-            (tag("text", label, x=LEFT - 7, y=y, class_="end") for label, y in levels),
-            (tag("text", label, x=x, y=BOTTOM + 13) for label, x in stops),
-            tag("text", self._across_title, x=(LEFT + RIGHT) / 2, y=HEIGHT - 7),
-        )
-        return svg(self._description, WIDTH, HEIGHT, frame, *shapes)
-
-    def _x(self, values: np.ndarray | float) -> np.ndarray:
-        return LEFT + (RIGHT - LEFT) * self._across.share(values)
-
-    def _y(self, values: np.ndarray | float) -> np.ndarray:
-        return BOTTOM - (BOTTOM - TOP) * self._up.share(values)
-
-
+@_styled
 def histogram(title: str, edges: np.ndarray, counts: np.ndarray) -> Html:
-    up = linear_axis(0, float(counts.max()), whole=True, widen=True)
-    return Plot(title, linear_axis(float(edges[0]), float(edges[-1])), up, title).bars(edges, counts)
+    """Draws a bar for each count, between two of the edges."""
+    plot = _Plot(Scale(edges[0], edges[-1]), Scale.around(np.r_[0, counts], "whole"))
+    for bar in np.flatnonzero(counts):
+        (left, right), count = edges[bar : bar + 2], counts[bar]
+        sides = np.repeat([left, left + 0.85 * (right - left)], 2)
+        plot.add(sides, [0, count, count, 0], "bar colour0", [f"{left:.4g} to {right:.4g}: {count:,}"])
+    return plot.svg(title, title)
 
 
-def _path(x: np.ndarray, y: np.ndarray) -> str:
-    """An SVG path with a gap wherever y is NaN. `h0` leaves a dot for a point between two gaps."""
-    finite = np.isfinite(y)
-    follows = np.r_[False, finite[:-1]][finite]
-    points = zip(x[finite].tolist(), y[finite].tolist(), follows.tolist(), strict=True)
-    return "".join(f"L{x:.1f} {y:.1f}" if joined else f"M{x:.1f} {y:.1f}h0" for x, y, joined in points)
+@_styled
+def scatter_plot(title: str, true: np.ndarray, predicted: np.ndarray) -> Html:
+    """Draws a dot for each pair, over the diagonal on which the two would be equal."""
+    scale = Scale.around(np.r_[true, predicted])
+    plot = _Plot(scale, scale)
+    plot.add(scale[:2], scale[:2], "rule resume")
+    plot.add(true, predicted, "cloud colour0 dense" if len(true) > MOST_POINTS else "cloud colour0", radius=2)
+    return plot.svg(f"{title}: predicted against true", "true")
+
+
+class _Plot:
+    """A matplotlib figure, with the CSS classes and tooltips of each shape in it."""
+
+    def __init__(self, x: Scale, y: Scale) -> None:
+        self._figure = Figure((WIDTH / 72, HEIGHT / 72), dpi=72, frameon=False)  # SVG's unit is then a pixel.
+        box = (LEFT / WIDTH, 1 - BOTTOM / HEIGHT, (RIGHT - LEFT) / WIDTH, (BOTTOM - TOP) / HEIGHT)
+        self._axes = self._figure.add_axes(box, yscale="log" if y.kind == "log" else "linear", xlim=x[:2], ylim=y[:2])
+        _set_ticks(self._axes.xaxis, x)
+        _set_ticks(self._axes.yaxis, y)
+        self._axes.grid(gid="gridline", zorder=0)
+        self._axes.spines["bottom"].set_gid("axis")
+        self._looks: dict[str, tuple[str, Sequence[str], float]] = {name: (name, (), 0) for name in ("gridline", "axis")}
+
+    def add(self, x: ArrayLike, y: ArrayLike, style: str, hints: Sequence[str] = (), radius: float = 0) -> Line2D:
+        """Adds a line with a gap wherever y is NaN, or given a radius, a circle at each point."""
+        self._looks[gid := str(len(self._looks))] = (style, hints, radius)
+        marker, dashes = ("o", "none") if radius else ("none", "-")
+        return self._axes.add_line(Line2D(x, y, marker=marker, linestyle=dashes, gid=gid, clip_on=False, zorder=3))
+
+    def add_uprights(self, x: ArrayLike, bottom: float, top: float, style: str, hint: str) -> None:
+        """Adds a vertical line at each x, between two shares of the height."""
+        if count := np.size(x):
+            line = self.add(np.repeat(x, 3), [bottom, top, np.nan] * count, style, [hint])
+            line.set_transform(self._axes.get_xaxis_transform())
+
+    def svg(self, description: str, x_title: str) -> Html:
+        self._figure.savefig(drawing := io.StringIO(), format="svg")
+        root = ElementTree.fromstring(re.sub(r'(?<=\d\.\d\d)\d+(?=[ "])', "", drawing.getvalue()))
+        shapes = [shape for group in root.iterfind(".//{*}g") for shape in self._shapes(group)]
+        for text in root.iterfind(".//{*}text"):
+            style = "tick end" if "anchor: end" in text.attrib["style"] else "tick"
+            shapes.append(tag("text", text.text or "", x=text.get("x"), y=text.get("y"), class_=style))
+        return svg(description, WIDTH, HEIGHT, shapes, tag("text", x_title, x=(LEFT + RIGHT) / 2, y=HEIGHT - 7))
+
+    def _shapes(self, group: ElementTree.Element) -> Iterator[Html]:
+        style, hints, radius = self._looks.get(group.get("id", ""), ("", (), 0))
+        titles = (tag("title", hint) for hint in hints)
+        if radius:
+            dots = group.iterfind(".//{*}use")
+            circles = (tag("circle", next(titles, ""), cx=dot.get("x"), cy=dot.get("y"), r=radius) for dot in dots)
+            yield tag("g", circles, class_=style)
+        for path in group.iterfind("{*}path") if style else ():
+            # `h0` leaves a dot for a point between two gaps.
+            steps = re.sub(r"(M[^ML]+)", r"\1h0", re.sub(r"\s*([ML])\s*", r"\1", path.get("d", "").strip()))
+            yield tag("path", next(titles, ""), d=steps, class_=style)
+
+
+def _locator(kind: str) -> MaxNLocator:
+    return MaxNLocator(TICKS, steps=(1, 2, 5, 10), integer=kind == "whole")
+
+
+def _set_ticks(axis: Axis, scale: Scale) -> None:
+    low, high, kind = scale
+    by_powers = LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,), numticks=TICKS + 1)
+    axis.set_major_locator(by_powers if kind == "log" else _locator(kind))
+    axis.set_minor_locator(NullLocator())
+    noise = 0 if kind == "log" else 1e-9 * (high - low)  # Or zero may be labelled 1e-16.
+    axis.set_major_formatter(lambda value, _: tick_label(value if abs(value) > noise else 0))

@@ -6,20 +6,21 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..class_scores import class_scores
-from .charts import svg
 from .formatting import shortened
-from .markup import Html, card, table, tag
+from .markup import Html, card, cut, svg, table, tag
 
 MOST_IN_FULL, MOST_CONFUSED, LISTED = 50, 20, 8
 SIDE, LARGEST_CELL, SMALLEST_NUMBERED_CELL = 600, 64, 24
-LABEL_LENGTH, LISTED_LENGTH = 22, 30
+LABEL_LENGTH, LENGTH = 22, 30  # Of a class's name in the matrix, and in a list.
 LETTER_WIDTH = 0.62  # As a share of the font's size.
 
 
 def matrix_card(cells: np.ndarray, names: Sequence[str]) -> Html:
     """Draws the confusion matrix. Each row of `cells` is a true class, a predicted class and a count."""
     whole = len(names) <= MOST_IN_FULL
-    shown = list(range(len(names))) if whole else _most_confused(cells)
+    # In the order of their worst confusion, which puts look-alikes side by side.
+    most_confused = list(dict.fromkeys(_errors(cells)[:, :2].ravel().tolist()))[:MOST_CONFUSED]
+    shown = list(range(len(names))) if whole else most_confused
     if not shown:
         return Html()
     remark = "true by row, predicted by column"
@@ -28,27 +29,25 @@ def matrix_card(cells: np.ndarray, names: Sequence[str]) -> Html:
 
 
 def list_cards(cells: np.ndarray, names: Sequence[str]) -> Iterator[Html]:
-    errors = _errors(cells)
-    if not len(errors):
+    """Yields the lists of the commonest confusions and of the weakest classes."""
+    if not len(errors := _errors(cells)):
         return
-    pairs = [(_name(names[true]), _name(names[taken]), f"{count:,}") for true, taken, count in errors[:LISTED]]
+    pairs = [(cut(names[true], LENGTH), cut(names[taken], LENGTH), f"{count:,}") for true, taken, count in errors[:LISTED]]
     yield card("most often confused", table(("true", "taken for", "times"), pairs, "pairs"))
     totals, missed = _totals(cells, names), _totals(errors, names)
     weakest = np.argsort(-missed / np.maximum(totals, 1), kind="stable")[: min(LISTED, np.count_nonzero(missed))]
-    rows = [
-        (_name(names[at]), f"{totals[at] - missed[at]:,.0f} of {totals[at]:,.0f}", f"{1 - missed[at] / totals[at]:.0%}")
-        for at in weakest
-    ]
+    right = totals - missed
+    rows = [(cut(names[i], LENGTH), f"{right[i]:,.0f} of {totals[i]:,.0f}", f"{right[i] / totals[i]:.0%}") for i in weakest]
     yield card("weakest classes", table(("class", "right", "recall"), rows, "numbers"))
 
 
 def scores_card(cells: np.ndarray, names: Sequence[str], scope: str = "") -> Html:
-    """Each class's precision, recall and F1. Of many classes, those with the lowest F1."""
+    """Lists each class's precision, recall and F1. Of many classes, it lists those with the lowest F1."""
     scores = class_scores(cells[:, 0], cells[:, 1], len(names), cells[:, 2])
     whole = len(names) <= MOST_IN_FULL
     shown = np.arange(len(names)) if whole else np.lexsort((scores.f1, ~scores.occurs))[:MOST_CONFUSED]
     rows = [
-        (_name(names[at]), *(f"{column[at]:.3f}" for column in scores[:3]), f"{scores.examples[at]:,}") for at in shown
+        (cut(names[at], LENGTH), *(f"{column[at]:.3f}" for column in scores[:3]), f"{scores.examples[at]:,}") for at in shown
     ]
     remarks = [scope, f"macro F1 {scores.macro_f1:.3f}"]
     remarks += [] if whole else [f"the {len(shown)} lowest of {len(names):,} classes"]
@@ -56,25 +55,14 @@ def scores_card(cells: np.ndarray, names: Sequence[str], scope: str = "") -> Htm
     return card("scores by class", content, remark="; ".join(filter(None, remarks)), class_="by-class")
 
 
-def _name(name: str) -> Html:
-    return tag(
-        "span", shortened(name, LISTED_LENGTH), title=shortened(name, 300) if len(name) > LISTED_LENGTH else None
-    )
-
-
 def _errors(cells: np.ndarray) -> np.ndarray:
-    """The cells off the diagonal, the commonest first."""
+    """Returns the cells off the diagonal, the commonest first."""
     wrong = cells[cells[:, 0] != cells[:, 1]]
     return wrong[np.argsort(-wrong[:, 2], kind="stable")]
 
 
 def _totals(cells: np.ndarray, names: Sequence[str]) -> np.ndarray:
     return np.bincount(cells[:, 0], cells[:, 2], len(names))
-
-
-def _most_confused(cells: np.ndarray) -> list[int]:
-    """The classes to draw, in the order of their worst confusion, which puts look-alikes side by side."""
-    return list(dict.fromkeys(_errors(cells)[:, :2].ravel().tolist()))[:MOST_CONFUSED]
 
 
 def _matrix(cells: np.ndarray, names: Sequence[str], shown: list[int]) -> Html:

@@ -5,9 +5,8 @@ import io
 import json
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -19,7 +18,6 @@ log = logging.getLogger(__name__)
 MOST_MISTAKES, MOST_BARS = 48, 400
 MOST_PLOTS, MOST_DOTS, MOST_SCORES = 12, 2000, 8
 DAMAGE = (ValueError, TypeError, LookupError, OverflowError, RecursionError, OSError, Image.DecompressionBombError)
-Part = TypeVar("Part")
 
 
 class Spread(NamedTuple):
@@ -56,8 +54,7 @@ class Mistake(NamedTuple):
     longer_side: int
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Findings(NamedTuple):
     """The content of findings.json: charts and the worst examples of the best evaluation. A part may be missing."""
 
     step: int
@@ -66,12 +63,14 @@ class Evidence:
     precision_recall: Series | None
     spread: Spread | None
     worst: list[Mistake] | None
-    scores: ScoreTable | None = None
-    scatter: list[Scatter] | None = None
+    scores: ScoreTable | None
+    scatter: list[Scatter] | None
 
 
-def read_evidence(path: Path, classes: int) -> Evidence | None:
-    def checked(name: str, parse: Callable[[Any], Part], holder: dict[str, Any]) -> Part | None:
+def read_findings(path: Path, classes: int) -> Findings | None:
+    """Returns the findings of a run with this many classes, or None if the file is missing or unreadable."""
+
+    def checked(name: str, parse: Callable[[Any], Any], holder: dict[str, Any]) -> Any:
         try:
             return parse(holder[name]) if name in holder else None
         except DAMAGE:
@@ -86,16 +85,19 @@ def read_evidence(path: Path, classes: int) -> Evidence | None:
     except DAMAGE:
         log.warning("%s cannot be read, so the report leaves out the mistakes.", path)
         return None
-    return Evidence(
+    return Findings(
         step,
         examples,
         checked("confusion", lambda rows: _confusion(rows, classes), charts),
         checked("precision_recall", _precision_recall, charts),
         checked("spread", _spread, charts),
-        checked("worst", _mistakes, document),
+        checked("worst", lambda entries: list(map(_mistake, entries[:MOST_MISTAKES])), document),
         checked("scores", _score_table, charts),
         checked("scatter", lambda plots: list(map(_scatter, plots[:MOST_PLOTS])), charts),
     )
+
+
+read_evidence = read_findings
 
 
 def _confusion(rows: Any, classes: int) -> np.ndarray | None:
@@ -135,10 +137,6 @@ def _scatter(plot: Any) -> Scatter:
     if points.ndim != 2 or not points.size or not (np.abs(points) < LARGEST).all():
         raise ValueError("not pairs of numbers")
     return Scatter(str(plot["title"]), *points)
-
-
-def _mistakes(entries: Any) -> list[Mistake]:
-    return [_mistake(entry) for entry in entries[:MOST_MISTAKES]]
 
 
 def _mistake(entry: Any) -> Mistake:

@@ -4,14 +4,13 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..config import Config
 from .confusion import scores_card
-from .formatting import MISSING, number_or_missing, title_of
+from .formatting import MISSING, number, title_of
 from .markup import Html, card, join, note, section, table, tag
 from .paths import shown_text
 from .run_history import RunHistory
@@ -19,56 +18,35 @@ from .run_history import RunHistory
 # The fold itself, and settings that change no score beyond rounding.
 MAY_DIFFER = (
     *("fold", "cache", "cache_features", "data_threads", "augment_on", "devices", "cluster", "collective_timeout"),
-    *(
-        "xla",
-        "accum_steps",
-        "part_size",
-        "steps_per_loop",
-        "deterministic",
-        "log_every",
-        "save_every",
-        "keep_checkpoints",
-    ),
+    *("xla", "accum_steps", "part_size", "steps_per_loop", "deterministic"),
+    *("log_every", "save_every", "keep_checkpoints"),
 )
 DONE = ("finished", "stopped_early")
 MOST_METRICS, MOST_FOLD_COLUMNS = 12, 10
 
 
-@dataclass(frozen=True)
 class CrossValidation:
     """Runs that each held out one fold, in the order of their folds."""
 
-    histories: list[RunHistory]
-
-    @property
-    def folds(self) -> int:
-        return max(history.stored.resolved["folds"] for history in self.histories)
-
-    @property
-    def scored(self) -> list[RunHistory]:
-        return [history for history in self.histories if history.result()]
-
-    def missing(self) -> list[int]:
-        """The folds without a run that has been evaluated."""
-        return sorted(set(range(self.folds)) - set(map(_fold, self.scored)))
-
-    def differing(self) -> list[str]:
-        """The settings in which the runs differ beside the fold, and `data` if they read other examples."""
-        first, *others = map(_setup, self.histories)
-        return [name for name in first if any(other[name] != first[name] for other in others)]
+    def __init__(self, runs: list[RunHistory]) -> None:
+        self.folds = max(run.folds for run in runs)
+        self.scored = [run for run in runs if run.result()]
+        self.missing = sorted(set(range(self.folds)) - {run.fold for run in self.scored})
+        self.setup, *others = map(_setup, runs)
+        self.differing = [name for name, value in self.setup.items() if any(other[name] != value for other in others)]
 
     def spreads(self, *, last: bool = False) -> dict[str, dict[str, Any]]:
-        """For each metric, over the scored runs: at each one's best step, or at its `last` evaluation."""
+        """Returns each metric's statistics over the scored runs, at each one's best step, or at its `last` evaluation."""
         results = [history.last_result() if last else history.result() for history in self.scored]
         keys = dict.fromkeys(key for result in results for key in result)
         return {key: _spread([result.get(key, math.nan) for result in results]) for key in keys}
 
     def warnings(self) -> Iterator[str]:
-        if missing := self.missing():
+        if missing := self.missing:
             yield f"Missing from the means: fold {_listed(missing)}, of the folds 0 to {self.folds - 1}."
-        if differing := self.differing():
+        if differing := self.differing:
             yield f"The runs differ in more than the fold, so they are not one cross-validation: {_listed(differing)}."
-        if repeated := [fold for fold, count in Counter(map(_fold, self.scored)).items() if count > 1]:
+        if repeated := [fold for fold, count in Counter(run.fold for run in self.scored).items() if count > 1]:
             yield f"These folds have several runs, and each run counts: {_listed(repeated)}."
         if unfinished := [history.name for history in self.scored if history.status not in DONE]:
             yield f"These runs have not finished, so their scores may change: {_listed(unfinished)}."
@@ -76,9 +54,9 @@ class CrossValidation:
     def as_json(self) -> dict[str, Any]:
         return {
             "folds": self.folds,
-            "runs": [{"run": str(history.folder.path), "fold": _fold(history)} for history in self.scored],
-            "missing_folds": self.missing(),
-            "differing_settings": self.differing(),
+            "runs": [{"run": str(history.folder.path), "fold": history.fold} for history in self.scored],
+            "missing_folds": self.missing,
+            "differing_settings": self.differing,
             "best": self.spreads(),
             "last": self.spreads(last=True),
             "warnings": list(self.warnings()),
@@ -86,9 +64,9 @@ class CrossValidation:
 
 
 def cross_validations(histories: Sequence[RunHistory]) -> list[CrossValidation]:
-    """One for all runs with folds. Where a fold has several runs they are being compared, so one for each set-up."""
-    folded = sorted((history for history in histories if history.stored.resolved["folds"]), key=_fold)
-    compared = len(set(map(_fold, folded))) < len(folded)
+    """Groups the runs that have folds: all in one, or if a fold has several runs, by their settings."""
+    folded = sorted((history for history in histories if history.folds), key=lambda history: history.fold)
+    compared = len({history.fold for history in folded}) < len(folded)
     sets: dict[str, list[RunHistory]] = {}
     for history in folded:
         sets.setdefault(repr(_setup(history)) if compared else "", []).append(history)
@@ -108,40 +86,33 @@ def folds_section(found: Sequence[CrossValidation]) -> Html:
 def _cards(one: CrossValidation, all_found: Sequence[CrossValidation]) -> Html:
     best, last = one.spreads(), one.spreads(last=True)
     shown = one.scored if len(one.scored) <= MOST_FOLD_COLUMNS else []
-    head = ("metric", "best step", "last evaluation", "lowest", "highest", *(f"fold {_fold(s)}" for s in shown))
+    head = ("metric", "best step", "last evaluation", "lowest", "highest", *(f"fold {s.fold}" for s in shown))
     rows = [
         (
             title_of(key),
             tag("b", _mean_and_spread(spread)),
             _mean_and_spread(last[key]) if key in last else MISSING,
-            *map(number_or_missing, (spread["min"], spread["max"], *spread["values"][: len(shown)])),
+            *map(number, (spread["min"], spread["max"], *spread["values"][: len(shown)])),
         )
         for key, spread in list(best.items())[:MOST_METRICS]
     ]
-    own, setups = _setup(one.histories[0]), [_setup(other.histories[0]) for other in all_found]
-    apart = [
-        f"{name} {shown_text(str(value))}"
-        for name, value in own.items()
-        if any(setup[name] != value for setup in setups)
-    ]
-    title = f"{one.folds - len(one.missing())} of {one.folds} folds"
-    means = card(title, table(head, rows, "numbers"), remark=", ".join(apart)[:300])
+    apart = [name for name, value in one.setup.items() if any(other.setup[name] != value for other in all_found)]
+    remark = ", ".join(f"{name} {shown_text(str(one.setup[name]))}" for name in apart)
+    title = f"{one.folds - len(one.missing)} of {one.folds} folds"
+    means = card(title, table(head, rows, "numbers"), remark=remark[:300])
     return join((note(text, "alert") for text in one.warnings()), tag("div", means, _pooled(one), class_="stack folds"))
 
 
 def _pooled(one: CrossValidation) -> Html:
-    """Each class's scores over the held-out examples of all folds together."""
-    cells = [s.evidence.confusion for s in one.scored if s.evidence and s.evidence.confusion is not None]
+    """Lists each class's scores over the held-out examples of all folds together."""
+    cells = [s.findings.confusion for s in one.scored if s.findings and s.findings.confusion is not None]
     if len(cells) != len(one.scored) or len({history.stored.class_names for history in one.scored}) != 1:
         return Html()
     return scores_card(np.concatenate(cells), one.scored[0].stored.class_names, "these folds together")
 
 
-def _fold(history: RunHistory) -> int:
-    return history.stored.resolved["fold"] or 0
-
-
 def _setup(history: RunHistory) -> dict[str, Any]:
+    """Returns what the folds of one cross-validation have in common: their settings, and the data's size."""
     stored = history.stored
     settings = {name: stored.resolved[name] for name in Config.names("fixed", "free") if name not in MAY_DIFFER}
     examples = sum(facts["examples"] for facts in stored.data.values())
@@ -149,7 +120,7 @@ def _setup(history: RunHistory) -> dict[str, Any]:
 
 
 def _spread(values: list[float]) -> dict[str, Any]:
-    """A fold may lack a metric, as one with a single class lacks AUC. It is left out of that mean."""
+    """Returns the statistics of the finite values. A fold may lack a metric, as one with a single class lacks AUC."""
     known = [value for value in values if math.isfinite(value)]
     return {
         "mean": statistics.fmean(known) if known else None,
@@ -161,8 +132,8 @@ def _spread(values: list[float]) -> dict[str, Any]:
 
 
 def _mean_and_spread(spread: dict[str, Any]) -> str:
-    return number_or_missing(spread["mean"]) + ("" if spread["std"] is None else f" ± {spread['std']:.2g}")
+    return number(spread["mean"]) + ("" if spread["std"] is None else f" ± {spread['std']:.2g}")
 
 
 def _listed(items: Sequence[object]) -> str:
-    return ", ".join(map(str, items[:20])) + ", …" * (len(items) > 20)
+    return ", ".join(map(str, items[:20])) + (", …" if len(items) > 20 else "")

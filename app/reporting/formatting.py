@@ -2,21 +2,20 @@
 
 import math
 
+from ..metric_names import spelled
+
 MISSING = "–"
-CAPITALS = {"f1": "F1", "auc": "AUC", "ap": "AP", "map": "mAP", "mae": "MAE", "rmse": "RMSE", "r2": "R²"}
-CAPITALS |= {"map50": "mAP50", "map75": "mAP75"}
 
 
-def number(value: float) -> str:
+def number(value: float | None) -> str:
+    """Formats a score with four digits."""
+    if value is None:
+        return MISSING
     if not math.isfinite(value):
         return "not finite"
     if 1000 <= abs(value) < 1e9:
         return f"{value:,.0f}"
     return f"{value:#.4g}" if value else "0"
-
-
-def number_or_missing(value: float | None) -> str:
-    return MISSING if value is None else number(value)
 
 
 def tick_label(value: float) -> str:
@@ -38,7 +37,7 @@ def duration(seconds: float) -> str:
 
 
 def title_of(key: str) -> str:
-    return shortened(" ".join(CAPITALS.get(word, word) for word in key.split("_")), 60)
+    return shortened(spelled(key), 60)
 
 
 def shortened(text: str, length: int) -> str:
@@ -48,4 +47,4 @@ def shortened(text: str, length: int) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

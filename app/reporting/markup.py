@@ -5,18 +5,21 @@ from collections.abc import Iterable, Sequence
 import htpy
 from markupsafe import Markup as Html
 
-from ..console import printable
+from ..display import printable
+from .formatting import shortened
 
-VOID_ELEMENTS = ("img", "meta")
+COLOURS, DASHES = 8, 3
 
-
-def join(*children: str | Iterable[str]) -> Html:
-    """The children, one after another."""
-    return _rendered(htpy.fragment[children])
+Child = str | Iterable[str]
 
 
-def tag(name: str, /, *children: str | Iterable[str], **attributes: str | float | None) -> Html:
-    """An HTML or SVG element. Numbers are rounded to two decimals, and empty attributes are left out.
+def join(*children: htpy.Node) -> Html:
+    """Returns the children, one after another."""
+    return Html(printable(str(htpy.fragment[children])))  # Control characters are not allowed in HTML.
+
+
+def tag(name: str, /, *children: Child, **attributes: str | float | None) -> Html:
+    """Returns an HTML or SVG element. Numbers are rounded to two decimals, and empty attributes are left out.
 
     `class_` and `aria_label` are written as `class` and `aria-label`.
     """
@@ -25,24 +28,22 @@ def tag(name: str, /, *children: str | Iterable[str], **attributes: str | float 
         for key, value in attributes.items()
         if value is not None and value != ""
     }
-    if name in VOID_ELEMENTS:
-        return _rendered(htpy.VoidElement(name)(**texts))
-    return _rendered(htpy.Element(name)(**texts)[children])
+    return join(htpy.VoidElement(name)(**texts) if name in ("img", "meta") else htpy.Element(name)(**texts)[children])
 
 
-def section(title: str, *children: str | Iterable[str]) -> Html:
-    """A section under a heading. It is left out if it has no content."""
+def section(title: str, *children: Child) -> Html:
+    """Returns a section under a heading, or nothing if it has no content."""
     content = join(*children)
     return tag("section", tag("h2", title), content) if content else content
 
 
-def card(title: str, *children: str | Iterable[str], remark: str = "", class_: str = "") -> Html:
-    """A framed figure, with its title and a remark in small print above it."""
+def card(title: str, *children: Child, remark: str = "", class_: str = "") -> Html:
+    """Returns a framed figure, with its title and a remark in small print above it."""
     caption = tag("figcaption", title, remark and tag("small", remark))
     return tag("figure", caption, *children, class_=f"card {class_}".strip())
 
 
-def grid(*children: str | Iterable[str], class_: str = "cards") -> Html:
+def grid(*children: Child, class_: str = "cards") -> Html:
     """Lays cards out side by side. It is left out if there are none."""
     content = join(*children)
     return tag("div", content, class_=class_) if content else content
@@ -58,5 +59,20 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]], class_: str = "") 
     return tag("div", tag("table", header, body, class_=class_), class_="scrolls")
 
 
-def _rendered(node: htpy.Renderable) -> Html:
-    return Html(printable(str(node)))  # Control characters are not allowed in HTML.
+def svg(description: str, width: float, height: float, *children: Child) -> Html:
+    return tag("svg", *children, viewBox=f"0 0 {width:.0f} {height:.0f}", role="img", aria_label=description)
+
+
+def cut(name: str, length: int) -> Html:
+    """Returns a name that is shortened to this length, with more of it as a tooltip."""
+    return tag("span", shortened(name, length), title=shortened(name, 300) if len(name) > length else None)
+
+
+def line_style(index: int) -> str:
+    """Returns the CSS classes of a chart's line of this number."""
+    return f"colour{index % COLOURS} dash{index // COLOURS % DASHES}"
+
+
+def swatch(style: str, name: str) -> Html:
+    """Returns a name behind a sample of its line."""
+    return join(tag("i", class_=f"swatch {style}"), name)

@@ -4,9 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ..results import Best
 from ..run.folder import RunFolder
-from .findings import read_evidence
+from .findings import read_findings
+from .formatting import MISSING, duration
 from .paths import shown_text, without_names
 from .series import Series, as_number, read_curves
 
@@ -20,7 +23,7 @@ class RunHistory:
         self.folder, self.name, self.stored = folder, name, folder.require()
         curves = read_curves(folder.metrics_file, ("train", "val"))
         self.train, self.val = curves["train"], curves["val"]
-        self.evidence = read_evidence(folder.findings_file, len(self.stored.class_names))
+        self.findings = read_findings(folder.findings_file, len(self.stored.class_names))
 
         events = _since_fresh_start(folder.history())
         starts, ends = ([entry for entry in events if entry["event"] == kind] for kind in ("start", "end"))
@@ -30,6 +33,8 @@ class RunHistory:
         self.step = int(max(_last_step(self.train), _last_step(self.val), events[-1]["step"] if events else 0))
         self.parameters = as_number(starts[-1].get("parameters")) if starts else math.nan
         self.resumes = self._resumes(starts)
+        self.folds: int = self.stored.resolved["folds"] or 0
+        self.fold: int = self.stored.resolved["fold"] or 0
         self.metric: str = self.stored.resolved["best_metric"] or "loss"
         self.best = self._best(ends, bool(ending))
 
@@ -39,11 +44,11 @@ class RunHistory:
 
     @property
     def result_step(self) -> int:
-        """The step whose result is shown: the best evaluation, else the last, else the last line of training."""
+        """Returns the step whose result is shown: the best evaluation, else the last, else the last line of training."""
         return self.best.step if self.best else int(_last_step(self.val or self.train))
 
     def result(self) -> dict[str, float]:
-        """The validation metrics at `result_step`, the deciding one first."""
+        """Returns the validation metrics at `result_step`, the deciding one first."""
         found = {self.best.metric: self.best.value} if self.best else {}
         for key in sorted(self.val, key=lambda key: key != self.metric):
             if (value := self.val[key].at(self.result_step)) is not None:
@@ -51,8 +56,20 @@ class RunHistory:
         return found
 
     def last_result(self) -> dict[str, float]:
-        """The validation metrics of the last evaluation."""
+        """Returns the validation metrics of the last evaluation."""
         return {key: float(series.y[-1]) for key, series in self.val.items()}
+
+    def throughput(self) -> str:
+        """Formats the run's median rate in images a second."""
+        series = self.train.get("images_per_second")
+        if not series or not len(rates := series.finite_values()):
+            return MISSING
+        return f"{(rate := np.median(rates)):,.{1 if rate < 100 else 0}f}"
+
+    def time_spent(self) -> str:
+        """Formats the time of all invocations that have ended."""
+        part = f" to step {self.timed_step:,}" if self.timed_step < self.step else ""
+        return duration(sum(self.seconds.values())) + part if self.seconds else MISSING
 
     def _resumes(self, starts: list[dict[str, Any]]) -> list[int]:
         steps: list[int] = []
@@ -62,14 +79,14 @@ class RunHistory:
         return [step for step in steps if step < self.step]  # Running a finished run again resumes nothing.
 
     def _best(self, ends: list[dict[str, Any]], has_ended: bool) -> Best | None:
-        """The best step as training recorded it. The curves cannot tell: only the task knows which way is better."""
+        """Returns the best step as training recorded it. The curves cannot tell: only the task knows which way is better."""
         recorded = next((best for end in reversed(ends) if (best := _recorded_best(end))), None)
         if has_ended and "best" in ends[-1]:
             return _recorded_best(ends[-1])
-        if self.evidence and self.metric in self.val:
-            value = self.val[self.metric].at(self.evidence.step)
+        if self.findings and self.metric in self.val:
+            value = self.val[self.metric].at(self.findings.step)
             if value is not None and math.isfinite(value):
-                return Best(self.evidence.step, self.metric, value)
+                return Best(self.findings.step, self.metric, value)
         return recorded
 
 
@@ -88,7 +105,7 @@ def read_histories(folders: Sequence[RunFolder]) -> list[RunHistory]:
 
 
 def _since_fresh_start(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The start and end events since the run last began at step 0, as one killed before any checkpoint does."""
+    """Returns the start and end events since the run last began at step 0, as one killed before any checkpoint does."""
     events: list[dict[str, Any]] = []
     for entry in history:
         if entry.get("event") in ("start", "end") and as_number(entry.get("step")) >= 0:

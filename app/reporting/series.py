@@ -27,31 +27,21 @@ class Series(NamedTuple):
         return self.y[np.isfinite(self.y)]
 
 
-class Thinned(NamedTuple):
-    """A curve with fewer points, each the mean of several. Their extremes are kept, so that a spike still shows."""
+def thin(series: Series, points: int) -> tuple[np.ndarray, ...]:
+    """Merges a curve's points into at most this many.
 
-    x: np.ndarray
-    mean: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    broken: np.ndarray  # Whether any of them was not finite.
-
-
-def thin(series: Series, points: int) -> Thinned:
+    Returns each one's x and mean; its lowest and highest value, so that a spike still shows; and whether any of its
+    values was not finite.
+    """
     starts = np.unique(np.linspace(0, len(series.x), points, endpoint=False).astype(int))
     sizes, finite = np.diff(starts, append=len(series.x)), np.isfinite(series.y)
     counts, sums = np.add.reduceat(finite.astype(int), starts), np.add.reduceat(np.nan_to_num(series.y), starts)
-    return Thinned(
-        np.add.reduceat(series.x, starts) / sizes,
-        sums / np.where(counts, counts, np.nan),
-        np.fmin.reduceat(series.y, starts),
-        np.fmax.reduceat(series.y, starts),
-        counts < sizes,
-    )
+    x, mean = np.add.reduceat(series.x, starts) / sizes, sums / np.where(counts, counts, np.nan)
+    return x, mean, np.fmin.reduceat(series.y, starts), np.fmax.reduceat(series.y, starts), counts < sizes
 
 
 def as_number(value: Any) -> float:
-    """A JSON value as a float. Returns NaN for anything but a finite number."""
+    """Returns a JSON value as a float, or NaN for anything but a finite number."""
     return float(value) if isinstance(value, int | float) and abs(value) < LARGEST else math.nan
 
 

@@ -1,12 +1,13 @@
 """How a run's progress is put into words: two live lines on a terminal, and a log line for each row."""
 
 import math
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from ..display import GAP, Activity, Column, fit, redraw
+from ..display import GAP, Activity, Column, clock, redraw
 
 TITLES = {"compile": "Compiling", "train": "Training", "evaluate": "Evaluating", "save": "Saving"}
 NUMBER_WIDTH = 7
@@ -23,7 +24,7 @@ NEW_BEST = "* best"
 
 
 def number(value: float) -> str:
-    """Always `NUMBER_WIDTH` characters, with as many digits as fit."""
+    """Formats a value in exactly `NUMBER_WIDTH` characters, with as many digits as fit."""
     if value == 0 or 1e-3 <= abs(value) < 1e5:
         texts = [f"{value:.{digits}f}" for digits in range(5, -1, -1)]
     else:
@@ -39,35 +40,31 @@ class Length:
     steps_per_epoch: Fraction
 
     def epoch(self, step: int) -> str:
-        """The epochs done, as wide at any step as at the last."""
+        """Formats the epochs done, as wide at any step as at the last."""
         return f"{self._epochs_at(step):.2f}".rjust(len(f"{self._epochs_at(self.steps):.2f}"))
 
-    def epochs(self) -> str:
-        """Of the whole run."""
-        return self.epoch(self.steps).removesuffix(".00")
-
     def _epochs_at(self, step: int) -> float:
-        """Epochs end at whole steps, rounded down, and the last step of the third should still read 3."""
+        # Epochs end at whole steps, rounded down, and the last step of the third should still read 3.
         exact = step / self.steps_per_epoch
         return math.ceil(exact) if int(math.ceil(exact) * self.steps_per_epoch) == step else float(exact)
 
 
-def row_columns(
-    row: Mapping[str, Any], length: Length | None, left_out: Collection[str] = (), main: str | None = None
-) -> list[Column]:
-    """A row of metrics.jsonl, in columns that lie under those of the last row of its split. `main` always stays."""
-    step, split = row["step"], row["split"]
-    columns = [Column(f"step {step:>{len(str(length.steps)) if length else 6}}")]
-    columns += [Column(f"epoch {length.epoch(step)}", 2)] if length else []
-    columns.append(Column(f"{split:<5} loss {number(row['loss'])}", int(main != "loss")))
+def row_columns(row: Mapping[str, Any], length: Length, left_out: Collection[str], main: str = "") -> list[Column]:
+    """Returns a row of metrics.jsonl as columns of fixed widths. `main` names the metric that is never left out."""
+    columns = [
+        Column(f"step {row['step']:>{len(str(length.steps))}}"),
+        Column(f"epoch {length.epoch(row['step'])}", 2),
+        Column(f"{row['split']:<5} loss {number(row['loss'])}", 0 if main == "loss" else 1),
+    ]
     return columns + [
-        Column(FORMATS[name].format(value) if name in FORMATS else f"{name} {number(value)}", 3 * (name != main))
+        Column(FORMATS[name].format(value) if name in FORMATS else f"{name} {number(value)}", 0 if name == main else 3)
         for name, value in row.items()
         if name not in ("step", "split", "loss", *left_out) and (value or name not in QUIET_AT_ZERO)
     ]
 
 
-def describe_row(row: Mapping[str, Any], length: Length | None = None, left_out: Collection[str] = ()) -> str:
+def describe_row(row: Mapping[str, Any], length: Length, left_out: Collection[str] = ()) -> str:
+    """Returns the log line of a row of metrics.jsonl."""
     return GAP.join(column.text for column in row_columns(row, length, left_out))
 
 
@@ -83,26 +80,23 @@ class Status(Activity):
         self._length, self._left_out, self._share = length, left_out, ""
 
     def turn_to(self, activity: str, done: int = 0, total: int = 0) -> None:
-        """Takes what `Observer.on_activity` gets."""
+        """Changes the title, given what `Observer.on_activity` gets."""
         before, self.title = self.title, TITLES[activity]
         self._share = f"{done / total:.0%}" if total else ""
         if self.title != before:
             redraw()
 
-    def lines(self, width: int) -> list[str]:
-        compiling = self.title == TITLES["compile"]
-        where = [
-            Column(f"{self.title} {self.elapsed() if compiling else self._share}".ljust(len("Evaluating 100%"))),
-            Column(self.bar(), 4),
-            Column(f"epoch {self._length.epoch(self.done)}/{self._length.epochs()}", 1),
-            Column(self.count(), 3),
-            Column(self.left(), 2),
-        ]
+    def lines(self) -> list[list[Column]]:
+        detail = clock(time.monotonic() - self.started) if self.title == TITLES["compile"] else self._share
+        epochs = f"epoch {self._length.epoch(self.done)}/{self._length.epoch(self.total).removesuffix('.00')}"
+        bar, count, left = self.progress()
+        title = f"{self.title} {detail}".ljust(len("Evaluating 100%"))
+        where = [Column(title), Column(bar, 4), Column(epochs, 1), Column(count, 3), Column(left, 2)]
         means = {name: value for name, value in self.means.items() if name not in ("penalty", *self._left_out)}
         # The loss and the task's first metric matter most. Its further terms are the first to go.
-        how = [Column(f"{name} {number(means[name])}", 4 * (place > 1)) for place, name in enumerate(means)]
+        how = [Column(f"{name} {number(means[name])}", 4 if place > 1 else 0) for place, name in enumerate(means)]
         if self.images_per_second:
             how.append(Column(FORMATS["images_per_second"].format(self.images_per_second), 2))
         if self.best:
             how.append(Column(f"best val {self.best[0]} {number(self.best[1])}", 3))
-        return [fit(columns, width) for columns in (where, how) if columns]
+        return [where, how] if how else [where]

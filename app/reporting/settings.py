@@ -1,0 +1,120 @@
+"""The sections on how the runs were set up: their settings, and the commands that repeat them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..config import Config
+from ..config.fields import as_flags, as_text, flag_words
+from ..errors import UsageError
+from ..run.stored import StoredRun
+from .formatting import MISSING, shortened
+from .markup import Html, card, grid, join, line_style, note, section, swatch, table, tag
+from .paths import shown_path, shown_text, without_names
+from .run_history import RunHistory
+
+LONGEST_VALUE = 200
+ABOUT_PATHS = "Paths start in the folder where this page was made. Of one that lies elsewhere, only the end is shown."
+
+
+def repeat_section(histories: Sequence[RunHistory]) -> Html:
+    """Shows the command that trains each run again from the start, in a new folder."""
+    if len(histories) == 1:
+        return section("Repeat this run", _command(histories[0]), note(ABOUT_PATHS))
+    commands = (join(note(history.name), _command(history)) for history in histories)
+    return section("Repeat these runs", commands, note(ABOUT_PATHS))
+
+
+def settings_section(history: RunHistory) -> Html:
+    """Lists one run's settings and environment. Settings that are not at their default are in bold."""
+    stored, defaults = history.stored, _flattened(Config.defaults())
+    groups: dict[str, list[tuple[str, str]]] = {}
+    for name, value in _settings(history).items():
+        group = Config.declared()[name.partition(" ")[0]].metadata["group"]
+        shown = _shown(name, value)
+        groups.setdefault(group, []).append((name, shown if value == defaults.get(name) else tag("b", shown)))
+    sizes = {f"{split} examples": facts["examples"] for split, facts in stored.data.items()}
+    for group, facts in (
+        ("Data read", sizes | {"classes": len(stored.class_names) or None}),
+        ("Environment", stored.environment | stored.versions),
+    ):
+        groups[group] = [(name, _shown(name, value)) for name, value in facts.items()]
+    cards = (card(group, table((), rows, "settings")) for group, rows in groups.items())
+    summary = tag("summary", "All of them, as the run last trained. Those in bold are not the defaults.")
+    return section("Settings", tag("details", summary, grid(cards, class_="columns")))
+
+
+def differences_section(histories: Sequence[RunHistory]) -> Html:
+    """Lists the settings in which the runs differ."""
+    columns = [_settings(history) | {"hardware": history.stored.environment.get("devices")} for history in histories]
+    rows = [
+        (name, *(_shown(name, column.get(name)) for column in columns))
+        for name in dict.fromkeys(name for column in columns for name in column)
+        if any(column.get(name) != columns[0].get(name) for column in columns)
+    ]
+    head = ("setting", *(swatch(line_style(index), history.name) for index, history in enumerate(histories)))
+    content = tag("div", table(head, rows, "settings"), class_="card") if rows else note("None: they are all the same.")
+    return section("Settings that differ", content)
+
+
+def _command(history: RunHistory) -> Html:
+    """Returns the `train` command with this run's settings. It wraps on the screen only, so it pastes as one line."""
+    folder, needed = history.folder, _needed_settings(history.stored)
+    flags = {}
+    for name, value in needed.items():
+        shown = shown_path(value) if isinstance(value, str) and value[:1] == "/" else value
+        if _survives_as_flag(name, shown, value):
+            flags[name] = shown
+    if flags.keys() != needed.keys():  # Such as a path elsewhere, or a class with a comma in its name.
+        flags = {"config": shown_path(folder.config_file.absolute(), kept=2), **flags}
+    name = "".join(without_names((folder.path.absolute().name,))) or "run"
+    words = ["tapewright", "train", *as_flags({"model_dir": f"runs/{name}-again", **flags})]
+    return tag("pre", Html(" ").join(tag("span", word) for word in words), class_="card command")
+
+
+def _needed_settings(stored: StoredRun) -> dict[str, Any]:
+    """Returns the user's own settings, and any others that today's defaults and recipe would not reproduce."""
+    wanted = {name: stored.settings[name] for name in Config.names("fixed", "free")}
+    if wanted["decay_for"] is None and stored.resolved["decay_for"] != stored.resolved["train_for"]:
+        wanted["decay_for"] = stored.resolved["decay_for"]  # An extended run keeps the schedule it began with.
+    needed = {name: wanted[name] for name in stored.asked if wanted.get(name) not in (None, {})}
+    for _ in wanted:  # One at a time, the recipe first, because one setting can move others.
+        reached = Config(**needed).values()
+        missed = next((name for name in wanted if name not in needed and reached[name] != wanted[name]), None)
+        if missed is None:
+            break
+        needed[missed] = wanted[missed]
+    return needed
+
+
+def _survives_as_flag(name: str, value: Any, stored: Any) -> bool:
+    """Returns whether the value, written as a flag, reads back as the stored one and shows no outer path."""
+    if isinstance(value, bool):
+        return True
+    texts = [flag.partition("=")[2] for flag in flag_words({name: value})]
+    try:
+        parsed = Config.parse({name: texts if isinstance(value, Mapping) else texts[0]})[name]
+    except UsageError:
+        return False
+    return parsed == stored and all(
+        text.isprintable() and (name == "classes" or shown_text(text) == text) for text in texts
+    )
+
+
+def _settings(history: RunHistory) -> dict[str, Any]:
+    return _flattened({name: history.stored.resolved[name] for name in Config.names("fixed", "free")})
+
+
+def _flattened(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings with each KEY=VALUE option as a setting of its own."""
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        flat |= {f"{name} {key}": item for key, item in value.items()} if isinstance(value, Mapping) else {name: value}
+    return flat
+
+
+def _shown(name: str, value: Any) -> str:
+    if value in (None, "", ()):
+        return MISSING
+    text = "×".join(map(str, value)) if name == "image_size" else as_text(value)
+    text = text if name == "classes" else shown_text(text)
+    return shortened(text.lower() if isinstance(value, bool) else text, LONGEST_VALUE)
