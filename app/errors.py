@@ -84,7 +84,7 @@ def explained() -> Iterator[None]:
 
 
 def root_cause(error: BaseException | str) -> str:
-    """An error's message on one line, without TensorFlow's stack of calls or its repeats for each replica."""
+    """Returns an error's message on one line, without TensorFlow's stack of calls or its repeats for each replica."""
     first = re.split(r"\n +\(1\) [A-Z_]+:", str(getattr(error, "message", error)))[0]
     kept = (line for line in re.sub(r"\(0\) [A-Z_]+:", "", first).splitlines() if not _TRACE_LINE.match(line))
     return " ".join(" ".join(kept).split())
@@ -106,6 +106,7 @@ def _explain_engine(error: Exception) -> TapewrightError | None:
     import tensorflow as tf
 
     from . import engine
+    from .engine.errors import SaveError
     from .engine.step.memory import is_out_of_memory
 
     if isinstance(error, engine.SetupError):
@@ -113,7 +114,7 @@ def _explain_engine(error: Exception) -> TapewrightError | None:
             return UsageError(str(error))
         flags = " or ".join(f"--{FLAG_OF_TOPIC.get(error.topic, error.topic)}={value}" for value in error.choices)
         return UsageError(f"{error.cause} {REMEDIES[error.topic].format(flags)}")
-    if isinstance(error, engine.SaveError):
+    if isinstance(error, SaveError):
         return TapewrightError(f"{error} Make room, and run the same command to continue.")
     if isinstance(error, engine.DivergedError):
         return DivergedError(
@@ -135,7 +136,7 @@ def _explain_engine(error: Exception) -> TapewrightError | None:
         cause = _DATASET_PREAMBLE.sub("", root_cause(error))[:300]
         return UsageError(
             f"The function of --augment failed for one image and seed: {cause} It must always return an image of the "
-            "shape that it gets. Mend it, and run the same command to continue."
+            "shape that it gets. Fix it, and run the same command to continue."
         )
     return _explain_xla(error.message) if isinstance(error, tf.errors.OpError) else None
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -26,34 +27,34 @@ def driver_version() -> str | None:
 
 
 def kinds_of_card() -> set[tuple[str, Version]]:
-    """The distinct kinds among the cards that CUDA shows this process: a name, and the values of `KIND_ATTRIBUTES`."""
+    """Returns the distinct kinds of card that CUDA shows this process: a name, and the values of `KIND_ATTRIBUTES`."""
     cuda = _library("libcuda.so.1")
     if not cuda or cuda.cuInit(0):
         return set()
     kinds = set()
-    for number in range(_asked("libcuda.so.1", "cuDeviceGetCount")):
-        card, name = _asked("libcuda.so.1", "cuDeviceGet", number), ctypes.create_string_buffer(256)
+    for number in range(_query("libcuda.so.1", "cuDeviceGetCount")):
+        card, name = _query("libcuda.so.1", "cuDeviceGet", number), ctypes.create_string_buffer(256)
         cuda.cuDeviceGetName(name, len(name), card)
-        values = tuple(_asked("libcuda.so.1", "cuDeviceGetAttribute", which, card) for which in KIND_ATTRIBUTES)
+        values = tuple(_query("libcuda.so.1", "cuDeviceGetAttribute", which, card) for which in KIND_ATTRIBUTES)
         kinds.add((name.value.decode(errors="replace"), values))
     return kinds
 
 
 def newest_cuda_of_driver() -> Version | None:
-    return _digits(_asked("libcuda.so.1", "cuDriverGetVersion"), 1000, 10)
+    return _version(_query("libcuda.so.1", "cuDriverGetVersion"), 1000, 10)
 
 
 def cuda_version() -> Version | None:
-    return _digits(_asked("libcudart.so.12", "cudaRuntimeGetVersion"), 1000, 10)
+    return _version(_query("libcudart.so.12", "cudaRuntimeGetVersion"), 1000, 10)
 
 
 def cudnn_version() -> Version | None:
     cudnn = _library("libcudnn.so.9")
-    return _digits(cudnn.cudnnGetVersion() if cudnn else 0, 10000, 100, 1)
+    return _version(cudnn.cudnnGetVersion() if cudnn else 0, 10000, 100, 1)
 
 
 def nccl_version() -> Version | None:
-    return _digits(_asked("libnccl.so.2", "ncclGetVersion"), 10000, 100, 1)
+    return _version(_query("libnccl.so.2", "ncclGetVersion"), 10000, 100, 1)
 
 
 def dotted(version: Version) -> str:
@@ -61,7 +62,7 @@ def dotted(version: Version) -> str:
 
 
 def card_warnings(cards: Iterable[Mapping[str, Any]]) -> list[str]:
-    """`cards` are TensorFlow's details of each GPU."""
+    """Warns of cards that are too new or too old. `cards` are TensorFlow's details of each GPU."""
     warnings, cudnn = [], cudnn_version()
     for card in cards:
         capability = card.get("compute_capability", TURING)
@@ -81,7 +82,7 @@ def card_warnings(cards: Iterable[Mapping[str, Any]]) -> list[str]:
 
 @functools.cache
 def _library(name: str) -> ctypes.CDLL | None:
-    """The one that TensorFlow loads: from NVIDIA's Python packages if they have it, else the system's."""
+    """Loads the library that TensorFlow would: from NVIDIA's Python packages if they have it, else the system's."""
     packaged = (file for folder in sys.path for file in Path(folder).glob(f"nvidia/*/lib/{name}"))
     try:
         return ctypes.CDLL(str(next(packaged, name)))
@@ -89,16 +90,15 @@ def _library(name: str) -> ctypes.CDLL | None:
         return None
 
 
-def _asked(name: str, function: str, *arguments: int) -> int:
+def _query(name: str, function: str, *arguments: int) -> int:
+    """Returns the number that a library's function writes to its first argument, or 0 without the library."""
     library, number = _library(name), ctypes.c_int(0)
     if library:
         getattr(library, function)(ctypes.byref(number), *arguments)
     return number.value
 
 
-def _digits(number: int, *units: int) -> Version | None:
-    parts = []
-    for unit in units:
-        part, number = divmod(number, unit)
-        parts.append(part)
-    return tuple(parts) if any(parts) else None
+def _version(number: int, *units: int) -> Version | None:
+    """Splits a version that is packed into one number, such as 12090, at these units."""
+    parts = tuple(number % above // unit for above, unit in itertools.pairwise((number + 1, *units)))
+    return parts if any(parts) else None

@@ -26,16 +26,16 @@ class Result:
     """The base of what every command returns: a frozen dataclass whose fields are the keys that `--json` prints."""
 
     def as_json(self) -> dict[str, Any]:
-        """The fields as plain dictionaries and lists, ready for `json.dumps`."""
+        """Returns the fields as plain dictionaries and lists, ready for `json.dumps`."""
         return plain(asdict(self))
 
     def describe(self) -> str:
-        """The text for standard output without `--json`. It is empty if the command's last log line says it."""
+        """Returns the text for standard output without `--json`. It is empty if the command's last log line says it."""
         return ""
 
     @property
     def exit_status(self) -> int:
-        """What the command line exits with."""
+        """The command line's exit status."""
         return 0
 
 
@@ -90,14 +90,12 @@ class EvaluateResult(Result):
         return _with_fields(cls, values, tuple(map(_as_field, idle)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle cannot import a class that was made for a task's metrics."""
+        """Pickles the result by its values, since a class that was made for a task's metrics cannot be imported."""
         return _with_fields, (getattr(self, "_made_from", type(self)), vars(self), self._idle)
 
     def describe(self) -> str:
-        shown = {
-            name: value for name, value in vars(self).items() if name not in (*self._idle, "chosen_here", "trained_on")
-        }
-        numbers = {name: value for name, value in shown.items() if isinstance(value, int | float)}
+        hidden = (*self._idle, "chosen_here", "trained_on")
+        numbers = {name: n for name, n in vars(self).items() if name not in hidden and isinstance(n, int | float)}
         lines = [f"{name:<22}{value:.{6 if isinstance(value, float) else 20}g}" for name, value in numbers.items()]
         if self.chosen_here:
             lines.append(
@@ -110,7 +108,7 @@ class EvaluateResult(Result):
 
 
 def _class_table(per_class: Any, title: str = "class", form: str = ".4f") -> list[str]:
-    """The lines for `per_class`, if it has the form {class: {score: number}}."""
+    """Returns the lines of a table of `per_class`, if it has the form {class: {score: number}}."""
     if not (per_class and isinstance(per_class, dict) and all(isinstance(row, dict) for row in per_class.values())):
         return []
     shown = list(per_class.items())[:CLASSES_SHOWN]
@@ -118,7 +116,7 @@ def _class_table(per_class: Any, title: str = "class", form: str = ".4f") -> lis
     rows += [(name, [_score_text(score, form) for score in row.values()]) for name, row in shown]
     lines = ["".join(f" {cell!s:>9}" for cell in cells) + f"  {printable(str(name))}" for name, cells in rows]
     more = len(per_class) - len(shown)
-    return ["", *lines, *[f"{'…':>10}  {more:,} more classes; --json lists them"] * bool(more)]
+    return ["", *lines, *([f"{'…':>10}  {more:,} more classes; --json lists them"] if more else [])]
 
 
 def _score_text(score: Any, form: str) -> Any:
@@ -126,7 +124,7 @@ def _score_text(score: Any, form: str) -> Any:
 
 
 def _as_field(name: str) -> str:
-    return re.sub(r"\W|^(?=\d)", "_", name) + "_" * keyword.iskeyword(name)
+    return f"{name}_" if keyword.iskeyword(name) else re.sub(r"\W|^(?=\d)", "_", name)
 
 
 def _with_fields(kind: type, values: dict[str, Any], idle: tuple[str, ...] = ()) -> Any:

@@ -27,7 +27,7 @@ CHECKSUM_BYTES = 4
 
 
 def compile_cache() -> Path:
-    """The folder for programs compiled on this hardware and software, which TensorFlow's own key leaves out."""
+    """Returns the folder for programs compiled on this hardware and software, which TensorFlow's own key leaves out."""
     cpu = Path("/proc/cpuinfo")
     features = re.findall(r"(?m)^(?:flags|Features).*", cpu.read_text())[:1] if cpu.exists() else [platform.node()]
     libraries = [nvidia.driver_version(), nvidia.cuda_version(), nvidia.cudnn_version()]
@@ -37,7 +37,7 @@ def compile_cache() -> Path:
 
 
 def why_not_cached() -> str | None:
-    """The reason that a process with this environment does without our cache, if it does."""
+    """Returns why a process with this environment does without our cache, or None if it uses it."""
     if "tf_xla_persistent_cache" in os.environ.get("TF_XLA_FLAGS", ""):
         return "TF_XLA_FLAGS sets up TensorFlow's own cache"
     # TensorFlow has one folder for all devices, so each card would be given the other's programs.
@@ -56,7 +56,7 @@ class ProgramCache:
 
     @contextmanager
     def attached(self) -> Iterator[None]:
-        """TensorFlow must start inside this block. From then on it uses the cache, until the process ends."""
+        """Gives the cache to a TensorFlow that starts inside this block, until the process ends."""
         own = os.environ.get("TF_XLA_FLAGS")
         os.environ["TF_XLA_FLAGS"] = f"{own or ''} {FOLDER_FLAG}={self._in_memory}".strip()
         try:
@@ -98,7 +98,7 @@ class ProgramCache:
                     file.write(self._checksum(name, program) + program)
 
     def _save_in_background(self) -> None:
-        """A run that is killed has no orderly exit, and it is the one that will soon start again."""
+        """Saves every few seconds: a run that is killed has no orderly exit, and will soon start again."""
         ending = threading.Event()
 
         def keep_saving() -> None:
@@ -112,7 +112,7 @@ class ProgramCache:
         atexit.register(ending.set)  # The last to be registered runs first.
 
     def _newest_first(self) -> list[tuple[Path, int]]:
-        """Each file and its size. Another process may be deleting them."""
+        """Returns each file and its size. Another process may be deleting them."""
         found = []
         with suppress(OSError):
             for file in self._folder.glob("*.pb"):
@@ -122,6 +122,6 @@ class ProgramCache:
         return [(file, status.st_size) for file, status in sorted(found, key=lambda pair: -pair[1].st_mtime_ns)]
 
     def _checksum(self, name: str, program: bytes) -> bytes:
-        """It covers the names too, so a sound program in another's place counts as damaged."""
+        """Returns a CRC that covers the names too, so that a sound program in another's place counts as damaged."""
         start = zlib.crc32(os.fsencode(f"{self._folder.name}/{name}"))
         return zlib.crc32(program, start).to_bytes(CHECKSUM_BYTES, "big")

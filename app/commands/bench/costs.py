@@ -1,6 +1,5 @@
 """What each stage costs when it runs alone."""
 
-import statistics
 import time
 from collections.abc import Callable
 from typing import Any
@@ -8,17 +7,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ...assembly.inputs.streams import FeaturesOf, validation_stream
+from ...assembly.job import Job, make_evaluator
+from ...assembly.resolve import variant
 from ...data.pipeline import order
 from ...data.pipeline.stream import Stream
-from ...engine import TrainStep
+from ...engine import Replicas, TrainStep
 from ...engine.feed.prefetch import cast_to
-from .stopwatch import ROUNDS, Work, median_seconds
+from .stopwatch import Work, median_seconds
 
-SAMPLES = 64
+SAMPLES, EVALUATED_BATCHES = 64, 8
 
 
 def input_costs(stream: Stream, seconds: float) -> dict[str, float]:
-    """Seconds of one thread for an image. With a cache, nothing is read or decoded during training."""
+    """Returns one thread's seconds for each stage of an image. With a cache, nothing is read or decoded."""
     stages = stream.stages()
     places = np.random.default_rng(0).integers(0, len(stream.source), SAMPLES)
     options = tf.data.Options()
@@ -38,7 +40,7 @@ def input_costs(stream: Stream, seconds: float) -> dict[str, float]:
 
 
 def drain(dataset: tf.data.Dataset, elements: int = 1) -> Work:
-    """Takes `elements` at a time from an endless data set, without coming back to Python for each."""
+    """Returns work that takes `elements` at a time from an endless data set, without Python between them."""
     iterator = iter(dataset)
 
     @tf.function(autograph=False)
@@ -53,7 +55,7 @@ def drain(dataset: tf.data.Dataset, elements: int = 1) -> Work:
 
 
 def step_costs(step: TrainStep, part: Any, seconds: float) -> dict[str, float]:
-    """Seconds of one device for a step."""
+    """Returns one device's seconds for each stage of a step."""
     hardware, replica, whole = step.hardware, step.replicas.first, step.whole_batch
     update, gradient, *more = step.programs[0]
     with tf.device(replica.device):
@@ -69,33 +71,59 @@ def step_costs(step: TrainStep, part: Any, seconds: float) -> dict[str, float]:
 
         sums = one_part()
 
-    def waiting_for(launch: Callable[[], Any]) -> Work:
+    def seconds_of(launch: Callable[[], Any], device: str | None) -> float:
         def work(count: int) -> None:
-            with tf.device(replica.device):
+            with tf.device(device):
                 for _ in range(count):
                     launch()
             tf.test.experimental.sync_devices()
 
-        return work
-
-    works = {"parts": waiting_for(one_part), "update": waiting_for(lambda: update(sums))}
-    times = median_seconds(works, seconds)
-    all_reduce = _all_reduce_seconds(step, sums) if hardware.replicas > 1 else 0.0
-    return {"parts": times["parts"] * step.split.accum_steps, "all_reduce": all_reduce, "update": times["update"]}
-
-
-def _all_reduce_seconds(step: TrainStep, sums: list[tf.Tensor]) -> float:
-    strategy = step.hardware.strategy
-    buffers = strategy.run(tf.function(lambda: [tf.zeros(buffer.shape) for buffer in sums], autograph=False))
+        return median_seconds({"work": work}, seconds)["work"]
 
     @tf.function(autograph=False)
     def all_reduce(values: Any) -> Any:
-        return strategy.run(lambda own: tf.distribute.get_replica_context().all_reduce("SUM", own), (values,))
+        return hardware.strategy.run(lambda own: tf.distribute.get_replica_context().all_reduce("SUM", own), (values,))
 
-    times = []
-    for _ in range(1 + ROUNDS):
+    buffers = hardware.strategy.run(tf.function(lambda: [tf.zeros(buffer.shape) for buffer in sums], autograph=False))
+    return {
+        "parts": seconds_of(one_part, replica.device) * step.split.accum_steps,
+        "all_reduce": seconds_of(lambda: all_reduce(buffers), None) if hardware.replicas > 1 else 0.0,
+        "update": seconds_of(lambda: update(sums), replica.device),
+    }
+
+
+def evaluation_seconds(job: Job, replicas: Replicas, cached: bool, features: FeaturesOf | None) -> float:
+    """Estimates the time of all the run's evaluations from a few batches of one. Compilation is counted once."""
+    val, config, intervals = job.data.val, job.config, job.intervals
+    if val is None:
+        return 0.0
+    few = val.take(np.unique(np.linspace(0, len(val) - 1, EVALUATED_BATCHES * config.batch_size).astype(int)))
+    # A bad image is for `check` to find.
+    lenient = {"cache": "memory" if cached else "none", "on_bad_example": "skip", "max_bad_fraction": 1.0}
+    start = time.perf_counter()
+    stream = validation_stream(variant(job.task, **lenient), few, 0, features)
+    once = time.perf_counter() - start if features else 0.0
+    if not len(stream.source):
+        return 0.0
+    evaluator = make_evaluator(job.task, replicas.network, replicas.hardware, stream, config.part_size)
+
+    def seconds_for(examples: int) -> float:
+        evaluator.examples = examples
         start = time.perf_counter()
-        all_reduce(buffers)
-        tf.test.experimental.sync_devices()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+        evaluator.run(replicas.evaluated_variables())
+        return time.perf_counter() - start
+
+    passes = scaled_up(seconds_for, config.batch_size, len(stream.source), len(val), intervals.evaluations)
+    return passes + once * len(val) / len(stream.source)
+
+
+def scaled_up(seconds_for: Callable[[int], float], batch: int, most: int, examples: int, evaluations: int) -> float:
+    """Returns the seconds of `evaluations` passes over `examples`, from timed passes over no more than `most`.
+
+    Opening a stream can take longer than a few batches, so only what a longer pass adds is scaled up.
+    """
+    least = min(batch, most)
+    first, short = seconds_for(least), seconds_for(least)
+    long = seconds_for(most) if most > least else short
+    each = max(0.0, long - short) / max(1, most - least)
+    return max(0.0, first - short) + evaluations * (long + each * (examples - most))

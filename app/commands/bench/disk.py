@@ -6,7 +6,7 @@ import resource
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,22 +20,15 @@ Extent = tuple[str, int, int]
 """A file, and the offset and length of an image in it."""
 
 
-class Reading(NamedTuple):
-    """How fast the training images' bytes were read, from where, and how many an image has on average."""
+def measure_reading(source: Source, threads: int, seconds: float) -> dict[str, Any]:
+    """Returns the fields of a `BenchResult` about the disk. There are none if the data is in memory.
 
-    bytes_per_second: float
-    origin: str  # disk; page_cache if the file system would not let it be passed by; memory if there are no files.
-    bytes_per_image: float
-
-
-def measure_reading(source: Source, threads: int, seconds: float) -> Reading:
-    """Reads images in a random order on `threads` threads, as training does, and none of them twice.
-
-    Data that was just used is in the page cache, so the reads go past it, which also leaves it as it was.
+    It reads images in a random order on `threads` threads, as training does, and none of them twice. Data that was
+    just used is in the page cache, so the reads go past it, which also leaves it as it was.
     """
     extent_of = getattr(source.images, "extent", None)
     if extent_of is None:
-        return Reading(0.0, "memory", 0.0)
+        return {}
     ids = np.random.default_rng(0).permutation(np.unique(source.image_ids))[:MOST_SAMPLES]
     extents = [extent_of(image) for image in ids.tolist()]
 
@@ -44,7 +37,11 @@ def measure_reading(source: Source, threads: int, seconds: float) -> Reading:
         buffer = memoryview(mmap.mmap(-1, 256 * BLOCK))  # Aligned, as a direct read needs.
         for extent in own:
             with suppress(OSError):  # The stream reports an image that cannot be read.
-                total += _read(extent, buffer)
+                try:
+                    _read(extent, buffer, getattr(os, "O_DIRECT", 0))
+                except OSError:  # The file system has no direct reads.
+                    _read(extent, buffer, 0)
+                total += extent[2]
             if time.perf_counter() > start + seconds:
                 break
         return total
@@ -55,22 +52,15 @@ def measure_reading(source: Source, threads: int, seconds: float) -> Reading:
     rate = total / (time.perf_counter() - start)
     # Some file systems accept a direct read and answer it from memory. The kernel's own count tells.
     origin = "disk" if _fetched_bytes() - fetched_before >= 0.9 * total else "page_cache"
-    return Reading(rate, origin, float(np.mean([length for _, _, length in extents])))
+    size = float(np.mean([length for _, _, length in extents]))
+    return {"read_bytes_per_second": rate, "read_from": origin, "bytes_per_image": size}
 
 
-def _read(extent: Extent, buffer: memoryview) -> int:
+def _read(extent: Extent, buffer: memoryview, flags: int) -> None:
     path, offset, length = extent
-    try:
-        _read_blocks(path, offset, offset + length, buffer, getattr(os, "O_DIRECT", 0))
-    except OSError:  # The file system has no direct reads.
-        _read_blocks(path, offset, offset + length, buffer, 0)
-    return length
-
-
-def _read_blocks(path: str, start: int, end: int, buffer: memoryview, flags: int) -> None:
+    start, end = offset - offset % BLOCK, offset + length + -(offset + length) % BLOCK
     descriptor = os.open(path, os.O_RDONLY | flags)
     try:
-        start, end = start - start % BLOCK, end + -end % BLOCK
         for place in range(start, end, len(buffer)):
             os.preadv(descriptor, [buffer[: end - place]], place)
     finally:
@@ -78,5 +68,5 @@ def _read_blocks(path: str, start: int, end: int, buffer: memoryview, flags: int
 
 
 def _fetched_bytes() -> int:
-    """What this process has made the disks read."""
+    """Returns the bytes that this process has made the disks read."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_inblock * COUNTED_BLOCK

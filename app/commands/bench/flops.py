@@ -1,8 +1,6 @@
 """The arithmetic that a training step needs, and what a device can do."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -17,15 +15,22 @@ PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 
 
 def training_flops(model: keras.Model, size: tuple[int, int]) -> int:
-    """For one image, forward and back: two for each multiply-add of a convolution or a product of tensors.
+    """Returns the FLOPs for one image, forward and back: two for each multiply-add of a convolution or a product.
 
     Give it stock layers: work that a faster layer avoids still counts, so that figures compare with other engines'.
     """
-    return _flops(model, _one_example(model, size))
+
+    def spec(tensor: keras.KerasTensor) -> tf.TensorSpec:
+        shape = tensor.shape[1:]
+        return tf.TensorSpec([1, *size, shape[2]] if len(shape) == 3 and None in shape else [1, *shape], tensor.dtype)
+
+    if len(getattr(model, "inputs", ())) > 1:
+        return _flops(model, tf.nest.map_structure(spec, model.input))
+    return _flops(model, tf.TensorSpec([1, *size, image_channels(model)]))
 
 
 def head_flops(model: keras.Model) -> int:
-    """As `training_flops`, for a step that starts from the cached features of the model's frozen backbone."""
+    """Returns `training_flops` for a step that starts from the cached features of the model's frozen backbone."""
     cut = cut_frozen(model)
     assert isinstance(cut, Cut)
     return _flops(cut.head, tf.TensorSpec([1, *cut.shape]))
@@ -42,34 +47,19 @@ def _flops(model: keras.Model, example: Any) -> int:
         return [outputs, *tape.gradient(tf.nest.flatten(outputs), weights)]
 
     specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in model.weights]
-    with _nested_functions_inlined():
+    # Keras wraps a grouped convolution in a function, which would be one op. This runs it as part of the trace.
+    was_eager = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
         function = tf.function(gradients).get_concrete_function(specs, example)
+    finally:
+        tf.config.run_functions_eagerly(was_eager)
     used, waiting = set(), [tensor.op for tensor in function.graph.outputs]
     while waiting:  # The tape also leaves ops behind for gradients that nobody asked for.
         if (op := waiting.pop()) not in used:
             used.add(op)
             waiting += [tensor.op for tensor in op.inputs]
     return 2 * sum(map(_multiply_adds, used))
-
-
-@contextmanager
-def _nested_functions_inlined() -> Iterator[None]:
-    """Keras wraps a grouped convolution in a function of its own, which would be one op in the graph."""
-    before = tf.config.functions_run_eagerly()
-    tf.config.run_functions_eagerly(True)  # Inside a trace, that runs their Python as part of it.
-    try:
-        yield
-    finally:
-        tf.config.run_functions_eagerly(before)
-
-
-def _one_example(model: keras.Model, size: tuple[int, int]) -> Any:
-    def spec(tensor: keras.KerasTensor) -> tf.TensorSpec:
-        shape = tensor.shape[1:]
-        return tf.TensorSpec([1, *size, shape[2]] if len(shape) == 3 and None in shape else [1, *shape], tensor.dtype)
-
-    several = len(getattr(model, "inputs", ())) > 1
-    return tf.nest.map_structure(spec, model.input) if several else tf.TensorSpec([1, *size, image_channels(model)])
 
 
 def _multiply_adds(op: tf.Operation) -> int:
@@ -88,7 +78,7 @@ def _multiply_adds(op: tf.Operation) -> int:
 
 
 def _einsum_multiply_adds(op: tf.Operation) -> int:
-    """Each value of the result is a sum over the axes that both operands have and it lacks."""
+    """Counts an einsum. Each value of its result is a sum over the axes that both operands have and it lacks."""
     operands, _, result = op.get_attr("equation").decode().partition("->")
     first, _, second = operands.partition(",")
     if not second:
@@ -105,7 +95,7 @@ def _count(tensor: tf.Tensor) -> int:
 
 
 def matrix_product_rate(device: str, dtype: str, seconds: float) -> float:
-    """FLOP/s. On a CPU it is always measured in float32, which is what most of them work in."""
+    """Returns the FLOP/s of a large matrix product. A CPU's is measured in float32, which most of them work in."""
     on_gpu = "GPU" in device
     side = 8192 if on_gpu else 1024
     with tf.device(device):

@@ -12,6 +12,13 @@ Work = Callable[[int], object]
 ROUNDS = 5
 
 
+class Lap(NamedTuple):
+    """The seconds that a work takes once."""
+
+    wall: float
+    cpu: float  # Of the whole process.
+
+
 @dataclass(frozen=True)
 class Rate:
     """A speed that was measured in several rounds, and how far they disagree."""
@@ -20,8 +27,8 @@ class Rate:
     spread: float  # Their range over that median.
 
     @classmethod
-    def of(cls, seconds: list[float], images: int) -> "Rate":
-        rates = [images / each for each in seconds]
+    def of(cls, laps: list[Lap], images: int) -> "Rate":
+        rates = [images / lap.wall for lap in laps]
         return cls(statistics.median(rates), (max(rates) - min(rates)) / statistics.median(rates))
 
 
@@ -31,17 +38,10 @@ def timed(work: Work, count: int) -> float:
     return time.perf_counter() - start
 
 
-class Lap(NamedTuple):
-    """The seconds that a work takes once."""
-
-    wall: float
-    cpu: float  # Of the whole process.
-
-
 def laps_in_turn(
     works: Mapping[str, Work], seconds: float, lead_in: Mapping[str, int] | None = None
 ) -> dict[str, list[Lap]]:
-    """For each work, a lap for each round. Each work gets about `seconds` in all.
+    """Returns a lap for each round of each work. Each work gets about `seconds` in all.
 
     `lead_in` repeats are run untimed before a round, to use up what was prefetched during the others' turns.
     A round is at least as long, because prefetched batches arrive in bursts.
@@ -65,12 +65,6 @@ def laps_in_turn(
     return {name: [laps[name] for laps in rounds] for name in works}
 
 
-def in_turn(
-    works: Mapping[str, Work], seconds: float, lead_in: Mapping[str, int] | None = None
-) -> dict[str, list[float]]:
-    """The wall times of `laps_in_turn`."""
-    return {name: [lap.wall for lap in laps] for name, laps in laps_in_turn(works, seconds, lead_in).items()}
-
-
 def median_seconds(works: Mapping[str, Work], seconds: float) -> dict[str, float]:
-    return {name: statistics.median(times) for name, times in in_turn(works, seconds).items()}
+    """Returns the median wall time of each work, done once."""
+    return {name: statistics.median(lap.wall for lap in laps) for name, laps in laps_in_turn(works, seconds).items()}

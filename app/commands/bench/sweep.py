@@ -5,13 +5,12 @@ import json
 import logging
 import re
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...config import PRECISIONS, overlay
 from ...config.fields import as_flags, flag_words
+from ...config.train import PRECISIONS, overlay
 from ...console import shown
-from ...display import Activity
 from ...errors import UsageError
 from ...runtime.child import child_command
 from .stopwatch import Rate
@@ -24,7 +23,7 @@ Trial = dict[str, Any]
 
 
 def run_trial(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Pass only what the user gave: the process takes its flags on trust."""
+    """Runs `bench` in a new process. Pass only what the user gave: the process takes its flags on trust."""
     command = child_command("tapewright", "bench", "--json", *flag_words(settings))
     process = subprocess.run(command, capture_output=True, text=True, check=False)
     if process.returncode < 0:
@@ -39,26 +38,19 @@ def run_trial(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {**result["end_to_end"], "run_seconds": result["run_seconds"], "warnings": warnings, "result": result}
 
 
-def sweep(
-    given: Mapping[str, Any],
-    axes: Sequence[str],
-    run: Callable[[Mapping[str, Any]], dict[str, Any]] = run_trial,
-    vary: Mapping[str, Sequence[Any]] | None = None,
-) -> tuple[list[Trial], Trial]:
-    """All trials, and the fastest.
+def sweep(given: Mapping[str, Any], axes: Sequence[str], vary: Mapping[str, Sequence[Any]]) -> tuple[list[Trial], Trial]:
+    """Returns all trials, and the fastest.
 
     Every combination of `vary` comes first. Then one of the `axes` is varied at a time, from the fastest so far.
     """
     trials: list[Trial] = []
-    warned: set[str] = set()
 
     def attempt(changes: dict[str, Any]) -> Trial:
         flags = " ".join(as_flags(changes))
-        with shown(Activity(f"Measuring {flags or 'the flags as given'}")):
-            trial = {"changes": changes, "flags": flags, **run(overlay(given, changes))}
-        for warning in trial.get("warnings", ()):
-            if warning not in warned:
-                warned.add(warning)
+        with shown(f"Measuring {flags or 'the flags as given'}"):
+            trial = {"changes": changes, "flags": flags, **run_trial(overlay(given, changes))}
+        for warning in dict.fromkeys(trial.get("warnings", ())):
+            if not any(warning in earlier.get("warnings", ()) for earlier in trials):
                 log.warning("%s", warning)
         outcome = trial.get("error") or f"{trial['images_per_second']:,.0f} images/s"
         log.info("%s: %s", flags or "As given", outcome)
@@ -92,15 +84,12 @@ def sweep(
 def compare(trials: Sequence[Trial], best: Trial) -> str:
     """Says which trial is the fastest, and sets `too_close_to_call` in each that ran: true for all that may be."""
 
-    def rate(trial: Trial) -> Rate:
-        return Rate(trial["images_per_second"], trial["spread"])
-
     def name(trial: Trial) -> str:
         return trial["flags"] or "the flags as given"
 
     others = [trial for trial in trials if "error" not in trial and trial is not best]
     for trial in others:
-        trial["too_close_to_call"] = too_close(rate(trial), rate(best))
+        trial["too_close_to_call"] = too_close(*(Rate(one["images_per_second"], one["spread"]) for one in (trial, best)))
     tied = [trial for trial in others if trial["too_close_to_call"]]
     best["too_close_to_call"] = bool(tied)
     if tied:
@@ -112,6 +101,7 @@ def compare(trials: Sequence[Trial], best: Trial) -> str:
 
 
 def _alternatives(axis: str, now: dict[str, Any], given: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Returns the changes to try along an axis of --sweep, from the settings that were measured `now`."""
     if axis == "xla":
         return [{"xla": "off" if now["xla"] == "on" else "on"}]
     if axis == "precision":
@@ -137,7 +127,7 @@ def _alternatives(axis: str, now: dict[str, Any], given: Mapping[str, Any]) -> l
 
 
 def _add_scaling_efficiency(trials: list[Trial]) -> None:
-    """A device's rate, over that of one device alone."""
+    """Gives each trial its rate for a device, as a share of the rate of one device alone."""
     devices = [trial["result"]["settings"]["replicas"] for trial in trials]
     if 1 in devices:
         alone = trials[devices.index(1)]["images_per_second"]

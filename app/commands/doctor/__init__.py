@@ -7,7 +7,7 @@ from ...config.commands import DoctorOptions
 from ...config.parsers import seconds_in
 from ...results import Result
 from .checks import all_checks
-from .findings import Check
+from .paths import Check
 
 log = logging.getLogger(__name__)
 

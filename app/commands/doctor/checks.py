@@ -2,7 +2,7 @@
 
 import functools
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,8 @@ from ...data.io.user_cache import cache_folder
 from ...data.io.writing import make_folder
 from ...nvidia import dotted
 from ...runtime.programs import FOLDER_FLAG
-from .findings import CHECK_THE_DRIVER, Check, Verdict, judged
-from .paths import AFTER_TRAINING, NEWEST_GENERATION, PLAIN, DeviceChecks, Mode, Probe, compare, usual_precision
+from . import paths
+from .paths import CHECK_THE_DRIVER, PLAIN, Check, Mode, Probe, Verdict, compare, judged
 from .process import ProbeFailed, Prober
 
 SLOW_BYTES_PER_SECOND = 2e9  # ResNet-50's gradients would take 50 ms.
@@ -31,35 +31,30 @@ SLOW_LINKS = (
 
 
 def all_checks(devices: str, seconds: float) -> Iterator[Check]:
+    """Runs the checks in order. Only one process at a time has a card open, as a card may be set to allow no more."""
     # The processes share a cache as runs do. It starts empty, so the compiler has to make every program.
     with tempfile.TemporaryDirectory(prefix="tapewright-doctor-", ignore_cleanup_errors=True) as cache:
-        yield from _examine(devices, lambda devices: Prober(devices, seconds, Path(cache)), Path(cache))
-
-
-def _examine(devices: str, prober_of: Callable[[str], Prober], cache: Path) -> Iterator[Check]:
-    """Only one process at a time has a card open, because a card may be set to allow no more."""
-    with closing(prober_of(devices)) as prober:
-        try:
-            found = prober("inventory")
-        except ProbeFailed as failure:
-            yield Check("devices", "failed", f"{failure}. {CHECK_THE_DRIVER}.")
-            return
-        yield from _software(found)
-        first_run = _attempt(lambda: _train_on_all(prober, found, _usual_mode(found)))
-    with closing(prober_of("cpu")) as cpu:
-        reference = functools.cache(lambda probe, **more: cpu(probe, **PLAIN._asdict(), **more))
-        learned = judged(lambda: _learns(reference("train")))
-        yield Check.of("cpu reference", learned, lambda: "Reinstall TensorFlow")
-        if learned[0] == "failed":
-            return
-        sound = []
-        for device, (generation, _) in (found["capabilities"] or {"cpu": (NEWEST_GENERATION, 0)}).items():
-            with closing(cpu if device == "cpu" else prober_of(device)) as prober:
-                yield from (checks := DeviceChecks(device, generation, prober, reference))
-                sound += [device] * checks.is_sound()
-        with closing(prober_of(devices)) as prober:
-            yield _cache_check(prober, found, first_run, cache)
-            yield from _together(prober, found, reference, first_run, sound)
+        everything, cpu = (Prober(these, seconds, cache) for these in (devices, "cpu"))
+        with closing(everything):
+            try:
+                found = everything("inventory")
+            except ProbeFailed as failure:
+                yield Check("devices", "failed", str(failure)).with_remedy(CHECK_THE_DRIVER)
+                return
+            yield from _software(found)
+            together = Together(everything, found)
+        with closing(cpu), closing(everything):
+            reference = functools.cache(lambda probe, **more: cpu(probe, **PLAIN._asdict(), **more))
+            yield (learned := Check("cpu reference", *judged(_learns, reference)).with_remedy("Reinstall TensorFlow"))
+            if learned.status == "failed":
+                return
+            sound = []
+            for device, (generation, _) in (found["capabilities"] or {"cpu": (paths.NEWEST_GENERATION, 0)}).items():
+                with closing(cpu if device == "cpu" else Prober(device, seconds, cache)) as prober:
+                    yield from (checks := paths.DeviceChecks(device, generation, prober, reference))
+                    sound += [device] if checks.is_sound() else []
+            yield together.cache_check(Path(cache))
+            yield from together.replica_checks(reference, sound)
 
 
 def _software(found: dict[str, Any]) -> Iterator[Check]:
@@ -87,104 +82,82 @@ def _software(found: dict[str, Any]) -> Iterator[Check]:
         yield Check("cards", "ok", cards) if cards else Check("cards", "skipped", "No GPU is in use")
 
 
-def _usual_mode(found: dict[str, Any]) -> Mode:
-    """How `train` runs on these GPUs by default."""
-    oldest = min((generation for generation, _ in found["capabilities"].values()), default=0)
-    return Mode(usual_precision(oldest), xla=True)
+def _learns(probe: Probe) -> Verdict:
+    first, *_, last = probe("train")["losses"]
+    return "ok" if 0 < last < first else "failed", f"The loss went from {first:.3f} to {last:.3f}"
 
 
-def _train_on_all(probe: Probe, found: dict[str, Any], mode: Mode) -> dict[str, Any]:
-    return probe("train", parts=2 * found["replicas"], **mode._asdict())
+class Together:
+    """The checks that use all the devices at once. Making one trains on them, which also fills the compile cache."""
 
+    def __init__(self, probe: Probe, found: dict[str, Any]) -> None:
+        self._probe, self._found, self._parts = probe, found, 2 * found["replicas"]
+        oldest = min((generation for generation, _ in found["capabilities"].values()), default=0)
+        self._usual, self._failure = Mode(paths.usual_precision(oldest), xla=True), ""  # As `train` runs by default.
+        try:
+            self._first_run = self._train(self._usual)
+        except ProbeFailed as failure:
+            self._failure = str(failure)
 
-def _attempt(work: Callable[[], dict[str, Any]]) -> dict[str, Any] | ProbeFailed:
-    try:
-        return work()
-    except ProbeFailed as failure:
-        return failure
+    def cache_check(self, cache: Path) -> Check:
+        """Repeats the first run in a new process, which must take all its programs from the cache."""
+        if reason := self._found["uncached"] or (self._failure and "The run that should have filled it failed"):
+            return Check("compile cache", "skipped", reason)
+        return Check("compile cache", *judged(self._cache, cache)).with_remedy(WITHOUT_THE_CACHE)
 
+    def replica_checks(self, reference: Probe, sound: list[str]) -> Iterator[Check]:
+        """Checks the all-reduce, and training on replicas. `sound` are the devices that train on their own."""
+        cards, usual = self._found["capabilities"], f"replicas {self._usual}"
+        if self._found["replicas"] == 1:
+            yield from (Check(name, "skipped", "There is one device") for name in ("all_reduce", "replicas", usual))
+            return
+        if not cards:
+            remedy = "Train with --devices=cpu"
+        elif not sound:
+            remedy = "Every card failed on its own too, so fix that first. Until then, train with --devices=cpu"
+        elif len(sound) < len(cards):
+            numbers = ",".join(card.removeprefix("gpu:") for card in sound)
+            remedy = f"Leave out the cards that failed on their own: run doctor again with --devices=gpu:{numbers}"
+        else:
+            remedy = CHECK_THE_LINKS
+        yield Check("all_reduce", *judged(self._all_reduce)).with_remedy(remedy)
+        yield (plain := Check("replicas", *judged(self._replicas, PLAIN, reference)).with_remedy(remedy))
+        remedy = "Train with --precision=float32 --xla=off" if plain.status == "ok" else remedy
+        yield Check(usual, *judged(self._replicas, self._usual, reference)).with_remedy(remedy)
 
-def _cache_check(probe: Probe, found: dict[str, Any], first_run: dict[str, Any] | ProbeFailed, cache: Path) -> Check:
-    """Repeats the first process's run in a new process, which must take all its programs from the cache."""
-    if found["uncached"]:
-        return Check("compile cache", "skipped", found["uncached"])
-    if isinstance(first_run, ProbeFailed):
-        return Check("compile cache", "skipped", "The run that should have filled it failed")
-    mode = _usual_mode(found)
+    def _train(self, mode: Mode) -> dict[str, Any]:
+        return self._probe("train", parts=self._parts, **mode._asdict())
 
-    def judge() -> Verdict:
-        before = set(cache.rglob("*.pb"))
-        probe("inventory")  # As the first process did: a program's name counts all that was traced before it.
-        again = _train_on_all(probe, found, mode)
-        tolerance = AFTER_TRAINING[mode.precision]
-        if again["values"] != first_run["values"] and compare(again, first_run, tolerance)[0] == "failed":
+    def _cache(self, cache: Path) -> Verdict:
+        before, first = set(cache.rglob("*.pb")), self._first_run
+        self._probe("inventory")  # As the first process did: a program's name counts all that was traced before it.
+        again, tolerance = self._train(self._usual), paths.AFTER_TRAINING[self._usual.precision]
+        if again["values"] != first["values"] and compare(again, first, tolerance)[0] == "failed":
             return "failed", "Programs from the cache give other results than they gave when they were new"
         if not before or set(cache.rglob("*.pb")) != before:
             return "warning", "A second run compiled its programs again, so every run will be slow to start"
-        if error := _write_error(folder := cache_folder() / "xla"):
-            return (
-                "warning",
-                f"{folder}: {error}, so every run will compile anew. Set TAPEWRIGHT_CACHE to another folder.",
-            )
+        try:
+            make_folder(folder := cache_folder() / "xla")
+            with tempfile.TemporaryFile(dir=folder) as file:
+                file.write(b"A full disk may still take an empty file.")
+        except OSError as error:
+            remedy = "Set TAPEWRIGHT_CACHE to another folder."
+            return "warning", f"{folder}: {error.strerror}, so every run will compile anew. {remedy}"
         return "ok", "A second run took its programs from it, and gave the same result"
 
-    return Check.of("compile cache", judged(judge), lambda: WITHOUT_THE_CACHE)
-
-
-def _write_error(folder: Path) -> str | None:
-    try:
-        make_folder(folder)
-        with tempfile.TemporaryFile(dir=folder) as file:
-            file.write(b"A full disk may still take an empty file.")
-    except OSError as error:
-        return error.strerror
-    return None
-
-
-def _together(
-    probe: Probe, found: dict[str, Any], reference: Probe, first_run: dict[str, Any] | ProbeFailed, sound: list[str]
-) -> Iterator[Check]:
-    """`first_run` is the training on all devices in the usual mode. `sound` are the devices that train on their own."""
-    cards, usual = found["capabilities"], _usual_mode(found)
-    if found["replicas"] == 1:
-        names = "all_reduce", "replicas", f"replicas {usual}"
-        yield from (Check(name, "skipped", "There is one device") for name in names)
-        return
-
-    def all_reduce() -> Verdict:
-        result = probe("all_reduce")
+    def _all_reduce(self) -> Verdict:
+        result = self._probe("all_reduce")
         if result["wrong"]:
             return "failed", f"The sum is wrong on replica(s) {', '.join(map(str, result['wrong']))}"
         detail = f"The sum is exact, at {result['bytes_per_second'] / 1e9:.3g} GB/s"
-        if cards and result["bytes_per_second"] < SLOW_BYTES_PER_SECOND:
-            return "warning", f"{detail}. {SLOW_LINKS}."
-        return "ok", detail
+        is_slow = self._found["capabilities"] and result["bytes_per_second"] < SLOW_BYTES_PER_SECOND
+        return ("warning", f"{detail}. {SLOW_LINKS}.") if is_slow else ("ok", detail)
 
-    def replicas(mode: Mode) -> Verdict:
-        trained = first_run if mode == usual else _train_on_all(probe, found, mode)
-        if isinstance(trained, ProbeFailed):
-            raise trained
+    def _replicas(self, mode: Mode, reference: Probe) -> Verdict:
+        if mode == self._usual and self._failure:
+            return "failed", self._failure
+        trained = self._first_run if mode == self._usual else self._train(mode)
         if not trained["identical"]:
             return "failed", "The replicas' weights differ after a few steps"
-        wanted = reference("train", parts=2 * found["replicas"])
-        status, detail = compare(trained, wanted, AFTER_TRAINING[mode.precision])
+        status, detail = compare(trained, reference("train", parts=self._parts), paths.AFTER_TRAINING[mode.precision])
         return status, f"They stay identical. {detail}" if status == "ok" else detail
-
-    if not cards:
-        remedy = "Train with --devices=cpu"
-    elif not sound:
-        remedy = "Every card failed on its own too, so mend that first. Until then, train with --devices=cpu"
-    elif len(sound) < len(cards):
-        numbers = ",".join(card.removeprefix("gpu:") for card in sound)
-        remedy = f"Leave out the cards that failed on their own: run doctor again with --devices=gpu:{numbers}"
-    else:
-        remedy = CHECK_THE_LINKS
-    yield Check.of("all_reduce", judged(all_reduce), lambda: remedy)
-    yield (plain := Check.of("replicas", judged(lambda: replicas(PLAIN)), lambda: remedy))
-    way_round = "Train with --precision=float32 --xla=off" if plain.status == "ok" else remedy
-    yield Check.of(f"replicas {usual}", judged(lambda: replicas(usual)), lambda: way_round)
-
-
-def _learns(trained: dict[str, Any]) -> Verdict:
-    first, *_, last = trained["losses"]
-    return "ok" if 0 < last < first else "failed", f"The loss went from {first:.3f} to {last:.3f}"

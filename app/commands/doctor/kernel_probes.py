@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from ...data.pipeline.order import DRAWS
-from ...data.transforms import Fitted, ResizedCrop
+from ...data.transforms.crops import Fitted, ResizedCrop
 from ...data.transforms.mixing import MIXING_DRAWS, Mixer
 from ...engine import open_hardware, uniform_by_example
 from ...models.catalog import tuned
@@ -26,7 +26,7 @@ ATTENTION_SHAPE = (2, 197, 2, 64)  # Images, tokens, heads and channels. A ViT's
 
 
 def attention(devices: str, precision: str, xla: bool) -> dict[str, Any]:
-    """Self-attention and its three gradients. `fused` says whether cuDNN's kernel computed them."""
+    """Computes self-attention and its three gradients. `fused` says whether cuDNN's kernel computed them."""
     dtype = keras.DTypePolicy(precision).compute_dtype
 
     def build() -> keras.Model:
@@ -52,7 +52,7 @@ def attention(devices: str, precision: str, xla: bool) -> dict[str, Any]:
 
 
 def augmentation(devices: str, precision: str, xla: bool) -> dict[str, Any]:
-    """With XLA, a device's random stage on a batch from its own cache. Without, the host's, an image at a time."""
+    """Augments a batch from a cache: with XLA as a device does, and without as the host does, an image at a time."""
     rng, size, count = np.random.default_rng(0), (16, 16), 64
     transforms = {
         "the shifted crops": Fitted(size, 0.8, flip=True, shift=True),
@@ -73,7 +73,7 @@ def augmentation(devices: str, precision: str, xla: bool) -> dict[str, Any]:
 
 
 def mixing(devices: str, precision: str, xla: bool) -> dict[str, Any]:
-    """Mixup and CutMix, which draw their random numbers on the device.
+    """Applies Mixup and CutMix, which draw their random numbers on the device.
 
     XLA draws other numbers than TensorFlow's kernels do. Whatever they are, plain images must mix as their targets do.
     """
@@ -88,28 +88,22 @@ def mixing(devices: str, precision: str, xla: bool) -> dict[str, Any]:
 
 
 def detection(devices: str, precision: str, xla: bool) -> dict[str, Any]:
-    """Both detectors' losses, with their matching and mining, and the suppression of overlapping boxes."""
+    """Runs both detectors' losses, with their matching and mining, and the suppression of overlapping boxes."""
     rng, side, grid = np.random.default_rng(0), 64, Grid((64, 64), (8, 16))
     with tf.device("CPU:0"):
-        priors = anchors(side, side).numpy()
+        priors, options = anchors(side, side).numpy(), LossOptions(min_negatives_per_image=2)
 
     def score(boxes: tf.Tensor, scores: tf.Tensor, by_anchor: tf.Tensor, by_point: tf.Tensor) -> Tensors:
         labels, valid = tf.argmax(scores, -1, tf.int32), scores[..., 0] > 0.2
         with tf.GradientTape() as tape:
             tape.watch([by_anchor, by_point])
-            mined = detection_loss(
-                by_anchor, tf.constant(priors), boxes, labels, valid, LossOptions(min_negatives_per_image=2)
-            )
+            mined = detection_loss(by_anchor, tf.constant(priors), boxes, labels, valid, options)
             dense = dense_loss(by_point, grid, boxes * side, labels, valid, ~valid)
             losses = [mined.loss, dense.loss]
         gradients = tape.gradient(losses, [by_anchor, by_point])
-        return {
-            "FaceBoxes's gradient": tf.convert_to_tensor(gradients[0]),
-            "the dense detector's gradient": gradients[1],
-            "the boxes that are kept": suppress(
-                boxes, scores, score_threshold=0.3, iou_threshold=0.3, max_boxes=8
-            ).boxes,
-        }
+        kept = suppress(boxes, scores, score_threshold=0.3, iou_threshold=0.3, max_boxes=8).boxes
+        names = "FaceBoxes's gradient", "the dense detector's gradient", "the boxes that are kept"
+        return dict(zip(names, map(tf.convert_to_tensor, [*gradients, kept]), strict=True))
 
     corners = rng.uniform(0, 0.3, (2, 6, 2))
     boxes = np.concatenate([corners, corners + rng.uniform(0.3, 0.7, corners.shape)], -1, dtype=np.float32)

@@ -1,16 +1,18 @@
 """The kernel paths that `train` takes, how each is compared with the CPU, and the search for a remedy that works."""
 
-import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...config import PRECISIONS
-from .findings import CHECK_THE_DRIVER, Check, Verdict, judged
+from ...config.train import PRECISIONS
+from .process import ProbeFailed
 
 Probe = Callable[..., Any]  # From a probe's name and arguments to its result.
+Verdict = tuple[str, str]  # A status and its detail.
+
+CHECK_THE_DRIVER = "See that `nvidia-smi` works and update the driver, or leave a bad card out with --devices"
 
 # How far values may be from the CPU's, as a share of those. All zeros score 1. A GPU multiplies float32 with float16's
 # number of bits.
@@ -18,6 +20,27 @@ AFTER_TRAINING = {"float32": 0.05, "mixed_float16": 0.05, "mixed_bfloat16": 0.2}
 AFTER_ONE_PASS = {"float32": 0.01, "mixed_float16": 0.01, "mixed_bfloat16": 0.1}
 LEAST_GENERATION = {"float32": 0, "mixed_float16": 7, "mixed_bfloat16": 8}
 NEWEST_GENERATION = max(LEAST_GENERATION.values())
+
+
+@dataclass(frozen=True)
+class Check:
+    """The outcome of one of `doctor`'s checks."""
+
+    name: str
+    status: str  # ok, warning, failed or skipped.
+    detail: str
+
+    def with_remedy(self, remedy: str) -> "Check":
+        """Returns the check with the remedy after its detail, if it failed."""
+        return Check(self.name, "failed", f"{self.detail}. {remedy}.") if self.status == "failed" else self
+
+
+def judged(judge: Callable[..., Verdict], *arguments: Any) -> Verdict:
+    """Returns the judge's verdict, or a failure if a probe that it runs raises, hangs or crashes."""
+    try:
+        return judge(*arguments)
+    except ProbeFailed as failure:
+        return "failed", str(failure)
 
 
 class Mode(NamedTuple):
@@ -42,34 +65,32 @@ class KernelPath:
     float32_only: bool = False  # --precision does not reach it.
     each_mixed_precision: bool = False  # It has a kernel for each.
     xla: bool = True
-    way_round: str = ""  # The remedy, if --xla=off does not avoid it.
+    remedy: str = ""  # Given if --xla=off does not avoid the path.
 
     def modes(self, generation: int) -> list[Mode]:
+        """Returns the ways to run it on a card of this generation."""
         usual = "float32" if self.float32_only else usual_precision(generation)
         mixed = [name for name, least in LEAST_GENERATION.items() if 0 < least <= generation]
         return [Mode(name, self.xla) for name in (mixed if mixed and self.each_mixed_precision else [usual])]
 
 
+ON_THE_HOST = "Train with --augment_on=host, and without --cache=device"
 TRAINING = KernelPath("train", AFTER_TRAINING)
 OTHER_PATHS = (
     KernelPath("evaluation", AFTER_ONE_PASS),
     KernelPath("attention", AFTER_ONE_PASS, each_mixed_precision=True),
     KernelPath("transformer", AFTER_TRAINING),
     KernelPath("optimizers", AFTER_TRAINING, float32_only=True),
-    KernelPath(
-        "augmentation",
-        AFTER_TRAINING,  # A pixel that rounds the other way may cross a threshold of RandAugment's.
-        float32_only=True,
-        way_round="Train with --augment_on=host, and without --cache=device",
-    ),
+    # A pixel that rounds the other way may cross a threshold of RandAugment's.
+    KernelPath("augmentation", AFTER_TRAINING, float32_only=True, remedy=ON_THE_HOST),
     KernelPath("mixing", AFTER_ONE_PASS, float32_only=True),
     KernelPath("detection", AFTER_ONE_PASS, float32_only=True),
-    KernelPath("deterministic", AFTER_TRAINING, xla=False, way_round="Train without --deterministic"),
+    KernelPath("deterministic", AFTER_TRAINING, xla=False, remedy="Train without --deterministic"),
 )
 
 
 def usual_precision(generation: int) -> str:
-    """What --precision=auto gives cards whose oldest is of this generation."""
+    """Returns what --precision=auto gives cards whose oldest is of this generation."""
     able = (name for name, least in LEAST_GENERATION.items() if least <= generation)
     return max(able, key=LEAST_GENERATION.__getitem__)
 
@@ -104,38 +125,39 @@ class DeviceChecks:
                 yield self._check(name, TRAINING, mode)
         for path in OTHER_PATHS:
             for mode in path.modes(self._generation) if on_gpu or path.xla else ():
-                precision = f" {mode.precision}" * path.each_mixed_precision
+                precision = f" {mode.precision}" if path.each_mixed_precision else ""
                 yield self._check(f"{self._device} {path.probe}{precision}", path, mode)
 
     def is_sound(self) -> bool:
-        """Whether it trains in the plainest way."""
+        """Returns whether the device trains in the plainest way."""
         return self._device == "cpu" or self._passes(TRAINING, PLAIN)
 
     def _check(self, name: str, path: KernelPath, mode: Mode) -> Check:
-        return Check.of(name, self._verdict(path, mode), functools.partial(self._remedy, path, mode))
+        check = Check(name, *self._verdict(path, mode))
+        return check.with_remedy(self._remedy(path, mode)) if check.status == "failed" else check
 
     def _verdict(self, path: KernelPath, mode: Mode) -> Verdict:
-        def judge() -> Verdict:
-            result = self._probe(path.probe, **mode._asdict())
-            return compare(result, self._reference(path.probe), path.tolerances[mode.precision])
-
         if (path.probe, mode) not in self._verdicts:
-            self._verdicts[path.probe, mode] = judged(judge)
+            self._verdicts[path.probe, mode] = judged(self._compare, path, mode)
         return self._verdicts[path.probe, mode]
+
+    def _compare(self, path: KernelPath, mode: Mode) -> Verdict:
+        result = self._probe(path.probe, **mode._asdict())
+        return compare(result, self._reference(path.probe), path.tolerances[mode.precision])
 
     def _passes(self, path: KernelPath, mode: Mode) -> bool:
         return self._verdict(path, mode)[0] == "ok"
 
     def _remedy(self, path: KernelPath, mode: Mode) -> str:
-        """Names --xla or --precision only once both this path and training have been seen to pass with it."""
+        """Searches for a remedy. It names --xla or --precision only if both this path and training pass with it."""
         others = {
             "--xla=off": mode._replace(xla=False),
             "--precision=float32": mode._replace(precision="float32"),
             "--precision=float32 --xla=off": PLAIN,
         }
         if self.is_sound():
-            if path.way_round:
-                return path.way_round
+            if path.remedy:
+                return path.remedy
             for flags, other in others.items():
                 if self._passes(path, other) and self._passes(TRAINING, other):
                     return f"Train with {flags}"

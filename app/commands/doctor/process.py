@@ -7,7 +7,6 @@ import signal
 import subprocess
 import tempfile
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, Any
 
 from ...errors import UsageError
@@ -17,21 +16,18 @@ QUOTED_CHARACTERS = 400
 
 
 class ProbeFailed(Exception):
-    """The message says how."""
+    """A probe raised, hung or crashed. The message says how."""
 
 
 class Prober:
-    """One process serves all the probes of a set of devices. After a failure the next probe gets a new one.
+    """Runs the probes of a set of devices in one process. After a failure or `close`, the next probe gets a new one."""
 
-    `cache` is its TAPEWRIGHT_CACHE.
-    """
-
-    def __init__(self, devices: str, seconds: float, cache: Path) -> None:
-        self._devices, self._seconds, self._cache = devices, seconds, cache
+    def __init__(self, devices: str, seconds: float, cache: str) -> None:
+        self._devices, self._seconds, self._environment = devices, seconds, os.environ | {"TAPEWRIGHT_CACHE": cache}
         self._running: tuple[subprocess.Popen[str], IO[bytes]] | None = None
 
     def __call__(self, probe: str, **arguments: Any) -> Any:
-        """What the function of that name in `PROBES` returns."""
+        """Returns the result of the probe of that name."""
         try:
             reply = self._ask(json.dumps([probe, {"devices": self._devices, **arguments}]))
             if "refused" in reply:
@@ -52,7 +48,12 @@ class Prober:
             errors.close()
 
     def _ask(self, request: str) -> dict[str, Any]:
-        process, errors = self._running = self._running or _start(self._cache)
+        if not self._running:
+            command, pipe = child_command(f"{__package__}.serve"), subprocess.PIPE
+            errors: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, text=True, env=self._environment)
+            self._running = process, errors
+        process, errors = self._running
         assert process.stdout is not None
         print(request, file=process.stdin, flush=True)
         if not select.select([process.stdout], [], [], self._seconds or None)[0]:
@@ -64,13 +65,6 @@ class Prober:
         last_words = errors.read().decode(errors="replace")[-QUOTED_CHARACTERS:]
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         raise ProbeFailed(f"The process crashed ({how}): {_quoted(last_words) or 'it said nothing'}")
-
-
-def _start(cache: Path) -> tuple["subprocess.Popen[str]", IO[bytes]]:
-    errors = tempfile.TemporaryFile()  # noqa: SIM115
-    command = child_command(f"{__package__}.serve")
-    environment, pipe = os.environ | {"TAPEWRIGHT_CACHE": str(cache)}, subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, text=True, env=environment), errors
 
 
 def _quoted(text: str) -> str:

@@ -13,13 +13,14 @@ def main() -> None:
     os.dup2(2, 1)  # NCCL prints to standard output.
     programs = start_tensorflow()
 
-    from .probes import PROBES
+    from . import engine_probes, kernel_probes, machine_probes
 
+    probes = vars(engine_probes) | vars(kernel_probes) | vars(machine_probes)
     for line in sys.stdin:
         name, arguments = json.loads(line)
         try:
             with explained():
-                reply: dict[str, object] = {"result": PROBES[name](**arguments)}
+                reply: dict[str, object] = {"result": probes[name](**arguments)}
         except Exception as error:
             refused = name == "inventory" and isinstance(error, UsageError)
             reply = {"refused": str(error)} if refused else {"error": root_cause(error)}

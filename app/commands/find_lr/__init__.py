@@ -50,12 +50,12 @@ def run(options: FindLrOptions) -> FindLrResult:
         log.warning("The loss hardly fell at any rate, so the suggestion is weak. Raise --sweep_steps.")
     suggested = range_test.suggest(rates, smooth)
     with output.drafting() as draft:
-        range_test.plot(draft, rates, losses, smooth, suggested, file.suffix)
+        range_test.plot(draft, file.suffix[1:], rates, losses, smooth, suggested)
     return FindLrResult(suggested, str(file), rates, losses)
 
 
 def _is_plot(file: Path) -> bool:
-    """Knows an SVG file by its legend, and a PNG file by its maker, its size and the colour of the suggestion."""
+    """Returns whether the file is our plot: an SVG by its legend, a PNG by its maker, size and suggestion's colour."""
     from PIL import Image
 
     if start_of(file).startswith(b"<?xml"):

@@ -11,7 +11,6 @@ from ...assembly.job import describe_job, make_step, open_job
 from ...config import Config
 from ...console import progress
 from ...engine import Schedule
-from ...engine.totals import means_of
 from ...errors import UsageError
 
 BLOWN_UP = 3.0  # Times the lowest smoothed loss.
@@ -20,7 +19,7 @@ BACK_OFF = 10  # The loss trails the rate: by its lowest point, the rate has bee
 
 
 def sweep(config: Config, first: float, last: float, steps: int) -> tuple[list[float], list[float]]:
-    """The rate and the loss of each step that was not skipped."""
+    """Returns the rate and the loss of each step that was not skipped."""
     job, replicas = open_job(config)
     uses, features = steps * config.batch_size, backbone_features(job.task, replicas)
     if config.cache_features == "auto" and uses <= count_views(job.task, job.data.train, training=True):
@@ -39,7 +38,7 @@ def sweep(config: Config, first: float, last: float, steps: int) -> tuple[list[f
                 break
             if totals["steps"]:
                 rates.append(float(schedule(done)))
-                losses.append(means_of(totals, step.split.batch_size)["loss"])
+                losses.append(step.means(totals)["loss"])
                 tick(done + 1, steps, f"rate {rates[-1]:.2g}  loss {losses[-1]:.4f}")
                 smooth = smoothed(losses, steps)
                 if smooth[-1] > max(BLOWN_UP * smooth.min(), smooth[0]):
@@ -50,21 +49,20 @@ def sweep(config: Config, first: float, last: float, steps: int) -> tuple[list[f
 
 
 def smoothed(losses: list[float], steps: int) -> np.ndarray:
-    """Centred, so that it does not lag."""
+    """Returns the losses under a Gaussian window, which is centred so that it does not lag."""
     places = np.arange(len(losses))
     weights = np.exp(-0.5 * ((places[:, None] - places) / (SMOOTHING * steps / 2)) ** 2)
     return weights @ losses / weights.sum(axis=1)
 
 
 def suggest(rates: list[float], smooth: np.ndarray) -> float:
+    """Returns a rate somewhat below the one at the lowest loss, to two digits."""
     rate = max(rates[0], rates[int(np.argmin(smooth))] / BACK_OFF)
     return round(rate, 1 - math.floor(math.log10(rate)))
 
 
-def plot(
-    file: Path, rates: list[float], losses: list[float], smooth: np.ndarray, suggested: float, kind: str = ""
-) -> None:
-    """`kind` is an ending such as .svg, if it is not the file's own."""
+def plot(file: Path, kind: str, rates: list[float], losses: list[float], smooth: np.ndarray, suggested: float) -> None:
+    """Draws the sweep into a file of this kind: png, svg or pdf."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(7, 4), layout="constrained")
@@ -74,4 +72,4 @@ def plot(
     axes.axvline(suggested, color="tab:red", linestyle="--", label=f"suggested: {suggested:g}")
     axes.set_ylim(top=min(axes.get_ylim()[1], smooth[0] + abs(smooth[0])), bottom=min(losses) - 0.05 * abs(smooth[0]))
     axes.legend()
-    figure.savefig(file, format=(kind or file.suffix).removeprefix(".") or None, dpi=120)
+    figure.savefig(file, format=kind, dpi=120)

@@ -1,7 +1,6 @@
-"""The probes of the machine itself, and the table of all probes. Each takes `--devices` first."""
+"""Probes of the machine itself. Like every probe, each takes `--devices` first."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,12 @@ from ... import nvidia
 from ...engine import open_hardware
 from ...engine.devices.hardware import gpu_details, unusable_gpu_warning
 from ...runtime.programs import why_not_cached
-from . import engine_probes, kernel_probes
 
 BUFFER_ELEMENTS, REPEATS = 2**24, 5
 
 
 def inventory(devices: str) -> dict[str, Any]:
+    """Returns the devices, and the versions of the software."""
     hardware, physical = open_hardware(devices), tf.config.list_physical_devices("GPU")
     numbers = [physical.index(gpu) for gpu in tf.config.get_visible_devices("GPU")]
     cards = gpu_details()
@@ -37,7 +36,7 @@ def inventory(devices: str) -> dict[str, Any]:
 
 
 def all_reduce(devices: str) -> dict[str, Any]:
-    """The replicas that got a wrong sum, and the bytes of one replica's buffer that are reduced in a second."""
+    """Returns the replicas that got a wrong sum, and the bytes of one replica that are reduced in a second."""
     hardware = open_hardware(devices, timeout=0)
     strategy, count = hardware.strategy, hardware.replicas
     pattern = (np.arange(BUFFER_ELEMENTS) % 1009).astype(np.float32)  # Whole numbers, so that the sum is exact.
@@ -59,18 +58,3 @@ def all_reduce(devices: str) -> dict[str, Any]:
         reduce(buffers)
     tf.test.experimental.sync_devices()
     return {"wrong": wrong, "bytes_per_second": REPEATS * pattern.nbytes / (time.perf_counter() - start)}
-
-
-PROBES: dict[str, Callable[..., dict[str, Any]]] = {
-    "inventory": inventory,
-    "all_reduce": all_reduce,
-    "train": engine_probes.train,
-    "evaluation": engine_probes.evaluation,
-    "transformer": engine_probes.transformer,
-    "optimizers": engine_probes.optimizers,
-    "deterministic": engine_probes.deterministic,
-    "attention": kernel_probes.attention,
-    "augmentation": kernel_probes.augmentation,
-    "mixing": kernel_probes.mixing,
-    "detection": kernel_probes.detection,
-}
