@@ -25,6 +25,7 @@ from tapewright.tasks.classification import Classification
 from tapewright.training.status import NUMBER_WIDTH, Length, Status, describe_row, number
 
 SHORT = {"val_fraction": 1 / 3, "batch_size": 4, "train_for": "3ep", "learning_rate": 0.01}
+HIDE_CURSOR, SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 
 
@@ -54,14 +55,16 @@ def terminal(columns=100):
 def left_on_screen(sent):
     """The lines that a terminal shows in the end."""
     lines, row, column = [""], 0, 0
-    for piece in re.findall(r"\x1b\[[AJK]|[^\x1b]", sent):
+    for piece in re.findall(r"\x1b\[[\d?]*\w|[^\x1b]", sent):
         if piece == "\r":
             column = 0
-        elif piece in ("\n", "\x1b[A"):
+        elif piece in ("\n", "\x1b[1A"):
             row += 1 if piece == "\n" else -1
             lines += [""] * (row + 1 - len(lines))
-        elif piece in ("\x1b[K", "\x1b[J"):
-            lines[row:] = [lines[row][:column], *(lines[row + 1 :] if piece == "\x1b[K" else ())]
+        elif piece == "\x1b[2K":
+            lines[row] = ""
+        elif piece.startswith("\x1b"):
+            assert piece in (HIDE_CURSOR, SHOW_CURSOR)
         else:
             lines[row], column = lines[row][:column] + piece + lines[row][column + 1 :], column + 1
     return [line for line in lines if line]
@@ -141,7 +144,8 @@ def test_the_log_interval_gives_twenty_points_unless_it_was_chosen(asked, interv
 def test_the_last_step_of_an_epoch_reads_as_a_whole_one():
     length = Length(404, Fraction(2590, 64))
     assert [length.epoch(step) for step in (0, 20, 40, 41, 404)] == [" 0.00", " 0.49", " 1.00", " 1.01", "10.00"]
-    assert (length.epochs(), Length(60, Fraction(40)).epochs()) == ("10", "1.50")
+    for whole, shown in ((length, "epoch  0.00/10"), (Length(60, Fraction(40)), "epoch 0.00/1.50")):
+        assert shown in [column.text for column in Status(whole, 0).lines()[0]]
 
 
 def test_what_others_print_lands_above_the_drawing():
@@ -153,7 +157,34 @@ def test_what_others_print_lands_above_the_drawing():
             display.redraw()
         print(file=sys.stderr)
     assert left_on_screen(sent[0]) == ["whole", "99%"]
-    assert "A title that is too long to f\x1b" in sent[0]
+    assert "A title that is too long to\r" in sent[0]
+
+
+def test_a_title_is_not_markup_and_the_cursor_stays_visible():
+    title = "[red]猫[/oops] :cat: \x1b[31m"
+    with terminal(60) as sent, console.doing(title):
+        print("[/oops] :cat:", end="", file=sys.stderr, flush=True)
+        print(file=sys.stderr)
+    assert "[red]猫[/oops] :cat: \\x1b[31m  0:00" in sent[0] and left_on_screen(sent[0]) == ["[/oops] :cat:"]
+    assert sent[0].rindex(HIDE_CURSOR) < sent[0].index(SHOW_CURSOR) < sent[0].index("[red]")
+    assert display.fit([display.Column("猫猫猫"), display.Column("x", 1)], 7) == "猫猫猫"
+
+
+def test_a_stream_that_was_taken_while_drawing_still_works_afterwards():
+    with terminal() as sent:
+        with console.doing("Loading"):
+            taken = sys.stderr  # As a logging handler does.
+        print("later", file=taken)
+    assert left_on_screen(sent[0]) == ["later"]
+
+
+def test_a_terminal_that_goes_away_ends_nothing(monkeypatch):
+    screen, line = pty.openpty()
+    monkeypatch.setenv("TERM", "xterm")
+    with open(line, "w") as stream, contextlib.redirect_stderr(stream), console.progress("Packing") as tick:
+        os.close(screen)
+        tick(1, 2)
+        display.redraw()
 
 
 def test_quiet_draws_nothing():
@@ -192,8 +223,9 @@ def test_columns_stay_where_they_are_at_any_width(step, loss, accuracy, rate, wi
         status.tick(step, length.steps)
         status.means, status.images_per_second = {"loss": loss, "accuracy": accuracy}, rate
         row = {"step": step, "split": "train", **status.means, "images_per_second": rate, "input_wait": accuracy}
-        assert all(len(line) <= width for line in status.lines(width))
+        lines = [display.fit(columns, width) for columns in status.lines()]
+        assert all(len(line) <= width for line in lines)
         words = ("epoch", "/1,000,000", "left", "accuracy", "images/s", "input")
-        return [[line.find(word) for word in words] for line in (*status.lines(width), describe_row(row, length))]
+        return [[line.find(word) for word in words] for line in (*lines, describe_row(row, length))]
 
     assert layout(step, loss, accuracy, rate) == layout(1, 1.0, 0.5, 10.0)

@@ -27,7 +27,7 @@ from tapewright.errors import REMEDIES, explained
         (lambda: Schedule("wavy"), r"^Unknown schedule 'wavy'\. Choose from"),
     ],
 )
-def test_an_error_of_the_engine_gets_the_flag_that_mends_it(fail, message):
+def test_an_error_of_the_engine_gets_the_flag_that_fixes_it(fail, message):
     with pytest.raises(SetupError, match=r"^(?!.*--)"):
         fail()
     with pytest.raises(UsageError, match=message), explained():

@@ -14,14 +14,14 @@ import runs
 import tensorflow as tf
 import toy
 
-from tapewright import nvidia, runtime
+from tapewright import nvidia
 from tapewright.data.formats.discovery import read_source
 from tapewright.data.pipeline import order
 from tapewright.data.pipeline.stream import Stream
 from tapewright.data.transforms import Transform
 from tapewright.engine import open_hardware
 from tapewright.engine.devices.determinism import is_deterministic, set_determinism
-from tapewright.engine.feed.feed import distribute
+from tapewright.engine.feed.prefetch import distribute
 from tapewright.errors import TapewrightError, explained
 from tapewright.runtime import programs
 
@@ -66,13 +66,13 @@ def test_the_compile_cache_tells_deterministic_programs_apart(deterministic):
 
 
 def test_the_compile_cache_follows_the_cards_xlas_flags_and_nvidias_versions(monkeypatch):
-    folders = [runtime.compile_cache()]
+    folders = [programs.compile_cache()]
     for name in ("XLA_FLAGS", "TF_XLA_FLAGS"):
         monkeypatch.setenv(name, "--another")
-        folders.append(runtime.compile_cache())
+        folders.append(programs.compile_cache())
     for name in ("driver_version", "cuda_version", "cudnn_version", "kinds_of_card"):
         monkeypatch.setattr(nvidia, name, lambda: ["another"])
-        folders.append(runtime.compile_cache())
+        folders.append(programs.compile_cache())
     assert len(set(folders)) == 7
 
 
@@ -127,20 +127,20 @@ def test_the_oldest_programs_make_room(monkeypatch, tmp_path):
 
 COMPILING = """
 import os, sys, time
-from tapewright.runtime import compile_cache, programs, start_tensorflow
+from tapewright.runtime import programs, start_tensorflow
 programs.SAVE_SECONDS = float(sys.argv[1])
 start_tensorflow()
 import tensorflow as tf
 print(int(tf.function(lambda x: 6 * x, jit_compile=True, autograph=False)(tf.constant(7))), flush=True)
 assert "TF_XLA_FLAGS" not in os.environ  # A child process would inherit it.
 if sys.argv[2:]:
-    while not any(compile_cache().glob("*.pb")):
+    while not any(programs.compile_cache().glob("*.pb")):
         time.sleep(0.01)
     os._exit(0)
 """
 
 
-def test_a_killed_process_leaves_its_programs_and_the_next_one_mends_an_empty_one(monkeypatch, tmp_path):
+def test_a_killed_process_leaves_its_programs_and_the_next_one_repairs_an_empty_one(monkeypatch, tmp_path):
     def compiled(*arguments):
         return subprocess.check_output([sys.executable, "-c", COMPILING, *arguments], timeout=120)
 

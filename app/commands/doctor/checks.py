@@ -3,7 +3,7 @@
 import functools
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +50,7 @@ def all_checks(devices: str, seconds: float) -> Iterator[Check]:
                 return
             sound = []
             for device, (generation, _) in (found["capabilities"] or {"cpu": (paths.NEWEST_GENERATION, 0)}).items():
-                with closing(cpu if device == "cpu" else Prober(device, seconds, cache)) as prober:
+                with nullcontext(cpu) if device == "cpu" else closing(Prober(device, seconds, cache)) as prober:
                     yield from (checks := paths.DeviceChecks(device, generation, prober, reference))
                     sound += [device] if checks.is_sound() else []
             yield together.cache_check(Path(cache))

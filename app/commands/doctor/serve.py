@@ -23,7 +23,7 @@ def main() -> None:
                 reply: dict[str, object] = {"result": probes[name](**arguments)}
         except Exception as error:
             refused = name == "inventory" and isinstance(error, UsageError)
-            reply = {"refused": str(error)} if refused else {"error": root_cause(error)}
+            reply = {"refused": str(error)} if refused else {"error": root_cause(error) or repr(error)}
         if programs:
             programs.save()  # This process is ended by a kill.
         print(json.dumps(reply, default=lambda array: array.ravel().tolist()), file=replies)

@@ -11,7 +11,7 @@ import tapewright
 from tapewright.assembly.inputs.intervals import StepIntervals
 from tapewright.commands.bench import stopwatch, sweep, verdict
 from tapewright.commands.bench.flops import training_flops
-from tapewright.commands.bench.sizing import scaled_up
+from tapewright.commands.bench.costs import scaled_up
 from tapewright.commands.bench.stopwatch import Rate
 from tapewright.config import Config
 
@@ -65,7 +65,7 @@ def test_flops_of_a_depthwise_convolution():
     assert training_flops(keras.Sequential(layers), (8, 8)) == 2 * (2 * 64 * 12 + 3 * 16 * 4 * 9)
 
 
-def test_a_sweep_climbs_one_axis_at_a_time_and_survives_a_failure():
+def test_a_sweep_climbs_one_axis_at_a_time_and_survives_a_failure(monkeypatch):
     def pretend(settings):
         now = {"xla": "off", "batch_size": 64, "devices": "gpu:0,1,2,3"} | settings
         gpus, part = now["devices"].count(",") + 1, now.get("part_size", 16)
@@ -74,23 +74,25 @@ def test_a_sweep_climbs_one_axis_at_a_time_and_survives_a_failure():
         facts = now | {"replicas": gpus, "idle_replicas": 0, "part_size": part, "on_gpu": True}
         return {"images_per_second": (1 + (now["xla"] == "on")) * part * gpus**0.5, "result": {"settings": facts}}
 
-    trials, best = sweep.sweep({}, ["xla", "batch_size", "devices"], pretend)
+    monkeypatch.setattr(sweep, "run_trial", pretend)
+    trials, best = sweep.sweep({}, ["xla", "batch_size", "devices"], {})
     assert best["flags"] == "--xla=on --batch_size=128 --part_size=32"
     assert sum("error" in trial for trial in trials) == 1
     assert [t["scaling_efficiency"] for t in trials if "scaling_efficiency" in t] == pytest.approx([0.5, 1, 0.5**0.5])
 
 
-def test_a_trial_that_is_killed_is_a_result(tmp_path):
-    (tmp_path / "hungry.py").write_text("import os\ndef build(*_):\n    os.kill(os.getpid(), 9)\n")
-    assert "out of memory" in sweep.run_trial({"model": f"{tmp_path}/hungry.py:build"})["error"]
+def test_a_trial_that_is_killed_is_a_result(monkeypatch):
+    monkeypatch.setattr(sweep, "child_command", lambda *_: ["sh", "-c", "kill -9 $$"])
+    assert "out of memory" in sweep.run_trial({})["error"]
 
 
-def test_a_real_comparison_and_sweep():
-    result = tapewright.bench(**TINY, seconds=0.05, vary="cluster=slurm,none", sweep="xla")
+@pytest.mark.parametrize("axes", [(), pytest.param(("xla",), marks=pytest.mark.slow)])
+def test_a_real_comparison_and_sweep(axes):
+    result = tapewright.bench(**TINY, seconds=0.05, vary="cluster=slurm,none", sweep=axes)
     failed, *ran = result.sweep
     assert failed == {"flags": "--cluster=slurm", "error": failed["error"]}
     assert failed["error"].startswith("bench measures one machine.")
-    assert [trial["flags"] for trial in ran] == ["--cluster=none", "--cluster=none --xla=on"]
+    assert [trial["flags"] for trial in ran] == ["--cluster=none", "--cluster=none --xla=on"][: 1 + len(axes)]
     assert result.end_to_end.images_per_second == max(trial["images_per_second"] for trial in ran)
     assert result.settings["cached"] and result.uncached_input.images_per_second > 0 and "uncached" in result.describe()
     assert result.uncached_cores_per_device > 0 and not [tip for tip in result.advice if "--xla" in tip]
@@ -102,18 +104,13 @@ def test_the_advice_fits_the_limit():
         "model": Rate(1000, 0),
         "input": Rate(250, 0),
         "end_to_end": Rate(240, 0),
-        "limited_by": "input",
+        "idle_devices": None,
+        "cores_per_device": 1,
         "utilisation": 0.5,
         "seconds_per_image": {"read": 1, "decode": 5, "augment": 1},
         "seconds_per_step": {"parts": 1, "all_reduce": 1, "update": 0.1},
-        "settings": {
-            "cached": False,
-            "data_threads": 4,
-            "on_gpu": True,
-            "precision": "float32",
-            "xla": "on",
-            "replicas": 2,
-        },
+        "settings": {"cached": False, "data_threads": 4, "cores": 8, "on_gpu": True, "replicas": 2, "epochs": 5}
+        | {"precision": "float32", "xla": "on", "cache_features": "off", "augmented_on": "host"},
     }
     assert "4.0×" in verdict.verdict(found)
     assert [tip.split("=")[0].split()[0] for tip in verdict.advice(found)] == [
@@ -121,7 +118,7 @@ def test_the_advice_fits_the_limit():
         "--shrink_to",
         "--data_threads",
     ]
-    tips = " ".join(verdict.advice(found | {"input": Rate(9000, 0), "limited_by": "model"}))
+    tips = " ".join(verdict.advice(found | {"input": Rate(9000, 0)}))
     assert "mixed_bfloat16" in tips and "all-reduce" in tips and "--cache" not in tips and "--xla" not in tips
 
 

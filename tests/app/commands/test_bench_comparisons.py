@@ -1,6 +1,7 @@
 """`--vary`, the verdict and the advice, on made-up measurements."""
 
 import json
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +12,7 @@ from tapewright import UsageError, cli
 from tapewright.commands import bench
 from tapewright.commands.bench import sweep
 from tapewright.commands.bench.stopwatch import Rate
-from tapewright.commands.bench.verdict import LEAST_SPREAD, tips, verdict
+from tapewright.commands.bench.verdict import LAST_RESORT, LEAST_SPREAD, _for_model, advice, verdict
 from tapewright.config import Config
 from tapewright.config.commands import BenchOptions
 from tapewright.config.fields import flag_words
@@ -22,6 +23,7 @@ cost = st.floats(1e-4, 1)
 measurements = st.fixed_dictionaries(
     {
         **dict.fromkeys(("model", "input", "end_to_end"), rates),
+        "idle_devices": st.none(),
         "utilisation": st.floats(0, 1),
         "cores_per_device": st.floats(0, 40),
         "bytes_per_image": st.just(1000),
@@ -37,6 +39,7 @@ measurements = st.fixed_dictionaries(
                 "xla": st.sampled_from(["on", "off"]),
                 "augment": st.sampled_from(["none", "resized_crop"]),
                 "augmented_on": st.sampled_from(["host", "device", "resident"]),
+                "cache_features": st.just("off"),
                 "epochs": st.sampled_from([0.5, 10]),
             }
         ),
@@ -53,13 +56,14 @@ def overlap(one, other):
 @quick
 @given(measurements)
 def test_the_advice_never_contradicts_the_verdict(found):
-    said, given_tips, now = verdict(found), tips(found), found["settings"]
+    said, given_tips, now = verdict(found), advice(found), found["settings"]
     tied, faster_model = overlap(found["model"], found["input"]), found["model"].images_per_second
     blamed = "" if tied else "input" if found["input"].images_per_second < faster_model else "model"
     assert ("too close to call" in said) == tied and "1.0×" not in said and "1.00×" not in said
     assert [side for side in ("model", "input") if f"The {side} limits" in said] == [blamed] * (not tied)
 
-    helped, text = {tip.helps for tip in given_tips}, " ".join(tip.text for tip in given_tips)
+    for_model, text = [text for _, text in (*_for_model(found), LAST_RESORT)], " ".join(given_tips)
+    helped = {"model" if tip in for_model else "disk" if "a faster disk" in tip else "input" for tip in given_tips}
     assert ("model" in helped) == (blamed != "input")
     assert "input" not in helped or blamed != "model" or "Together they reach only" in said
     assert ("disk" in helped) == ("limited by the disk" in said)
@@ -80,21 +84,23 @@ def test_the_advice_never_contradicts_the_verdict(found):
 )
 def test_a_starved_gpu_is_told_how_to_take_on_more(side, one_size, flag):
     now = {"cached": True, "on_gpu": True, "device_can_augment": True, "data_threads": 8, "replicas": 1}
-    found = {"model": Rate(900, 0), "input": Rate(100, 0), "end_to_end": Rate(100, 0)}
+    now |= {"cores": 8, "cache_features": "off", "augment": "flip"}
+    found = {"model": Rate(900, 0), "input": Rate(100, 0), "end_to_end": Rate(100, 0), "cores_per_device": 1}
     found |= {"seconds_per_image": {"augment": 1}, "settings": now | {"augmented_on": side, "one_size": one_size}}
-    assert tips(found)[0].text.startswith(flag)
+    assert advice(found)[0].startswith(flag)
 
 
 @quick
 @given(measurements, st.sampled_from(["xla", "precision", "devices", "batch_size", "cache", "data_threads", "augment"]))
 def test_no_advice_is_given_about_a_flag_that_was_compared(found, name):
-    assert not [tip.text for tip in tips(found, [name]) if f"--{name}=" in tip.text or f"--{name} " in tip.text]
+    assert not [tip for tip in advice(found, [name]) if f"--{name}=" in tip or f"--{name} " in tip]
 
 
 @quick
 @given(st.lists(rates, min_size=2, max_size=5))
 def test_a_winner_is_named_only_if_it_is_clear_of_every_other(measured):
-    trials, best = sweep.sweep({}, [], lambda now: vars(measured[now["seed"]]), {"seed": range(len(measured))})
+    with mock.patch.object(sweep, "run_trial", lambda now: vars(measured[now["seed"]])):
+        trials, best = sweep.sweep({}, [], {"seed": range(len(measured))})
     said, top = sweep.compare(trials, best), measured[best["changes"]["seed"]]
     assert top.images_per_second == max(rate.images_per_second for rate in measured)
     close = [overlap(top, rate) for rate in measured]
@@ -153,7 +159,7 @@ def pretend(settings):
     if settings.get("cache") == "memory":
         return {"error": "too much for this machine", "exit_status": 2}
     rate = {"images_per_second": 100 * (1 + (settings["xla"] == "on")) + settings["data_threads"], "spread": 0.05}
-    facts = {"on_gpu": False, "precision": "float32", "replicas": 1, "cached": False} | settings
+    facts = {"on_gpu": False, "precision": "float32", "replicas": 1, "cached": False, "cache_features": "off"} | settings
     steps = {"parts": 1, "all_reduce": 0, "update": 0}
     fed = Rate(9000, 0)
     result = bench.BenchResult(rate, fed, rate, "model", 1, 1, 1, 1, {"read": 1}, steps, facts, "", ["--xla=off"])
@@ -161,7 +167,7 @@ def pretend(settings):
 
 
 def test_vary_compares_every_combination_and_outlives_a_failure(monkeypatch, capsys):
-    monkeypatch.setattr(sweep.sweep, "__defaults__", (pretend, None))
+    monkeypatch.setattr(sweep, "run_trial", pretend)
     flags = ["bench", "--vary=xla=off,on", "--vary=data_threads=1", "--vary=data_threads=2", "--vary=cache=memory,none"]
     assert cli._main([*flags, "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
@@ -173,3 +179,4 @@ def test_vary_compares_every_combination_and_outlives_a_failure(monkeypatch, cap
     assert "too much for this machine" in shown and "Try --xla=off" not in shown
     with pytest.raises(UsageError, match=r"None of the settings .* too much for this machine"):
         tapewright.bench(cache="memory", vary="xla=on,off")
+    assert tapewright.bench(vary="data_threads=1", xla="off", sweep="xla").fastest_flags == "--data_threads=1 --xla=on"

@@ -41,8 +41,8 @@ def test_files_that_are_in_the_page_cache_are_read_from_the_disk(source):
     if resource.getrusage(resource.RUSAGE_SELF).ru_inblock == before:
         pytest.skip("the temporary folder is not on a disk")
     reading = disk.measure_reading(source, 2, 60)
-    assert reading.origin == "disk" and reading.bytes_per_second > 0
-    assert reading.bytes_per_image == sum(map(len, IMAGES)) / len(IMAGES)
+    assert reading["read_from"] == "disk" and reading["read_bytes_per_second"] > 0
+    assert reading["bytes_per_image"] == sum(map(len, IMAGES)) / len(IMAGES)
 
 
 def test_a_rate_that_is_the_page_caches_says_so(source, monkeypatch):
@@ -53,8 +53,8 @@ def test_a_rate_that_is_the_page_caches_says_so(source, monkeypatch):
 
     monkeypatch.setattr(os, "open", refusing)
     reading = disk.measure_reading(source, 2, 60)
-    assert reading.origin == "page_cache" and reading.bytes_per_second > 0
+    assert reading["read_from"] == "page_cache" and reading["read_bytes_per_second"] > 0
 
 
 def test_data_in_memory_reads_nothing():
-    assert disk.measure_reading(synthetic.shapes((8, 8), "val"), 2, 60) == (0, "memory", 0)
+    assert disk.measure_reading(synthetic.shapes((8, 8), "val"), 2, 60) == {}

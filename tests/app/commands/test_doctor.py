@@ -37,7 +37,7 @@ def test_a_crash_is_a_finding(tmp_path):
             time.sleep(0.01)
         os.kill(prober._running[0].pid, signal.SIGSEGV)
 
-    prober = Prober("cpu", 600, tmp_path)
+    prober = Prober("cpu", 600, str(tmp_path))
     threading.Timer(0.3, crash).start()
     with pytest.raises(ProbeFailed, match=r"crashed \(Segmentation fault\)"):
         prober("inventory")
@@ -128,7 +128,9 @@ def crash(_):
 def test_the_compile_cache_is_judged_by_a_second_run(second_run, home, status, advice, monkeypatch, tmp_path):
     (tmp_path / "old.pb").touch()
     monkeypatch.setenv("TAPEWRIGHT_CACHE", str(tmp_path / home))
-    check = checks._cache_check(lambda *_, **__: second_run(tmp_path), machine(8), RIGHT, tmp_path)
+    answers = iter([RIGHT])
+    together = checks.Together(lambda *_, **__: next(answers, None) or second_run(tmp_path), machine(8))
+    check = together.cache_check(tmp_path)
     assert check.status == status and advice in check.detail
 
 
@@ -137,9 +139,7 @@ def together(works, generations=(9, 9, 9), sound=("gpu:0", "gpu:1", "gpu:2"), ra
         good = works(precision, xla)
         return RIGHT | {"wrong": [] if good else [0], "bytes_per_second": rate, "identical": good}
 
-    found = machine(*generations)
-    first_run = checks._train_on_all(probe, found, checks._usual_mode(found))
-    return list(checks._together(probe, found, lambda *_, **__: RIGHT, first_run, sound))
+    return list(checks.Together(probe, machine(*generations)).replica_checks(lambda *_, **__: RIGHT, sound))
 
 
 @pytest.mark.parametrize(
@@ -158,6 +158,13 @@ def test_replicas_are_also_tried_as_train_runs_them(generations, precision):
     *plain, usual = together(lambda *settings: settings != (precision, True), generations)
     assert [check.status for check in plain] == ["ok", "ok"] and usual.name == f"replicas {precision} xla=on"
     assert usual.status == "failed" and usual.detail.endswith("--precision=float32 --xla=off.")
+
+
+def test_a_first_run_that_crashed_fails_its_own_check_and_skips_the_caches(tmp_path):
+    together = checks.Together(lambda name, **_: crash(name), machine(9, 9))
+    assert together.cache_check(tmp_path).status == "skipped"
+    *_, usual = together.replica_checks(lambda *_, **__: RIGHT, [])
+    assert usual.status == "failed" and usual.detail.startswith("The process crashed. Every card")
 
 
 def test_slow_links_are_answered_with_a_larger_batch():

@@ -10,8 +10,9 @@ import socket
 import subprocess
 import sys
 from html.parser import HTMLParser
-from xml.etree.ElementTree import TreeBuilder
+from xml.etree.ElementTree import TreeBuilder, fromstring
 
+import matplotlib
 import numpy as np
 import pytest
 import runs
@@ -20,11 +21,11 @@ from PIL import Image
 import tapewright
 from tapewright import Config, UsageError, cli, reporting
 from tapewright.config.recipes import RECIPES
-from tapewright.reporting.axes import value_axis
+from tapewright.reporting import charts
 from tapewright.reporting.charts import BOTTOM, LEFT, RIGHT, TOP
-from tapewright.reporting.formatting import tick_label
-from tapewright.run.folder import RunFolder, StoredRun
-from tapewright.safety.trust import require_trust
+from tapewright.reporting.series import Series
+from tapewright.run.folder import RunFolder
+from tapewright.run.stored import StoredRun
 
 MARKUP = "\"'></title></style></svg><script>alert(1)</script><img src=//example.invalid onerror=x>"
 
@@ -112,8 +113,8 @@ def mistake(caption="cat, taken for dog", where="/photos/cat/1.jpg"):
     return {"where": where, "caption": caption, "jpeg": base64.b64encode(jpeg.getvalue()).decode()}
 
 
-def found(worst=(), **charts):
-    return {"step": 50, "examples": 20, "charts": charts, "worst": list(worst)}
+def found(worst=(), **kept):
+    return {"step": 50, "examples": 20, "charts": kept, "worst": list(worst)}
 
 
 ROWS = (*map(train_row, range(10, 101, 10)), val_row(25, 0.5), val_row(50, 0.75), val_row(100, 0.625))
@@ -160,6 +161,12 @@ def warnings():
     logging.getLogger("tapewright").removeHandler(handler)
 
 
+@pytest.fixture
+def no_charts(monkeypatch):
+    """Saves the time of drawing curves, for tests of a page's other parts."""
+    monkeypatch.setattr(reporting.curves, "line_chart", lambda *_: "")
+
+
 # Real runs
 
 
@@ -187,7 +194,7 @@ def test_training_writes_its_report_and_the_command_in_it_repeats_the_run(tmp_pa
 
 
 def test_a_failure_to_draw_never_fails_a_run(tmp_path, monkeypatch, warnings):
-    monkeypatch.setattr(reporting.page, "curves_section", lambda stories: 1 / 0)
+    monkeypatch.setattr(reporting, "curves_section", lambda runs: 1 / 0)
     result = runs.train(tmp_path / "run", train_for=1)
     assert (result.status, result.exit_status) == ("finished", 0)
     assert any("Could not write the report" in warning for warning in warnings)
@@ -212,7 +219,7 @@ def test_the_best_step_and_each_resume_are_marked_where_they_were(tmp_path):
         rules = {rule.findtext("title"): points_of(rule)[0, 0] for rule in styled(page.card(title), "rule")}
         steps = {label: round(100 * (x - LEFT) / (RIGHT - LEFT)) for label, x in rules.items()}
         assert steps == {"resumed at step 20": 20, "resumed at step 80": 80, "best at step 50": 50}
-    (ring,), (line,) = (styled(page.card("accuracy"), kind) for kind in ("ring", "line"))
+    ((ring,),), (line,) = (styled(page.card("accuracy"), kind) for kind in ("ring", "line"))
     assert [float(ring.get("cx")), float(ring.get("cy"))] == pytest.approx(points_of(line)[1], abs=0.1)
 
 
@@ -231,10 +238,11 @@ def test_whatever_a_task_logs_and_keeps_is_drawn(tmp_path):
     spread = {"title": "Depth error", "edges": [0, 1, 2, 3], "counts": [10, 0, 5]}
     findings = found(precision_recall=[[0.25, 1], [1, 0.5]], spread=spread, unheard_of=[1])
     page = report(write_run(tmp_path / "run", rows, findings=findings, task="depth.py:Depth"))
-    assert len(styled(page.card("depth error"), "dot")) == 2
+    (dots,) = styled(page.card("depth error"), "dot")
+    assert [dot.findtext("title") for dot in dots] == ["training: 1.000 at step 1", "training: 0.5000 at step 2"]
     curve = points_of(styled(page.card("precision by recall"), "line")[0])
     assert ((curve - [LEFT, BOTTOM]) / [RIGHT - LEFT, TOP - BOTTOM]).tolist() == [[0.25, 1], [1, 0.5]]
-    bars = {bar.findtext("title"): float(bar.get("height")) for bar in styled(page.root, "bar")}
+    bars = {bar.findtext("title"): np.ptp(points_of(bar)[:, 1]) for bar in styled(page.root, "bar")}
     assert bars == {"0 to 1: 10": BOTTOM - TOP, "2 to 3: 5": (BOTTOM - TOP) / 2}
 
 
@@ -288,17 +296,24 @@ def test_a_run_in_any_state_has_a_report_that_says_so(tmp_path, files, phrases):
     assert not re.search(r"\b(nan|inf)\b", page.source + compared.source)
 
 
+def drawn(values):
+    """The labels of the vertical axis, and the height of each point."""
+    values = np.array(values, float)
+    line = charts.Line("a", Series(np.arange(len(values)), values), "a")
+    chart = fromstring(charts.line_chart("", "", charts.Scale(0, 3), charts.Scale.of_curves(values), [line]))
+    return [label.text for label in styled(chart, "tick end")], points_of(styled(chart, "line")[0])[:, 1]
+
+
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "values",
-    [[0], [1], [-3, -3], [1, 1 + 1e-12], [5e-324, 0], [5e-324, 1e-320, 1e99], [-1e99, 1e99], [0.3, 0.3, 2.5], [7, 9]],
+    [[0], [1], [-3, -3], [1, 1 + 1e-12], [5e-324, 0], [5e-324, 1e-320, 1e99], [1e-270, 1e-270, 1e99], [-1e99, 1e99], [0.3, 0.3, 2.5], [7, 9]],
     ids=str,
 )
 def test_an_axis_has_distinct_ticks_and_room_for_any_values(values):
-    axis = value_axis(np.array(values, float))
-    assert 1 <= len(set(axis.ticks)) == len(axis.ticks) <= 8
-    slack = 1e-5 * (axis.high - axis.low) + 1e-299
-    assert axis.low - slack <= min(values) and max(values) <= axis.high + slack
-    assert np.isfinite(axis.share(np.array(values))).all()
+    labels, heights = drawn(values)
+    assert 1 <= len(set(labels)) == len(labels) <= 8
+    assert len(heights) == len(values) and TOP - 0.1 <= min(heights) <= max(heights) <= BOTTOM + 0.1
 
 
 @pytest.mark.parametrize(
@@ -312,7 +327,24 @@ def test_an_axis_has_distinct_ticks_and_room_for_any_values(values):
     ],
 )
 def test_ticks_are_round_numbers(values, labels):
-    assert list(map(tick_label, value_axis(np.array(values, float)).ticks)) == labels.split()
+    assert drawn(values)[0] == labels.split()
+
+
+@pytest.mark.filterwarnings("error")
+def test_matplotlib_reads_neither_a_users_text_nor_a_users_settings(tmp_path):
+    title = r"$\oops{ 猫 قطة $"
+    folder = write_run(tmp_path / "run", findings=found(spread={"title": title, "edges": [0, 1], "counts": [1]}))
+    plain = report(folder)
+    assert title in [text.text for text in plain.root.iter("text")]
+    with matplotlib.rc_context({"text.usetex": True, "savefig.bbox": "tight", "font.size": 30}):
+        assert report(folder).source == plain.source and matplotlib.rcParams["font.size"] == 30
+
+
+def test_tiles_name_the_metrics_as_the_docs_do(tmp_path):
+    keys = ["map", "map50", "map_small", "ap50", "top5_accuracy", "macro_f1", "rmse", "r2", "iou_after", "own_score"]
+    page = report(write_run(tmp_path / "run", [val_row(50, 0.75) | dict.fromkeys(keys, 0.5)]))
+    names = ["mAP", "mAP50", "mAP small", "AP50", "top-5 accuracy", "macro F1", "RMSE", "R²", "IoU after", "own score"]
+    assert list(page.tiles())[2:] == names
 
 
 def test_the_style_sheet_knows_the_class_of_a_mistakes_card(tmp_path):
@@ -349,7 +381,7 @@ def test_a_comparison_has_results_overlaid_curves_and_only_the_settings_that_dif
     slow = write_run(tmp_path / "slow" / "run", seed=4, learning_rate=0.01)
     history = [started(), ended(best=(100, 0.625))]
     fast = write_run(tmp_path / "fast" / "run", history=history, seed=4, learning_rate=0.5, task_option="side=3")
-    page = report(slow, fast)
+    page = report(fast, slow)
     assert (tmp_path / "report.html").exists() and not (slow / "report.html").exists()
     assert [row[:6] for row in rows_of(page.root.find(".//header"))] == [
         ["run", "status", "accuracy", "loss", "best step", "last evaluation"],
@@ -364,6 +396,22 @@ def test_a_comparison_has_results_overlaid_curves_and_only_the_settings_that_dif
         assert lines[0].get("class") != lines[1].get("class")
     assert "different validation data" not in page.text
     assert "different validation data" in report(slow, write_run(tmp_path / "other", val="b")).text
+
+
+@pytest.mark.parametrize(
+    ("metric", "other", "order"),
+    [("accuracy", None, "highest"), ("rmse", None, "lowest"), ("own", 9, "lowest"), ("margin_error", 0, "highest")],
+)
+def test_a_comparison_puts_the_best_run_first(tmp_path, no_charts, metric, other, order):
+    def run(score):
+        scores = {50: score} if other is None else {50: score, 100: other}
+        rows = [{"step": step, "split": "val", metric: value} for step, value in scores.items()]
+        end = ended() | {"best": {"step": 50, "metric": metric, "value": score}}
+        return write_run(tmp_path / str(score), rows, [started(), end], resolved={"best_metric": metric})
+
+    page = report(write_run(tmp_path / "begun", [], [started()]), run(2), run(3), run(1), output=tmp_path)
+    names = [row[0] for row in rows_of(page.root.find(".//header"))[1:]]
+    assert names == [*("321" if order == "highest" else "123"), "begun"] and f"the {order} first" in page.text
 
 
 # The command that repeats a run
@@ -390,12 +438,12 @@ def repeated(folder):
     ],
     ids=str,
 )
-def test_the_pasted_command_gives_the_same_settings_in_a_new_folder(tmp_path, monkeypatch, asked):
+def test_the_pasted_command_gives_the_same_settings_in_a_new_folder(no_charts, tmp_path, monkeypatch, asked):
     monkeypatch.chdir(tmp_path)
     config = repeated(write_run(tmp_path / "run", **asked))
     assert config.remembered() == Config(**asked).remembered()
     assert config.folder not in (tmp_path / "run", Config(**asked).folder)
-    require_trust(config.values(), config.given, "the command")
+    assert "model" not in asked or config.given["model"] == config.model  # So it needs no --trust_code.
 
 
 def test_the_command_is_no_longer_than_what_was_asked(tmp_path):
@@ -414,7 +462,7 @@ def test_the_command_keeps_the_schedule_of_an_extended_run_and_the_recipe_of_its
 
 
 @pytest.mark.parametrize("here", ["/", "home", "home/alice", "home/alice/secret work", "elsewhere"])
-def test_a_page_names_no_outer_folder_no_user_and_no_host(tmp_path, monkeypatch, here):
+def test_a_page_names_no_outer_folder_no_user_and_no_host(no_charts, tmp_path, monkeypatch, here):
     work = tmp_path / "home/alice/secret work"
     monkeypatch.setenv("HOME", str(work.parent))
     monkeypatch.setattr(socket, "gethostname", lambda: "bigbox.example.org")
@@ -467,7 +515,7 @@ def test_names_stay_text_and_the_page_needs_nothing_else(tmp_path):
         {"worst": [3]},
     ],
 )
-def test_a_damaged_part_of_the_findings_is_named_and_costs_nothing_else(tmp_path, warnings, damage):
+def test_a_damaged_part_of_the_findings_is_named_and_costs_nothing_else(no_charts, tmp_path, warnings, damage):
     sound = {"precision_recall": [[0.5, 1]]} if "worst" in damage else {"worst": [mistake()]}
     page = report(write_run(tmp_path / "run", findings=found(**sound, **damage)))
     assert len(warnings) == 1 and f"`{next(iter(damage))}` is damaged" in warnings[0]
@@ -475,7 +523,7 @@ def test_a_damaged_part_of_the_findings_is_named_and_costs_nothing_else(tmp_path
 
 
 @pytest.mark.parametrize("content", ['{"step": 5', "[]", '{"step": null}', "[" * 100_000], ids=lambda text: text[:12])
-def test_unreadable_findings_and_stray_lines_cost_only_themselves(tmp_path, warnings, content):
+def test_unreadable_findings_and_stray_lines_cost_only_themselves(no_charts, tmp_path, warnings, content):
     strays = [{}, {"step": "x", "split": "val", "loss": 1}, {"step": 5, "split": []}, train_row(5, loss=10**400)]
     history = [{"event": "end"}, started(), {**ended(30), "best": 3, "seconds": {"a": None}}, started(30), ended()]
     folder = write_run(tmp_path / "run", [*strays, *ROWS], history)
@@ -493,7 +541,7 @@ def test_the_command_prints_its_result_and_loads_no_tensorflow(tmp_path):
     process = subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True)
     expected = {"output": str(folder / "report.html"), "runs": [str(folder)], "cross_validations": []}
     assert json.loads(process.stdout) == expected
-    assert not re.search(r"\| +(tensorflow|keras|matplotlib\.(pyplot|figure|font_manager))\b", process.stderr)
+    assert not re.search(r"\| +(tensorflow|keras|matplotlib\.pyplot)\b", process.stderr)
     assert "numpy" in process.stderr
 
 
