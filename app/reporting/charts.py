@@ -74,9 +74,7 @@ class Scale(NamedTuple):
 
 
 @_styled
-def line_chart(
-    title: str, x_title: str, x: Scale, y: Scale, lines: Sequence[Line], marks: Sequence[Mark] = ()
-) -> Html:
+def line_chart(title: str, x_title: str, x: Scale, y: Scale, lines: Sequence[Line], marks: Sequence[Mark] = ()) -> Html:
     """Draws curves. A long one is averaged to fewer points; with the class `banded`, its extremes lie behind it."""
     plot = _Plot(x, y)
     rules = {(round(WIDTH * mark.x / x.high), mark.style): mark for mark in marks if mark.y is None}  # One a pixel.
@@ -130,13 +128,16 @@ class _Plot:
         _set_ticks(self._axes.yaxis, y)
         self._axes.grid(gid="gridline", zorder=0)
         self._axes.spines["bottom"].set_gid("axis")
-        self._looks: dict[str, tuple[str, Sequence[str], float]] = {name: (name, (), 0) for name in ("gridline", "axis")}
+        self._looks: dict[str, tuple[str, Sequence[str], float]] = {
+            name: (name, (), 0) for name in ("gridline", "axis")
+        }
 
     def add(self, x: ArrayLike, y: ArrayLike, style: str, hints: Sequence[str] = (), radius: float = 0) -> Line2D:
         """Adds a line with a gap wherever y is NaN, or given a radius, a circle at each point."""
         self._looks[gid := str(len(self._looks))] = (style, hints, radius)
-        marker, dashes = ("o", "none") if radius else ("none", "-")
-        return self._axes.add_line(Line2D(x, y, marker=marker, linestyle=dashes, gid=gid, clip_on=False, zorder=3))
+        line = Line2D(x, y, marker="o", linestyle="none") if radius else Line2D(x, y)
+        line.set(gid=gid, clip_on=False, zorder=3)
+        return self._axes.add_line(line)
 
     def add_uprights(self, x: ArrayLike, bottom: float, top: float, style: str, hint: str) -> None:
         """Adds a vertical line at each x, between two shares of the height."""

@@ -32,12 +32,16 @@ def list_cards(cells: np.ndarray, names: Sequence[str]) -> Iterator[Html]:
     """Yields the lists of the commonest confusions and of the weakest classes."""
     if not len(errors := _errors(cells)):
         return
-    pairs = [(cut(names[true], LENGTH), cut(names[taken], LENGTH), f"{count:,}") for true, taken, count in errors[:LISTED]]
+    pairs = [
+        (cut(names[true], LENGTH), cut(names[taken], LENGTH), f"{count:,}") for true, taken, count in errors[:LISTED]
+    ]
     yield card("most often confused", table(("true", "taken for", "times"), pairs, "pairs"))
     totals, missed = _totals(cells, names), _totals(errors, names)
     weakest = np.argsort(-missed / np.maximum(totals, 1), kind="stable")[: min(LISTED, np.count_nonzero(missed))]
     right = totals - missed
-    rows = [(cut(names[i], LENGTH), f"{right[i]:,.0f} of {totals[i]:,.0f}", f"{right[i] / totals[i]:.0%}") for i in weakest]
+    rows = [
+        (cut(names[i], LENGTH), f"{right[i]:,.0f} of {totals[i]:,.0f}", f"{right[i] / totals[i]:.0%}") for i in weakest
+    ]
     yield card("weakest classes", table(("class", "right", "recall"), rows, "numbers"))
 
 
@@ -47,7 +51,8 @@ def scores_card(cells: np.ndarray, names: Sequence[str], scope: str = "") -> Htm
     whole = len(names) <= MOST_IN_FULL
     shown = np.arange(len(names)) if whole else np.lexsort((scores.f1, ~scores.occurs))[:MOST_CONFUSED]
     rows = [
-        (cut(names[at], LENGTH), *(f"{column[at]:.3f}" for column in scores[:3]), f"{scores.examples[at]:,}") for at in shown
+        (cut(names[at], LENGTH), *(f"{column[at]:.3f}" for column in scores[:3]), f"{scores.examples[at]:,}")
+        for at in shown
     ]
     remarks = [scope, f"macro F1 {scores.macro_f1:.3f}"]
     remarks += [] if whole else [f"the {len(shown)} lowest of {len(names):,} classes"]

@@ -65,7 +65,12 @@ def _keys(runs: Sequence[RunHistory]) -> list[str]:
     # A validation metric that never moved, as after one evaluation, is told by its tile.
     moved = {key for run in runs for key, series in run.val.items() if len(np.unique(series.y)) > 1}
     others = [key for key in present if key not in SPEED_KEYS and (key in moved or any(key in r.train for r in runs))]
-    ordered = ["loss", *(run.metric for run in runs), "learning_rate", *sorted(others, key=INCIDENTAL_KEYS.__contains__)]
+    ordered = [
+        "loss",
+        *(run.metric for run in runs),
+        "learning_rate",
+        *sorted(others, key=INCIDENTAL_KEYS.__contains__),
+    ]
     return [key for key in dict.fromkeys(ordered) if key in present]
 
 

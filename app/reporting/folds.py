@@ -36,7 +36,7 @@ class CrossValidation:
         self.differing = [name for name, value in self.setup.items() if any(other[name] != value for other in others)]
 
     def spreads(self, *, last: bool = False) -> dict[str, dict[str, Any]]:
-        """Returns each metric's statistics over the scored runs, at each one's best step, or at its `last` evaluation."""
+        """Returns each metric's statistics over the runs, at each one's best step or at its `last` evaluation."""
         results = [history.last_result() if last else history.result() for history in self.scored]
         keys = dict.fromkeys(key for result in results for key in result)
         return {key: _spread([result.get(key, math.nan) for result in results]) for key in keys}

@@ -44,7 +44,7 @@ class RunHistory:
 
     @property
     def result_step(self) -> int:
-        """Returns the step whose result is shown: the best evaluation, else the last, else the last line of training."""
+        """The step whose result is shown: the best evaluation, else the last, else the last line of training."""
         return self.best.step if self.best else int(_last_step(self.val or self.train))
 
     def result(self) -> dict[str, float]:
@@ -79,7 +79,7 @@ class RunHistory:
         return [step for step in steps if step < self.step]  # Running a finished run again resumes nothing.
 
     def _best(self, ends: list[dict[str, Any]], has_ended: bool) -> Best | None:
-        """Returns the best step as training recorded it. The curves cannot tell: only the task knows which way is better."""
+        """Returns the best step as training recorded it, since only the task knows which way is better."""
         recorded = next((best for end in reversed(ends) if (best := _recorded_best(end))), None)
         if has_ended and "best" in ends[-1]:
             return _recorded_best(ends[-1])

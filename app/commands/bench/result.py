@@ -66,7 +66,10 @@ class BenchResult(Result):
         shares = [f"{duration(self.run_seconds)} of steps"]
         shares += [f"{duration(seconds)} to {name}" for name, seconds in self.overhead_seconds.items() if seconds]
         yield "An epoch", duration(self.epoch_seconds)
-        yield "The run", f"about {duration(self.run_seconds + sum(self.overhead_seconds.values()))}: {', '.join(shares)}"
+        yield (
+            "The run",
+            f"about {duration(self.run_seconds + sum(self.overhead_seconds.values()))}: {', '.join(shares)}",
+        )
         yield "The host", _host(self.host_seconds_per_image, self.cores_per_device)
         if self.uncached_host_seconds_per_image and self.uncached_cores_per_device:
             yield "  uncached", _host(self.uncached_host_seconds_per_image, self.uncached_cores_per_device)

@@ -38,7 +38,9 @@ def run_trial(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {**result["end_to_end"], "run_seconds": result["run_seconds"], "warnings": warnings, "result": result}
 
 
-def sweep(given: Mapping[str, Any], axes: Sequence[str], vary: Mapping[str, Sequence[Any]]) -> tuple[list[Trial], Trial]:
+def sweep(
+    given: Mapping[str, Any], axes: Sequence[str], vary: Mapping[str, Sequence[Any]]
+) -> tuple[list[Trial], Trial]:
     """Returns all trials, and the fastest.
 
     Every combination of `vary` comes first. Then one of the `axes` is varied at a time, from the fastest so far.
@@ -89,7 +91,9 @@ def compare(trials: Sequence[Trial], best: Trial) -> str:
 
     others = [trial for trial in trials if "error" not in trial and trial is not best]
     for trial in others:
-        trial["too_close_to_call"] = too_close(*(Rate(one["images_per_second"], one["spread"]) for one in (trial, best)))
+        trial["too_close_to_call"] = too_close(
+            *(Rate(one["images_per_second"], one["spread"]) for one in (trial, best))
+        )
     tied = [trial for trial in others if trial["too_close_to_call"]]
     best["too_close_to_call"] = bool(tied)
     if tied:

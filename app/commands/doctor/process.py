@@ -51,7 +51,9 @@ class Prober:
         if not self._running:
             command, pipe = child_command(f"{__package__}.serve"), subprocess.PIPE
             errors: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
-            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, text=True, env=self._environment)
+            process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=errors, text=True, env=self._environment
+            )
             self._running = process, errors
         process, errors = self._running
         assert process.stdout is not None

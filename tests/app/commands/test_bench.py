@@ -10,8 +10,8 @@ from runs import TINY, class_folders
 import tapewright
 from tapewright.assembly.inputs.intervals import StepIntervals
 from tapewright.commands.bench import stopwatch, sweep, verdict
-from tapewright.commands.bench.flops import training_flops
 from tapewright.commands.bench.costs import scaled_up
+from tapewright.commands.bench.flops import training_flops
 from tapewright.commands.bench.stopwatch import Rate
 from tapewright.config import Config
 

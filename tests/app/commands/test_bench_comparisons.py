@@ -159,7 +159,13 @@ def pretend(settings):
     if settings.get("cache") == "memory":
         return {"error": "too much for this machine", "exit_status": 2}
     rate = {"images_per_second": 100 * (1 + (settings["xla"] == "on")) + settings["data_threads"], "spread": 0.05}
-    facts = {"on_gpu": False, "precision": "float32", "replicas": 1, "cached": False, "cache_features": "off"} | settings
+    facts = {
+        "on_gpu": False,
+        "precision": "float32",
+        "replicas": 1,
+        "cached": False,
+        "cache_features": "off",
+    } | settings
     steps = {"parts": 1, "all_reduce": 0, "update": 0}
     fed = Rate(9000, 0)
     result = bench.BenchResult(rate, fed, rate, "model", 1, 1, 1, 1, {"read": 1}, steps, facts, "", ["--xla=off"])

@@ -307,7 +307,18 @@ def drawn(values):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "values",
-    [[0], [1], [-3, -3], [1, 1 + 1e-12], [5e-324, 0], [5e-324, 1e-320, 1e99], [1e-270, 1e-270, 1e99], [-1e99, 1e99], [0.3, 0.3, 2.5], [7, 9]],
+    [
+        [0],
+        [1],
+        [-3, -3],
+        [1, 1 + 1e-12],
+        [5e-324, 0],
+        [5e-324, 1e-320, 1e99],
+        [1e-270, 1e-270, 1e99],
+        [-1e99, 1e99],
+        [0.3, 0.3, 2.5],
+        [7, 9],
+    ],
     ids=str,
 )
 def test_an_axis_has_distinct_ticks_and_room_for_any_values(values):
@@ -362,7 +373,7 @@ def test_a_million_steps_make_a_small_page_that_hides_no_spike(tmp_path):
     extremes = points_of(styled(page.card("loss"), "range colour0")[0])
     assert extremes[extremes[:, 1].argmin()] == pytest.approx([LEFT + 0.25 * (RIGHT - LEFT), TOP], abs=1)
     broken = points_of(styled(page.card("loss"), "broken")[0])
-    assert broken[:, 0] == pytest.approx([LEFT + 0.75 * (RIGHT - LEFT)], abs=1)
+    assert broken[:, 0] == pytest.approx([LEFT + 0.75 * (RIGHT - LEFT)] * 2, abs=1)
 
 
 def test_a_thousand_classes_make_a_small_page_of_the_most_confused(tmp_path):
