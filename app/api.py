@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .commands import COMMANDS, run_command
-from .config import Config, overlay
+from .config import Config
 from .config.fields import Settings
+from .config.train import overlay
 from .models.user.functions import FunctionName
 from .models.user.importer import using
 
@@ -93,7 +94,7 @@ def doctor(config: Given = None, /, **settings: Any) -> DoctorResult:
 
 
 def available() -> ListResult:
-    """The `list` command: returns the recipes, models, tasks, optimizers and devices."""
+    """Returns the recipes, models, tasks, optimizers and devices, as the `list` command shows them."""
     return _run("list", None, {})
 
 
@@ -120,7 +121,7 @@ def _run(command: str, config: Given, settings: dict[str, Any], **objects: Any) 
 
 
 def _keywords(settings: Settings) -> dict[str, Any]:
-    """Those that the object was made from, and whatever has been changed in it since."""
+    """Returns the keywords that the object was made from, and whatever has been changed in it since."""
     kind, values, given = type(settings), settings.values(), settings.given
     if isinstance(settings, Config) and given.keys() == values.keys():
         # `dataclasses.replace` passes every field, though most came from the defaults, the recipe or a config file.

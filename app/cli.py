@@ -39,7 +39,7 @@ Action = Callable[[], int]
 
 
 def main() -> NoReturn:
-    """The `tapewright` program. absl starts it, and so applies its debugger and profiler flags."""
+    """Runs the `tapewright` program. absl starts it, and so applies its debugger and profiler flags."""
     app.run(_perform, flags_parser=_read_for_absl)
     raise AssertionError("absl exits")
 
@@ -96,15 +96,15 @@ def _read(arguments: list[str]) -> Action:
         return functools.partial(_print_help, name if name in COMMANDS else None, rest)
     if name not in COMMANDS:
         _refuse_command(name)
-    given, parser = _parse(name, rest)
-    files = flag_files(arguments)
+    given, parser = parse_flags(name, rest)
+    files = _flag_files(arguments)
     for source in (arguments, *(Path(file).read_text(errors="surrogateescape").splitlines() for file in files)):
         refuse_repeats(source)
     return functools.partial(_run, name, COMMANDS[name].options(**given), parser, files, overrides(rest))
 
 
 def _split_off_command(words: list[str]) -> tuple[str, list[str]]:
-    """The first word that is neither a flag nor a flag's value, if there is one, and all the others."""
+    """Returns the first word that is neither a flag nor a flag's value, if there is one, and all the others."""
     general = _parser(None)
     is_switch = {"undefok": False} | {name: general[name].boolean for name in general}
     for command in COMMANDS.values():
@@ -158,19 +158,14 @@ def _run(name: str, options: Settings, parser: flags.FlagValues, files: list[str
 
 
 def _least_level(parser: flags.FlagValues) -> int:
-    """The lowest logging level that standard error gets."""
+    """Returns the lowest logging level that standard error gets."""
     verbosity = parser.verbosity if parser["verbosity"].present else 0
     level = converter.absl_to_standard(verbosity) if verbosity else DETAIL
     return max(level, logging.WARNING if parser.json else RESULT) if parser.quiet else level
 
 
-def parse_flags(command: str, arguments: list[str]) -> tuple[dict[str, Any], bool]:
-    """The settings that the flags give, as text, and whether `--json` is among them."""
-    given, parser = _parse(command, arguments)
-    return given, parser.json
-
-
-def _parse(command: str, arguments: list[str]) -> tuple[dict[str, Any], flags.FlagValues]:
+def parse_flags(command: str, arguments: list[str]) -> tuple[dict[str, Any], flags.FlagValues]:
+    """Returns the settings that the flags give, as text, and the parser, which holds the general flags."""
     parser, options = _parser(command), COMMANDS[command].options
     declared = options.declared()
     positional = next((name for name in declared if name not in parser), None)
@@ -189,7 +184,7 @@ def _parse(command: str, arguments: list[str]) -> tuple[dict[str, Any], flags.Fl
 
 
 def _parser(command: str | None) -> flags.FlagValues:
-    """The general flags, absl's own, and the command's.
+    """Returns a parser of the general flags, absl's own, and the command's.
 
     They are kept off absl's global FLAGS, because a user's model file may define flags of the same names there.
     """
@@ -216,8 +211,8 @@ def _refusing_bad_flags(program: str) -> Iterator[None]:
         raise UsageError(f"{cause}{'' if cause.endswith(('.', '?')) else '.'} See `{program} --help`.") from None
 
 
-def flag_files(arguments: list[str]) -> list[str]:
-    """The paths of the flag files that these arguments name, and of those that they name. absl keeps no list."""
+def _flag_files(arguments: list[str]) -> list[str]:
+    """Returns the flag files that these arguments name, and those that the files name. absl keeps no list."""
     files: list[str] = []
     unread = ["\n".join(arguments)]
     while unread:

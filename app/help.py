@@ -19,7 +19,7 @@ GENERAL = {
 
 
 def overview() -> str:
-    """The help without a command."""
+    """Returns the help without a command."""
     commands = "\n".join(f"  {name:<10}{command.summary}" for name, command in COMMANDS.items())
     return (
         f"Usage: tapewright COMMAND [flags]\n\n{commands}\n\n"
@@ -28,7 +28,7 @@ def overview() -> str:
 
 
 def command_help(name: str) -> str:
-    """A command's usage, and the flags that matter to it, by group."""
+    """Returns a command's usage, and the flags that matter to it, by group."""
     options = COMMANDS[name].options
     groups: dict[str, list[str]] = {group: [] for group in options.GROUPS}
     for flag, entry in options.declared().items():
@@ -37,12 +37,12 @@ def command_help(name: str) -> str:
             text = options.help(flag) + (f". Default: {as_text(default)}" if default else "")
             groups.setdefault(group, []).append(_entry(flag.upper() if group == ARGUMENTS else f"--{flag}", text))
     groups["General"] = [_entry(f"--{flag}", text) for flag, text in GENERAL.items()]
-    usage = f"Usage: tapewright {name} {'RUN... ' * (ARGUMENTS in groups)}[flags]\n\n{COMMANDS[name].summary}."
+    usage = f"Usage: tapewright {name} {'RUN... ' if ARGUMENTS in groups else ''}[flags]\n\n{COMMANDS[name].summary}."
     return "\n\n".join([usage, *(_group(title, entries) for title, entries in groups.items())])
 
 
 def full_help(name: str | None, parser: flags.FlagValues) -> str:
-    """The short help, then the flags of `parser` that it leaves out."""
+    """Returns the short help, then the flags of `parser` that it leaves out."""
     sections = [command_help(name) if name else overview()]
     options = COMMANDS[name].options if name else None
     if options and (unlisted := [f"--{flag}" for flag in options.declared() if not options.is_listed(flag)]):

@@ -135,6 +135,11 @@ class Adjust:
     def __call__(self, draft: Draft) -> None:
         draft.set(**{self.setting: self.choose(draft)})
 
+    def is_kept(self, config: Config, stored: StoredRun) -> bool:
+        if callable(self.kept):
+            return self.kept(config, stored)
+        return self.kept and _is_unchanged(config, stored, self.setting)
+
 
 class Fill(Adjust):
     """A rule that runs only while its setting is None or `auto`."""
@@ -238,15 +243,7 @@ RULES = [row for row in (*DEVICES, *DATA, *MODEL) if isinstance(row, Adjust)]
 
 def kept_values(config: Config, stored: StoredRun) -> dict[str, Any]:
     """Returns the stored values that a run keeps when it is resumed with these settings."""
-    return {
-        rule.setting: stored.resolved[rule.setting]
-        for rule in RULES
-        if (
-            rule.kept(config, stored)
-            if callable(rule.kept)
-            else rule.kept and _is_unchanged(config, stored, rule.setting)
-        )
-    }
+    return {rule.setting: stored.resolved[rule.setting] for rule in RULES if rule.is_kept(config, stored)}
 
 
 def _rules_for(*settings: str) -> list[Adjust]:

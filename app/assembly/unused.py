@@ -11,22 +11,18 @@ from ..run.folder import RunFolder
 from ..tasks import Task
 from ..tasks.base import RESIZED_CROPS
 from ..tasks.cross_fitting import fits_to_validation
-from .inputs.intervals import USED_ONLY_BY
 
 log = logging.getLogger(__name__)
 
 Reason = Callable[[Config], str | None]
-"""Why a setting has no effect in a config whose values have been worked out, or None if it has one."""
+"""Returns why a setting has no effect in a resolved config, or None if it has one."""
 
 
 def _only_with(other: str, *values: str) -> Reason:
     def reason(config: Config) -> str | None:
         value = getattr(config, other)
-        return (
-            None
-            if str(value).lower() in map(str.lower, values)
-            else f"with --{other}={value}; it is for {', '.join(values)}"
-        )
+        is_used = str(value).lower() in map(str.lower, values)
+        return None if is_used else f"with --{other}={value}; it is for {', '.join(values)}"
 
     return reason
 
@@ -40,13 +36,8 @@ def _momentum(config: Config) -> str | None:
 
 
 def _learning_rate(config: Config) -> str | None:
-    if (
-        config.lr_schedule == "piecewise"
-        and config.lr_values
-        and not math.isclose(config.learning_rate, config.lr_values[0])
-    ):
-        return f"beside --lr_values, which begin at {config.lr_values[0]:g}"
-    return None
+    first = config.lr_values[0] if config.lr_schedule == "piecewise" and config.lr_values else config.learning_rate
+    return None if math.isclose(config.learning_rate, first) else f"beside --lr_values, which begin at {first:g}"
 
 
 def _init_map(config: Config) -> str | None:
@@ -67,7 +58,10 @@ def _needs_validation(config: Config) -> str | None:
 
 
 UNUSED: dict[str, Reason] = {
-    **{name: _only_with("lr_schedule", *schedules) for name, schedules in USED_ONLY_BY.items()},
+    **dict.fromkeys(("decay_for", "end_learning_rate"), _only_with("lr_schedule", "polynomial", "cosine")),
+    "lr_power": _only_with("lr_schedule", "polynomial"),
+    **dict.fromkeys(("decay_every", "decay_rate", "staircase"), _only_with("lr_schedule", "exponential")),
+    **dict.fromkeys(("lr_boundaries", "lr_values"), _only_with("lr_schedule", "piecewise")),
     "learning_rate": _learning_rate,
     "momentum": _momentum,
     "init_map": _init_map,

@@ -36,9 +36,10 @@ COMMANDS = {
 
 
 def run_command(name: str, settings: Settings, also_named: Sequence[str] = (), **objects: Any) -> Any:
-    """`also_named` are the code and the files that the user named in other ways than by these settings.
+    """Runs a command, and returns its result.
 
-    `objects` go to the command's `run`: they are what a script can give and a flag cannot.
+    `also_named` are the code and the files that the user named in other ways than by these settings. `objects` go to
+    the command's `run`: they are what a script can give and a flag cannot.
     """
     with transcript(), explained(), trusting(settings, also_named), also_reading(also_named):
         return importlib.import_module(f".{name}", __name__).run(settings, **objects)

@@ -7,13 +7,14 @@ from ..config import Config
 from ..config.commands import RunOptions
 from ..errors import UsageError
 from ..models.catalog import is_user_code
-from ..run.folder import RunFolder, StoredRun
+from ..run.folder import RunFolder
+from ..run.stored import StoredRun
 from ..runtime import start_tensorflow
 from ..safety.guard import Guard
 
 
 def find_run(options: RunOptions) -> tuple[RunFolder, StoredRun]:
-    """Also starts TensorFlow."""
+    """Returns the trained run that --model_dir names, and starts TensorFlow."""
     if options.model_dir is None:
         raise UsageError("Give --model_dir, the folder of a run.")
     folder = RunFolder(Path(options.model_dir))
@@ -31,7 +32,7 @@ def find_run(options: RunOptions) -> tuple[RunFolder, StoredRun]:
 
 
 def settings_without_a_run(config: Config) -> Config:
-    """For commands that take `train`'s flags and write no run: `--model_dir` only lends its settings."""
+    """Returns the settings of a command that writes no run, over those of any --model_dir. Starts TensorFlow."""
     folder = RunFolder(config.folder)
     if config.model_dir and (folder.stored() or not config.asked.keys() & {"train_data", "recipe"}):
         stored = folder.require()
@@ -41,5 +42,5 @@ def settings_without_a_run(config: Config) -> Config:
 
 
 def guard_of(config: Config) -> Guard:
-    """For those commands, with their settings worked out."""
-    return Guard(config, *[RunFolder(config.folder)] * bool(config.model_dir))
+    """Returns the guard of such a command's outputs, given those settings."""
+    return Guard(config, RunFolder(config.folder)) if config.model_dir else Guard(config)

@@ -1,32 +1,65 @@
 """The settings of the commands other than `train`."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from ..errors import UsageError
 from . import parsers as v
 from .fields import ARGUMENTS, Settings, setting
-from .train import (
-    ACCEPT,
-    ACCEPT_HELP,
-    BOX_FORMAT_HELP,
-    ENCODING_HELP,
-    FIT_FOLDS_HELP,
-    FORMAT_HELP,
-    GROUNDS,
-    LABEL_COLUMN_HELP,
-    PRECISIONS,
-    RESIZES,
-    XLA_HELP,
-    Config,
-)
-from .vary import variations
+from .hints import did_you_mean
+from .train import GROUNDS, PRECISIONS, RESIZES, Config
 
 SWEEPS = ("xla", "precision", "batch_size", "devices")
 STEP_GROUPS = ("Run", "Task", "Model", "Data", "Images", "Batch", "Hardware", "Optimizer")
 ONLY_FOR_A_RUN = ("stop_after", "allow_change", "cluster", "profile", "steps_per_loop")
 FOR_SCORING = ("ignore_regions", "coco_limit", "fit_folds")
 OVERWRITE_HELP = "Let an output replace a file that is not an earlier output, or was changed since. Never an input"
+VARY_FORM = "write NAME=A,B,C, or 'NAME=A;B;C' if the values hold commas"
+
+
+def _as_in_train(name: str, group: str, help: str = "") -> Any:
+    """Declares a setting with the default and the parser that `train` has for it, and its help unless one is given."""
+    known = Config.declared()[name].metadata
+    return setting(known["default"], known["parse"], group, help or known["help"])
+
+
+def variations(value: Any) -> dict[str, list[Any]]:
+    """Parses --vary into the values to compare, by setting. A name that is given again gains values.
+
+    It takes `NAME=A,B,C`, a list of those, or a mapping from names to lists of values.
+    """
+    if isinstance(value, Mapping):
+        pairs = list(value.items())
+    else:
+        pairs = [_name_and_values(v.text(text)) for text in (value if isinstance(value, list | tuple) else [value]) if text]
+    varied: dict[str, list[Any]] = {}
+    for name, values in pairs:
+        if name not in Config.declared():
+            raise ValueError(
+                f"train has no flag --{name}.{did_you_mean(name, list(Config.declared()))} To vary one, {VARY_FORM}"
+            )
+        if not (isinstance(values, list | tuple) and values):
+            raise ValueError(f"give a list of values for {name}")
+        for raw in values:
+            try:
+                parsed = Config.parse({name: raw})[name]
+            except UsageError as error:
+                raise ValueError(f"{error} For --vary, {VARY_FORM}") from None
+            if parsed not in varied.setdefault(name, []):
+                varied[name].append(parsed)
+    return varied
+
+
+def _name_and_values(text: str) -> tuple[str, list[str]]:
+    name, _, values = text.removeprefix("--").partition("=")
+    if not values:
+        raise ValueError(VARY_FORM)
+    if ";" in values:
+        return name, values.removesuffix(";").split(";")
+    # No choice of devices begins with a digit, so gpu:0,gpu:0,1 needs no semicolon.
+    return name, re.split(r",(?!\d)" if name == "devices" else ",", values)
 
 
 def _known_range(value: object) -> tuple[float, float] | str | None:
@@ -34,7 +67,7 @@ def _known_range(value: object) -> tuple[float, float] | str | None:
 
 
 def _short_side(value: object) -> int:
-    """A run's settings may be given to `pack`, and their --resize is another thing."""
+    """Parses `pack`'s --resize. A run's settings may be given too, and their --resize counts as 0."""
     return 0 if value in ("auto", *RESIZES) else v.integer(0, v.LARGEST_SIDE)(value)
 
 
@@ -66,35 +99,34 @@ class ReadingOptions(RunOptions):
     """The settings that `evaluate` and `predict` share: a trained model, how to read data, and the hardware."""
 
     data_root: str | None = setting(None, v.path, "Data", "What a list's paths are relative to")
-    data_format: str | None = setting(None, v.text, "Data", FORMAT_HELP)
-    image_column: str | None = setting(None, v.text, "Data", "A table's column of images")
-    box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP)
-    encoding: str | None = setting(None, v.encoding, "Data", ENCODING_HELP)
-    accept: tuple[str, ...] = setting((), ACCEPT, "Data", ACCEPT_HELP)
+    data_format: str | None = _as_in_train("data_format", "Data")
+    image_column: str | None = _as_in_train("image_column", "Data")
+    box_format: str | None = _as_in_train("box_format", "Data")
+    encoding: str | None = _as_in_train("encoding", "Data")
+    accept: tuple[str, ...] = _as_in_train("accept", "Data")
     alpha: str | None = setting(None, v.choice(*GROUNDS), "Data",
         "What lies behind transparent pixels: white, black, grey or drop. Default: the run's")
     pixel_range: tuple[float, float] | str | None = setting(None, _known_range, "Data",
         "LOW,HIGH: the values of a 16-bit or float image that become 0 and 255. Default: the run's")
-    data_threads: int = setting(0, v.integer(0, 1024), "Data", "Threads that read; 0 for one a core")
+    data_threads: int = _as_in_train("data_threads", "Data")
     batch_size: int | None = setting(None, v.integer(1, v.LARGEST_BATCH), "Hardware",
         "Images at once. Default: one of the run's micro-batches on each device")
     devices: str = setting("auto", v.text, "Hardware", "auto, gpu:0,1, cpu or cpu:2")
     precision: str = setting("float32", v.choice("auto", *PRECISIONS), "Hardware", ", ".join(("auto", *PRECISIONS)))
-    xla: str = setting("auto", v.switch, "Hardware", XLA_HELP)
+    xla: str = _as_in_train("xla", "Hardware")
 
 
 @dataclass(frozen=True, init=False)
 class EvaluateOptions(ReadingOptions):
     """The settings of `evaluate`."""
 
-    val_data: str | None = setting(None, v.path_or("synthetic"), "Data",
-        "The data to score. Default: the run's own validation data")
+    val_data: str | None = _as_in_train("val_data", "Data", "The data to score. Default: the run's own validation data")
     val_root: str | None = setting(None, v.path, "Data", "Like --data_root, for --val_data alone")
     train_data: str | None = setting(None, v.path, "Data", "Where the data is now, if validation was held out of it")
-    label_column: str | None = setting(None, v.text, "Data", LABEL_COLUMN_HELP)
+    label_column: str | None = _as_in_train("label_column", "Data")
     task_option: Mapping[str, Any] = setting({}, v.options, "Data",
         "KEY=VALUE in place of the run's, such as another table's decimal or separator; repeatable")
-    fit_folds: int | None = setting(None, v.integer(1, 100), "Data", f"{FIT_FOLDS_HELP}. Default: the run's")
+    fit_folds: int | None = setting(None, v.integer(1, 100), "Data", f"{Config.help('fit_folds')}. Default: the run's")
     on_bad_example: str | None = setting(None, v.choice("error", "skip"), "Data", "error or skip. Default: the run's")
 
 
@@ -128,7 +160,7 @@ class ExportOptions(RunOptions):
         "The lowest score of a box or tag that the export gives. Default: the run's own")
     examples: str | None = setting(None, v.path, "Export",
         "Images to check the export on, and to calibrate int8 with. Default: the run's own data")
-    accept: tuple[str, ...] = setting((), ACCEPT, "Export", ACCEPT_HELP)
+    accept: tuple[str, ...] = _as_in_train("accept", "Export")
     overwrite: bool = setting(False, v.boolean, "Export", OVERWRITE_HELP, role="once")
 
 

@@ -44,33 +44,33 @@ class Settings:
 
     def __init__(self, **given: Any) -> None:
         parsed = self.parse(given)
-        self._assign(self.defaults() | parsed | {"given": parsed})
+        vars(self).update(self.defaults() | parsed, given=parsed)
 
     @classmethod
     def declared(cls) -> dict[str, Field]:
-        """The fields by name. A field's `metadata` holds the arguments of its `setting`."""
+        """Returns the fields by name. A field's `metadata` holds the arguments of its `setting`."""
         return {entry.name: entry for entry in fields(cls)}
 
     @classmethod
     def is_listed(cls, name: str) -> bool:
-        """Whether this command's `--help` shows the setting."""
+        """Returns whether this command's `--help` shows the setting."""
         in_a_group = not cls.GROUPS or cls.declared()[name].metadata["group"] in cls.GROUPS
         return name in cls.HELP or (in_a_group and name not in cls.UNLISTED)
 
     @classmethod
     def help(cls, name: str) -> str:
-        """What the setting means to this command."""
+        """Returns what the setting means to this command."""
         text = cls.HELP.get(name, cls.declared()[name].metadata["help"])
         return text if cls.is_listed(name) else f"Accepted so that train's flags can be passed. There: {text}"
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
-        """Every setting's default, before any recipe."""
+        """Returns every setting's default, before any recipe."""
         return {name: copy.copy(entry.metadata["default"]) for name, entry in cls.declared().items()}
 
     @classmethod
     def names(cls, *roles: str) -> list[str]:
-        """The settings that have one of these roles: fixed, free or once."""
+        """Returns the settings that have one of these roles: fixed, free or once."""
         return [name for name, entry in cls.declared().items() if entry.metadata["role"] in roles]
 
     @classmethod
@@ -95,17 +95,14 @@ class Settings:
         return copy.copy(metadata["default"]) if parsed is None else parsed
 
     def values(self) -> dict[str, Any]:
-        """Every setting's value, by name."""
+        """Returns every setting's value, by name."""
         return {name: getattr(self, name) for name in self.declared()}
 
     def with_values(self, **changes: Any) -> Self:
         """Returns a copy with these values changed. They are not parsed, and no recipe is applied again."""
         changed = copy.copy(self)
-        changed._assign(changes | {"changed": self.changed.union(changes)})
+        vars(changed).update(changes, changed=self.changed.union(changes))
         return changed
-
-    def _assign(self, attributes: Mapping[str, Any]) -> None:
-        vars(self).update(attributes)
 
 
 def as_text(value: Any) -> str:
@@ -113,12 +110,12 @@ def as_text(value: Any) -> str:
 
 
 def as_flags(settings: Mapping[str, Any]) -> list[str]:
-    """The flags that give these values, quoted for a shell."""
+    """Returns the flags that give these values, quoted for a shell."""
     return [shlex.quote(flag) for flag in flag_words(settings)]
 
 
 def flag_words(settings: Mapping[str, Any]) -> list[str]:
-    """The flags that give these values, as the arguments of a process."""
+    """Returns the flags that give these values, as the arguments of a process."""
     flags = []
     for name, value in settings.items():
         if isinstance(value, bool):

@@ -8,9 +8,9 @@ from absl import flags
 
 from ..errors import UsageError
 from . import parsers
+from .commands import variations
 from .fields import Settings, flag_words
 from .train import Config, overlay
-from .vary import variations
 
 REPEATABLE = (parsers.options, variations)
 MODULE = "tapewright"  # Where absl's help and messages say that the flags were defined.

@@ -31,13 +31,13 @@ HABITS = {
 
 
 def did_you_mean(word: str, known: list[str], prefix: str = "") -> str:
-    """A sentence that offers the nearest spellings among `known`, with a space before it; empty if none is near."""
+    """Returns a space and a sentence that offers the nearest spellings among `known`, or nothing if none is near."""
     near = difflib.get_close_matches(word, known, 2)
     return f" Did you mean {' or '.join(prefix + match for match in near)}?" if near else ""
 
 
 def setting_hint(name: str, value: object, known: Collection[str], prefix: str = "") -> str:
-    """Like `did_you_mean`, but it also knows `HABITS`. `value` is what was given for `name`."""
+    """Returns a hint as `did_you_mean` does, but first from `HABITS`. `value` is what was given for `name`."""
     name = name.replace("-", "_")
     if name in known:
         return f" Did you mean {prefix}{name}?"

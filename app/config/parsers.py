@@ -60,7 +60,7 @@ def model(value: Any) -> str:
 
 
 def _function(value: Any, setting: str) -> str:
-    """A name or a reference to code; in Python, also the function itself."""
+    """Parses a name or a reference to code; in Python, also the function itself."""
     if hasattr(value, "stateless_call") and not isinstance(value, type):
         raise ValueError("give a function, not a Keras model or layer: a run builds its model anew for each command")
     if isinstance(value, FunctionName):
@@ -108,7 +108,7 @@ def boolean(value: Any) -> bool:
 
 
 def real(low: float = 0, high: float = math.inf, *, above: bool = False, below: bool = False) -> Parser:
-    """A parser of finite numbers from `low` to `high`. `above` excludes `low` itself, and `below` excludes `high`."""
+    """Returns a parser of finite numbers from `low` to `high`. `above` excludes `low`, and `below` excludes `high`."""
     wanted = f"{'above' if above else 'of at least'} {low:g}"
     wanted += "" if high == math.inf else f" and {'below' if below else 'at most'} {high:g}"
 
@@ -200,7 +200,7 @@ def normalization(value: Any) -> str:
 
 
 def options(value: Any) -> dict[str, Any]:
-    """KEY=VALUE pairs. A value that reads as JSON is taken as that."""
+    """Parses KEY=VALUE pairs. A value that reads as JSON is taken as that."""
     if isinstance(value, Mapping):
         return dict(value)
     parsed = {}
@@ -216,7 +216,7 @@ def options(value: Any) -> dict[str, Any]:
 
 
 def span(*, time: bool = False, zero: bool = False) -> Parser:
-    """A parser of steps (500) or epochs (3ep); `time` also allows 90s, 10m or 2h, and `zero` allows 0.
+    """Returns a parser of steps (500) or epochs (3ep); `time` also allows 90s, 10m or 2h, and `zero` allows 0.
 
     Its result is still text, because an epoch has no length until the data is read.
     """
@@ -239,7 +239,7 @@ def length_or_zero(value: Any) -> str:
 
 
 def duration(value: Any) -> str:
-    """A time with its unit. A bare number is seconds."""
+    """Parses a time with its unit. A bare number is seconds."""
     match = _SPAN.fullmatch(str(value).strip().lower())
     if not match or match[2] == "ep":
         raise ValueError("give a time (90s, 10m, 2h)")
@@ -247,12 +247,12 @@ def duration(value: Any) -> str:
 
 
 def seconds_in(interval: str) -> float:
-    """The seconds in an interval such as 10m. Returns 0 if it is in steps or epochs."""
+    """Returns the seconds in an interval such as 10m, or 0 if it is in steps or epochs."""
     return float(interval[:-1]) * SECONDS[interval[-1]] if interval[-1] in SECONDS else 0.0
 
 
 def steps_in(interval: str, steps_per_epoch: Fraction) -> Fraction:
-    """The steps in an interval such as 500 or 3ep: at least one, unless it is 0. Returns 0 if it is a time."""
+    """Returns the steps in an interval such as 500 or 3ep: at least one, but none for 0 or for a time."""
     if interval[-1] in SECONDS:
         return Fraction(0)
     steps = Fraction(interval[:-2]) * steps_per_epoch if interval.endswith("ep") else Fraction(interval)

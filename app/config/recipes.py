@@ -172,7 +172,7 @@ RECIPES: dict[str, Recipe] = {
 }
 
 
-def yielded_penalty(settings: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, float]:
+def dropped_penalty(settings: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, float]:
     """Returns `l2=0` if the user chose an adaptive optimizer, and left a recipe's penalty for momentum alone.
 
     Such an optimizer magnifies a penalty wherever the loss has small gradients.

@@ -10,7 +10,7 @@ from ..errors import UsageError
 from . import parsers as v
 from .fields import Settings, setting
 from .files import read_config_file
-from .recipes import RECIPES, yielded_penalty
+from .recipes import RECIPES, dropped_penalty
 
 AUGMENTATIONS = ("none", "flip", "crop", "resized_crop", "randaugment")
 RESIZES = ("crop", "stretch", "pad")
@@ -18,17 +18,6 @@ GROUNDS = ("white", "black", "grey", "drop")
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 SCHEDULES = ("polynomial", "exponential", "cosine", "piecewise", "constant")
 ALTERNATIVES = (("accum_steps", "part_size"), ("val_data", "val_fraction", "folds"))  # Giving one drops the others.
-FORMAT_HELP = "The data's format, as `list` names them. Default: found from the content"
-LABEL_COLUMN_HELP = "A table's column of labels; for tags or numbers, several with commas"
-XLA_HELP = "Compile with XLA: auto (on for GPUs), on or off"
-BOX_FORMAT_HELP = "What a box's numbers are, where the data does not say: xyxy, xywh or cxcywh (centre and size)"
-ENCODING_HELP = "The code page of text files that are not Unicode, such as cp1251 or shift_jis. Default: cp1252"
-FIT_FOLDS_HELP = (
-    "Thresholds are scored in this many folds of the validation data, each by a fit to the others. 1 scores the fit on "
-    "its own examples, which flatters it"
-)
-ACCEPT_HELP = "Go on despite these refusals of the data. Each such refusal names its check"
-ACCEPT = v.list_of(v.choice(*CHECKS))
 
 _length, _interval, _share = v.span(), v.span(time=True), v.real(0, 1, below=True)
 _data = v.path_or("synthetic")
@@ -68,7 +57,9 @@ class Config(Settings):
         "What lies inside a crowd or another ignored box counts neither in the loss nor in the score")
     coco_limit: bool = setting(False, v.boolean, "Task",
         "COCO's metrics count only an image's 100 best boxes of a class, even if the data has more objects than that")
-    fit_folds: int = setting(5, v.integer(1, 100), "Task", FIT_FOLDS_HELP)
+    fit_folds: int = setting(5, v.integer(1, 100), "Task",
+        "Thresholds are scored in this many folds of the validation data, each by a fit to the others. 1 scores the "
+        "fit on its own examples, which flatters it")
 
     model: str | None = setting(None, v.model, "Model",
         "A name, hf://REPO (with its weights), keras:APPLICATION, FILE.py:FUNCTION or module:FUNCTION. "
@@ -99,12 +90,17 @@ class Config(Settings):
         "What a list's paths are relative to. Default: the list's folder", role="free")
     val_root: str | None = setting(None, v.path, "Data",
         "What the paths in --val_data's list are relative to. Default: --data_root", role="free")
-    data_format: str | None = setting(None, v.text, "Data", FORMAT_HELP, role="free")
+    data_format: str | None = setting(None, v.text, "Data",
+        "The data's format, as `list` names them. Default: found from the content", role="free")
     image_column: str | None = setting(None, v.text, "Data", "A table's column of images", role="free")
-    label_column: str | None = setting(None, v.text, "Data", LABEL_COLUMN_HELP, role="free")
-    box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data", BOX_FORMAT_HELP, role="free")
-    encoding: str | None = setting(None, v.encoding, "Data", ENCODING_HELP, role="free")
-    accept: tuple[str, ...] = setting((), ACCEPT, "Data", ACCEPT_HELP, role="free")
+    label_column: str | None = setting(None, v.text, "Data",
+        "A table's column of labels; for tags or numbers, several with commas", role="free")
+    box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data",
+        "What a box's numbers are, where the data does not say: xyxy, xywh or cxcywh (centre and size)", role="free")
+    encoding: str | None = setting(None, v.encoding, "Data",
+        "The code page of text files that are not Unicode, such as cp1251 or shift_jis. Default: cp1252", role="free")
+    accept: tuple[str, ...] = setting((), v.list_of(v.choice(*CHECKS)), "Data",
+        "Go on despite these refusals of the data. Each such refusal names its check", role="free")
     val_fraction: float | None = setting(None, _share, "Data",
         "The share held out for validation; 0 for none. Default: the data's own validation split, else 0.1")
     folds: int | None = setting(None, v.integer(2, 1000), "Data",
@@ -184,7 +180,7 @@ class Config(Settings):
         "How long replicas or workers may wait for each other before the run ends; 0 for ever", role="free")
     precision: str = setting("auto", v.choice("auto", *PRECISIONS), "Hardware",
         f"auto (mixed on a GPU that has it), {', '.join(PRECISIONS)}", role="free")
-    xla: str = setting("auto", v.switch, "Hardware", XLA_HELP, role="free")
+    xla: str = setting("auto", v.switch, "Hardware", "Compile with XLA: auto (on for GPUs), on or off", role="free")
     steps_per_loop: int = setting(0, v.integer(0), "Hardware",
         "Most steps between returns to Python; 0 for about half a second's. It changes no result", role="free")
     deterministic: bool = setting(False, v.boolean, "Hardware", "Repeatable GPU kernels, at some cost", role="free")
@@ -242,8 +238,8 @@ class Config(Settings):
         recipe = asked.get("recipe", None if "train_data" in asked else "quickstart")
         layered = overlay(self.defaults() | self._recipe(recipe), asked)
         layered |= _weights_of_repository(asked, given if "model" in given else asked)
-        layered |= yielded_penalty(layered, asked)
-        self._assign(layered | {"given": given, "asked": asked, "ever_asked": asked})
+        layered |= dropped_penalty(layered, asked)
+        vars(self).update(layered, given=given, asked=asked, ever_asked=asked)
 
     def over(self, stored: Mapping[str, Any], asked_before: Mapping[str, Any]) -> Self:
         """Returns the settings for resuming a run: those it has `stored`, changed by what is asked for now.
@@ -256,7 +252,7 @@ class Config(Settings):
             base |= _weights_of_repository(asked_before, asked_before)
         layered, ever_asked = overlay(base, self.asked), overlay(asked_before, self.asked)
         if any(layered[name] != stored.get(name) for name in ("recipe", "optimizer")):
-            layered |= yielded_penalty(layered, ever_asked)
+            layered |= dropped_penalty(layered, ever_asked)
         return self.with_values(**layered, ever_asked=ever_asked)
 
     def scoring_only(self) -> Self:
@@ -286,7 +282,7 @@ class Config(Settings):
         return ":" in (self.augment or "")
 
     def remembered(self) -> dict[str, Any]:
-        """The settings that are stored with a run: all but those that hold for one invocation."""
+        """Returns the settings that are stored with a run: all but those that hold for one invocation."""
         return {name: getattr(self, name) for name in Config.names("fixed", "free")}
 
     def _recipe(self, name: str | None) -> dict[str, Any]:
@@ -294,7 +290,7 @@ class Config(Settings):
 
 
 def _weights_of_repository(asked: Mapping[str, Any], beside_model: Mapping[str, Any]) -> dict[str, Any]:
-    """`--model=hf://REPO` brings its weights, unless others are asked for, or none where the model was named."""
+    """Returns `init_from` for `--model=hf://REPO`, unless other weights are asked for, or none beside the model."""
     declined = asked.get("init_from") or "init_from" in beside_model
     return {"init_from": asked["model"]} if str(asked.get("model")).startswith("hf://") and not declined else {}
 

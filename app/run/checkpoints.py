@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 
 def read_checkpoint(folder: RunFolder, which: str | None) -> Saved:
-    """`which` is best, latest or a step. Without it: the best, else the latest."""
+    """Returns the checkpoint that `which` names: best, latest or a step. By default the best, else the latest."""
     kinds = {kind: CheckpointFolder(folder.checkpoints / kind) for kind in ("best", "latest")}
     if which and which.isdigit():
         return _at_step(list(kinds.values()), int(which), folder)

@@ -25,7 +25,7 @@ class Side:
     traits: Mapping[str, np.ndarray] = field(default_factory=dict)  # To find their copies in other data.
 
     def path(self, row: int) -> str:
-        """For a message."""
+        """Returns the example's path or number, for a message."""
         paths = self.paths.tobytes().split(b"\0")
         return paths[row].decode(errors="replace") if self.paths.size else f"example {row:,}"
 
@@ -35,7 +35,7 @@ Examples = dict[str, Side]
 
 
 def write_examples(file: Path, examples: Examples) -> None:
-    """Hashes are stored as they are, since they would not shrink."""
+    """Writes the file whole. Hashes are not compressed, since they would not shrink."""
     with atomic_write(file) as opened, zipfile.ZipFile(opened, "w", compresslevel=QUICKLY) as archive:
         for name, side in examples.items():
             sections = {"images": vars(side.images), "targets": side.targets, "traits": side.traits}
@@ -47,7 +47,7 @@ def write_examples(file: Path, examples: Examples) -> None:
 
 
 def read_examples(file: Path) -> Examples | None:
-    """Returns None if the file is missing or damaged."""
+    """Returns the examples, or None if the file is missing or damaged."""
     try:
         with np.load(file) as archive:
             arrays = {key: archive[key] for key in archive.files}

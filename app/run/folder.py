@@ -34,12 +34,12 @@ class RunFolder:
         self.checkpoints, self.tensorboard = path / "checkpoints", path / "tensorboard"
 
     def own_files(self) -> list[Path]:
-        """Beside its folders, and the report, which can be made again."""
+        """Returns the run's own files: not its folders, nor the report, which can be made again."""
         records = [self.config_file, self.metrics_file, self.history_file, self.findings_file, self.log_file]
         return [*records, self.examples_file, self.path / LOCK]
 
     def stored(self) -> StoredRun | None:
-        """None if the folder holds no run."""
+        """Returns the stored run, or None if the folder holds none."""
         return read_stored_run(self.config_file) if self.config_file.is_file() else None
 
     def require(self) -> StoredRun:
@@ -48,12 +48,12 @@ class RunFolder:
         raise UsageError(f"{self.path} holds no run: it has no config.json. Give the folder that `train` wrote.")
 
     def refuse_other_content(self, cache: str) -> None:
-        """For a folder that holds no run. The run's `cache` may be in it."""
+        """Refuses a folder for a new run unless it is empty. The run's `cache` may be in it."""
         if self.path.exists() and not self.path.is_dir():
             raise UsageError(f"--model_dir={self.path} is a file. Give a new or empty folder.")
         ours = [LOCK, *LEFT_BY_SYSTEMS]
         for folder in (Path(cache), *Path(cache).parents) if os.path.isabs(cache) else ():
-            ours += [folder.name] * (os.path.realpath(folder.parent) == os.path.realpath(self.path))
+            ours += [folder.name] if os.path.realpath(folder.parent) == os.path.realpath(self.path) else []
         names = sorted(entry.name for entry in self.path.glob("*"))
         if others := [name for name in names if name not in ours and not LEFT_BY_AN_ATTEMPT.fullmatch(name)]:
             raise UsageError(
@@ -63,7 +63,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Within this, a trainer may append to the run's files and write in its folders: none of them is a link."""
+        """Locks the run for a trainer to write in, and makes sure that none of its files and folders is a link."""
         from ..engine.loop.lock import locked  # It loads TensorFlow, which reading a run must not.
 
         self._refuse_symbolic_links()
@@ -73,7 +73,7 @@ class RunFolder:
             yield
 
     def _written_in_place(self) -> list[Path]:
-        """A checkpoint's files are not: they are replaced whole."""
+        """Returns the files and folders that training changes in place. A checkpoint's files are replaced whole."""
         entries = [self.metrics_file, self.history_file, self.log_file, self.checkpoints, self.tensorboard]
         entries += [] if self.tensorboard.is_symlink() else self.tensorboard.rglob("*")
         within = [] if self.checkpoints.is_symlink() else self.checkpoints.rglob("*")
@@ -94,19 +94,20 @@ class RunFolder:
         return list(read_lines(self.history_file))
 
     def record(self, event: str, **facts: Any) -> None:
+        """Appends an event to the history."""
         line = json.dumps(plain({"event": event, "time": round(time.time()), **facts}))
         with self.history_file.open("a+b") as file:
             file.seek(max(0, file.tell() - 1))
             torn = file.read() not in (b"", b"\n")
-            file.write(b"\n" * torn + line.encode() + b"\n")
+            file.write((b"\n" if torn else b"") + line.encode() + b"\n")
 
     def has_saved(self) -> bool:
-        """Whether a checkpoint was ever finished here, even if it has since been lost."""
+        """Returns whether a checkpoint was ever finished here, even if it has since been lost."""
         return any(self.checkpoints.glob("*/*.index")) or any(e.get("event") == "saved" for e in self.history())
 
 
 def read_lines(path: Path) -> Iterator[dict[str, Any]]:
-    """The objects of a JSON-lines file, without any that a kill cut short."""
+    """Yields the objects of a JSON-lines file, without any that a kill cut short."""
     if path.is_file():
         with path.open("rb") as file:
             for line in file:

@@ -20,7 +20,7 @@ EVENT_FILES = "*/events.out.tfevents.*.tapewright"
 
 
 class MetricsWriter:
-    """Files are only appended to, so cutting each back to its length at a checkpoint undoes all that came after."""
+    """Appends rows to the curves' files, once it has cut each back to its length at a checkpoint (`mark`)."""
 
     def __init__(self, folder: RunFolder, mark: Mark, step: int) -> None:
         self._folder, self._first_step = folder, step + 1
@@ -41,6 +41,7 @@ class MetricsWriter:
             file.flush()
 
     def mark(self) -> Mark:
+        """Syncs the files to the disk, and returns their lengths."""
         for file in self._open.values():
             os.fsync(file.fileno())
         return {self._name(file): file.stat().st_size for file in self._files()}

@@ -30,7 +30,7 @@ class StoredRun:
     format: int = FORMAT
 
     def require_worked_out(self, file: Path) -> None:
-        """For a command that builds the run's model. A default in place of one of these would give other results."""
+        """Raises if a setting that the run's model needs is missing. A default would give other results."""
         if lacking := [name for name in WORKED_OUT if self.resolved[name] is None]:
             raise UsageError(f"{file} is damaged: `resolved` has no value for {', '.join(lacking)}. {REMEDY}")
         if self.resolved["part_size"] > self.resolved["batch_size"]:

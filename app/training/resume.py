@@ -34,7 +34,7 @@ def scope_of(job: Job, earlier: Earlier | None) -> str:
 
 
 def refuse_changes(job: Job, earlier: Earlier, settings: Config) -> bool:
-    """Returns whether there are changes that were allowed. Data that changed is questioned as `settings` say."""
+    """Refuses changes unless --allow_change, and returns whether there are any. New data is checked as at first."""
     config, stored, folder = job.config, earlier.stored, earlier.folder.path
     now = config.remembered() | {"normalize": config.normalize or "the model's"}
     changes = [
@@ -71,6 +71,7 @@ def _how_they_differ(job: Job, earlier: Earlier, split: str) -> str:
 
 
 def refuse_idle_extension(job: Job, stored: StoredRun, schedule: Schedule) -> None:
+    """Refuses to extend a run by steps whose learning rate would be 0."""
     steps = job.intervals.train_steps
     if steps > stored.train_steps and float(schedule(steps - 1)) < 1e-30:
         raise UsageError(
@@ -85,7 +86,7 @@ def note_environment(before: dict[str, Any], now: dict[str, Any]) -> None:
 
 
 def _is_same(now: Any, before: Any) -> bool:
-    """A function that had no file is known by its name alone, and a lambda may come back under any."""
+    """Compares two values of a setting. A function without a file is known by its name, and a lambda by any."""
     if any(map(setting_without_file, (now, before))) and ":" in str(now) and ":" in str(before):
         names = {str(value).rpartition(":")[2] for value in (now, before)}
         return len(names - {"lambda"}) <= 1
@@ -93,7 +94,7 @@ def _is_same(now: Any, before: Any) -> bool:
 
 
 def _meaning(value: Any) -> Any:
-    """Code and weights that moved to another folder are still the same."""
+    """Returns a path's last name, since code and weights that have moved are the same. Other values stay."""
     return os.path.basename(value) if isinstance(value, str) and os.path.isabs(value) else value
 
 

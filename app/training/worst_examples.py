@@ -16,6 +16,7 @@ THUMBNAIL, LARGE_THUMBNAIL = 160, 320
 
 
 def findings(task: Task, stream: Stream, step: int, evaluation: Evaluation) -> dict[str, Any]:
+    """Returns the content of findings.json: the task's charts, and the worst examples with their pictures."""
     records = evaluation.records
     badness = np.nan_to_num(task.badness(records))
     ranked = np.argsort(-badness, kind="stable")

@@ -30,11 +30,11 @@ class Earlier:
 
     @functools.cached_property
     def examples(self) -> Examples | None:
-        """None for a run of format 1, or if the file was lost. The split is then worked out again, and checked."""
+        """The stored examples. None for format 1 or a lost file: the split is then worked out again, and checked."""
         return read_examples(self.folder.examples_file)
 
     def splits_alike(self, config: Config) -> bool:
-        """Whether these settings ask for the hold-out that the run has."""
+        """Returns whether these settings ask for the hold-out that the run has."""
         return all(getattr(config, name) == self.stored.resolved[name] for name in DECIDE_THE_SPLIT)
 
     def rows_on(self, side: str, images: Fingerprint, *, unchanged: bool = False) -> np.ndarray:
@@ -52,17 +52,17 @@ class Earlier:
         return rows
 
     def fingerprint(self, source: Source) -> Fingerprint:
-        """Returns a row for each example. A file that the run stopped at is the same file once it is mended."""
+        """Returns a row for each example. A file that the run stopped at is still the same once repaired."""
         images = source.images.fingerprint().take(source.image_ids)
-        is_mended = np.isin(images.names, hashes(map(os.fsencode, self._bad_files)))
-        for side in (self.examples or {}).values() if is_mended.any() else ():
+        is_repaired = np.isin(images.names, hashes(map(os.fsencode, self._bad_files)))
+        for side in (self.examples or {}).values() if is_repaired.any() else ():
             rows = rows_in(images.names, side.images.names)
-            mended = np.flatnonzero(is_mended & (rows >= 0))
-            images = images.with_rows(mended, side.images.take(rows[mended]))
+            repaired = np.flatnonzero(is_repaired & (rows >= 0))
+            images = images.with_rows(repaired, side.images.take(rows[repaired]))
         return images
 
     def has(self, split: str, source: Source | None) -> bool:
-        """Whether these are the very examples that the run has for `train` or `val`."""
+        """Returns whether these are the very examples that the run has for `train` or `val`."""
         if source is None:
             return split not in self.stored.data
         if self.stored.format == 1:
@@ -83,7 +83,7 @@ def fingerprint_of(source: Source, earlier: Earlier | None) -> Fingerprint:
 
 
 def bad_files(*streams: Stream | None) -> dict[str, int]:
-    """For the run's history: the size of each file that could not be read."""
+    """Returns the size of each file that could not be read, for the run's history."""
     return {
         images.name(image_id): images.size(image_id)
         for stream in streams

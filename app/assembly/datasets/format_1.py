@@ -25,7 +25,7 @@ def held_out(task: Task, source: Source) -> np.ndarray:
 
 
 def identity(source: Source, former_sizes: Mapping[str, int]) -> dict:
-    """Returns what such a run stored of these examples. `former_sizes` are those of files that were mended since."""
+    """Returns what such a run stored of these examples. `former_sizes` are those of files repaired since."""
     digest = hashlib.sha256(_of_images(source, former_sizes).encode())
     arrays = [source.image_ids, source.labels]
     if source.boxes:

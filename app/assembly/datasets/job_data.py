@@ -17,7 +17,7 @@ from ...tasks import Task
 from .earlier import Earlier, fingerprint_of
 from .identity import identity, side_of
 from .reading import Validate, announce, leaves_validation_open, read, read_options, refuse_problems
-from .sides import Sides, beside, hold_out, scored_part, stored_hold_out
+from .sides import Sides, with_separate_validation, hold_out, scored_part, stored_hold_out
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ def load_datasets(
     if val is None and config.holds_out:
         sides = hold_out(task, train, earlier)
     else:
-        sides = beside(task, train, None if val is None else _selected(task, val), earlier)
+        sides = with_separate_validation(task, train, None if val is None else _selected(task, val), earlier)
     return Datasets(task.examples(sides.train), None if sides.val is None else task.examples(sides.val), sides, earlier)
 
 

@@ -81,15 +81,15 @@ def hold_out(task: Task, source: Source, earlier: Earlier | None) -> Sides:
     return _divided(source, in_val, traits.take(np.flatnonzero(~in_val)))
 
 
-def beside(task: Task, train: Source, val: Source | None, earlier: Earlier | None) -> Sides:
-    """For validation data of its own, or none. What overlaps with training is left out of it."""
+def with_separate_validation(task: Task, train: Source, val: Source | None, earlier: Earlier | None) -> Sides:
+    """Returns the sides for separate validation data, or none. What overlaps with training is left out of it."""
     config, is_format_1 = task.config, earlier and earlier.examples is None and earlier.stored.format == 1
     same_training = earlier and (earlier.rows_on("train", earlier.fingerprint(train), unchanged=True) >= 0).all()
     is_same = config.val_data == config.train_data != SYNTHETIC and not train.val_part
     if val is None or is_same or "overlap" in config.accept:
         traits = _kept_traits(task, train, np.ones(len(train), bool), earlier if same_training else None)
         what = "it is the training data, so its scores say nothing of new images"
-        return Sides(train, traits, val, problems=(Problem("the validation data", what, fatal=False),) * is_same)
+        return Sides(train, traits, val, problems=(Problem("the validation data", what, fatal=False),) if is_same else ())
     if earlier and is_format_1 and earlier.has("val", task.examples(val)):
         return Sides(train, _look(task, train)[0], val)
     if earlier and same_training and (known := _known_overlap(val, earlier)) is not None:
@@ -109,7 +109,7 @@ def beside(task: Task, train: Source, val: Source | None, earlier: Earlier | Non
 
 
 def scored_part(task: Task, val: Source, earlier: Earlier) -> tuple[Source, int | None]:
-    """For `evaluate`: returns the examples to score, and how many of those the run has trained on, if it knows.
+    """Returns the examples for `evaluate` to score, and how many of those the run has trained on, if it knows.
 
     Data that is all training data, or is named as the run's, is scored as it is: that is what was asked for.
     """
@@ -132,7 +132,7 @@ def scored_part(task: Task, val: Source, earlier: Earlier) -> tuple[Source, int 
 
 
 def stored_hold_out(task: Task, source: Source, earlier: Earlier) -> Source:
-    """For `evaluate`: returns those of the training data's examples that the run held out, and none that came later."""
+    """Returns those of the training data's examples that the run held out, and none that came later."""
     if earlier.examples is None:
         is_format_1 = earlier.stored.format == 1
         in_val = format_1.held_out(task, source) if is_format_1 else _by_look(task, source)
@@ -151,6 +151,7 @@ def stored_hold_out(task: Task, source: Source, earlier: Earlier) -> Source:
 
 @parallel_input()
 def _look(task: Task, train: Source | None, val: Source | None = None) -> list[Traits]:
+    """Returns the traits by which copies and shared subjects are found, for each source that is given."""
     config = task.config
     with progress("Looking for copies") as tick:
         looking = Looking(conversion_of(config), config.data_threads or available_cores(), config.group_pattern, tick)
@@ -158,7 +159,7 @@ def _look(task: Task, train: Source | None, val: Source | None = None) -> list[T
 
 
 def _kept_traits(task: Task, source: Source, trains: np.ndarray, earlier: Earlier | None) -> Traits:
-    """The traits of the examples that train, which a continued run has stored."""
+    """Returns the traits of the examples that train, which a continued run has stored."""
     train = source.take(np.flatnonzero(trains))
     if not (earlier and earlier.examples):
         return _look(task, train)[0]
@@ -211,7 +212,7 @@ def _known_overlap(val: Source, earlier: Earlier) -> np.ndarray | None:
 
 
 def _groups(task: Task, source: Source, traits: Traits) -> np.ndarray:
-    """A number for each example that those which must stay together share: by the look, and by the task."""
+    """Returns a number for each example that those which must stay together share: by the look, and by the task."""
     config, own = task.config, task.groups(source)
     if "overlap" in config.accept:  # Only what was asked for holds.
         by_pattern = traits.subjects[:, [BY_PATH]] * np.uint64(config.group_pattern != "auto")

@@ -68,7 +68,7 @@ def _obstacle(task: Task, data: Datasets, model: keras.Model) -> str | None:
 
 
 def count_views(task: Task, source: Source, training: bool) -> int:
-    """How many images the backbone sees to compute this source's features."""
+    """Returns how many images the backbone sees to compute this source's features."""
     transform = transform_of(task, source, training)
     assert has_few_views(transform)
     return len(np.unique(source.image_ids)) * (1 + transform.flip)
@@ -83,14 +83,14 @@ def _views(task: Task, data: Datasets) -> int:
 
 
 def _saves_work(task: Task, data: Datasets, workers: int) -> bool:
-    """Counts the images that pass the backbone either way. Each worker computes all features for itself."""
+    """Returns whether fewer images pass the backbone with a cache. Each worker computes all features for itself."""
     intervals = StepIntervals(task.config, len(data.train))
     in_steps = intervals.train_steps * task.config.batch_size + intervals.evaluations * len(data.val or ())
     return workers * _views(task, data) < in_steps
 
 
 def backbone_features(task: Task, replicas: Replicas, *, evaluated: bool = False) -> FeaturesOf | None:
-    """What the run's streams take as `features`: None unless it caches them.
+    """Returns what the run's streams take as `features`, or None unless it caches them.
 
     Validation needs the `evaluated` weights: the average of a layer that once learned differs from the layer.
     """
@@ -147,7 +147,7 @@ class _Backbone:
 
 
 def from_features(task: Task, network: Network) -> tuple[Task, Network]:
-    """The task and the network for a stream whose images are features."""
+    """Returns the task and the network for a stream whose images are features."""
     cut = cut_frozen(network.model)
     assert isinstance(cut, Cut)
     task = copy.copy(task)
@@ -156,14 +156,14 @@ def from_features(task: Task, network: Network) -> tuple[Task, Network]:
 
 
 def head_alone(task: Task, replicas: Replicas) -> tuple[Task, Replicas]:
-    """As `from_features`, for a `TrainStep`. The replicas that it returns share the variables of those given."""
+    """Returns the task and the replicas for a step on features. They share the variables of those given."""
     replicas = copy.copy(replicas)
     task, replicas.network = from_features(task, replicas.network)
     return task, replicas
 
 
 def suggest_probe(config: Config) -> None:
-    """To a user who gave photographs and no model, and so trains a small one from scratch at its 32 px."""
+    """Suggests the probe to a user who gave photographs and no model, and so trains a small one at 32 px."""
     unchosen = not (config.recipe or config.init_from or config.ever_asked.keys() & {"model", "image_size"})
     if unchosen and config.train_data != "synthetic" and (config.model, config.size) == ("small_cnn", (32, 32)):
         log.info("For photographs, --recipe=probe is usually far more accurate than small_cnn at 32 px.")

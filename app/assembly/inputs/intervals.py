@@ -14,18 +14,6 @@ from ...run.stored import StoredRun
 CURVE_POINTS = 20
 ROUND_INTERVALS = (1, 2, 5, 10, 20, 50)
 
-# The schedules that read each setting.
-USED_ONLY_BY = {
-    "decay_for": ("polynomial", "cosine"),
-    "end_learning_rate": ("polynomial", "cosine"),
-    "lr_power": ("polynomial",),
-    "decay_every": ("exponential",),
-    "decay_rate": ("exponential",),
-    "staircase": ("exponential",),
-    "lr_boundaries": ("piecewise",),
-    "lr_values": ("piecewise",),
-}
-
 
 @dataclass(frozen=True)
 class StepIntervals:
@@ -40,7 +28,7 @@ class StepIntervals:
 
     @property
     def evaluations(self) -> int:
-        """In a whole run that has validation data. The last step is always followed by one."""
+        """The number of evaluations in a whole run that has validation data. One follows the last step."""
         every = self._exact(self.config.eval_every)
         return max(1, math.ceil(self.train_steps / every)) if every else 1
 
@@ -48,7 +36,7 @@ class StepIntervals:
         return int(self._exact(length))
 
     def log_every(self, stored: StoredRun | None = None) -> str:
-        """The default's or the recipe's interval, or a shorter one if that would give too few points for a curve.
+        """Returns the usual interval, or a shorter one if that would give too few points for a curve.
 
         What the user asked for stays, and so does the interval of a `stored` run that was not shortened.
         """

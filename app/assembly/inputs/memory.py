@@ -13,7 +13,7 @@ KEPT = ("Conv", "Depthwise", "MatMul", "BatchMatMul", "Einsum", "Softmax", "Relu
 
 
 def refuse_impossible_batch(images: int, config: Config) -> None:
-    """The images of a step are in the host's memory together, beside those of the next."""
+    """Raises if the images of two steps would not fit in the host's memory together."""
     on_canvas = config.canvas**2 > config.size[0] * config.size[1]
     (height, width), flag = ((config.canvas,) * 2, "canvas") if on_canvas else (config.size, "image_size")
     most = max(1, host_memory() // (2 * 3 * height * width))
@@ -25,7 +25,7 @@ def refuse_impossible_batch(images: int, config: Config) -> None:
 
 
 def refuse_impossible_part(model: keras.Model, task: Task, images: int, *, training: bool) -> None:
-    """For a model that runs on the CPU, on so many images at once. A GPU that runs out says so itself."""
+    """Raises if the model would not fit in memory with so many images on a CPU. A GPU says so itself."""
     config, memory = task.config, host_memory()
     is_usual = images * config.size[0] * config.size[1] * MOST_BYTES_A_PIXEL < memory
     if task.several_inputs or (is_usual and "model_option" not in config.asked):
