@@ -33,7 +33,9 @@ def variations(value: Any) -> dict[str, list[Any]]:
     if isinstance(value, Mapping):
         pairs = list(value.items())
     else:
-        pairs = [_name_and_values(v.text(text)) for text in (value if isinstance(value, list | tuple) else [value]) if text]
+        pairs = [
+            _name_and_values(v.text(text)) for text in (value if isinstance(value, list | tuple) else [value]) if text
+        ]
     varied: dict[str, list[Any]] = {}
     for name, values in pairs:
         if name not in Config.declared():

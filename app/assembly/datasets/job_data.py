@@ -17,7 +17,7 @@ from ...tasks import Task
 from .earlier import Earlier, fingerprint_of
 from .identity import identity, side_of
 from .reading import Validate, announce, leaves_validation_open, read, read_options, refuse_problems
-from .sides import Sides, with_separate_validation, hold_out, scored_part, stored_hold_out
+from .sides import Sides, hold_out, scored_part, stored_hold_out, with_separate_validation
 
 log = logging.getLogger(__name__)
 

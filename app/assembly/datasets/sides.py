@@ -89,7 +89,9 @@ def with_separate_validation(task: Task, train: Source, val: Source | None, earl
     if val is None or is_same or "overlap" in config.accept:
         traits = _kept_traits(task, train, np.ones(len(train), bool), earlier if same_training else None)
         what = "it is the training data, so its scores say nothing of new images"
-        return Sides(train, traits, val, problems=(Problem("the validation data", what, fatal=False),) if is_same else ())
+        return Sides(
+            train, traits, val, problems=(Problem("the validation data", what, fatal=False),) if is_same else ()
+        )
     if earlier and is_format_1 and earlier.has("val", task.examples(val)):
         return Sides(train, _look(task, train)[0], val)
     if earlier and same_training and (known := _known_overlap(val, earlier)) is not None:

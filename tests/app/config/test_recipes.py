@@ -33,6 +33,11 @@ LEARNS = {
     "calibration48": (QUICK | {"image_size": 12, "train_for": 150}, "iou_after", 0.7),
     "orientation": (SMALL | {"train_for": 60}, "angle_error", 20),
 }
+MUST_LEARN = ("finetune", "faceboxes")
+
+
+def slow_unless(is_quick, *values):
+    return pytest.param(*values, marks=() if is_quick else pytest.mark.slow)
 
 
 @pytest.fixture
@@ -46,7 +51,16 @@ def test_every_recipe_is_tried():
     assert {*LEARNS, "quickstart", "detect"} == set(RECIPES)  # test_detect.py has a run that learns.
 
 
-@pytest.mark.parametrize("recipe", LEARNS)
+@pytest.mark.parametrize("recipe", [name for name in LEARNS if name not in MUST_LEARN])
+def test_each_recipe_takes_two_steps(recipe, tmp_path):
+    settings, metric, _ = LEARNS[recipe]
+    brief = {"train_for": 2, "val_fraction": 0.02} | ({"model": TINY_MODEL} if "model" in settings else {})
+    result = tapewright.train(recipe=recipe, model_dir=tmp_path, **settings | brief)
+    assert (result.step, result.skipped_steps) == (2, 0) and np.isfinite(result.val[metric])
+    assert (tmp_path / "findings.json").exists()
+
+
+@pytest.mark.parametrize("recipe", [slow_unless(name in MUST_LEARN, name) for name in LEARNS])
 def test_each_recipe_learns_on_generated_data(recipe, tmp_path):
     settings, metric, bound = LEARNS[recipe]
     value = tapewright.train(recipe=recipe, model_dir=tmp_path, **settings).val[metric]
@@ -56,7 +70,11 @@ def test_each_recipe_learns_on_generated_data(recipe, tmp_path):
 
 @pytest.mark.parametrize(
     ("recipe", "parameters"),
-    [("vgg_bn", 128_774_530 + 3 * 4097), ("finegrained", 23_519_360 + 5 * 2049), ("orientation", 3_209_026)],
+    [
+        pytest.param("vgg_bn", 128_774_530 + 3 * 4097, marks=pytest.mark.slow),
+        pytest.param("finegrained", 23_519_360 + 5 * 2049, marks=pytest.mark.slow),
+        ("orientation", 3_209_026),
+    ],
 )
 def test_the_large_recipes_trace_with_their_own_networks(recipe, parameters):
     job = prepare_job(Config(recipe=recipe, normalize="unit", precision="float32"))
