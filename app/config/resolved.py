@@ -23,7 +23,7 @@ class Resolved(Config):
     part_size: int
 
     @classmethod
-    def of(cls, config: Config, **values: Any) -> Self:
+    def of(cls, config: Config, /, **values: Any) -> Self:
         """Returns `config` with these values, which are not parsed."""
         resolved = object.__new__(cls)
         vars(resolved).update(vars(config) | values)
