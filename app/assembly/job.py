@@ -154,7 +154,7 @@ def describe_job(job: Job, step: TrainStep, stream: Stream) -> None:
     examples = f"{len(data.train):,} training and {len(data.val or ()):,} validation examples"
     held_out = f" (--val_fraction={config.val_fraction})" if config.val_fraction else ""
     held_out += f" (--fold={config.fold} of --folds={config.folds})" if config.folds else ""
-    classes = f", {len(job.task.classes):,} {job.task.output_noun}" if job.task.classes else ""
+    classes = f", {len(job.task.classes):,} {data.train.target.names_noun}" if job.task.classes else ""
     cache = "not cached" if stream.cache is None else f"cached in {config.cache}" if "/" in config.cache else "cached"
     cache += AUGMENTED_ON[stream.side]
     if isinstance(stream, FeatureStream):

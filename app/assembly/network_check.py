@@ -17,7 +17,7 @@ from ..models.catalog import is_user_code
 from ..models.surgery.graph import all_layers, made_up_inputs
 from ..models.weights.loading import refresh_normalization
 from ..tasks import Task
-from ..tasks.connections import is_users
+from ..tasks.base import overrides
 from .network.model import build_network
 from .resolve import variant
 
@@ -30,7 +30,7 @@ class NetworkCheck:
 
     def __init__(self, task: Task, model: keras.Model) -> None:
         config = self._config = task.config
-        self._is_needed = is_user_code(config.model or "") or is_users(task, "build_model")
+        self._is_needed = is_user_code(config.model or "") or overrides(task, "build_model")
         self._repeats: bool | None = None
         # Outputs are compared closely, so every command takes them in float32, and with nothing frozen.
         self._is_twin = self._is_needed and bool(config.precision != "float32" or config.freeze or config.freeze_bn)

@@ -11,8 +11,7 @@ from ..data.synthetic import SYNTHETIC
 from ..errors import UsageError
 from ..run.stored import StoredRun
 from ..tasks import Task
-from ..tasks.connections import is_users
-from ..tasks.directions import direction_by_name
+from ..tasks.directions import direction_of
 from .datasets.job_data import Datasets
 from .datasets.reading import display_names, leaves_validation_open
 
@@ -35,15 +34,14 @@ def check_metric_and_fold(config: Config, kind: type[Task]) -> None:
 
 def choose_label_smoothing(config: Config, kind: type[Task]) -> float:
     """Returns 0 in place of a recipe's value, for a task to which it means nothing."""
-    is_dropped = "label_smoothing" in getattr(kind, "dropped_aids", ()) and "label_smoothing" not in config.ever_asked
+    is_dropped = "label_smoothing" in kind.dropped_aids and "label_smoothing" not in config.ever_asked
     return 0.0 if is_dropped else config.label_smoothing
 
 
 def choose_best_metric(task: Task, stored: StoredRun | None) -> str:
     """Returns the task's --best_metric, or `loss` if nothing says which way that improves. A run keeps its own."""
     metric = task.config.best_metric or "loss"
-    is_known = metric in task.directions or direction_by_name(metric) or is_users(task, "maximises")
-    if is_known or (stored and metric == stored.resolved["best_metric"]):
+    if direction_of(metric, task.directions) or (stored and metric == stored.resolved["best_metric"]):
         return metric
     unknown = f"The task does not say which way {metric} improves"
     remedy = f"Say so in the task: directions = {{{metric!r}: 'max'}}, or 'min'."

@@ -11,6 +11,7 @@ from ..run.folder import RunFolder
 from ..tasks import Task
 from ..tasks.base import RESIZED_CROPS
 from ..tasks.cross_fitting import fits_to_validation
+from ..tasks.serving.hooks import resize_mode
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +96,7 @@ def warn_of_unused(task: Task, has_batch_norm: bool, formats: Collection[str] = 
     for name, value in config.asked.items():
         if value is None or (name not in config.given and value == getattr(usual, name, value)):
             continue
-        if name in task.unused_settings or (name == "resize" and value not in ("auto", task.resize_mode)):
+        if name in task.unused_settings or (name == "resize" and value not in ("auto", resize_mode(task))):
             option = f"; it has --task_option={name}=VALUE" if hasattr(task.options, name) else ""
             reason: str | None = f"with --task={config.task}{option}"
         elif name == "fit_folds" and not fits_to_validation(task):

@@ -1,13 +1,4 @@
 """Settings: their defaults, parsers and help, and the recipes and files that they come from."""
 
-from .resolved import Resolved
-from .train import (
-    ALTERNATIVES,
-    AUGMENTATIONS,
-    PRECISIONS,
-    SCHEDULES,
-    Config,
-    overlay,
-)
-
-__all__ = ["ALTERNATIVES", "AUGMENTATIONS", "PRECISIONS", "SCHEDULES", "Config", "Resolved", "overlay"]
+from .resolved import Resolved as Resolved
+from .train import Config as Config

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 
 from ..errors import UsageError
 from . import parsers
-from .hints import did_you_mean as did_you_mean
 from .hints import setting_hint
 
 ARGUMENTS = "Arguments"  # The group of a setting that is given without a flag.

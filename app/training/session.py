@@ -37,6 +37,7 @@ from ..run.folder import RunFolder
 from ..run.metrics_writer import MetricsWriter
 from ..run.stored import StoredRun
 from ..runtime import hushed
+from ..tasks.directions import direction_of
 from . import resume
 from .observers import Chief, Worker
 
@@ -92,7 +93,8 @@ class Session:
         config = self.job.config
         if earlier:
             resume.note_environment(earlier.stored.environment, environment(config, hardware))
-        goal = Goal(config.best_metric, self.job.task.maximises(config.best_metric), resume.scope_of(self.job, earlier))
+        maximise = direction_of(config.best_metric, self.job.task.directions) != "min"
+        goal = Goal(config.best_metric, maximise, resume.scope_of(self.job, earlier))
         self.keeper = Keeper(folder.checkpoints, self.replicas, goal, config.keep_checkpoints)
         self.keeper.memory = self.job.task.to_remember
         network = NetworkCheck(self.job.task, self.replicas.network.model)

@@ -17,7 +17,7 @@ from ...tasks import Task
 
 def held_out(task: Task, source: Source) -> np.ndarray:
     """Marks what such a run held out, if its data reads as it did. It knew nothing of copies."""
-    config, strata = task.config, task.strata(source) if task.stratified(source) else None
+    config, strata = task.config, task.strata(source)
     how = (config.split_seed, task.groups(source), False if strata is None else strata)
     if config.folds:
         return assign_folds(source, config.folds, *how) == config.fold

@@ -28,9 +28,8 @@ log = logging.getLogger(__name__)
 Validate = Callable[[Source, Config], None]
 
 
-def refuse_unaccepted(problems: Sequence[Problem], accept: Sequence[str] | Config) -> None:
+def refuse_unaccepted(problems: Sequence[Problem], accept: Sequence[str]) -> None:
     """Raises for the problems that have a check which `accept` does not name. Those that it names are logged."""
-    accept = accept.accept if isinstance(accept, Config) else accept
     checked = [problem for problem in problems if problem.check]
     if refused := [problem for problem in checked if problem.check not in accept]:
         checks = ",".join(dict.fromkeys([*accept, *(problem.check for problem in refused)]))

@@ -219,7 +219,7 @@ def _groups(task: Task, source: Source, traits: Traits) -> np.ndarray:
     if "overlap" in config.accept:  # Only what was asked for holds.
         by_pattern = traits.subjects[:, [BY_PATH]] * np.uint64(config.group_pattern != "auto")
         traits = Traits(0 * traits.contents, traits.signatures[:, :0], by_pattern, 0 * traits.clips)
-    found = related(traits, source.labels if task.stratified(source) else None)
+    found = related(traits, None if task.strata(source) is None else source.labels)
     _mention(found)
     keys = [found.groups, source.image_ids, *([] if own is None else [np.unique(own, return_inverse=True)[1]])]
     return components(len(source), np.concatenate([equal_pairs(key, -1) for key in keys]))
@@ -238,7 +238,7 @@ def _by_look(task: Task, source: Source) -> np.ndarray:
 
 
 def _by_rule(task: Task, source: Source, groups: np.ndarray) -> np.ndarray:
-    config, strata = task.config, task.strata(source) if task.stratified(source) else None
+    config, strata = task.config, task.strata(source)
     how = (config.split_seed, groups, False if strata is None else strata)
     try:
         if config.folds:

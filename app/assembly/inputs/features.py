@@ -26,7 +26,7 @@ from ...engine.devices.tracing import trace
 from ...engine.network.network import Network
 from ...models.surgery.frozen import Cut, cut_frozen
 from ...tasks import Task
-from ...tasks.connections import is_users
+from ...tasks.base import overrides
 from ..datasets.job_data import Datasets
 from .intervals import StepIntervals
 from .streams import FeaturesOf, transform_of
@@ -58,7 +58,7 @@ def _obstacle(task: Task, data: Datasets, model: keras.Model) -> str | None:
         return cut
     if config.mixup or config.cutmix:
         return "--mixup and --cutmix make new images"
-    if hooks := [hook for hook in ("prepare", "normalise") if is_users(task, hook)]:
+    if hooks := [hook for hook in ("prepare", "normalise") if overrides(task, hook)]:
         return f"the task has its own `{hooks[0]}`"
     if not all(has_few_views(transform_of(task, *side)) for side in _sides(data)):
         return "its images vary by more than --augment=none or flip"

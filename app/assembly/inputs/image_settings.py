@@ -19,8 +19,7 @@ from ...data.source import Source
 from ...models.pretrained import Pretrained
 from ...run.stored import StoredRun
 from ...tasks import Task
-from ...tasks.base import RESIZED_CROPS
-from ...tasks.connections import is_users
+from ...tasks.base import RESIZED_CROPS, overrides
 from ..datasets.reading import usual_side
 from ..datasets.sides import Sides
 
@@ -157,7 +156,7 @@ def _whole_image_labels(task: Task, source: Source) -> str | None:
 
 
 def _has_own_frame(task: Task) -> bool:
-    return is_users(task, "transform") or is_users(task, "preprocess")
+    return overrides(task, "transform") or overrides(task, "preprocess")
 
 
 def _is_recipes(name: str, task: Task, stored: StoredRun | None) -> bool:

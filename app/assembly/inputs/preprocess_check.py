@@ -12,7 +12,7 @@ from ...data.pipeline.stream import Stream
 from ...data.source import Source
 from ...errors import UsageError
 from ...tasks import Task
-from ...tasks.connections import is_users
+from ...tasks.base import overrides
 from .streams import transform_of, whole_images
 
 CHECK, COMPARED_IMAGES = "preprocess", 8
@@ -21,7 +21,7 @@ TOLERANCE = 3.0  # Levels of 255, in the mean over an image. Two ways to decode 
 
 def check_preprocess(task: Task, source: Source, accept: Sequence[str]) -> None:
     """Raises if `preprocess` and evaluation's `transform` disagree on the first images of `source`."""
-    is_own = is_users(task, "transform") or is_users(task, "preprocess")
+    is_own = overrides(task, "transform") or overrides(task, "preprocess")
     if not is_own or task.transform_makes_targets or CHECK in accept:
         return
     # The transform may need annotations, which an input to `predict` lacks and generated data has.

@@ -24,6 +24,7 @@ from ...engine.feed.staged_feed import StagedFeed
 from ...engine.step.memory import host_memory
 from ...errors import UsageError
 from ...tasks import Task
+from ...tasks.serving.hooks import resampling_of
 from ..datasets.reading import conversion_of
 from .augmentation import may_use_device, side_of, with_own_augmentation
 from .intervals import StepIntervals
@@ -47,7 +48,7 @@ def feed_of(stream: Stream) -> Feed:
 def transform_of(task: Task, source: Source, training: bool) -> Transform:
     config = task.config
     transform = task.transform(source, training).following(
-        conversion_of(config), task.resampling, config.mirror != "off"
+        conversion_of(config), resampling_of(config), config.mirror != "off"
     )
     return with_own_augmentation(transform, config) if training else transform
 

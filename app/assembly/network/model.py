@@ -28,7 +28,7 @@ from ...run.checkpoints import read_checkpoint
 from ...run.folder import RunFolder
 from ...run.stored import StoredRun
 from ...tasks import Task
-from ...tasks.connections import is_users
+from ...tasks.base import overrides
 
 log = logging.getLogger(__name__)
 
@@ -181,7 +181,7 @@ def refuse_last_activation(model: keras.Model, task: Task) -> None:
     """Refuses a model that ends in an activation, if the task's loss takes logits."""
     scored, find = {"--model": model}, ends.final_activation
     if len(getattr(model, "outputs", ())) > 1:
-        if is_users(task, "score"):
+        if overrides(task, "score"):
             return
         first, *others = tensors_of(model.output)
         heads = [other for other in others if other.shape == first.shape]

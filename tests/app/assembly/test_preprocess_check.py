@@ -8,16 +8,16 @@ from runs import TINY_MODEL
 import tapewright
 from tapewright import Config, UsageError
 from tapewright.assembly.inputs.preprocess_check import check_preprocess
-from tapewright.data.transforms import Fitted
+from tapewright.data.transforms.crops import Fitted
 from tapewright.tasks import Classification, DenseDetection
 
 ZOOMS = """
-import tapewright.data.transforms
+import tapewright.data.transforms.crops
 import tapewright.tasks
 
 class Zoomed(tapewright.tasks.Classification):
     def transform(self, source, training):
-        return tapewright.data.transforms.Fitted(self.config.size, 0.5)
+        return tapewright.data.transforms.crops.Fitted(self.config.size, 0.5)
 """
 
 

@@ -22,6 +22,7 @@ from tapewright.assembly.rules import choose_best_metric
 from tapewright.assembly.unused import warn_of_unused
 from tapewright.engine import SetupError, Terms, UpdateRule
 from tapewright.tasks import Classification, Task, find_task
+from tapewright.tasks.directions import direction_of
 
 
 @pytest.fixture
@@ -59,16 +60,12 @@ def test_a_config_file_that_lists_everything_draws_no_warning(tmp_path, warnings
     assert warnings() == []
 
 
-def test_a_task_says_which_way_a_metric_improves(warnings):
-    class Declares(Task):
-        directions = {"hits": "max", "drift": "min", "odd": "down"}  # noqa: RUF012
-
-    task = Declares(Config())
-    assert [task.maximises(name) for name in ("hits", "drift", "loss", "mean_error")] == [True, False, False, False]
-    assert [task.maximises(name) for name in ("mae", "val_rmse", "dice")] == [False, False, True]
-    assert warnings() == []
+def test_a_task_says_which_way_a_metric_improves():
+    declared = {"hits": "max", "drift": "min", "odd": "down"}
+    assert {direction_of(name, declared) for name in ("drift", "loss", "mean_error", "mae", "val_rmse")} == {"min"}
+    assert [direction_of(name, declared) for name in ("hits", "dice", "grades_off")] == ["max", "max", None]
     with pytest.raises(UsageError, match="'min' or 'max'"):
-        task.maximises("odd")
+        direction_of("odd", declared)
 
 
 def test_a_metric_of_unknown_direction_picks_no_checkpoint():
