@@ -21,7 +21,7 @@ class Fingerprint:
 
     @classmethod
     def of_contents(cls, contents: np.ndarray) -> "Fingerprint":
-        """For images that have no names: the nth with some content is known as that."""
+        """Makes one for images without names, which are named by their content and by how often it came before."""
         order = np.argsort(contents, kind="stable")
         occurrence = np.empty(len(contents), np.uint64)
         occurrence[order] = np.arange(len(contents)) - np.searchsorted(contents[order], contents[order])
@@ -48,7 +48,7 @@ class Fingerprint:
 
 
 def hashes(contents: Iterable[bytes | memoryview]) -> np.ndarray:
-    """Returns a uint64 for each."""
+    """Returns a uint64 hash of each."""
     return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:8] for content in contents), "<u8")
 
 

@@ -13,11 +13,10 @@ from PIL import Image
 
 from .classes import choose_classes, with_classes
 from .errors import DataError, Problem
-from .formats.records.container import frame
-from .formats.records.matrices import write_matrix
+from .formats.records.features import PACKED_COLUMN
 from .formats.records.pack_manifest import MANIFEST_NAME, Manifest
-from .formats.records.targets import describe_targets, write_targets
 from .images.pillow import AS_STORED, Conversion, decode_pixels
+from .io.framing import frame
 from .io.writing import make_folder
 from .source import Source
 
@@ -56,7 +55,7 @@ def write_shards(
     skipped = [problem for problem in source.problems if problem.fatal]
     most_skipped = tolerated_share * (len(source) + len(skipped))
     if len(skipped) > most_skipped:
-        raise _refusal(skipped, tolerated_share)
+        raise _too_many_bad(skipped, tolerated_share)
     if not source.ordered:
         source = with_classes(source, choose_classes(source), drop_others=False)
 
@@ -67,7 +66,7 @@ def write_shards(
             else:
                 skipped.append(record)
                 if len(skipped) > most_skipped:
-                    raise _refusal(skipped, tolerated_share)
+                    raise _too_many_bad(skipped, tolerated_share)
             if on_example:
                 on_example()
 
@@ -76,12 +75,16 @@ def write_shards(
     if not (counts := _fill_shards(output, records(), shard_bytes)):
         raise DataError("there are no usable examples to pack")
     shards = {f"shard-{at:05d}-of-{len(counts):05d}.tfrecord": count for at, count in enumerate(counts)}
-    (output / MANIFEST_NAME).write_text(Manifest(source.label_names, shards, describe_targets(source)).text())
+    columns = {
+        name: ("str" if column.dtype.kind in "UT" else column.dtype.name, list(column.shape[1:]))
+        for name, column in _further_columns(source).items()
+    }
+    (output / MANIFEST_NAME).write_text(Manifest(source.label_names, shards, columns).text())
     size = sum((output / str(at)).rename(output / name).stat().st_size for at, name in enumerate(shards))
     return PackResult(sum(counts), len(counts), size, tuple(skipped))
 
 
-def _refusal(problems: list[Problem], tolerated_share: float) -> DataError:
+def _too_many_bad(problems: list[Problem], tolerated_share: float) -> DataError:
     lines = [f"{problem.where}: {problem.what}" for problem in problems[:_SHOWN_PROBLEMS]]
     if len(problems) > len(lines):
         lines.append(f"and {len(problems) - len(lines):,} more")
@@ -90,7 +93,7 @@ def _refusal(problems: list[Problem], tolerated_share: float) -> DataError:
 
 
 def _fill_shards(folder: Path, records: Iterator[bytes], shard_bytes: int) -> list[int]:
-    """Writes files named 0, 1, 2 and so on, and gives the number of records in each."""
+    """Writes files named 0, 1, 2 and so on, and returns the number of records in each."""
     counts: list[int] = []
     for first in records:
         with (folder / str(len(counts))).open("wb") as file:
@@ -127,30 +130,28 @@ def _record(source: Source, example: int, short_side: int, conversion: Conversio
         features["image/raw"].bytes_list.value.append(image.tobytes())
     features["image/height"].int64_list.value.append(height)
     features["image/width"].int64_list.value.append(width)
-
-    def add_labels(prefix: str, labels: list[int]) -> None:
-        features[f"{prefix}/label"].int64_list.value.extend(labels)
-        names = (source.label_names[label].encode(errors="replace") for label in labels)
-        features[f"{prefix}/text"].bytes_list.value.extend(names)
-
-    if (boxes := source.boxes) is not None:
-        rows = boxes.rows(example)
-        for side, values in zip(("ymin", "xmin", "ymax", "xmax"), boxes.corners[rows].T.tolist(), strict=True):
-            features[f"image/object/bbox/{side}"].float_list.value.extend(values)
-        features["image/object/difficult"].int64_list.value.extend(boxes.ignored[rows].astype(int).tolist())
-        features["image/object/is_crowd"].int64_list.value.extend(boxes.crowd[rows].astype(int).tolist())
-        add_labels("image/object/class", boxes.labels[rows].tolist())
-    elif source.labels is not None:
-        add_labels("image/class", [int(source.labels[example])])
-    write_matrix(features, source, example)
-    write_targets(features, source, example)
+    source.target.pack(features, example, (height, width))
+    for name, column in _further_columns(source).items():
+        feature, values = features[PACKED_COLUMN + name], np.ravel(column[example]).tolist()
+        if column.dtype.kind in "UT":
+            feature.bytes_list.value.extend(value.encode(errors="replace") for value in values)
+        elif column.dtype.kind == "f":
+            feature.float_list.value.extend(values)
+        else:
+            feature.int64_list.value.extend(map(int, values))
     return record.SerializeToString(deterministic=True)
+
+
+def _further_columns(source: Source) -> dict[str, np.ndarray]:
+    """Returns the columns of `Source.targets` that the target does not pack itself."""
+    own = source.target.columns()
+    return {name: column for name, column in source.targets.items() if name not in own}
 
 
 def _stored_image(
     image: bytes | np.ndarray, short_side: int, conversion: Conversion
 ) -> tuple[bytes | np.ndarray, tuple[int, int]]:
-    """The image, encoded or raw as it came, and its upright height and width."""
+    """Returns the image to store, encoded or raw as it came, and its upright height and width."""
     pixels = decode_pixels(image, conversion) if isinstance(image, bytes) else image
     height, width, channels = pixels.shape
     if not 0 < short_side < min(height, width):

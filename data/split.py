@@ -8,19 +8,12 @@ import numpy as np
 from .errors import DataError
 from .formats.listing.groups import groups_of
 from .images.stores import FileImages
+from .look.components import components, equal_pairs
 from .source import Source
 
 SMALL_GROUP, MOST_MADE_UP = 4, 0.5
 MOST_HELD_OUT, MOST_TRIED = 0.6, 64
 Strata = bool | np.ndarray  # Whether each class gives up the same share, or a number for each example in its place.
-
-
-def split_source(
-    source: Source, val_fraction: float, seed: int, groups: np.ndarray | None = None, stratify: Strata = True
-) -> tuple[Source, Source]:
-    """Returns training and validation examples, each in their old order, as `held_out` divides them."""
-    in_val = held_out(source, val_fraction, seed, groups, stratify)
-    return source.take(np.flatnonzero(~in_val)), source.take(np.flatnonzero(in_val))
 
 
 def held_out(
@@ -90,7 +83,7 @@ def by_strata(
 def assign_folds(
     source: Source, folds: int, seed: int, groups: np.ndarray | None = None, stratify: Strata = True
 ) -> np.ndarray:
-    """Each example's fold, from 0. No fold is empty, and examples that share an image or a group share a fold.
+    """Returns each example's fold, from 0. No fold is empty, and examples that share an image or a group share one.
 
     Each class is spread over the folds as evenly as its groups allow.
     """
@@ -111,7 +104,7 @@ def assign_folds(
 def _shuffled_units(
     source: Source, seed: int | None, groups: np.ndarray | None, stratify: Strata
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each example's stratum and unit, and the units by stratum, in the seed's order. A unit is never divided."""
+    """Returns each example's stratum and unit, and the shuffled units by stratum. A unit is never divided."""
     links = [keys for keys in (groups, _column_numbers(source)) if keys is not None]
     _, firsts, unit_of = np.unique(_units(source.image_ids, *links), return_index=True, return_inverse=True)
     labels = stratify if isinstance(stratify, np.ndarray) else source.labels if stratify else None
@@ -126,7 +119,7 @@ def _shuffled_units(
 
 
 def _column_numbers(source: Source) -> np.ndarray | None:
-    """A number for each group of --group_column, and one of its own for each example that has none."""
+    """Returns a number for each group of --group_column, and one of its own for each example that has none."""
     if (names := groups_of(source)) is None:
         return None
     return np.where(names == "", -1 - np.arange(len(names)), np.unique(names, return_inverse=True)[1])
@@ -149,7 +142,7 @@ def _first_of_each_stratum(labels: np.ndarray, unit_of: np.ndarray, by_stratum: 
 
 
 def _deal(labels: np.ndarray, unit_of: np.ndarray, order: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Each unit's side: the one where it adds least to the chi-squared distance from `shares` of every class.
+    """Returns each unit's side: where it adds least to the chi-squared distance from `shares` of every class.
 
     All examples together count as one more class, which evens out the sides' sizes.
     """
@@ -170,24 +163,15 @@ def _deal(labels: np.ndarray, unit_of: np.ndarray, order: np.ndarray, shares: np
 
 
 def _name_ranks(source: Source, examples: np.ndarray, seed: int) -> np.ndarray:
-    """Files are ranked by their names, so that adding or removing one moves hardly any other across the split."""
+    """Returns a hash of each file's name to sort by, so that adding a file moves hardly any other across the split."""
     names = (os.fsencode(os.path.basename(source.where(example))) for example in examples.tolist())
     key = str(seed).encode()
     return np.frombuffer(b"".join(hashlib.blake2b(name, digest_size=8, key=key).digest() for name in names), "<u8")
 
 
 def _units(image_ids: np.ndarray, *groups: np.ndarray) -> np.ndarray:
-    """One number for all the examples that are linked through images and groups."""
+    """Returns one number for all the examples that are linked through images and groups."""
     if not groups:
         return image_ids
     links = [np.unique(keys, return_inverse=True)[1] for keys in (image_ids, *groups)]
-    units = np.arange(len(image_ids))
-    while True:
-        before = units
-        for keys in links:
-            lowest = np.full(len(units), len(units))
-            np.minimum.at(lowest, keys, units)
-            units = lowest[keys]
-        units = units[units]
-        if np.array_equal(units, before):
-            return units
+    return components(len(image_ids), np.concatenate([equal_pairs(keys, -1) for keys in links]))

@@ -17,12 +17,12 @@ from .source import Source
 
 @dataclass(frozen=True)
 class Survey:
-    """A row for each example."""
+    """What decoding showed, with a row for each example."""
 
-    sizes: np.ndarray  # int64 [examples, 2]; 0 if the image is unreadable
+    sizes: np.ndarray  # int64 [examples, 2]; 0 if the image or its target is unreadable
     fingerprints: np.ndarray  # int64 [examples], of the decoded pixels
     problems: list[Problem]
-    levels: np.ndarray | None = None  # int64 [examples, 2]: the least and the greatest decoded value
+    levels: np.ndarray  # int64 [examples, 2]: the least and the greatest decoded value
 
     @property
     def readable(self) -> np.ndarray:
@@ -30,6 +30,8 @@ class Survey:
 
 
 def survey(source: Source, threads: int, tick: Tick | None = None, conversion: Conversion = AS_STORED) -> Survey:
+    """Decodes every image, and reads whatever the target keeps in files."""
+
     def describe(data: tf.Tensor) -> tf.Tensor:
         pixels = decode(data, conversion=conversion)
         height, width, _ = tf.unstack(tf.shape(pixels, tf.int64))
@@ -45,24 +47,26 @@ def survey(source: Source, threads: int, tick: Tick | None = None, conversion: C
     for rows, values in scan(source.images, ids, describe, threads, tick):
         facts[rows] = values
     problems = [diagnose(source.images, int(image_id)) for image_id in ids[facts[:, 0] == 0]]
-    return Survey(facts[image_of, :2], facts[image_of, 2], problems, facts[image_of, 3:])
+    facts, faults = facts[image_of], source.target.faults()
+    facts[list(faults)] = 0
+    return Survey(facts[:, :2], facts[:, 2], [*problems, *faults.values()], facts[:, 3:])
 
 
 def duplicates(source: Source, seen: Survey) -> list[Problem]:
-    """Each example whose image an earlier one has, under another name or the same."""
+    """Returns a problem for each example whose image an earlier one has, under another name or the same."""
     problems = []
     firsts: dict[int, int] = {}
     for example in np.flatnonzero(seen.readable).tolist():
         first = firsts.setdefault(int(seen.fingerprints[example]), example)
         if first != example:
             clash = source.labels is not None and source.labels[first] != source.labels[example]
-            what = f"duplicate of {source.where(first)}" + ", which has another label" * bool(clash)
+            what = f"duplicate of {source.where(first)}" + (", which has another label" if clash else "")
             problems.append(Problem(source.where(example), what, fatal=False))
     return problems
 
 
 def leaks(train: Source, train_seen: Survey, val: Source, val_seen: Survey) -> list[Problem]:
-    """The validation images that training has too."""
+    """Returns a problem for each of the validation images that training has too."""
     trained = {int(train_seen.fingerprints[example]): int(example) for example in np.flatnonzero(train_seen.readable)}
     return [
         Problem(val.where(example), f"in both validation and training, as {train.where(twin)}", fatal=False)

@@ -7,9 +7,12 @@ from PIL import Image, ImageDraw
 
 from .fingerprint import Fingerprint, hashes
 from .images.stores import ArrayImages
-from .label_matrix import TAGS, VALUES, with_matrix
 from .limits import MAX_GENERATED_BYTES, check_bytes
-from .source import Boxes, Source
+from .source import Source
+from .targets.boxes import Boxes, BoxTarget
+from .targets.classes import Classes
+from .targets.numbers import Numbers
+from .targets.tags import Tags
 from .transforms.geometry import Size
 
 SYNTHETIC = "synthetic"
@@ -37,18 +40,17 @@ SHAPES: dict[str, Callable[[ImageDraw.ImageDraw, Frame, Colour], None]] = {
 
 
 def shapes(size: Size, split: str) -> Source:
-    """One shape an image, which is its label."""
+    """Generates one shape an image, which is its label."""
     rng, count = _plan(size, split, 2048)
     labels = np.arange(count, dtype=np.int32) % len(SHAPES)
     images = [_canvas(rng, size) for _ in labels]
     for image, label in zip(images, labels, strict=True):
-        side = max(2, round(min(size) * rng.uniform(0.45, 0.75)))
-        _draw(rng, image, list(SHAPES)[label], side, (0, 0, *image.size))
-    return _source(images, split, label_names=tuple(SHAPES), labels=labels)
+        _draw(rng, image, list(SHAPES)[label], (0.45, 0.75))
+    return _source(images, split).with_target(Classes(tuple(SHAPES), labels))
 
 
 def boxed_shapes(size: Size, split: str) -> Source:
-    """Up to four discs and squares an image, one to a quarter, each with its box."""
+    """Generates up to four discs and squares an image, one to a quarter, each with its box."""
     rng, count = _plan(size, split, 256)
     names, (height, width) = ("disc", "square"), size
     images = [_canvas(rng, size) for _ in range(count)]
@@ -57,43 +59,36 @@ def boxed_shapes(size: Size, split: str) -> Source:
     corners: list[list[float]] = []
     for image, wanted in zip(images, counts, strict=True):
         for quarter in rng.permutation(4)[:wanted]:
-            x, y = quarter % 2 * width // 2, quarter // 2 * height // 2
-            side = max(2, round(min(size) * rng.uniform(0.22, 0.42)))
-            area = (x, y, x + width // 2, y + height // 2)
-            left, top, right, bottom = _draw(rng, image, names[labels[len(corners)]], side, area)
+            left, top, right, bottom = _draw(rng, image, names[labels[len(corners)]], (0.22, 0.42), quarter)
             corners.append([top / height, left / width, bottom / height, right / width])
     offsets = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
     boxes = Boxes(offsets, np.array(corners, np.float32), labels, np.zeros(len(labels), bool))
-    return _source(images, split, label_names=names, boxes=boxes, sizes=np.full((count, 2), size, np.int32))
+    return _source(images, split).with_target(BoxTarget(names, boxes), sizes=np.full((count, 2), size, np.int32))
 
 
 def tagged_shapes(size: Size, split: str) -> Source:
-    """Up to three different shapes an image, one to a quarter, which are its tags."""
+    """Generates up to three different shapes an image, one to a quarter, which are its tags."""
     rng, count = _plan(size, split, 2048)
-    height, width = size
     images, tags = [_canvas(rng, size) for _ in range(count)], np.zeros((count, len(SHAPES)), bool)
     for image, row in zip(images, tags, strict=True):
         for shape, quarter in zip(rng.permutation(len(SHAPES))[: rng.randint(4)], rng.permutation(4), strict=False):
-            x, y = quarter % 2 * width // 2, quarter // 2 * height // 2
-            side = max(2, round(min(size) * rng.uniform(0.35, 0.48)))
-            _draw(rng, image, list(SHAPES)[shape], side, (x, y, x + width // 2, y + height // 2))
+            _draw(rng, image, list(SHAPES)[shape], (0.35, 0.48), quarter)
             row[shape] = True
-    return with_matrix(_source(images, split), TAGS, tuple(SHAPES), tags)
+    return _source(images, split).with_target(Tags(tuple(SHAPES), tags), ordered=True)
 
 
 def measured_discs(size: Size, split: str) -> Source:
-    """One disc an image, with its diameter and the height of its centre, as percentages of the image's sides."""
+    """Generates one disc an image, with its diameter and its centre's height as percentages of the image's sides."""
     rng, count = _plan(size, split, 2048)
     images, values = [_canvas(rng, size) for _ in range(count)], np.zeros((count, 2))
     for image, row in zip(images, values, strict=True):
-        side = max(2, round(min(size) * rng.uniform(0.2, 0.7)))
-        _, top, _, bottom = _draw(rng, image, "disc", side, (0, 0, *image.size))
-        row[:] = 100 * side / min(size), 100 - 50 * (top + bottom) / size[0]
-    return with_matrix(_source(images, split), VALUES, ("diameter", "height"), values)
+        _, top, _, bottom = _draw(rng, image, "disc", (0.2, 0.7))
+        row[:] = 100 * (bottom - top) / min(size), 100 - 50 * (top + bottom) / size[0]
+    return _source(images, split).with_target(Numbers(("diameter", "height"), values), ordered=True)
 
 
 def landscapes(size: Size, split: str) -> Source:
-    """Upright and unlabelled: a bright sky over dark ground, with shapes in front."""
+    """Generates upright, unlabelled images: a bright sky over dark ground, with shapes in front."""
     rng, count = _plan(size, split, 512)
     height, width = size
     images = [_canvas(rng, size) for _ in range(count)]
@@ -101,12 +96,12 @@ def landscapes(size: Size, split: str) -> Source:
         sky = tuple(rng.randint(140, 256, 3).tolist())
         ImageDraw.Draw(image).rectangle((0, 0, width, height * rng.uniform(0.4, 0.6)), sky)
         for name in rng.choice(list(SHAPES), 4):
-            _draw(rng, image, name, max(2, round(min(size) * rng.uniform(0.08, 0.2))), (0, 0, width, height))
+            _draw(rng, image, name, (0.08, 0.2))
     return _source(images, split)
 
 
 def _plan(size: Size, split: str, most: int) -> tuple[np.random.RandomState, int]:
-    """RandomState's stream is frozen, so a run on generated data resumes under a newer NumPy."""
+    """Returns the generator and the number of images. RandomState's stream is the same in every NumPy."""
     count = int(np.clip(PIXEL_BUDGET // (size[0] * size[1]), 64, most))
     check_bytes(3 * count * size[0] * size[1], MAX_GENERATED_BYTES, "the generated data at this --image_size")
     return (np.random.RandomState(0), count) if split == "train" else (np.random.RandomState(1), count // 4)
@@ -117,8 +112,16 @@ def _canvas(rng: np.random.RandomState, size: Size) -> Image.Image:
     return Image.fromarray(mottling.astype(np.uint8)).resize(size[::-1], Image.Resampling.BILINEAR)
 
 
-def _draw(rng: np.random.RandomState, image: Image.Image, name: str, side: int, area: Frame) -> Frame:
-    left, top = (rng.randint(low, max(low, high - side) + 1) for low, high in (area[::2], area[1::2]))
+def _draw(
+    rng: np.random.RandomState, image: Image.Image, name: str, shares: tuple[float, float], quarter: int | None = None
+) -> Frame:
+    """Draws a shape, whose side is a share of the short side in this range, anywhere or within one quarter."""
+    (width, height), side = image.size, max(2, round(min(image.size) * rng.uniform(*shares)))
+    spans = [(0, width), (0, height)]
+    if quarter is not None:
+        x, y = quarter % 2 * width // 2, quarter // 2 * height // 2
+        spans = [(x, x + width // 2), (y, y + height // 2)]
+    left, top = (rng.randint(low, max(low, high - side) + 1) for low, high in spans)
     colour = tuple(rng.randint(130, 256, 3).tolist())
     SHAPES[name](ImageDraw.Draw(image), (left, top, left + side - 1, top + side - 1), colour)
     return left, top, left + side, top + side
@@ -126,12 +129,12 @@ def _draw(rng: np.random.RandomState, image: Image.Image, name: str, side: int, 
 
 class _Generated(ArrayImages):
     def fingerprint(self) -> Fingerprint:
-        """Not of the pixels: a newer Pillow may draw an edge differently."""
+        """Returns a fingerprint of the names, not of the pixels: a newer Pillow may draw an edge differently."""
         return Fingerprint.of_contents(
             hashes(f"{self.name} {n} {self.pixels.shape}".encode() for n in range(len(self)))
         )
 
 
-def _source(drawn: list[Image.Image], split: str, **annotations: object) -> Source:
+def _source(drawn: list[Image.Image], split: str) -> Source:
     images = _Generated(np.stack([np.asarray(image) for image in drawn]), f"{SYNTHETIC} {split}")
-    return Source(SYNTHETIC, images, np.arange(len(drawn)), **annotations)  # type: ignore[arg-type]
+    return Source(SYNTHETIC, images, np.arange(len(drawn)))

@@ -53,7 +53,7 @@ def is_picture(path: str) -> bool:
 
 
 def file_size(path: str | os.PathLike[str]) -> int:
-    """The size of an ordinary file, or -1."""
+    """Returns the size of an ordinary file, or -1."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -70,7 +70,7 @@ class Walk:
     _visits: Counter[str] = field(default_factory=Counter)
 
     def entries(self, folder: str | os.PathLike[str]) -> tuple[list[str], list[str]]:
-        """The folders and the files directly inside."""
+        """Returns the folders and the files directly inside."""
         try:
             with os.scandir(folder) as scan:
                 found = list(scan)
@@ -82,7 +82,7 @@ class Walk:
         return [entry.path for entry in kept if entry.is_dir()], [entry.path for entry in kept if not entry.is_dir()]
 
     def files(self, folder: str | os.PathLike[str], parents: tuple[str, ...] = ()) -> list[str]:
-        """Every file below. Links are followed, unless they lead back up."""
+        """Returns every file below. Links are followed, unless they lead back up."""
         real = os.path.realpath(folder)
         if real in parents:
             return []
@@ -116,7 +116,7 @@ class Finder:
     _folders: dict[str, dict[str, list[str]]] = field(default_factory=dict)
 
     def find(self, root: str, name: str) -> tuple[str, int]:
-        """The path and its size, which is -1 if no single file fits."""
+        """Returns the path and its size, which is -1 if no single file fits."""
         path = os.path.normpath(name if name.startswith("/") else f"{root}/{name}")
         if (size := file_size(path)) >= 0:
             return path, size
@@ -158,14 +158,14 @@ def _fold(name: str) -> str:
 
 
 def split_glob(spec: str) -> tuple[Path, str]:
-    """A folder, and the pattern within it. Folders that exist are taken as they are spelled, so `s[1]/*.jpg` works."""
+    """Returns a folder and the pattern within it. Existing folders are taken as spelled, so `s[1]/*.jpg` works."""
     path = Path(os.path.abspath(spec))
     folder = next(folder for folder in (path, *path.parents) if os.path.isdir(folder))
     return folder, "/".join(path.relative_to(folder).parts)
 
 
 def glob_reaches(pattern: str, path: Path) -> bool:
-    """Whether a reader would come to this relative path, which need not exist: it matches, or a folder of it does."""
+    """Returns whether the pattern matches this relative path, which need not exist, or one of its folders."""
     parts, matched = path.parts, {0}  # How many of its parts the pattern so far can stand for.
     for piece in Path(pattern).parts:
         if piece == "**":
@@ -176,12 +176,12 @@ def glob_reaches(pattern: str, path: Path) -> bool:
 
 
 def files_ending(folder: Path, end: str | tuple[str, ...]) -> list[Path]:
-    """The files directly inside, whatever the case of their names; none if there is no such folder."""
+    """Returns the files directly inside whose names end so, in any case; none if there is no such folder."""
     return [Path(file) for file in Walk().entries(folder)[1] if file.lower().endswith(end)] if folder.is_dir() else []
 
 
 def holds_images(folder: Path) -> bool:
-    """At any depth. It stops at the first."""
+    """Returns whether there is an image at any depth."""
     for _, folders, files in os.walk(folder):
         if any(has_image_extension(name) and not is_litter(name) for name in files):
             return True

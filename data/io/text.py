@@ -34,7 +34,7 @@ class Decoding:
         return not self.code_page and any(encoding in _WESTERN for encoding in self.found.values())
 
     def notes(self) -> list[str]:
-        """One for each encoding but UTF-8."""
+        """Returns a note for each encoding but UTF-8."""
         files: dict[str, list[Path]] = {}
         for path, encoding in self.found.items():
             files.setdefault(encoding, []).append(path)
@@ -66,7 +66,7 @@ def place(path: Path, line: int) -> str:
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Each line with its number, without its end."""
+    """Yields each line with its number, without its end."""
     number = 0
     with _opened(path, MAX_ANNOTATION_BYTES) as file:
         while line := file.readline(MAX_LINE_CHARACTERS + 1):
@@ -78,14 +78,14 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def content_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that are neither blank nor comments, stripped."""
+    """Yields the lines that are neither blank nor comments, stripped."""
     for number, line in read_lines(path):
         if (line := line.strip()) and not is_comment(line):
             yield number, line
 
 
 def is_comment(line: str) -> bool:
-    """Also a Markdown code fence. A file's name may itself begin with `#`."""
+    """Returns whether the line is a comment or a Markdown code fence. A file's name may itself begin with `#`."""
     return line.lstrip()[:2] in ("#", "# ", "##", "#\t", "``")
 
 
@@ -126,7 +126,9 @@ def _encoding(path: Path, code_page: str | None) -> str:
     if decoded.original_encoding not in ([marked] if marked else tried) or decoded.contains_replacement_characters:
         fault = f"marked as {marked}, but is damaged" if marked else f"neither Unicode nor --encoding={code_page}"
         sound = content.decode(marked or tried[-1], "replace").partition("\ufffd")[0]
-        raise DataError(f"{place(path, _last_line(sound))}: the text is {fault}; mend that line, and save it as UTF-8")
+        raise DataError(
+            f"{place(path, _last_line(sound))}: the text is {fault}; correct that line, and save it as UTF-8"
+        )
     if (nul := str(decoded.unicode_markup).find("\0")) >= 0:
         raise DataError(
             f"{place(path, _last_line(str(decoded.unicode_markup)[:nul]))}: this is not text, unless it is UTF-16 "

@@ -19,7 +19,7 @@ def cache_folder() -> Path:
 
 
 def file_key(path: Path, *settings: object) -> str:
-    """A name for something derived from a file. It changes when the file is rewritten."""
+    """Returns a name for something derived from a file. It changes when the file is rewritten."""
     status = path.stat()
     facts = (str(path.resolve()), status.st_size, status.st_mtime_ns, *settings)
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]

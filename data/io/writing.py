@@ -17,7 +17,7 @@ PARTIAL = ".partial"
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """`path` has its old content or all of its new one, even after a power cut."""
+    """Opens a file to write, so that `path` has its old content or all of its new one, even after a power cut."""
     make_folder(path.parent)
     # Hidden from readers, and this writer's alone.
     partial = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}{PARTIAL}")
@@ -56,7 +56,7 @@ def copy_whole(source: str | Path, path: str | Path) -> None:
 
 
 def make_folder(path: Path) -> None:
-    """Also where a link leads to a folder that is still to be made."""
+    """Makes the folder and its parents, also where a link leads to one that is still to be made."""
     Path(os.path.realpath(path)).mkdir(parents=True, exist_ok=True)
 
 
@@ -65,7 +65,7 @@ def is_hard_linked(path: Path) -> bool:
 
 
 def file_lock(path: Path) -> FileLock:
-    """Locking may empty the file, so a link in its place goes first. A real lock is empty, and may be held."""
+    """Returns a lock on the file. Locking may empty it, so a link in its place is removed; a real lock is empty."""
     if path.is_symlink() or (is_hard_linked(path) and path.stat().st_size):
         path.unlink()
     return FileLock(path)

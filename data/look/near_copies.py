@@ -38,7 +38,7 @@ def near_pairs(signatures: np.ndarray) -> np.ndarray:
 
 
 def _candidates(signatures: np.ndarray) -> np.ndarray:
-    """Each row with the next, and with its next few when the rows are sorted by random projections, in several ways."""
+    """Returns the pairs to compare: each row with the next, and with its neighbours by random projections."""
     count = len(signatures)
     # RandomState's stream is frozen, so a newer NumPy finds the same pairs.
     planes = np.random.RandomState(0).normal(size=(SIDE**2, ORDERS * 64)).astype(np.float32)
@@ -58,7 +58,7 @@ def _candidates(signatures: np.ndarray) -> np.ndarray:
 
 
 def _without_lookalikes(signatures: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """A plain image has so little in it that another matches by chance, under some turn and contrast."""
+    """Drops pairs with a plain image unless they match closely: under some turn, such images match by chance."""
     has_plain = signatures[:, IS_PLAIN][pairs].any(1)
     colours = signatures[:, COLOUR].astype(np.int16)[pairs[has_plain]]
     plain = pairs[has_plain][(np.abs(colours[:, 0] - colours[:, 1]) <= PLAIN_COLOUR).all(1)]
@@ -67,7 +67,7 @@ def _without_lookalikes(signatures: np.ndarray, pairs: np.ndarray) -> np.ndarray
 
 
 def _turnless(signatures: np.ndarray) -> np.ndarray:
-    """What mirroring and turning leave as it is."""
+    """Returns what mirroring and turning do not change of the signatures."""
     sizes = np.abs(signatures.astype(np.float32))
     return sizes + sizes[:, TRANSPOSED]
 

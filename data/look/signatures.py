@@ -14,7 +14,7 @@ from ..images.decode import decode
 from ..images.pillow import Conversion
 from ..images.scan import Tick, scan
 from ..images.stores import ArrayImages
-from ..source import Images
+from ..store import Images
 
 SIDE, LENGTH = 12, 127  # Frequencies along each axis; a signature's length, as int8.
 FREQUENCIES, COLOUR, IS_PLAIN, WIDTH = slice(SIDE**2), slice(SIDE**2, -1), -1, SIDE**2 + 4  # A signature's columns.
@@ -48,7 +48,7 @@ def signatures_of(
 
 
 def _signature(pixels: tf.Tensor) -> tf.Tensor:
-    """Of one image or of a batch, at any size."""
+    """Returns the signature of an image, or of each of a batch, at any size."""
     rgb = tf.cast(pixels, tf.float32) * tf.ones(3)  # Arrays may have one channel.
     grey = tf.image.rgb_to_grayscale(rgb)[..., 0]  # As editors make a grey copy.
     rows, columns = (_cosines(side) for side in tf.unstack(tf.shape(grey)[-2:]))
@@ -66,7 +66,7 @@ def _is_plain(grey: tf.Tensor) -> tf.Tensor:
 
 
 def _cosines(side: tf.Tensor) -> tf.Tensor:
-    """[SIDE, side]: takes the mean of a line of pixels against each cosine that it can hold."""
+    """Returns a matrix [SIDE, side] that takes the mean of a line of pixels against each cosine that it can hold."""
     side, frequencies = tf.cast(side, tf.float32), tf.range(SIDE, dtype=tf.float32)[:, None]
     waves = tf.cos(math.pi * frequencies * (tf.range(side) + 0.5) / side) / side
     return tf.where(frequencies < side, waves, 0.0)

@@ -77,7 +77,7 @@ def _as_numbers(column: np.ndarray) -> np.ndarray:
 
 
 def _are_the_classes(subjects: np.ndarray, labels: np.ndarray | None) -> bool:
-    """As where the task is to tell people apart: each class is one subject."""
+    """Returns whether each class is one subject, as where the task is to tell people apart."""
     if labels is None or not subjects.any():
         return False
     return len(np.unique(np.stack([subjects, labels.astype(np.uint64)], 1), axis=0)) == len(np.unique(labels))
@@ -93,7 +93,7 @@ def _signatures(source: Source, ids: np.ndarray, looking: Looking) -> np.ndarray
 
 
 def _sample_has_copies(sources: Sequence[Source], looking: Looking) -> bool:
-    """Copies are usually neighbours, or files of one size, so the sample takes those together."""
+    """Returns whether a sample has copies. It takes neighbours and files of one size together, as copies often are."""
     every = [np.unique(source.image_ids) for source in sources]
     total, sampled = sum(map(len, every)), []
     for source, ids in zip(sources, every, strict=True):

@@ -1,12 +1,15 @@
-"""Examples whose image cannot be read: naming them, counting them, and choosing what takes their place."""
+"""Examples whose image or target cannot be read: naming them, counting them, and choosing what takes their place."""
 
 import hashlib
 import logging
 import threading
 
+import numpy as np
+
 from ..errors import DataError, Problem
 from ..images.pillow import decode_pixels
-from ..source import Images, Source
+from ..source import Source
+from ..store import Images
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +19,7 @@ SHOWN = 10
 
 
 def diagnose(images: Images, image_id: int) -> Problem:
-    """Why an image failed in the graph, where errors carry no file name."""
+    """Returns why an image failed in the graph, where errors carry no file name."""
     try:
         decode_pixels(images.read(image_id))
     except DataError as error:
@@ -32,7 +35,7 @@ def list_problems(problems: list[Problem]) -> str:
 
 
 class BadExamples:
-    """What a stream has met, which may be ahead of training. Call `check` between steps."""
+    """The bad examples that a stream has met, which may be ahead of training. Call `check` between steps."""
 
     def __init__(self, source: Source, tolerated_share: float = 0.0) -> None:
         self._source, self._tolerated_share = source, tolerated_share
@@ -47,7 +50,7 @@ class BadExamples:
             return sorted({int(self._source.image_ids[example]) for example in self._found})
 
     def stand_in(self, example: int, attempt: int) -> int:
-        """The example itself at attempt 0. A later attempt says that the one before it failed."""
+        """Returns the example to try: at attempt 0, itself. A later attempt reports the one before it as bad."""
         if attempt:
             self.report(self._candidate(example, attempt - 1))
         return self._candidate(example, attempt)
@@ -56,18 +59,21 @@ class BadExamples:
         with self._lock:
             if example in self._found:
                 return
-            problem = self._found[example] = diagnose(self._source.images, int(self._source.image_ids[example]))
+            source = self._source
+            fault = source.target.take(np.array([example])).faults().get(0)
+            problem = self._found[example] = fault or diagnose(source.images, int(source.image_ids[example]))
             if self._tolerated_share and len(self) <= LOGGED:
                 more = " Further ones are only counted." if len(self) == LOGGED else ""
                 log.warning("Skipping bad example %d, %s: %s.%s", len(self), problem.where, problem.what, more)
 
     def check(self) -> None:
+        """Raises if more examples are bad than may be."""
         with self._lock:
             count, problems = len(self), list(dict.fromkeys(self._found.values()))
         if count <= self._tolerated_share * len(self._source):
             return
         if not self._tolerated_share:
-            remedy = "Mend them, or pass --on_bad_example=skip."
+            remedy = "Repair them, or pass --on_bad_example=skip."
             raise DataError(f"{len(problems):,} image(s) cannot be read:\n{list_problems(problems)}\n{remedy}")
         raise DataError(
             f"{count:,} of {len(self._source):,} examples cannot be read, which is more than "

@@ -12,7 +12,8 @@ from ..errors import DataError
 from ..images.pillow import upright_size
 from ..images.scan import Tick, scan
 from ..images.stores import ArrayImages
-from ..source import Images, Source
+from ..source import Source
+from ..store import Images
 from ..transforms import Transform
 from ..transforms.geometry import Size
 
@@ -31,14 +32,15 @@ class Cache:
     size: Size | None  # If all images have it, they lie end to end, unreadable ones as black.
 
     def rows(self, source: Source) -> np.ndarray:
+        """Returns each example's row in the table."""
         return np.searchsorted(self.ids, source.image_ids)
 
     def unreadable(self, source: Source) -> np.ndarray:
-        """For each example."""
-        return self.table[self.rows(source), 1] == 0
+        """Marks the examples whose image or target cannot be read."""
+        return (self.table[self.rows(source), 1] == 0) | np.isin(np.arange(len(source)), list(source.target.faults()))
 
     def stacked(self) -> tf.Tensor | None:
-        """All images as one tensor, by row, if they are of one size."""
+        """Returns all images as one tensor, by row, or None if they differ in size."""
         rows = np.flatnonzero(self.table[:, 1])
         if not self.size and not len(rows):
             return None
@@ -51,7 +53,7 @@ class Cache:
         return _shared(self.pixels[: count * step].reshape(count, height, width, 3))
 
     def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
-        """Traced: from a row to its image. With a `size`, also from a vector of rows to a batch."""
+        """Returns a traceable function from a row to its image. With a `size`, it also takes a vector of rows."""
         pixels = _shared(self.pixels.reshape(-1, *self.size, 3) if self.size else self.pixels)
         if self.size:
             return lambda rows: tf.gather(pixels, rows) if rows.shape.rank else pixels[rows]
@@ -69,7 +71,7 @@ def _shared(array: np.ndarray) -> tf.Tensor:
 
 
 def sample_sizes(source: Source) -> list[Size]:
-    """The sizes of a few images from all over the source, read from their headers."""
+    """Returns the sizes of a few images from all over the source, read from their headers."""
     sizes = []
     for image_id in source.image_ids[np.unique(np.linspace(0, len(source) - 1, SAMPLES).astype(int))]:
         try:
@@ -87,12 +89,12 @@ def estimated_bytes(source: Source, transform: Transform) -> int:
 
 
 def is_copied(images: Images, transform: Transform) -> TypeGuard[ArrayImages]:
-    """Whether filling a cache takes no more than one copy of an array."""
+    """Returns whether filling a cache takes no more than one copy of an array."""
     return isinstance(images, ArrayImages) and transform.keeps(images.pixels.shape[1:3])
 
 
 def in_memory(source: Source, transform: Transform, threads: int, limit: int, tick: Tick | None = None) -> Cache | None:
-    """Returns None if the images turn out to need more than `limit` bytes, or more than the process can have."""
+    """Fills a cache in memory. Returns None if it needs more than `limit` bytes, or than the process can have."""
     ids, size = np.unique(source.image_ids), transform.fixed_size
     try:
         memory = mmap.mmap(-1, len(ids) * size[0] * size[1] * 3 if size else GROWTH, flags=mmap.MAP_PRIVATE)

@@ -13,7 +13,8 @@ from ..errors import DataError
 from ..fingerprint import digest
 from ..images.scan import Tick
 from ..io.writing import atomic_write, file_lock, make_folder
-from ..source import Images, Source
+from ..source import Source
+from ..store import Images
 from ..transforms import Transform
 from .cache import Cache, fill
 
@@ -54,7 +55,7 @@ def on_disk(
 
 
 def _remove_stale(stem: Path) -> bool:
-    """Returns whether there was an earlier cache of this data."""
+    """Removes outdated and long unused caches. Returns whether there was an earlier one of this data."""
     own, changed, stale = OURS.fullmatch(f"{stem.name}.npz"), False, []
     assert own is not None
     for file in stem.parent.iterdir():
@@ -71,7 +72,7 @@ def _remove_stale(stem: Path) -> bool:
 
 
 def _read_table(stem: Path) -> np.ndarray | None:
-    """Returns None unless the pixels are as written. Of a large file that looks untouched, it reads a sample."""
+    """Returns the table, or None if the pixels changed. Of a large file that looks untouched it checks a sample."""
     try:
         with np.load(stem.with_suffix(".npz")) as saved:
             status, checksums = stem.with_suffix(".pixels").stat(), saved["checksums"]

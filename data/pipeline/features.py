@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from ..images.scan import Tick, scan
 from ..source import Source
-from ..transforms import Example, Fitted, Transform
+from ..transforms import Example, Transform
+from ..transforms.crops import Fitted
 from .cache import Cache
 from .order import DRAWS, Order
 from .stream import Stream
@@ -20,13 +21,13 @@ Extract = Callable[[np.ndarray], np.ndarray]
 
 
 def has_few_views(transform: Transform) -> TypeGuard[Fitted]:
-    """Whether it shows an image in one way only, or in that way and mirrored."""
+    """Returns whether the transform shows an image in one way only, or in that way and mirrored."""
     return type(transform) is Fitted and not transform.shift
 
 
 @dataclass(frozen=True)
 class Features(Cache):
-    """Its `pixels` are float32 [images, views, ...]: the plain view, and the mirrored one if there is one."""
+    """A cache whose `pixels` are features, float32 [images, views, ...]: of the plain view, and any mirrored one."""
 
     def stacked(self) -> None:
         return None
@@ -45,7 +46,7 @@ def compute_features(
     threads: int,
     tick: Tick,
 ) -> Features:
-    """`extract` always gets `batch_size` images, and the same ones together, so that it rounds the same each time."""
+    """Computes every view's features. `extract` always gets the same full batches, so that it rounds alike."""
     ids, draws = np.unique(source.image_ids), (1.0, 0.0)[: 1 + transform.flip]
 
     def views(data: tf.Tensor) -> tf.Tensor:
@@ -69,7 +70,9 @@ def compute_features(
 
 @dataclass(frozen=True)
 class _ChosenView(Transform):
-    """Takes the view that `Fitted` would make from the same draws."""
+    """Takes the view that `fitted` would make from the same draws."""
+
+    fitted: Fitted
 
     @property
     def varies_batches(self) -> bool:
@@ -77,7 +80,8 @@ class _ChosenView(Transform):
 
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
         views = tf.cast(draws[..., 0] < 0.5, tf.int32) * (pixels.shape[draws.shape.rank - 1] - 1)
-        return {**notes, "image": tf.gather(pixels, views, axis=views.shape.rank, batch_dims=views.shape.rank)}
+        chosen = tf.gather(pixels, views, axis=views.shape.rank, batch_dims=views.shape.rank)
+        return {**self.fitted.moved(notes, draws), "image": chosen}
 
 
 class FeatureStream(Stream):
@@ -85,10 +89,11 @@ class FeatureStream(Stream):
 
     def __init__(self, source: Source, transform: Transform, order: Order, **options: Any) -> None:
         """`cache` must be the `Features` that were computed with `transform`."""
-        super().__init__(source, _ChosenView(), order, **options)
+        assert has_few_views(transform)
+        super().__init__(source, _ChosenView(transform), order, **options)
         del options["cache"]
         self._of_images = Stream(source, transform, order, **options)
 
     def example(self, place: int) -> dict[str, np.ndarray]:
-        """With its image, decoded anew."""
+        """Returns one example with its image, which is decoded anew."""
         return self._of_images.example(place)

@@ -15,12 +15,12 @@ SHUFFLE_ROUNDS = 16  # TensorFlow's default of 4 leaves neighbours near each oth
 
 
 def in_order(count: int) -> Order:
-    """The last example repeats for ever."""
+    """Returns the data's own order, in which the last example repeats for ever."""
     return lambda places: tf.minimum(places, count - 1)
 
 
 def shuffled(count: int, seed: int) -> Order:
-    """Every example once an epoch, in a new order each time."""
+    """Returns an order with every example once an epoch, shuffled anew each time."""
     return lambda places: _nth_of_epochs(places, count, seed, 0)
 
 
@@ -70,7 +70,7 @@ def balanced_classes(source: Source, seed: int) -> Order:
 
 
 def draws(places: tf.Tensor, seed: int) -> tf.Tensor:
-    """Uniform float32 [examples, DRAWS] for consecutive places. A row does not depend on where the batch was cut."""
+    """Returns uniform float32 [examples, DRAWS] for consecutive places. No row depends on where a batch is cut."""
     counter = tf.cast(tf.stack([places[0] * (DRAWS // 4), 0]), tf.uint64)
     return tf.raw_ops.StatelessRandomUniformV2(
         shape=[places.shape[0], DRAWS],

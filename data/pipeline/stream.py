@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from ..images.scan import as_written, available_cores, on_threads
 from ..source import Source
-from ..transforms import Example, Transform
+from ..targets import IMAGE_SIZE, Example
+from ..transforms import Transform
 from ..transforms.custom import Augmented
 from .bad_examples import ATTEMPTS, BadExamples
 from .cache import Cache
@@ -37,7 +38,7 @@ class Stream:
         stop_at_bad: bool = False,
         side: Side = "host",
     ) -> None:
-        """A bad example is noted in `bad`, and replaced. With `stop_at_bad`, its part raises an `OpError` instead.
+        """Opens a stream that notes a bad example in `bad` and replaces it, or with `stop_at_bad` raises an `OpError`.
 
         Unless `side` is the host, `parts` stops short of the random stage, which `finish` adds.
         """
@@ -47,9 +48,12 @@ class Stream:
         self.bad = BadExamples(source, tolerated_share)
         self._order, self._seed, self._threads = order, seed, threads or available_cores()
         with tf.device("CPU"):
-            self._annotate = _annotator(source)
+            self._read_target = source.target.reader(cached=cache is not None)
             numbers = {name: rows for name, rows in source.targets.items() if rows.dtype.kind not in "UT"}
-            self._targets = {name: tf.constant(rows) for name, rows in numbers.items()}
+            self._columns = {name: tf.constant(rows) for name, rows in numbers.items()}
+            self._sizes = (
+                tf.constant(source.sizes, tf.int32) if source.target.spatial and source.sizes is not None else None
+            )
             self._read = cache.reader() if cache else source.images.reader()
             self._images = tf.constant(cache.rows(source) if cache else source.image_ids, tf.int64)
             self._stand_ins = self._replace_unreadable(cache.unreadable(source)) if cache else None
@@ -57,13 +61,13 @@ class Stream:
         self.resident = (self._stacked,) if side == "resident" else ()
 
     def parts(self, places: tf.data.Dataset) -> tf.data.Dataset:
-        """A batch for each vector of consecutive places in the run. The vectors' length must be static."""
+        """Returns a batch for each vector of consecutive places in the run. The vectors' length must be static."""
         size = places.element_spec.shape[0]
         with tf.device("CPU"):
             requests = places.map(as_written(self._request))
             if not self.cache:
                 parts = self._from_files(requests, size)
-            elif self.side != "host" or self.transform.varies_batches:
+            elif self.side != "host" or (self.transform.varies_batches and not self.source.target.spatial):
                 parts = requests.map(as_written(self._send), max(self._at_once(size), min(self._threads, 4)))
             else:
                 load = as_written(tf.function(self._send, autograph=False))
@@ -71,18 +75,18 @@ class Stream:
             return on_threads(parts.prefetch(PARTS_IN_FLIGHT), self._threads)
 
     def finish(self, sent: tuple[tf.Tensor, Example, tf.Tensor], *resident: tf.Tensor) -> Example:
-        """Traced, on the device: from what `parts` gave to the part that the host would have made."""
+        """Makes of what `parts` gave the part that the host would have made. Traced, on the device."""
         images, notes, numbers = sent
-        targets = {name: notes[name] for name in self._targets}
-        return targets | self.transform.vary(tf.gather(resident[0], images) if resident else images, notes, numbers)
+        columns = {name: notes[name] for name in self._columns}
+        return columns | self.transform.vary(tf.gather(resident[0], images) if resident else images, notes, numbers)
 
     def example(self, place: int) -> dict[str, np.ndarray]:
-        """Eager: one example, to look at. It raises an `OpError` if its image is bad."""
+        """Returns one example to look at. Raises an `OpError` if its image is bad."""
         with tf.device("CPU"):
             return {name: value.numpy() for name, value in self._example(tf.constant([place], tf.int64)).items()}
 
     def stages(self) -> dict[str, Callable[[tf.Tensor, tf.Tensor], Any]]:
-        """For timing. Each is traced, and takes an example and its draws from the start up to that stage's end."""
+        """Returns, for timing, a traceable function for each stage that takes an example up to that stage's end."""
 
         def read(example: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:  # An argument's name becomes a node's.
             return self._read(tf.gather(self._images, example))
@@ -105,14 +109,18 @@ class Stream:
     def _load(self, example: tf.Tensor, numbers: tf.Tensor, transform: Transform | None = None) -> Example:
         transform = transform or self.transform
         finish = transform.vary if self.cache else transform
-        targets = {name: tf.gather(column, example) for name, column in self._targets.items()}
-        # A transform may change a target, but need not pass it on.
-        return targets | finish(
-            self._read(tf.gather(self._images, example)), self._annotate(example) | targets, numbers
-        )
+        notes = self._notes(example)
+        made = finish(self._read(tf.gather(self._images, example)), notes, numbers)
+        # A transform may change a column, but need not pass it on.
+        return {name: notes[name] for name in self._columns} | {name: made[name] for name in made if name != IMAGE_SIZE}
+
+    def _notes(self, examples: tf.Tensor) -> Example:
+        """Returns what a transform gets beside the image."""
+        columns = self._columns if self._sizes is None else self._columns | {IMAGE_SIZE: self._sizes}
+        return self._read_target(examples) | {name: tf.gather(column, examples) for name, column in columns.items()}
 
     def _send(self, examples: tf.Tensor, numbers: tf.Tensor) -> Any:
-        """All that the host does for an example, or from a cache also for a vector of them."""
+        """Does the host's work for an example, or from a cache also for a vector of them."""
         if self.side == "host":
             return self._load(examples, numbers)
         images = tf.gather(self._images, examples)
@@ -120,23 +128,25 @@ class Stream:
             images = self.transform.fix(self._read(images))
         elif not self.resident:
             images = tf.gather(self._stacked, images)
-        targets = {name: tf.gather(column, examples) for name, column in self._targets.items()}
-        return images, self._annotate(examples) | targets, numbers
+        return images, self._notes(examples), numbers
 
     def _batch(self, request: tuple[tf.Tensor, ...], load: Callable[..., Any], size: int) -> tf.data.Dataset:
         return tf.data.Dataset.from_tensor_slices(request).map(load, self._threads).batch(size, drop_remainder=True)
 
     def _in_parallel(self, requests: tf.data.Dataset, size: int, load_part: Callable[..., Any]) -> tf.data.Dataset:
-        """Each part is put together apart from the others, so that no one thread has to touch every image."""
+        """Loads several parts at once, so that no one thread has to touch every image."""
         at_once = self._at_once(size)
         return requests.interleave(as_written(load_part), at_once, num_parallel_calls=at_once, deterministic=True)
 
     def _at_once(self, size: int) -> int:
-        """How many parts are in work. Small parts cannot keep many threads busy, and nor can one thread that stacks."""
+        """Returns how many parts to load at once. One part, and above all a small one, cannot busy many threads."""
         return max(PARTS_IN_FLIGHT, -(-self._threads // min(size, THREADS_A_PART)))
 
     def _from_files(self, requests: tf.data.Dataset, size: int) -> tf.data.Dataset:
-        """A graph cannot catch an error, but a data set can drop it and fall through to the next one in a chain."""
+        """Loads parts without a cache, and replaces their bad examples.
+
+        A graph cannot catch an error, but a data set can drop it and fall through to the next one in a chain.
+        """
         load = load_plain = as_written(tf.function(self._send, autograph=False))
         rows = tf.data.Dataset.from_tensor_slices
         # The user's function waits until an image has been read, so that its failure is not taken for the image's.
@@ -174,24 +184,3 @@ class Stream:
             stand_ins[example] = next((other for other in candidates if not unreadable[other]), example)
         self.bad.check()
         return tf.constant(stand_ins, tf.int64)
-
-
-def _annotator(source: Source) -> Callable[[tf.Tensor], Example]:
-    labels = None if source.labels is None else tf.constant(source.labels, tf.int32)
-    offsets, columns = None, {}
-    if boxes := source.boxes:
-        offsets = tf.constant(boxes.offsets, tf.int64)
-        columns = {
-            "boxes": tf.constant(boxes.corners, tf.float32),
-            "box_labels": tf.constant(boxes.labels, tf.int32),
-            "ignored": tf.constant(boxes.ignored, tf.bool),
-        }
-
-    def annotate(example: tf.Tensor) -> Example:
-        notes = {} if labels is None else {"label": tf.gather(labels, example)}
-        if offsets is not None:
-            own = tf.range(offsets[example], offsets[example + 1])
-            notes |= {name: tf.gather(column, own) for name, column in columns.items()}
-        return notes
-
-    return annotate

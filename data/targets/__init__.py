@@ -9,7 +9,9 @@ from .boxes import Boxes, BoxTarget, Windows
 from .classes import Classes
 from .numbers import Numbers
 from .tags import Tags
-from .warp import Warp
+from .warp import IMAGE_SIZE, Warp
+
+__all__ = ["IMAGE_SIZE", "KINDS", "Example", "Target", "Warp", "target_of", "warped"]
 
 KINDS: dict[str, type[Target]] = {target.kind: target for target in (Classes, BoxTarget, Tags, Numbers)}
 

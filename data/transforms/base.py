@@ -8,11 +8,9 @@ import tensorflow as tf
 
 from ..images.decode import decode
 from ..images.pillow import AS_STORED, Conversion
+from ..targets import Example
 from .geometry import Size, shrink
 from .resampling import Resampling
-
-Example = dict[str, tf.Tensor]
-"""Going in: `label`, or `boxes`, `box_labels` and `ignored`. Coming out: a uint8 `image`, and its targets."""
 
 
 @dataclass(frozen=True)
@@ -73,9 +71,10 @@ class Transform:
         """Gets what `fix` returned and the image's annotations, and returns the example: a uint8 `image` and targets.
 
         All randomness must come from `draws`, a vector of 48 numbers in [0, 1) that belong to this use of the example.
+        A transform that moves pixels describes the move as a `Warp`, and has `targets.warped` apply it to `notes`.
         """
         return {**notes, "image": pixels}
 
     def __call__(self, data: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
-        """Both stages, for a stream without a cache. Override it only to reach the same result by a shorter way."""
+        """Runs both stages, for a stream without a cache. Override it only to reach the same result by a shorter way."""
         return self.vary(self.fix(data), notes, draws)

@@ -1,17 +1,18 @@
-"""Transforms that move boxes with the image. Boxes are (ymin, xmin, ymax, xmax), as fractions of it."""
+"""FaceBoxes's transforms: whole images at their own size, and crops that are chosen by the boxes in them."""
 
 from dataclasses import dataclass
 
-import numpy as np
 import tensorflow as tf
 
-from .base import Example, Transform
-from .geometry import Size, between, cut, first_allowed, mirror, pad_to_multiple, random_windows, to_bytes
+from ..targets import Example, Warp, warped
+from ..targets.boxes import KEPT_SHARE, padded_boxes, share_inside
+from .base import Transform
+from .geometry import Size, as_box, between, cut, first_allowed, mirror, pad_to_multiple, random_windows, to_bytes
 from .resampling import resize
 
 TRIES = 100
 ASPECTS = (0.93, 1.07)
-HELD_SHARE, KEPT_SHARE = 0.9, 0.4  # A crop must hold this much of some box, and keeps those with this much inside.
+HELD_SHARE = 0.9  # A crop must hold this much of some box.
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,13 @@ class NativeSize(Transform):
     """The whole image, padded with black to a multiple of `multiple`. `extent` is the share that it fills."""
 
     multiple: int
-    max_boxes: int
+    max_boxes: int = 0
 
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
         image = pad_to_multiple(pixels[None], self.multiple)[0]
         extent = tf.cast(tf.shape(pixels)[:2] / tf.shape(image)[:2], tf.float32)
-        return {**in_corner(notes, extent, self.max_boxes), "image": tf.ensure_shape(image, [None, None, 3])}
+        moved = warped(notes, Warp(tf.shape(image)[:2], extent=extent, max_objects=self.max_boxes))
+        return moved | {"image": tf.ensure_shape(image, [None, None, 3]), "extent": extent}
 
 
 @dataclass(frozen=True)
@@ -44,44 +46,23 @@ class BoxCrop(Transform):
             seeds = tf.cast(tf.reshape(draws[-6:], [3, 2]) * 2**24, tf.int64)
             size = tf.shape(pixels)[:2]
             window = self._window(size, tf.boolean_mask(boxes, kept), draws[1] < 0.9, seeds[0])
-            frame = _as_box(window, size)
+            frame = as_box(window, size)
             kept &= share_inside(boxes, frame) >= KEPT_SHARE
-            boxes = (boxes - tf.tile(frame[:2], [2])) / tf.tile(frame[2:] - frame[:2], [2])
-            boxes = _jittered(tf.clip_by_value(boxes, 0, 1), seeds[1])
+            boxes = _jittered(tf.clip_by_value(Warp(self.size, frame).boxes(boxes), 0, 1), seeds[1])
             values = _recoloured(resize(cut(pixels, window), self.size, self.resampling), draws[2:9], seeds[2])
         else:
             values = resize(pixels, self.size, self.resampling)
         if self.keep_ignored:
             kept |= notes["ignored"] & tf.reduce_all(boxes[:, 2:] > boxes[:, :2], axis=1)
         flipped = draws[0] < (0.5 if self.flip else 0.0)
-        boxes = mirror_boxes(boxes, flipped)
+        boxes = Warp(self.size, flipped=flipped).boxes(boxes)
         image = mirror(to_bytes(values), flipped)
         return {**padded_boxes({**notes, "boxes": boxes}, kept, self.max_boxes), "image": image}
 
     def _window(self, size: tf.Tensor, boxes: tf.Tensor, wanted: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         windows, fits = random_windows(size, tf.random.stateless_uniform([TRIES, 4], seed), self.areas, ASPECTS)
-        holds = tf.reduce_any(share_inside(boxes, _as_box(windows, size)[:, None]) >= HELD_SHARE, axis=1)
+        holds = tf.reduce_any(share_inside(boxes, as_box(windows, size)[:, None]) >= HELD_SHARE, axis=1)
         return first_allowed(windows, wanted & fits & (holds | (tf.size(boxes) == 0)), size)
-
-
-def in_corner(notes: Example, extent: tf.Tensor, length: int) -> Example:
-    """The targets of an image that fills the share `extent` of a larger one, from its top left corner."""
-    boxes = tf.clip_by_value(notes["boxes"], 0, 1) * tf.tile(extent, [2])
-    return {**padded_boxes({**notes, "boxes": boxes}, tf.ones_like(notes["ignored"]), length), "extent": extent}
-
-
-def mirror_boxes(boxes: tf.Tensor, flipped: tf.Tensor) -> tf.Tensor:
-    return tf.where(flipped, tf.gather(boxes, [0, 3, 2, 1], axis=1) * [1.0, -1, 1, -1] + [0.0, 1, 0, 1], boxes)
-
-
-def _as_box(window: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    corner, extent = tf.split(window, 2, axis=-1)
-    return tf.cast(tf.concat([corner / size, (corner + extent) / size], -1), tf.float32)
-
-
-def share_inside(boxes: tf.Tensor, frame: tf.Tensor) -> tf.Tensor:
-    inside = tf.nn.relu(tf.minimum(boxes[:, 2:], frame[..., 2:]) - tf.maximum(boxes[:, :2], frame[..., :2]))
-    return tf.math.divide_no_nan(tf.reduce_prod(inside, -1), tf.reduce_prod(boxes[:, 2:] - boxes[:, :2], -1))
 
 
 def _jittered(boxes: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
@@ -102,27 +83,3 @@ def _recoloured(values: tf.Tensor, draws: tf.Tensor, seed: tf.Tensor) -> tf.Tens
         return tf.minimum(greyed * tf.random.stateless_uniform(values.shape, seed, 0.85, 1.15), 255)
 
     return tf.ensure_shape(tf.cond(draws[2] < 0.2, noise, lambda: greyed), values.shape)
-
-
-def padded_boxes(notes: Example, kept: tf.Tensor, length: int) -> Example:
-    """The kept boxes in tensors of one length, whatever their number, so that a step is traced once.
-
-    If they are too many, an even sample stays, and the last place holds an ignored box around them all, so that the
-    others are not learned as background.
-    """
-    rows = tf.where(kept)[:, 0]
-    count = tf.size(rows, tf.int64)
-    places = tf.range(tf.minimum(count, length))
-    sample = tf.gather(rows, places * tf.maximum(count, length) // length)
-    padded = {
-        name: tf.scatter_nd(places[:, None], tf.gather(notes[name], sample), [length, *notes[name].shape[1:]])
-        for name in ("boxes", "box_labels", "ignored")
-    }
-    boxes, is_crowd = tf.gather(notes["boxes"], rows), (count > length) & (np.arange(length) == length - 1)
-    around = tf.concat([tf.reduce_min(boxes[:, :2], 0), tf.reduce_max(boxes[:, 2:], 0)], 0)
-    return {
-        "boxes": tf.where(is_crowd[:, None], around, padded["boxes"]),
-        "box_labels": padded["box_labels"],
-        "ignored": padded["ignored"] | is_crowd,
-        "valid": count > np.arange(length),
-    }

@@ -1,12 +1,26 @@
-"""Transforms that leave an image's label as it is."""
+"""The usual transforms of a classifier: a resize or a random crop, and a mirror."""
 
 from dataclasses import dataclass, field
 
 import tensorflow as tf
 
+from ..errors import DataError
 from ..images.decode import decode_window
-from .base import Example, Transform
-from .geometry import Size, centre, cut, first_allowed, fit, mirror, random_windows, to_bytes, with_margin
+from ..targets import IMAGE_SIZE, Example, Warp, warped
+from .base import Transform
+from .geometry import (
+    Size,
+    as_box,
+    centre,
+    cut,
+    first_allowed,
+    fit,
+    fit_warp,
+    mirror,
+    random_windows,
+    to_bytes,
+    with_margin,
+)
 from .randaugment import rand_augment
 from .sampling import cut_batch, resize_windows
 
@@ -16,22 +30,40 @@ TRIES = 10
 
 
 @dataclass(frozen=True)
-class Fitted(Transform):
-    """An image, resized by `mode` so that `size` is the centred share `crop` of it. It may be mirrored and shifted."""
+class _Resizing(Transform):
+    """A transform whose fixed stage fits the image to `fixed_size`, if it has one. Equal stages share a cache."""
 
     size: Size
+    mode: str = field(default="crop", kw_only=True)  # As --resize.
+
+    @property
+    def cache_key(self) -> str:
+        return super().cache_key + (f" {self.mode} {self.fixed_size} {self.resampling}" if self.fixed_size else "")
+
+    def keeps(self, size: Size) -> bool:
+        return size == self.fixed_size and not self.shrink_to
+
+    def fix(self, data: tf.Tensor) -> tf.Tensor:
+        pixels = super().fix(data)
+        return fit(pixels, self.fixed_size, self.mode, self.resampling) if self.fixed_size else pixels
+
+    def _warped(self, notes: Example, *warps: Warp) -> Example:
+        """Moves a spatial target as `fix` moved its image, and then by these warps."""
+        fixed = [fit_warp(notes[IMAGE_SIZE], self.fixed_size, self.mode)] if self.fixed_size else []
+        return warped(notes, *fixed, *warps)
+
+
+@dataclass(frozen=True)
+class Fitted(_Resizing):
+    """An image, resized by `mode` so that `size` is the centred share `crop` of it. It may be mirrored and shifted."""
+
     crop: float = 1.0
     flip: bool = False
     shift: bool = False
-    mode: str = field(default="crop", kw_only=True)  # As --resize.
 
     @property
     def fixed_size(self) -> Size:
         return with_margin(self.size, self.crop)
-
-    @property
-    def cache_key(self) -> str:
-        return _fitted_key(super().cache_key, self)
 
     @property
     def varies_batches(self) -> bool:
@@ -41,22 +73,31 @@ class Fitted(Transform):
     def varies_on_device(self) -> bool:
         return type(self).vary is Fitted.vary  # A subclass's own may take only one image.
 
-    def keeps(self, size: Size) -> bool:
-        return size == self.fixed_size and not self.shrink_to
-
-    def fix(self, data: tf.Tensor) -> tf.Tensor:
-        return fit(super().fix(data), self.fixed_size, self.mode, self.resampling)
-
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
-        image = self._shifted(pixels, draws[..., 1:3]) if self.shift else centre(pixels, self.size)
-        return {**notes, "image": mirror(image, draws[..., 0] < 0.5) if self.flip else image}
+        image = self._shifted(pixels, draws) if self.shift else centre(pixels, self.size)
+        return {**self.moved(notes, draws), "image": mirror(image, draws[..., 0] < 0.5) if self.flip else image}
+
+    def moved(self, notes: Example, draws: tf.Tensor) -> Example:
+        """Returns the targets of the image that these draws give."""
+        if IMAGE_SIZE not in notes:
+            return notes
+        corner = self._corner(draws) - self._padding if self.shift else (tf.constant(self.fixed_size) - self.size) // 2
+        window = as_box(tf.concat([corner, self.size], 0), self.fixed_size)
+        return self._warped(notes, Warp(self.size, window, flipped=draws[0] < 0.5 if self.flip else None))
+
+    @property
+    def _padding(self) -> list[int]:
+        return [side // PADDED_SHARE if self.fixed_size == self.size else 0 for side in self.size]
+
+    def _corner(self, draws: tf.Tensor) -> tf.Tensor:
+        """Returns where the shifted window starts in the padded image."""
+        sides = zip(self.fixed_size, self._padding, self.size, strict=True)
+        return tf.cast(draws[..., 1:3] * [whole + 2 * padding - side + 1.0 for whole, padding, side in sides], tf.int32)
 
     def _shifted(self, pixels: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
-        if self.fixed_size == self.size:
-            margins = [[side // PADDED_SHARE] * 2 for side in self.size]
-            pixels = tf.pad(pixels, [[0, 0]] * (pixels.shape.rank - 3) + margins + [[0, 0]])
-        height, width = pixels.shape[-3:-1]
-        corner = tf.cast(draws * [height - self.size[0] + 1.0, width - self.size[1] + 1.0], tf.int32)
+        if any(self._padding):
+            pixels = tf.pad(pixels, [[0, 0]] * (pixels.shape.rank - 3) + [[n, n] for n in self._padding] + [[0, 0]])
+        (height, width), corner = pixels.shape[-3:-1], self._corner(draws)
         if pixels.shape.rank == 4:
             return cut_batch(pixels, corner, self.size)
         rows = tf.slice(tf.reshape(pixels, [height, 3 * width]), corner * [1, 3], [self.size[0], 3 * self.size[1]])
@@ -64,18 +105,16 @@ class Fitted(Transform):
 
 
 @dataclass(frozen=True)
-class ResizedCrop(Transform):
+class ResizedCrop(_Resizing):
     """A window of random area and shape, resized and perhaps mirrored; then RandAugment, if asked for.
 
     Where `mode` keeps the whole image, the window has about the image's shape, and is stretched or padded as it is.
     With a `canvas`, the window is taken from the image once it has been brought to that side.
     """
 
-    size: Size
     min_area: float = 0.08
     randaugment: bool = False
     canvas: int = field(default=0, kw_only=True)
-    mode: str = field(default="crop", kw_only=True)  # As --resize.
     flip: bool = field(default=True, kw_only=True)
 
     @property
@@ -88,29 +127,24 @@ class ResizedCrop(Transform):
         return height, width
 
     @property
-    def cache_key(self) -> str:
-        return _fitted_key(super().cache_key, self) if self.canvas else super().cache_key
-
-    @property
     def varies_on_device(self) -> bool:
         # A subclass's own may take only one image.
         return type(self).vary is ResizedCrop.vary and self._window_mode != "pad"
 
-    def keeps(self, size: Size) -> bool:
-        return size == self.fixed_size and not self.shrink_to
-
-    def fix(self, data: tf.Tensor) -> tf.Tensor:
-        pixels = super().fix(data)
-        return fit(pixels, self.fixed_size, self.mode, self.resampling) if self.fixed_size else pixels
-
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
-        window = self._window(tf.shape(pixels)[-3:-1], draws)
+        shape = tf.shape(pixels)[-3:-1]
+        window = self._window(shape, draws)
+        if IMAGE_SIZE in notes:
+            if self.randaugment:
+                raise DataError("--augment=randaugment would move the image without its targets; choose another")
+            crop, fitted = Warp(window[2:], as_box(window, shape)), fit_warp(window[2:], self.size, self._window_mode)
+            notes = self._warped(notes, crop, fitted, Warp(self.size, flipped=draws[0] < 0.5 if self.flip else None))
         if window.shape.rank == 1:
             return self._finish(self._resized(cut(pixels, window)), notes, draws)
         return self._finish(to_bytes(resize_windows(pixels, window, self.size, self.resampling)), notes, draws)
 
     def __call__(self, data: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
-        if self.shrink_to or self.canvas:
+        if self.shrink_to or self.canvas or IMAGE_SIZE in notes:
             return super().__call__(data, notes, draws)
         window = decode_window(data, lambda size: self._window(size, draws), conversion=self.conversion)
         return self._finish(self._resized(window), notes, draws)
@@ -132,8 +166,3 @@ class ResizedCrop(Transform):
     def _finish(self, image: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
         image = mirror(image, draws[..., 0] < 0.5) if self.flip else image
         return {**notes, "image": rand_augment(image, draws[..., 1:5]) if self.randaugment else image}
-
-
-def _fitted_key(decoded: str, transform: Fitted | ResizedCrop) -> str:
-    """Both share a cache where their fixed stages are the same."""
-    return f"{decoded} {transform.mode} {transform.fixed_size} {transform.resampling}"

@@ -10,7 +10,8 @@ import numpy as np
 import tensorflow as tf
 
 from ..errors import DataError
-from .base import Example, Transform
+from ..targets import Example
+from .base import Transform
 from .geometry import Size
 
 Augmentation = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
@@ -66,7 +67,7 @@ class Augmented(Transform):
 
 
 def try_augmentation(function: Augmentation, name: str, size: Size) -> None:
-    """Runs it on noise, and raises a `DataError` unless it keeps its contract. Its own errors pass through."""
+    """Runs the function on noise, and raises a `DataError` unless it keeps its contract. Its own errors pass through."""
     image = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
     seeds = np.random.default_rng(0).integers(0, 2**BITS_IN_A_DRAW, (TRIED_SEEDS, 2), np.int32)
     with tf.device("CPU:0"):
@@ -105,7 +106,7 @@ def _trace(function: Augmentation, name: str, shape: tuple[int, ...]) -> Callabl
 
 
 def _stateful_draw(graph: tf.Graph) -> str | None:
-    """The first op, in any branch or loop, that draws from a generator or moves one on."""
+    """Returns the first op, in any branch or loop, that draws from a generator or moves one on."""
     definition = graph.as_graph_def()
     nodes = [*definition.node, *(node for function in definition.library.function for node in function.node_def)]
     return next((node.op for node in nodes if STATEFUL.match(node.op)), None)

@@ -5,6 +5,7 @@ import math
 import tensorflow as tf
 from keras import ops
 
+from ..targets import Warp
 from .resampling import ROUNDING, Resampling, Size, Tensor, resize
 from .sampling import warp_batch
 
@@ -13,7 +14,7 @@ GREY = 128  # What pads an image.
 
 
 def to_bytes(values: tf.Tensor) -> tf.Tensor:
-    """Rounds values that are within 0 to 255."""
+    """Rounds values from 0 to 255 to uint8."""
     return tf.cast(values + ROUNDING, tf.uint8)
 
 
@@ -23,20 +24,40 @@ def fit(pixels: tf.Tensor, size: Size, mode: str, how: Resampling) -> tf.Tensor:
     if mode == "pad":
         inner = tf.stack(fitted_size(shape[0], shape[1], size))
         return placed(to_bytes(resize(pixels, inner, how)), (size - inner) // 2, size)
-    if mode != "stretch":
-        extent = tf.stack(cropped_size(shape[0], shape[1], size))
-        pixels = cut(pixels, tf.concat([(shape - extent) // 2, extent], 0))
-    return to_bytes(resize(pixels, size, how))
+    return to_bytes(resize(pixels if mode == "stretch" else cut(pixels, _central_window(shape, size)), size, how))
+
+
+def fit_warp(shape: tf.Tensor, size: Size, mode: str) -> Warp:
+    """Returns how `fit` moves an image of this height and width."""
+    if mode == "pad":
+        inner = tf.stack(fitted_size(shape[0], shape[1], size))
+        return Warp(size, start=share_of((size - inner) // 2, size), extent=share_of(inner, size))
+    return Warp(size, None if mode == "stretch" else as_box(_central_window(shape, size), shape))
+
+
+def _central_window(shape: tf.Tensor, size: Size) -> tf.Tensor:
+    extent = tf.stack(cropped_size(shape[0], shape[1], size))
+    return tf.concat([(shape - extent) // 2, extent], 0)
+
+
+def share_of(pixels: tf.Tensor, size: Size) -> tf.Tensor:
+    return tf.cast(pixels, tf.float32) / size
+
+
+def as_box(window: tf.Tensor, size: tf.Tensor | Size) -> tf.Tensor:
+    """Converts windows (y, x, height, width) in pixels to boxes in fractions of `size`."""
+    corner, extent = tf.split(window, 2, axis=-1)
+    return tf.cast(tf.concat([corner / size, (corner + extent) / size], -1), tf.float32)
 
 
 def cropped_size(height: Tensor, width: Tensor, size: Size) -> tuple[Tensor, Tensor]:
-    """The largest window of an image that has the shape of `size`."""
+    """Returns the size of the largest window of an image that has the shape of `size`."""
     rows, columns = ops.minimum(height, width * size[0] // size[1]), ops.minimum(width, height * size[1] // size[0])
     return ops.maximum(rows, 1), ops.maximum(columns, 1)
 
 
 def fitted_size(height: Tensor, width: Tensor, size: Size) -> tuple[Tensor, Tensor]:
-    """The largest size of this shape within `size`. In whole numbers, so that every runtime agrees."""
+    """Returns the largest size of this shape within `size`. It uses whole numbers, so that every runtime agrees."""
     rows, columns = (height * size[1] + width // 2) // width, (width * size[0] + height // 2) // height
     return ops.maximum(ops.minimum(rows, size[0]), 1), ops.maximum(ops.minimum(columns, size[1]), 1)
 
@@ -52,12 +73,12 @@ def placed(pixels: tf.Tensor, corner: tf.Tensor, size: Size) -> tf.Tensor:
 
 
 def with_margin(size: Size, crop: float) -> Size:
-    """The size of which `size` is the share `crop`."""
+    """Returns the size of which `size` is the share `crop`."""
     return round(size[0] / crop), round(size[1] / crop)
 
 
 def centre(images: tf.Tensor, size: Size) -> tf.Tensor:
-    """Of an image or a batch whose size is static."""
+    """Cuts the centre out of an image or a batch whose size is static."""
     height, width = images.shape[-3:-1]
     if (height, width) == size:
         return images
@@ -72,6 +93,7 @@ def pad_to_multiple(images: tf.Tensor, multiple: int) -> tf.Tensor:
 
 
 def shrink(pixels: tf.Tensor, short_side: int) -> tf.Tensor:
+    """Scales an image down to this short side, if it is larger."""
     size = tf.shape(pixels)[:2]
 
     def smaller() -> tf.Tensor:
@@ -82,14 +104,14 @@ def shrink(pixels: tf.Tensor, short_side: int) -> tf.Tensor:
 
 
 def cut(pixels: tf.Tensor, window: tf.Tensor) -> tf.Tensor:
-    """`window` is (y, x, height, width). Slicing whole rows of bytes is several times faster than slicing pixels."""
+    """Cuts out the window (y, x, height, width). Slicing rows of bytes is several times faster than pixels."""
     corner, extent = tf.split(window * [1, 3, 1, 3], 2)
     rows = tf.slice(tf.reshape(pixels, [tf.shape(pixels)[0], -1]), corner, extent)
     return tf.reshape(rows, [window[2], window[3], 3])
 
 
 def mirror(images: tf.Tensor, flipped: tf.Tensor) -> tf.Tensor:
-    """An image with a flag, or a batch with one for each."""
+    """Mirrors an image if its flag is set, or a batch by a flag for each image."""
     if flipped.shape.rank:
         return tf.raw_ops.Select(condition=flipped, x=tf.reverse(images, [2]), y=images)
     return tf.cond(flipped, lambda: tf.reverse(images, [1]), lambda: images)
@@ -102,7 +124,7 @@ def between(draw: tf.Tensor, low: float, high: float) -> tf.Tensor:
 def random_windows(
     size: tf.Tensor, draws: tf.Tensor, areas: tuple[float, float], aspects: tuple[float, float], relative: bool = False
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """For draws [..., 4]: int32 windows (y, x, height, width), and whether each fits in an image of `size`.
+    """Returns int32 windows (y, x, height, width) for draws [..., 4], and whether each fits in an image of `size`.
 
     If `relative`, the aspects are multiples of the image's own.
     """
@@ -118,15 +140,15 @@ def random_windows(
 
 
 def first_allowed(windows: tf.Tensor, allowed: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    """Of the tries for an image, or for each of a batch. The whole image if none is."""
+    """Returns the first allowed window for an image, or for each of a batch, or else the whole image."""
     tries = allowed.shape[-1]
     first = tf.reduce_min(tf.where(allowed, tf.range(tries), tries), -1)
     window = tf.gather(windows, tf.minimum(first, tries - 1), batch_dims=first.shape.rank, axis=first.shape.rank)
     return tf.where((first < tries)[..., None], window, tf.pad(size, [[2, 0]]))
 
 
-def warp(pixels: tf.Tensor, matrix: Matrix, size: Size | tf.Tensor, fill: str, value: int = 0) -> tf.Tensor:
-    """An output at (x, y) from the centre is read at (a·x + b·y + c, d·x + e·y + f) from the centre of `pixels`.
+def affine(pixels: tf.Tensor, matrix: Matrix, size: Size | tf.Tensor, fill: str, value: int = 0) -> tf.Tensor:
+    """Resamples an image: the output at (x, y) is read at (a·x + b·y + c, d·x + e·y + f), both from the centre.
 
     A batch takes a vector for each number of the matrix, and is always filled with `value`.
     """
@@ -149,6 +171,6 @@ def warp(pixels: tf.Tensor, matrix: Matrix, size: Size | tf.Tensor, fill: str, v
 
 
 def rotation(degrees: tf.Tensor, scale: tf.Tensor | float = 1.0) -> Matrix:
-    """The matrix for `warp` that turns an image counter-clockwise."""
+    """Returns the matrix for `affine` that turns an image counter-clockwise."""
     cos, sin = (scale * function(degrees * (math.pi / 180)) for function in (tf.cos, tf.sin))
     return [cos, -sin, 0.0, sin, cos, 0.0]

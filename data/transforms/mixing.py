@@ -1,6 +1,4 @@
-"""Mixup and CutMix inside the compiled step. Neighbours are mixed with each other, so a cut of the batch hardly ever
-has to separate them.
-"""
+"""Mixup and CutMix inside the compiled step. Neighbours are mixed, so a cut of the batch seldom separates them."""
 
 import numpy as np
 import tensorflow as tf
@@ -18,7 +16,7 @@ class Mixer:
         self._group_size = group_size
 
     def __call__(self, images: tf.Tensor, targets: tf.Tensor, numbers: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Takes float images, targets with a share for each class, and `MIXING_DRAWS` uniform numbers an example."""
+        """Mixes float images and their shares of each class, by `MIXING_DRAWS` uniform numbers an example."""
         _, height, width, _ = images.shape
         kind, amount, y, x = tf.unstack(numbers, axis=1)
         quantile = tf.cast(amount * QUANTILES, tf.int32)
@@ -46,7 +44,7 @@ def _band(centre: tf.Tensor, extent: tf.Tensor, length: int) -> tf.Tensor:
 
 
 def _beta_quantiles(alpha: float) -> np.ndarray:
-    """A table, because sampling by rejection would put a loop, and so a wait for the host, into the step."""
+    """Returns quantiles of Beta(alpha, alpha). Sampling by rejection would make the step wait for the host."""
     grid = 1 / (1 + np.exp(-np.linspace(-30, 30, 4001)))
     with tf.device("CPU:0"):
         below = tf.math.betainc(np.float64(alpha), np.float64(alpha), grid).numpy()

@@ -15,7 +15,7 @@ MEAN_AND_DEVIATION = {  # On the scale of 0 to 255, in the order of the model's 
 
 
 def normalise(images: tf.Tensor, kind: str) -> tf.Tensor:
-    """`kind` is in the table, `per_image`, or means and deviations on the scale of 0 to 1 as "R,G,B/R,G,B"."""
+    """Scales pixels by `kind`: a name in the table, `per_image`, or means and deviations in [0, 1], "R,G,B/R,G,B"."""
     values = tf.cast(images, tf.float32)
     if kind == "per_image":
         centred = values - tf.reduce_mean(values, (1, 2, 3), keepdims=True)
@@ -29,7 +29,7 @@ def normalise(images: tf.Tensor, kind: str) -> tf.Tensor:
 
 
 def _along_channels(numbers: list[float] | tuple[float, ...], images: tf.Tensor) -> tf.Tensor:
-    """A CPU broadcasts one number, or a whole row of pixels, many times faster than three."""
+    """Returns a constant to broadcast. A CPU does so for one number, or a row of pixels, far faster than for three."""
     if len(set(numbers)) == 1:
         return tf.constant(numbers[0], tf.float32)
     return tf.constant([numbers] * (images.shape[2] or 1), tf.float32)

@@ -9,7 +9,7 @@ from functools import partial
 
 import tensorflow as tf
 
-from .geometry import GREY, Matrix, rotation, to_bytes, warp
+from .geometry import GREY, Matrix, affine, rotation, to_bytes
 
 STRENGTH = 9 / 30
 PLANE = (-3, -2)  # The axes of an image's rows and columns.
@@ -17,7 +17,7 @@ Operation = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # From uint8 pixels and
 
 
 def rand_augment(image: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
-    """Uses two draws an operation: which one, and which way. It also takes a batch, with a row of draws for each."""
+    """Augments an image or a batch. Each operation takes two draws: which one, and which way."""
     rounds = draws.shape[-1] // 2
 
     def apply(done: tf.Tensor | int, pixels: tf.Tensor) -> tf.Tensor:
@@ -37,7 +37,7 @@ def _on_image(image: tf.Tensor, chosen: tf.Tensor, amount: tf.Tensor) -> tf.Tens
 
 
 def _on_batch(images: tf.Tensor, chosen: tf.Tensor, amounts: tf.Tensor) -> tf.Tensor:
-    """A branch would make the host wait, so each image picks from all results. The warps share one pass."""
+    """Computes all operations and picks one for each image, since a branch would make the host wait."""
     picks = {name: chosen == number for number, name in enumerate(OPERATIONS)}
     matrix: Matrix = [1.0, 0.0, 0.0, 0.0, 1.0, 0.0]
     for name, matrix_of in WARPS.items():
@@ -50,7 +50,7 @@ def _on_batch(images: tf.Tensor, chosen: tf.Tensor, amounts: tf.Tensor) -> tf.Te
 
 
 def _warp(image: tf.Tensor, matrix: Matrix) -> tf.Tensor:
-    return warp(image, matrix, tuple(image.shape[-3:-1]), "CONSTANT", GREY)
+    return affine(image, matrix, tuple(image.shape[-3:-1]), "CONSTANT", GREY)
 
 
 def _warping(matrix_of: Callable[[tf.Tensor, int, int], Matrix]) -> Operation:
@@ -78,7 +78,7 @@ def _auto_contrast(image: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
 
 
 def _equalize(image: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
-    """Each channel of each image has 256 bins of its own."""
+    """Equalises the histogram of each channel of each image."""
     images = image.shape[:-3]
     channels = 3 * images.num_elements()
     bins = tf.cast(image, tf.int32) + tf.reshape(256 * tf.range(channels), [*images, 1, 1, 3])

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from .base import Example, Transform
-from .geometry import Size, between, rotation, to_bytes, warp
-from .resampling import box_width, resize
+from ..targets import IMAGE_SIZE, Example, Warp, warped
+from .base import Transform
+from .geometry import Size, affine, between, fit_warp, rotation, to_bytes
+from .resampling import Tensor, box_width, resize
 
 OVERSAMPLING = 2
 BLUR = 0.9  # In oversampled pixels.
@@ -16,7 +17,7 @@ CLOSEST_ZOOM = 0.75
 
 
 def cornerless_crop(size: Size) -> float:
-    """The share of an image's short side that a view of this shape can span at any angle."""
+    """Returns the share of an image's short side that a view of this shape can span at any angle."""
     return min(size) / math.hypot(*size)
 
 
@@ -30,20 +31,26 @@ class Turn(Transform):
 
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
         if not self.resampling.antialias:
-            return self._turned(pixels, draws[0], 1.0, tf.zeros([2]), self.size)
+            return self._turned(pixels, notes, draws[0], 1.0, tf.zeros([2]), self.size)
         times = box_width(tf.reduce_min(tf.shape(pixels)[:2]), round(math.hypot(*self.size)))
-        large = self._turned(pixels, draws[0], 1 / tf.cast(times, tf.float32), tf.zeros([2]), times * self.size)
+        large = self._turned(pixels, notes, draws[0], 1 / tf.cast(times, tf.float32), tf.zeros([2]), times * self.size)
         return large | {"image": to_bytes(resize(large["image"], self.size, self.resampling))}
 
     def _turned(
-        self, pixels: tf.Tensor, draw: tf.Tensor, zoom: tf.Tensor | float, offset: tf.Tensor, size: Size | tf.Tensor
+        self, pixels: tf.Tensor, notes: Example, draw: tf.Tensor, zoom: Tensor, offset: tf.Tensor, size: Tensor
     ) -> Example:
-        angle = self._angle(draw)
-        diameter = tf.cast(tf.reduce_min(tf.shape(pixels)[:2]), tf.float32)
-        matrix = rotation(angle, zoom * diameter / math.hypot(*self.size))
+        angle, shape = self._angle(draw), tf.cast(tf.shape(pixels)[:2], tf.float32)
+        diameter = tf.reduce_min(shape)
+        scale = zoom * diameter / math.hypot(*self.size)
+        matrix = rotation(angle, scale)
         # The view's circle stays within the image's, so no corner is ever filled.
-        matrix[2], matrix[5] = tf.unstack(offset * (1 - zoom) * diameter / 2 / math.sqrt(2))
-        return {"image": warp(pixels, matrix, size, "NEAREST"), "angle": angle}
+        matrix[2], matrix[5] = x, y = tf.unstack(offset * (1 - zoom) * diameter / 2 / math.sqrt(2))
+        turned = {"image": affine(pixels, matrix, size, "NEAREST"), "angle": angle}
+        if IMAGE_SIZE not in notes:
+            return turned
+        centre, half = 0.5 + tf.stack([y, x]) / shape, scale * tf.cast(size, tf.float32) / 2 / shape
+        fixed = [fit_warp(notes[IMAGE_SIZE], self.fixed_size, "crop")] if self.fixed_size else []
+        return warped(notes, *fixed, Warp(self.size, tf.concat([centre - half, centre + half], 0), angle)) | turned
 
     def _angle(self, draw: tf.Tensor) -> tf.Tensor:
         if not self.angle_step:
@@ -55,9 +62,10 @@ class Turn(Transform):
 
 @dataclass(frozen=True)
 class RandomTurn(Turn):
-    """For training. Pixel grids, JPEG blocks and interpolation all run along an image's own axes, and a network
-    finds them sooner than the horizon. So the image is oversampled and blurred alike in all directions, and the
-    view is zoomed and moved at random."""
+    """Turns an image for training: it is oversampled and blurred evenly, and the view is zoomed and moved at random.
+
+    Pixel grids, JPEG blocks and interpolation run along an image's axes, and a network finds them before the horizon.
+    """
 
     @property
     def fixed_size(self) -> Size:
@@ -77,7 +85,7 @@ class RandomTurn(Turn):
 
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
         zoom, offset = between(draws[1], CLOSEST_ZOOM, 1.0), between(draws[2:4], -1.0, 1.0)
-        return self._turned(pixels, draws[0], zoom, offset, self.size)
+        return self._turned(pixels, notes, draws[0], zoom, offset, self.size)
 
 
 def _blurred(values: tf.Tensor) -> tf.Tensor:

@@ -9,7 +9,7 @@ from .resampling import Axis, Resampling, Size, box_width, cubic_weights, taps, 
 
 
 def cut_batch(images: tf.Tensor, corners: tf.Tensor, size: Size) -> tf.Tensor:
-    """`corners` are int32 [images, 2]: the top and left of each window."""
+    """Cuts a window out of each image. `corners` are int32 [images, 2]: its top and left."""
     rows, columns = (corners[:, axis, None] + tf.range(side) for axis, side in enumerate(size))
     return _take(_take(images, rows, 1), columns, 2)
 
@@ -40,7 +40,7 @@ def resize_windows(images: tf.Tensor, windows: tf.Tensor, size: Size, how: Resam
 
 
 def warp_batch(images: tf.Tensor, transforms: tf.Tensor, size: Size, fill: int) -> tf.Tensor:
-    """`transforms` are [images, 6]: an output at (x, y) is read at (a·x + b·y + c, d·x + e·y + f). Gives float32."""
+    """Resamples to float32: (x, y) is read at (a·x + b·y + c, d·x + e·y + f), by each row of `transforms`."""
     _, height, width, channels = images.shape
     a, b, c, d, e, f = tf.unstack(transforms[:, :, None, None], axis=1)
     row, column = tf.range(size[0], dtype=tf.float32)[:, None], tf.range(size[1], dtype=tf.float32)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from .base import Example, Transform
+from ..targets import Example
+from .base import Transform
 from .crops import Fitted
 from .geometry import Size, cut, fit
 
@@ -22,7 +23,7 @@ class Stretched(Fitted):
 
 @dataclass(frozen=True)
 class Window(Transform):
-    """The box may reach outside the image, where it is black. It is resized to `size`, whatever its shape."""
+    """An example's box, stretched to `size`. It is black where it reaches outside the image."""
 
     size: Size
 
@@ -33,7 +34,7 @@ class Window(Transform):
 
 
 def _overlap(box: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The part of the box within the image, as (y, x, height, width), and the padding that restores the rest."""
+    """Returns the part of the box within the image, as (y, x, height, width), and the padding for the rest."""
     first, last = tf.split(tf.cast(tf.round(box * tf.cast(tf.tile(size, [2]), tf.float32)), tf.int32), 2)
     corner = tf.clip_by_value(first, 0, size - 1)
     end = tf.clip_by_value(last, corner + 1, size)

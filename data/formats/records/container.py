@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from ...errors import DataError
-from ...io.framing import FOOTER, HEADER, frame, masked_crc
-from ...io.user_cache import atomic_write, cache_folder, file_key
+from ...io.framing import FOOTER, HEADER, masked_crc
+from ...io.user_cache import cache_folder, file_key
+from ...io.writing import atomic_write
 from ...limits import MAX_RECORD_BYTES, check_inflation
-
-__all__ = ["Record", "frame", "is_record_file", "read_records", "uncompressed"]
 
 _POSSIBLE_HEADER = re.compile(rb"(?=(?!\0{4}).{4}\0{4}(?!\0{4}))", re.DOTALL)
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -41,7 +40,7 @@ def is_record_file(path: Path) -> bool:
 
 
 def uncompressed(path: Path) -> Path:
-    """The file itself, or its inflated copy in the user's cache."""
+    """Returns the file itself, or its inflated copy in the user's cache."""
     with open(path, "rb") as file:
         start = file.read(HEADER.size)
     if _is_header(start) or not (start.startswith(b"\x1f\x8b") or is_record_file(path)):
@@ -60,7 +59,7 @@ def uncompressed(path: Path) -> Path:
 
 
 def read_records(path: Path) -> Iterator[Record]:
-    """Every record of an uncompressed file. Each byte that cannot be used is covered by a record with a fault."""
+    """Yields every record of an uncompressed file. Each byte that cannot be used is covered by a record with a fault."""
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
         number = position = 0

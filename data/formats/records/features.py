@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +12,12 @@ from google.protobuf.message import DecodeError
 from ...errors import DataError
 from ...io.files import starts_like_picture
 from ...labels import some
+from ...targets.numbers import PACKED_VALUE
+from ...targets.tags import PACKED_TAGS
 from ..listing.groups import subject_in
 from ..options import ReadOptions
-from .targets import TARGET_PREFIX
 
-PACKED_TAGS, PACKED_VALUE = "image/tags", "image/value/"  # A column's name follows the second.
+PACKED_COLUMN = "image/target/"  # The name of a column of `Source.targets` follows.
 CLASS_TEXT = "image/class/text"
 _IMAGE_KEYS = ("image/encoded", "image", "image_raw", "image/raw", "img_raw", "img", "image_bytes", "image_data")
 _LABEL_KEYS = ("image/class/label", "label", "image/label", "labels", "class", "image_class", "target", "angle")
@@ -35,16 +35,11 @@ class Label(NamedTuple):
     names: tuple[str, ...] = ()  # What the record's text features call it.
 
 
-@dataclass
-class RecordBoxes:
-    corners: list[tuple[float, ...]] = field(default_factory=list)
-    labels: list[Label] = field(default_factory=list)
-    ignored: list[bool] = field(default_factory=list)
-    crowd: list[bool] = field(default_factory=list)
+Box = tuple[tuple[float, ...], Label, bool, bool]  # Its corners and label, whether it is ignored, and whether a crowd.
 
 
 class Features:
-    """Every method raises `DataError` with the cause; the caller adds the place."""
+    """One record's features. Every method raises `DataError` with the cause; the caller adds the place."""
 
     def __init__(self, content: bytes, options: ReadOptions) -> None:
         try:
@@ -54,7 +49,7 @@ class Features:
         self._options = options
         self.keys = frozenset(self._features)
 
-    def picture(self) -> bytes:
+    def image(self) -> bytes:
         key = self._options.image_column or self._first(_IMAGE_KEYS) or self._only_image_key()
         if key is None or key not in self.keys:
             raise DataError(self._image_advice())
@@ -64,7 +59,7 @@ class Features:
         return values[0]
 
     def raw_shape(self, length: int) -> tuple[int, int, int] | None:
-        """The stated size if the bytes fit it, else the square that they make."""
+        """Returns the shape of so many raw bytes: the stated size if they fit it, else a square, else None."""
         height, width = (self._values(self._first((f"image/{side}", side))) for side in ("height", "width"))
         stated = len(height) == len(width) == 1 and isinstance(height[0], int) and isinstance(width[0], int)
         for channels in (3, 1):
@@ -77,9 +72,7 @@ class Features:
         chosen = self._options.label_column
         if lists := self._lists():
             return Label(json.dumps(lists))
-        if self._options.reads_matrix:
-            return None
-        if chosen and chosen.startswith("image/object/"):
+        if self._options.reads_matrix or (chosen and chosen.startswith("image/object/")):
             return None
         key = chosen or self._first(_LABEL_KEYS + _NAME_KEYS)
         values = self._values(key)
@@ -92,12 +85,13 @@ class Features:
                 f"{key!r} holds {len(values)} values, not one label; pass --task=multilabel for tags or "
                 "--task=regression for numbers, or name another feature with --label_column"
             )
-        if len(values) != 1 or (not chosen and self._has_own_box_labels()):
+        # Beside bare `xmin` and `ymin`, a bare `label` lists the boxes' labels.
+        if len(values) != 1 or (not chosen and self._box_prefixes() == [""]):
             return None
         names = () if chosen else tuple(_text(name) for key in _NAME_KEYS for name in self._values(key)[:1])
         return Label(_text(values[0]), names)
 
-    def boxes(self) -> RecordBoxes | None:
+    def boxes(self) -> list[Box] | None:
         if not (prefixes := self._box_prefixes()):
             return None
         sides = [self._values(prefixes[0] + side) for side in _BOX_SIDES]
@@ -112,24 +106,21 @@ class Features:
             raise DataError("its lists of box corners, labels and flags differ in length")
         if not all(isinstance(value, int | float) and -2 <= value <= 3 for side in sides for value in side):
             raise DataError("its box corners are not fractions of the image; divide pixels by the height or width")
-        return RecordBoxes(
-            list(zip(*sides, strict=True)),
-            [Label(_text(value), (_text(names[at]),) if names else ()) for at, value in enumerate(values)],
-            [any(flag[at] for flag in flags) for at in range(count)],
-            [any(flag[at] for flag in crowds) for at in range(count)],
-        )
+        labels = [Label(_text(value), (_text(names[at]),) if names else ()) for at, value in enumerate(values)]
+        return [
+            (corners, labels[at], any(flag[at] for flag in flags), any(flag[at] for flag in crowds))
+            for at, corners in enumerate(zip(*sides, strict=True))
+        ]
 
-    def targets(self) -> dict[str, Sequence[Any]]:
-        """A pack's further columns, each flat."""
-        return {
-            key.removeprefix(TARGET_PREFIX): self._values(key) for key in self.keys if key.startswith(TARGET_PREFIX)
-        }
+    def with_prefix(self, prefix: str) -> dict[str, Sequence[Any]]:
+        """Returns the values of the features whose names start so, by the rest of their names."""
+        return {key.removeprefix(prefix): self._values(key) for key in self.keys if key.startswith(prefix)}
 
     def groups(self) -> dict[str, str]:
         """Returns the features that may hold groups, by title: any that names a subject, and that of --group_column."""
         name, groups = self._options.named_groups, {}
         for key in self.keys:
-            title = key.removeprefix(TARGET_PREFIX)
+            title = key.removeprefix(PACKED_COLUMN)
             if title == name or (title == key and subject_in(key)):
                 values = set(self._values(key))  # Records with boxes may repeat it for each.
                 if len(values) > 1 or any(isinstance(value, bytes) and starts_like_picture(value) for value in values):
@@ -141,7 +132,7 @@ class Features:
         return groups
 
     def _lists(self) -> dict[str, list[str]]:
-        """The features that hold tags or numbers. A pack's are read whatever the task wants."""
+        """Returns the features that hold tags or numbers. A pack's are read whatever the task wants."""
         options = self._options
         keys = sorted(key for key in self.keys if key == PACKED_TAGS or key.startswith(PACKED_VALUE))
         if options.reads_matrix and options.label_column and PACKED_TAGS not in keys:
@@ -152,10 +143,6 @@ class Features:
         if any(isinstance(value, bytes) and starts_like_picture(value) for key in keys for value in self._values(key)):
             raise DataError(f"{some(keys)} holds an image, as in segmentation data, which Tapewright does not train on")
         return {key: list(map(_text, self._values(key))) for key in keys if key in self.keys}
-
-    def _has_own_box_labels(self) -> bool:
-        """Beside bare `xmin` and `ymin`, a bare `label` lists the boxes' labels."""
-        return self._box_prefixes() == [""]
 
     def _box_prefixes(self) -> list[str]:
         return [prefix for prefix in _BOX_PREFIXES if prefix + "xmin" in self.keys]
@@ -181,7 +168,7 @@ class Features:
 
 
 def looks_like_floats(content: bytes) -> bool:
-    """Whether these are float pixels, which would pass for a uint8 square: 28×28 floats fill 56×56 bytes."""
+    """Returns whether these are float pixels, which would pass for a uint8 square: 28×28 floats fill 56×56 bytes."""
     if np.ptp(np.frombuffer(content, np.uint8)) < 100:  # A flat grey is also a row of plausible floats.
         return False
     for dtype in (np.dtype("<f4"), np.dtype("<f8")):

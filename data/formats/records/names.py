@@ -31,7 +31,7 @@ def as_written(labels: Sequence[Label]) -> Naming:
 
 
 def name_labels(labels: Sequence[Label], folder: Path) -> Naming:
-    """Named classes keep the order of their numbers."""
+    """Names numeric labels where it can. Named classes keep the order of their numbers."""
     plain = as_written(labels)
     if not labels or any(whole_number(value) is None for value in plain.names):
         return plain
@@ -57,7 +57,7 @@ def _is_names_file(path: str) -> bool:
 
 
 def _from_features(labels: Sequence[Label], values: list[str], numbers: list[str]) -> Sequence[str] | None:
-    """From the first text feature that gives each number a name of its own."""
+    """Returns the names from the first text feature that gives each number a name of its own."""
     for feature in range(min(len(label.names) for label in labels)):
         pairs = {(value, tidy_label(label.names[feature])) for value, label in zip(values, labels, strict=True)}
         name_of = dict(pairs)

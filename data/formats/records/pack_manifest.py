@@ -1,6 +1,7 @@
 """The file that makes a folder of shards a pack: its version, its classes and its shards."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,7 +35,13 @@ class Manifest:
         return shards
 
 
+def classes_of(manifests: Iterable[Manifest | None]) -> list[str]:
+    """Returns the classes of all these packs, each once."""
+    return list(dict.fromkeys(name for manifest in manifests if manifest for name in manifest.classes))
+
+
 def read_manifest(folder: Path) -> Manifest | None:
+    """Returns the folder's manifest, or None if it is no pack."""
     path = folder / MANIFEST_NAME
     if not path.exists():
         return None

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...errors import Problem, doubt
+from ...errors import Problem, refusal
 from ..splits import split_named
 
 _NUMBERED = re.compile(r"(.*?)(\d+)-of-(\d+)")
@@ -32,7 +32,7 @@ def missing_shards(shards: Sequence[Path], *, named: bool, training: bool) -> li
         if named or len(here) >= total or (training and split_named(names[0]) in ("val", "test")):
             problems.append(Problem(str(folder), what, fatal=False))
         else:
-            problems.append(doubt("incomplete", str(folder), f"{what}, since others are missing. Copy them again"))
+            problems.append(refusal("incomplete", str(folder), f"{what}, since others are missing. Copy them again"))
     return problems
 
 

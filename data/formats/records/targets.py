@@ -1,45 +1,76 @@
-"""`Source.targets` in a pack: a flat feature for each column, whose type and shape the manifest gives."""
+"""Targets in records, other than labels and boxes: tags, numbers, a kind's own bytes, and further columns."""
 
+import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from ...errors import DataError
-from ...label_matrix import matrix_kind
+from ...labels import some
 from ...source import TEXT, Source
-from .pack_manifest import Manifest
-
-TARGET_PREFIX = "image/target/"
-
-
-def describe_targets(source: Source) -> dict[str, tuple[str, list[int]]]:
-    return {
-        name: ("str" if column.dtype.kind in "UT" else column.dtype.name, list(column.shape[1:]))
-        for name, column in _further(source).items()
-    }
-
-
-def write_targets(features: Any, source: Source, example: int) -> None:
-    for name, column in _further(source).items():
-        feature, values = features[TARGET_PREFIX + name], np.ravel(column[example]).tolist()
-        if column.dtype.kind in "UT":
-            feature.bytes_list.value.extend(value.encode(errors="replace") for value in values)
-        elif column.dtype.kind == "f":
-            feature.float_list.value.extend(values)
-        else:
-            feature.int64_list.value.extend(map(int, values))
+from ...store import Images
+from ...targets import KINDS
+from ...targets.numbers import PACKED_VALUE
+from ...targets.tags import PACKED_TAGS, Tags
+from ..matrices.cells import with_cells
+from ..matrices.parsed import Cell, Column
+from ..options import ReadOptions
+from .features import CLASS_TEXT, Label
+from .pack_manifest import Manifest, classes_of
 
 
-def _further(source: Source) -> dict[str, np.ndarray]:
-    """Tags and numbers that are the labels have features of their own."""
-    return {name: column for name, column in source.targets.items() if name != matrix_kind(source)}
+def packed_kind(keys: Sequence[str]) -> str | None:
+    """Returns "tags" or "values" if a pack with these features holds those, and else None."""
+    return "tags" if PACKED_TAGS in keys else "values" if any(key.startswith(PACKED_VALUE) for key in keys) else None
 
 
-def join_targets(
+def with_record_lists(
+    source: Source, labels: Sequence[Label], manifests: Sequence[Manifest | None], where: str, options: ReadOptions
+) -> Source:
+    """Returns the source with tags or numbers. Its labels point into `labels`, each a record's lists as JSON."""
+    assert source.labels is not None
+    lists: list[dict[str, list[str]]] = [json.loads(label.value) for label in labels]
+    keys = list(dict.fromkeys(key for record in lists for key in record))
+    classes = classes_of(manifests)
+    kind = packed_kind(keys)
+    if kind and len(keys) > 1 and not all(key.startswith(PACKED_VALUE) for key in keys):
+        raise DataError(f"{where}: the records hold different kinds of labels, {some(keys)}; read them apart")
+    if kind == "tags":
+        names = tuple(dict.fromkeys([*classes, *(name for record in lists for name in record[PACKED_TAGS])]))
+        rows, position_of = np.zeros((len(lists), len(names)), bool), {name: at for at, name in enumerate(names)}
+        for row, record in zip(rows, lists, strict=True):
+            row[[position_of[name] for name in record[PACKED_TAGS]]] = True
+        return source.with_target(Tags(names, rows[source.labels]), ordered=len(manifests) == 1)
+    if kind == "values" and not options.label_column:
+        keys = list(dict.fromkeys([*(PACKED_VALUE + name for name in classes), *keys]))
+    columns = []
+    for key in keys:
+        cells = _cells([record.get(key, []) for record in lists], whole=key == CLASS_TEXT)
+        title = key.removeprefix(PACKED_VALUE) if kind or options.label_column else ""
+        columns.append(Column(title, [cells[label] for label in source.labels.tolist()]))
+    return with_cells(source, columns, where, replace(options, wanted="values", decimal_mark=".") if kind else options)
+
+
+def _cells(lists: list[list[str]], whole: bool) -> list[Cell]:
+    """Returns a cell for each list. A feature that never has several values may list them in its text."""
+    is_text = not whole and max(map(len, lists)) <= 1
+    return ["".join(values) if is_text else tuple(values) for values in lists]
+
+
+def with_unpacked(source: Source, kinds: Sequence[str], stored: Images, manifests: Sequence[Manifest | None]) -> Source:
+    """Returns the source with the target whose own bytes a pack holds for each example."""
+    if len(kinds) > 1 or len(stored) != len(source) or len({each and each.classes for each in manifests}) > 1:
+        raise DataError(f"{source.where(0)}: the packs differ in their targets or classes; read them apart")
+    if kinds[0] not in KINDS:
+        raise DataError(f"{source.where(0)}: the pack holds {kinds[0]}, which this Tapewright cannot read; upgrade it")
+    return source.with_target(KINDS[kinds[0]].unpack(source.label_names, stored))
+
+
+def join_columns(
     shards: Sequence[Mapping[str, np.ndarray]], examples: int, manifests: Sequence[Manifest | None]
 ) -> dict[str, np.ndarray]:
-    """From each shard's flat values to the columns that the manifests state."""
+    """Returns the columns that the manifests state, from each shard's flat values."""
     stated = {name: form for manifest in manifests if manifest for name, form in manifest.targets.items()}
     targets = {}
     for name, (kind, shape) in stated.items():

@@ -7,32 +7,33 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import DataError, Problem, doubt
+from ...errors import DataError, Problem, refusal
 from ...images.pillow import upright_size
 from ...images.records import RecordImages, record_place
 from ...io.files import Walk, has_image_extension
 from ...labels import some
 from ...source import Boxes, Source
+from ...targets.base import PACKED_TARGET
+from ...targets.numbers import PACKED_VALUE
 from ..checks.segmentation import is_mask_column, segmentation_error
 from ..detection.cleaning import with_clean_boxes
 from ..listing.groups import GROUP_PREFIX, group_column_of, group_targets, may_hold_groups
 from ..options import ReadOptions
 from ..splits import chosen_note, declared_part, files_of_split
 from .container import is_record_file, uncompressed
-from .features import PACKED_VALUE, Label
+from .features import PACKED_COLUMN, Label
 from .index import ShardIndex, index_shard
-from .matrices import packed_kind, with_record_lists
 from .names import Naming, as_written, name_labels
-from .pack_manifest import Manifest, read_manifest
+from .pack_manifest import Manifest, classes_of, read_manifest
 from .shard_sets import family_of, missing_shards
-from .targets import TARGET_PREFIX, join_targets
+from .targets import join_columns, packed_kind, with_record_lists, with_unpacked
 
 _SHARD_NAME = re.compile(r".*(\.tfrecords?|\.tfrec|\.records?|-of-\d+)(\.gz)?", re.IGNORECASE)
 _FULL_SHARD = 10  # Records. Beside such shards, an empty one is a copy that failed.
 
 
 def shards_among(files: Sequence[Path]) -> list[Path]:
-    """Found by content, and also by name, so that a shard whose first bytes are damaged is reported."""
+    """Returns the shards, found by content and also by name, so that one whose first bytes are damaged is reported."""
     files = [file for file in files if not has_image_extension(file.name) and "tfevents" not in file.name]
     sound = {file for file in files if is_record_file(file)}
     families = {family_of(file.name) for file in sound}
@@ -45,26 +46,28 @@ def shards_among(files: Sequence[Path]) -> list[Path]:
 
 def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
     shards = _find_shards(paths, options)
-    manifests = {folder: read_manifest(folder) for folder in {shard.parent for shard in shards}}
+    manifest_of = {folder: read_manifest(folder) for folder in dict.fromkeys(shard.parent for shard in shards)}
+    manifests = list(manifest_of.values())
     plain_files = [uncompressed(shard) for shard in shards]
     indexes = [index_shard(shard, plain, options) for shard, plain in zip(shards, plain_files, strict=True)]
     problems = missing_shards(shards, named=list(paths) == shards[:1], training=options.split == "train")
     are_full = sum(len(index.entries) for index in indexes) >= _FULL_SHARD * len(shards)
     for shard, index in zip(shards, indexes, strict=True):
-        problems += _shard_problems(shard, index, manifests[shard.parent], are_full)
+        problems += _shard_problems(shard, index, manifest_of[shard.parent], are_full)
     entries, boxes, labels = _join(indexes)
     if not len(entries):
         first = max(problems, key=lambda problem: problem.fatal)
         raise DataError(f"{first.where}: {first.what}")
-    packed = None if options.pictures_only else packed_kind([key for index in indexes for key in index.keys])
+    keys = sorted({key for index in indexes for key in index.keys})
+    packed = None if options.pictures_only else packed_kind(keys)
     if options.label_column and not options.pictures_only and packed != "tags":
         for key in options.label_columns if options.reads_matrix or packed else [options.label_column]:
-            _require_feature(key, shards[0], indexes)
+            _require_feature(key, shards[0], keys)
     has_lists = (packed or options.reads_matrix) and (entries["label"] >= 0).any()
 
     images = RecordImages(shards, plain_files, entries["span"].copy(), _are_encoded(entries, shards))
     naming = Naming((), np.arange(len(labels), dtype=np.int32))
-    naming = naming if has_lists else _name(labels, shards[0].parent, list(manifests.values()), options)
+    naming = naming if has_lists else _name(labels, shards[0].parent, manifests, options)
     source = Source(
         "tfrecord",
         images,
@@ -74,24 +77,27 @@ def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
         notes=(*chosen_note(paths, shards), *_describe(entries, images.encoded), *naming.notes),
         problems=(*problems, *naming.problems),
         label_title=options.label_column or "",
-        targets=join_targets([index.targets for index in indexes], len(entries), list(manifests.values())),
+        targets=join_columns([index.targets for index in indexes], len(entries), manifests),
     )
     source = _with_groups(declared_part(paths, _shards_in, options).given_to(source), shards[0], indexes, options)
-    if (entries["label"] >= 0).any():
+    kinds = [key.removeprefix(PACKED_TARGET) for key in keys if key.startswith(PACKED_TARGET) and any(manifests)]
+    if kinds and not options.pictures_only:
+        stored = RecordImages(shards, plain_files, np.concatenate([index.annotations for index in indexes]), True)
+        source = with_unpacked(replace(source, sizes=entries["size"].copy()), kinds, stored, manifests)
+    elif (entries["label"] >= 0).any():
         source = replace(source, labels=naming.positions[entries["label"]])
-        unusable = {"the record has no label": entries["label"] < 0}
+        source = _without(source, entries["label"] < 0, "the record has no label")
     elif (entries["box_count"] >= 0).any():
-        source, unusable = _with_boxes(source, entries, boxes, naming), {}
-    else:
-        keys = sorted({key for index in indexes for key in index.keys})
+        source = _with_boxes(source, entries, boxes, naming)
+    elif not options.pictures_only:
         if options.needs_labels and (masks := list(filter(is_mask_column, keys))):
             raise segmentation_error(shards[0], f"{masks[0]!r} holds masks, and no feature is a known label")
         note = f"none of the features {some(keys, 20)} is a known label; --label_column names one"
-        source, unusable = replace(source, notes=source.notes + (() if options.pictures_only else (note,))), {}
+        source = replace(source, notes=(*source.notes, note))
     if not images.encoded:
-        unusable["its bytes do not make a raw image, as the other records' do"] = entries["span"]["shape"][:, 0] == 0
-    source = _without(source, unusable)
-    return with_record_lists(source, labels, list(manifests.values()), str(shards[0]), options) if has_lists else source
+        what = "its bytes do not make a raw image, as the other records' do"
+        source = _without(source, entries["span"]["shape"][:, 0] == 0, what)
+    return with_record_lists(source, labels, manifests, str(shards[0]), options) if has_lists else source
 
 
 def _find_shards(paths: Sequence[Path], options: ReadOptions) -> list[Path]:
@@ -118,23 +124,25 @@ def _shard_problems(shard: Path, index: ShardIndex, manifest: Manifest | None, a
     if problems or found:
         return problems
     what = "the shard is empty"
-    return [doubt("incomplete", str(shard), f"{what}; copy it again") if are_full else Problem(str(shard), what, False)]
+    return [
+        refusal("incomplete", str(shard), f"{what}; copy it again") if are_full else Problem(str(shard), what, False)
+    ]
 
 
 def _join(indexes: Sequence[ShardIndex]) -> tuple[np.ndarray, np.ndarray, list[Label]]:
-    """All the entries and boxes, with their labels numbered in one table."""
+    """Returns all the entries and boxes, with their labels numbered in one table."""
     labels: dict[Label, int] = {}
     for shard, index in enumerate(indexes):
         renumbered = np.array([*(labels.setdefault(label, len(labels)) for label in index.labels), -1], np.int32)
-        index.entries["span"]["shard"] = shard
+        index.entries["span"]["shard"] = index.annotations["shard"] = shard
         index.entries["label"] = renumbered[index.entries["label"]]
         index.boxes["label"] = renumbered[index.boxes["label"]]
     entries = np.concatenate([index.entries for index in indexes])
     return entries, np.concatenate([index.boxes for index in indexes]), list(labels)
 
 
-def _require_feature(key: str, shard: Path, indexes: Sequence[ShardIndex]) -> None:
-    keys = sorted({key.removeprefix(PACKED_VALUE) for index in indexes for key in index.keys})
+def _require_feature(key: str, shard: Path, keys: Sequence[str]) -> None:
+    keys = sorted({key.removeprefix(PACKED_VALUE) for key in keys})
     if key not in keys:
         raise DataError(f"{shard}: no feature is named {key!r} (--label_column); the records have {some(keys, 20)}")
 
@@ -148,7 +156,7 @@ def _with_groups(source: Source, shard: Path, indexes: Sequence[ShardIndex], opt
         if may_hold_groups(title, options)
     }
     if options.needs_groups and not (columns or may_hold_groups(group_column_of(source), options)):
-        keys = sorted({key.removeprefix(TARGET_PREFIX + GROUP_PREFIX) for index in indexes for key in index.keys})
+        keys = sorted({key.removeprefix(PACKED_COLUMN + GROUP_PREFIX) for index in indexes for key in index.keys})
         raise DataError(
             f"{shard}: no feature is named {options.group_column!r} (--group_column); the records have "
             f"{some(keys, 20)}. A pack has only the groups that it was made with"
@@ -181,8 +189,7 @@ def _name(labels: list[Label], folder: Path, manifests: list[Manifest | None], o
         return name_labels(labels, folder)
     # A pack's records carry their class names, so packs with different classes can be read together.
     names = [label.names[0] if label.names else label.value for label in labels]
-    classes = [name for manifest in manifests if manifest for name in manifest.classes]
-    position_of = {name: position for position, name in enumerate(dict.fromkeys(classes + names))}
+    position_of = {name: position for position, name in enumerate(dict.fromkeys(classes_of(manifests) + names))}
     positions = np.array([position_of[name] for name in names], np.int32)
     return Naming(tuple(position_of), positions, ordered=len(manifests) == 1)
 
@@ -201,10 +208,8 @@ def _with_boxes(source: Source, entries: np.ndarray, boxes: np.ndarray, naming: 
     return with_clean_boxes(source, found).take(np.flatnonzero(sizes[:, 0] > 0))
 
 
-def _without(source: Source, unusable: dict[str, np.ndarray]) -> Source:
-    """`unusable` marks, for each reason, images by their number."""
-    for what, marked in unusable.items():
-        bad = marked[source.image_ids]
-        problems = [Problem(source.where(example), what) for example in np.flatnonzero(bad).tolist()]
-        source = replace(source, problems=(*source.problems, *problems)).take(np.flatnonzero(~bad))
-    return source
+def _without(source: Source, marked: np.ndarray, what: str) -> Source:
+    """Returns the source without the images that are marked by their number, each of which becomes a problem."""
+    bad = marked[source.image_ids]
+    problems = [Problem(source.where(example), what) for example in np.flatnonzero(bad).tolist()]
+    return replace(source, problems=(*source.problems, *problems)).take(np.flatnonzero(~bad))
