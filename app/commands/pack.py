@@ -43,31 +43,28 @@ VALIDATION_PACK = replace(PACK, name="validation pack", recognises=lambda file: 
 def run(options: PackOptions) -> PackResult:
     if not options.output or not ({"train_data", "recipe", "model_dir", "task"} & options.asked.keys()):
         raise UsageError("pack needs --train_data, the data to pack, and --output, a folder for the shards.")
-    config = settings_without_a_run(options)
+    asked = settings_without_a_run(options)
     folder, kind = Path(options.output), VALIDATION_PACK if options.split == "val" else PACK
-    output = guard_of(config).output_folder("output", folder, kind, [folder / "shard-00000-of-00001.tfrecord"])
+    output = guard_of(asked).output_folder("output", folder, kind, [folder / "shard-00000-of-00001.tfrecord"])
 
     from ..assembly.datasets import reading
-    from ..assembly.inputs.image_settings import settle_conversion
+    from ..assembly.resolve import draft_task, resolve_only
     from ..data.classes import choose_classes, with_classes
     from ..data.formats.listing.groups import GROUP_PREFIX, group_targets, groups_of
-    from ..data.images.sample import sample_of
-    from ..data.label_matrix import matrix_kind
     from ..data.labels import some
     from ..data.look.traits import named_groups
     from ..data.pack import write_shards
     from ..data.pipeline.bad_examples import list_problems
-    from ..tasks import find_task
 
-    task = find_task(config.task)(config)
+    task = draft_task(asked)
     source = reading.read(task, "train")
-    config = task.config = settle_conversion(config, source, sample_of(source))
+    config = resolve_only(task, source, "pixel_range", "alpha")
     all_labels, left_out = source.label_names, source.val_part
     if options.split == "val":
         if not (left_out or config.val_data):
             raise UsageError(f"--split=val: {config.train_data} has no validation split. Leave the flag out.")
-        source = reading.read(type(task)(config, all_labels) if matrix_kind(source) else task, "val")
-    config = reading.settle_data(config, source, is_new=False)
+        source = reading.read(type(task)(config, all_labels) if source.target.by_column else task, "val")
+    config = resolve_only(task, source, "group_column", "classes")
     classes = choose_classes(source, config.classes)
     names = reading.display_names(config, classes, all_labels)
     examples, source = len(source), replace(with_classes(source, classes, drop_others=True), label_names=names)

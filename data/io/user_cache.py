@@ -5,9 +5,6 @@ import os
 from pathlib import Path
 
 from ..errors import DataError
-from .writing import atomic_write
-
-__all__ = ["atomic_write", "cache_folder", "file_key"]
 
 
 def cache_folder() -> Path:

@@ -110,9 +110,9 @@ class Stream:
         transform = transform or self.transform
         finish = transform.vary if self.cache else transform
         notes = self._notes(example)
+        columns = {name: notes[name] for name in self._columns}  # A transform may change one, but need not pass it on.
         made = finish(self._read(tf.gather(self._images, example)), notes, numbers)
-        # A transform may change a column, but need not pass it on.
-        return {name: notes[name] for name in self._columns} | {name: made[name] for name in made if name != IMAGE_SIZE}
+        return columns | {name: value for name, value in made.items() if name != IMAGE_SIZE}
 
     def _notes(self, examples: tf.Tensor) -> Example:
         """Returns what a transform gets beside the image."""

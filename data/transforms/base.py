@@ -76,5 +76,5 @@ class Transform:
         return {**notes, "image": pixels}
 
     def __call__(self, data: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
-        """Runs both stages, for a stream without a cache. Override it only to reach the same result by a shorter way."""
+        """Runs both stages, for a stream without a cache. Override it only to reach the same result faster."""
         return self.vary(self.fix(data), notes, draws)

@@ -67,7 +67,7 @@ class Augmented(Transform):
 
 
 def try_augmentation(function: Augmentation, name: str, size: Size) -> None:
-    """Runs the function on noise, and raises a `DataError` unless it keeps its contract. Its own errors pass through."""
+    """Runs the function on noise, and raises `DataError` unless it keeps its contract. Its own errors pass through."""
     image = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
     seeds = np.random.default_rng(0).integers(0, 2**BITS_IN_A_DRAW, (TRIED_SEEDS, 2), np.int32)
     with tf.device("CPU:0"):

@@ -63,7 +63,7 @@ def _is_sheet(file: Path) -> bool:
 
 
 def _notes(notes: list[dict[str, Any]]) -> list[str]:
-    """Many notes that differ only in their particulars are folded into the first."""
+    """Returns a line for each note. Many that differ only in their particulars are folded into the first."""
     alike: dict[str, list[str]] = {}
     for note in notes:
         alike.setdefault(PARTICULARS.sub("", note["what"]), []).append(f"Note: {note['where']}: {note['what']}")

@@ -11,22 +11,20 @@ from ...assembly.datasets import reading
 from ...assembly.datasets.job_data import split_problems
 from ...assembly.inputs.memory import refuse_impossible_batch
 from ...assembly.inputs.streams import transform_of
-from ...assembly.job import Job, prepare_job
+from ...assembly.job import prepare_job
+from ...assembly.resolve import draft_task, variant
 from ...config import Config
 from ...console import progress
 from ...data import survey
-from ...data.classes import class_counts
 from ...data.errors import DataError, Problem
 from ...data.formats.listing.groups import groups_of
 from ...data.images import blank
-from ...data.images.pillow import Conversion
 from ...data.images.scan import available_cores
-from ...data.label_matrix import VALUES, matrix_kind
 from ...data.pipeline import order
 from ...data.pipeline.stream import Stream
 from ...data.source import Source
 from ...errors import UsageError
-from ...tasks import BETTER_RECIPES, Task, find_task, task_for
+from ...tasks import BETTER_RECIPES, Task, task_for
 from ...tasks.drawing import CELL, sheet
 
 log = logging.getLogger(__name__)
@@ -37,7 +35,7 @@ CHOOSE_THE_SIZE = {"image_size", "model", "recipe", "model_dir"}
 
 
 def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, Any]], list[Problem], bool]:
-    """Facts by split, every problem, and whether training would stop.
+    """Returns facts by split, every problem, and whether training would stop.
 
     What stops the data from being read at all is one more problem.
     """
@@ -50,15 +48,12 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
         bad_shares.append(missing / max(1, missing + len(source)))
 
     try:
-        source = reading.read(find_task(config.task)(config), "train", collect)
-        if not {"task", "recipe", "model_dir"} & config.asked.keys():
-            suited = task_for(source)
-            if suited != config.task:
-                what = f"its labels suit --task={suited}, and it is checked as that; training needs the flag"
-                what += f", or --recipe={BETTER_RECIPES[suited]}" if suited in BETTER_RECIPES else ""
-                problems.append(Problem("the data", what, fatal=False))
-            config = config.with_values(task=suited)
-        job = prepare_job(config, validate=collect, source=source)
+        source, suited = reading.read(draft_task(config), "train", collect), config.task
+        if not {"task", "recipe", "model_dir"} & config.asked.keys() and (suited := task_for(source)) != config.task:
+            what = f"its labels suit --task={suited}, and it is checked as that; training needs the flag"
+            what += f", or --recipe={BETTER_RECIPES[suited]}" if suited in BETTER_RECIPES else ""
+            problems.append(Problem("the data", what, fatal=False))
+        job = prepare_job(config, validate=collect, source=source, task=suited)
     except (DataError, UsageError) as error:
         if not problems:
             raise
@@ -69,31 +64,26 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
     for name, source in images.items():
         with progress(f"Reading {name}") as tick:
             seen[name] = survey.survey(source, config.data_threads or available_cores(), tick, conversion)
-        problems += _blank_images(source, seen[name], conversion)
+        good = np.flatnonzero(seen[name].readable)
+        problems += blank.question(source.take(good), np.arange(len(good)), seen[name].levels[good], conversion)
         bad_shares.append(float(np.mean(~seen[name].readable)))
         problems += seen[name].problems + survey.duplicates(source, seen[name])
     if "val" in splits:
         problems += survey.leaks(images["train"], seen["train"], images["val"], seen["val"])
         problems += split_problems(job.task, job.data) + _unchecked_groups(splits["train"], splits["val"])
-    facts = {name: _facts(job, source, seen[name]) for name, source in splits.items()}
+    facts = {name: _facts(job.task, source, seen[name]) for name, source in splits.items()}
     if output:
-        good = np.isin(job.data.train.image_ids, images["train"].image_ids[seen["train"].readable])
-        _draw_samples(
-            _large_enough(job, facts["train"]["sizes"].get("median", [0])),
-            job.data.train.take(np.flatnonzero(good)),
-            output,
-        )
+        shown = np.isin(job.data.train.image_ids, images["train"].image_ids[seen["train"].readable])
+        task = _large_enough(job.task, facts["train"]["sizes"].get("median", [0]))
+        _draw_samples(task, job.data.train.take(np.flatnonzero(shown)), output)
     tolerated = config.max_bad_fraction if config.on_bad_example == "skip" else 0
     problems = _as_refusals(list(dict.fromkeys(problems + _class_problems(facts, job.task))), config)
-    return (
-        facts | {"images": job.task.image_facts()},
-        problems,
-        max(bad_shares) > tolerated or any(problem.fatal and problem.check for problem in problems),
-    )
+    would_stop = max(bad_shares) > tolerated or any(problem.fatal and problem.check for problem in problems)
+    return facts | {"images": job.task.image_facts()}, problems, would_stop
 
 
 def _as_refusals(problems: list[Problem], config: Config) -> list[Problem]:
-    """Marks as fatal the doubts that --accept does not name."""
+    """Marks as fatal the failed checks that --accept does not name."""
     return [
         replace(problem, what=f"{problem.what}. If it is right as it is, pass --accept={problem.check}", fatal=True)
         if problem.check and problem.check not in config.accept
@@ -103,8 +93,8 @@ def _as_refusals(problems: list[Problem], config: Config) -> list[Problem]:
 
 
 def _one_for_each_image(source: Source) -> Source:
-    """Windows that a task cut from one image are not duplicates of each other."""
-    if source.labels is None or source.boxes is None:
+    """Returns one example of each image if the examples are labelled windows, which are no duplicates."""
+    if source.labels is None or not source.target.spatial:
         return source
     return replace(source.take(np.unique(source.image_ids, return_index=True)[1]), labels=None)
 
@@ -116,30 +106,16 @@ def _unchecked_groups(train: Source, val: Source) -> list[Problem]:
     return [Problem("the split", what, fatal=False)]
 
 
-def _blank_images(source: Source, seen: survey.Survey, conversion: Conversion) -> list[Problem]:
-    assert seen.levels is not None
-    readable = source.take(np.flatnonzero(seen.readable))
-    return blank.question(readable, np.arange(len(readable)), seen.levels[seen.readable], conversion)
-
-
-def _facts(job: Job, source: Source, seen: survey.Survey) -> dict[str, Any]:
-    names, sizes = job.task.class_names, seen.sizes[seen.readable]
-    by_area = sizes[np.argsort(sizes.prod(axis=1), kind="stable")].tolist()
-    ranges = _ranges(names, source.targets[VALUES]) if matrix_kind(source) == VALUES else {}
+def _facts(task: Task, source: Source, seen: survey.Survey) -> dict[str, Any]:
+    readable = seen.sizes[seen.readable]
+    by_area = readable[np.argsort(readable.prod(axis=1), kind="stable")].tolist()
+    places = {"smallest": 0, "median": len(by_area) // 2, "largest": -1} if by_area else {}
     return {
         "examples": len(source),
-        "classes": dict(zip(names, class_counts(source).tolist(), strict=True)) if names and not ranges else {},
-        **({"values": ranges} if ranges else {}),
+        **source.target.summary(task.class_names),
         "unreadable": len(seen.problems),
-        "sizes": {"smallest": by_area[0], "median": by_area[len(sizes) // 2], "largest": by_area[-1]}
-        if by_area
-        else {},
+        "sizes": {name: by_area[place] for name, place in places.items()},
     }
-
-
-def _ranges(names: tuple[str, ...], values: np.ndarray) -> dict[str, dict[str, float]]:
-    rows = np.quantile(values, [0, 0.5, 1], axis=0).T.tolist()
-    return {name: dict(zip(("min", "median", "max"), row, strict=True)) for name, row in zip(names, rows, strict=True)}
 
 
 def _class_problems(facts: dict[str, dict[str, Any]], task: Task) -> list[Problem]:
@@ -158,26 +134,23 @@ def _class_problems(facts: dict[str, dict[str, Any]], task: Task) -> list[Proble
     return problems
 
 
-def _large_enough(job: Job, usual_size: list[int]) -> Job:
-    """The default model's images are too small to judge a label by. A size that the user chose is shown as it is."""
-    config, side = job.config, min(CELL, *usual_size)
+def _large_enough(task: Task, usual_size: list[int]) -> Task:
+    """Returns the task at a size at which a label can be judged, unless the user chose the size."""
+    config, side = task.config, min(CELL, *usual_size)
     if CHOOSE_THE_SIZE & config.asked.keys() or side <= max(config.size):
-        return job
+        return task
     log.info(
         "The samples are drawn at %d×%d. %s would see %d×%d; give --image_size to see that.",
         *(side, side, config.model, *config.size),
     )
-    task = type(job.task)(config.with_values(image_size=(side, side)), job.task.classes, job.task.class_names)
-    return replace(job, task=task)
+    return variant(task, image_size=(side, side))
 
 
-def _draw_samples(job: Job, source: Source, file: Path) -> None:
+def _draw_samples(task: Task, source: Source, file: Path) -> None:
     if len(source):
-        refuse_impossible_batch(SAMPLES, job.config)
-        seed = job.config.seed
-        stream = Stream(
-            source, transform_of(job.task, source, training=True), order.shuffled(len(source), seed), seed=seed
-        )
+        refuse_impossible_batch(SAMPLES, task.config)
+        seed = task.config.seed
+        stream = Stream(source, transform_of(task, source, training=True), order.shuffled(len(source), seed), seed=seed)
         examples = [stream.example(place) for place in range(SAMPLES)]
         file.parent.mkdir(parents=True, exist_ok=True)
-        sheet([(example["image"], job.task.marks(example)) for example in examples]).save(file)
+        sheet([(example["image"], task.marks(example)) for example in examples]).save(file)

@@ -59,7 +59,7 @@ def uncompressed(path: Path) -> Path:
 
 
 def read_records(path: Path) -> Iterator[Record]:
-    """Yields every record of an uncompressed file. Each byte that cannot be used is covered by a record with a fault."""
+    """Yields every record of an uncompressed file. Each unusable byte is covered by a record with a fault."""
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
         number = position = 0

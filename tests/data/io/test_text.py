@@ -79,8 +79,8 @@ def test_a_named_encoding_is_used_though_its_bytes_pass_for_ascii(tmp_path, enco
 def test_another_code_page_is_read_once_it_is_named(tmp_path, encoding, label):
     write_pictures(tmp_path, ["a.jpg"])
     path = write(tmp_path / "list.txt", f"a.jpg {label}\n".encode(encoding))
-    [doubt] = read(path).problems
-    assert doubt.check == "spelling" and "--encoding" in doubt.what
+    [refusal] = read(path).problems
+    assert refusal.check == "spelling" and "--encoding" in refusal.what
     assert (labels_of(source := read(path, encoding=encoding)), source.problems) == ([label], ())
     assert labels_of(read(write(path, f"a.jpg {label}\n"), encoding=encoding)) == [label]
 

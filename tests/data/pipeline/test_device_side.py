@@ -9,8 +9,10 @@ from tapewright.data.images.stores import ArrayImages
 from tapewright.data.pipeline import cache, order
 from tapewright.data.pipeline.stream import Stream
 from tapewright.data.source import Source
-from tapewright.data.transforms import Fitted, ResizedCrop, randaugment
-from tapewright.engine import Share, Split
+from tapewright.data.transforms import randaugment
+from tapewright.data.transforms.crops import Fitted, ResizedCrop
+from tapewright.engine import Split
+from tapewright.engine.feed.feed import Share
 
 SIZE, COUNT = (16, 20), 48
 

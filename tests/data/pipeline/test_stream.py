@@ -15,8 +15,10 @@ from tapewright.data.pack import write_shards
 from tapewright.data.pipeline import cache, order
 from tapewright.data.pipeline.disk_cache import on_disk
 from tapewright.data.pipeline.stream import Stream
-from tapewright.data.transforms import Fitted, ResizedCrop
-from tapewright.engine import Share, Split
+from tapewright.data.source import Source
+from tapewright.data.transforms.crops import Fitted, ResizedCrop
+from tapewright.engine import Split
+from tapewright.engine.feed.feed import Share
 
 SIZE = (16, 20)
 CROP = ResizedCrop(SIZE)
@@ -41,8 +43,15 @@ def test_a_large_sorted_set_is_well_mixed_and_differs_by_epoch_and_seed():
 
 def test_balanced_sampling_draws_classes_equally_and_examples_in_turn():
     labels = np.array([0] * 30 + [2] * 3 + [3] * 10)
-    drawn = order.balanced(labels, 5)(places(0, 90)).numpy()
+    source = Source("arrays", None, np.arange(43), tuple("abcd"), labels)
+    drawn = order.balanced_classes(source, 5)(places(0, 90)).numpy()
     assert np.bincount(drawn).tolist() == [1] * 30 + [10] * 3 + [3] * 10
+
+
+def test_balanced_sampling_counts_having_no_tag_as_a_tag():
+    tags = np.array([[1, 0]] * 5 + [[1, 1], [0, 0], [0, 0]], bool)
+    source = Source("arrays", None, np.arange(8), ("a", "b"), targets={"tags": tags})
+    assert np.bincount(order.balanced_classes(source, 5)(places(0, 18))).tolist() == [1] * 5 + [1 + 6, 3, 3]
 
 
 @given(st.integers(0, 2**40), st.integers(1, 40), st.integers(1, 40))

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from tapewright.data.pipeline.order import DRAWS
-from tapewright.data.transforms import Letterbox, ScaledCrop
+from tapewright.data.transforms.letterbox import Letterbox, ScaledCrop
 from tapewright.data.transforms.resampling import Resampling
 from tapewright.tasks.serving import letterbox
 

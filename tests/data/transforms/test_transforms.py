@@ -4,9 +4,13 @@ import tensorflow as tf
 from PIL import Image, ImageEnhance, ImageOps
 
 from tapewright.data.pipeline import order
-from tapewright.data.transforms import BoxCrop, Fitted, NativeSize, RandomTurn, ResizedCrop, Turn, Window, randaugment
+from tapewright.data.transforms import randaugment
+from tapewright.data.transforms.boxes import BoxCrop, NativeSize
+from tapewright.data.transforms.crops import Fitted, ResizedCrop
 from tapewright.data.transforms.mixing import Mixer
 from tapewright.data.transforms.normalization import normalise
+from tapewright.data.transforms.rotation import RandomTurn, Turn
+from tapewright.data.transforms.windows import Window
 
 DRAWS = order.draws(tf.range(60, dtype=tf.int64), 1)
 

@@ -13,7 +13,8 @@ from tapewright.data.pack import write_shards
 from tapewright.data.pipeline import cache, order
 from tapewright.data.pipeline.stream import Stream
 from tapewright.data.source import Source
-from tapewright.data.transforms import Fitted, Transform
+from tapewright.data.transforms import Transform
+from tapewright.data.transforms.crops import Fitted
 
 NUMBERS = np.arange(12)
 COLUMNS = {

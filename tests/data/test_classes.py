@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sample_files import boxes_of, labels_of, write
+from sample_files import boxes_of, write
 
-from tapewright.data.classes import choose_classes, class_counts, read_class_names, with_classes
+from tapewright.data.classes import choose_classes, with_classes
 from tapewright.data.errors import DataError
+from tapewright.data.formats.listing.class_names import read_class_names
 from tapewright.data.formats.plain.arrays import source_of_arrays
 from tapewright.data.images import ArrayImages
 from tapewright.data.source import Boxes
-from tapewright.data.split import split_source
 
 
 def labelled(labels):
@@ -22,7 +22,7 @@ def test_labels_from_one_become_the_distinct_labels_in_numeric_order():
     source = labelled([10, 1, 2, 10])
     numbered = with_classes(source, choose_classes(source), drop_others=False)
     assert (numbered.label_names, numbered.labels.tolist()) == (("1", "2", "10"), [2, 0, 1, 2])
-    assert class_counts(numbered).tolist() == [1, 1, 2]
+    assert numbered.target.counts().tolist() == [1, 1, 2]
 
 
 def test_a_class_missing_from_validation_shifts_nothing():
@@ -63,24 +63,3 @@ def test_class_names_are_read_by_position_or_by_label(tmp_path_factory, names, p
 def test_names_that_could_count_from_zero_or_one_are_refused(tmp_path):
     with pytest.raises(DataError, match="from 0 or from 1"):
         read_class_names(write(tmp_path / "n.txt", "a\nb\nc\nd\n"), ["1", "2"])
-
-
-@given(st.lists(st.integers(10, 60), min_size=1, max_size=5), st.floats(0.1, 0.5), st.integers(0, 2**40))
-def test_a_split_is_a_stratified_partition_that_repeats(counts, fraction, seed):
-    source = labelled(np.repeat(np.arange(len(counts)), counts))
-    train, val = split_source(source, fraction, seed)
-    assert sorted([*train.image_ids, *val.image_ids]) == list(range(len(source)))
-    assert np.abs(class_counts(val) - fraction * np.array(counts)).max() <= 1.001
-    assert split_source(source, fraction, seed)[1].image_ids.tolist() == val.image_ids.tolist()
-
-
-def test_a_split_keeps_images_and_groups_on_one_side():
-    source = labelled([0, 1] * 20).take(np.repeat(np.arange(40), 3))
-    train, val = split_source(source, 0.3, 0, groups=source.image_ids // 4)
-    assert not set(train.image_ids // 4) & set(val.image_ids // 4)
-
-
-def test_a_split_leaves_every_class_in_training_and_something_in_validation():
-    assert "rare" in labels_of(split_source(labelled(["rare"] + ["common"] * 9), 0.9, 0)[0])
-    with pytest.raises(DataError, match="leaves none"):
-        split_source(labelled([0, 1]), 0.1, 0)

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from sample_files import labels_of
 
 from tapewright.data.errors import DataError
 from tapewright.data.formats.listing.groups import GROUP_PREFIX, group_targets, groups_of
 from tapewright.data.formats.plain.arrays import source_of_arrays
 from tapewright.data.images import ArrayImages
-from tapewright.data.split import assign_folds, split_source
+from tapewright.data.split import assign_folds, held_out
 
 SEEDS = st.integers(0, 2**32 - 1)
 
@@ -18,6 +19,12 @@ def source_of(labels, groups=None):
     images = ArrayImages(np.zeros((len(labels), 1, 1, 1), np.uint8), "a")
     source = source_of_arrays("npz", images, np.array(labels), [])
     return source if groups is None else replace(source, targets=group_targets({"g": groups}, GROUP_PREFIX))
+
+
+def split_source(source, *arguments, **options):
+    """Returns the training and the validation examples."""
+    in_val = held_out(source, *arguments, **options)
+    return source.take(np.flatnonzero(~in_val)), source.take(np.flatnonzero(in_val))
 
 
 def counts_by_fold(source, fold_of):
@@ -60,8 +67,8 @@ def test_grouped_folds_are_about_as_even_as_scikit_learns_and_follow_the_seed(mi
     groups = np.repeat(np.arange(120), rng.integers(1, 15, 120))
     labels = rng.choice(4, len(groups), p=[0.6, 0.25, 0.1, 0.05])[... if mixed else groups]
     source, theirs = source_of(labels, groups), np.zeros(len(groups), int)
-    for fold, (_, held_out) in enumerate(selection.StratifiedGroupKFold(5).split(labels, labels, groups)):
-        theirs[held_out] = fold
+    for fold, (_, rows) in enumerate(selection.StratifiedGroupKFold(5).split(labels, labels, groups)):
+        theirs[rows] = fold
 
     def unevenness(fold_of):
         counts = counts_by_fold(source, fold_of)
@@ -93,13 +100,26 @@ def test_the_hold_outs_of_stored_runs_do_not_move():
     """The expected examples are those that version 0.1 holds out."""
     source = source_of(np.arange(40) % 3)
     assert split_source(source, 0.2, 5)[1].image_ids.tolist() == [3, 4, 5, 6, 20, 22, 23, 24]
-    assert split_source(source, 0.2, 5, np.arange(40) // 4, False)[1].image_ids.tolist() == [
-        20,
-        21,
-        22,
-        23,
-        36,
-        37,
-        38,
-        39,
-    ]
+    in_val = held_out(source, 0.2, 5, np.arange(40) // 4, False)
+    assert np.flatnonzero(in_val).tolist() == [20, 21, 22, 23, 36, 37, 38, 39]
+
+
+@given(st.lists(st.integers(10, 60), min_size=1, max_size=5), st.floats(0.1, 0.5), st.integers(0, 2**40))
+def test_a_split_is_a_stratified_partition_that_repeats(counts, fraction, seed):
+    source = source_of(np.repeat(np.arange(len(counts)), counts))
+    train, val = split_source(source, fraction, seed)
+    assert sorted([*train.image_ids, *val.image_ids]) == list(range(len(source)))
+    assert np.abs(val.target.counts() - fraction * np.array(counts)).max() <= 1.001
+    assert split_source(source, fraction, seed)[1].image_ids.tolist() == val.image_ids.tolist()
+
+
+def test_a_split_keeps_images_and_groups_on_one_side():
+    source = source_of([0, 1] * 20).take(np.repeat(np.arange(40), 3))
+    train, val = split_source(source, 0.3, 0, groups=source.image_ids // 4)
+    assert not set(train.image_ids // 4) & set(val.image_ids // 4)
+
+
+def test_a_split_leaves_every_class_in_training_and_something_in_validation():
+    assert "rare" in labels_of(split_source(source_of(["rare"] + ["common"] * 9), 0.9, 0)[0])
+    with pytest.raises(DataError, match="leaves none"):
+        split_source(source_of([0, 1]), 0.1, 0)
