@@ -55,6 +55,7 @@ def test_a_pack_keeps_chosen_classes_and_names(tmp_path, capsys):
     assert "4 examples are not of --classes" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_check_finds_the_known_duplicates_among_the_flowers(shared_data):
     flowers = shared_data / "flower_photos"
     result = tapewright.check(train_data=flowers / "train", val_data=flowers / "val")

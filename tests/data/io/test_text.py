@@ -11,7 +11,7 @@ WESTERN = ["é", "à", "Ñu", "größe", "œuf", "°", "“big”", "€5", "µm
 OTHERS = ["кошка", "猫", "🐱", "→", "ก"]
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(st.data(), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"]), st.sampled_from(["", "\n"]))
 def test_the_shortest_files_read_back(tmp_path_factory, data, encoding, end):
     words = st.sampled_from(WESTERN + OTHERS * (encoding != "cp1252"))

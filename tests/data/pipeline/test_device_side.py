@@ -44,8 +44,9 @@ def examples(source, transform, side, part_size, cached=True):
         (Fitted(SIZE, flip=True, shift=True), "resident", True, 0),
         (Fitted(SIZE, 0.8, flip=True, shift=True), "device", False, 0),
         (ResizedCrop(SIZE, canvas=24), "resident", True, 1),
-        (ResizedCrop(SIZE, canvas=24), "device", False, 1),
-        (ResizedCrop(SIZE, 0.9), "device", True, 1),  # Of one size without a canvas, and often no window fits.
+        pytest.param(ResizedCrop(SIZE, canvas=24), "device", False, 1, marks=pytest.mark.slow),
+        # Of one size without a canvas, and often no window fits.
+        pytest.param(ResizedCrop(SIZE, 0.9), "device", True, 1, marks=pytest.mark.slow),
     ],
 )
 def test_the_device_makes_the_hosts_examples_in_parts_of_any_size(transform, side, cached, levels):

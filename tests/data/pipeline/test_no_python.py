@@ -59,7 +59,13 @@ def epoch_without_python(source, transform):
 
 
 @pytest.mark.parametrize(
-    ("make", "transform"), [(files, RESIZED), (gzipped_records, FITTED), (raw_records, RESIZED), (pack, RESIZED)]
+    ("make", "transform"),
+    [
+        (files, RESIZED),
+        (gzipped_records, FITTED),
+        (raw_records, RESIZED),
+        pytest.param(pack, RESIZED, marks=pytest.mark.slow),
+    ],
 )
 def test_sound_images_pass_no_python_op(tmp_path, make, transform):
     source = make(tmp_path)

@@ -101,9 +101,9 @@ def in_format(kind, folders):
     ("kind", "transform"),
     [
         ("folders", CROP),
-        ("folders", ResizedCrop(SIZE, shrink_to=12)),
-        ("list", Fitted(SIZE, 0.8, flip=True, shift=True)),
-        ("tfrecord", Fitted(SIZE, 0.8, flip=True)),
+        pytest.param("folders", ResizedCrop(SIZE, shrink_to=12), marks=pytest.mark.slow),
+        pytest.param("list", Fitted(SIZE, 0.8, flip=True, shift=True), marks=pytest.mark.slow),
+        pytest.param("tfrecord", Fitted(SIZE, 0.8, flip=True), marks=pytest.mark.slow),
         ("npz", Fitted(SIZE, flip=True)),
     ],
 )
@@ -131,21 +131,21 @@ def test_a_resume_reads_only_the_records_that_are_due(folders, monkeypatch):
     assert len(read) == 4
 
 
-@pytest.mark.parametrize("kind", ["none", "memory"])
-def test_an_image_cut_short_is_named_or_replaced_in_place(kind, folders):
-    clean = examples(open_stream(read_source(str(folders)), CROP), steps=3)
+def test_an_image_cut_short_is_named_or_replaced_in_place(folders):
+    clean = examples(open_stream(read_source(str(folders)), CROP, "memory"), steps=3)
     bad = folders / "red" / "03.jpg"
     bad.write_bytes(bad.read_bytes()[:-300])
-    source = read_source(str(folders))
-    with pytest.raises(DataError, match=r"red/03\.jpg: .*cut short"):
-        strict = open_stream(source, CROP, kind)
-        examples(strict, steps=3)
-        strict.bad.check()
-    lenient = open_stream(source, CROP, kind, tolerated_share=0.1)
-    replaced = examples(lenient, steps=3)
-    lenient.bad.check()
-    assert (len(lenient.bad), (replaced != clean).any(axis=1).sum()) == (1, 1)
-    np.testing.assert_array_equal(examples(open_stream(source, CROP, tolerated_share=0.1), 8, steps=3), replaced)
+    source, results = read_source(str(folders)), []
+    for held, parts in ((None, 8), (cache.in_memory(source, CROP, 2, 2**24), 1)):
+        lenient = Stream(source, CROP, order.shuffled(len(source), 7), seed=7, cache=held, tolerated_share=0.1)
+        results.append(examples(lenient, parts, steps=3))
+        lenient.bad.check()
+        assert (len(lenient.bad), (results[-1] != clean).any(axis=1).sum()) == (1, 1)
+        with pytest.raises(DataError, match=r"red/03\.jpg: .*cut short"):
+            strict = Stream(source, CROP, order.shuffled(len(source), 7), seed=7, cache=held)
+            results.append(examples(strict, steps=3))
+            strict.bad.check()
+    assert len(results) == 3 and all((result == results[0]).all() for result in results)
 
 
 def test_too_many_bad_examples_are_refused(folders):

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 import tensorflow as tf
-from sample_files import encode, read, write
+from sample_files import read, write
 
 from tapewright.assembly.datasets.identity import identity
 from tapewright.data import survey, targets
 from tapewright.data.classes import choose_classes, with_classes
 from tapewright.data.errors import DataError, Problem
-from tapewright.data.images.stores import FileImages
+from tapewright.data.images.stores import ArrayImages, FileImages
 from tapewright.data.pack import write_shards
 from tapewright.data.pipeline import cache, order
 from tapewright.data.pipeline.stream import Stream
@@ -46,7 +46,7 @@ class Spots(targets.Target):
 
     def reader(self, cached):
         read, ids = self.files.reader(), tf.constant(self.ids)
-        return lambda example: {"spot": tf.reshape(tf.io.decode_raw(read(ids[example]), tf.float32), [2])}
+        return lambda example: {"spot": tf.gather(tf.io.decode_raw(read(ids[example]), tf.float32), [0, 1])}
 
     @staticmethod
     def warped(example, warp):
@@ -73,24 +73,25 @@ def listed(monkeypatch):
 
 
 def read_spots(folder):
-    images, spots = (FileImages(sorted(map(str, folder.glob(pattern)))) for pattern in ("*.png", "*.spot"))
-    source = Source("spots", images, np.arange(COUNT), sizes=np.full((COUNT, 2), STORED, np.int32))
+    spots = FileImages(sorted(map(str, folder.glob("*.spot"))))
+    pixels = np.zeros((COUNT, *STORED, 3), np.uint8)
+    for image, (y, x) in zip(pixels, CENTRES, strict=True):
+        image[y - 3 : y + 3, x - 3 : x + 3] = 255
+    source = Source("spots", ArrayImages(pixels, "a"), np.arange(COUNT), sizes=np.full((COUNT, 2), STORED, np.int32))
     return source.with_target(Spots(("white",), spots, np.arange(COUNT)))
 
 
 @pytest.fixture
 def source(tmp_path):
-    for number, (y, x) in enumerate(CENTRES):
-        pixels = np.zeros((*STORED, 3), np.uint8)
-        pixels[y - 3 : y + 3, x - 3 : x + 3] = 255
-        write(tmp_path / f"{number}.png", encode(pixels, "PNG"))
-        write(tmp_path / f"{number}.spot", np.float32([y / STORED[0], x / STORED[1]]).tobytes())
+    for number, centre in enumerate(CENTRES):
+        write(tmp_path / f"{number}.spot", np.float32(centre / STORED).tobytes())
     return read_spots(tmp_path)
 
 
 def pairs(source):
     return [
-        (source.images.read(image), source.target.to_bytes(at, STORED)) for at, image in enumerate(source.image_ids)
+        (source.images.read(image).tobytes(), source.target.to_bytes(at, STORED))
+        for at, image in enumerate(source.image_ids)
     ]
 
 
@@ -127,7 +128,7 @@ def test_the_digest_follows_its_files(source, tmp_path):
 
 
 def test_a_pack_gives_it_back_also_from_its_stored_index(source, tmp_path, monkeypatch):
-    assert write_shards(source, tmp_path / "pack", shard_bytes=900).shards > 1
+    assert write_shards(source, tmp_path / "pack", shard_bytes=40_000).shards > 1
     for packed in (read(tmp_path / "pack"), read(tmp_path / "pack")):
         assert (type(packed.target), packed.label_names) == (Spots, ("white",))
         assert sorted(pairs(packed)) == sorted(pairs(source))
