@@ -24,30 +24,6 @@ def shuffled(count: int, seed: int) -> Order:
     return lambda places: _nth_of_epochs(places, count, seed, 0)
 
 
-def balanced(labels: np.ndarray, seed: int) -> Order:
-    """Every class equally often; within a class, every example once before any comes again."""
-    _, sizes = np.unique(labels, return_counts=True)
-    with tf.device("CPU"):
-        by_class = tf.constant(np.argsort(labels, kind="stable"), tf.int64)
-        starts, counts = tf.constant(np.cumsum(sizes) - sizes, tf.int64), tf.constant(sizes, tf.int64)
-
-    def order(places: tf.Tensor) -> tf.Tensor:
-        chosen = _nth_of_epochs(places, len(sizes), seed, 0)
-        within = _nth_of_epochs(places // len(sizes), tf.gather(counts, chosen), seed, chosen + 1)
-        return tf.gather(by_class, tf.gather(starts, chosen) + within)
-
-    return order
-
-
-def balanced_tags(tags: np.ndarray, seed: int) -> Order:
-    """Each tag in turn draws one of its examples. Having no tag counts as one more."""
-    examples, labels = np.nonzero(np.column_stack([tags, ~tags.any(1)]))
-    pairs = balanced(labels, seed)
-    with tf.device("CPU"):
-        example_of = tf.constant(examples, tf.int64)
-    return lambda places: tf.gather(example_of, pairs(places))
-
-
 def balanced_classes(source: Source, seed: int) -> Order:
     """Returns an order with every class equally often. Having no class counts as one more.
 

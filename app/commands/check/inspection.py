@@ -26,6 +26,7 @@ from ...data.source import Source
 from ...errors import UsageError
 from ...tasks import BETTER_RECIPES, Task, task_for
 from ...tasks.drawing import CELL, sheet
+from ...tasks.serving.hooks import image_facts
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +80,7 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
     tolerated = config.max_bad_fraction if config.on_bad_example == "skip" else 0
     problems = _as_refusals(list(dict.fromkeys(problems + _class_problems(facts, job.task))), config)
     would_stop = max(bad_shares) > tolerated or any(problem.fatal and problem.check for problem in problems)
-    return facts | {"images": job.task.image_facts()}, problems, would_stop
+    return facts | {"images": image_facts(job.task)}, problems, would_stop
 
 
 def _as_refusals(problems: list[Problem], config: Config) -> list[Problem]:
