@@ -1,197 +1,261 @@
 """Decides what to read of a folder that no format claims whole: a split's folder, a file of labels, or all of it."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from boltons.iterutils import bucketize
 
-from ..errors import DataError, Problem, doubt
-from ..io.files import Walk, has_image_extension, holds_images
+from ..errors import DataError, Problem, refusal
+from ..io.files import Finder, Walk, files_ending, has_image_extension, holds_images
+from ..io.text import read_text
 from ..labels import some
 from ..source import Source
 from .checks.folders import refuse_mask_files
-from .detect import detect_format
+from .detection.box_tables import named_box_columns
+from .listing.column_words import LABEL_WORDS, OTHER_WORDS, word
+from .listing.groups import group_targets
+from .listing.lookup import find_all
 from .options import ReadOptions
-from .splits import NO_VAL_PART, ValPart, split_folders, split_of_folder
-from .tables.columns import split_column
-from .tables.label_files import LabelFile, label_files, says_labels, unread_label_files
+from .parsed import Findings
+from .plain.lists import class_columns
+from .readers import FORMATS, PLAIN, detect_format
+from .splits import NO_VAL_PART, ValPart, split_folders, split_named, split_of_folder
+from .tables.columns import group_columns, no_label_columns, split_column
+from .tables.layout import open_table
+from .tables.table import IMAGE_EXTENSION, JSON_LINES, Table, cell_at
 
-PLAIN = ("folders", "pictures")
 _BESIDE_IMAGES = ("yolo", "voc", "coco", "faceboxes")
 _EXPORTED_NAMES = ("metadata", "labels", "_classes", "_annotations")
+Part = tuple[Path, Path | None]  # What to read for a split, and the folder that its images must be in.
+_EXTENSIONS = (".csv", ".tsv", ".txt", *JSON_LINES)
+_UNREAD = (".json", ".parquet", ".xlsx", ".xls", ".ods", ".mat")
+_OF_LABELS = re.compile(r"label|^_classes|annotation|ground.?truth|solution", re.IGNORECASE)
+_OF_RESULTS = re.compile(r"submi|pred|result", re.IGNORECASE)
+_PROBED_TABLES, _PROBED_ROWS = 20, 24
 
 
-@dataclass(frozen=True)
-class Contents:
-    """The paths to read of a folder, their format, and what to tell the user about that choice."""
+class LabelFile(NamedTuple):
+    """A table in a folder that names the folder's images, and so may label them."""
+
+    table: Table
+    split: str | None  # As its name says.
+    states_labels: bool  # Its name or its header says so. Otherwise it may hold captions or credits.
+
+
+@dataclass
+class Contents(Findings):
+    """The paths to read, and their format."""
 
     paths: list[Path]
     format: str
-    notes: list[str] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    val_part: ValPart = NO_VAL_PART
     keeps: Callable[[str], bool] | None = None  # Where `paths` hold all splits: whether an image is of the wanted one.
-    beside: list[LabelFile] = field(default_factory=list)  # Tables that give no labels, but may give groups.
+    beside: list[Table] = field(default_factory=list)  # Tables that give no labels, but may give groups.
 
-    def applied_to(self, source: Source, options: ReadOptions) -> Source:
+    def read(self, options: ReadOptions) -> Source:
+        source = FORMATS[self.format].read(self.paths, options)
         if self.keeps:
             source = source.take(np.flatnonzero([self.keeps(source.where(example)) for example in range(len(source))]))
-        for file in self.beside if source.format == "folders" and options.needs_labels else ():
-            source = replace(source, targets={**file.groups_of(source, options), **source.targets})
-        return replace(
-            self.val_part.given_to(source),
-            notes=(*self.notes, *source.notes),
-            problems=(*self.problems, *source.problems),
-        )
+        for table in self.beside if source.format == "folders" and options.needs_labels else ():
+            source = replace(source, targets={**_groups_in(table, source, options), **source.targets})
+        return self.added_to(source)
 
 
-def look_inside(folder: Path, options: ReadOptions, above: tuple[Path, ...] = ()) -> Contents:
-    whole = Contents([folder], detect_format([folder], options))
-    if whole.format not in PLAIN or folder.resolve() in above:
-        return whole
-    named = label_files(folder, options)
-    found = _choose(whole, named, options, above)
-    return replace(found, beside=[*found.beside, *named])
-
-
-def _choose(whole: Contents, named: list[LabelFile], options: ReadOptions, above: tuple[Path, ...]) -> Contents:
-    [folder] = whole.paths
-    inner, files = Walk().entries(folder)
-    children, loose = list(map(Path, inner)), list(filter(has_image_extension, files))
+def look_inside(path: Path, options: ReadOptions, above: tuple[Path, ...] = ()) -> Contents:
+    """Returns what to read of a folder. `above` are those that led to it, in case a link leads back to one."""
+    found = Contents([path], detect_format([path], options))
+    if found.format not in PLAIN or not path.is_dir() or path.resolve() in above:
+        return found
+    above, named = (*above, path.resolve()), _label_files(path, options)
+    children, loose = _children_and_images(path)
     splits = split_folders(children)
     splits = splits if len(splits.get("train", ())) == 1 else {}
-    class_folders = _children(splits["train"][0]) if splits else children
+    class_folders = _children_and_images(splits["train"][0])[0] if splits else children
     has_classes = len(list(islice(filter(holds_images, class_folders), 2))) == 2
-    tables, problems = _winning_tables(folder, named, has_classes, bool(splits), options)
+    tables = _winning_tables(path, named, has_classes, bool(splits), options)
+    problems = [] if tables else _unused_label_files(path, named, options)
 
-    parts = _parts(tables, splits)
-    if "train" in parts:
-        val = parts.get("val") or parts.get("test")
-        path, within = val if val and options.split == "val" else parts["train"]
-        found = _enter(path, options, (*above, folder.resolve()))
-        val_part = found.val_part
-        if val and options.split == "train":
-            val_part = ValPart((val[1] or val[0]).name, "val" not in parts)
-        notes = [f"read {path.name}" + (f", for the images in {within.name}" if within else ""), *found.notes]
-        keeps = (lambda image: image.startswith(f"{within}{os.sep}")) if within else found.keeps
-        return replace(found, notes=notes, problems=problems + found.problems, val_part=val_part, keeps=keeps)
-    if not loose and not has_classes and (only := _only_content(children)):
-        found = _enter(only, options, (*above, folder.resolve()))
-        if _is_data_set(found, only):
-            found = replace(found, notes=[f"the data is in {only}", *found.notes], problems=problems + found.problems)
-            return _split_by_lists(found, named, options)
-    if whole.format == "pictures" and options.needs_labels:
-        refuse_mask_files(folder, loose)
-    found = _labelled_apart(children, options) or whole if has_classes else whole
-    return _split_by_lists(replace(found, problems=problems + found.problems), named, options)
+    if "train" in (parts := _parts(tables, splits)):
+        found = _wanted_part(parts, options, above)
+    else:
+        if not loose and not has_classes and (unpacked := _unpacked_archive(children, options, above)):
+            found = unpacked
+        elif found.format == "pictures" and options.needs_labels:
+            refuse_mask_files(path, loose)
+        if has_classes:
+            found = _labelled_apart(children, options) or found
+        _split_by_lists(found, named, options)
+    return replace(found, problems=problems + found.problems, beside=found.beside + [file.table for file in named])
 
 
-def _split_by_lists(found: Contents, named: list[LabelFile], options: ReadOptions) -> Contents:
-    """Class folders give the labels, and lists of names such as `train.txt` and `test.txt` the splits."""
-    lists = {file.split: file for file in named if file.table.width == 1}
+def _wanted_part(parts: dict[str, Part], options: ReadOptions, above: tuple[Path, ...]) -> Contents:
+    val = parts.get("val") or parts.get("test")
+    path, within = val if val and options.split == "val" else parts["train"]
+    found = look_inside(path, options, above)
+    found.notes.insert(0, f"read {path.name}, for the images in {within.name}" if within else f"read {path.name}")
+    if val and options.split == "train":
+        found.val_part = ValPart((val[1] or val[0]).name, "val" not in parts)
+    if within:
+        found.keeps = lambda image: image.startswith(f"{within}{os.sep}")
+    return found
+
+
+def _unpacked_archive(children: list[Path], options: ReadOptions, above: tuple[Path, ...]) -> Contents | None:
+    """Returns the contents of the one folder that has images, unless it is the folder of a single class."""
+    folders = children if len(children) == 1 else list(filter(holds_images, children))
+    if len(folders) != 1:
+        return None
+    found = look_inside(folders[0], options, above)
+    if found.paths == folders and found.format in PLAIN and not split_of_folder(folders[0].name):
+        inner, loose = _children_and_images(folders[0])
+        if len(inner) < 2 or loose:
+            return None
+    return replace(found, notes=[f"the data is in {folders[0]}", *found.notes])
+
+
+def _split_by_lists(found: Contents, named: list[LabelFile], options: ReadOptions) -> None:
+    """Lets lists of names, such as `train.txt` and `test.txt`, divide class folders into splits."""
+    lists = {file.split: file.table for file in named if file.table.width == 1}
     val = lists.get("val") or lists.get("test")
-    if found.format != "folders" or found.val_part or "train" not in lists or not val:
-        return found
-    training = options.split == "train"
-    wanted = lists["train"] if training else val
-    val_part = ValPart(val.path.name, val.split == "test") if training else NO_VAL_PART
-    notes = [*found.notes, f"took the images that {wanted.path.name} names"]
-    return replace(found, notes=notes, val_part=val_part, keeps=wanted.images(options).__contains__)
+    if found.format == "folders" and not found.val_part and "train" in lists and val:
+        wanted = lists["train"] if options.split == "train" else val
+        found.val_part = NO_VAL_PART if wanted is val else ValPart(val.path.name, "val" not in lists)
+        found.notes.append(f"took the images that {wanted.path.name} names")
+        found.keeps = set(_rows_by_image(wanted, options)).__contains__
 
 
-def _enter(path: Path, options: ReadOptions, above: tuple[Path, ...]) -> Contents:
-    return look_inside(path, options, above) if path.is_dir() else Contents([path], detect_format([path], options))
-
-
-def _children(folder: Path) -> list[Path]:
-    return list(map(Path, Walk().entries(folder)[0]))
-
-
-def _only_content(children: list[Path]) -> Path | None:
-    """The one folder that an unpacked archive has."""
-    filled = children if len(children) == 1 else list(filter(holds_images, children))
-    return filled[0] if len(filled) == 1 else None
-
-
-def _is_data_set(found: Contents, folder: Path) -> bool:
-    """Rather than the folder of a single class."""
-    if found.paths != [folder] or found.format not in PLAIN or split_of_folder(folder.name):
-        return True
+def _children_and_images(folder: Path) -> tuple[list[Path], list[str]]:
     inner, files = Walk().entries(folder)
-    return len(inner) > 1 and not any(map(has_image_extension, files))
+    return list(map(Path, inner)), list(filter(has_image_extension, files))
 
 
 def _winning_tables(
     folder: Path, named: list[LabelFile], has_classes: bool, has_splits: bool, options: ReadOptions
-) -> tuple[list[LabelFile], list[Problem]]:
-    """Class folders give way only to tables that say they hold labels, and that list most of the images."""
+) -> list[LabelFile]:
+    """Returns the tables to take labels from. Class folders yield only to those that say so, and list most images."""
     found = [file for file in named if file.table.width > 1]
     stating = [file for file in found if file.states_labels]
     if options.wanted == "images" and not (options.label_column or options.named_groups):
-        winners = []
-    elif not has_classes or options.reads_matrix:  # A folder's name is seldom the tags or the number.
-        winners = stating or found
-    else:
-        rows = sum(1 for file in stating for _ in file.table.rows())
-        for_validation = has_splits and all(file.split in ("val", "test") for file in stating)
-        winners = stating if stating and (for_validation or rows > len(Walk().pictures(folder)) / 2) else []
-    if winners:
-        return winners, []
-    what = "it names these images, but is not used. If it holds their labels, give this file as --train_data"
-    passed_over = [(file.path, what, file.may_label(options)) for file in found]
-    what = "this kind of file is not read. If it holds the labels, save it as CSV, with a row for each image"
-    passed_over += [(file, what, options.needs_labels and says_labels(file)) for file in unread_label_files(folder)]
-    return [], [
-        doubt("unused_labels", str(path), what) if in_doubt else Problem(str(path), what, fatal=False)
-        for path, what, in_doubt in passed_over
-    ]
+        return []
+    if not has_classes or options.reads_matrix:  # A folder's name is seldom the tags or the number.
+        return stating or found
+    rows = sum(1 for file in stating for _ in file.table.rows())
+    for_validation = has_splits and all(file.split in ("val", "test") for file in stating)
+    return stating if stating and (for_validation or rows > len(Walk().pictures(folder)) / 2) else []
 
 
-def _parts(tables: list[LabelFile], splits: dict[str, list[Path]]) -> dict[str, tuple[Path, Path | None]]:
-    """For each split, what to read, and the folder that its images must be in. A table wins over a folder."""
-    parts: dict[str, tuple[Path, Path | None]] = {split: (folders[0], None) for split, folders in splits.items()}
-    by_split: dict[str | None, list[LabelFile]] = {}
-    for file in tables:
-        by_split.setdefault(file.split, []).append(file)
+def _parts(tables: list[LabelFile], splits: dict[str, list[Path]]) -> dict[str, Part]:
+    """Returns what to read for each split. A table wins over a folder."""
+    parts: dict[str, Part] = {split: (folders[0], None) for split, folders in splits.items()}
+    by_split = bucketize([file.table for file in tables], [file.split for file in tables])
     training = by_split.get("train") or by_split.get("trainval") or by_split.get(None) or []
     if not training and not splits:  # The folder is a validation split, and its table says so.
         training, by_split = by_split.get("val") or by_split.get("test") or [], {}
     if len(training) > 1:
-        names = some([file.path.name for file in training])
+        names = some([table.path.name for table in training])
         raise DataError(f"{training[0].path.parent}: any of {names} could hold the labels; name one as --train_data")
-    for file in training:
-        if split_column(file.table, ()) is not None:
-            return {"train": (file.path, None)}
-        spans_splits = file.split is None and any(
-            cell.startswith(f"{folders[0].name}/")
-            for folders in splits.values()
-            for cell in (cell.removeprefix("./") for cell in file.table.sample[0])
-        )
-        parts |= {split: (file.path, splits[split][0]) for split in splits} if spans_splits else {}
-        parts["train"] = (file.path, splits["train"][0] if spans_splits else None)
+    for table in training:
+        if split_column(table, ()) is not None:
+            return {"train": (table.path, None)}
+        starts = tuple(f"{folders[0].name}/" for folders in splits.values())
+        names_splits = any(cell.removeprefix("./").startswith(starts) for cell in table.sample[0])
+        if names_splits and not split_named(table.path.name):  # One table labels the images of every split.
+            parts = {split: (table.path, folders[0]) for split, folders in splits.items()}
+        else:
+            parts["train"] = (table.path, None)
     return parts | {split: (by_split[split][0].path, None) for split in ("val", "test") if split in by_split}
 
 
 def _labelled_apart(children: list[Path], options: ReadOptions) -> Contents | None:
-    """Folders that each bring their own labels, as batches of work do."""
+    """Returns the folders or their files of labels, if each folder brings its own, as batches of work do."""
     first, parent = next(filter(holds_images, children)), children[0].parent
     if (format_name := detect_format([first], options)) in _BESIDE_IMAGES:
         if options.wanted == "boxes":
             batches = [child for child in children if detect_format([child], options) == format_name]
             return Contents(batches, format_name)
         what = f"its folders hold boxes ({format_name}), yet are taken as classes. --task=detection reads the boxes"
-        doubts = [doubt("classes", str(parent), f"{what}, and --data_format=folders the classes")]
-        return Contents([parent], "folders", problems=doubts if options.needs_labels else [])
-    for file in label_files(first, options) if options.wanted != "images" else ():
-        files = [child / file.path.name for child in children if holds_images(child)]
-        if (
-            file.path.stem in _EXPORTED_NAMES
-            and file.states_labels
-            and file.table.width > 1
-            and all(map(Path.is_file, files))
-        ):
-            return Contents(files, detect_format(files, options), [f"read each folder's {file.path.name}"])
+        problems = [refusal("classes", str(parent), f"{what}, and --data_format=folders the classes")]
+        return Contents([parent], "folders", problems=problems if options.needs_labels else [])
+    for table, _, states_labels in _label_files(first, options) if options.wanted != "images" else ():
+        files = [child / table.path.name for child in children if holds_images(child)]
+        if table.path.stem in _EXPORTED_NAMES and states_labels and table.width > 1 and all(map(Path.is_file, files)):
+            return Contents(files, detect_format(files, options), notes=[f"read each folder's {table.path.name}"])
     return None
+
+
+def _label_files(folder: Path, options: ReadOptions) -> list[LabelFile]:
+    """Returns the tables that name images which are here. One of a single column only says which split they are in."""
+    files = [file for file in files_ending(folder, _EXTENSIONS) if not _OF_RESULTS.search(file.name)]
+    files = [file for file in files if file.suffix.lower() != ".txt" or _is_named_for_labels(file)]
+    files.sort(key=lambda file: not (_is_named_for_labels(file) or file.stem == "metadata"))
+    return [found for file in files[:_PROBED_TABLES] if (found := _probe(file, options))]
+
+
+def _is_named_for_labels(file: Path) -> bool:
+    return bool(_OF_LABELS.search(file.name) or split_named(file.name))
+
+
+def _probe(file: Path, options: ReadOptions) -> LabelFile | None:
+    try:
+        table = open_table(file, options)
+        names = list(filter(None, table.cells(table.image)[:_PROBED_ROWS]))
+        hits = find_all(Finder(), names, table.folders, options)[1]
+    except DataError:
+        return None
+    if sum(size >= 0 for _, size in hits) <= len(hits) / 2:
+        return None
+    label_words = {*LABEL_WORDS, *map(word, (options.label_column or "label", *options.label_columns))}
+    has_columns = label_words.intersection(table.words) or class_columns(table, options) or named_box_columns(table)
+    return LabelFile(table, split_named(file.name), bool(has_columns) or _is_named_for_labels(file))
+
+
+def _unused_label_files(folder: Path, named: list[LabelFile], options: ReadOptions) -> list[Problem]:
+    """Returns a problem for each file that may hold labels and is not read: a refusal if it probably does."""
+    what = "it names these images, but is not used. If it holds their labels, give this file as --train_data"
+    unused = [(file.table.path, what, _may_label(file, options)) for file in named if file.table.width > 1]
+    what = "this kind of file is not read. If it holds the labels, save it as CSV, with a row for each image"
+    for path in files_ending(folder, _UNREAD):
+        if not (_is_named_for_labels(path) or path.stem == "metadata"):
+            continue
+        # A JSON file that names no image is a list of classes.
+        if path.suffix != ".json" or re.search(IMAGE_EXTENSION, read_text(path, characters=2**12), re.IGNORECASE):
+            unused.append((path, what, options.needs_labels and bool(_OF_LABELS.search(path.name))))
+    return [
+        refusal("unused_labels", str(path), what) if is_likely else Problem(str(path), what, fatal=False)
+        for path, what, is_likely in unused
+    ]
+
+
+def _may_label(file: LabelFile, options: ReadOptions) -> bool:
+    """Returns whether a column could be other labels than the folders' names. Captions and sizes could not."""
+    table = file.table
+    if not options.needs_labels:
+        return options.angles and "angle" in table.words
+    rows = _rows_by_image(table, options)
+    folders = [os.path.basename(os.path.dirname(image)) for image in rows]
+    taken = {table.image, split_column(table, ()), *no_label_columns(table, options)}
+    taken.update(at for at, title in enumerate(table.words) if title in OTHER_WORDS)
+    columns = [[cell_at(row, at) for row in rows.values()] for at in range(table.width) if at not in taken]
+    if any(1 < len(set(cells)) == len(set(folders)) == len(set(zip(cells, folders, strict=True))) for cells in columns):
+        return False
+    return file.states_labels or any(1 < len(set(cells)) <= len(cells) / 2 for cells in columns)
+
+
+def _groups_in(table: Table, source: Source, options: ReadOptions) -> dict[str, np.ndarray]:
+    """Returns the columns that may hold groups, as targets for the source's examples."""
+    if not (columns := group_columns(table, [table.image], replace(options, split="val"))):
+        return {}
+    by_image = _rows_by_image(table, options)
+    rows = [by_image.get(source.where(example), []) for example in range(len(source))]
+    return group_targets({title: [cell_at(row, at) for row in rows] for title, at in columns.items()})
+
+
+def _rows_by_image(table: Table, options: ReadOptions) -> dict[str, list[str]]:
+    rows = [cells for _, cells in table.rows() if table.image < len(cells)]
+    hits = find_all(Finder(), [cells[table.image] for cells in rows], table.folders, options)[1]
+    return {path: cells for (path, size), cells in zip(hits, rows, strict=True) if size >= 0}

@@ -20,7 +20,7 @@ _BARE_AMPERSAND = re.compile(r"&(?!#?\w+;)")
 
 
 def read_json(path: Path, unused_keys: frozenset[str] = frozenset()) -> Any:
-    """`unused_keys` are dropped while reading, which saves their memory."""
+    """Returns the file's content. `unused_keys` are dropped while reading, which saves their memory."""
     text = read_text(path, MAX_ANNOTATION_BYTES)
     try:
         return json.loads(text, object_pairs_hook=lambda pairs: {k: v for k, v in pairs if k not in unused_keys})
@@ -33,7 +33,7 @@ def read_json(path: Path, unused_keys: frozenset[str] = frozenset()) -> Any:
 
 
 def read_xml(path: Path) -> ElementTree.Element:
-    """With its tags in lower case, and without their namespaces."""
+    """Returns the root element, with all tags in lower case and without their namespaces."""
     text = _XML_DECLARATION.sub(r"\1", read_text(path, MAX_XML_BYTES))
     if "<!ENTITY" in text:
         raise DataError(f"{path}: XML entities are not read, since they can expand without bound; write them out")
@@ -47,7 +47,7 @@ def read_xml(path: Path) -> ElementTree.Element:
 
 
 def read_yaml(path: Path) -> Any:
-    """Every scalar stays text, so that a class named `no` is not `False`."""
+    """Returns the file's content. Every scalar stays text, so that a class named `no` is not `False`."""
     text = read_text(path, MAX_XML_BYTES)
     try:
         _check_expanded_size(yaml.parse(text, yaml.BaseLoader), path)
@@ -59,7 +59,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def _check_expanded_size(events: Iterable[yaml.Event], path: Path) -> None:
-    """Aliases of aliases make a few lines stand for billions of values."""
+    """Refuses YAML that is too deep or too large once expanded: a few aliases can stand for billions of values."""
     values = characters = 0
     sizes: dict[str | None, tuple[int, int]] = {}
     unclosed: list[tuple[str | None, int, int]] = []

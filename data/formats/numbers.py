@@ -1,4 +1,4 @@
-"""Numbers in annotation files."""
+"""Reads numbers, and yes and no, as annotation files write them."""
 
 import math
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ _ANSWERS |= dict.fromkeys(("false", "no", "n", "", "f", "falsch", "faux", "falso
 
 
 def as_number(text: object) -> float | None:
-    """A finite number, with a decimal point or a decimal comma."""
+    """Returns the finite number that is written with a decimal point or a decimal comma, or None."""
     if isinstance(text, bool) or not isinstance(text, str | int | float):
         return None
     try:
@@ -20,6 +20,10 @@ def as_number(text: object) -> float | None:
     except (ValueError, OverflowError):
         return None
     return number if math.isfinite(number) else None
+
+
+def is_number(text: object) -> bool:
+    return as_number(text) is not None
 
 
 def is_set(flag: object) -> bool:
@@ -31,13 +35,14 @@ def is_flag(text: str) -> bool:
 
 
 def answer_in(cell: str | tuple[str, ...]) -> int | None:
-    """1 for yes, 0 for no, -1 as it is, and None for anything else."""
+    """Returns 1 for yes, 0 for no, -1 for -1, and None for anything else."""
     text = cell if isinstance(cell, str) else "|".join(cell)
     number = as_number(text)
     return int(number) if number is not None and number in (-1, 0, 1) else _ANSWERS.get(text.lower())
 
 
 def numbers(texts: Iterable[object]) -> list[float]:
+    """Returns the numbers of a box, or raises `DataError` for the first text that is none."""
     found = []
     for text in texts:
         if (number := as_number(text)) is None:

@@ -34,7 +34,7 @@ class ReadOptions:
 
     @property
     def label_columns(self) -> list[str]:
-        """What `label_column` names, if it is a list with commas."""
+        """The columns that `label_column` names, with commas between them."""
         return [name.strip() for name in (self.label_column or "").split(",") if name.strip()]
 
     @property
@@ -44,10 +44,10 @@ class ReadOptions:
 
     @property
     def needs_groups(self) -> bool:
-        """Validation data may lack the column: there it only shows which groups are on both sides."""
+        """Whether the named column of groups must be there. Validation data may lack it."""
         return self.named_groups is not None and self.split == "train"
 
     @property
     def needs_labels(self) -> bool:
-        """If so, data that has masks in their place is refused."""
+        """Whether the task learns from the data's annotations, and not from its images alone."""
         return self.wanted != "images" and not self.pictures_only

@@ -2,13 +2,16 @@
 
 import re
 from array import array
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import Problem
+from boltons.iterutils import unique
+
+from ..errors import DataError, Problem, refusal
 from ..io.text import place
+from ..source import Source
 from .splits import NO_VAL_PART, ValPart
 
 _EXCEL_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"}
@@ -19,8 +22,43 @@ SEPARATORS = ("|", ";", "\N{FULLWIDTH SEMICOLON}", ",", "\N{FULLWIDTH COMMA}", "
 JSON_OBJECT = re.compile(r"""^\[?\s*{\s*["'][^"']+["']\s*:""")  # The start of a cell that holds one.
 
 
+@dataclass(kw_only=True)
+class Findings:
+    """What a reader has to say beside its examples."""
+
+    notes: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    val_part: ValPart = NO_VAL_PART
+    groups: dict[str, dict[int, str]] = field(default_factory=dict)  # The columns that may hold groups, each by line.
+
+    @staticmethod
+    def joined(parts: Sequence["Findings"]) -> "Findings":
+        """Returns the notes and the problems of several files, with the first one's validation part."""
+        notes = [note for part in parts for note in part.notes]
+        problems = [problem for part in parts for problem in part.problems]
+        return Findings(notes=notes, problems=problems, val_part=parts[0].val_part)
+
+    def reject(self, where: object, what: object) -> None:
+        """Records an entry that cannot be used."""
+        self.problems.append(Problem(str(where), str(what)))
+
+    def reject_file(self, path: Path, error: DataError) -> None:
+        self.reject(path, str(error).removeprefix(str(path)).lstrip(":, "))
+
+    def warn(self, where: object, what: str) -> None:
+        self.problems.append(Problem(str(where), what, fatal=False))
+
+    def add_refusal(self, check: str, where: object, what: str) -> None:
+        """Records what stops a run unless --accept names the check."""
+        self.problems.append(refusal(check, str(where), what))
+
+    def added_to(self, source: Source) -> Source:
+        notes, problems = (*unique(self.notes), *source.notes), (*self.problems, *source.problems)
+        return replace(self.val_part.given_to(source), notes=notes, problems=problems)
+
+
 @dataclass
-class Listing:
+class Listing(Findings):
     """Images named in one place, with a label each or with none."""
 
     origin: Path
@@ -28,26 +66,21 @@ class Listing:
     names: list[str] = field(default_factory=list)
     lines: "array[int]" = field(default_factory=lambda: array("q"))  # 0 where the origin has no lines.
     labels: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    val_part: ValPart = NO_VAL_PART
     label_title: str = ""
     _spellings: dict[str, str] = field(default_factory=dict)
-    groups: dict[str, dict[int, str]] = field(default_factory=dict)  # The columns that may hold groups, each by line.
 
     def add(self, name: str, label: str | None, line: int = 0) -> None:
+        """Adds an entry, or rejects one that lacks its name or its label. The label is None where none is read."""
         if not name:
-            self.reject(line, "no image is named")
+            self.reject(self.where(line), "no image is named")
         elif label == "" or (line and label in NO_LABEL):
-            self.reject(line, f"{name} has no label" + (f": {label!r} marks a missing value" if label else ""))
+            cause = f": {label!r} marks a missing value" if label else ""
+            self.reject(self.where(line), f"{name} has no label{cause}")
         else:
             self.names.append(name)
             self.lines.append(line)
             if label is not None:
                 self.labels.append(self._spellings.setdefault(label, label))  # A million labels share a few strings.
-
-    def reject(self, line: int, what: str) -> None:
-        self.problems.append(Problem(self.where(line), what))
 
     def where(self, line: int) -> str:
         return place(self.origin, line) if line else str(self.origin)
@@ -68,7 +101,7 @@ class Box(NamedTuple):
 
 
 def sides_of(numbers: Sequence[float], box_format: str) -> tuple[float, float, float, float]:
-    """Left, top, right and bottom."""
+    """Returns the left, top, right and bottom of a box whose four numbers are in this --box_format."""
     x, y, third, fourth = numbers
     if box_format == "cxcywh":
         return x - third / 2, y - fourth / 2, x + third / 2, y + fourth / 2
@@ -89,17 +122,18 @@ class AnnotatedPicture:
 
 
 @dataclass
-class Annotations:
+class Annotations(Findings):
     """Images with boxes, in pixels unless `fractions`."""
 
     folders: list[Path]  # Where the format customarily keeps its images.
     pictures: list[AnnotatedPicture] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)  # In order, where the data states them.
     fractions: bool = False
-    notes: list[str] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    val_part: ValPart = NO_VAL_PART
     located: bool = False  # The names are paths that have been looked for already.
     corner_assumed: bool = False  # The data gives a size and a point, and does not say which point.
-    groups: dict[str, dict[int, str]] = field(default_factory=dict)  # The columns that may hold groups, each by line.
-    class_ids: list[Any] = field(default_factory=list)  # For each of `classes`, as COCO's file has them.
+    categories: dict[str, Any] = field(default_factory=dict)  # A COCO file's ids, by class name.
+
+
+def with_findings(source: Source, notes: Iterable[str] = (), problems: Iterable[Problem] = ()) -> Source:
+    """Returns the source with these notes and problems after its own."""
+    return replace(source, notes=(*source.notes, *notes), problems=(*source.problems, *problems))

@@ -1,43 +1,54 @@
-"""One look at folders that are about to become classes: they may be splits, masks, or halves of pairs."""
+"""Checks folders that are about to become classes: they may be splits, masks, or halves of pairs."""
 
 import os
 import re
 from itertools import islice, permutations, product
 from pathlib import Path
 
-from ...errors import DataError, Problem, doubt
+from boltons.iterutils import bucketize
+
+from ...errors import DataError, Problem, refusal
 from ...io.files import Walk
 from ...labels import some
 from ..splits import split_folders, split_of_folder
-from .segmentation import are_masks_of, is_image_folder, is_mask_folder, is_mask_of, masks_among, segmentation_error
+from .segmentation import (
+    are_masks_of,
+    is_image_folder,
+    is_mask_folder,
+    is_mask_of,
+    masks_among,
+    segmentation_error,
+    stem_of,
+)
 
-Classes = dict[str, list[str]]  # The images in each folder.
+ClassFolders = dict[str, list[str]]  # The images in each folder.
 
 _PROBED_FOLDERS, _PROBED_FILES = 50, 500
 _MOST_PAIRED_FOLDERS, _LEAST_PAIRS = 4, 4
 _NO_CLASS_NAMES = ("images", "imgs", "input", "inputs", "rgb", "frames")
 _AS_THEY_ARE = "If they are classes, pass --data_format=folders"
+_SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing", "eval", "dev"}
 
 
-def question_folders(classes: Classes) -> list[Problem]:
-    """Refuses the folders that cannot be classes, and gives a doubt for those that may not be."""
+def folder_problems(classes: ClassFolders) -> list[Problem]:
+    """Raises if the folders cannot be classes, and returns a refusal for each sign that they may not be."""
     folders = list(map(Path, classes))
     _refuse_mask_folders(classes)
     for folder, images in islice(classes.items(), _PROBED_FOLDERS):
-        inner: Classes = {}
-        for image in images:
-            inner.setdefault(os.path.dirname(image), []).append(image)
-        _refuse_mask_folders(inner)
+        _refuse_mask_folders(bucketize(images, os.path.dirname))
         refuse_mask_files(folder, images)
     if splits := split_folders(folders):
-        raise splits_error([folder for group in splits.values() for folder in group])
+        raise _splits_error([folder for group in splits.values() for folder in group])
     if len(folders) > 1 and all(split_of_folder(folder.name) for folder in folders):
-        raise splits_error(folders)
-    where = str(folders[0].parent)
-    return [doubt("classes", where, what) for what in (_pairing(classes), _inner_classes(folders)) if what]
+        raise _splits_error(folders)
+    causes = (_pairing(classes), _inner_classes(folders))
+    named = [folder for folder in folders if folder.name.lower().rpartition("_")[2] in _SPLIT_NAMES]
+    if len(named) > 1 and len(named) >= len(folders) / 2:  # One "train" among other classes is the vehicle.
+        raise _splits_error(named)
+    return [refusal("classes", str(folders[0].parent), what) for what in causes if what]
 
 
-def splits_error(splits: list[Path]) -> DataError:
+def _splits_error(splits: list[Path]) -> DataError:
     return DataError(
         f"{splits[0].parent}: {some([split.name for split in splits])} look like splits, not classes. Give one to "
         f"--train_data and another to --val_data. {_AS_THEY_ARE}"
@@ -51,8 +62,8 @@ def refuse_mask_files(folder: object, images: list[str]) -> None:
         raise segmentation_error(folder, evidence, "To classify the images, move the masks out of their folders")
 
 
-def _refuse_mask_folders(folders: Classes) -> None:
-    """A class may be called `mask`, but not beside one called `images` whose files it pairs with."""
+def _refuse_mask_folders(folders: ClassFolders) -> None:
+    """Refuses a folder of masks beside one of images whose files it pairs with. Otherwise it may be a class."""
     masks = [folder for folder in folders if is_mask_folder(os.path.basename(folder))]
     images = [folder for folder in folders if is_image_folder(os.path.basename(folder))]
     if len(masks) + len(images) <= len(folders) / 2:
@@ -63,13 +74,10 @@ def _refuse_mask_folders(folders: Classes) -> None:
             raise segmentation_error(os.path.dirname(mask), evidence, _AS_THEY_ARE)
 
 
-def _pairing(classes: Classes) -> str | None:
+def _pairing(classes: ClassFolders) -> str | None:
     if len(classes) > _MOST_PAIRED_FOLDERS:
         return None
-    stems = {
-        os.path.basename(folder): {os.path.splitext(os.path.basename(image))[0]: image for image in images}
-        for folder, images in classes.items()
-    }
+    stems = {os.path.basename(folder): {stem_of(image): image for image in classes[folder]} for folder in classes}
     what = None
     for (first, ours), (second, theirs) in permutations(stems.items(), 2):
         shared = [stem for stem in ours if stem in theirs]
@@ -88,7 +96,7 @@ def _pairing(classes: Classes) -> str | None:
 
 
 def _count_up(stems: list[str]) -> bool:
-    """Each class's files are often numbered afresh, and then their names say nothing."""
+    """Returns whether the files are merely numbered, as each class's often are, so that their names say nothing."""
     if len({re.sub(r"[0-9]+", "0", stem) for stem in stems}) > 1:
         return False
     numbers = [int(re.findall(r"[0-9]{1,18}", stem)[-1]) for stem in stems]

@@ -1,20 +1,23 @@
-"""One look at the labels that were read, whatever their format, for those that are no classes."""
+"""Checks the labels that were read, whatever their format: they may be no classes, misspelt or wrongly decoded."""
 
 import re
 import shlex
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
+from boltons.iterutils import bucketize, unique
 
-from ...errors import Problem, doubt
+from ...errors import Problem, refusal
 from ...io.files import has_image_extension
-from ...labels import some
+from ...io.text import Decoding
+from ...labels import label_key, some
 from ...source import Source
-from ..numbers import as_number
+from ..numbers import as_number, is_number
 from ..parsed import JSON_OBJECT, SEPARATORS
 from .segmentation import segmentation_error
-from .spelling import first_examples
 
 _LEAST_EXAMPLES = 10  # Fewer say nothing by being unique.
 _UNIQUE_SHARE, _UNIQUE_NUMBERS = 0.75, 0.95
@@ -27,12 +30,23 @@ _CLASS_WORDS = {"class", "category", "group", "bin", "id", "index", "code"}  # A
 _WITH_UNIT = re.compile(r"([$€£¥]?) ?([-+]?[\d.,]*\d) ?(\D{0,8})")
 _NO_CLASS = re.compile(r"_?(un|not[ _-]?)(label+ed|sorted|annotated)|tbd|todo|\?{2,}", re.IGNORECASE)
 _LIST_MARKS = re.compile(rf"\s*[{''.join(SEPARATORS)}+/&]\s*")
+_SYLLABLE = 3  # Letters. Words this short often differ by an accent alone.
+_UNDECODED = re.compile("[\x80-\x9f\ufffd]")
+# In Windows-1252, Western words have their accents among plain letters. Other alphabets come out as one of these.
+_NOT_WESTERN = re.compile(
+    r"""[^\0-\x7f°“”«»…]{3}                          # A run of accents and symbols.
+    | (?<![!-~]) [^\0-\x7f]{2} (?![!-~])             # A word without a plain letter.
+    | [a-z] [À-ÖØ-ÞŒŠŽŸ]                             # An accented capital within a word.
+    | [\u201aƒ\u02c6†‡‰¤¦¨¬¯¶\u00b8]                 # A symbol that names never have,
+    | [³¹¼¾£¥] [^\W\d] | [a-z] [¿¡±¹] | ^[”•™] \w    # or one where a letter should be.
+    """,
+    re.VERBOSE,
+)
 
 
-def question_labels(source: Source, where: str, chosen: Sequence[str] = ()) -> list[Problem]:
-    """For a task whose labels are classes. Labels that are masks are refused. `chosen` are those of --classes."""
-    labels = source.labels if source.boxes is None else source.boxes.labels
-    if labels is None or not len(labels):
+def label_problems(source: Source, where: str, chosen: Sequence[str] = ()) -> list[Problem]:
+    """Returns a refusal for each sign that the labels are no classes. `chosen` are those of --classes."""
+    if source.target.by_column or not len(labels := source.target.occurrences()[1]):
         return []
     totals = np.bincount(labels, minlength=len(source.label_names)).tolist()
     counts = {name: count for name, count in zip(source.label_names, totals, strict=True) if count}
@@ -42,18 +56,14 @@ def question_labels(source: Source, where: str, chosen: Sequence[str] = ()) -> l
     if len(names) > 1 and all(map(has_image_extension, names)) and source.format != "folders":
         raise segmentation_error(where, f"its labels are images, such as {names[0]!r}")
     found = _measurements(counts, source.label_title) or _combinations(names) or _coordinates(counts)
-    doubts = (found or _structures(names) or _unique(counts), _placeholders(names), _listed_twice(source))
-    return [doubt("classes", _place_of(what, source, names, where), what) for what in doubts if what]
+    causes = (found or _structures(names) or _unique(counts), _placeholders(names), _listed_twice(source))
+    return [refusal("classes", _place_of(what, source, names, where), what) for what in causes if what]
 
 
 def _place_of(what: str, source: Source, names: list[str], where: str) -> str:
     """Returns the first example with the label that the message quotes, or `where` if it quotes none."""
     quoted = [(place, name) for name in names if (place := what.find(repr(name))) >= 0]
-    return source.where(first_examples(source)[min(quoted)[1]]) if quoted else where
-
-
-def _mostly_unique(counts: dict[str, int]) -> bool:
-    return len(counts) >= _UNIQUE_SHARE * sum(counts.values())
+    return source.where(_first_examples(source)[min(quoted)[1]]) if quoted else where
 
 
 def _measurements(counts: dict[str, int], title: str) -> str | None:
@@ -65,7 +75,7 @@ def _measurements(counts: dict[str, int], title: str) -> str | None:
     if all(map(float.is_integer, numbers)):
         # Class numbers count up from 0 or 1, or are a choice among many; measurements thin out towards their ends.
         thin_ends = min(counts.values()) <= 3 and max(counts.values()) >= 5 * min(counts.values())
-        spread = _mostly_unique(counts) or (thin_ends and high - low < 2 * len(numbers))
+        spread = len(counts) >= _UNIQUE_SHARE * sum(counts.values()) or (thin_ends and high - low < 2 * len(numbers))
         measured = many and low not in (0, 1) and spread
     else:
         measured = many or sum(counts.values()) < 3 * len(numbers)
@@ -78,7 +88,7 @@ def _measurements(counts: dict[str, int], title: str) -> str | None:
 
 
 def _numbers(names: Sequence[str]) -> list[float]:
-    """The labels that are bare numbers, or else those that share the commonest unit, as in `1.2 kg` or `$5`."""
+    """Returns the numbers in the labels that share the commonest unit, as `1.2 kg` or `$5` has, or have none."""
     by_unit: dict[str, list[float]] = {}
     for name in names:
         match = _WITH_UNIT.fullmatch(name)
@@ -121,7 +131,7 @@ def _combinations(names: Sequence[str]) -> str | None:
 
 
 def _separator_option(joined: Sequence[str], spaced: bool) -> str:
-    """For the separators that the reader of tags may not find by itself."""
+    """Returns the flag for a separator that the reader of tags may not find by itself."""
     marks = Counter(mark.strip() for name in joined for mark in _LIST_MARKS.findall(name))
     mark = "space" if spaced else marks.most_common(1)[0][0]
     return "" if mark in SEPARATORS else f" --task_option=separator={shlex.quote(mark)}"
@@ -137,8 +147,8 @@ def _coordinates(counts: dict[str, int]) -> str | None:
 
     def holds_coordinates(name: str) -> bool:
         fields = re.findall(r"""[^\s,;:|()\[\]{}'"]+""", name)
-        numbers = sum(as_number(field) is not None for field in fields)
-        return as_number(name) is None and (numbers >= 4 or (varied and numbers == len(fields) > 1))
+        numbers = sum(map(is_number, fields))
+        return not is_number(name) and (numbers >= 4 or (varied and numbers == len(fields) > 1))
 
     found = list(filter(holds_coordinates, counts))
     if len(found) <= len(counts) / 2:
@@ -193,3 +203,53 @@ def _listed_twice(source: Source) -> str | None:
         f"{several:,} images, such as {first}, are listed with several labels, and count as an example of each. "
         "To learn them as tags, pass --task=multilabel"
     )
+
+
+def spelling_problems(source: Source, known: Sequence[str], encodings: Decoding) -> list[Problem]:
+    """Returns refusals for labels that look garbled or alike. `known` are training's, if this is validation data."""
+    firsts = _first_examples(source)
+    problems = decoding_problems(list(firsts), lambda name: source.where(firsts[name]), encodings)
+    names = unique([*known, *firsts]) if source.target.kind != "values" else []
+    for alike in bucketize(names, _folded).values():
+        if len(alike) > 1 and alike[-1] not in known:
+            what = f"the labels {some(alike)} look alike, yet count as separate classes. Give them one spelling"
+            problems.append(refusal("spelling", source.where(firsts[alike[-1]]), what))
+    return problems
+
+
+def _folded(name: str) -> str:
+    """Returns what all the spellings of a name share."""
+    if len(name) < 2:  # Letters of an alphabet do differ by case.
+        return name
+    text = label_key(unicodedata.normalize("NFKC", name).casefold().strip(".,;*'\"") or name)
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text))
+    text = plain if plain.isascii() and len(plain) > _SYLLABLE else text
+    return re.sub(r"(?<=[^\W\d_])[-_ ]+(?=[^\W\d_])", "", text)
+
+
+def decoding_problems(names: Sequence[str], where: Callable[[str], str], encodings: Decoding) -> list[Problem]:
+    """Returns a refusal if any of the names looks like text that was decoded in the wrong code page."""
+    assumed = encodings.assumed
+    garbled = [name for name in names if not name.isascii() and _is_garbled(name, assumed)]
+    if not garbled:
+        return []
+    remedy = "Name the file's code page, as in --encoding=cp1251, shift_jis or gbk, or save it as UTF-8"
+    remedy = remedy if assumed else "Check --encoding, or write them again from their original"
+    return [refusal("spelling", where(garbled[0]), f"labels such as {some(garbled, 3)} look wrongly decoded. {remedy}")]
+
+
+def _is_garbled(name: str, assumed: bool) -> bool:
+    with suppress(UnicodeError):
+        if re.search("[ÂÃÄÅÐÑà-ï]", name) and name.encode("cp1252").decode("utf-8"):  # As `cafÃ©` is.
+            return True
+    return bool(_UNDECODED.search(name) or (assumed and _NOT_WESTERN.search(name)))
+
+
+def _first_examples(source: Source) -> dict[str, int]:
+    """Returns the first example of each label that has any."""
+    examples, labels = source.target.occurrences()
+    used, firsts = np.unique(labels, return_index=True)
+    return dict(zip((source.label_names[label] for label in used), examples[firsts].tolist(), strict=True))
+
+
+question_labels = label_problems

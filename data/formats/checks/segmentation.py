@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from itertools import compress
 
 from PIL import Image
 
@@ -33,7 +34,7 @@ def is_mask_folder(name: str) -> bool:
 
 
 def is_image_folder(name: str) -> bool:
-    """Whether the name says only that images are inside, as `images`, `train` and `rgb` do."""
+    """Returns whether the name says only that images are inside, as `images`, `train` and `rgb` do."""
     return any(map(str.isalpha, name)) and _IMAGES.fullmatch("".join(without_split(name))) is not None
 
 
@@ -43,7 +44,7 @@ def is_mask_column(word: str) -> bool:
 
 def is_named_as_mask(path: str) -> bool:
     """Returns whether the file or its folder has a mask's name, as `7_mask.png` and `masks/7.png` have."""
-    return is_mask_folder(os.path.basename(os.path.dirname(path))) or _MASK_AFFIX.search(_stem(path)) is not None
+    return is_mask_folder(os.path.basename(os.path.dirname(path))) or _MASK_AFFIX.search(stem_of(path)) is not None
 
 
 def refuse_listed_masks(where: object, paths: Sequence[str]) -> None:
@@ -60,20 +61,17 @@ def refuse_listed_masks(where: object, paths: Sequence[str]) -> None:
 
 
 def masks_among(paths: Sequence[str]) -> list[str]:
-    """The files that are named as the mask of another in their folder: `7_mask.png` beside `7.png`."""
-    named = [(os.path.dirname(path), _stem(path)) for path in paths]
+    """Returns the files that are named as the mask of another in their folder: `7_mask.png` beside `7.png`."""
+    named = [(os.path.dirname(path), stem_of(path)) for path in paths]
     images = {(folder, _IMAGE_AFFIX.sub("", stem)) for folder, stem in named if not _MASK_AFFIX.search(stem)}
-    return [
-        path
-        for path, (folder, stem) in zip(paths, named, strict=True)
-        if _MASK_AFFIX.search(stem) and (folder, _MASK_AFFIX.sub("", stem)) in images
-    ]
+    are_masks = (_MASK_AFFIX.search(stem) and (folder, _MASK_AFFIX.sub("", stem)) in images for folder, stem in named)
+    return list(compress(paths, are_masks))
 
 
 def are_masks_of(masks: Sequence[str], images: Sequence[str]) -> bool:
-    """Whether the files pair up: by their stems, or by a number in them if they also look like masks."""
-    stems = {_IMAGE_AFFIX.sub("", _stem(image)) for image in images}
-    matched = sum(_IMAGE_AFFIX.sub("", _MASK_AFFIX.sub("", _stem(mask))) in stems for mask in masks)
+    """Returns whether the files pair up: by their stems, or by a number in them if they also look like masks."""
+    stems = {_IMAGE_AFFIX.sub("", stem_of(image)) for image in images}
+    matched = sum(_IMAGE_AFFIX.sub("", _MASK_AFFIX.sub("", stem_of(mask))) in stems for mask in masks)
     if 2 * matched >= min(len(masks), len(images)):
         return True
     numbered = {_first_number(image): image for image in images}
@@ -81,16 +79,16 @@ def are_masks_of(masks: Sequence[str], images: Sequence[str]) -> bool:
     return any(is_mask_of(*pair) for pair in pairs[:_PROBED_PAIRS])
 
 
-def _stem(path: str) -> str:
+def stem_of(path: str) -> str:
     return os.path.splitext(os.path.basename(path))[0]
 
 
 def _first_number(path: str) -> str:
-    return match[0] if (match := re.search("[0-9]+", _stem(path))) else ""
+    return match[0] if (match := re.search("[0-9]+", stem_of(path))) else ""
 
 
 def is_mask_of(mask: str, image: str) -> bool:
-    """Whether it has the image's size, and only a few colours where the image has many."""
+    """Returns whether the file has the image's size, and only a few colours where the image has many."""
     try:
         with Image.open(mask) as flat, Image.open(image) as rich:
             if flat.size != rich.size or flat.width * flat.height > _PROBED_PIXELS:

@@ -1,31 +1,62 @@
-"""Makes a source from images with boxes."""
+"""Makes a source from images with boxes, for every format that has them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from boltons.iterutils import bucketize, unique
 
-from ...errors import DataError, Problem
+from ...errors import DataError
 from ...images.pillow import upright_size
 from ...images.stores import FileImages
 from ...io.files import Finder
-from ...source import Boxes, Source
+from ...source import CocoIds, CocoImage, Source
+from ...targets.boxes import Boxes
+from ..listing.column_words import CROWD_WORDS, IGNORED_WORDS, word
 from ..listing.groups import group_targets
 from ..listing.lookup import choose_root, find_moved, missing_file, number_labels, root_advice
+from ..numbers import as_number, is_set
 from ..options import ReadOptions
-from ..parsed import AnnotatedPicture, Annotations
+from ..parsed import AnnotatedPicture, Annotations, Findings
+from ..splits import FilesIn, chosen_note, declared_part
 from .cleaning import around_turned, with_clean_boxes
 
 Found = tuple[str, AnnotatedPicture, Annotations]  # An image's path, its entry, and the file's annotations.
+Parser = Callable[[Path, ReadOptions], Annotations]
+_word = lru_cache(256)(word)  # A million boxes share a few keys.
+_MARKS = frozenset(IGNORED_WORDS + CROWD_WORDS)
+
+
+def annotation_files(paths: Sequence[Path], files_in: FilesIn, options: ReadOptions) -> list[Path]:
+    """Returns the files that were named, and those that `files_in` finds in the folders that were."""
+    files = [file for path in paths for file in (files_in(path, options) if path.is_dir() else [path])]
+    if not files:
+        raise DataError(f"{paths[0]}: no {options.format or 'such'} annotations are in this folder; name their files")
+    return files
+
+
+def read_annotation_files(
+    format_name: str, files_in: FilesIn, parse: Parser, paths: Sequence[Path], options: ReadOptions
+) -> Source:
+    """Reads a format in which each file annotates many images."""
+    files = annotation_files(paths, files_in, options)
+    parts = [parse(file, options) for file in files]
+    parts[0].notes += chosen_note(paths, files)
+    parts[0].val_part = declared_part(paths, files_in, options)
+    return source_of_annotations(format_name, parts, options)
 
 
 def source_of_annotations(format_name: str, parts: Sequence[Annotations], options: ReadOptions) -> Source:
-    notes = [note for part in parts for note in part.notes]
-    problems = [] if options.pictures_only else [problem for part in parts for problem in part.problems]
-    found = find_images(parts, options, notes, problems)
+    """Finds the images and their sizes, and returns them with their boxes."""
+    findings = Findings.joined(parts)
+    found, notes = _find_images(parts, options, findings), findings.notes
+    coco = _coco_ids(found, parts) if format_name == "coco" else None
     if options.pictures_only:
-        paths = list(dict.fromkeys(path for path, _, _ in found))
-        return Source(format_name, FileImages(paths), np.arange(len(paths), dtype=np.int64), notes=tuple(notes))
+        paths = unique(path for path, _, _ in found)
+        return Source(format_name, FileImages(paths), np.arange(len(paths)), notes=tuple(notes), coco=coco)
 
     _settle_fractions(parts, notes)
     id_of: dict[str, int] = {}
@@ -33,9 +64,9 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
     for path, image, part in _joined(found):
         try:
             size = upright_size(path)
-            scales.append((1, 1) if part.fractions else annotated_size(image, size))
+            scales.append((1, 1) if part.fractions else drawn_size(image.stated_size, size))
         except DataError as error:
-            problems.append(Problem(image.where, f"{path}: {error}"))
+            findings.reject(image.where, f"{path}: {error}")
             continue
         image_ids.append(id_of.setdefault(path, len(id_of)))
         sizes.append(size)
@@ -56,7 +87,7 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
     if parts[0].corner_assumed and parts[0].pictures:
         _refuse_centres(corners, parts[0])
         notes.append("x and y are taken as each box's top left corner; --box_format=cxcywh takes them as its centre")
-    titles = dict.fromkeys(title for part in parts for title in part.groups)
+    titles = unique(title for part in parts for title in part.groups)
     source = Source(
         format_name,
         FileImages(list(id_of)),
@@ -66,15 +97,18 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
         annotated_sizes=np.where(np.equal(scales, 1), sizes, scales).astype(np.int32) if resized else None,
         id_ranks=_id_ranks(images),
         ordered=bool(stated),
-        notes=tuple(dict.fromkeys(notes)),
-        problems=tuple(problems),
         targets=group_targets({title: (image.groups.get(title, "") for image in images) for title in titles}),
+        coco=coco,
     )
-    source = parts[0].val_part.given_to(source)
-    ignored = np.array([box.ignored for box in boxes], bool)
-    crowd = np.array([box.crowd for box in boxes], bool)
+    ignored, crowd = np.array([box.ignored for box in boxes], bool), np.array([box.crowd for box in boxes], bool)
     columns = (corners, labels[len(stated) :], ignored, crowd, np.array(areas, np.float32))
-    return with_clean_boxes(source, Boxes(np.cumsum([0, *counts]), *columns))
+    return with_clean_boxes(findings.added_to(source), Boxes(np.cumsum([0, *counts]), *columns))
+
+
+def _coco_ids(found: list[Found], parts: Sequence[Annotations]) -> CocoIds:
+    entries = [CocoImage(image.id, image.stated_size) for _, image, _ in found]
+    categories = {name: key for part in parts for name, key in part.categories.items()}
+    return CocoIds(bucketize(entries, [path for path, _, _ in found]), categories)
 
 
 def _joined(found: list[Found]) -> list[Found]:
@@ -91,33 +125,31 @@ def _joined(found: list[Found]) -> list[Found]:
 
 
 def _id_ranks(images: Sequence[AnnotatedPicture]) -> np.ndarray | None:
+    """Returns each image's place when they are sorted by a COCO file's ids."""
     if not images or images[0].id is None:
         return None
     keys = [(image.id, "") if isinstance(image.id, int | float) else (0, str(image.id)) for image in images]
     return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
 
 
-def find_images(
-    parts: Sequence[Annotations], options: ReadOptions, notes: list[str], problems: list[Problem]
-) -> list[Found]:
-    finder = Finder()
-    found = []
+def _find_images(parts: Sequence[Annotations], options: ReadOptions, findings: Findings) -> list[Found]:
+    finder, found = Finder(), []
     for part in parts:
         names = [name for image in part.pictures for name in (image.name, *image.other_names)]
         root = choose_root(finder, names, part.folders, options)
         if names and not os.path.isabs(names[0]):
-            notes.append(f"images are looked for in {root}")
+            findings.notes.append(f"images are looked for in {root}")
         hits = [_first_found(finder, root, image) for image in part.pictures]
         if not part.located:
             written = [(image.other_names or (image.name,))[0] for image in part.pictures]
             hits, moves = find_moved(finder, hits, written, part.folders, options)
-            notes += moves
+            findings.notes += moves
         for image, (path, size) in zip(part.pictures, hits, strict=True):
             if size >= 0 or options.pictures_only:
                 found.append((path, image, part))
             else:
-                problems.append(missing_file(image.where, path))
-    notes += root_advice(len(found), sum(len(part.pictures) for part in parts) - len(found))
+                findings.reject(image.where, missing_file(path))
+    findings.notes += root_advice(len(found), sum(len(part.pictures) for part in parts))
     return found
 
 
@@ -129,7 +161,7 @@ def _first_found(finder: Finder, root: str, image: AnnotatedPicture) -> tuple[st
 
 
 def _settle_fractions(parts: Sequence[Annotations], notes: list[str]) -> None:
-    """No real boxes all end within the first pixel and a half."""
+    """Takes the boxes as fractions if all end within the first pixel and a half, as no real boxes do."""
     boxes = [box for part in parts if not part.fractions for image in part.pictures for box in image.boxes]
     if boxes and all(max(box.right, box.bottom) < 1.5 for box in boxes) and any(box.right > box.left for box in boxes):
         notes.append("the boxes are fractions of their images")
@@ -138,7 +170,7 @@ def _settle_fractions(parts: Sequence[Annotations], notes: list[str]) -> None:
 
 
 def _refuse_centres(corners: np.ndarray, part: Annotations) -> None:
-    """Where the point was only assumed to be a corner: tables of fractions, or boxes that fit only around it."""
+    """Refuses boxes whose x and y could be centres: fractions, or boxes that fit their images only around them."""
     centred = corners - np.tile(corners[:, 2:] - corners[:, :2], 2) / 2
     outside, outside_if_centred = ((np.abs(sides - 0.5) > 0.52).any(axis=1) for sides in (corners, centred))
     if len(corners) and (part.fractions or (outside.mean() > 0.1 and not outside_if_centred.any())):
@@ -148,9 +180,8 @@ def _refuse_centres(corners: np.ndarray, part: Annotations) -> None:
         )
 
 
-def annotated_size(image: AnnotatedPicture, size: tuple[int, int]) -> tuple[int, int]:
-    """The height and width in which the boxes were drawn."""
-    stated = image.stated_size
+def drawn_size(stated: tuple[int, int] | None, size: tuple[int, int]) -> tuple[int, int]:
+    """Returns the height and width in which an image's boxes were drawn. Raises if it cannot have been resized so."""
     if stated is None or min(stated) <= 0 or stated == size:
         return size
     sizes = f"it is {size[1]}×{size[0]} when upright, but its annotation is for {stated[1]}×{stated[0]}"
@@ -159,3 +190,22 @@ def annotated_size(image: AnnotatedPicture, size: tuple[int, int]) -> tuple[int,
     if abs(stated[0] * size[1] / (stated[1] * size[0]) - 1) > 0.02:
         raise DataError(f"{sizes}; correct the size, or use the image that was annotated")
     return stated
+
+
+def marks_of(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a `Box`'s `ignored`, `crowd` and `turn`. CVAT and Datumaro keep them under `attributes`."""
+    inner = fields.get("attributes")
+    entries = (*fields.items(), *(inner.items() if isinstance(inner, dict) else ()))
+    marks = {_word(key) for key, value in entries if _word(key) in _MARKS and is_set(value)}
+    turn = (as_number(inner.get("rotation")) if isinstance(inner, dict) else 0.0) or 0.0
+    return {"ignored": not marks.isdisjoint(IGNORED_WORDS), "crowd": not marks.isdisjoint(CROWD_WORDS), "turn": turn}
+
+
+def add_turn_refusal(annotations: Annotations, where: object, title: str) -> None:
+    """Refuses a field that may turn the box, since no format states its unit and its pivot."""
+    what = f"its {title!r} may turn the box, which is read as upright. Write the upright box around each turned one"
+    annotations.add_refusal("boxes", where, what)
+
+
+def annotated_size(image: AnnotatedPicture, size: tuple[int, int]) -> tuple[int, int]:
+    return drawn_size(image.stated_size, size)

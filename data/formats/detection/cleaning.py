@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...errors import doubt
-from ...source import Boxes, Source
+from ...errors import refusal
+from ...source import Source
+from ...targets.boxes import Boxes
+from ..parsed import with_findings
 
 _FEW_BOXES = 2
 
@@ -14,10 +16,10 @@ def with_clean_boxes(source: Source, boxes: Boxes) -> Source:
     """Clips the boxes to their images, and drops and counts repeats and those with no area left."""
     corners = np.clip(boxes.corners, 0, 1).astype(np.float32)
     empty, repeated = (corners[:, 2:] <= corners[:, :2]).any(axis=1), _repeated(boxes)
-    notes, problems = list(source.notes), list(source.problems)
+    notes, problems = [], []
 
     def first_place(marked: np.ndarray) -> str:
-        return source.where(int(np.searchsorted(boxes.offsets, np.argmax(marked), "right")) - 1)
+        return source.where(int(boxes.owners()[marked.argmax()]))
 
     for marked, what in ((empty, "with no area in their image"), (repeated & ~empty, "that are written twice")):
         if marked.any():
@@ -29,20 +31,19 @@ def with_clean_boxes(source: Source, boxes: Boxes) -> Source:
             f"{far_out.sum():,} of {len(empty):,} boxes are empty or reach far outside their image; check the order "
             "of their numbers (--box_format gives it for a table or COCO), and that the images were not resized"
         )
-        problems.append(doubt("boxes", first_place(far_out), what))
+        problems.append(refusal("boxes", first_place(far_out), what))
     assert source.sizes is not None
-    ends = corners[:, 2:] * np.repeat(source.sizes, np.diff(boxes.offsets), axis=0)
+    ends = corners[:, 2:] * source.sizes[boxes.owners()]
     if (specks := ~empty & (ends < 1.5).all(axis=1)).any():
         what = f"{specks.sum():,} boxes lie in their image's first pixel; write all in pixels, or all as fractions"
-        problems.append(doubt("boxes", first_place(specks), what))
+        problems.append(refusal("boxes", first_place(specks), what))
     clean = replace(boxes, corners=corners).keep(~(empty | repeated))
-    return replace(source, boxes=clean, notes=tuple(notes), problems=tuple(problems))
+    return with_findings(replace(source, boxes=clean), notes, problems)
 
 
 def _repeated(boxes: Boxes) -> np.ndarray:
     """Marks the boxes that equal an earlier one of their image."""
-    examples = np.repeat(np.arange(len(boxes.offsets) - 1), np.diff(boxes.offsets))
-    rows = np.column_stack([examples, boxes.corners, boxes.labels, boxes.ignored, boxes.crowd]).astype(np.float64)
+    rows = np.column_stack([boxes.owners(), boxes.corners, boxes.labels, boxes.ignored, boxes.crowd]).astype(np.float64)
     order = np.lexsort(rows.T)
     repeated = np.zeros(len(rows), bool)
     repeated[order[1:]] = (rows[order[1:]] == rows[order[:-1]]).all(axis=1)

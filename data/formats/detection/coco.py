@@ -6,63 +6,62 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ...errors import DataError, Problem
+from ...errors import DataError
 from ...io.files import files_ending
 from ...io.text import read_text
 from ...labels import sort_labels, tidy_label, told_apart
-from ..checks.foreign import foreign_json_error
+from ...source import Source
 from ..checks.segmentation import segmentation_error
 from ..documents import read_json
+from ..listing.column_words import TURN_WORDS
 from ..listing.groups import may_hold_groups
 from ..numbers import as_number, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box, sides_of
-from ..splits import annotation_files, chosen_note, declared_part, files_of_split, split_named
-from .marks import TURN_WORDS, marks_of, turn_doubt
+from ..splits import files_of_split, split_named
+from .annotations import add_turn_refusal, marks_of, read_annotation_files
 
 _UNUSED = frozenset({"segmentation", "keypoints", "coco_url", "flickr_url", "date_captured", "license"})
 _PROBED_BOXES, _PROBED_CHARACTERS = 1000, 2**14
 _COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')
+Entry = dict[str, Any]  # An image, an annotation or a category.
 
 
 def coco_files(folder: Path, options: ReadOptions) -> list[Path]:
+    """Returns the instances files of the wanted split, in the folder or in its `annotations`."""
     files = files_ending(folder, ".json") + files_ending(folder / "annotations", ".json")
     files = [file for file in files if file.name.startswith("instances_")] or files[:20]
     return files_of_split(list(filter(_is_coco, files)), options)
 
 
 def _is_coco(path: Path) -> bool:
-    """Label Studio's YOLO export has a `notes.json` with categories alone."""
+    """Returns whether the file starts like COCO's. Label Studio's YOLO export has one with categories alone."""
     start = read_text(path, characters=_PROBED_CHARACTERS)
     keys = set(_COCO_KEY.findall(start))
     return bool(keys - {"categories"}) or (bool(keys) and len(start) > _PROBED_CHARACTERS / 2)
 
 
-def parse_coco(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
-    files = annotation_files(paths, coco_files, options)
-    parts = [_parse(file, options) for file in files]
-    parts[0].notes += chosen_note(paths, files)
-    parts[0].val_part = declared_part(paths, coco_files, options)
-    return parts
+def read_coco(paths: Sequence[Path], options: ReadOptions) -> Source:
+    return read_annotation_files("coco", coco_files, _parse, paths, options)
 
 
 def _parse(path: Path, options: ReadOptions) -> Annotations:
     content = read_json(path, _UNUSED)
     images, boxes, categories = (_section(path, content, key) for key in ("images", "annotations", "categories"))
     if not images:
-        raise foreign_json_error(path, content)
+        raise _foreign_json_error(path, content)
     if boxes and not any(entry.get("bbox") for entry in boxes) and not options.pictures_only:
-        if any("segments_info" in entry or "category_id" in entry for entry in boxes) and _has_outlines(path):
+        are_objects = any("segments_info" in entry or "category_id" in entry for entry in boxes)
+        if are_objects and re.search(r'"(segmentation|segments_info)"', read_text(path)):
             raise segmentation_error(path, "its annotations have masks and no `bbox`")
         raise DataError(f"{path}: its annotations have no `bbox`; give the `instances` file")
-    box_format = options.box_format or "xywh"
     if not options.box_format and not options.pictures_only:
         _refuse_corners(path, boxes)
     annotations = Annotations(_image_folders(path, options))
-    names = _own_names(_category_names(path, categories), categories, boxes)
+    names = _category_names(path, categories, boxes)
     annotations.classes = [names[key] for key in sort_labels(names)]
     written = {_key(entry["id"]): entry["id"] for entry in categories}
-    annotations.class_ids = [written[key] for key in sort_labels(names)]
+    annotations.categories = {tidy_label(names[key]): written[key] for key in sort_labels(names)}
     annotations.groups = {key: {} for key in images[0] if may_hold_groups(key, options)}
 
     pictures: dict[str, AnnotatedPicture] = {}
@@ -71,7 +70,7 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
         if key in pictures:
             raise DataError(f"{where}: the id {key} is used twice, so its boxes could belong to either image")
         if not key or not name or not isinstance(name, str):
-            annotations.problems.append(Problem(where, "the entry lacks its `id` or its `file_name`"))
+            annotations.reject(where, "the entry lacks its `id` or its `file_name`")
             continue
         size = (round(as_number(entry.get("height")) or 0), round(as_number(entry.get("width")) or 0))
         groups = {title: str(entry[title]) for title in annotations.groups if entry.get(title) is not None}
@@ -80,18 +79,18 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
         try:
             if (key := _key(entry.get("image_id"))) not in pictures:
                 raise DataError(f"no image has the id {entry.get('image_id')!r}")
-            pictures[key].boxes.append(_box(entry, names, box_format))
+            pictures[key].boxes.append(_box(entry, names, options.box_format or "xywh"))
         except DataError as error:
-            annotations.problems.append(Problem(f"{path}, annotations[{position}]", str(error)))
+            annotations.reject(f"{path}, annotations[{position}]", error)
     for position, entry in enumerate(boxes[:_PROBED_BOXES]):
         if turned := [key for key in TURN_WORDS if as_number(entry.get(key))]:
-            annotations.problems.append(turn_doubt(f"{path}, annotations[{position}]", turned[0]))
+            add_turn_refusal(annotations, f"{path}, annotations[{position}]", turned[0])
             break
     annotations.pictures = list(pictures.values())
     return annotations
 
 
-def _section(path: Path, content: Any, key: str) -> list[dict[str, Any]]:
+def _section(path: Path, content: Any, key: str) -> list[Entry]:
     entries = (content.get(key) or []) if isinstance(content, dict) else []
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise DataError(f"{path}: `{key}` is not a list of objects, as it is in COCO's instances JSON")
@@ -99,36 +98,29 @@ def _section(path: Path, content: Any, key: str) -> list[dict[str, Any]]:
 
 
 def _key(value: object) -> str:
-    """One spelling for the ids 7, 7.0 and "7"."""
+    """Returns one spelling for the ids 7, 7.0 and "7"."""
     return "" if value is None else str(value).strip().removesuffix(".0")
 
 
-def _category_names(path: Path, categories: list[dict[str, Any]]) -> dict[str, str]:
+def _category_names(path: Path, categories: list[Entry], boxes: list[Entry]) -> dict[str, str]:
+    """Returns the names by id. Categories that share a name stay apart."""
     names: dict[str, str] = {}
     for entry in categories:
         key = _key(entry.get("id"))
         name = str(entry.get("name") or key)
         if not key or names.setdefault(key, name) != name:
             raise DataError(f"{path}: the category {name!r} needs an `id` of its own")
-    return names
-
-
-def _own_names(names: dict[str, str], categories: list[dict[str, Any]], boxes: list[dict[str, Any]]) -> dict[str, str]:
-    """Categories that share a name stay apart. Roboflow's category 0 is only a heading, often named like a class."""
+    # Roboflow's category 0 is only a heading, often named like a class.
     headings = {"0"} - {_key(box.get("category_id")) for box in boxes}
     is_heading = any(_key(entry.get("id")) in headings and entry.get("supercategory") == "none" for entry in categories)
     keys = [key for key in names if not (is_heading and key in headings)]
     return names | dict(zip(keys, told_apart(keys, [tidy_label(names[key]) for key in keys]), strict=True))
 
 
-def _has_outlines(path: Path) -> bool:
-    return re.search(r'"(segmentation|segments_info)"', read_text(path)) is not None
+def _refuse_corners(path: Path, boxes: list[Entry]) -> None:
+    """Refuses boxes that are two corners, as their `area` or Detectron2's `bbox_mode` shows."""
 
-
-def _refuse_corners(path: Path, boxes: list[dict[str, Any]]) -> None:
-    """Some converters write two corners into `bbox`. Its `area`, or Detectron2's `bbox_mode`, gives them away."""
-
-    def has_corners(entry: dict[str, Any]) -> bool:
+    def has_corners(entry: Entry) -> bool:
         try:
             x, y, third, fourth, area = numbers([*entry["bbox"], entry.get("area", -1)])
         except (ValueError, KeyError, TypeError):
@@ -144,7 +136,7 @@ def _refuse_corners(path: Path, boxes: list[dict[str, Any]]) -> None:
         )
 
 
-def _box(entry: dict[str, Any], names: dict[str, str], box_format: str) -> Box:
+def _box(entry: Entry, names: dict[str, str], box_format: str) -> Box:
     bbox, category = entry.get("bbox"), _key(entry.get("category_id"))
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise DataError("`bbox` is not [x, y, width, height]")
@@ -158,3 +150,21 @@ def _image_folders(path: Path, options: ReadOptions) -> list[Path]:
     own = (path.stem.removeprefix("instances_"), split_named(path.name) or options.split)
     below = ("", *own, *(f"images/{name}" for name in own), "images", "data")
     return [base / name for base in (path.parent, path.parent.parent) for name in below]
+
+
+def _foreign_json_error(path: Path, content: Any) -> DataError:
+    """Returns an error that names the labelling tool whose JSON this is, and the export to use instead."""
+    first = content[0] if isinstance(content, list) and content else content
+    keys = set(first) if isinstance(first, dict) else set()
+    if {"data", "annotations"} <= keys or "annotation_id" in keys:
+        what = "this is Label Studio's own JSON; export boxes as COCO, YOLO or Pascal VOC, and classes as CSV"
+    elif "shapes" in keys:
+        what = "this is LabelMe's JSON, which outlines shapes for segmentation; convert boxes to COCO or Pascal VOC"
+    elif "annotations" in keys and keys & {"image", "imagefilename"}:
+        what = "this is Create ML's JSON; export the boxes as COCO, YOLO or Pascal VOC"
+    else:
+        what = (
+            "not COCO's instances JSON, which lists `images`, `annotations` and `categories`. A table of labels is "
+            "read as CSV, or as a .jsonl file with one object a line"
+        )
+    return DataError(f"{path}: {what}")

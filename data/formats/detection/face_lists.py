@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from ...errors import DataError, Problem
+from ...errors import DataError
 from ...io.files import files_ending, has_image_extension
 from ...io.text import content_lines, place, unquote
-from ..numbers import as_number, number_cells, numbers
+from ...source import Source
+from ..numbers import as_number, is_number, number_cells, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box
-from ..splits import annotation_files, chosen_note, declared_part, files_of_split, split_named
+from ..splits import files_of_split, split_named
+from .annotations import read_annotation_files
 
 _NUMBERS = re.compile(r"[-+.\d][-+.,;\deE\s]*")
 _WIDER_INVALID = 7
@@ -27,7 +29,7 @@ class _Entry:
 
 
 def face_list_format(path: Path) -> str | None:
-    """Whether a text file is `wider`, `fddb` or neither."""
+    """Returns whether a text file is `wider`, `fddb` or neither."""
     entries = list(islice(_entries(path, lines=2000), 20))
     counted = [entry for entry in entries if entry.rows and len(entry.rows[0][1]) == 1]
     faces = [row for entry in counted for _, row in entry.rows[1:]]
@@ -39,7 +41,7 @@ def face_list_format(path: Path) -> str | None:
 
 
 def wider_files(folder: Path, options: ReadOptions) -> list[Path]:
-    """From the data set's folder, `wider_face_split` or `WIDER_train`."""
+    """Returns the wanted split's list, from the data set's folder, `wider_face_split` or `WIDER_train`."""
     files = files_ending(folder, "_bbx_gt.txt") or files_ending(folder / "wider_face_split", "_bbx_gt.txt")
     if not files and folder.name.lower().startswith("wider_"):
         beside = files_ending(folder.parent / "wider_face_split", "_bbx_gt.txt")
@@ -51,35 +53,33 @@ def fddb_files(folder: Path, options: ReadOptions) -> list[Path]:
     return files_ending(folder, "ellipselist.txt") or files_ending(folder / "FDDB-folds", "ellipselist.txt")
 
 
-def parse_wider(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
-    parts = []
-    files = annotation_files(paths, wider_files, options)
-    for file in files:
-        splits = dict.fromkeys((split_named(file.name) or options.split, "train", "val"))
-        bases = (file.parent.parent, file.parent)
-        folders = [base / f"WIDER_{split}" / "images" for split in splits for base in bases]
-        parts.append(_parse(file, [*folders, file.parent, file.parent / "images"], _rectangle))
-    parts[0].notes += chosen_note(paths, files)
-    parts[0].val_part = declared_part(paths, wider_files, options)
-    return parts
+def read_wider(paths: Sequence[Path], options: ReadOptions) -> Source:
+    return read_annotation_files("wider", wider_files, _parse_wider, paths, options)
 
 
-def parse_fddb(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
-    return [
-        _parse(
-            file, [base / sub for base in (file.parent.parent, file.parent) for sub in ("", "originalPics")], _ellipse
-        )
-        for file in annotation_files(paths, fddb_files, options)
-    ]
+def read_fddb(paths: Sequence[Path], options: ReadOptions) -> Source:
+    return read_annotation_files("fddb", fddb_files, _parse_fddb, paths, options)
+
+
+def _parse_wider(file: Path, options: ReadOptions) -> Annotations:
+    splits = (split_named(file.name) or options.split, "train", "val")
+    folders = [base / f"WIDER_{split}" / "images" for split in splits for base in (file.parent.parent, file.parent)]
+    return _parse(file, [*folders, file.parent, file.parent / "images"], _rectangle)
+
+
+def _parse_fddb(file: Path, options: ReadOptions) -> Annotations:
+    folders = [base / name for base in (file.parent.parent, file.parent) for name in ("", "originalPics")]
+    return _parse(file, folders, _ellipse)
 
 
 def _entries(path: Path, lines: int | None = None) -> Iterator[_Entry]:
-    """Told apart by their names rather than their counts, so one wrong count does not derail the rest."""
+    """Yields each name with the lines of numbers after it. A wrong count then costs only its own image."""
     entry, in_title = None, True
     for number, line in islice(content_lines(path), lines):
         if not (line := line.rstrip(",; \t")):
             continue
-        if _NUMBERS.fullmatch(line) or (entry and entry.rows and _is_damaged_row(line)):
+        may_be_damaged = entry and entry.rows and not has_image_extension(line)
+        if _NUMBERS.fullmatch(line) or (may_be_damaged and sum(map(is_number, line.split())) >= 3):
             entry = entry or _Entry(number, "")
             entry.rows.append((number, number_cells(line)))
             continue
@@ -89,10 +89,6 @@ def _entries(path: Path, lines: int | None = None) -> Iterator[_Entry]:
         entry = _Entry(number, unquote(line))
     if entry:
         yield entry
-
-
-def _is_damaged_row(line: str) -> bool:
-    return not has_image_extension(line) and sum(as_number(cell) is not None for cell in line.split()) >= 3
 
 
 def _parse(path: Path, folders: list[Path], to_box: Callable[[list[float]], Box]) -> Annotations:
@@ -105,7 +101,7 @@ def _parse(path: Path, folders: list[Path], to_box: Callable[[list[float]], Box]
                 boxes.append(to_box(numbers(row)))
             annotations.pictures.append(AnnotatedPicture(entry.name, place(path, entry.line), boxes))
         except DataError as error:
-            annotations.problems.append(Problem(place(path, line), str(error)))
+            annotations.reject(place(path, line), error)
     return annotations
 
 

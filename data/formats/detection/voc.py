@@ -5,23 +5,24 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from ...errors import DataError, Problem
+from ...errors import DataError
 from ...io.files import Walk, files_ending
 from ...io.text import content_lines, place, read_text
-from ..checks.foreign import refuse_cvat_xml
+from ...source import Source
 from ..documents import read_json, read_xml
+from ..listing.column_words import TURN_WORDS
 from ..numbers import as_number, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box
-from ..splits import annotation_files, declared_part, files_of_split, split_named
-from .marks import TURN_WORDS, marks_of, turn_doubt
+from ..splits import declared_part, files_of_split, split_named
+from .annotations import add_turn_refusal, annotation_files, marks_of, source_of_annotations
 
 _IMAGE_FOLDERS = ("JPEGImages", "images", "Images")
 _ANNOTATION_FOLDERS = ("annotations", "annotation", "xmls", "labels")
 
 
 def voc_files(folder: Path, options: ReadOptions) -> list[Path]:
-    """The XML files; or, from the data set's own folder, the list in `ImageSets/Main` that names a split's."""
+    """Returns the list in `ImageSets/Main` that names the wanted split's XML files, or else all of those."""
     lists = [file for file in files_ending(folder / "ImageSets" / "Main", ".txt") if "_" not in file.stem]
     lists = files_of_split([file for file in lists if split_named(file.name)], options)
     return lists[:1] if lists and is_image_set(lists[0]) else _files_in(folder, ".xml", "<annotation")
@@ -35,18 +36,19 @@ def is_image_set(path: Path) -> bool:
     return path.parent.parent.name == "ImageSets" and (path.parents[2] / "Annotations").is_dir()
 
 
-def parse_voc(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
+def read_voc(paths: Sequence[Path], options: ReadOptions) -> Source:
     files = annotation_files(paths, voc_files, options)
-    if len(files) == 1:
-        refuse_cvat_xml(files[0])
-    parts = _parse(files, _read_voc)
+    if len(files) == 1 and "<annotations>" in read_text(files[0], characters=2**10):
+        raise DataError(f"{files[0]}: this is CVAT's own XML; export boxes as COCO or YOLO, and tags as ImageNet")
+    parts = _parse(files, _fields_of_xml)
     if is_image_set(files[0]):
         parts[0].val_part = declared_part(paths, voc_files, options)
-    return parts
+    return source_of_annotations("voc", parts, options)
 
 
-def parse_faceboxes(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
-    return _parse(annotation_files(paths, faceboxes_files, options), read_json)
+def read_faceboxes(paths: Sequence[Path], options: ReadOptions) -> Source:
+    parts = _parse(annotation_files(paths, faceboxes_files, options), read_json)
+    return source_of_annotations("faceboxes", parts, options)
 
 
 def _files_in(folder: Path, extension: str, mark: str) -> list[Path]:
@@ -67,19 +69,16 @@ def _parse(files: list[Path], read: Callable[[Path], Any]) -> list[Annotations]:
 
     documents = []
     for file in files:
-        if is_image_set(file):
-            folder = file.parents[2] / "Annotations"
-            documents += _listed(file, folder, part_of(folder))
-        else:
-            documents.append(file)
+        folder = file.parent.parent.parent / "Annotations"
+        documents += _listed(file, folder, part_of(folder)) if is_image_set(file) else [file]
     for document in documents:
         part = parts.get(document.parent) or part_of(document.parent)
         try:
             part.pictures.append(_image(document, content := read(document)))
-            turned = [key for item in _objects(content) for key in TURN_WORDS if as_number(item.get(key))]
-            part.problems += [turn_doubt(str(document), key) for key in turned[:1]]
+            if turned := [key for item in _objects(content) for key in TURN_WORDS if as_number(item.get(key))]:
+                add_turn_refusal(part, document, turned[0])
         except DataError as error:
-            part.problems.append(Problem(str(document), str(error).removeprefix(str(document)).lstrip(":, ")))
+            part.reject_file(document, error)
     return list(parts.values())
 
 
@@ -93,11 +92,11 @@ def _listed(image_set: Path, folder: Path, annotations: Annotations) -> list[Pat
         if document.is_file():
             documents.append(document)
         else:
-            annotations.problems.append(Problem(place(image_set, line), f"no such file: {document}"))
+            annotations.reject(place(image_set, line), f"no such file: {document}")
     return documents
 
 
-def _read_voc(path: Path) -> dict[str, Any]:
+def _fields_of_xml(path: Path) -> dict[str, Any]:
     def fields(element: Element | None) -> dict[str, Any]:
         return {} if element is None else {child.tag: (child.text or "").strip() for child in element}
 

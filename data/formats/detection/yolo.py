@@ -1,28 +1,42 @@
 """YOLO: a text file for each image, with `class centre_x centre_y width height` in fractions on each line."""
 
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from ...errors import DataError, doubt
+from ...errors import DataError
 from ...io.files import Finder, Walk, file_size, files_ending, has_image_extension
-from ...io.text import content_lines, unquote
+from ...io.text import content_lines, place, unquote
 from ...labels import whole_number
+from ...source import Source
 from ..listing.lookup import find_moved, is_url
-from ..numbers import as_number, number_cells
+from ..numbers import as_number, number_cells, numbers
 from ..options import ReadOptions
-from ..parsed import AnnotatedPicture, Annotations
+from ..parsed import AnnotatedPicture, Annotations, Box, Findings, sides_of
 from ..splits import NO_VAL_PART, chosen_note, declared_part, files_of_split, split_named
-from .yolo_config import NAME_FILES, classes_near, classes_of, config_in, is_config, places_in, refuse_header, val_entry
-from .yolo_lines import read_boxes
+from .annotations import source_of_annotations
+from .yolo_config import (
+    NAME_FILES,
+    YoloClasses,
+    classes_near,
+    classes_of,
+    config_in,
+    is_config,
+    places_in,
+    refuse_header,
+    val_entry,
+)
 
 _PROBED_FILES, _FEW_IMAGES = 20, 2
+_TURNED_BOX = 9  # The fields of a class and four corners.
+Pair = tuple[Path, Path]  # An image, and its label file.
 
 
 def is_yolo(path: Path, options: ReadOptions) -> bool:
-    """Whether this is a label file, a list of images that have them, a data set's YAML file, or a folder of these."""
+    """Returns whether this is a label file, a list of images that have them, a config, or a folder of these."""
     if path.is_dir():
         folder = _split_folder(path, options)
         files = files_ending(folder, ".txt") + files_ending(_twin(folder, "images", "labels"), ".txt")
@@ -34,44 +48,46 @@ def is_yolo(path: Path, options: ReadOptions) -> bool:
     return any(_is_label_file(_label_file(image)) for image in _listed_images(path, listed, options)[0])
 
 
-def parse_yolo(paths: Sequence[Path], options: ReadOptions) -> list[Annotations]:
+def read_yolo(paths: Sequence[Path], options: ReadOptions) -> Source:
     config = config_in(paths[0]) if paths[0].is_dir() else paths[0] if is_config(paths[0]) else None
     places = places_in(config, options) if config else [_split_folder(path, options) for path in paths]
     classes = classes_of(config) if config else classes_near(_folders_around(places[0]))
-    annotations = Annotations([paths[0].parent], fractions=True, notes=chosen_note(paths, places), located=True)
+    names = [classes.names[number] for number in sorted(classes.names)]
+    annotations = Annotations([paths[0].parent], classes=names, fractions=True, located=True)
+    annotations.notes = chosen_note(paths, places)
     if config:
         annotations.val_part = val_entry(config) if options.split == "train" else NO_VAL_PART
-        options = replace(options, root=None)  # The root has been used up in finding the places.
     else:
         annotations.val_part = declared_part(paths, lambda folder, how: [_split_folder(folder, how)], options)
-    annotations.classes = [classes.names[number] for number in sorted(classes.names)]
     if classes.origin:
         annotations.notes.append(f"class names are from {classes.origin}")
-    pairs = [pair for where in places for pair in _pairs(where, options, annotations.notes)]
+    rootless = replace(options, root=None) if config else options  # A config has used the root to find the places.
+    pairs = [pair for where in places for pair in _pairs(where, rootless, annotations.notes)]
     if not pairs:
         raise DataError(f"{places[0]}: no images or YOLO label files here")
-    found = read_boxes([labels for _, labels in pairs], classes, annotations, options)
-    for (image, labels), boxes in zip(pairs, found, strict=True):
-        if boxes is not None:
-            annotations.pictures.append(AnnotatedPicture(str(image), str(labels), boxes))
+    _add_pictures(annotations, pairs, classes, options)
     if classes.may_have_header and options.split == "train" and not options.pictures_only:
-        refuse_header(classes, {box.label for boxes in found for box in boxes or ()})
-    if unlabelled := sum(not labels.is_file() for _, labels in pairs):
-        if unlabelled == len(pairs) and not options.pictures_only:
-            if not any(image.is_file() for image, _ in pairs):
-                raise DataError(
-                    f"{places[0]}: none of its images is here, such as {pairs[0][0]}. If they were left out of the "
-                    "export, copy them beside their label files"
-                )
-            raise DataError(f"{places[0]}: none of the images has a label file, such as {pairs[0][1]}")
-        what = f"{unlabelled:,} of {len(pairs):,} images have no label file, and count as having nothing in them"
-        if unlabelled > max(_FEW_IMAGES, len(pairs) / 3):
-            first = next(image for image, labels in pairs if not labels.is_file())
-            what += ". Remove those that are not labelled yet, and give the others an empty file"
-            annotations.problems.append(doubt("incomplete", str(first), what))
-        else:
-            annotations.notes.append(what)
-    return [annotations]
+        refuse_header(classes, {box.label for image in annotations.pictures for box in image.boxes})
+    _check_unlabelled(annotations, pairs, places[0], options)
+    return source_of_annotations("yolo", [annotations], options)
+
+
+def _check_unlabelled(annotations: Annotations, pairs: list[Pair], where: Path, options: ReadOptions) -> None:
+    """Notes the images that have no label file, and refuses the data if they are many."""
+    unlabelled = [image for image, labels in pairs if not labels.is_file()]
+    if len(unlabelled) == len(pairs) and not options.pictures_only:
+        if not any(map(Path.is_file, unlabelled)):
+            raise DataError(
+                f"{where}: none of its images is here, such as {pairs[0][0]}. If they were left out of the "
+                "export, copy them beside their label files"
+            )
+        raise DataError(f"{where}: none of the images has a label file, such as {pairs[0][1]}")
+    what = f"{len(unlabelled):,} of {len(pairs):,} images have no label file, and count as having nothing in them"
+    if len(unlabelled) > max(_FEW_IMAGES, len(pairs) / 3):
+        what += ". Remove those that are not labelled yet, and give the others an empty file"
+        annotations.add_refusal("incomplete", unlabelled[0], what)
+    elif unlabelled:
+        annotations.notes.append(what)
 
 
 def _is_label_file(path: Path) -> bool:
@@ -79,16 +95,12 @@ def _is_label_file(path: Path) -> bool:
         rows = [number_cells(text) for _, text in islice(content_lines(path), 5)]
     except DataError:
         return False
-    return any(
-        len(row) >= 5
-        and whole_number(row[0]) is not None
-        and all(0 < (as_number(cell) or 0) <= 1.5 for cell in row[1:5])
-        for row in rows
-    )
+    boxes = (row[1:5] for row in rows if len(row) >= 5 and whole_number(row[0]) is not None)
+    return any(all(0 < (as_number(cell) or 0) <= 1.5 for cell in box) for box in boxes)
 
 
 def _twin(folder: Path, old: str, new: str) -> Path:
-    """`labels/train` for `images/train`, or the reverse; the folder itself if it has no twin."""
+    """Returns `labels/train` for `images/train`, or the reverse; the folder itself if it has no twin."""
     parts = list(folder.parts)
     for at in reversed(range(len(parts))):
         is_old = parts[at].lower() == old or (old, parts[at]) == ("images", "JPEGImages")
@@ -98,7 +110,7 @@ def _twin(folder: Path, old: str, new: str) -> Path:
 
 
 def _folders_around(where: Path) -> list[Path]:
-    """Its own folder and those above it, as far as the data set's."""
+    """Returns the labels' folder and those above it, as far as the data set's."""
     folder = _twin(where if where.is_dir() else where.parent, "images", "labels")
     folders = [folder]
     while folder.name.lower() in ("images", "labels", "obj") or split_named(folder.name):
@@ -113,7 +125,7 @@ def _label_file(image: Path) -> Path:
 
 
 def _split_folder(path: Path, options: ReadOptions) -> Path:
-    """From a data set's folder, down to `images`, `images/train` or `train/images`."""
+    """Descends from a data set's folder to `images`, `images/train` or `train/images`."""
     for _ in range(2):
         children = list(map(Path, Walk().entries(path)[0])) if path.is_dir() else []
         splits = files_of_split([child for child in children if split_named(child.name)], options)
@@ -126,7 +138,7 @@ def _split_folder(path: Path, options: ReadOptions) -> Path:
 
 
 def _listed_images(list_file: Path, names: list[str], options: ReadOptions) -> tuple[list[Path], list[str]]:
-    """Their paths, and notes."""
+    """Returns the paths of the images that a list names, and notes."""
     names = [unquote(name).replace("\\", "/") for name in names]
     roots = [Path(options.root).expanduser()] if options.root else [list_file.parent, list_file.parent.parent, Path()]
     paths = [next((root / name for root in roots if os.path.isfile(root / name)), roots[0] / name) for name in names]
@@ -136,8 +148,8 @@ def _listed_images(list_file: Path, names: list[str], options: ReadOptions) -> t
     return [Path(path) for path, _ in hits], notes
 
 
-def _pairs(where: Path, options: ReadOptions, notes: list[str]) -> list[tuple[Path, Path]]:
-    """Each image with its label file. An image that is known only from its label file lacks its extension."""
+def _pairs(where: Path, options: ReadOptions, notes: list[str]) -> list[Pair]:
+    """Returns each image with its label file. An image that is known only from its label file lacks its extension."""
 
     def picture_of(labels: Path) -> Path:
         folder = Path(options.root).expanduser() if options.root else _twin(labels.parent, "labels", "images")
@@ -148,7 +160,7 @@ def _pairs(where: Path, options: ReadOptions, notes: list[str]) -> list[tuple[Pa
     if where.name in NAME_FILES:
         return []
     if not where.is_dir():
-        if not _lists_images(where):
+        if not any(has_image_extension(unquote(text)) for _, text in islice(content_lines(where), 5)):
             return [(picture_of(where), where)]
         images, moves = _listed_images(where, [text for _, text in content_lines(where)], options)
         notes += moves
@@ -160,5 +172,76 @@ def _pairs(where: Path, options: ReadOptions, notes: list[str]) -> list[tuple[Pa
     return pairs + [(picture_of(file), file) for file in texts if file not in paired and _is_label_file(file)]
 
 
-def _lists_images(path: Path) -> bool:
-    return any(has_image_extension(unquote(text)) for _, text in islice(content_lines(path), 5))
+def _add_pictures(annotations: Annotations, pairs: list[Pair], classes: YoloClasses, options: ReadOptions) -> None:
+    """Adds each image with its boxes, unless a line of its file is wrong. A line is a box, or a polygon."""
+    # A line alone may be a triangle, so it takes all the files to tell. Most data sets show at their first long line.
+    tracked = not options.box_format and not classes.keypoints and _are_tracked(file for _, file in pairs)
+    if tracked:
+        annotations.notes.append("ignored the score and the track after each box")
+    box_first = tracked or classes.keypoints or options.box_format is not None
+    polygons: Counter[tuple[int, bool]] = Counter()  # By their length, and whether they could be a box with points.
+    for image, file in pairs:
+        boxes, before = [], len(annotations.problems)
+        for line, cells in _lines(file, annotations):
+            try:
+                boxes.append(_box(cells[:5] if box_first else cells, classes, options.box_format or "cxcywh"))
+                if not box_first and len(cells) > 5:
+                    polygons[len(cells), _has_points_in_box(numbers(cells[1:]))] += 1
+            except DataError as error:
+                annotations.reject(place(file, line), error)
+        if len(annotations.problems) == before:
+            annotations.pictures.append(AnnotatedPicture(str(image), str(file), boxes))
+    what = (
+        f"{polygons.total():,} segmentation polygons are read as their bounding boxes; if each is a box followed by "
+        "keypoints, pass --box_format=cxcywh"
+    )
+    inside = sum(count for (_, has_points), count in polygons.items() if has_points)
+    lengths = {length for length, _ in polygons}
+    if len(lengths) == 1 and lengths != {_TURNED_BOX} and inside > 0.8 * polygons.total():
+        annotations.add_refusal("boxes", pairs[0][1].parent, what)
+    elif polygons:
+        annotations.notes.append(what)
+
+
+def _has_points_in_box(values: list[float]) -> bool:
+    """Returns whether the later points lie in the box that the first four numbers would be. Unseen ones are 0 or -1."""
+    x, y, width, height = values[:4]
+    points = (point for point in zip(values[4::2], values[5::2], strict=True) if min(point) > 0)
+    return all(abs(px - x) <= 0.6 * width and abs(py - y) <= 0.6 * height for px, py in points)
+
+
+def _lines(file: Path, findings: Findings) -> list[tuple[int, list[str]]]:
+    try:
+        return [(line, number_cells(text)) for line, text in content_lines(file)] if file.is_file() else []
+    except DataError as error:
+        findings.reject_file(file, error)
+        return []
+
+
+def _are_tracked(files: Iterable[Path]) -> bool:
+    """Returns whether there are long lines, and each is a box, a score and a track."""
+    unreported = Findings()
+    long_lines = (cells for file in files for _, cells in _lines(file, unreported) if len(cells) > 6)
+    verdict = False
+    for cells in long_lines:
+        extras = [as_number(cell) for cell in cells[5:]]
+        if not (verdict := len(extras) == 2 and any(extra is not None and extra.is_integer() for extra in extras)):
+            break
+    return verdict
+
+
+def _box(cells: list[str], classes: YoloClasses, box_format: str) -> Box:
+    number, values = whole_number(cells[0]), numbers(cells[1:])
+    if number is None or number < 0 or len(values) < 4 or len(values) % 2:
+        hint = "; if a score or a track follows the box, pass --box_format=cxcywh" if len(values) == 5 else ""
+        raise DataError(f"a line needs `class centre_x centre_y width height`, or a class and a polygon's points{hint}")
+    if classes.names and number not in classes.names:
+        raise DataError(f"the class {number} is not among the {len(classes.names)} that {classes.origin} names")
+    if max(values[:4]) <= 1.5 < max(values):
+        raise DataError("not a polygon; if keypoints or a track follow the box, pass --box_format=cxcywh")
+    if max(values) > 1.5:
+        raise DataError("the numbers are not fractions of the image; divide pixels by the width or height")
+    label = classes.names.get(number, str(number))
+    if len(values) > 4:
+        return Box(min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2]), label)
+    return Box(*sides_of(values, box_format), label)

@@ -10,13 +10,12 @@ from ...io.files import files_ending
 from ...io.text import read_text
 from ...labels import tidy_label, told_apart, whole_number
 from ..documents import read_yaml
-from ..listing.class_names import header_doubt, may_be_header
-from ..listing.names_files import read_names
-from ..listing.tails import place_by_tail
+from ..listing.class_names import header_error, may_be_header, read_names
+from ..listing.lookup import place_by_tail
 from ..options import ReadOptions
 from ..splits import NO_VAL_PART, ValPart, split_of_folder
 
-YAML_EXTENSIONS = (".yaml", ".yml")
+_YAML_EXTENSIONS = (".yaml", ".yml")
 NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _DARKNET = ".data"
 _DARKNET_ENTRY = re.compile(r"(?m)^\s*(\w+)[ \t]*=[ \t]*(.*?)[ \t]*(?: #.*)?$")
@@ -33,9 +32,9 @@ class YoloClasses:
 
 
 def is_config(path: Path) -> bool:
-    """Ultralytics's `data.yaml`, or Darknet's `obj.data`."""
+    """Returns whether this is Ultralytics's `data.yaml`, or Darknet's `obj.data`."""
     if path.suffix.lower() != _DARKNET:
-        return path.suffix.lower() in YAML_EXTENSIONS
+        return path.suffix.lower() in _YAML_EXTENSIONS
     try:
         return bool(_read(path).keys() & {"classes", "names"})
     except DataError:
@@ -43,7 +42,7 @@ def is_config(path: Path) -> bool:
 
 
 def config_in(folder: Path) -> Path | None:
-    for file in files_ending(folder, YAML_EXTENSIONS):
+    for file in files_ending(folder, _YAML_EXTENSIONS):
         try:
             content = read_yaml(file)
         except DataError:
@@ -57,14 +56,14 @@ def config_in(folder: Path) -> Path | None:
 
 
 def val_entry(config: Path) -> ValPart:
-    content = _with_split_keys(_read(config))
+    content = _read(config)
     parts = (ValPart(f"`{key}` in {config.name}", key == "test") for key in ("val", "test") if content.get(key))
     return next(parts, NO_VAL_PART)
 
 
 def places_in(config: Path, options: ReadOptions) -> list[Path]:
-    """The folders or lists of the wanted split."""
-    content = _with_split_keys(_read(config))
+    """Returns the folders or lists of the wanted split."""
+    content = _read(config)
     keys = ("train",) if options.split == "train" else ("val", "valid", "test")
     named = next((content[key] for key in keys if content.get(key)), None)
     if not named:
@@ -91,7 +90,7 @@ def classes_of(config: Path) -> YoloClasses:
 
 
 def classes_near(folders: list[Path]) -> YoloClasses:
-    """From the first of these folders with a config or a file of names."""
+    """Returns the classes from the first of these folders that has a config or a file of names."""
     for folder in folders:
         if config := config_in(folder):
             return classes_of(config)
@@ -102,10 +101,10 @@ def classes_near(folders: list[Path]) -> YoloClasses:
 
 
 def refuse_header(classes: YoloClasses, used: set[str]) -> None:
-    """A first line such as `name` is a class if the labels need every line."""
+    """Refuses names whose first may be a header, unless the labels need every one."""
     names = list(classes.names.values())
     if classes.origin and names[-1] not in used:
-        raise header_doubt(classes.origin, names)
+        raise header_error(classes.origin, names)
 
 
 def _classes_in(file: Path) -> YoloClasses:
@@ -127,7 +126,8 @@ def _place(config: Path, name: str, bases: list[Path]) -> Path:
     candidates = [base / spelling for spelling in (name.removeprefix("../"), name) for base in bases]
     if found := next((candidate for candidate in candidates if candidate.exists()), None):
         return found
-    if moved := place_by_tail(name, [str(bases[-1]), *[str(bases[-1].parent)] * (config.suffix == _DARKNET)]):
+    roots = [bases[-1], bases[-1].parent] if config.suffix == _DARKNET else bases[-1:]
+    if moved := place_by_tail(name, list(map(str, roots))):
         return Path(moved)
     raise DataError(f"{config}: {candidates[0]} does not exist; correct the path, or give --data_root")
 
@@ -137,10 +137,10 @@ def _read(config: Path) -> dict[str, Any]:
         return _with_split_keys(dict(_DARKNET_ENTRY.findall(read_text(config, characters=2**14))))
     if not isinstance(content := read_yaml(config), dict):
         raise DataError(f"{config}: not a YOLO data set's file, which has `train`, `val` and `names`")
-    return content
+    return _with_split_keys(content)
 
 
 def _with_split_keys(content: dict[str, Any]) -> dict[str, Any]:
-    """Darknet writes `valid`, and CVAT `Train` and `Validation`. Darknet's `eval` names a metric."""
+    """Adds `train` and `val` for Darknet's `valid` and CVAT's `Train`. Darknet's `eval` names a metric."""
     splits = {split: entry for key, entry in content.items() if key != "eval" and (split := split_of_folder(key))}
     return splits | content

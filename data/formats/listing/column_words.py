@@ -20,28 +20,16 @@ CROWD_WORDS = ("iscrowd", "crowd", "isgroupof", "groupof")
 IGNORED_WORDS = ("difficult", "isdifficult", "ignore", "ignored", "invalid")
 REMARK_WORDS = ("remark", "remarks", "note", "notes", "comment", "comments")
 CORNER_WORDS = ("xmin", "ymin", "xmax", "ymax")
+_ROW_NUMBER_WORDS = ("", "unnamed0", "index", "idx", "id", "no", "row")
+TURN_WORDS = ("rotation", "angle", "theta")
 # Never taken for the label, even when no other column is left.
-OTHER_WORDS = (
-    "",
-    "unnamed0",
-    "index",
-    "idx",
-    "id",
-    "no",
-    "row",
-    "width",
-    "height",
-    "url",
-    "isvalid",
-    *SPLIT_WORDS,
-    *CORNER_WORDS,
-)
+OTHER_WORDS = (*_ROW_NUMBER_WORDS, "width", "height", "url", "isvalid", *SPLIT_WORDS, *CORNER_WORDS)
 
 _KNOWN = {*IMAGE_WORDS, *LABEL_WORDS, *SPLIT_WORDS, *CORNER_WORDS, "x", "y", "w", "h", "width", "height"}
 
 
 def word(cell: str) -> str:
-    """One spelling for `File Name`, `file_name` and `fileName`."""
+    """Returns one spelling for `File Name`, `file_name` and `fileName`."""
     return re.sub(r"[\W_]", "", cell.casefold())
 
 

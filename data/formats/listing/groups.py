@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import DataError, Problem, doubt
+from ...errors import DataError, Problem, refusal
 from ...labels import label_key, tidy_label
 from ...source import TEXT, Source
 from ..options import ReadOptions
-from ..parsed import NO_LABEL
+from ..parsed import NO_LABEL, with_findings
 from .column_words import word
 
 GROUP_PREFIX = "group/"  # The column's name follows, so that a pack knows what its groups are.
@@ -110,18 +110,17 @@ def with_chosen_groups(source: Source, spec: str, options: ReadOptions) -> Sourc
     count, blanks = len(set(groups) - {""}), groups.count("")
     if options.needs_groups and not count and len(source):
         raise DataError(f"{spec}: no example has a value for {flag}. Name another column")
-    note = f"{count:,} groups, by {title!r}"
-    note += "" if options.named_groups or packed else ", which names a subject; --group_column=none ignores it"
-    problems = []
+    why = "" if options.named_groups or packed else ", which names a subject; --group_column=none ignores it"
+    note, problems = f"{count:,} groups, by {title!r}{why}", []
     if blanks:
         where, what = source.where(groups.index("")), f"{blanks:,} example(s) have no {title!r}"
         if blanks > count > 1 and count + blanks == len(groups) and options.split == "train":
             what += ", and no value is there twice, as with merged cells. Fill them in, or pass --group_column=none"
-            problems.append(doubt("incomplete", where, what))
+            problems.append(refusal("incomplete", where, what))
         else:
             problems.append(Problem(where, f"{what}, and each is taken as a group of its own", fatal=False))
     targets[GROUP_PREFIX + title] = columns[title]
-    return replace(source, targets=targets, notes=(*source.notes, note), problems=(*source.problems, *problems))
+    return with_findings(replace(source, targets=targets), [note], problems)
 
 
 def _columns(source: Source, prefix: str = GROUP_PREFIX) -> dict[str, np.ndarray]:

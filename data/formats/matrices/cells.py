@@ -5,14 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...errors import DataError, Problem, doubt
-from ...label_matrix import TAGS, VALUES, matrix_kind, with_matrix
+from ...errors import DataError, Problem, refusal
 from ...labels import label_key, some
 from ...source import Source
+from ...targets.numbers import Numbers
+from ...targets.tags import Tags
 from ..options import ReadOptions
-from .parsed import Column, Doubt, Matrix
+from ..parsed import with_findings
+from .parsed import Column, Matrix, Refusal
 from .tags import read_tags
-from .values import LARGEST, names_for, question_values, read_values
+from .values import LARGEST, column_names, outliers, read_values
 
 
 def with_cells(
@@ -24,8 +26,8 @@ def with_cells(
     *,
     commas_likely: bool = False,
 ) -> Source:
-    """Examples whose cells are faulty become problems, at `place_of` each, or else at its image."""
-    if options.wanted == VALUES:
+    """Gives the source the tags or numbers in these cells. Faulty examples are reported at `place_of` each."""
+    if options.wanted == "values":
         matrix = read_values(columns, where, options, commas_likely=commas_likely)
     else:
         # A folder's name is one tag, and so is a cell of a table that has a row for each of an image's tags.
@@ -35,18 +37,17 @@ def with_cells(
 
 
 def with_arrays(source: Source, arrays: Sequence[tuple[str, np.ndarray]], where: str, options: ReadOptions) -> Source:
-    """Each array has its title, if it needs one, and a row for each example."""
+    """Gives the source the tags or numbers in these arrays, each with its title and a row for each example."""
     for title, array in arrays:
         if array.shape[:1] != (len(source),) or array.ndim > 3 or (array.ndim == 3 and array.shape[2] > 3):
-            raise DataError(
-                f"{where}: {title or 'the labels'} of shape {array.shape} do not fit {len(source):,} images"
-            )
+            what = f"{title or 'the labels'} of shape {array.shape}"
+            raise DataError(f"{where}: {what} do not fit {len(source):,} images")
     flat = [(title, array.reshape(len(source), -1)) for title, array in arrays]
-    if options.wanted == VALUES and all(array.dtype.kind in "biuf" for _, array in flat):
+    if options.wanted == "values" and all(array.dtype.kind in "biuf" for _, array in flat):
         rows = np.concatenate([array for _, array in flat], 1, dtype=np.float64)
         sound = np.abs(rows) < LARGEST
         faults = {int(row): f"it has the value {rows[row, column]}" for row, column in np.argwhere(~sound)}
-        names = [name for title, array in flat for name in names_for(title, array.shape[1])]
+        names = [name for title, array in flat for name in column_names([title] * array.shape[1])]
         return _with(source, Matrix(names, np.where(sound, rows, 0), faults=faults), where, options)
     if len(flat) == 1 and (rows := flat[0][1]).shape[1] > 1 and np.isin(rows, (0, 1)).all():
         return _with(source, Matrix(list(map(str, range(rows.shape[1]))), rows), where, options)
@@ -58,16 +59,16 @@ def with_arrays(source: Source, arrays: Sequence[tuple[str, np.ndarray]], where:
 
 
 def as_wanted(source: Source, where: str, options: ReadOptions) -> Source:
-    """The last step for every format. A label becomes a cell, and an image has the tags of its boxes."""
+    """Turns labels into tags or numbers, and the classes of boxes into tags, as the task wants."""
     if source.labels is not None:
         cells = [source.label_names[label] for label in source.labels.tolist()]
         source = with_cells(source, [Column("", cells)], where, options)
-    elif (boxes := source.boxes) is not None and options.wanted == TAGS:
+    elif (boxes := source.boxes) is not None and options.wanted == "tags":
         rows = np.zeros((len(source), len(source.label_names)), bool)
-        rows[np.repeat(np.arange(len(source)), np.diff(boxes.offsets)), boxes.labels] = True
-        source = replace(source, notes=(*source.notes, "an image's tags are the classes of its boxes"))
-        source = with_matrix(source, TAGS, source.label_names, rows, ordered=source.ordered)
-    return _one_example_an_image(source) if matrix_kind(source) == TAGS else source
+        rows[boxes.owners(), boxes.labels] = True
+        source = with_findings(source, ["an image's tags are the classes of its boxes"])
+        source = source.with_target(Tags(source.label_names, rows), sizes=None)
+    return _one_example_an_image(source) if source.target.kind == "tags" else source
 
 
 def _with(
@@ -75,18 +76,17 @@ def _with(
 ) -> Source:
     place_of = place_of or source.where
     sound = np.setdiff1d(np.arange(len(source)), np.array(list(matrix.faults), np.int64))
-    doubts = matrix.doubts + (question_values(matrix, sound) if options.wanted == VALUES else _absent(matrix, options))
+    are_numbers = options.wanted == "values"
+    refusals = matrix.refusals + (outliers(matrix, sound) if are_numbers else _absent(matrix, options))
     problems = [Problem(place_of(example), what) for example, what in sorted(matrix.faults.items())]
-    problems += [doubt(check, where if at is None else place_of(at), what) for check, at, what in doubts]
-    source = replace(
-        source, notes=(*source.notes, *matrix.notes), problems=(*source.problems, *problems), units=matrix.units
-    )
-    source = with_matrix(source, options.wanted, matrix.names, matrix.rows, ordered=matrix.ordered)
-    return source.take(sound)
+    problems += [refusal(check, where if at is None else place_of(at), what) for check, at, what in refusals]
+    target = (Numbers if are_numbers else Tags)(tuple(matrix.names), matrix.rows)
+    source = source.with_target(target, ordered=matrix.ordered, units=matrix.units, sizes=None)
+    return with_findings(source, matrix.notes, problems).take(sound)
 
 
-def _absent(matrix: Matrix, options: ReadOptions) -> list[Doubt]:
-    """Returns a doubt if the data has a column for each tag, but not for each of training's."""
+def _absent(matrix: Matrix, options: ReadOptions) -> list[Refusal]:
+    """Returns a refusal if the data has a column for each tag, but not for each of training's."""
     has = set(map(label_key, matrix.names))
     if not (matrix.ordered and (absent := [name for name in options.known_labels if label_key(name) not in has])):
         return []
@@ -94,11 +94,11 @@ def _absent(matrix: Matrix, options: ReadOptions) -> list[Doubt]:
 
 
 def _one_example_an_image(source: Source) -> Source:
-    """An image that is listed several times has the tags of all its entries."""
+    """Merges the examples of an image that is listed several times. It has the tags of them all."""
     _, firsts, image_of = np.unique(source.image_ids, return_index=True, return_inverse=True)
-    tags = source.targets[TAGS].copy()
+    tags = source.targets["tags"].copy()
     examples, columns = np.nonzero(tags)
     tags[firsts[image_of[examples]], columns] = True
-    source = replace(source, targets={**source.targets, TAGS: tags}).take(np.sort(firsts))
-    untagged = np.count_nonzero(~source.targets[TAGS].any(1))
-    return replace(source, notes=(*source.notes, *[f"{untagged:,} image(s) have no tag"] * bool(untagged)))
+    source = replace(source, targets={**source.targets, "tags": tags}).take(np.sort(firsts))
+    untagged = np.count_nonzero(~source.targets["tags"].any(1))
+    return with_findings(source, [f"{untagged:,} image(s) have no tag"] if untagged else [])

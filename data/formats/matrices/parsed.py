@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 Cell = str | tuple[str, ...]  # A tuple is a list that the format has already cut, as a record's is.
-Doubt = tuple[str, int | None, str]  # Its check, the first example that it concerns if any, and the cause.
+Refusal = tuple[str, int | None, str]  # Its check, the first example that it concerns if any, and the cause.
 # `(1,234.50)` is an accountant's negative number, and no tuple.
 _BRACKETS = re.compile(r"""\[(.*)\]|{(.*)}|\((['"].*|.*, .*|.*,)\)|c\((.*)\)|(?:set)?\(()\)""", re.DOTALL)
 _NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(('[^']*'|[^()]*)\)")
@@ -34,18 +34,18 @@ class Matrix:
     ordered: bool = True
     faults: dict[int, str] = field(default_factory=dict)  # What is wrong with each row that cannot be used.
     notes: list[str] = field(default_factory=list)
-    doubts: list[Doubt] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
     units: dict[str, str] = field(default_factory=dict)
 
 
 def inside_brackets(text: str) -> str | None:
-    """The content of a list, a set or a tuple, as pandas, R and databases write one into a cell. Otherwise None."""
+    """Returns the content of a list, a set or a tuple, as pandas, R and databases write one in a cell, or None."""
     match = _BRACKETS.fullmatch(text)
     return _NUMPY_SCALAR.sub(r"\1", "".join(match.groups(""))) if match else None
 
 
 def quoted_items(inside: str) -> tuple[str, ...]:
-    """The items of a list, if any is quoted. PostgreSQL quotes only those with spaces, and NumPy leaves commas out."""
+    """Returns a list's items, if any is quoted. PostgreSQL quotes only those with spaces; NumPy leaves commas out."""
     items = _ITEM.findall(inside)
     has_quotes = any(quoted for quoted, _ in items)
     return tuple(_unescaped(quoted) if quoted else bare for quoted, bare in items) if has_quotes else ()

@@ -15,19 +15,19 @@ from ...labels import some, tidy_label
 from ..checks.segmentation import segmentation_error
 from ..listing.column_words import LABEL_WORDS, word
 from ..listing.lookup import number_labels
-from ..numbers import answer_in, as_number
+from ..numbers import answer_in, as_number, is_number
 from ..options import ReadOptions
 from ..parsed import JSON_OBJECT, NO_LABEL, SEPARATORS
 from .parsed import Cell, Column, Matrix, inside_brackets, quoted_items
 
 TAG_WORDS = ("tags", "tag", "labels", "classes", "categories", "genres", "genre", "keywords", *LABEL_WORDS)
 _ENTITY = re.compile(r"&(amp|quot|apos|lt|gt|#\d+);")  # Its semicolon separates nothing.
-MOST_CELLS = 2**30  # Of the matrix, which takes a byte for each.
-SOUND_SHARE = 0.75  # If so many of a column's cells are yes or no, the others are slips.
+_MOST_CELLS = 2**30  # Of the matrix, which takes a byte for each.
+_SOUND_SHARE = 0.75  # If so many of a column's cells are yes or no, the others are slips.
 
 
 def read_tags(columns: Sequence[Column], where: str, options: ReadOptions, *, spaced: bool) -> Matrix:
-    """`spaced` says whether spaces separate tags in a column that has no other separator."""
+    """Returns the columns' tags. `spaced` says whether spaces separate them where nothing else does."""
     found = Matrix((), np.zeros(0), ordered=False)
     flags: list[Column] = []
     named: list[Column] = []
@@ -36,7 +36,7 @@ def read_tags(columns: Sequence[Column], where: str, options: ReadOptions, *, sp
     # Where names are spread over several columns, each cell holds one.
     lists = [_lists(column, found, options, spaced and len(named) == 1) for column in named]
     if not flags and len(lists) == 1 and (flags := _multi_hot(lists[0], found)):
-        lists, found.notes, found.doubts = [], [], []
+        lists, found.notes, found.refusals = [], [], []
     count, stated = len(columns[0].cells), [column.title for column in flags]
     listed = [tag for column in lists for tags in column for tag in tags]
     if fraction := next((tag for tag in dict.fromkeys(listed) if (as_number(tag) or 0) % 1), None):
@@ -44,9 +44,9 @@ def read_tags(columns: Sequence[Column], where: str, options: ReadOptions, *, sp
     names, positions = number_labels(stated + listed)
     if len(images := list(filter(has_image_extension, names))) > len(names) / 2:
         raise segmentation_error(where, f"its tags are images, such as {images[0]!r}")
-    if count * len(names) > MOST_CELLS:
+    if count * len(names) > _MOST_CELLS:
         raise DataError(
-            f"{where}: {count:,} examples × {len(names):,} tags are over the limit of {MOST_CELLS:,}. Remove the "
+            f"{where}: {count:,} examples × {len(names):,} tags are over the limit of {_MOST_CELLS:,}. Remove the "
             "rarest tags, or name another column with --label_column"
         )
     found.names, found.rows, found.ordered = names, np.zeros((count, len(names)), bool), not lists
@@ -57,24 +57,24 @@ def read_tags(columns: Sequence[Column], where: str, options: ReadOptions, *, sp
     if options.tag_separator is None and lists and (joined := _joined(names)):
         first = int(found.rows[:, names.index(joined[0])].argmax())
         what = f"{some(joined, 3)} each count as one tag. If they are several, use one separator throughout"
-        found.doubts.append(("tags", first, f"{what}; if not, name it with --task_option=separator"))
+        found.refusals.append(("tags", first, f"{what}; if not, name it with --task_option=separator"))
     if len(columns) > 1 and (odd := [column.title for column in named if _has_answers(column)]):
         what = f"the cells under {some(odd)} are not just yes and no, so they are taken as the names of tags"
-        found.doubts.append(("tags", None, f"{what}. If each column is a tag, write 1 and 0"))
+        found.refusals.append(("tags", None, f"{what}. If each column is a tag, write 1 and 0"))
     return found
 
 
 def holds_flags(column: Column, *, among_others: bool = False) -> bool:
-    """Whether the column's title is a tag, and its cells say which examples have it. A few may be slips."""
+    """Returns whether the column's title is a tag, and its cells say which examples have it. A few may be slips."""
     if not column.title or (is_named_for_tags(column.title) and not among_others):
         return False
-    filled = {cell: count for cell, count in Counter(column.cells).items() if cell not in NO_LABEL}
-    sound = sum(count for cell, count in filled.items() if answer_in(cell) is not None)
-    return sound >= SOUND_SHARE * sum(filled.values())
+    stated = {cell: count for cell, count in Counter(column.cells).items() if cell not in NO_LABEL}
+    sound = sum(count for cell, count in stated.items() if answer_in(cell) is not None)
+    return sound >= _SOUND_SHARE * sum(stated.values())
 
 
 def is_named_for_tags(title: str) -> bool:
-    """As `Labels` and `tag_2` are."""
+    """Returns whether the title is one such as `Labels` or `tag_2`."""
     return word(title).rstrip("0123456789") in TAG_WORDS
 
 
@@ -83,7 +83,7 @@ def _has_answers(column: Column) -> bool:
 
 
 def _marks(flags: Sequence[Column], found: Matrix) -> list[np.ndarray]:
-    """For each column, which examples have its tag. CelebA writes no as -1; beside 0, that means unknown."""
+    """Returns which examples have each column's tag. CelebA writes no as -1; beside 0, that means unknown."""
     answers = {cell: answer_in(cell) for column in flags for cell in set(column.cells)}
     has_zeros = any(cell and answer == 0 for cell, answer in answers.items())
     bad = {cell for cell, answer in answers.items() if answer is None or (answer == -1 and has_zeros)}
@@ -93,12 +93,12 @@ def _marks(flags: Sequence[Column], found: Matrix) -> list[np.ndarray]:
     if has_zeros and (gappy := [column for column in flags if "" in column.cells]):
         what = f"empty cells under {some([column.title for column in gappy])} count as no"
         what += ". If they mean unknown, remove their rows; if no, write 0"
-        found.doubts.append(("incomplete", gappy[0].cells.index(""), what))
+        found.refusals.append(("incomplete", gappy[0].cells.index(""), what))
     return [np.array([answers[cell] == 1 for cell in column.cells], bool) for column in flags]
 
 
 def _lists(column: Column, found: Matrix, options: ReadOptions, spaced: bool) -> list[tuple[str, ...]]:
-    """Each example's tags in one column."""
+    """Returns each example's tags in one column."""
     known = set(options.known_labels)
     opened = {cell: _opened(cell) for cell in dict.fromkeys(column.cells)}
     texts = [text for text in opened.values() if isinstance(text, str) and text not in known]
@@ -112,7 +112,7 @@ def _lists(column: Column, found: Matrix, options: ReadOptions, spaced: bool) ->
         elif separator == " " and cut:
             what = f"cells such as {cut[:60]!r} are cut into tags at their spaces"
             what += ". Pass --task_option=separator=none if each is one tag, or separator=space if not"
-            found.doubts.append(("tags", column.cells.index(cut), what))
+            found.refusals.append(("tags", column.cells.index(cut), what))
     tags_of = {cell: _split(content, separator, known) for cell, content in opened.items()}
     unread = {cell for cell, content in opened.items() if any(map(JSON_OBJECT.search, _split(content, "", ())))}
     for example, cell in enumerate(column.cells):
@@ -130,9 +130,9 @@ def _separator(texts: Sequence[str]) -> str:
 
 
 def _words_recombine(texts: Sequence[str]) -> bool:
-    """Whether the words are numbers, or one text is another with a word added, as `cat dog` is beside `dog`."""
+    """Returns whether the words are numbers, or one text is another with a word added, as `cat dog` is."""
     sets = {frozenset(text.split()) for text in texts if text}
-    are_numbers = all(as_number(one) is not None for words in sets for one in words)
+    are_numbers = all(is_number(one) for words in sets for one in words)
     return are_numbers or any(words - {one} in sets for words in sets for one in words)
 
 
@@ -166,7 +166,7 @@ def _split(content: Cell, separator: str, known: Collection[str]) -> tuple[str, 
 
 
 def _multi_hot(lists: Sequence[tuple[str, ...]], found: Matrix) -> list[Column]:
-    """A column for each place in the lists, if they hold a yes or no for each tag. Otherwise none."""
+    """Returns a column for each place in the lists, if they hold a yes or no for each tag. Otherwise none."""
     counts = Counter(lists)
     sound = Counter(len(row) for row in lists if _are_answers(row))
     width = max(sound, key=sound.__getitem__, default=0)
@@ -183,7 +183,7 @@ def _multi_hot(lists: Sequence[tuple[str, ...]], found: Matrix) -> list[Column]:
 
 
 def _are_answers(row: tuple[str, ...]) -> bool:
-    """Single letters may as well be the names of tags."""
+    """Returns whether all are 0, 1, -1, true or false. Single letters may as well be the names of tags."""
     return all(cell.lower() in ("true", "false") or as_number(cell) in (-1, 0, 1) for cell in set(row))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ...errors import DataError
 from ..options import ReadOptions
 from ..parsed import NO_LABEL
-from .parsed import Cell, Column, Doubt, Matrix, inside_brackets
+from .parsed import Cell, Column, Matrix, Refusal, inside_brackets
 
 UNNAMED = "value"
 LARGEST = 1e18  # Its square still fits a float32.
@@ -36,12 +36,12 @@ class _Amount(NamedTuple):
 
 
 def read_values(columns: Sequence[Column], where: str, options: ReadOptions, *, commas_likely: bool) -> Matrix:
-    """`commas_likely` says that the file is of a kind that often has decimal commas, so `1.234` may be a thousand."""
+    """Returns the columns' numbers. `commas_likely` says that the file's `1.234` may well be a thousand."""
     found = Matrix((), np.zeros(0))
     scalars = [scalar for column in columns for scalar in _scalar_columns(column, found)]
     amounts = {text: _amount(text) for text in dict.fromkeys(text for _, texts in scalars for text in texts)}
     of_file = _evidence(amounts[text] for _, texts in scalars for text in texts)
-    found.names = _names([title for title, _ in scalars])
+    found.names = column_names([title for title, _ in scalars])
     found.rows = np.zeros((len(columns[0].cells), len(scalars)), np.float32)
     for position, (name, (_, texts)) in enumerate(zip(found.names, scalars, strict=True)):
         units = Counter(amounts[text].unit for text in texts if amounts[text].readings)
@@ -54,9 +54,8 @@ def read_values(columns: Sequence[Column], where: str, options: ReadOptions, *, 
             readings = amounts[text].readings
             number = readings.get(decimal, None if options.decimal_mark else next(iter(readings.values()), None))
             if text in NO_LABEL:
-                found.faults.setdefault(
-                    example, f"it has no {name!r}" + f": {text!r} marks a missing value" * bool(text)
-                )
+                cause = f": {text!r} marks a missing value" if text else ""
+                found.faults.setdefault(example, f"it has no {name!r}{cause}")
             elif number is None or not abs(number) < LARGEST:
                 cause = "is not one number" if number is None else f"is over {LARGEST:g}"
                 if number is None and readings:
@@ -71,16 +70,12 @@ def read_values(columns: Sequence[Column], where: str, options: ReadOptions, *, 
 
 
 def holds_numbers(cells: Collection[str]) -> bool:
-    filled = [cell for cell in cells if cell not in NO_LABEL]
-    return sum(all(_amount(piece).readings for piece in _pieces(cell)) for cell in filled) > len(filled) / 2
+    stated = [cell for cell in cells if cell not in NO_LABEL]
+    return sum(all(_amount(piece).readings for piece in _pieces(cell)) for cell in stated) > len(stated) / 2
 
 
-def names_for(title: str, width: int) -> list[str]:
-    """For the numbers of one array or feature."""
-    return _names([title] * width)
-
-
-def _names(titles: Sequence[str]) -> list[str]:
+def column_names(titles: Sequence[str]) -> list[str]:
+    """Returns a name for each column: its title, numbered if several share it."""
     titles = [title or UNNAMED for title in titles]
     repeats = Counter(titles)
     places: dict[str, Iterator[int]] = defaultdict(count)
@@ -88,7 +83,7 @@ def _names(titles: Sequence[str]) -> list[str]:
 
 
 def _scalar_columns(column: Column, found: Matrix) -> Iterator[tuple[str, list[str]]]:
-    """A column of lists stands for a column for each place in them."""
+    """Yields the column's title and cells, once for each place if its cells are lists."""
     pieces_of = {cell: _pieces(cell) for cell in set(column.cells)}
     rows = [pieces_of[cell] for cell in column.cells]
     lengths = Counter(map(len, rows))
@@ -110,7 +105,7 @@ def _pieces(cell: Cell) -> tuple[str, ...]:
 def _amount(text: str) -> _Amount:
     if not (match := _AMOUNT.fullmatch(" ".join(text.replace("\u2019", "'").split()))):
         return _Amount({}, "")
-    readings, sign = {}, "-" * (match["sign"] + match["late_sign"] not in ("", "+"))
+    readings, sign = {}, "" if match["sign"] + match["late_sign"] in ("", "+") else "-"
     for decimal, form in _DIGITS.items():
         if form.fullmatch(match["digits"]):
             digits = re.sub(rf"[^\d{decimal}]", "", match["digits"]).replace(",", ".")
@@ -149,16 +144,16 @@ def _decimal_mark(
     return mark
 
 
-def question_values(matrix: Matrix, examples: np.ndarray) -> list[Doubt]:
-    """Returns a doubt for each column in which a few of these examples lie so far off that they set its scale."""
-    doubts: list[Doubt] = []
+def outliers(matrix: Matrix, examples: np.ndarray) -> list[Refusal]:
+    """Returns a refusal for each column in which a few of these examples lie so far off that they set its scale."""
+    refusals: list[Refusal] = []
     for name, column in zip(matrix.names, matrix.rows[examples].T, strict=True) if len(examples) else ():
         low, high = _usual_range(column.astype(np.float64))
         if len(far := np.flatnonzero((column < low) | (column > high))):
             what = f"its {name!r} is {column[far[0]]:g}, and all but {len(far):,} of the values lie from {low:g} to "
             what += f"{high:g}. Correct or remove a slip, or a mark for a missing value"
-            doubts.append(("outliers", int(examples[far[0]]), what))
-    return doubts
+            refusals.append(("outliers", int(examples[far[0]]), what))
+    return refusals
 
 
 def _usual_range(column: np.ndarray) -> tuple[float, float]:

@@ -3,12 +3,14 @@
 import math
 import re
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
-from ...errors import Problem, doubt
+from ...errors import Problem, refusal
 from ...source import Source
 from ..numbers import as_number
+from ..parsed import with_findings
 
 _DEGREES = re.compile(r"\s*(°|º|deg(rees?)?)$", re.IGNORECASE)
 _MANY_ANGLES = 20
@@ -19,26 +21,26 @@ def as_degrees(label: str) -> float | None:
     return as_number(_DEGREES.sub("", label).replace("−", "-"))
 
 
-def with_checked_angles(source: Source) -> Source:
-    """Where most examples have an angle, or their column says so, reports the others and leaves them out."""
+def with_angles(source: Source) -> Source:
+    """Fills `label_degrees`. If most labels are angles, or their column says so, the other examples are rejected."""
     if source.labels is None:
         return source
-    degrees = np.array([as_degrees(name) for name in source.label_names], np.float64)  # NaN for None.
-    numeric = ~np.isnan(degrees)
+    degrees = tuple(map(as_degrees, source.label_names))
+    numeric = np.array([angle is not None for angle in degrees])
     sound = numeric[source.labels]
     if sound.mean() < 0.5 and not re.search("angle|rotation|degree", source.label_title, re.IGNORECASE):
-        return source
+        return replace(source, label_degrees=degrees)
     problems = [
         Problem(source.where(example), f"its label {source.label_names[source.labels[example]]!r} is no angle")
         for example in np.flatnonzero(~sound).tolist()
     ]
-    if sound.any() and _look_like_radians(degrees[numeric], source.label_title):
+    names, degrees = tuple(compress(source.label_names, numeric)), tuple(compress(degrees, numeric))
+    if sound.any() and _look_like_radians(np.array(degrees), source.label_title):
         what = "the angles look like radians, yet are taken as degrees. Multiply them by 180 / π"
-        problems.append(doubt("outliers", source.where(int(np.argmax(sound))), what))
-    names = tuple(name for name, kept in zip(source.label_names, numeric, strict=True) if kept)
+        problems.append(refusal("outliers", source.where(int(np.argmax(sound))), what))
     labels = (np.cumsum(numeric) - 1).astype(np.int32)[source.labels]
-    source = replace(source, label_names=names, labels=labels, problems=(*source.problems, *problems))
-    return source.take(np.flatnonzero(sound))
+    source = replace(source, label_names=names, labels=labels, label_degrees=degrees)
+    return with_findings(source, problems=problems).take(np.flatnonzero(sound))
 
 
 def _look_like_radians(angles: np.ndarray, title: str) -> bool:

@@ -12,6 +12,7 @@ from ..listing.lookup import number_labels
 
 
 def source_of_arrays(format_name: str, images: ArrayImages, labels: np.ndarray | None, notes: Sequence[str]) -> Source:
+    """Returns the images with their labels, which may be numbers, text or one-hot rows."""
     ids = np.arange(len(images), dtype=np.int64)
     if labels is None:
         return Source(format_name, images, ids, notes=tuple(notes))

@@ -23,7 +23,7 @@ from .arrays import source_of_arrays
 
 
 def idx_rank(path: Path) -> int:
-    """The number of dimensions of an IDX file of bytes, or 0 for any other file."""
+    """Returns the number of dimensions of an IDX file of bytes, or 0 for any other file."""
     try:
         with _open(path) as file:
             magic = file.read(4)
@@ -33,12 +33,11 @@ def idx_rank(path: Path) -> int:
 
 
 def read_idx(paths: Sequence[Path], options: ReadOptions) -> Source:
-    path = for_val = _choose_images(paths, options)
+    source = _read_pair(path := _choose_images(paths, options))
     with suppress(DataError):
-        for_val = _choose_images(paths, replace(options, split="val"))
-    source = _read_pair(path)
-    is_test = split_named(for_val.name) != "val"  # MNIST's is `t10k`.
-    return source if for_val == path else ValPart(for_val.name, is_test).given_to(source)
+        if (for_val := _choose_images(paths, replace(options, split="val"))) != path:
+            return ValPart(for_val.name, split_named(for_val.name) != "val").given_to(source)  # MNIST's test is `t10k`.
+    return source
 
 
 def _read_pair(path: Path) -> Source:

@@ -12,20 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import DataError, Problem
+from ...errors import DataError
 from ...io.files import has_image_extension
 from ...io.text import place
+from ...source import Source
+from ..listing.lookup import source_of_listings
 from ..options import ReadOptions
 from ..parsed import Listing
 from . import importer
 
 
 def is_loader(spec: str) -> bool:
-    """Whether reading this data runs the user's code."""
+    """Returns whether reading this data runs the user's code."""
     return spec.rpartition(":")[0].endswith(".py") and not os.path.exists(spec)
 
 
-def parse_loader(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
+def read_loader(paths: Sequence[Path], options: ReadOptions) -> Source:
     origin = paths[0]
     if not is_loader(str(origin)):
         raise DataError(f"{origin}: name a loader as FILE.py:FUNCTION")
@@ -39,8 +41,8 @@ def parse_loader(paths: Sequence[Path], options: ReadOptions) -> list[Listing]:
                 raise DataError(f"a {type(name).__name__} is not a path")
             listing.add(os.fsdecode(name), None if labels is None or options.pictures_only else spell(labels[position]))
         except DataError as error:
-            listing.problems.append(Problem(f"{origin}, entry {position + 1}", str(error)))
-    return [listing]
+            listing.reject(f"{origin}, entry {position + 1}", error)
+    return source_of_listings("loader", [listing], options)
 
 
 def _call(file: Path, name: str, options: ReadOptions) -> Any:
@@ -89,7 +91,7 @@ def _is_image(value: Any) -> bool:
 
 
 def _cell(label: Any) -> str:
-    """A list of tags or numbers, as a table would hold it."""
+    """Returns a label, or a list of tags or numbers, as a table's cell would hold it."""
     if isinstance(label, str | bytes | Mapping) or not isinstance(label, Iterable):
         return _text(label)
     items = [int(item) if isinstance(item, bool) else item for item in np.ravel(list(label)).tolist()]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import DataError, Problem, doubt
+from ...errors import DataError, Problem, refusal
 from ...images.conversions import ground_for, range_for
 from ...images.pillow import Conversion, over_background, stretch
 from ...images.sample import SAMPLES
@@ -23,6 +23,7 @@ from ..checks.segmentation import is_mask_column, segmentation_error
 from ..listing.groups import group_targets, may_hold_groups
 from ..matrices.cells import with_arrays
 from ..options import ReadOptions
+from ..parsed import with_findings
 from ..splits import ValPart, split_named
 from .arrays import source_of_arrays
 
@@ -67,16 +68,15 @@ def read_npz(paths: Sequence[Path], options: ReadOptions) -> Source:
     if options.reads_matrix and labels is not None:
         source = with_arrays(source, columns or [("", labels)], str(path), options)
     targets = group_targets({title: cells[source.image_ids].tolist() for title, cells in groups.items()})
-    source = replace(source, targets={**source.targets, **targets}, problems=(*source.problems, *unread))
-    val_key = image_key
+    source = replace(source, targets={**source.targets, **targets}, label_title=label_key or "")
     with suppress(DataError):
-        val_key = _choose_keys(path, list(sizes), replace(options, split="val"))[0]
-    if val_key != image_key:
-        source = ValPart(f"the array {val_key!r}", split_named(val_key) == "test").given_to(source)
-    return replace(source, label_title=label_key or "")
+        if (val_key := _choose_keys(path, list(sizes), replace(options, split="val"))[0]) != image_key:
+            source = ValPart(f"the array {val_key!r}", split_named(val_key) == "test").given_to(source)
+    return with_findings(source, problems=unread)
 
 
 def _choose_keys(path: Path, keys: list[str], options: ReadOptions) -> tuple[str, str | None]:
+    """Returns the names of the wanted split's images, and of its labels if there are any."""
     for flag, key in (("--image_column", options.image_column), ("--label_column", options.label_column)):
         if key is not None and key not in keys:
             raise DataError(f"{path}: no array is named {key!r} ({flag}); it has {some(keys)}")
@@ -99,7 +99,7 @@ def _choose_keys(path: Path, keys: list[str], options: ReadOptions) -> tuple[str
 
 
 def _key_beside(path: Path, name: str, image_key: str, keys: list[str]) -> str:
-    """Beside `x_train`, --label_column=age finds `age_train`."""
+    """Returns the array for a name in --label_column. Beside `x_train`, `age` finds `age_train`."""
     spellings = [spelling for part in image_key.split("_") for spelling in (f"{name}_{part}", f"{part}_{name}")]
     if found := [spelling for spelling in (*spellings, name) if spelling in keys]:
         return found[0]
@@ -128,8 +128,8 @@ def _group_keys(
 def _read_groups(
     path: Path, arrays: Mapping[str, np.ndarray], keys: dict[str, str], count: int, options: ReadOptions
 ) -> tuple[dict[str, np.ndarray], list[Problem]]:
-    """Returns the arrays that have a value for each image, and a doubt for each that cannot be read."""
-    groups, doubts = {}, []
+    """Returns the arrays that have a value for each image, and a refusal for each that cannot be read."""
+    groups, refusals = {}, []
     for title, key in keys.items():
         try:
             cells = arrays[key]
@@ -137,16 +137,14 @@ def _read_groups(
             what = f"{key!r} holds Python objects, which are not read. Save it as text, or pass --group_column=none"
             if options.needs_groups:
                 raise DataError(f"{path}: {what}") from None
-            doubts.append(doubt("overlap", str(path), what))
+            refusals.append(refusal("overlap", str(path), what))
             continue
         if cells.shape in ((count,), (count, 1)):
             groups[title] = cells.ravel()
         elif options.needs_groups:
-            raise DataError(
-                f"{path}: {key!r} (--group_column) has shape {cells.shape}, not one value for each of the {count:,} "
-                "images"
-            )
-    return groups, doubts
+            what = f"has shape {cells.shape}, not one value for each of the {count:,} images"
+            raise DataError(f"{path}: {key!r} (--group_column) {what}")
+    return groups, refusals
 
 
 def _to_images(pixels: np.ndarray, where: str) -> np.ndarray:
@@ -166,7 +164,7 @@ def _converted(pixels: np.ndarray, where: str, options: ReadOptions) -> ArrayIma
     colours, alpha = pixels[..., :3], options.alpha
     ends = options.pixel_range if isinstance(options.pixel_range, tuple) else None
     if options.pixel_range == "auto" and pixels.dtype.kind in "iuf" and pixels.dtype != np.uint8:
-        usual = [255, *[1] * (pixels.dtype.kind == "f"), *[65535] * (pixels.dtype == np.uint16)]
+        usual = [255, 1] if pixels.dtype.kind == "f" else [255, 65535] if pixels.dtype == np.uint16 else [255]
         ends = range_for(np.array_split(colours, min(len(pixels), SAMPLES)), usual)
     colours = stretch(colours, *ends) if ends and pixels.dtype != np.uint8 else _to_bytes(colours, where)
     if pixels.shape[3] < 4 or alpha == "drop":

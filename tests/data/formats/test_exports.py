@@ -165,7 +165,7 @@ def test_so_are_masks_in_arrays_and_records(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("files", "doubt"),
+    ("files", "refusal"),
     [
         (
             {f"{side}/{name}.jpg": None for side in ("day", "night") for name in ("oslo", "rome", "baku", "lima")},
@@ -176,8 +176,8 @@ def test_so_are_masks_in_arrays_and_records(tmp_path):
         (pictures("train/cat", "train/dog", "unsorted"), "If it is a split"),
     ],
 )
-def test_folders_that_may_be_no_classes_are_questioned(tmp_path, files, doubt):
-    assert doubt in problems_of(read(write_files(tmp_path, files)))[0]
+def test_folders_that_may_be_no_classes_are_refused(tmp_path, files, refusal):
+    assert refusal in problems_of(read(write_files(tmp_path, files)))[0]
     assert read(tmp_path, format="folders").problems == ()
 
 

@@ -1,4 +1,4 @@
-"""What the readers doubt, and the ordinary data beside each doubt that must pass."""
+"""What the readers refuse, and the ordinary data beside each refusal that must pass."""
 
 import json
 
@@ -8,7 +8,7 @@ from sample_files import boxes_of, coco, encode, entries_of, pictures, pixels, r
 
 import tapewright
 from tapewright.data.errors import DataError
-from tapewright.data.formats.checks.labels import question_labels
+from tapewright.data.formats.checks.labels import label_problems
 
 IMAGES, CLASSES = pictures("im", count=12), pictures("cat", count=6) | {f"dog/d{at}.jpg": None for at in range(6)}
 BOX = "file,xmin,ymin,xmax,ymax"
@@ -75,7 +75,7 @@ def checks_of(source):
 
 
 @pytest.mark.parametrize("name", DATA)
-def test_only_what_may_be_wrong_is_doubted(tmp_path, name):
+def test_only_what_may_be_wrong_is_refused(tmp_path, name):
     files, check = DATA[name]
     write_files(tmp_path, files)
     path = "a.csv" if "a.csv" in files else "im" if "im/0.jpg" in files else ""
@@ -107,7 +107,7 @@ def test_train_refuses_labels_that_are_no_classes(tmp_path, labels, cause):
 
 
 @pytest.mark.parametrize(
-    ("names", "spec", "doubted"),
+    ("names", "spec", "refused"),
     [
         ([f"train-0000{at}-of-00003" for at in (0, 2)], "", True),
         ([f"train-0000{at}-of-00003" for at in (0, 1)], "train-*", True),
@@ -117,10 +117,10 @@ def test_train_refuses_labels_that_are_no_classes(tmp_path, labels, cause):
         ([f"photos_{year}.tfrecord" for year in (2019, 2021)], "", False),
     ],
 )
-def test_a_shard_is_missing_unless_the_user_chose_a_part(tmp_path, names, spec, doubted):
+def test_a_shard_is_missing_unless_the_user_chose_a_part(tmp_path, names, spec, refused):
     for name in names:
         write_records(tmp_path / name, [{"image": encode(pixels()), "label": 0}])
-    assert checks_of(read(tmp_path / spec)) == (["incomplete"] if doubted else [])
+    assert checks_of(read(tmp_path / spec)) == (["incomplete"] if refused else [])
 
 
 def test_a_word_among_angles_is_a_bad_example(tmp_path):
@@ -132,26 +132,26 @@ def test_a_word_among_angles_is_a_bad_example(tmp_path):
     assert [float(source.label_names[label]) for label in source.labels] == [at * 27.5 for at in range(1, 12)]
 
 
-@pytest.mark.parametrize(("mark", "doubted"), [(-999, True), (9999, True), (-1, True), (0, False), (300, False)])
-def test_a_mark_for_a_missing_number_is_doubted_on_any_share_of_rows(tmp_path, mark, doubted):
+@pytest.mark.parametrize(("mark", "refused"), [(-999, True), (9999, True), (-1, True), (0, False), (300, False)])
+def test_a_mark_for_a_missing_number_is_refused_on_any_share_of_rows(tmp_path, mark, refused):
     rows = [("im/0.jpg", mark if at % 3 == 2 else 200 + at) for at in range(30)]
     source = read(write_files(tmp_path, IMAGES | {"a.csv": table("file,mass", rows)}) / "a.csv", wanted="values")
-    assert [(one.check, one.where[-6:]) for one in source.problems] == ([("outliers", "line 4")] if doubted else [])
+    assert [(one.check, one.where[-6:]) for one in source.problems] == ([("outliers", "line 4")] if refused else [])
 
 
 @pytest.mark.parametrize(
-    ("values", "doubted"),
+    ("values", "refused"),
     [([*range(18, 80), -99], True), ([*range(150, 199), 1.7], True), ([-1, *range(-1, 20)], False)],
 )
-def test_a_lone_mark_or_unit_is_doubted_and_a_true_minus_one_is_not(tmp_path, values, doubted):
+def test_a_lone_mark_or_unit_is_refused_and_a_true_minus_one_is_not(tmp_path, values, refused):
     path = write_files(tmp_path, IMAGES | {"a.csv": table("file,size", [("im/0.jpg", n) for n in values])}) / "a.csv"
-    assert checks_of(read(path, wanted="values")) == ["outliers"] * doubted
+    assert checks_of(read(path, wanted="values")) == ["outliers"] * refused
 
 
 @pytest.mark.parametrize("labels", ["fig,pear,plum,rotten fig,rotten pear,rotten plum", "+,-,sin,cos,log,tan"])
-def test_ordinary_classes_are_not_doubted(tmp_path, labels):
+def test_ordinary_classes_are_not_refused(tmp_path, labels):
     path = write_files(tmp_path, listing("file,label", lambda at: [labels.split(",")[at % 6]])) / "a.csv"
-    assert not question_labels(read(path), str(path))
+    assert not label_problems(read(path), str(path))
 
 
 def test_tags_are_neither_joined_nor_masks_nor_remarks(tmp_path):
@@ -167,7 +167,7 @@ def test_tags_are_neither_joined_nor_masks_nor_remarks(tmp_path):
         tags("file,mask", "masks/0.png", "masks/1.png")
 
 
-def test_names_that_are_left_over_are_doubted(tmp_path):
+def test_names_that_are_left_over_are_refused(tmp_path):
     files = listing("file,label", lambda at: [at % 2]) | {"names.txt": "ant\nbee\nowl\nemu\n"}
     settings = {"train_data": write_files(tmp_path, files) / "a.csv", "class_names": tmp_path / "names.txt"}
     with pytest.raises(tapewright.UsageError, match="2 names more than the labels need, and label 0 would be 'ant'"):
@@ -175,7 +175,7 @@ def test_names_that_are_left_over_are_doubted(tmp_path):
     assert tapewright.check(**settings, val_fraction=0, accept="incomplete").train["classes"] == {"ant": 6, "bee": 6}
 
 
-def test_radians_are_doubted(tmp_path):
+def test_radians_are_refused(tmp_path):
     for largest, checks in ((3.1, ["outliers"]), (10, [])):
         rows = [("im/0.jpg", f"{angle:.3f}") for angle in np.linspace(-largest, largest, 30)]
         path = write_files(tmp_path, IMAGES | {"a.csv": table("file,angle", rows)}) / "a.csv"

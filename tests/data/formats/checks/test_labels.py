@@ -5,7 +5,7 @@ import pytest
 from sample_files import pictures, read, table, write_files
 
 from tapewright.data.errors import DataError
-from tapewright.data.formats.checks.labels import question_labels
+from tapewright.data.formats.checks.labels import label_problems
 from tapewright.data.formats.plain.arrays import source_of_arrays
 from tapewright.data.images import ArrayImages
 
@@ -14,9 +14,11 @@ TAGS = ("clear", "primary", "road", "water")
 SUITS = [f"{rank} of {suit}" for rank in ("ace", "two", "six", "ten", "king") for suit in ("clubs", "hearts", "spades")]
 
 
-def doubts(labels):
+def refusals(labels):
     images = ArrayImages(np.zeros((len(labels), 1, 1, 1), np.uint8), "a")
-    return " ".join(doubt.what for doubt in question_labels(source_of_arrays("npz", images, np.array(labels), []), "a"))
+    return " ".join(
+        refusal.what for refusal in label_problems(source_of_arrays("npz", images, np.array(labels), []), "a")
+    )
 
 
 @pytest.mark.parametrize(
@@ -42,8 +44,8 @@ def doubts(labels):
         (list(range(40)), "nearly all unique"),
     ],
 )
-def test_labels_that_are_no_classes_are_questioned(labels, verdict):
-    assert verdict in doubts(labels)
+def test_labels_that_are_no_classes_are_refused(labels, verdict):
+    assert verdict in refusals(labels)
 
 
 @pytest.mark.parametrize(
@@ -71,7 +73,7 @@ def test_labels_that_are_no_classes_are_questioned(labels, verdict):
     ],
 )
 def test_real_classes_are_not(labels):
-    assert doubts(labels) == ""
+    assert refusals(labels) == ""
 
 
 def test_a_columns_name_gives_whole_measurements_away(tmp_path):
@@ -82,15 +84,15 @@ def test_a_columns_name_gives_whole_measurements_away(tmp_path):
         for first in (0, 1):
             rows = zip(files, [*range(first, first + 12)] * 4, strict=True)
             write_files(tmp_path, {"a.csv": table(f"file,{title}", rows)})
-            assert len(question_labels(read(tmp_path / "a.csv"), "a.csv")) == (title in measures), title
+            assert len(label_problems(read(tmp_path / "a.csv"), "a.csv")) == (title in measures), title
 
 
-def test_a_row_for_each_of_an_images_labels_is_questioned(tmp_path):
+def test_a_row_for_each_of_an_images_labels_is_refused(tmp_path):
     rows = [(name, tag) for name in pictures("im", count=6) for tag in TAGS[:2]]
     write_files(tmp_path, pictures("im", count=6) | {"a.csv": table("file,label", rows)})
-    assert "6 images" in question_labels(read(tmp_path / "a.csv"), "a.csv")[0].what
+    assert "6 images" in label_problems(read(tmp_path / "a.csv"), "a.csv")[0].what
 
 
 def test_labels_that_are_files_are_masks():
     with pytest.raises(DataError, match="segmentation"):
-        doubts(["masks/0.png", "masks/1.png"])
+        refusals(["masks/0.png", "masks/1.png"])

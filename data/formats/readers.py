@@ -1,33 +1,59 @@
-"""Tells a data set's format from its content."""
+"""The table of formats, and how a data set's format is told from its content."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..errors import DataError
 from ..io.files import Walk, has_image_content, has_image_extension
 from ..io.text import read_text
-from .detection.coco import coco_files
-from .detection.face_lists import face_list_format, fddb_files, wider_files
-from .detection.voc import faceboxes_files, is_image_set, voc_files
-from .detection.yolo import is_yolo
+from ..source import Source
+from .detection.box_tables import read_aflw
+from .detection.coco import coco_files, read_coco
+from .detection.face_lists import face_list_format, fddb_files, read_fddb, read_wider, wider_files
+from .detection.voc import faceboxes_files, is_image_set, read_faceboxes, read_voc, voc_files
+from .detection.yolo import is_yolo, read_yolo
 from .options import ReadOptions
-from .plain.idx import idx_rank
-from .plain.lists import table_format
-from .plain.loader import is_loader
+from .plain.cub import cub_folder
+from .plain.folders import read_folders, read_unlabelled
+from .plain.idx import idx_rank, read_idx
+from .plain.lists import read_csv, read_lists, table_format
+from .plain.loader import is_loader, read_loader
+from .plain.npz import read_npz
 from .records.container import is_record_file
 from .records.pack_manifest import MANIFEST_NAME
-from .records.tfrecord import shards_among
-from .tables import json_lines
-from .tables.cub import cub_folder
+from .records.tfrecord import read_tfrecords, shards_among
+from .tables.table import JSON_LINES
 
-_ANNOTATED_FOLDERS = {
-    "wider": wider_files,
-    "fddb": fddb_files,
-    "voc": voc_files,
-    "faceboxes": faceboxes_files,
-    "coco": coco_files,
+
+class Format(NamedTuple):
+    """One value of --data_format."""
+
+    read: Callable[[Sequence[Path], ReadOptions], Source]
+    claims: Callable[[Path, ReadOptions], object] | None = None  # True for a folder that has its annotations.
+    holds_images: bool = False  # They are inside its files.
+
+
+# To add a format, write its reader and give it a row. The first that claims a folder reads it.
+FORMATS = {
+    "folders": Format(read_folders),
+    "pictures": Format(read_unlabelled),
+    "list": Format(read_lists, lambda folder, _: cub_folder(folder)),
+    "csv": Format(read_csv),
+    "tfrecord": Format(read_tfrecords, holds_images=True),
+    "idx": Format(read_idx, holds_images=True),
+    "npz": Format(read_npz, holds_images=True),
+    "loader": Format(read_loader),
+    "wider": Format(read_wider, wider_files),
+    "fddb": Format(read_fddb, fddb_files),
+    "aflw": Format(read_aflw),
+    "voc": Format(read_voc, voc_files),
+    "faceboxes": Format(read_faceboxes, faceboxes_files),
+    "coco": Format(read_coco, coco_files),
+    "yolo": Format(read_yolo, is_yolo),
 }
+PLAIN = ("folders", "pictures")  # What a folder is if no other format claims it.
 _NOT_READ = {
     b"\x1f\x8b": "a gzip archive that holds neither TFRecords nor IDX; unpack it",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
@@ -42,6 +68,7 @@ _PROBED_FILES = 50
 
 
 def detect_format(paths: Sequence[Path], options: ReadOptions) -> str:
+    """Returns the key in `FORMATS` for a file, a folder, or what a glob matched."""
     if is_loader(str(paths[0])):
         return "loader"
     if len(paths) == 1 and paths[0].is_dir():
@@ -51,9 +78,8 @@ def detect_format(paths: Sequence[Path], options: ReadOptions) -> str:
     if shards_among(files):
         return "tfrecord"
     if len(files) < len(probed):
-        first = next(path for path in probed if path.is_dir())
-        inner = _of_folder(first, options)
-        return "folders" if inner in ("folders", "pictures") and not options.pictures_only else inner
+        inner = _of_folder(next(filter(Path.is_dir, probed)), options)
+        return "folders" if inner in PLAIN and not options.pictures_only else inner
     if images := [file for file in files if has_image_extension(file.name) or has_image_content(file)]:
         several_folders = len({path.parent for path in paths}) > 1
         if not options.pictures_only and len(images) < len(files) and is_yolo(images[0].parent, options):
@@ -67,8 +93,9 @@ def _of_folder(folder: Path, options: ReadOptions) -> str:
     others = [Path(name) for name in names if not has_image_extension(name)][:_PROBED_FILES]
     if (folder / MANIFEST_NAME).exists():
         return "tfrecord"
-    if not options.pictures_only and (annotated := _of_annotated_folder(folder, options)):
-        return annotated
+    for name, row in FORMATS.items():
+        if row.claims and not options.pictures_only and row.claims(folder, options):
+            return name
     # Records or arrays that lie among the images they were made from are read only when named.
     if sum(map(_has_images, folders[:_PROBED_FILES])) < 2:
         if shards_among(others):
@@ -79,13 +106,6 @@ def _of_folder(folder: Path, options: ReadOptions) -> str:
         return "pictures"
     loose = sum(map(has_image_extension, names))
     return "pictures" if loose and not any(Walk().pictures(child) for child in folders) else "folders"
-
-
-def _of_annotated_folder(folder: Path, options: ReadOptions) -> str | None:
-    if cub_folder(folder):
-        return "list"
-    found = (name for name, files_in in _ANNOTATED_FOLDERS.items() if files_in(folder, options))
-    return next(found, None) or ("yolo" if is_yolo(folder, options) else None)
 
 
 def _has_images(folder: str) -> bool:
@@ -109,7 +129,7 @@ def _of_file(path: Path, options: ReadOptions) -> str:
         return "loader"
     if path.name == MANIFEST_NAME:
         raise DataError(f"{path}: name the pack's folder, not this file")
-    if path.suffix.lower() in json_lines.EXTENSIONS:
+    if path.suffix.lower() in JSON_LINES:
         return table_format(path, options)
     text = read_text(path, characters=2**14).lstrip()
     if text.startswith(("<?xml", "<!")) or text.lower().startswith("<annotation"):

@@ -1,5 +1,6 @@
 """CUB-200 and NABirds: text files that are joined on an image's id."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import DataError
@@ -13,7 +14,7 @@ _OTHER_FILES = ("classes.txt", "bounding_boxes.txt")
 
 
 def cub_folder(path: Path) -> Path | None:
-    """The data set's folder, if this is that folder or one of its files."""
+    """Returns the data set's folder, if this is that folder or one of its files."""
     if not path.is_dir() and path.name not in (_IMAGES, _LABELS, _SPLIT, *_OTHER_FILES):
         return None
     folder = path if path.is_dir() else path.parent
@@ -32,25 +33,24 @@ def parse_cub(path: Path, options: ReadOptions) -> Listing:
         listing.notes.append(f"took the images that {_SPLIT} marks with {wanted}")
         if wanted == "1" and "0" in in_training.values():
             listing.val_part = ValPart(f"the images that {_SPLIT} marks with 0", is_test=True)
-    for line, text in content_lines(listing.origin):
-        key, name = _pair(text)
+    for line, key, name in _pairs(listing.origin):
         mark = wanted if in_training is None else in_training.get(key)
         if mark not in ("0", "1"):
-            listing.reject(line, f"{_SPLIT} does not mark the id {key} with 0 or 1")
+            listing.reject(listing.where(line), f"{_SPLIT} does not mark the id {key} with 0 or 1")
         elif mark == wanted:
             listing.add(name, None if options.pictures_only else labels.get(key, ""), line)
     return listing
 
 
-def _pair(text: str) -> tuple[str, str]:
-    key, *rest = text.split(None, 1)
-    return key, "".join(rest)
+def _pairs(path: Path) -> Iterator[tuple[int, str, str]]:
+    for line, text in content_lines(path):
+        key, *rest = text.split(None, 1)
+        yield line, key, "".join(rest)
 
 
 def _by_id(path: Path) -> dict[str, str]:
     values: dict[str, str] = {}
-    for line, text in content_lines(path):
-        key, value = _pair(text)
+    for line, key, value in _pairs(path):
         if values.setdefault(key, value) != value:
             raise DataError(f"{place(path, line)}: the id {key} already has another value")
     return values

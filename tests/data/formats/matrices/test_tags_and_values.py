@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sample_files import coco, encode, pixels, problems_of, read, write, write_files, write_records
 
-from tapewright.data.classes import choose_classes, class_counts, with_classes
+from tapewright.data.classes import choose_classes, with_classes
 from tapewright.data.errors import DataError
-from tapewright.data.formats.checks.labels import question_labels
+from tapewright.data.formats.checks.labels import label_problems
 from tapewright.data.formats.discovery import ReadOptions, files_read
 from tapewright.data.formats.listing.groups import groups_of
 from tapewright.data.formats.matrices.parsed import Column
@@ -126,7 +126,7 @@ def test_a_column_keeps_its_own_decimal_mark(home):
 
 
 @pytest.mark.parametrize(("slips", "line"), [({41: 2014}, 43), ({3: -999, 7: -999, 50: 999}, 5), ({9: 120}, None)])
-def test_a_few_numbers_far_from_all_others_are_a_doubt(home, slips, line):
+def test_a_few_numbers_far_from_all_others_are_a_refusal(home, slips, line):
     text = "file,age\n" + "".join(f"a.jpg,{slips.get(at, 20 + at * 7 % 45)}\n" for at in range(100))
     found = [(problem.check, problem.where[-7:].split()[-1]) for problem in listed(home, text, "values").problems]
     assert found == ([("outliers", str(line))] if line else [])
@@ -143,7 +143,7 @@ def test_names_in_several_columns_are_not_cut_at_spaces(home):
 
 
 @pytest.mark.parametrize(
-    ("text", "options", "doubt"),
+    ("text", "options", "refusal"),
     [
         ("file,tags\na.jpg,hot dog\nb.jpg,ice cream\n", {}, "separator=none"),
         ("file,tags\na.jpg,cat dog\nb.jpg,cat;dog\n", {}, "one separator throughout"),
@@ -153,9 +153,9 @@ def test_names_in_several_columns_are_not_cut_at_spaces(home):
         ("file,cat,dog\na.jpg,1,0\n", {"known_labels": ("cat", "dog", "owl")}, "no column for the tags 'owl'"),
     ],
 )
-def test_a_reading_that_may_be_wrong_is_a_doubt(home, text, options, doubt):
+def test_a_reading_that_may_be_wrong_is_a_refusal(home, text, options, refusal):
     [problem] = listed(home, text, "tags", **options).problems
-    assert doubt in problem.what and problem.check
+    assert refusal in problem.what and problem.check
 
 
 @pytest.mark.parametrize("slip", ["0 1", "0 2 1", "0 nan 1"])
@@ -170,10 +170,10 @@ def test_a_table_beside_folders_gives_the_tags_or_numbers(tmp_path):
     assert values_of(read(tmp_path, wanted="values")) == {"grams": [5, 7]}
 
 
-def test_an_empty_flag_beside_zeros_is_a_doubt(home):
+def test_an_empty_flag_beside_zeros_is_a_refusal(home):
     source = listed(home, "file,cat,dog\na.jpg,1,1\nb.jpg,,1\nc.jpg,0,0\n", "tags")
-    [doubt] = source.problems
-    assert tags_of(source) == TAGS and "'cat' count as no" in doubt.what and doubt.check
+    [refusal] = source.problems
+    assert tags_of(source) == TAGS and "'cat' count as no" in refusal.what and refusal.check
 
 
 def test_a_row_of_flags_is_told_from_a_list_of_numbers(home):
@@ -263,11 +263,11 @@ def test_an_ambiguous_table_is_refused_with_a_remedy_that_works(home, text, want
 
 
 @pytest.mark.parametrize("mark", ["|", "; ", " & ", "/", " "])
-def test_the_doubt_about_combined_labels_names_the_flags_that_read_them(home, mark):
+def test_the_refusal_about_combined_labels_names_the_flags_that_read_them(home, mark):
     text = f"file,label\na.jpg,cat{mark}dog\nb.jpg,dog\nc.jpg,cat\nd.jpg,dog{mark}cat\n"
     write(home / "d.jpg", JPEG)
-    [doubt] = question_labels(listed(home, text, "labels"), "here")
-    named = re.search("--task=multilabel(?: --task_option=separator='?([^']+)'?)?$", doubt.what)[1]
+    [refusal] = label_problems(listed(home, text, "labels"), "here")
+    named = re.search("--task=multilabel(?: --task_option=separator='?([^']+)'?)?$", refusal.what)[1]
     source = listed(home, text, "tags", tag_separator=named and named.replace("space", " "))
     assert tags_of(source) == [{"cat", "dog"}, {"dog"}, {"cat"}, {"cat", "dog"}]
 
@@ -303,7 +303,7 @@ def test_packs_keep_tags_and_numbers_by_name(home, tmp_path):
     packed = read(tmp_path / "tags1")
     assert packed.label_names == ("dog", "cat") and sorted(map(sorted, tags_of(packed))) == sorted(map(sorted, TAGS))
     both = read(tmp_path / "tags*", wanted="tags")
-    assert class_counts(with_classes(both, choose_classes(both), drop_others=False)).tolist() == [2, 2, 1]
+    assert with_classes(both, choose_classes(both), drop_others=False).target.counts().tolist() == [2, 2, 1]
 
     write_shards(listed(home, "file,z,a\na.jpg,0.1,1e-9\n", "values", label_column="z,a"), tmp_path / "values")
     assert list(values_of(read(tmp_path / "values")).items()) == [("z", [np.float32(0.1)]), ("a", [np.float32(1e-9)])]

@@ -179,7 +179,7 @@ def test_row_ids_categories_and_labels_are_no_groups(tmp_path, header, row, opti
     assert found == "none" and len(source.label_names) > 1 and set(source.targets) <= {"tags"}
 
 
-def test_merged_cells_are_questioned(tmp_path):
+def test_merged_cells_are_refused(tmp_path):
     _, source = found_groups(tmp_path, "label,patient_id", lambda at: (at % 2, "" if at % 3 else at))
     assert [problem.check for problem in source.problems] == ["incomplete"]
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sample_files import boxes_of, encode, labels_of, pixels, problems_of, read, write, write_files, write_records
 
-from tapewright.data.classes import read_class_names
 from tapewright.data.errors import DataError
+from tapewright.data.formats.listing.class_names import read_class_names
 
 NAMES = ("ant", "sea lion", "owl")
 LABELS = ("0", "1", "2")
