@@ -25,7 +25,7 @@ from .contents import Contents, look_inside
 from .listing.groups import with_chosen_groups
 from .matrices.cells import as_wanted
 from .options import ReadOptions
-from .plain.angles import with_angles
+from .plain.angles import with_checked_angles
 from .plain.loader import is_loader
 from .readers import FORMATS, PLAIN, detect_format
 
@@ -41,7 +41,7 @@ def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
         assert isinstance(source.images, FileImages)
         refuse_listed_masks(spec, source.images.paths)
     source = as_wanted(source, spec, options) if options.reads_matrix else source
-    source = with_angles(source) if options.angles and len(source) else source
+    source = with_checked_angles(source) if options.angles and len(source) else source
     source = with_chosen_groups(source, spec, options)
     problems = spelling_problems(source, options.known_labels, encodings) if options.needs_labels else []
     return replace(source, notes=(*encodings.notes(), *source.notes), problems=(*source.problems, *problems))

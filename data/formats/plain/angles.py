@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import replace
+from functools import lru_cache
 from itertools import compress
 
 import numpy as np
@@ -21,25 +22,30 @@ def as_degrees(label: str) -> float | None:
     return as_number(_DEGREES.sub("", label).replace("−", "-"))
 
 
-def with_angles(source: Source) -> Source:
-    """Fills `label_degrees`. If most labels are angles, or their column says so, the other examples are rejected."""
+@lru_cache(4)  # The reader and the task ask about the same labels.
+def degrees_of(names: tuple[str, ...]) -> tuple[float | None, ...]:
+    """Returns the number in each label such as `12.5`, `12,5°` or `12.5 deg`, and None for any other."""
+    return tuple(map(as_degrees, names))
+
+
+def with_checked_angles(source: Source) -> Source:
+    """Rejects the examples without an angle, if most have one or their column says that they should."""
     if source.labels is None:
         return source
-    degrees = tuple(map(as_degrees, source.label_names))
-    numeric = np.array([angle is not None for angle in degrees])
+    degrees = np.array(degrees_of(source.label_names), np.float64)  # NaN for None.
+    numeric = ~np.isnan(degrees)
     sound = numeric[source.labels]
     if sound.mean() < 0.5 and not re.search("angle|rotation|degree", source.label_title, re.IGNORECASE):
-        return replace(source, label_degrees=degrees)
+        return source
     problems = [
         Problem(source.where(example), f"its label {source.label_names[source.labels[example]]!r} is no angle")
         for example in np.flatnonzero(~sound).tolist()
     ]
-    names, degrees = tuple(compress(source.label_names, numeric)), tuple(compress(degrees, numeric))
-    if sound.any() and _look_like_radians(np.array(degrees), source.label_title):
+    if sound.any() and _look_like_radians(degrees[numeric], source.label_title):
         what = "the angles look like radians, yet are taken as degrees. Multiply them by 180 / π"
         problems.append(refusal("outliers", source.where(int(np.argmax(sound))), what))
     labels = (np.cumsum(numeric) - 1).astype(np.int32)[source.labels]
-    source = replace(source, label_names=names, labels=labels, label_degrees=degrees)
+    source = replace(source, label_names=tuple(compress(source.label_names, numeric)), labels=labels)
     return with_findings(source, problems=problems).take(np.flatnonzero(sound))
 
 
