@@ -16,8 +16,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import ModelError
 from .families import hub
 from .families.architectures import FAMILIES, Architecture, ConvNeXt, ViT
-from .families.hub_configs import TIMM_OTHERS, Published
-from .families.weight_layouts import LAYOUTS
+from .families.hub_configs import TIMM_NETWORKS, read_config
 from .networks import applications
 from .spec import DETECTION_EXTRAS, Builder, InputShape, ModelSpec
 from .user import importer
@@ -25,55 +24,45 @@ from .user import importer
 if TYPE_CHECKING:
     import keras
 
-__all__ = [
-    "MODELS",
-    "Builder",
-    "InputShape",
-    "ModelSpec",
-    "build_model",
-    "check_output_size",
-    "complete_options",
-    "describe",
-    "is_user_code",
-    "tuned",
-]
 
-
-def _builder(module: str, function: str) -> Builder:
-    """Imports the network's file, and so TensorFlow, only when the network is built."""
+def _builder(function: str, *first: Any, **options: Any) -> Builder:
+    """Returns a builder for `FILE.FUNCTION` of `networks/`. It imports that file, and so TensorFlow, when called."""
+    file, name = function.split(".")
 
     def build(input_shape: InputShape, num_outputs: int) -> keras.Model:
-        return getattr(importlib.import_module(f".networks.{module}", __package__), function)(input_shape, num_outputs)
+        network = getattr(importlib.import_module(f".networks.{file}", __package__), name)
+        return network(*first, input_shape, num_outputs, **options)
 
     return build
 
 
 def _family_builder(architecture: Architecture, name: str, stochastic_depth: float = 0) -> Builder:
     if not architecture.HAS_BRANCHES:
-        return _builder("densenet", "densenet161")
-
-    def build(input_shape: InputShape, num_outputs: int) -> keras.Model:
-        module = importlib.import_module(f".networks.{architecture.FAMILY}", __package__)
-        return module.build(architecture, name, input_shape, num_outputs, stochastic_depth)
-
-    return build
+        return _builder("densenet.densenet161")
+    return _builder(f"{architecture.FAMILY}.build", architecture, name, stochastic_depth=stochastic_depth)
 
 
 def _member(
     name: str, architecture: Architecture, description: str, normalize: str, repository: str, image_size: int = 224
 ) -> ModelSpec:
-    build, layout = _family_builder(architecture, name), LAYOUTS[architecture.FAMILY]
-    return ModelSpec(build, description, image_size, normalize, hub.PREFIX + repository, layout, architecture)
+    """Returns the spec of one network of a family."""
+    build = _family_builder(architecture, name)
+    return ModelSpec(build, description, image_size, normalize, hub.PREFIX + repository, architecture)
+
+
+def _single(function: str, *facts: Any, **more: Any) -> ModelSpec:
+    """Returns the spec of a network that has no options."""
+    return ModelSpec(_builder(function), *facts, **more)
 
 
 _DINOV2 = ViT(patch=14, pool="token_and_mean", layer_scale=1.0)
 # fmt: off
 _MEMBERS: list[tuple[str, Architecture, str, str, str]] = [
-    ("resnet18", TIMM_OTHERS["resnet18"], "ResNet-18, as in timm", "imagenet", "timm/resnet18.a1_in1k"),
-    ("resnet50", TIMM_OTHERS["resnet50"], "ResNet-50 v1.5, as in timm", "imagenet", "timm/resnet50.a1_in1k"),
-    ("convnext_atto", TIMM_OTHERS["convnext_atto"], "ConvNeXt-Atto", "imagenet", "timm/convnext_atto.d2_in1k"),
+    ("resnet18", TIMM_NETWORKS["resnet18"], "ResNet-18, as in timm", "imagenet", "timm/resnet18.a1_in1k"),
+    ("resnet50", TIMM_NETWORKS["resnet50"], "ResNet-50 v1.5, as in timm", "imagenet", "timm/resnet50.a1_in1k"),
+    ("convnext_atto", TIMM_NETWORKS["convnext_atto"], "ConvNeXt-Atto", "imagenet", "timm/convnext_atto.d2_in1k"),
     ("convnext_tiny", ConvNeXt(), "ConvNeXt-Tiny", "imagenet", "timm/convnext_tiny.in12k_ft_in1k"),
-    ("convnext_small", TIMM_OTHERS["convnext_small"], "ConvNeXt-Small", "imagenet",
+    ("convnext_small", TIMM_NETWORKS["convnext_small"], "ConvNeXt-Small", "imagenet",
         "timm/convnext_small.in12k_ft_in1k"),
     ("vit_tiny", ViT(192, heads=3), "ViT-Tiny/16", "symmetric", "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"),
     ("vit_small", ViT(384, heads=6), "ViT-Small/16", "symmetric", "timm/vit_small_patch16_224.augreg_in21k_ft_in1k"),
@@ -84,54 +73,44 @@ _MEMBERS: list[tuple[str, Architecture, str, str, str]] = [
 ]
 # fmt: on
 MODELS: dict[str, ModelSpec] = {
-    "small_cnn": ModelSpec(_builder("small_cnn", "small_cnn"), "A few conv and batch-norm blocks", 32, "symmetric"),
+    "small_cnn": _single("small_cnn.small_cnn", "A few conv and batch-norm blocks", 32, "symmetric"),
     **{member[0]: _member(*member) for member in _MEMBERS},
-    "resnet50_v2": ModelSpec(
-        _builder("resnet", "resnet50_v2"), "Pre-activation ResNet-50", 224, "symmetric", "keras:ResNet50V2"
+    "resnet50_v2": _single("resnet.resnet50_v2", "Pre-activation ResNet-50", 224, "symmetric", "keras:ResNet50V2"),
+    "resnet50_v2_slim": _single(
+        "slim.resnet50_v2", "Pre-activation ResNet-50, for TF-Slim's checkpoints", 224, "symmetric"
     ),
-    "resnet50_v2_slim": ModelSpec(
-        _builder("slim", "resnet50_v2"), "Pre-activation ResNet-50, for TF-Slim's checkpoints", 224, "symmetric"
+    "densenet161": _single(
+        "densenet.densenet161", "DenseNet-161, as in timm", 224, "imagenet", "hf://timm/densenet161.tv_in1k"
     ),
-    "densenet161": ModelSpec(
-        _builder("densenet", "densenet161"),
-        "DenseNet-161, as in timm",
-        224,
-        "imagenet",
-        "hf://timm/densenet161.tv_in1k",
+    "vgg_bn": _single("vgg.vgg_bn", "VGG-A with batch norm", 224, "vgg", flattens=True),
+    "mobilenet_v1": _single("mobilenet.mobilenet_v1", "MobileNet v1, width 1", 227, "symmetric"),
+    "mobilenet_v1_slim": _single(
+        "mobilenet.mobilenet_v1_slim", "MobileNet v1 with ReLU6, as in TF-Slim", 224, "symmetric"
     ),
-    "vgg_bn": ModelSpec(_builder("vgg", "vgg_bn"), "VGG-A with batch norm", 224, "vgg", flattens=True),
-    "mobilenet_v1": ModelSpec(_builder("mobilenet", "mobilenet_v1"), "MobileNet v1, width 1", 227, "symmetric"),
-    "mobilenet_v1_slim": ModelSpec(
-        _builder("mobilenet", "mobilenet_v1_slim"), "MobileNet v1 with ReLU6, as in TF-Slim", 224, "symmetric"
+    "calibration48": _single(
+        "calibration_net.calibration48", "Box corrector of a cascade face detector", 48, "per_image", flattens=True
     ),
-    "calibration48": ModelSpec(
-        _builder("calibration_net", "calibration48"),
-        "Box corrector of a cascade face detector",
-        48,
-        "per_image",
-        flattens=True,
-    ),
-    "faceboxes": ModelSpec(_builder("faceboxes", "faceboxes"), "Single-shot detector for a CPU", 1024, "symmetric"),
+    "faceboxes": _single("faceboxes.faceboxes", "Single-shot detector for a CPU", 1024, "symmetric"),
 }
 
 
 def is_user_code(name: str) -> bool:
-    """Whether building this model runs the user's own Python."""
+    """Returns whether building this model runs the user's own Python."""
     return ":" in name and not applications.is_application(name) and not name.startswith(hub.PREFIX)
 
 
 def complete_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """For `hf://REPO`, adds all that its config says, so that `describe` never needs the repository again."""
+    """Returns the options, for `hf://REPO` with all that its config says, so that a run needs it only once."""
     if not name.startswith(hub.PREFIX) or "family" in options:
         return dict(options)
-    config = Published.on_hub(name).read()
+    config = read_config(name)
     architecture = config.architecture()
     facts = {"image_size": config.usual_side(), "normalize": config.usual_normalization()}
     return {"family": architecture.FAMILY, **facts, **architecture.options(), **options}
 
 
 def describe(name: str, options: Mapping[str, Any] | None = None, stochastic_depth: float = 0) -> ModelSpec:
-    """Looks up a built-in name, `hf://REPO`, `keras:APPLICATION` or a reference to user code, which is not run.
+    """Returns the spec of a built-in name, `hf://REPO`, `keras:APPLICATION` or the user's code, which is not run.
 
     `options` change the architecture of a network that is one of a family. Other networks ignore `stochastic_depth`.
     """
@@ -196,11 +175,10 @@ def build_model(
 
 def tuned(build: Callable[[], keras.Model], *, portable: bool = False, for_gpu: bool = False) -> keras.Model:
     """Calls `build`, and swaps in the faster layers as `build_model` does."""
-    from keras.src.utils.naming import reset_uids
-
     from .layers.fast import speed_up
+    from .surgery.graph import reset_layer_names
 
-    reset_uids()  # Automatic layer names must not depend on what the process built before.
+    reset_layer_names()  # Automatic layer names must not depend on what the process built before.
     model = build()
     if not portable:
         speed_up(model, for_gpu=for_gpu)
@@ -208,19 +186,19 @@ def tuned(build: Callable[[], keras.Model], *, portable: bool = False, for_gpu: 
 
 
 def check_output_size(name: str, model: keras.Model, num_outputs: int) -> None:
-    """The user's function must have sized its last layer by `num_outputs`, as a classifier or as a detector."""
+    """Refuses a user's model whose last layer is not sized by `num_outputs`, as a classifier or as a detector."""
     from .surgery.graph import first_output
 
-    if is_user_code(name):
-        shape = tuple(first_output(model).shape)
-        is_detector = len(shape) == 3 and shape[-1] == num_outputs + DETECTION_EXTRAS
-        if shape[-1] != num_outputs and not is_detector:
-            raise ModelError(
-                f"The model from {name} gives outputs of shape {shape}, but the task needs {num_outputs} values. "
-                "Size its last layer by the num_outputs argument."
-                + " Of several outputs, the first is the one that is scored."
-                * (len(model.outputs) > 1)
-            )
+    if not is_user_code(name):
+        return
+    shape = tuple(first_output(model).shape)
+    is_detector = len(shape) == 3 and shape[-1] == num_outputs + DETECTION_EXTRAS
+    if shape[-1] != num_outputs and not is_detector:
+        which = " Of several outputs, the first is the one that is scored." if len(model.outputs) > 1 else ""
+        raise ModelError(
+            f"The model from {name} gives outputs of shape {shape}, but the task needs {num_outputs} values. "
+            f"Size its last layer by the num_outputs argument.{which}"
+        )
 
 
 def _build_user_model(reference: str, input_shape: InputShape, num_outputs: int) -> keras.Model:

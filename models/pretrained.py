@@ -14,51 +14,39 @@ from . import catalog
 from .errors import ModelError
 from .families import hub
 from .families.architectures import Architecture, ResNet, ViT
-from .families.hub_configs import TIMM_OTHERS, Published
-from .families.weight_layouts import TimmLayout, ViTLayout
+from .families.hub_configs import TIMM_NETWORKS, read_config
+from .families.weight_layouts import LAYOUTS, TimmLayout, ViTLayout
 from .networks import applications
 from .spec import ModelSpec
 from .weights import tf1_files, tf1_names
 from .weights.keras_files import load_application, load_keras_file
-from .weights.loading import Doubt, HeadDoubt, load_arrays
+from .weights.loading import HeadMismatch, Mismatch
+from .weights.loading import load_arrays as load_arrays
 from .weights.tf1 import load_tf1_checkpoint
 from .weights.timm_files import load_timm_file
 
-__all__ = ["Pretrained", "check_architecture", "load_arrays", "model_for", "resolve", "tf1_checkpoint"]
-
-HUB_PREFIX = hub.PREFIX
-NAMELESS = re.compile(r"(label|class|n)?\d+")  # Such as LABEL_0 or n01440764, which only their order can match.
-# For scripts that read them. `ModelSpec.weights` is what counts.
-IMAGENET_REPOS, IMAGENET_APPLICATIONS = (
-    {
-        name: spec.weights.removeprefix(prefix)
-        for name, spec in catalog.MODELS.items()
-        if spec.weights and spec.weights.startswith(prefix)
-    }
-    for prefix in (HUB_PREFIX, applications.PREFIX)
-)
+NAMELESS = re.compile(r"(label|class|n)?\d+")  # Names such as LABEL_0 or n01440764, which say nothing of the class.
 
 
 @dataclass(frozen=True)
 class Pretrained:
-    """`normalize` is what the weights were trained with, if known: a name, or "R,G,B/R,G,B" mean and deviation on the
-    0–1 scale. `load_into(model)` returns notes for the log; if it raises, the model is unchanged."""
+    """Weights to start from, and what is known of their training."""
 
-    normalize: str | None
-    load_into: Callable[[keras.Model], list[str]]
+    normalize: str | None  # A name, or the means and deviations on the 0–1 scale, as "R,G,B/R,G,B".
+    load_into: Callable[[keras.Model], list[str]]  # Returns notes for the log. If it raises, the model is unchanged.
     memory: dict | None = None  # What a run's task kept with its head, such as the scale of its outputs.
     interpolation: str | None = None  # How their images were resized, if known.
     eval_crop: float | None = None  # The centred share of an image that they were evaluated on, if published.
 
 
 def tf1_checkpoint(init_from: str) -> Path | None:
-    """The prefix of the TensorFlow 1 checkpoint that `init_from` names, if it names one."""
-    is_path = init_from != "imagenet" and not init_from.startswith(HUB_PREFIX)
+    """Returns the prefix of the TensorFlow 1 checkpoint that `init_from` names, or None."""
+    is_path = init_from != "imagenet" and not init_from.startswith(hub.PREFIX)
     return tf1_files.find_checkpoint(Path(init_from).expanduser()) if is_path else None
 
 
 def model_for(init_from: str) -> str | None:
-    """The built-in model for a TensorFlow 1 checkpoint whose names are known."""
+    """Returns the built-in model for a TensorFlow 1 checkpoint whose names are known, or None."""
     prefix = tf1_checkpoint(init_from)
     family = tf1_names.family_of(tf1_files.read_names(prefix)) if prefix else None
     return family.model if family else None
@@ -71,7 +59,7 @@ def resolve(
     options: Mapping[str, Any] | None = None,
     class_names: Sequence[str] = (),
 ) -> Pretrained:
-    """Takes `imagenet`, `hf://REPO`, a file or a TensorFlow 1 checkpoint. Weights on the Hub are downloaded now.
+    """Finds the weights of `imagenet`, `hf://REPO`, a file or a TensorFlow 1 checkpoint, and fetches any on the Hub.
 
     `init_map` is {regular expression: replacement}, from such a checkpoint's names to the model's weight paths.
     `options` are those that the model is built with. A published head that has the `class_names` takes their order.
@@ -79,7 +67,7 @@ def resolve(
     if prefix := tf1_checkpoint(init_from):
         rules = tf1_names.check_rules(init_map or {}, "--init_map")
         return Pretrained(None, partial(load_tf1_checkpoint, prefix, rules=rules))
-    is_known = model_name in catalog.MODELS or model_name.startswith(HUB_PREFIX)
+    is_known = model_name in catalog.MODELS or model_name.startswith(hub.PREFIX)
     spec = catalog.describe(model_name, options) if is_known or init_from == "imagenet" else None
     if spec and init_from == "imagenet":
         init_from = _imagenet_weights(model_name, spec)
@@ -87,7 +75,7 @@ def resolve(
             return Pretrained(spec.normalize, partial(load_application, applications.find(init_from)))
         # The recipes are tuned on their own crop and the bilinear resize, which is several times quicker.
         return replace(_from_safetensors(init_from, spec, class_names), interpolation=None, eval_crop=None)
-    if init_from.startswith(HUB_PREFIX):
+    if init_from.startswith(hub.PREFIX):
         return _from_safetensors(init_from, spec, class_names)
     path = Path(init_from).expanduser()
     if not path.is_file():
@@ -116,15 +104,14 @@ def _imagenet_weights(model_name: str, spec: ModelSpec) -> str:
 
 
 def _from_safetensors(source: str | Path, spec: ModelSpec | None, class_names: Sequence[str]) -> Pretrained:
-    """`source` is `hf://REPO` or a file. The config is checked first, so that nothing large is downloaded in vain."""
-    origin = str(source)
-    config = (Published.beside(source) if isinstance(source, Path) else Published.on_hub(source)).read()
-    layout, ours = spec.layout if spec else TimmLayout(), spec and spec.architecture
+    """Finds the weights of `hf://REPO` or a file. The config is checked first, to spare a needless download."""
+    origin, config, ours = str(source), read_config(source), spec.architecture if spec else None
+    layout = LAYOUTS.get(ours.FAMILY if ours else "", TimmLayout())
     notes: list[str] = []
     # timm has many names for one ResNet, so its weights are judged by their own names and shapes.
     by_names = ours is None or (isinstance(ours, ResNet) and config.preprocessor is None)
-    if ours and by_names and (name := str(config.settings.get("architecture", "resnet50"))) not in TIMM_OTHERS:
-        notes.append(Doubt(f"The weights fit, but are for timm's {name}, which may compute something else."))
+    if ours and by_names and (name := str(config.settings.get("architecture", "resnet50"))) not in TIMM_NETWORKS:
+        notes.append(Mismatch(f"The weights fit, but are for timm's {name}, which may compute something else."))
     if ours and not by_names and config.names_architecture:
         theirs = config.architecture()
         notes += check_architecture(ours, theirs, origin)
@@ -143,7 +130,7 @@ def _from_safetensors(source: str | Path, spec: ModelSpec | None, class_names: S
 
 
 def _class_order(theirs: Sequence[str], ours: Sequence[str]) -> tuple[list[int], list[str]]:
-    """Where each of our classes is among a published head's, if they are the same in another order, and any doubt.
+    """Returns the place of each of our classes in a published head, if only the order differs, and any mismatch.
 
     Names are compared as they are, then without case and punctuation, then by the first of their synonyms.
     """
@@ -159,7 +146,7 @@ def _class_order(theirs: Sequence[str], ours: Sequence[str]) -> tuple[list[int],
         return [], []
     other, name = next((a, b) for a, b in zip(theirs, ours, strict=True) if key(a) != key(b))
     remedy = "If they are the same classes, give the head's names in --class_names."
-    return [], [HeadDoubt(f"The head's output for {other!r} is taken for {name!r}. {remedy}")]
+    return [], [HeadMismatch(f"The head's output for {other!r} is taken for {name!r}. {remedy}")]
 
 
 def _plain_name(name: str) -> str:
@@ -172,7 +159,7 @@ def check_architecture(ours: Architecture, theirs: Architecture, origin: str) ->
     # A layer scale is only a first value, and another pool gives a head of another shape.
     differing = [key for key in mine if mine[key] != other.get(key) and key not in ("layer_scale", "pool", "epsilon")]
     if differing:
-        key, on_hub = differing[0], origin.startswith(HUB_PREFIX)
+        key, on_hub = differing[0], origin.startswith(hub.PREFIX)
         remedy = f"--model={origin}, and no --model_option" if on_hub else "the --model and --model_option that fit"
         raise ModelError(
             f"The network in {origin} has {key}={other[key]}, and the model has {key}={mine[key]}. Give {remedy}."

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .errors import ModelError
 from .families.architectures import Architecture, ViT
-from .families.weight_layouts import TimmLayout
 
 if TYPE_CHECKING:
     import keras
@@ -29,7 +28,6 @@ class ModelSpec:
         image_size: The side that the network is usually trained at.
         normalize: The scaling of pixels that it usually gets.
         weights: Where `--init_from=imagenet` finds its weights: `hf://REPO` or `keras:APPLICATION`.
-        layout: How a safetensors file names and arranges those weights.
         architecture: The numbers that `--model_option` may change, if the network is one of a family.
         flattens: Whether its head flattens the last map, and so grows with the image.
     """
@@ -39,12 +37,11 @@ class ModelSpec:
     image_size: int
     normalize: str
     weights: str | None = None
-    layout: TimmLayout = field(default_factory=TimmLayout)
     architecture: Architecture | None = None
     flattens: bool = False
 
     def features(self, input_shape: InputShape, load: Callable[[keras.Model], object] | None = None) -> keras.Model:
-        """The network without its head. Its outputs are the feature maps by stride, such as `{8: ..., 16: ...}`.
+        """Builds the network without its head. Its outputs are the feature maps by stride: `{8: ..., 16: ...}`.
 
         `load`, such as `Pretrained.load_into`, is called on the whole network before the head is cut off.
         """

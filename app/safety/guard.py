@@ -16,7 +16,7 @@ OWN_FOLDER = "a folder of its own"
 
 
 class Guard:
-    """A command shows it each output before writing any. Start TensorFlow first if one is an image or a .txt file."""
+    """Checks each output of a command before any is written. Start TensorFlow first if one is an image or a .txt."""
 
     def __init__(self, settings: Settings, *runs: RunFolder) -> None:
         self.inputs, self._settings = Inputs(settings, runs), settings
@@ -42,7 +42,7 @@ class Guard:
         return self._output(flag, target, kind, [target / file.relative_to(path) for file in files], is_folder=True)
 
     def folder(self, flag: str, path: Path, files: Sequence[Path] = ()) -> Path:
-        """`files` are those that will be written in it. Returns where it is, if it is a link."""
+        """Checks a folder and the `files` that will be written in it. Returns where it is, if it is a link."""
         for folder in dict.fromkeys([path, *(file.parent for file in files)]):
             self._refuse_links(flag, path, folder)
         for file in files:
@@ -52,7 +52,7 @@ class Guard:
         return _followed(path)
 
     def cache(self) -> None:
-        """A cache that is already in the data stays in use: a stored run may depend on it."""
+        """Checks the cache's folder. One that is already in the data stays in use: a stored run may depend on it."""
         path = Path(self._settings.values()["cache"])
         if path.is_absolute() and any(path.glob("*.pixels")):
             self._refuse_links("cache", path, path)

@@ -23,7 +23,7 @@ _other_files: ContextVar[Sequence[str]] = ContextVar("other_files", default=())
 
 @contextmanager
 def also_reading(files: Sequence[str]) -> Iterator[None]:
-    """For files that a command's settings came from, and do not name."""
+    """Within the block, these count as inputs too: files that the settings come from, but do not name."""
     token = _other_files.set(files)
     try:
         yield
@@ -60,10 +60,11 @@ class Inputs:
             self._add_file(file, "a file that the settings come from")
 
     def title_of(self, path: Path) -> str | None:
-        """What would be lost by replacing this entry of its folder."""
+        """Returns the description of the input that is this entry of its folder, or None if it is no input."""
         return self._files.get(self._real(path.parent) / path.name)
 
     def area_with(self, path: Path) -> Area | None:
+        """Returns the area in which a file at this path could be taken for data, or None."""
         is_image = has_image_extension(path.name)
         # A link on the way may lead into an area, or out of one that is searched through it.
         for spelling in dict.fromkeys(self._real(folder) / path.relative_to(folder) for folder in path.parents):
@@ -78,7 +79,7 @@ class Inputs:
         return any(self._real(folder).is_relative_to(self._real(run.path)) for run in self._runs)
 
     def add_listed(self, *, images: bool) -> None:
-        """Reads the data, for the images or the text files that it names. That is slow, so it waits until asked."""
+        """Adds the images or the text files that the data names. That reads the data, so it waits until asked."""
         if images in self._listed:
             return
         self._listed.add(images)
@@ -120,7 +121,7 @@ class Inputs:
             self._add_area(Area("the run's own files", self._real(folder)))
 
     def _add_file(self, file: str | Path, title: str) -> list[Path]:
-        """Returns its place, and if it is a link, that of what it leads to."""
+        """Adds an input file. Returns its place, and if it is a link, that of what it leads to."""
         place = self._real(os.path.dirname(file)) / os.path.basename(file)
         places = [place, self._real(place)] if place.is_symlink() else [place]
         for each in places:
@@ -128,7 +129,7 @@ class Inputs:
         return places
 
     def _add_image_folder(self, folder: Path, title: str, listing: str | None) -> None:
-        """Images that lie beside their list, or in the working folder, do not make it theirs alone."""
+        """Adds a folder of images as an area, unless it holds their list or the working folder."""
         shared = (Path.cwd(), self._real(split_glob(listing)[0])) if listing else ()
         if not any(place.is_relative_to(folder) for place in shared):
             self._add_area(Area(f"the images of {title}", folder, images_only=True))
@@ -137,13 +138,13 @@ class Inputs:
         self._areas.setdefault(area.folder, []).append(area)
 
     def _is_in_a_run_within(self, folder: Path, path: Path) -> bool:
-        """A run that already lies in its data can go on."""
+        """Returns whether the path is in a run that has already begun inside this folder, and so may go on."""
         begun = (self._real(run.path) for run in self._runs if run.config_file.exists())
         return any(run.is_relative_to(folder) and path.is_relative_to(run) for run in begun)
 
 
 def _read_options(values: Mapping[str, Any], name: str) -> ReadOptions:
-    """As far as they decide which files are read."""
+    """Returns the options that decide which files of the data are read."""
     return ReadOptions(
         root=(name == "val_data" and values.get("val_root")) or values.get("data_root"),
         format=values.get("data_format"),

@@ -72,7 +72,7 @@ class Output:
 
     @contextmanager
     def drafting(self) -> Iterator[Path]:
-        """Gives a hidden path that stands for `path`. What is written there is published if the block ends well."""
+        """Yields a hidden path that stands for `path`. What is written there is published if the block ends well."""
         with ExitStack() as stack:
             try:
                 self._drafts = self._open_drafts(stack)
@@ -89,10 +89,9 @@ class Output:
     def publish(self) -> None:
         """Moves the drafts so far into place. Old files and new ones are never there together."""
         try:
-            drafts = {file.relative_to(self._drafts).as_posix(): file for file in self._drafts.rglob("*")}
-            names = sorted(
-                (name for name in drafts if drafts[name].is_file()), key=lambda n: (n != self._kind.first, n)
-            )
+            files = filter(Path.is_file, self._drafts.rglob("*"))
+            drafts = {file.relative_to(self._drafts).as_posix(): file for file in files}
+            names = sorted(drafts, key=lambda name: (name != self._kind.first, name))
             if not names:
                 return
             new, record = {name: _synced_digest(drafts[name]) for name in names}, self._read_record()
@@ -113,6 +112,7 @@ class Output:
             raise self.unwritable(error) from None
 
     def unwritable(self, error: OSError) -> TapewrightError:
+        """Returns the error to raise for a failed write."""
         cause = f"{self._title} cannot be written: {error.strerror}."
         if error.errno in NO_ROOM:
             return TapewrightError(f"{cause} Make room, and run the same command again.")

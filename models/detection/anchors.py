@@ -16,12 +16,20 @@ class Source(NamedTuple):
     def anchors_per_cell(self) -> int:
         return sum(n * n for _, n in self.squares)
 
+    def cell_anchors(self) -> np.ndarray:
+        """Returns the corners of one cell's anchors, in pixels from its centre."""
+        corners = []
+        for side, n in self.squares:
+            shifts, half = [side * ((k + 0.5) / n - 0.5) for k in range(n)], side / 2
+            corners += [(y - half, x - half, y + half, x + half) for x in shifts for y in shifts]
+        return np.array(corners, np.float32)
+
 
 SOURCES = (Source(32, ((32, 4), (64, 2), (128, 1))), Source(64, ((256, 1),)), Source(128, ((512, 1),)))
 
 
 def anchors(height: int | tf.Tensor, width: int | tf.Tensor) -> tf.Tensor:
-    """[A, 4] anchors as normalised (ymin, xmin, ymax, xmax), clipped to the image. The size may be a tensor."""
+    """Returns [A, 4] anchors as normalised (ymin, xmin, ymax, xmax), clipped to the image. The size may be a tensor."""
     pixels = tf.concat([_source_anchors(source, height, width) for source in SOURCES], axis=0)
     return tf.clip_by_value(pixels / tf.cast(tf.stack([height, width, height, width]), tf.float32), 0.0, 1.0)
 
@@ -33,12 +41,7 @@ def _source_anchors(source: Source, height: int | tf.Tensor, width: int | tf.Ten
 
     rows = centres(height)[:, None, None, None] * [1.0, 0.0, 1.0, 0.0]
     columns = centres(width)[None, :, None, None] * [0.0, 1.0, 0.0, 1.0]
-    return tf.reshape(rows + columns + _around_centre(source), [-1, 4])
+    return tf.reshape(rows + columns + source.cell_anchors(), [-1, 4])
 
 
-def _around_centre(source: Source) -> np.ndarray:
-    corners = []
-    for side, n in source.squares:
-        shifts, half = [side * ((k + 0.5) / n - 0.5) for k in range(n)], side / 2
-        corners += [(y - half, x - half, y + half, x + half) for x in shifts for y in shifts]
-    return np.array(corners, np.float32)
+_around_centre = Source.cell_anchors

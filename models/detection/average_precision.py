@@ -20,8 +20,10 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True)
 class DetectionScore:
-    """`precision`, `recall` and `threshold` are the point of `curve`, all classes together, where P·R·(1 − |P − R|)
-    peaks. With no detections or no truths, all figures are 0."""
+    """The average precision, and the point of `curve`, all classes together, where P·R·(1 − |P − R|) peaks.
+
+    With no detections or no truths, all figures are 0.
+    """
 
     ap50: float  # The mean of `class_ap50`.
     precision: float
@@ -37,7 +39,7 @@ class DetectionScore:
 def score_detections(
     detections: Sequence[Sequence[ArrayLike]], truths: Sequence[Sequence[ArrayLike]], *, regions: bool = True
 ) -> DetectionScore:
-    """Takes (boxes, scores, labels) and (boxes, labels, ignored) for each image, without padding.
+    """Scores (boxes, scores, labels) against (boxes, labels, ignored). Each is for one image, without padding.
 
     Detections are matched as pycocotools matches them, with each ignored box as a crowd. Best first, each takes the
     free box of its class that it overlaps most, at IoU ≥ 0.5. Failing that, one that lies half or more inside an
@@ -67,7 +69,7 @@ def score_detections(
 
 
 def _judge(found: Sequence[ArrayLike], truth: Sequence[ArrayLike], regions: bool) -> tuple[np.ndarray, ...]:
-    """One image's scores, labels and verdicts of the detections that count, and the labels of the truths that do."""
+    """Matches one image. Returns the scores, labels and hits of the detections that count, and the true labels."""
     order = np.argsort(-np.asarray(found[1], float), kind="stable")
     boxes, scores, labels = (np.asarray(field, float)[order] for field in found)
     true_boxes, true_labels, ignored = np.asarray(truth[0], float), np.asarray(truth[1]), np.asarray(truth[2], bool)
@@ -87,7 +89,7 @@ def _judge(found: Sequence[ArrayLike], truth: Sequence[ArrayLike], regions: bool
 
 
 def _take_free_boxes(overlap: np.ndarray) -> np.ndarray:
-    """1 for each detection that gets a box. Of equal overlaps the last wins, as in pycocotools."""
+    """Returns 1 for each detection that gets a box. Of equal overlaps the last wins, as in pycocotools."""
     correct, free = np.zeros(len(overlap)), overlap[:, ::-1].copy()
     for detection in np.flatnonzero(overlap.max(axis=1) >= MATCH_IOU):
         if free[detection, box := free[detection].argmax()] >= MATCH_IOU:

@@ -10,7 +10,7 @@ IDENTITY = 22
 
 
 def window_for(face: tf.Tensor, label: tf.Tensor) -> tf.Tensor:
-    """The window that the label's pattern corrects to the face. It is not rounded to whole pixels."""
+    """Returns the window that the label's pattern corrects to the face. It is not rounded to whole pixels."""
     corner, size = tf.split(tf.cast(face, tf.float32), 2, axis=-1)
     scale, shift = tf.split(tf.gather(PATTERNS, label), [1, 2], axis=-1)
     return tf.concat([corner - shift * size / scale, size / scale], axis=-1)
@@ -24,7 +24,7 @@ def correct(window: tf.Tensor, pattern: tf.Tensor) -> tf.Tensor:
 
 
 def mean_pattern(probabilities: tf.Tensor, threshold: float) -> tf.Tensor:
-    """The plain mean of the patterns whose probability is above the threshold, or the identity if none is."""
+    """Returns the mean of the patterns whose probability is above the threshold, or the identity if none is."""
     chosen = tf.cast(tf.greater(probabilities, threshold), tf.float32)[..., None]
     total = tf.reduce_sum(chosen * (PATTERNS - PATTERNS[IDENTITY]), axis=-2)
     return total / tf.maximum(tf.reduce_sum(chosen, axis=-2), 1.0) + PATTERNS[IDENTITY]

@@ -21,7 +21,7 @@ class Annotated(NamedTuple):
 
 
 class Found(NamedTuple):
-    """One image's detections, likewise."""
+    """One image's detections, with boxes as in `Annotated`."""
 
     boxes: np.ndarray
     labels: np.ndarray
@@ -31,7 +31,7 @@ class Found(NamedTuple):
 def coco_metrics(
     found: Sequence[Found], truths: Sequence[Annotated], classes: int, *, limited: bool = True
 ) -> dict[str, Any]:
-    """`map`, `map50`, `map75`, `map_SIZE`, and `per_class` as a list. A mean over no true boxes is None.
+    """Returns `map`, `map50`, `map75`, `map_SIZE`, and `per_class` as a list. A mean over no true boxes is None.
 
     Unless `limited`, all detections count where some image has more objects of a class than COCO's limit allows.
     """

@@ -32,13 +32,13 @@ class Grid:
         return [rows * columns for rows, columns in self.shapes]
 
     def centres(self) -> np.ndarray:
-        """[points, 2]: y and x."""
+        """Returns the y and x of each point, as [points, 2]."""
         levels = zip(self.shapes, self.strides, strict=True)
         cells = [(np.indices(shape).reshape(2, -1).T + 0.5) * stride for shape, stride in levels]
         return np.concatenate(cells, dtype=np.float32)
 
     def boxes(self, outputs: Tensor) -> Tensor:
-        """The box of each point. It need not hold its point, so an object may be smaller than a cell."""
+        """Decodes the box of each point. It need not hold its point, so an object may be smaller than a cell."""
         strides = np.repeat(self.strides, self.counts).astype(np.float32)[:, None].repeat(2, 1)
         centre = outputs[:, :, :2] * (REACH * strides) + self.centres()
         half = ops.exp(ops.minimum(outputs[:, :, 2:4], LARGEST_CODE)) * (USUAL_SIDE / 2 * strides)

@@ -4,11 +4,10 @@ All shapes are fixed, nothing loops, and no table has a cell for each pair of a 
 Whole numbers are floats or int64, because TensorFlow keeps int32 on the host.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import tensorflow as tf
 
+from .boxes import LossSums
 from .dense import Grid
 
 NEIGHBOURS = np.indices((3, 3), np.float32).reshape(2, -1).T - 1  # The cells around the one with a box's centre.
@@ -17,15 +16,8 @@ BOX_WEIGHT, BACKGROUND_WEIGHT = 2.0, 0.75
 NO_BOX, FAR = -1, 1e6
 
 
-class DenseLoss(NamedTuple):
-    """float32 sums, one an image. Divide by the whole batch's matches."""
-
-    loss: tf.Tensor
-    matches: tf.Tensor
-
-
 def assign(grid: Grid, boxes: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
-    """[B, points] int64: the index of each point's box among the padded [B, M, 4], or NO_BOX.
+    """Returns the index of each point's box among the padded [B, M, 4], or NO_BOX, as [B, points] int64.
 
     On each level that suits its size, a box claims the cell with its centre, and the neighbours whose points lie inside
     it. A point with several claims goes to the nearest centre.
@@ -56,7 +48,7 @@ def assign(grid: Grid, boxes: tf.Tensor, valid: tf.Tensor) -> tf.Tensor:
 
 
 def covered(grid: Grid, boxes: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
-    """[B, points] bool: whether a point lies in any of the `chosen` boxes, or its cell has the centre of one."""
+    """Returns [B, points] bool: whether a point lies in a `chosen` box, or its cell has the centre of one."""
 
     def spanned(axis: int, cells: int, stride: int) -> tf.Tensor:
         low, high = boxes[:, :, axis, None] / stride, boxes[:, :, axis + 2, None] / stride
@@ -72,7 +64,7 @@ def covered(grid: Grid, boxes: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
 
 def dense_loss(
     outputs: tf.Tensor, grid: Grid, boxes: tf.Tensor, labels: tf.Tensor, valid: tf.Tensor, ignored: tf.Tensor
-) -> DenseLoss:
+) -> LossSums:
     """Scores [B, points, 4 + classes] outputs against padded [B, M, 4] boxes in pixels.
 
     A point with a box learns it by generalised IoU, and learns its IoU as its class's score, so that the best-placed
@@ -92,11 +84,11 @@ def dense_loss(
     weight = own + (1 - own) * BACKGROUND_WEIGHT * tf.square(tf.sigmoid(logits))
     counted = tf.where(covered(grid, boxes, ignored), positive, 1.0)
     loss = counted * tf.reduce_sum(weight * entropy, -1) + BOX_WEIGHT * positive * (1 - generalised)
-    return DenseLoss(tf.reduce_sum(loss, 1), tf.reduce_sum(positive, 1))
+    return LossSums(tf.reduce_sum(loss, 1), tf.reduce_sum(positive, 1))
 
 
 def _overlaps(first: tf.Tensor, second: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The IoU of each pair, and that less the share of their hull that neither covers."""
+    """Returns the IoU and the generalised IoU of each pair."""
 
     def area(low: tf.Tensor, high: tf.Tensor) -> tf.Tensor:
         height, width = tf.unstack(tf.nn.relu(high - low), axis=-1)

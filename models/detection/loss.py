@@ -1,4 +1,4 @@
-"""The detector's loss: match anchors to boxes, mine the hard ones, add up their losses.
+"""FaceBoxes's loss: match anchors to boxes, mine the hard ones, add up their losses.
 
 Matching and suppression each have two forms with one result. XLA gets whole-batch arithmetic on fixed shapes, which it
 fuses. TensorFlow's own kernels get a loop over the images that skips padding, which is many times less work.
@@ -6,14 +6,14 @@ fuses. TensorFlow's own kernels get a loop over the images that skips padding, w
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ..errors import ModelError
 from ..layers.xla import under_xla
-from .boxes import decode, encode, iou, share_covered
+from .boxes import LossSums, decode, encode, iou, share_covered
 
 MATCH_IOU = 0.35
 IGNORED_SHARE = 0.5  # Of an anchor, inside an ignored box.
@@ -25,7 +25,7 @@ BITS = np.int64(1) << np.arange(WORD, dtype=np.int64)
 
 @dataclass(frozen=True)
 class LossOptions:
-    """The fields carry the names that FaceBoxes's `config.json` gives them."""
+    """The loss's weights and its mining of hard examples, under the names of FaceBoxes's `config.json`."""
 
     localization_loss_weight: float = 1.0
     classification_loss_weight: float = 1.0
@@ -46,17 +46,8 @@ class LossOptions:
             raise ModelError(f"nms_threshold is {self.nms_threshold}. Use an IoU from 0 to 1.")
 
 
-class DetectionLoss(NamedTuple):
-    """float32 sums, one an image. Divide by the whole batch's matches."""
-
-    loss: tf.Tensor  # The weighted sum of the last two.
-    matches: tf.Tensor  # Counted before mining.
-    localization: tf.Tensor
-    classification: tf.Tensor
-
-
 def match(anchors: tf.Tensor, boxes: tf.Tensor, valid: tf.Tensor, ignored: tf.Tensor | None = None) -> tf.Tensor:
-    """[B, A] int32: the index of each anchor's box among the padded [B, M, 4], or BACKGROUND.
+    """Returns the index of each anchor's box among the padded [B, M, 4], or BACKGROUND, as [B, A] int32.
 
     `ignored` marks boxes that are not `valid` ones. An anchor that would be background is IGNORED if it lies inside
     one of them, or would match it.
@@ -71,7 +62,10 @@ def match(anchors: tf.Tensor, boxes: tf.Tensor, valid: tf.Tensor, ignored: tf.Te
 def _over_images(
     compare: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], anchors: tf.Tensor, boxes: tf.Tensor, valid: tf.Tensor
 ) -> tf.Tensor:
-    boxes, valid = _clean_padding(boxes, valid)
+    # Padding becomes empty boxes, which match nothing. One more is added, so that M is never 0.
+    valid = tf.cast(valid, tf.bool)
+    boxes = tf.where(valid[..., None], tf.cast(boxes, tf.float32), 0.0)
+    boxes, valid = tf.pad(boxes, [[0, 0], [0, 1], [0, 0]]), tf.pad(valid, [[0, 0], [0, 1]])
     if under_xla():
         return compare(anchors, boxes)
 
@@ -92,7 +86,7 @@ def detection_loss(
     valid: tf.Tensor,
     options: LossOptions,
     ignored: tf.Tensor | None = None,
-) -> DetectionLoss:
+) -> LossSums:
     """Scores [B, A, 4 + 1 + classes] outputs against padded [B, M, 4] boxes. `labels` count object classes from 0.
 
     Anchors in the `ignored` boxes, which are not among the `valid` ones, add nothing.
@@ -130,19 +124,8 @@ def detection_loss(
 
     box_loss = tf.reduce_sum(kept * localization(hard_outputs, hard_anchors, hard_matched), axis=1)
     class_loss = tf.reduce_sum(kept * classification(hard_outputs, hard_matched), axis=1)
-    return DetectionLoss(
-        loss=options.localization_loss_weight * box_loss + options.classification_loss_weight * class_loss,
-        matches=tf.reduce_sum(tf.cast(matched != BACKGROUND, tf.float32), axis=1),
-        localization=box_loss,
-        classification=class_loss,
-    )
-
-
-def _clean_padding(boxes: tf.Tensor, valid: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Turns padding into empty boxes, which match nothing, and adds one so that M is never 0."""
-    valid = tf.cast(valid, tf.bool)
-    boxes = tf.where(valid[..., None], tf.cast(boxes, tf.float32), 0.0)
-    return tf.pad(boxes, [[0, 0], [0, 1], [0, 0]]), tf.pad(valid, [[0, 0], [0, 1]])
+    loss = options.localization_loss_weight * box_loss + options.classification_loss_weight * class_loss
+    return LossSums(loss, tf.reduce_sum(tf.cast(matched != BACKGROUND, tf.float32), axis=1))
 
 
 def _match(anchors: tf.Tensor, boxes: tf.Tensor) -> tf.Tensor:
@@ -174,7 +157,7 @@ def _hardest(hardness: tf.Tensor, count: int) -> tf.Tensor:
 
 
 def _mine(boxes: tf.Tensor, positive: tf.Tensor, options: LossOptions) -> tf.Tensor:
-    """Weights of 0 or 1 for candidates sorted hardest first."""
+    """Returns a weight of 0 or 1 for each candidate. They come sorted, hardest first."""
     suppress = _survivors_by_matrix if under_xla() else _survivors_by_kernel
     survivors = suppress(boxes, options.nms_threshold, options.num_hard_examples)
     positives = survivors * tf.cast(positive, tf.float32)
@@ -196,13 +179,13 @@ def _survivors_by_kernel(boxes: tf.Tensor, threshold: float, limit: int) -> tf.T
 
 
 def _each_on_the_host(function: Callable[[Any], tf.Tensor], rows: Any, result: tf.TensorSpec) -> tf.Tensor:
-    """On a GPU, a loop over shapes that depend on the data would make the host wait several times in each round."""
+    """Maps over the rows on the CPU. On a GPU, shapes that depend on the data would make the host wait each round."""
     with tf.device("CPU:0"):
         return tf.map_fn(function, tf.nest.map_structure(tf.identity, rows), fn_output_signature=result)
 
 
 def _survivors_by_matrix(boxes: tf.Tensor, threshold: float, limit: int) -> tf.Tensor:
-    """Greedy suppression, a word of candidates at a time.
+    """Returns 1 for each box that greedy suppression keeps. It decides a word of 64 candidates at a time.
 
     The number of rounds is fixed: a loop that ends when nothing changes would make the host wait in each.
     """
@@ -228,5 +211,5 @@ def _survivors_by_matrix(boxes: tf.Tensor, threshold: float, limit: int) -> tf.T
 
 
 def _as_bits(flags: tf.Tensor) -> tf.Tensor:
-    """From bool [..., WORD] to int64 [...]."""
+    """Packs bool [..., WORD] into int64 [...]."""
     return tf.reduce_sum(tf.cast(flags, tf.int64) * BITS, axis=-1)

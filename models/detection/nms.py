@@ -10,7 +10,7 @@ from .boxes import decode, iou
 
 
 class Detections(NamedTuple):
-    """Best first, and padded with zeros after the first `num_boxes` of each image."""
+    """A batch's detections, best first, and padded with zeros after the first `num_boxes` of each image."""
 
     boxes: tf.Tensor  # [B, K, 4] float32, normalised (ymin, xmin, ymax, xmax)
     scores: tf.Tensor  # [B, K] float32
@@ -21,7 +21,7 @@ class Detections(NamedTuple):
 def detect(
     outputs: tf.Tensor, anchors: tf.Tensor, *, score_threshold: float, iou_threshold: float, max_boxes: int
 ) -> Detections:
-    """Greedy suppression within each class of the boxes that score at least `score_threshold`.
+    """Decodes FaceBoxes's outputs, and suppresses greedily within each class.
 
     Keep it out of XLA, whose version of the op compares every pair of anchors.
     """
@@ -33,14 +33,14 @@ def detect(
 def suppress(
     boxes: tf.Tensor, scores: tf.Tensor, *, score_threshold: float, iou_threshold: float, max_boxes: int
 ) -> Detections:
-    """The same for [B, A, 4] boxes within the unit square and their [B, A, classes] scores, under XLA too."""
+    """Suppresses greedily within each class, for [B, A, 4] boxes in the unit square and [B, A, classes] scores."""
     return (_in_rounds if under_xla() else _image_by_image)(boxes, scores, score_threshold, iou_threshold, max_boxes)
 
 
 def _in_rounds(
     boxes: tf.Tensor, scores: tf.Tensor, score_threshold: float, iou_threshold: float, max_boxes: int
 ) -> Detections:
-    """Each round takes each image's best candidate. Their number is fixed, so the host never waits for a verdict."""
+    """Suppresses under XLA: each round takes each image's best box. Their number is fixed, so the host never waits."""
     batch, anchors, classes = scores.shape
     places, slots = tf.reshape(tf.range(anchors * classes), [anchors, classes]), tf.range(max_boxes)
 
@@ -89,7 +89,7 @@ def _image_by_image(
 def _suppress(
     boxes: tf.Tensor, scores: tf.Tensor, score_threshold: float, iou_threshold: float, max_boxes: int
 ) -> Detections:
-    """One image: [A, 4] boxes and [A, classes] scores."""
+    """Suppresses in one image: [A, 4] boxes and [A, classes] scores."""
     num_classes = scores.shape[-1]
     # Each class is moved to a place of its own, so that one pass suppresses within classes only.
     apart = boxes[:, None, :] + 2 * np.arange(num_classes, dtype=np.float32)[:, None]

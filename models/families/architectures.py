@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self, get_args
 
 from ..errors import ModelError
 
-POOLS = ("token", "token_and_mean", "two_tokens")
+Counts = tuple[int, ...]
+Pool = Literal["token", "token_and_mean", "two_tokens"]
 MOST_BLOCKS, MOST_PARAMETERS = 256, 2_500_000_000  # A ViT-G has 48, and 1.8 billion.
 
 
@@ -21,18 +22,14 @@ def _is_count(value: Any) -> bool:
     return type(value) is int and 1 <= value <= 2**16
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and math.isfinite(value) and value >= 0
-
-
-COUNT = _is_count, "a whole number above 0"
-COUNTS = (lambda value: type(value) is tuple and value and all(map(_is_count, value))), "a list such as [2,2,6,2]"
-NUMBER = _is_number, "a number that is not negative"
-SWITCH = (lambda value: type(value) is bool), "true or false"
-
-
-def _option(default: Any, kind: tuple[Any, str]) -> Any:
-    return field(default=default, metadata={"kind": kind})
+# By an option's annotation: the test of its value, and how to ask for a good one.
+OPTION_TYPES: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "int": (_is_count, "a whole number above 0"),
+    "float": (lambda value: type(value) in (int, float) and 0 <= value < math.inf, "a number that is not negative"),
+    "bool": (lambda value: type(value) is bool, "true or false"),
+    "Counts": (lambda value: type(value) is tuple and value and all(map(_is_count, value)), "a list such as [2,2,6,2]"),
+    "Pool": (get_args(Pool).__contains__, f"one of {', '.join(get_args(Pool))}"),
+}
 
 
 @dataclass(frozen=True)
@@ -44,11 +41,11 @@ class Architecture:
 
     def __post_init__(self) -> None:
         for option in dataclasses.fields(self):
-            fits, wanted = option.metadata["kind"]
+            fits, wanted = OPTION_TYPES[str(option.type)]
             if not fits(value := getattr(self, option.name)):
                 raise ModelError(f"A {self.FAMILY}'s {option.name} cannot be {value!r}. Give {wanted}.")
 
-    def _check_size(self, blocks: int, parameters: int = 0) -> None:
+    def _check_size(self, blocks: int, parameters: int) -> None:
         if blocks > MOST_BLOCKS or parameters > MOST_PARAMETERS:
             size = f"{blocks:,} blocks" if blocks > MOST_BLOCKS else f"about {parameters:,} parameters"
             raise ModelError(
@@ -57,10 +54,11 @@ class Architecture:
             )
 
     def options(self) -> dict[str, Any]:
-        """The fields, as JSON holds them."""
+        """Returns the fields, as JSON holds them."""
         return {name: list(value) if type(value) is tuple else value for name, value in vars(self).items()}
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
+        """Returns a copy with these fields changed, and refuses an unknown one."""
         if unknown := sorted(options.keys() - vars(self).keys()):
             remedy = f"Its options are {', '.join(vars(self))}." if vars(self) else "It has none."
             raise ModelError(f"--model_option={unknown[0]} is not an option of a {self.FAMILY}. {remedy}")
@@ -70,7 +68,7 @@ class Architecture:
 
 @dataclass(frozen=True)
 class ViT(Architecture):
-    """`tokens` go before the patches: the class token, then DeiT's distillation token or DINOv2's registers.
+    """A vision transformer. `tokens` counts the class token, and DeiT's distillation token or DINOv2's registers.
 
     The head sees what `pool` says: the class token, that beside the mean patch (DINOv2), or the first two (DeiT).
     `layer_scale` is the first value of a learned factor on each branch; with 0 there is none.
@@ -78,16 +76,16 @@ class ViT(Architecture):
 
     FAMILY = "vit"
 
-    width: int = _option(768, COUNT)
-    depth: int = _option(12, COUNT)
-    heads: int = _option(12, COUNT)
-    mlp_ratio: float = _option(4, NUMBER)
-    patch: int = _option(16, COUNT)
-    tokens: int = _option(1, COUNT)
-    pool: str = _option("token", (POOLS.__contains__, f"one of {', '.join(POOLS)}"))
-    layer_scale: float = _option(0, NUMBER)
-    qkv_bias: bool = _option(True, SWITCH)
-    epsilon: float = _option(1e-6, NUMBER)
+    width: int = 768
+    depth: int = 12
+    heads: int = 12
+    mlp_ratio: float = 4
+    patch: int = 16
+    tokens: int = 1
+    pool: Pool = "token"
+    layer_scale: float = 0
+    qkv_bias: bool = True
+    epsilon: float = 1e-6
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -97,9 +95,8 @@ class ViT(Architecture):
             raise ModelError("A vit with pool=two_tokens needs tokens=2 or more.")
         if not _is_count(self.mlp_width):
             raise ModelError(f"A vit's mlp_ratio cannot be {self.mlp_ratio}. The usual one is 4.")
-        self._check_size(
-            self.depth, self.width * (self.depth * (4 * self.width + 2 * self.mlp_width) + 3 * self.patch**2)
-        )
+        block = self.width * (4 * self.width + 2 * self.mlp_width)
+        self._check_size(self.depth, self.depth * block + 3 * self.width * self.patch**2)
 
     @property
     def mlp_width(self) -> int:
@@ -108,37 +105,34 @@ class ViT(Architecture):
 
 @dataclass(frozen=True)
 class ConvNeXt(Architecture):
-    """`layer_scale` is as in a ViT. `epsilon` is that of the last norm; the others have 1e-6."""
+    """A ConvNeXt. `layer_scale` is as in a ViT. `epsilon` is that of the last norm; the others have 1e-6."""
 
     FAMILY = "convnext"
 
-    widths: tuple[int, ...] = _option((96, 192, 384, 768), COUNTS)
-    depths: tuple[int, ...] = _option((3, 3, 9, 3), COUNTS)
-    patch: int = _option(4, COUNT)
-    layer_scale: float = _option(1e-6, NUMBER)
-    epsilon: float = _option(1e-6, NUMBER)
+    widths: Counts = (96, 192, 384, 768)
+    depths: Counts = (3, 3, 9, 3)
+    patch: int = 4
+    layer_scale: float = 1e-6
+    epsilon: float = 1e-6
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if len(self.widths) != len(self.depths):
             raise ModelError("A convnext's widths and depths must each have one number for each stage.")
-        self._check_size(
-            sum(self.depths), sum(8 * depth * width**2 for depth, width in zip(self.depths, self.widths, strict=True))
-        )
+        weights = (8 * depth * width**2 for depth, width in zip(self.depths, self.widths, strict=True))
+        self._check_size(sum(self.depths), sum(weights))
 
 
 @dataclass(frozen=True)
 class ResNet(Architecture):
     FAMILY = "resnet"
 
-    depths: tuple[int, ...] = _option((3, 4, 6, 3), COUNTS)
-    bottleneck: bool = _option(True, SWITCH)
+    depths: Counts = (3, 4, 6, 3)
+    bottleneck: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        weights = (
-            17 * depth * (64 * 2**stage) ** 2 for stage, depth in enumerate(self.depths)
-        )  # Each stage is twice as wide.
+        weights = (17 * depth * (64 * 2**stage) ** 2 for stage, depth in enumerate(self.depths))
         self._check_size(sum(self.depths), sum(weights))
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,24 +13,21 @@ WEIGHTS = "model.safetensors"
 
 
 def download(repository: str, name: str) -> Path | None:
-    """Takes `hf://REPO`, and gives None if it has no such file. One that was fetched before needs no network."""
+    """Returns the local copy of a file of `hf://REPO`, or None if it has none. A second call needs no network."""
     path = _fetch(repository, name)
-    if path and not _is_whole(path):
-        try:
-            fresh = _fetch(repository, name, force_download=True)
-        except ModelError:
-            fresh = None
-        if not (fresh and _is_whole(fresh)):
-            raise ModelError(
-                f"The copy of {repository}'s {name} is damaged: its checksum is wrong, and no sound one could be "
-                f"downloaded. Delete {path.resolve()}, and try again with a network."
-            )
-        return fresh
-    return path
+    if not path or _is_whole(path):
+        return path
+    with suppress(ModelError):
+        if (fresh := _fetch(repository, name, force_download=True)) and _is_whole(fresh):
+            return fresh
+    raise ModelError(
+        f"The copy of {repository}'s {name} is damaged: its checksum is wrong, and no sound one could be "
+        f"downloaded. Delete {path.resolve()}, and try again with a network."
+    )
 
 
 def _is_whole(path: Path) -> bool:
-    """The cache links a file to one that is named by its checksum: SHA-256 if it is large, and else git's."""
+    """Checks a cached file against the checksum that its blob is named by: SHA-256 if it is large, else git's."""
     blob = path.resolve()
     if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", blob.name):
         return True

@@ -1,11 +1,12 @@
 """Reads the config.json that timm or transformers saves beside its weights. What we cannot build is refused by name."""
 
+import functools
 import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..errors import ModelError
 from . import hub
@@ -22,7 +23,7 @@ TIMM_VIT = re.compile(
     r"_(?:224|384|(?P<registers>reg4_)?(?P<dinov2>dinov2))"
 )
 VIT_SIZES = {"tiny": (192, 12, 3), "small": (384, 12, 6), "base": (768, 12, 12), "large": (1024, 24, 16)}
-TIMM_OTHERS: dict[str, Architecture] = {
+TIMM_NETWORKS: dict[str, Architecture] = {
     **{
         f"convnext_{size}": ConvNeXt((width, 2 * width, 4 * width, 8 * width), (outer, outer, third, outer))
         for size, (width, outer, third) in {
@@ -54,32 +55,35 @@ TIMM_ARGUMENTS: dict[str, dict[str, str | None]] = {
 TIMM_IGNORED = re.compile(r"num_classes|in_chans|global_pool|(\w+_)?drop_(\w+_)?rate")
 
 
-@dataclass(frozen=True)
-class Published:
-    """What is published beside a weights file. `origin` names it in messages, and `fetch` gets a file by its name."""
+Result = TypeVar("Result")
 
-    origin: str
-    fetch: Callable[[str], Path | None]
 
-    @classmethod
-    def on_hub(cls, repository: str) -> "Published":
-        return cls(repository, lambda name: hub.download(repository, name))
+class _Unsupported(Exception):
+    """An architecture or an option that we cannot build. Its text names it."""
 
-    @classmethod
-    def beside(cls, weights: Path) -> "Published":
-        return cls(str(weights.with_name(CONFIG)), weights.with_name)
 
-    def read(self) -> "HubConfig":
-        settings = _read_object(self.fetch(CONFIG))
-        if "architecture" in settings or "model_type" not in settings:
-            return HubConfig(self.origin, settings)
-        is_ours = settings["model_type"] in TRANSFORMERS_KINDS
-        return HubConfig(self.origin, settings, _read_object(self.fetch(PREPROCESSOR)) if is_ours else {})
+def _explained(read: Callable[["HubConfig"], Result]) -> Callable[["HubConfig"], Result]:
+    """Turns whatever a method raises for a strange config into a `ModelError` that names the config."""
+
+    @functools.wraps(read)
+    def explained(config: "HubConfig") -> Result:
+        try:
+            return read(config)
+        except _Unsupported as lack:
+            raise ModelError(
+                f"{config.origin} has {lack}, which Tapewright lacks. It builds {WE_HAVE} in their usual forms. For "
+                "another network, give --model a function of your own."
+            ) from None
+        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+            reason = str(error).rstrip(".")
+            raise ModelError(f"{config.origin} is not a configuration that we can read: {reason}.") from error
+
+    return explained
 
 
 @dataclass(frozen=True)
 class HubConfig:
-    """`preprocessor` is None unless the settings are transformers'. A file that is absent gives an empty dict."""
+    """The configs beside some weights. `preprocessor` is None unless they are transformers', and empty if absent."""
 
     origin: str
     settings: dict[str, Any]
@@ -95,130 +99,123 @@ class HubConfig:
                 f"{self.origin} has no config.json of timm's or transformers', so its architecture is not known. "
                 "Name the network with --model, and give the weights to --init_from."
             )
-        return self._parsed(self._of_timm if self.preprocessor is None else self._of_transformers)
+        return self._architecture()
 
+    @_explained
+    def _architecture(self) -> Architecture:
+        return _timm_network(self.settings) if self.preprocessor is None else _transformers_network(self.settings)
+
+    @_explained
     def trained_size(self) -> tuple[int, int] | None:
-        """The height and width that a position table was made for."""
-
-        def read() -> tuple[int, int] | None:
-            if self.preprocessor is not None:
-                return _pair(self.settings.get("image_size", 224))
-            size = (self.settings.get("model_args") or {}).get("img_size") or self._timm_data.get("input_size")
-            return _pair(size) if size else None
-
-        return self._parsed(read)
+        """Returns the height and width that a table of positions was made for, or None if none is given."""
+        if self.preprocessor is not None:
+            return _pair(self.settings.get("image_size", 224))
+        size = (self.settings.get("model_args") or {}).get("img_size") or self._timm_data.get("input_size")
+        return _pair(size) if size else None
 
     def usual_side(self) -> int:
-        """What the preprocessor gives, if there is one: DINOv2's table is made for 518 px, but it is used at 224."""
+        """Returns the preprocessor's size, else the trained one. DINOv2 is trained at 518 px, but used at 224."""
+        return max(self._preprocessed_size() or self.trained_size() or (224,))
+
+    @_explained
+    def _preprocessed_size(self) -> tuple[int, int] | None:
         get = (self.preprocessor or {}).get
         size = (get("do_center_crop") is not False and get("crop_size")) or get("size")
-        return max(self._parsed(lambda: _pair(size)) if size else self.trained_size() or (224,))
+        return _pair(size) if size else None
 
+    @_explained
     def interpolation(self) -> str | None:
         """Returns `bilinear` or `bicubic`, or None if none is given. Lanczos is nearest to bicubic."""
-        given = self._parsed(lambda: (self.preprocessor or {}).get("resample", self._timm_data.get("interpolation")))
+        given = (self.preprocessor or {}).get("resample", self._timm_data.get("interpolation"))
         return "bicubic" if given in (1, 3, "bicubic", "lanczos") else "bilinear" if given in (2, "bilinear") else None
 
+    @_explained
     def crop_share(self) -> float | None:
         """Returns the centred share of the short side that the weights were evaluated on, or None if none is given."""
+        get = (self._timm_data if self.preprocessor is None else self.preprocessor).get
+        share = get("crop_pct") or 0
+        if self.preprocessor and get("size"):
+            side = min(_pair(get("size")))
+            if get("crop_size") and get("do_center_crop") is not False:
+                share = min(_pair(get("crop_size"))) / side
+            elif not share or side >= UNCROPPED_SIDE:
+                share = 1
+        return max(0.1, min(float(share), 1.0)) if float(share) else None
 
-        def read() -> float | None:
-            get = (self._timm_data if self.preprocessor is None else self.preprocessor).get
-            if self.preprocessor and get("size"):
-                side = min(_pair(get("size")))
-                if get("crop_size") and get("do_center_crop") is not False:
-                    return min(_pair(get("crop_size"))) / side
-                if not get("crop_pct") or side >= UNCROPPED_SIDE:
-                    return 1.0
-            return float(get("crop_pct") or 0) or None
-
-        share = self._parsed(read)
-        return share and max(0.1, min(share, 1.0))
-
+    @_explained
     def class_names(self) -> list[str]:
-        """Those of the head's outputs, if they are given."""
-
-        def read() -> list[str]:
-            names = self.settings.get("id2label") or self.settings.get("label_names") or []
-            return [str(names.get(str(n)) if isinstance(names, dict) else names[n]) for n in range(len(names))]
-
-        return self._parsed(read)
+        """Returns the names of the head's outputs, if they are given."""
+        names = self.settings.get("id2label") or self.settings.get("label_names") or []
+        return [str(names.get(str(n)) if isinstance(names, dict) else names[n]) for n in range(len(names))]
 
     def usual_normalization(self) -> str:
-        """Where none is given, that of the first published networks of its kind."""
+        """Returns the normalisation that is given, else that of the first published networks of its kind."""
         return self.normalization() or ("symmetric" if self.settings.get("model_type") == "vit" else "imagenet")
 
+    @_explained
     def normalization(self) -> str | None:
-        """A name, or "R,G,B/R,G,B". None if transformers' weights come without their preprocessor."""
-
-        def read() -> str | None:
-            if self.preprocessor is None:
-                mean, deviation = map(self._timm_data.get, ("mean", "std"), IMAGENET_STATISTICS)
-                return _normalization(mean, deviation)
-            get = self.preprocessor.get
-            mean, deviation = (get("image_mean"), get("image_std")) if get("do_normalize", True) else (0, 1)
-            scale = 255 * get("rescale_factor", 1 / 255) if get("do_rescale", True) else 255
-            return None if mean is None or deviation is None else _normalization(mean, deviation, scale)
-
-        return self._parsed(read)
+        """Returns a name or "R,G,B/R,G,B", or None if transformers' weights come without their preprocessor."""
+        if self.preprocessor is None:
+            return _normalization(*map(self._timm_data.get, ("mean", "std"), IMAGENET_STATISTICS))
+        get = self.preprocessor.get
+        mean, deviation = (get("image_mean"), get("image_std")) if get("do_normalize", True) else (0, 1)
+        scale = 255 * get("rescale_factor", 1 / 255) if get("do_rescale", True) else 255
+        return None if mean is None or deviation is None else _normalization(mean, deviation, scale)
 
     @property
     def _timm_data(self) -> dict[str, Any]:
         return self.settings.get("pretrained_cfg", self.settings)
 
-    def _parsed(self, read: Callable[[], Any]) -> Any:
-        try:
-            return read()
-        except _Lacking as lack:
-            raise ModelError(
-                f"{self.origin} has {lack}, which Tapewright lacks. It builds {WE_HAVE} in their usual forms. For "
-                "another network, give --model a function of your own."
-            ) from None
-        except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
-            reason = str(error).rstrip(".")
-            raise ModelError(f"{self.origin} is not a configuration that we can read: {reason}.") from error
 
-    def _of_timm(self) -> Architecture:
-        name, arguments = self.settings["architecture"], self.settings.get("model_args") or {}
-        base = _timm_vit(match) if (match := TIMM_VIT.fullmatch(name)) else TIMM_OTHERS.get(name)
-        if base is None:
-            raise _Lacking(f"the architecture '{name}'")
-        for place in (self.settings, arguments):
-            _require(place, global_pool="token" if isinstance(base, ViT) else "avg")
-        known, options = TIMM_ARGUMENTS[base.FAMILY], {}
-        for key, value in arguments.items():
-            if key not in known and not TIMM_IGNORED.fullmatch(key):
-                raise _Lacking(f"the option {key}={json.dumps(value)}")
-            if option := known.get(key):
-                options[option] = _patch(value) if option == "patch" else 0 if value is None else value
-        return base.with_options(options)
-
-    def _of_transformers(self) -> Architecture:
-        settings, kind = self.settings, self.settings["model_type"]
-        get = settings.get
-        if kind not in TRANSFORMERS_KINDS:
-            raise _Lacking(f"the architecture '{kind}'")
-        _require(settings, auto_map=None, quantization_config=None, hidden_act="relu" if kind == "resnet" else "gelu")
-        if kind == "resnet":
-            return _transformers_resnet(settings)
-        if kind == "convnext":
-            stages = {"widths": get("hidden_sizes"), "depths": get("depths")}
-            return ConvNeXt(
-                patch=_patch(get("patch_size", 4)),
-                layer_scale=get("layer_scale_init_value", 1e-6),
-                epsilon=get("layer_norm_eps", 1e-12),
-            ).with_options({name: value for name, value in stages.items() if value})
-        return _transformers_vit(settings)
+def read_config(weights: str | Path) -> HubConfig:
+    """Reads the configs of `hf://REPO`, or those beside a weights file."""
+    origin = str(weights.with_name(CONFIG)) if isinstance(weights, Path) else weights
+    fetch = weights.with_name if isinstance(weights, Path) else functools.partial(hub.download, weights)
+    settings = _read_object(fetch(CONFIG))
+    if "architecture" in settings or "model_type" not in settings:
+        return HubConfig(origin, settings)
+    is_supported = settings["model_type"] in TRANSFORMERS_KINDS
+    return HubConfig(origin, settings, _read_object(fetch(PREPROCESSOR)) if is_supported else {})
 
 
-class _Lacking(Exception):
-    """Its text names the architecture or the option."""
+def _timm_network(settings: dict[str, Any]) -> Architecture:
+    name, arguments = settings["architecture"], settings.get("model_args") or {}
+    base = _timm_vit(match) if (match := TIMM_VIT.fullmatch(name)) else TIMM_NETWORKS.get(name)
+    if base is None:
+        raise _Unsupported(f"the architecture '{name}'")
+    for place in (settings, arguments):
+        _require(place, global_pool="token" if isinstance(base, ViT) else "avg")
+    known, options = TIMM_ARGUMENTS[base.FAMILY], {}
+    for key, value in arguments.items():
+        if key not in known and not TIMM_IGNORED.fullmatch(key):
+            raise _Unsupported(f"the option {key}={json.dumps(value)}")
+        if option := known.get(key):
+            options[option] = _patch(value) if option == "patch" else 0 if value is None else value
+    return base.with_options(options)
+
+
+def _transformers_network(settings: dict[str, Any]) -> Architecture:
+    get, kind = settings.get, settings["model_type"]
+    if kind not in TRANSFORMERS_KINDS:
+        raise _Unsupported(f"the architecture '{kind}'")
+    _require(settings, auto_map=None, quantization_config=None, hidden_act="relu" if kind == "resnet" else "gelu")
+    if kind == "resnet":
+        return _transformers_resnet(settings)
+    if kind == "convnext":
+        stages = {"widths": get("hidden_sizes"), "depths": get("depths")}
+        return ConvNeXt(
+            patch=_patch(get("patch_size", 4)),
+            layer_scale=get("layer_scale_init_value", 1e-6),
+            epsilon=get("layer_norm_eps", 1e-12),
+        ).with_options({name: value for name, value in stages.items() if value})
+    return _transformers_vit(settings)
 
 
 def _require(settings: dict[str, Any], **only: Any) -> None:
+    """Refuses a setting that is given, and has another value than the one that we can build."""
     for key, value in only.items():
         if settings.get(key) not in (None, value):
-            raise _Lacking(f"the option {key}={json.dumps(settings[key])}")
+            raise _Unsupported(f"the option {key}={json.dumps(settings[key])}")
 
 
 def _timm_vit(name: re.Match[str]) -> ViT:
@@ -232,7 +229,7 @@ def _timm_vit(name: re.Match[str]) -> ViT:
 
 
 def _transformers_vit(settings: dict[str, Any]) -> ViT:
-    """The defaults are transformers' own, for a config that leaves a key out."""
+    """Returns the ViT of a config, with transformers' own defaults for the keys that it leaves out."""
     get, kind = settings.get, settings["model_type"]
     _require(settings, use_swiglu_ffn=False, pruned_heads={})
     width = get("hidden_size", 768)
@@ -271,7 +268,7 @@ def _transformers_resnet(settings: dict[str, Any]) -> ResNet:
 
 
 def _pair(size: Any) -> tuple[int, int]:
-    """From a side, a list that ends in height and width, or a dict of the two or of the shortest edge."""
+    """Returns height and width, from a side, a list that ends in them, or a dict of them or of the shortest edge."""
     if isinstance(size, dict):
         size = size.get("shortest_edge") or [size["height"], size["width"]]
     height, width = size[-2:] if isinstance(size, list) else (size, size)
@@ -283,12 +280,12 @@ def _pair(size: Any) -> tuple[int, int]:
 def _patch(size: Any) -> int:
     height, width = _pair(size)
     if height != width:
-        raise _Lacking(f"patches of {height}×{width}")
+        raise _Unsupported(f"patches of {height}×{width}")
     return height
 
 
 def _normalization(mean: Any, deviation: Any, scale: float = 1) -> str:
-    """`scale` is what the library's pixels reach, where ours reach 1."""
+    """Returns the statistics as a --normalize. `scale` is what the library's pixels reach, where ours reach 1."""
     statistics = tuple(
         [round(value / scale, 12) if scale != 1 else value for value in (part if isinstance(part, list) else [part])]
         for part in (mean, deviation)
@@ -308,6 +305,17 @@ def _read_object(file: Path | None) -> dict[str, Any]:
             raise ValueError("it holds no JSON object")
     except (OSError, ValueError, RecursionError) as error:
         raise ModelError(
-            f"{file} is not a configuration of timm's or transformers': {error}. Mend it or move it away."
+            f"{file} is not a configuration of timm's or transformers': {error}. Fix it or move it away."
         ) from error
     return settings
+
+
+class Published:
+    """The former name of `read_config`."""
+
+    def __init__(self, weights: Path) -> None:
+        self.read = functools.partial(read_config, weights)
+
+    @classmethod
+    def beside(cls, weights: Path) -> "Published":
+        return cls(weights)

@@ -1,22 +1,16 @@
 """Resizes a vision transformer's table of positions, so that its weights serve at another image size."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    import keras
-
 # The layers' names. The table has a row for each row of patches, and in it the vectors of those patches side by side.
 TABLE, TOKENS = "pos_embed", "tokens"
-Array = TypeVar("Array", bound=np.ndarray | None)
 
 
-def fit_positions(model: keras.Model, arrays: Sequence[Array], *, antialias: bool = False) -> list[Array]:
-    """Takes values in the order of `model.weights`, and returns them with the table of positions at the model's size.
+def fit_positions(model: Any, arrays: Sequence[Any], *, antialias: bool = False) -> list[Any]:
+    """Returns the arrays, which are in the order of `model.weights`, with the table of positions at the model's size.
 
     All other values, and those of a model without such a table, come back as they are.
     """
@@ -27,21 +21,21 @@ def fit_positions(model: keras.Model, arrays: Sequence[Array], *, antialias: boo
     if len(arrays) != len(weights) or not places.keys() >= {TABLE, TOKENS}:
         return fitted
     table, shape, width = arrays[places[TABLE]], tuple(weights[places[TABLE]].shape), weights[places[TOKENS]].shape[1]
-    same_width = np.shape(cast(np.ndarray, arrays[places[TOKENS]]))[1:] == (width,)
+    same_width = np.shape(arrays[places[TOKENS]])[1:] == (width,)
     if table is not None and same_width and table.ndim == 2 and table.shape != shape and table.shape[1] % width == 0:
-        grid = resize(table.reshape(len(table), -1, width), shape[0], shape[1] // width, antialias)
-        fitted[places[TABLE]] = cast(Array, grid.reshape(shape))
+        grid = _resize(table.reshape(len(table), -1, width), shape[0], shape[1] // width, antialias)
+        fitted[places[TABLE]] = grid.reshape(shape)
     return fitted
 
 
-def resize(grid: np.ndarray, rows: int, columns: int, antialias: bool = False) -> np.ndarray:
-    """PyTorch's bicubic resize of [rows, columns, channels]. TensorFlow's has another kernel, which spoils DINOv2."""
+def _resize(grid: np.ndarray, rows: int, columns: int, antialias: bool) -> np.ndarray:
+    """Resizes [rows, columns, channels] by PyTorch's bicubic kernel. TensorFlow's is another, which spoils DINOv2."""
     down, across = _resampling(grid.shape[0], rows, antialias), _resampling(grid.shape[1], columns, antialias)
     return (across @ np.tensordot(down, grid, 1)).astype(grid.dtype)
 
 
 def _resampling(old: int, new: int, antialias: bool) -> np.ndarray:
-    """The [new, old] matrix along one axis."""
+    """Returns the [new, old] matrix that resizes one axis."""
     centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
     if antialias:  # As in Pillow: the kernel widens to shrink, and is cut off at the edges.
         taps = _cubic((np.arange(old) - centres) / max(old / new, 1), -0.5)

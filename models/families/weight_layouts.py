@@ -14,26 +14,20 @@ Tensors = dict[str, np.ndarray]
 
 
 class TimmLayout:
-    """For networks whose layers carry timm's names, with underscores for dots. Another family overrides a method."""
+    """The layout of networks whose layers carry timm's names, with underscores for dots. Families extend it."""
 
-    HEADS = ("fc", "classifier")
     RENAMES: ClassVar[Mapping[str, str]] = {}  # Regular expressions that turn transformers' keys into timm's, in turn.
 
     def convert(self, tensors: Tensors) -> Tensors:
-        """From a file's tensors to one for each of our weights, under the key that `locate` takes."""
+        """Returns one tensor for each of our weights, under timm's key for it."""
         return {self._renamed(key): array for key, array in tensors.items()}
 
     def antialiases(self, tensors: Tensors) -> bool:
-        """Whether the library that wrote these tensors antialiases a table of positions as it resizes it."""
+        """Returns whether the library that wrote these tensors antialiases a table of positions as it resizes it."""
         return False
 
-    def locate(self, key: str) -> tuple[str, str]:
-        """From a tensor's key in the file to the name of our layer, and PyTorch's name for the weight in it."""
-        layer, _, weight = key.removeprefix("features.").rpartition(".")
-        return "head" if layer in self.HEADS else layer.replace(".", "_"), weight
-
     def arrange(self, key: str, array: np.ndarray) -> np.ndarray:
-        """The tensor with its axes in Keras's order."""
+        """Returns the tensor with its axes in Keras's order."""
         if key.endswith(".embeddings"):
             return array
         return array.transpose(2, 3, 1, 0) if array.ndim == 4 else array.T
@@ -85,7 +79,7 @@ class ConvNeXtLayout(TimmLayout):
 
 @dataclass(frozen=True)
 class ViTLayout(TimmLayout):
-    """`grid` is the rows and columns of the file's table of positions. Without it, the table must be square."""
+    """A ViT's layout. `grid` is the rows and columns of the file's table of positions, which is square by default."""
 
     grid: tuple[int, int] | None = None
 
@@ -130,7 +124,7 @@ class ViTLayout(TimmLayout):
         return tensors
 
     def _tables(self, tokens: np.ndarray, positions: np.ndarray) -> Tensors:
-        """A token and its position are only ever used as a sum, so we keep the sum."""
+        """Returns our two tables. A token and its position are only ever used as a sum, so we keep the sum."""
         rows, columns = self.grid or (math.isqrt(len(positions)),) * 2
         of_tokens = len(positions) - rows * columns
         if not 0 <= of_tokens <= len(tokens):
@@ -139,4 +133,4 @@ class ViTLayout(TimmLayout):
         return {f"{TOKENS}.embeddings": tokens, f"{TABLE}.embeddings": positions[of_tokens:].reshape(rows, -1)}
 
 
-LAYOUTS = {"vit": ViTLayout(), "convnext": ConvNeXtLayout(), "resnet": ResNetLayout(), "densenet": TimmLayout()}
+LAYOUTS = {"vit": ViTLayout(), "convnext": ConvNeXtLayout(), "resnet": ResNetLayout()}

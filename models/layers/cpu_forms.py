@@ -14,7 +14,7 @@ WithGradient = tuple[tf.Tensor, Callable]
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """It computes in float32, and its first result has the type of its first argument."""
+    """Compiles a function to compute in float32. Its first result gets the type of its first argument."""
 
     def in_float32(*tensors: tf.Tensor) -> Any:
         first, *others = tf.nest.flatten(function(*(tf.cast(tensor, tf.float32) for tensor in tensors)))
@@ -26,7 +26,7 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _untaped(*tensors: tf.Tensor) -> list[tf.Tensor]:
-    """Under a tape, a compiled function would also write out every value that it passes through."""
+    """Hides tensors from the tape, under which a compiled function would write out all of its inner values."""
     return [tf.stop_gradient(tensor) for tensor in tensors]
 
 
@@ -70,7 +70,7 @@ def _layer_norm_gradient(upstream: tf.Tensor, x: tf.Tensor, gamma: tf.Tensor, ep
 
 
 def layer_norm(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tf.Tensor:
-    """Over the last axis. `gamma` and `beta` are float32."""
+    """Normalises over the last axis. `gamma` and `beta` are float32."""
 
     @tf.custom_gradient
     def normalise(rows: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> WithGradient:
@@ -84,7 +84,7 @@ def layer_norm(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) 
 
 @tf.custom_gradient
 def dense(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> WithGradient:
-    """As one matrix, whose product oneDNN fuses with the bias."""
+    """Applies a dense layer to all rows as one matrix, whose product oneDNN fuses with the bias."""
     rows = tf.reshape(x, [-1, x.shape[-1]])
 
     def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -103,7 +103,7 @@ def _softmax_gradient(d_shares: tf.Tensor, shares: tf.Tensor, mixed: tf.Tensor, 
 
 @tf.custom_gradient
 def attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> WithGradient:
-    """Of [batch, tokens, heads, channels]."""
+    """Computes self-attention of [batch, tokens, heads, channels] tensors."""
 
     def swap(x: tf.Tensor) -> tf.Tensor:
         return tf.transpose(x, [0, 2, 1, 3])
@@ -124,12 +124,12 @@ def attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> WithGradien
 
 @tf.custom_gradient
 def depthwise(images: tf.Tensor, kernel: tf.Tensor) -> WithGradient:
-    """At stride 1 with `same` padding, for an odd [size, size, channels, 1] kernel."""
+    """Convolves each channel at stride 1 with `same` padding, by an odd [size, size, channels, 1] kernel."""
     size, steps = kernel.shape[0], [1, 1, 1, 1]
     batch, height, width, channels = images.shape
 
     def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """oneDNN is slow for the kernel's, but that is also a convolution: of each image's channel by its gradient."""
+        # oneDNN is slow for the kernel's gradient, so that is a convolution too: of each channel by its own gradient.
         upstream = tf.convert_to_tensor(upstream)
         planes = tf.reshape(tf.transpose(images, [1, 2, 0, 3]), [1, height, width, -1])
         filters = tf.reshape(tf.transpose(upstream, [1, 2, 0, 3]), [height, width, -1, 1])

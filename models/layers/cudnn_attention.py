@@ -45,7 +45,7 @@ class _Buffer(NamedTuple):
 
 
 def suits(query: tf.Tensor) -> bool:
-    """Whether the function being traced can use it. Determinism rules it out: its gradient sums in any order."""
+    """Returns whether the function being traced can use it. Determinism cannot: its gradient sums in any order."""
     from tensorflow.python.framework.config import is_op_determinism_enabled
 
     if not (under_xla() and query.dtype in (tf.bfloat16, tf.float16) and query.shape.is_fully_defined()):
@@ -58,7 +58,7 @@ def suits(query: tf.Tensor) -> bool:
 
 @tf.custom_gradient
 def attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-    """Of three [batch, tokens, heads, channels] tensors of one shape."""
+    """Computes self-attention of three [batch, tokens, heads, channels] tensors of one shape."""
     batch, tokens, heads, channels = query.shape
     # XLA wants results with the heads first. In this layout, the transpose back moves nothing.
     by_head = _Buffer((batch, heads, tokens, channels), query.dtype, (3, 1, 2, 0))
@@ -75,6 +75,7 @@ def attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tuple[tf.Te
 
 
 def _call(target: str, operands: list[tf.Tensor], results: list[_Buffer]) -> list[tf.Tensor]:
+    """Calls one of cuDNN's kernels, through a StableHLO module."""
     inputs = [_Buffer(operand.shape, operand.dtype) for operand in operands]
     outputs = [*results, _Buffer([0], tf.uint8)]  # The last is a workspace, which XLA resizes.
     names, settings = [f"%in{n}" for n in range(len(inputs))], json.dumps(_settings(target, operands[0]))
@@ -97,7 +98,7 @@ def _call(target: str, operands: list[tf.Tensor], results: list[_Buffer]) -> lis
 
 
 def _settings(target: str, query: tf.Tensor) -> dict[str, object]:
-    """XLA's `CudnnfMHABackendConfig`."""
+    """Returns XLA's `CudnnfMHABackendConfig` for the call."""
     batch, tokens, heads, channels = query.shape
     products = {
         f"{name}_dot_dimension_numbers": {

@@ -4,26 +4,48 @@ Each keeps the class name of its parent, because Keras's weight files are keyed 
 """
 
 import os
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from ..surgery.graph import all_operations
-from . import cpu_forms, winograd
-from .fast_blocks import faster_class, is_wide_depthwise, on_cpu_kernels, suits_cpu_forms
+from ..surgery.graph import AttentionOperation, all_operations
+from . import cpu_forms, cudnn_attention, winograd
+from .xla import under_xla
 
 STEM, PLAIN_3X3 = (7, 2, "valid"), (3, 1, "same")  # Size, stride and padding.
 LARGEST_STEM_BYTES = 400 * 2**20  # Of its input and output together.
+FEWEST_VALUES = 2**16  # A smaller tensor would not repay the compilation of a CPU form.
 
 
 def speed_up(model: keras.Model, *, for_gpu: bool = False) -> None:
     """Swaps in the faster layers, in place. Variables and names stay; the user's own subclasses are left alone."""
     for layer in all_operations(model):
-        if type(layer) is keras.layers.Conv2D and (_is_stem(layer) or not for_gpu):
-            layer.__class__ = Conv2D
-            layer.for_gpu = for_gpu
-        elif faster := faster_class(layer, for_gpu):
+        if faster := _faster_class(layer, for_gpu):
             layer.__class__ = faster
+        if faster is Conv2D:
+            layer.for_gpu = for_gpu
+
+
+def _faster_class(operation: keras.Operation, for_gpu: bool) -> type | None:
+    """Returns the faster subclass for this stock layer or operation, or None."""
+    kind, layers = type(operation), keras.layers
+    if kind is layers.Conv2D:
+        return Conv2D if _is_stem(operation) or not for_gpu else None
+    if kind is AttentionOperation:
+        is_plain = not (operation.is_causal or operation.attn_logits_soft_cap)
+        return (CudnnAttention if for_gpu else DotProductAttention) if is_plain else None
+    if for_gpu or not getattr(operation, "built", False):
+        return None
+    if kind is layers.Activation and operation.activation is keras.activations.gelu:
+        return Activation
+    if kind is layers.LayerNormalization and operation.center and operation.scale and not operation.rms_scaling:
+        return LayerNormalization
+    if kind is layers.Dense and operation.use_bias and not operation.quantization_mode:
+        return Dense
+    if kind is layers.DepthwiseConv2D and _is_wide_depthwise(operation):
+        return DepthwiseConv2D
+    return None
 
 
 class Conv2D(keras.layers.Conv2D):
@@ -35,20 +57,95 @@ class Conv2D(keras.layers.Conv2D):
     def convolution_op(self, inputs: tf.Tensor, kernel: keras.Variable) -> tf.Tensor:
         if (self.for_gpu and inputs.shape[1:].is_fully_defined()) or _is_large_stem(self, inputs):
             return _on_pixel_blocks(inputs, tf.convert_to_tensor(kernel))
-        if is_wide_depthwise(self) and on_cpu_kernels():
+        if _is_wide_depthwise(self) and _on_cpu_kernels():
             # Keras would compile the grouped convolution with XLA, whose CPU code for it is many times slower.
             by_channel = tf.reshape(tf.convert_to_tensor(kernel), [*self.kernel_size, -1, 1])
-            if suits_cpu_forms(inputs):
+            if _suits_cpu_forms(inputs):
                 return cpu_forms.depthwise(inputs, by_channel)
             return tf.nn.depthwise_conv2d(inputs, by_channel, [1, 1, 1, 1], "SAME")
-        if _cuts_patches(self) and on_cpu_kernels() and inputs.shape[1:].is_fully_defined():
+        if _cuts_patches(self) and _on_cpu_kernels() and inputs.shape[1:].is_fully_defined():
             return _on_patches(inputs, tf.convert_to_tensor(kernel))
         if _has_geometry(self, *PLAIN_3X3) and _suits_winograd(inputs, self.filters):
             return winograd.convolve(inputs, tf.convert_to_tensor(kernel))
-        if inputs.shape[0] == 1 and _runs_on_cpu_kernels(inputs) and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0":
+        if inputs.shape[0] == 1 and _is_float32_on_cpu(inputs) and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0":
             # For a lone image TensorFlow asks oneDNN for a layout that only its reference code has, 100 times slower.
             return super().convolution_op(tf.concat([inputs, inputs], 0), kernel)[:1]
         return super().convolution_op(inputs, kernel)
+
+
+class Activation(keras.layers.Activation):
+    @tf.autograph.experimental.do_not_convert
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return cpu_forms.gelu(inputs) if _suits_cpu_forms(inputs) else super().call(inputs)
+
+
+class LayerNormalization(keras.layers.LayerNormalization):
+    @tf.autograph.experimental.do_not_convert
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        if not (_suits_cpu_forms(inputs) and keras.tree.flatten(self.axis) in ([-1], [inputs.shape.rank - 1])):
+            return super().call(inputs)
+        gamma, beta = (tf.cast(tf.convert_to_tensor(weight), tf.float32) for weight in (self.gamma, self.beta))
+        return tf.cast(cpu_forms.layer_norm(inputs, gamma, beta, self.epsilon), self.compute_dtype)
+
+
+class Dense(keras.layers.Dense):
+    @tf.autograph.experimental.do_not_convert
+    def call(self, inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
+        if not (_suits_cpu_forms(inputs) and inputs.shape.rank > 2):
+            return super().call(inputs, training=training)
+        kernel, bias = (tf.cast(tf.convert_to_tensor(weight), inputs.dtype) for weight in (self.kernel, self.bias))
+        return self.activation(cpu_forms.dense(inputs, kernel, bias))
+
+
+class DepthwiseConv2D(keras.layers.DepthwiseConv2D):
+    @tf.autograph.experimental.do_not_convert
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        if not _suits_cpu_forms(inputs):
+            return super().call(inputs)
+        outputs = cpu_forms.depthwise(inputs, tf.convert_to_tensor(self.kernel))
+        return self.activation(tf.nn.bias_add(outputs, tf.convert_to_tensor(self.bias)) if self.use_bias else outputs)
+
+
+def _is_plain(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, more: tuple, options: dict[str, Any]) -> bool:
+    """Returns whether it is self-attention, with no mask, bias or scale of its own."""
+    given = [option for option in (*more, *options.values()) if option is not None]
+    return not given and all((x.shape, x.dtype) == (query.shape, query.dtype) for x in (key, value))
+
+
+class DotProductAttention(AttentionOperation):
+    @tf.autograph.experimental.do_not_convert
+    def call(self, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, *more: Any, **options: Any) -> tf.Tensor:
+        if _suits_cpu_forms(query) and _is_plain(query, key, value, more, options):
+            return cpu_forms.attention(query, key, value)
+        return super().call(query, key, value, *more, **options)
+
+
+class CudnnAttention(AttentionOperation):
+    @tf.autograph.experimental.do_not_convert
+    def call(self, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, *more: Any, **options: Any) -> tf.Tensor:
+        if cudnn_attention.suits(query) and _is_plain(query, key, value, more, options):
+            return cudnn_attention.attention(query, key, value)
+        return super().call(query, key, value, *more, **options)
+
+
+def _is_wide_depthwise(layer: keras.Layer) -> bool:
+    """Returns whether it is ConvNeXt's 7×7 layer, which Keras's own ConvNeXt has as a grouped convolution."""
+    geometry = layer.kernel_size, layer.strides, layer.padding, layer.dilation_rate, layer.data_format
+    if not layer.built or geometry != ((7, 7), (1, 1), "same", (1, 1), "channels_last"):
+        return False
+    if isinstance(layer, keras.layers.DepthwiseConv2D):
+        return layer.depth_multiplier == 1
+    return layer.groups == layer.filters and layer.kernel.shape[2] == 1
+
+
+def _on_cpu_kernels() -> bool:
+    return not under_xla() and not tf.config.get_visible_devices("GPU")
+
+
+def _suits_cpu_forms(x: Any) -> bool:
+    """Returns whether the tensor is large and traced with a known shape, as each new shape costs a compilation."""
+    is_large = isinstance(x, tf.Tensor) and (x.shape.num_elements() or 0) >= FEWEST_VALUES
+    return is_large and tf.inside_function() and _on_cpu_kernels() and x.dtype in (tf.float32, tf.bfloat16)
 
 
 def _is_stem(layer: keras.layers.Conv2D) -> bool:
@@ -56,8 +153,8 @@ def _is_stem(layer: keras.layers.Conv2D) -> bool:
 
 
 def _is_large_stem(layer: keras.layers.Conv2D, inputs: tf.Tensor) -> bool:
-    """With AVX-512, oneDNN takes the gradient of a larger stem in its reference code, which needs minutes."""
-    if not (_is_stem(layer) and inputs.shape.is_fully_defined() and _runs_on_cpu_kernels(inputs)):
+    """Returns whether a stem is so large that oneDNN, with AVX-512, would take minutes over its gradient."""
+    if not (_is_stem(layer) and inputs.shape.is_fully_defined() and _is_float32_on_cpu(inputs)):
         return False
     return inputs.shape[:3].num_elements() * (4 * inputs.shape[3] + layer.filters) > LARGEST_STEM_BYTES
 
@@ -72,18 +169,16 @@ def _has_geometry(layer: keras.layers.Conv2D, size: int, stride: int, padding: s
 
 
 def _suits_winograd(inputs: tf.Tensor, filters: int) -> bool:
-    """It magnifies rounding errors, so it needs true float32. A GPU multiplies float32 matrices with fewer bits."""
-    return (
-        _runs_on_cpu_kernels(inputs) and inputs.shape.is_fully_defined() and winograd.saves_work(inputs.shape, filters)
-    )
+    """Returns whether Winograd's form gains. It magnifies rounding errors, so it needs a CPU's true float32."""
+    return _is_float32_on_cpu(inputs) and inputs.shape.is_fully_defined() and winograd.saves_work(inputs.shape, filters)
 
 
-def _runs_on_cpu_kernels(inputs: tf.Tensor) -> bool:
-    return inputs.dtype == tf.float32 and on_cpu_kernels()
+def _is_float32_on_cpu(inputs: tf.Tensor) -> bool:
+    return inputs.dtype == tf.float32 and _on_cpu_kernels()
 
 
 def _on_patches(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """As one product of matrices. With AVX-512, oneDNN has only its reference code for a wide kernel's gradient."""
+    """Embeds patches by one product of matrices. With AVX-512, oneDNN is very slow for a wide kernel's gradient."""
     size, _, channels, filters = kernel.shape
     rows, columns = (side // size for side in images.shape[1:3])
     strips = tf.reshape(images[:, : rows * size, : columns * size], [-1, size, columns, size * channels])
@@ -92,7 +187,7 @@ def _on_patches(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 
 
 def _on_pixel_blocks(images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    """A stride-2 stem run at stride 1 on 2×2 blocks of pixels: three channels leave a GPU's matrix units idle."""
+    """Runs a stride-2 stem at stride 1 on 2×2 blocks of pixels: three channels leave a GPU's matrix units idle."""
     _, height, width, channels = images.shape
     blocks = tf.nn.space_to_depth(tf.pad(images, [[0, 0], [0, height % 2], [0, width % 2], [0, 0]]), 2)
     side = (kernel.shape[0] + 1) // 2

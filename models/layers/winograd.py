@@ -14,7 +14,7 @@ POINTS = (0, 1, -1, 0.5, -2)  # With infinity. They round less than the customar
 
 
 def _evaluation(terms: int) -> np.ndarray:
-    """From the coefficients of a polynomial to its values at the points."""
+    """Returns the matrix from the coefficients of a polynomial to its values at the points."""
     return np.vstack([np.vander(POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
@@ -33,7 +33,7 @@ def _tiles(length: int) -> int:
 
 
 def saves_work(shape: tf.TensorShape, filters: int) -> bool:
-    """Whether it needs few enough multiplications, transforms included, to pay for the memory that it moves."""
+    """Returns whether it saves enough multiplications, transforms included, to pay for the memory that it moves."""
     batch, height, width, channels = shape
     a_tile = PATCH**2 * channels * filters + FROM_PATCH.size * channels + TO_TILE.size * filters
     # The kernel's transform is bound by memory, and takes about as long as this many tiles.
@@ -43,14 +43,14 @@ def saves_work(shape: tf.TensorShape, filters: int) -> bool:
 
 @tf.custom_gradient
 def convolve(images: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Callable]:
-    """`tf.nn.conv2d(images, kernel, 1, "SAME")` for float32 images of a known shape."""
+    """Computes `tf.nn.conv2d(images, kernel, 1, "SAME")` for float32 images of a known shape."""
     batch, height, width, channels = images.shape
     filters, grid = kernel.shape[-1], _Grid(batch, height, width)
     patches = _transform(FROM_PATCH, grid.cut(grid.pad(images), np.arange(PATCH) - 1), channels)
     weights = _transform(FROM_KERNEL, kernel, filters)
 
     def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Written out because a gather's own gradient is a scatter, which is five times slower."""
+        # Written out, because a gather's own gradient is a scatter, which is five times slower.
         padded = grid.pad(tf.convert_to_tensor(upstream))
         d_products = _transform(TO_TILE.T, grid.cut(padded, np.arange(TILE)), filters)
         d_kernel = _transform(FROM_KERNEL.T, tf.matmul(patches, d_products, transpose_a=True), filters)
@@ -77,12 +77,12 @@ class _Grid:
         self._spare = 1 - batch * self._rows * self._columns % 2
 
     def pad(self, images: tf.Tensor) -> tf.Tensor:
-        """Whole tiles and a border of one pixel, all new pixels zero."""
+        """Pads with zeros to whole tiles and a border of one pixel."""
         below, right = self._rows * TILE - self._height, self._columns * TILE - self._width
         return tf.pad(images, [[0, 0], [1, below + 1], [1, right + 1], [0, 0]])
 
     def cut(self, padded: tf.Tensor, offsets: np.ndarray) -> tf.Tensor:
-        """The pixels at `offsets`, down and across, from each tile's corner. The spare tile is all zeros."""
+        """Returns the pixels at `offsets`, down and across, from each tile's corner. The spare tile is all zeros."""
         _, height, width, channels = padded.shape
         dy, dx, row, column = np.ix_(offsets + 1, offsets + 1, range(self._rows), range(self._columns))
         first = ((row * TILE + dy) * width + column * TILE + dx).reshape(len(offsets) ** 2, 1, -1)

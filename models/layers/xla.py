@@ -4,5 +4,5 @@ import tensorflow as tf
 
 
 def under_xla() -> bool:
-    """Whether the function being traced will be compiled by XLA."""
+    """Returns whether the function being traced will be compiled by XLA."""
     return tf.__internal__.get_enclosing_xla_context() is not None

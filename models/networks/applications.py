@@ -55,7 +55,7 @@ def find(name: str) -> str:
 
 
 def backbone(application: str, input_shape: InputShape, weights: str | None = None) -> keras.Model:
-    """The application up to and including its global mean.
+    """Builds the application up to and including its global mean.
 
     A grey image is repeated three times: most applications would drop their own scaling for one channel.
     """

@@ -12,7 +12,7 @@ from ..surgery.tuning import in_previous_block
 
 
 def fixed_size(input_shape: InputShape, network: str, smallest: int = 1) -> tuple[int, int]:
-    """The height and width, for a network whose weights depend on them."""
+    """Returns the height and width for a network whose weights depend on them, and refuses open or small ones."""
     height, width, _ = input_shape
     if height is None or width is None:
         raise ModelError(
@@ -26,17 +26,19 @@ def fixed_size(input_shape: InputShape, network: str, smallest: int = 1) -> tupl
     return height, width
 
 
-def centred_conv(x: KerasTensor, filters: int, size: int, name: str, stride: int = 1) -> KerasTensor:
-    """A convolution without bias, padded equally on all sides as in PyTorch. With a stride, SAME is not."""
+def centred_conv(
+    x: KerasTensor, filters: int, size: int, name: str, stride: int = 1, bias: bool = False, initializer: Any = None
+) -> KerasTensor:
+    """Applies a convolution that pads equally on all sides, as PyTorch does. With a stride, SAME does not."""
     padding = "same"
     if stride > 1 and size > 1:
         x, padding = layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(x), "valid"
-    initializer = keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal")
-    return layers.Conv2D(filters, size, stride, padding, use_bias=False, kernel_initializer=initializer, name=name)(x)
+    initializer = initializer or keras.initializers.VarianceScaling(2.0, "fan_out", "untruncated_normal")
+    return layers.Conv2D(filters, size, stride, padding, use_bias=bias, kernel_initializer=initializer, name=name)(x)
 
 
 def centred_max_pool(x: KerasTensor, name: str) -> KerasTensor:
-    """PyTorch's 3×3/2 pool with padding 1. It must follow a ReLU, so that the zeros it pads with never win."""
+    """Applies PyTorch's 3×3/2 pool with padding 1. It must follow a ReLU, so that the padding's zeros never win."""
     return layers.MaxPooling2D(3, 2, name=name)(layers.ZeroPadding2D(1, name=f"{name}_pad")(x))
 
 
@@ -47,12 +49,12 @@ def classifier(images: KerasTensor, features: KerasTensor, num_outputs: int, nam
 
 
 def small_normal() -> keras.Initializer:
-    """A new one for each weight: one that is used again draws the same values."""
+    """Returns a new initialiser. Each weight needs its own, since one that is used again draws the same values."""
     return keras.initializers.RandomNormal(stddev=0.02)
 
 
 def learned(x: KerasTensor, rows: int, width: int, initializer: keras.Initializer, name: str) -> KerasTensor:
-    """A [rows, width] weight as a tensor. Keras has no layer for a bare weight, so it is every row of an embedding.
+    """Returns a [rows, width] weight as a tensor. Keras has no layer for a bare weight, so it is a whole embedding.
 
     `x` only ties it into the graph, where a layer needs an input. Being no kernel, it gets no weight decay.
     """
@@ -61,7 +63,7 @@ def learned(x: KerasTensor, rows: int, width: int, initializer: keras.Initialize
 
 
 def patches(x: KerasTensor, width: int, size: int, name: str) -> KerasTensor:
-    """A vector for each whole square of `size`."""
+    """Returns a vector for each whole square of `size`."""
     return layers.Conv2D(width, size, size, kernel_initializer=small_normal(), name=name)(x)
 
 
@@ -79,7 +81,7 @@ def residual(x: KerasTensor, branch: KerasTensor, scale: float, rate: float, blo
 
 
 def drop_rates(last: float, blocks: int) -> list[float]:
-    """Stochastic depth rises evenly from 0 in the first block."""
+    """Returns each block's rate of stochastic depth, rising evenly from 0 to `last`."""
     return np.linspace(0, last, blocks).tolist() if blocks > 1 else [last]
 
 

@@ -12,7 +12,7 @@ OBJECT_PRIOR = 0.01  # Nearly all anchors are background; starting there keeps t
 
 
 def faceboxes(input_shape: InputShape, num_outputs: int) -> keras.Model:
-    """Gives [batch, anchors, 4 + 1 + num_outputs]: box codes, the background logit, then a logit a class."""
+    """Builds it. Outputs are [batch, anchors, 4 + 1 + num_outputs]: box codes, then background and class logits."""
     images = keras.Input(input_shape, name="images")
     x = _crelu_pool(_conv_norm(images, 24, 7, "conv1", stride=4), "conv1")
     x = _crelu_pool(_conv_norm(x, 64, 5, "conv2", stride=2), "conv2")

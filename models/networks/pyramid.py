@@ -14,7 +14,7 @@ TOWER_DEPTH = 2
 
 
 def pyramid_detector(backbone: keras.Model, grid: Grid, classes: int, width: int) -> keras.Model:
-    """Gives [batch, points, 4 + classes], from a backbone whose outputs are its feature maps by stride."""
+    """Builds a detector of [batch, points, 4 + classes] on a backbone whose outputs are its feature maps by stride."""
     levels = _pyramid(backbone.output, grid, width)
     prior = math.log(OBJECT_PRIOR / (1 - OBJECT_PRIOR))
     towers = [_tower(levels, width, 4, 0.0, "head_boxes"), _tower(levels, width, classes, prior, "head_classes")]
@@ -26,7 +26,7 @@ def pyramid_detector(backbone: keras.Model, grid: Grid, classes: int, width: int
 
 
 def _pyramid(maps: dict[int, KerasTensor], grid: Grid, width: int) -> dict[int, KerasTensor]:
-    """Each level is the backbone's map at its stride, plus the level above. A backbone that ends early is extended."""
+    """Returns the levels: the backbone's map at each stride, plus the level above. A short backbone is extended."""
     strides, laterals = grid.strides, {}
     if min(maps) > strides[-1]:
         raise ModelError(f"The backbone's first map has a stride of {min(maps)}. Give a max_stride of that or more.")
@@ -52,7 +52,7 @@ def _pyramid(maps: dict[int, KerasTensor], grid: Grid, width: int) -> dict[int, 
 
 
 def _tower(levels: dict[int, KerasTensor], width: int, values: int, bias: float, name: str) -> KerasTensor:
-    """The levels share its kernels, so an object teaches every size. Each has its own norms: statistics differ."""
+    """Applies one head to all levels. They share its kernels, so an object teaches every size, but not its norms."""
     for depth in range(1, TOWER_DEPTH + 1):
         conv = _conv(width, 3, f"{name}{depth}")
         levels = {stride: _norm_relu(conv(x), f"{name}{depth}_{stride}") for stride, x in levels.items()}
@@ -66,7 +66,7 @@ def _tower(levels: dict[int, KerasTensor], width: int, values: int, bias: float,
 
 
 def _fitted(x: KerasTensor, shape: tuple[int, int], name: str) -> KerasTensor:
-    """Backbones round their sizes in different ways, and some do not pad."""
+    """Pads or crops a map to `shape`: backbones round their sizes in different ways, and some do not pad."""
     gaps = [wanted - side for wanted, side in zip(shape, x.shape[1:3], strict=True)]
     if max(gaps) > 0:
         x = layers.ZeroPadding2D([(max(0, gap) // 2, (max(0, gap) + 1) // 2) for gap in gaps], name=f"{name}_pad")(x)

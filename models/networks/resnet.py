@@ -7,26 +7,17 @@ from keras import KerasTensor, layers
 
 from ..families.architectures import ResNet
 from ..spec import InputShape
+from ..surgery.tuning import set_batch_norm_momentum
 from . import applications
 from .blocks import centred_conv, centred_max_pool, classifier, drop_path, drop_rates
 
 Branch = Callable[[KerasTensor, int, int, str], KerasTensor]
 
 
-def resnet18(input_shape: InputShape, num_outputs: int) -> keras.Model:
-    return build(ResNet((2, 2, 2, 2), bottleneck=False), "resnet18", input_shape, num_outputs)
-
-
-def resnet50(input_shape: InputShape, num_outputs: int) -> keras.Model:
-    return build(ResNet(), "resnet50", input_shape, num_outputs)
-
-
 def resnet50_v2(input_shape: InputShape, num_outputs: int) -> keras.Model:
-    """Keras's ResNet50V2, with the batch-norm momentum and the head's initialiser of TF-Slim's."""
+    """Builds Keras's ResNet50V2, with the batch-norm momentum and the head's initialiser of TF-Slim's."""
     model = applications.build("ResNet50V2", input_shape, num_outputs, head_initializer="he_normal")
-    for layer in model.layers:
-        if isinstance(layer, layers.BatchNormalization):
-            layer.momentum = 0.997
+    set_batch_norm_momentum(model, 0.997)
     return model
 
 

@@ -4,13 +4,16 @@ Keras's ResNet50V2 has the same weights, but pads its first pool with zeros on e
 which for an even size is a pixel further on, and what it pads with never wins over a negative value.
 """
 
+from functools import partial
+
 import keras
 from keras import KerasTensor, layers
 
 from ..spec import InputShape
-from .blocks import classifier
+from .blocks import centred_conv, classifier
 
 BLOCKS = ((64, 3, 2), (128, 4, 2), (256, 6, 2), (512, 3, 1))  # Width, units, and the last unit's stride.
+_conv = partial(centred_conv, initializer="he_normal")
 
 
 def resnet50_v2(input_shape: InputShape, num_outputs: int) -> keras.Model:
@@ -32,13 +35,6 @@ def _unit(x: KerasTensor, width: int, stride: int, name: str) -> KerasTensor:
     branch = _norm_relu(_conv(activated, width, 1, f"{name}_conv1"), f"{name}_conv1_bn")
     branch = _norm_relu(_conv(branch, width, 3, f"{name}_conv2", stride), f"{name}_conv2_bn")
     return layers.Add(name=f"{name}_add")([x, _conv(branch, 4 * width, 1, f"{name}_conv3", bias=True)])
-
-
-def _conv(x: KerasTensor, filters: int, size: int, name: str, stride: int = 1, bias: bool = False) -> KerasTensor:
-    padding = "same"
-    if stride > 1:
-        x, padding = layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(x), "valid"
-    return layers.Conv2D(filters, size, stride, padding, use_bias=bias, kernel_initializer="he_normal", name=name)(x)
 
 
 def _norm_relu(x: KerasTensor, name: str) -> KerasTensor:

@@ -27,5 +27,5 @@ def vgg_bn(input_shape: InputShape, num_outputs: int) -> keras.Model:
 
 
 def _normal() -> keras.Initializer:
-    """One a layer: a shared initialiser would give layers of one shape the same values."""
+    """Returns a new initialiser: a shared one would give layers of one shape the same values."""
     return keras.initializers.TruncatedNormal(stddev=0.01)

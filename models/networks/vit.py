@@ -11,7 +11,7 @@ from .blocks import classifier, drop_rates, fixed_size, learned, mlp, patches, r
 
 
 def build(vit: ViT, name: str, input_shape: InputShape, num_outputs: int, stochastic_depth: float = 0) -> keras.Model:
-    """Pixels to the right of and below the last whole patch are not seen, as in PyTorch."""
+    """Builds a ViT. Pixels to the right of and below the last whole patch are not seen, as in PyTorch."""
     fixed_size(input_shape, name, vit.patch)
     images = keras.Input(input_shape, name="images")
     x = _embed(images, vit)

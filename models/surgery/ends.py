@@ -1,12 +1,13 @@
 """Finds out whether a model scales its own pixels, and whether it ends in an activation."""
 
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
-from .graph import all_layers, has_kernel, image_channels, is_kernel, operations_from_end, own_weights
+from .graph import all_layers, has_kernel, image_channels, intercepting, is_kernel, operations_from_end
 
 OUR_MODELS = __name__.rsplit(".", 2)[0]
 PASS_VALUES_ON = ("Reshape", "Flatten", "Dropout", "Concatenate", "Identity", "Cast", "Squeeze")
@@ -14,11 +15,11 @@ TRIAL_ROWS, TRIAL_SPREAD, TRIAL_SIDE = 32, 1000, 128
 
 
 class _Reached(BaseException):
-    """Not an `Exception`, which Keras would catch and reword."""
+    """Stops the model at its first kernel. It is no `Exception`, which Keras would catch and reword."""
 
 
-class Entry(NamedTuple):
-    """What becomes of a batch before it meets its first kernel."""
+class KernelInput(NamedTuple):
+    """The range and the mean of what the first kernel gets, and the layers that come before it."""
 
     spread: float
     offset: float
@@ -26,61 +27,54 @@ class Entry(NamedTuple):
 
     @property
     def is_flat(self) -> bool:
-        """Too little of the image is left to learn from."""
+        """Whether too little of the image is left to learn from."""
         return self.spread < 0.05 or self.offset > 20 * self.spread
 
 
 def own_scaling(model: keras.Model, size: tuple[int, int]) -> str | None:
-    """Names what scales the pixels, if the model needs them from 0 to 255. It tries the model, so any form is found."""
+    """Returns the layers that scale the pixels, if a trial shows that the model needs them from 0 to 255."""
     shares = np.random.default_rng(0).random((1, *size, image_channels(model)), np.float32)
-    small, whole = _entry(model, shares), _entry(model, 255 * shares)
+    small, whole = _first_kernel_input(model, shares), _first_kernel_input(model, 255 * shares)
     if small and whole and small.is_flat and not whole.is_flat:
         return ", ".join(small.layers) or "operations before its first layer"
     return None
 
 
 def final_activation(model: keras.Model) -> str | None:
-    """Names what keeps the outputs from being logits. It tries the model, so any form is found."""
+    """Describes the activation that the model ends in, or returns None for logits. A trial finds any form of it."""
     last = operations_from_end(model, stop_at=lambda operation: not _passes_values_on(operation))
     last = [operation for operation in last if not _passes_values_on(operation)]
+    layers = [model, *all_layers(model)]
     # A subclassed model need not run its layers in the order in which it lists them.
-    models = [layer for layer in (model, *all_layers(model)) if isinstance(layer, keras.Model)]
+    models = [layer for layer in layers if isinstance(layer, keras.Model)]
     for operation in last if all(isinstance(one, keras.Function | keras.Sequential) for one in models) else ():
         name = getattr(getattr(operation, "activation", None), "__name__", "linear")
         if name not in ("linear", "log_softmax"):
             return f"a {name}, in {operation.name}"
     # Only the user's own classes can compute what their layers do not show.
-    is_plain = all(type(layer).__module__.startswith(("keras.", OUR_MODELS)) for layer in (model, *all_layers(model)))
+    is_plain = all(type(layer).__module__.startswith(("keras.", OUR_MODELS)) for layer in layers)
     if is_plain and all(map(has_kernel, last)):
         return None
-    outputs = _driven_outputs(model)
-    if outputs is None or not (kind := _squashing(outputs)):
+    outputs = _extreme_outputs(model)
+    if outputs is None or not (kind := _activation_of(outputs)):
         return None
     without_kernel = [operation.name for operation in last if not has_kernel(operation)]
     return f"{kind}, in {without_kernel[0]}" if without_kernel else f"{kind}, after {last[0].name}"
 
 
-def _driven_outputs(model: keras.Model) -> np.ndarray | None:
-    """Rows of outputs while the last kernels give huge values of both signs. One image runs, and no state changes."""
+def _extreme_outputs(model: keras.Model) -> np.ndarray | None:
+    """Returns rows of outputs while the last kernels give huge values of both signs. No state changes."""
     rng = np.random.default_rng(0)
     heads = list(filter(has_kernel, operations_from_end(model, stop_at=has_kernel)))
 
     def noise(shape: Any, spread: float, dtype: Any) -> Any:
         return keras.ops.cast(spread * rng.standard_normal(shape, np.float32), dtype)
 
-    def drive(layer: keras.Layer) -> None:
-        call = layer.call
+    def on_noise(layer: keras.Layer, call: Callable, inputs: Any, *more: Any, **options: Any) -> Any:
+        rows = TRIAL_ROWS if len(model.outputs[0].shape) == 2 else 1  # A detector has a row for each anchor.
+        return call(noise((rows, *inputs.shape[1:]), TRIAL_SPREAD, inputs.dtype), *more, **options)
 
-        def driven(inputs: Any, *more: Any, **options: Any) -> Any:
-            rows = TRIAL_ROWS if len(model.outputs[0].shape) == 2 else 1  # A detector has a row for each anchor.
-            return call(noise((rows, *inputs.shape[1:]), TRIAL_SPREAD, inputs.dtype), *more, **options)
-
-        vars(layer)["call"] = driven
-        driving.callback(vars(layer).pop, "call")
-
-    with ExitStack() as driving, suppress(Exception):  # A model that fails here fails better in training.
-        for head in heads:
-            drive(head)
+    with intercepting(heads, on_noise), suppress(Exception):  # Training gives a better error for a model that fails.
         kernels = [
             (kernel, noise(kernel.shape, np.prod(kernel.shape[:-1]) ** -0.5, kernel.dtype))  # It may start at zero.
             for head in heads
@@ -93,8 +87,8 @@ def _driven_outputs(model: keras.Model) -> np.ndarray | None:
     return None
 
 
-def _squashing(outputs: np.ndarray) -> str | None:
-    """Driven logits go far below zero and hardly repeat. An activation piles them up at its floor."""
+def _activation_of(outputs: np.ndarray) -> str | None:
+    """Names the activation behind extreme outputs, which pile up at its floor. Logits go far below zero instead."""
     scores = outputs[:, -1]  # A detector's first columns are boxes.
     commonest = np.unique(scores, return_counts=True)[1].max()
     if len(scores) < TRIAL_ROWS or not scores.min() > -2 or commonest < len(scores) / 8:
@@ -112,29 +106,21 @@ def _passes_values_on(operation: keras.Operation) -> bool:
     return kind in PASS_VALUES_ON or (kind == "Activation" and operation.activation is keras.activations.linear)
 
 
-def _entry(model: keras.Model, images: np.ndarray) -> Entry | None:
+def _first_kernel_input(model: keras.Model, images: np.ndarray) -> KernelInput | None:
     passed: list[str] = []
     reached: list[np.ndarray] = []
 
-    def watch(layer: keras.Layer) -> None:
-        call, is_first = layer.call, any(map(is_kernel, own_weights(layer)))
+    def watch(layer: keras.Layer, call: Callable, inputs: Any, *more: Any, **options: Any) -> Any:
+        if has_kernel(layer):
+            reached.append(np.asarray(keras.tree.flatten(inputs)[0], np.float32))
+            raise _Reached
+        passed.append(f"{type(layer).__name__} layer {layer.name}")
+        return call(inputs, *more, **options)
 
-        def watched(inputs: Any, *more: Any, **options: Any) -> Any:
-            if is_first:
-                reached.append(np.asarray(keras.tree.flatten(inputs)[0], np.float32))
-                raise _Reached
-            passed.append(f"{type(layer).__name__} layer {layer.name}")
-            return call(inputs, *more, **options)
-
-        vars(layer)["call"] = watched
-        watching.callback(vars(layer).pop, "call")
-
-    with ExitStack() as watching, suppress(_Reached, Exception):  # A model that fails here fails better in training.
-        for layer in all_layers(model):
-            if not all_layers(layer):
-                watch(layer)
+    leaves = [layer for layer in all_layers(model) if not all_layers(layer)]
+    with intercepting(leaves, watch), suppress(_Reached, Exception):
         model(images, training=False)
     if not reached:
         return None
     by_channel = reached[0].reshape(-1, reached[0].shape[-1])
-    return Entry(float(np.ptp(by_channel, axis=0).max()), float(np.abs(by_channel.mean(axis=0)).max()), passed)
+    return KernelInput(float(np.ptp(by_channel, axis=0).max()), float(np.abs(by_channel.mean(axis=0)).max()), passed)

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from .graph import Link, all_layers, draws_random_numbers, has_kernel, links_of, tensors_of
+from .graph import Segment, all_layers, draws_random_numbers, has_kernel, segments_of, takes_training, tensors_of
 
 OURS = __name__.partition(".")[0]
 # These take `training`, but ignore it unless they learn or hold a seed.
@@ -23,15 +23,15 @@ SHAPE_ONLY = ("ZerosLike", "OnesLike")
 
 
 class Section(keras.Model):
-    """Has all variables of `whole` in their order, so its weights, seeds and checkpoints fit, but runs only `links`."""
+    """A model that runs only some segments of `whole`. It has all of its variables, so seeds and checkpoints fit."""
 
-    def __init__(self, whole: keras.Model, links: Sequence[Link]) -> None:
+    def __init__(self, whole: keras.Model, segments: Sequence[Segment]) -> None:
         super().__init__(name=whole.name, autocast=False)
-        self.whole, self._links, self.built = whole, tuple(links), True
+        self.whole, self._segments, self.built = whole, tuple(segments), True
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
-        for link in self._links:
-            inputs = link(inputs)
+        for segment in self._segments:
+            inputs = segment(inputs)
         return inputs
 
 
@@ -45,27 +45,29 @@ class Cut:
 
 
 def cut_frozen(model: keras.Model) -> Cut | str:
-    """Cuts at the last waist up to which the model is a fixed function of each image, or returns why it cannot."""
-    links = links_of(model)
-    if not links or model.activity_regularizer:
+    """Cuts at the last place up to which the model is a fixed function of each image, or returns why it cannot."""
+    segments = segments_of(model)
+    if not segments or model.activity_regularizer:
         return "the model is not a plain graph of layers with one input"
     count, obstacle = 0, "nothing in the model learns"
-    for number, link in enumerate(links):
-        if found := _obstacle(link):
+    for number, segment in enumerate(segments):
+        if found := _obstacle(segment):
             obstacle = found
             break
-        if link is not links[-1] and "float" in link.result.dtype and None not in link.result.shape[1:]:
+        if segment is not segments[-1] and "float" in segment.result.dtype and None not in segment.result.shape[1:]:
             count = number + 1
-    if not any(has_kernel(call.operation) for link in links[:count] for call in link.calls()):
+    if not any(has_kernel(call.operation) for segment in segments[:count] for call in segment.calls()):
         return obstacle
-    return Cut(Section(model, links[:count]), Section(model, links[count:]), links[count - 1].result.shape[1:])
+    before, after = segments[:count], segments[count:]
+    return Cut(Section(model, before), Section(model, after), before[-1].result.shape[1:])
 
 
-def _obstacle(link: Link, inference_only: bool = False) -> str | None:
+def _obstacle(segment: Segment, inference_only: bool = False) -> str | None:
+    """Returns why the segment is not a fixed function of each image, or None if it is one."""
     mixed: dict[int, str] = {}  # Tensors that were made from several images at once, and where.
-    for call in link.calls():
+    for call in segment.calls():
         operation, is_inference = call.operation, inference_only or call.inference_only
-        if (inner := links_of(operation)) and not operation.activity_regularizer:
+        if (inner := segments_of(operation)) and not operation.activity_regularizer:
             reasons = [_obstacle(each, is_inference) for each in inner]
         else:
             parts = [operation, *(all_layers(operation) if isinstance(operation, keras.Layer) else ())]
@@ -77,9 +79,9 @@ def _obstacle(link: Link, inference_only: bool = False) -> str | None:
             origins.append(operation.name)
         if origins and type(operation).__name__ not in SHAPE_ONLY:
             mixed |= dict.fromkeys(map(id, call.outputs), origins[0])
-    if not _has_batch(link.source):
+    if not _has_batch(segment.source):
         return "the model takes batches of one size only"
-    origins = [mixed[id(tensor)] for tensor in tensors_of(link.result) if id(tensor) in mixed]
+    origins = [mixed[id(tensor)] for tensor in tensors_of(segment.result) if id(tensor) in mixed]
     return f"{origins[0]} may mix the images of a batch" if origins else None
 
 
@@ -88,7 +90,7 @@ def _has_batch(tensor: keras.KerasTensor) -> bool:
 
 
 def _why_not_fixed(operation: keras.Operation, inference_only: bool) -> str | None:
-    """By what the operation is, never by its weights: a run that resumes must be cut at the same place."""
+    """Returns why the operation may vary, or None. Weights' values do not count: a resume must find the same cut."""
     package = type(operation).__module__.partition(".")[0]
     if getattr(operation, "trainable_weights", None):
         return "learns"
@@ -105,4 +107,4 @@ def _why_not_fixed(operation: keras.Operation, inference_only: bool) -> str | No
     if isinstance(operation, keras.layers.BatchNormalization) and operation.trainable:
         return "follows the statistics of its batch"
     known = package == OURS or isinstance(operation, (*MODE_FREE, keras.Model))
-    return "acts otherwise in training" if operation._call_has_training_arg and not known else None
+    return "acts otherwise in training" if takes_training(operation) and not known else None

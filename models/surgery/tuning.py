@@ -17,7 +17,7 @@ from .graph import (
 
 
 def head_layers(model: keras.Model) -> list[keras.Layer]:
-    """The last layer with a kernel on each path to the output, and any layers with weights after it.
+    """Returns the last layer with a kernel on each path to the output, and any layers with weights after it.
 
     Among several outputs, one that another's head is computed from is a feature of the backbone.
     """
@@ -59,7 +59,7 @@ def freeze_batch_norm(model: keras.Model) -> None:
 
 
 def set_batch_norm_momentum(model: keras.Model, momentum: float) -> None:
-    """Call it before the model is traced."""
+    """Sets the momentum of every batch norm. Call it before the model is traced."""
     if not 0 <= momentum <= 1:
         raise ModelError(f"A batch-norm momentum of {momentum} is out of range. Give one from 0 to 1.")
     for layer in _batch_norms(model):
@@ -67,12 +67,12 @@ def set_batch_norm_momentum(model: keras.Model, momentum: float) -> None:
 
 
 def kernels(model: keras.Model) -> list[bool]:
-    """For each trainable variable, whether it is a kernel rather than a bias or a norm's scale."""
+    """Returns for each trainable variable whether it is a kernel, and not a bias or a norm's scale."""
     return [is_kernel(variable) for variable in model.trainable_variables]
 
 
 def layer_rate_scales(model: keras.Model, decay: float) -> list[float]:
-    """A learning-rate factor for each trainable variable: 1 in the head, times `decay` for each block further back."""
+    """Returns each trainable variable's rate factor: 1 in the head, times `decay` for each block further back."""
     depths = {
         id(weight): depth
         for depth, block in enumerate(reversed(_backbone_blocks(model)), 1)
@@ -99,25 +99,25 @@ def _above_backbone(model: keras.Model) -> set[int]:
 
 
 def _backbone_blocks(model: keras.Model) -> list[list[keras.Layer]]:
-    """Cuts wherever no connection is severed but one: between residual units, or between plain layers."""
+    """Returns the backbone's layers with weights, in blocks: residual units, or plain layers with their norms."""
     head = _above_backbone(model)
     blocks: list[list[keras.Layer]] = [[]]
-    passed_waist = follows_kernel = False
-    for layer, at_waist in operations_in_order(model):
-        passed_waist |= at_waist
+    passed_cut = follows_kernel = False
+    for layer, at_cut in operations_in_order(model):
+        passed_cut |= at_cut
         if not isinstance(layer, keras.Layer) or not own_weights(layer) or id(layer) in head:
             follows_kernel = False
             continue
         continues = (follows_kernel and not has_kernel(layer)) or getattr(layer, "continues_block", False)
-        if passed_waist and not continues and any(map(has_kernel, blocks[-1])):
+        if passed_cut and not continues and any(map(has_kernel, blocks[-1])):
             blocks.append([])
         blocks[-1].append(layer)
-        passed_waist, follows_kernel = False, has_kernel(layer)
+        passed_cut, follows_kernel = False, has_kernel(layer)
     return blocks
 
 
 def _layers_named(model: keras.Model, pattern: str) -> set[int]:
-    """The ids of the matching layers and of all that they contain."""
+    """Returns the ids of the matching layers and of all that they contain."""
     try:
         expression = re.compile(pattern)
     except re.error as error:

@@ -35,13 +35,13 @@ class FunctionName(str):
 
 
 def setting_without_file(reference: object) -> str | None:
-    """If the reference is to a function that cannot be imported: the setting that it was given for."""
+    """Returns the setting that a function was given for if it cannot be imported, and else None."""
     match = re.fullmatch(r"<(\w+)>:\w+", str(reference))
     return match[1] if match else None
 
 
 def _home_of(function: Callable[..., Any], name: str) -> str | None:
-    """The file or module from which another process would import this very function."""
+    """Returns the file or module from which another process would import this very function, or None."""
     module = sys.modules.get(getattr(function, "__module__", ""))
     file = getattr(module, "__file__", None) or ""
     if module is None or getattr(module, name, None) is not function or not file.endswith(".py"):
@@ -53,7 +53,7 @@ def _home_of(function: Callable[..., Any], name: str) -> str | None:
 
 
 def _is_safe_to_import(script: Path, name: str) -> bool:
-    """Importing a script without `if __name__ == "__main__"` would do all of its work again."""
+    """Returns whether the script defines `name` and has a `__main__` guard, without which importing would rerun it."""
     try:
         statements = ast.parse(script.read_bytes()).body
     except (OSError, SyntaxError, ValueError):

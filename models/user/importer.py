@@ -1,4 +1,4 @@
-"""The one importer of users' code, named as `FILE.py:NAME` or `module:NAME`, and so the one place that checks trust."""
+"""Imports users' code, named as `FILE.py:NAME` or `module:NAME`, and checks that it is trusted."""
 
 import hashlib
 import importlib
@@ -22,7 +22,7 @@ _OUR_FOLDERS = tuple(f"{Path(__file__).parents[2] / name}{os.sep}" for name in (
 
 
 class UntrustedCode(BaseException):
-    """For the caller of `allowing_only`. It is no `Exception`, so that no fallback on the way there hides it."""
+    """Raised for code that is not allowed. It is no `Exception`, so that no fallback hides it."""
 
     def __init__(self, reference: str) -> None:
         self.reference = reference
@@ -30,6 +30,7 @@ class UntrustedCode(BaseException):
 
 @contextmanager
 def allowing_only(references: Iterable[str] | None) -> Iterator[None]:
+    """Within the block, only this code may run. None allows all."""
     token = _allowed.set(None if references is None else set(map(_spelled_out, references)))
     try:
         yield
@@ -48,14 +49,9 @@ def using(functions: Iterable[FunctionName]) -> Iterator[None]:
 
 
 def allow(reference: str) -> None:
-    """For code that trusted code names."""
+    """Allows one more reference, which trusted code has named."""
     if (allowed := _allowed.get()) is not None:
         allowed.add(_spelled_out(reference))
-
-
-def is_allowed(reference: str) -> bool:
-    allowed = _allowed.get()
-    return allowed is None or reference in _passed.get() or _spelled_out(reference) in allowed
 
 
 @contextmanager
@@ -67,7 +63,8 @@ def running(reference: str) -> Iterator[None]:
             f"imported. From Python, pass it again as {setting}=FUNCTION. On the command line, put it in a file and "
             f"pass --{setting}=FILE.py:FUNCTION."
         )
-    if not is_allowed(reference):
+    allowed = _allowed.get()
+    if not (allowed is None or reference in _passed.get() or _spelled_out(reference) in allowed):
         raise UntrustedCode(reference)
     with allowing_only(None):
         yield
@@ -94,20 +91,8 @@ def load_symbol(reference: str) -> object:
     return getattr(module, name)
 
 
-@contextmanager
-def run_script(reference: str) -> Iterator[ModuleType]:
-    """Runs the file afresh, and lets its errors through. As for a script, the files beside it are imported first."""
-    path = Path(reference.rpartition(":")[0])
-    with running(reference):
-        sys.path.insert(0, str(path.parent))
-        try:
-            yield _execute(path, "tapewright_user_loader")
-        finally:
-            sys.path.remove(str(path.parent))
-
-
 def explain_failure(error: BaseException) -> str:
-    """The error, and the last line outside installed packages that it passed through."""
+    """Describes the error, with the last line of the user's own that it passed through."""
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
@@ -120,7 +105,7 @@ def explain_failure(error: BaseException) -> str:
 
 
 def _spelled_out(reference: str) -> str:
-    """Links are not resolved: one that leads to a trusted file would bring its own neighbours."""
+    """Returns the reference with an absolute path. Links stay: one to a trusted file would bring its own neighbours."""
     location, _, name = reference.rpartition(":")
     return f"{os.path.abspath(os.path.expanduser(location))}:{name}" if location.endswith(".py") else reference
 
@@ -134,19 +119,15 @@ def _import_file(location: str) -> ModuleType:
     if name in sys.modules:
         return sys.modules[name]
     _allow_imports_from(path.parent)
-    try:
-        return _execute(path, name)
-    except Exception as error:
-        sys.modules.pop(name, None)
-        raise ModelError(f"Importing {location} failed. Mend this error: {explain_failure(error)}") from error
-
-
-def _execute(path: Path, name: str) -> ModuleType:
-    """From the source, which the user can read. Bytecode beside it is neither run nor written."""
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None, f"{path} does not end in .py"
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    try:
+        # From the source, which the user can read. Bytecode beside it is neither run nor written.
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        sys.modules.pop(name, None)
+        raise ModelError(f"Importing {location} failed. Fix this error: {explain_failure(error)}") from error
     return module
 
 
@@ -159,7 +140,7 @@ def _import_module(location: str) -> ModuleType:
             raise ModelError(
                 f"There is no module named '{location}'. Install it, add it to PYTHONPATH, or write FILE.py:NAME."
             ) from error
-        raise ModelError(f"Importing {location} failed. Mend this error: {explain_failure(error)}") from error
+        raise ModelError(f"Importing {location} failed. Fix this error: {explain_failure(error)}") from error
 
 
 def _allow_imports_from(folder: Path) -> None:

@@ -7,11 +7,9 @@ from typing import Any
 import keras
 
 from ..errors import ModelError
-from ..spec import DETECTION_EXTRAS, InputShape
-from ..surgery.graph import final_operations, tensors_of
+from ..spec import InputShape
+from ..surgery.graph import operations_from_end, takes_training, tensors_of
 from .importer import explain_failure, load_symbol
-
-__all__ = ["DETECTION_EXTRAS", "build_user_model"]
 
 _inspectors: list[Callable[[keras.Model], None]] = []
 
@@ -35,7 +33,7 @@ def build_user_model(reference: str, input_shape: InputShape, num_outputs: int) 
         model = function(input_shape, num_outputs)
     except Exception as error:
         raise ModelError(
-            f"{reference}({input_shape}, {num_outputs}) failed. Mend this error: {explain_failure(error)}"
+            f"{reference}({input_shape}, {num_outputs}) failed. Fix this error: {explain_failure(error)}"
         ) from error
     if not isinstance(model, keras.Model):
         raise ModelError(
@@ -50,7 +48,7 @@ def build_user_model(reference: str, input_shape: InputShape, num_outputs: int) 
         raise ModelError(
             f"The model from {reference} gives {outputs}. It must give a tensor, or a list or dict of them."
         )
-    if len(tensors) == 1 and any(_is_softmax(operation) for operation in final_operations(model)):
+    if len(tensors) == 1 and any(map(_is_softmax, operations_from_end(model, stop_at=lambda _: True))):
         raise ModelError(f"{reference} ends in a softmax, and the loss applies another. Remove it: return logits.")
     narrow = [tensor for tensor in tensors if "float" in tensor.dtype and tensor.dtype != "float32"]
     if isinstance(model, keras.Function) and not narrow and (len(tensors) > 1 or outputs is tensors[0]):
@@ -64,10 +62,10 @@ def build_user_model(reference: str, input_shape: InputShape, num_outputs: int) 
 
 
 def _connect(reference: str, model: keras.Model, input_shape: InputShape) -> tuple[Any, Any]:
-    """The model's symbolic inputs and outputs. Calling it also builds a subclassed model."""
+    """Returns the model's symbolic inputs and outputs. Calling it also builds a subclassed model."""
     is_functional = isinstance(model, keras.Function)
     if is_functional and len(model.inputs) > 1:
-        return model.input, model.output  # What they take is the task's affair.
+        return model.input, model.output  # The task checks what they take.
     images = keras.Input(input_shape, name="images")
     try:
         outputs = model(images)
@@ -84,12 +82,13 @@ def _connect(reference: str, model: keras.Model, input_shape: InputShape) -> tup
 
 
 def _gives_more_in_training(model: keras.Model, images: keras.KerasTensor, outputs: Any) -> bool:
-    if isinstance(model, keras.Sequential) or not model._call_has_training_arg:
+    if isinstance(model, keras.Sequential) or not takes_training(model):
         return False
     return len(tensors_of(model.compute_output_spec(images, training=True))) > len(tensors_of(outputs))
 
 
 def _why_not(reference: str, model: keras.Model, input_shape: InputShape, error: Exception) -> str:
+    """Returns the message for a model that cannot take the images."""
     own = getattr(model, "input_shape", None)
     if isinstance(own, tuple) and len(own) == 4 and own[3] in {1, 3} - {input_shape[2]}:
         same_size = all(side in (None, given) for side, given in zip(own[1:3], input_shape, strict=False))

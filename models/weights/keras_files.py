@@ -17,7 +17,7 @@ from ..errors import ModelError
 from ..networks import applications
 from ..surgery.graph import all_layers, is_kernel, own_weights
 from ..surgery.tuning import head_layers
-from .loading import Doubt, load_arrays, refresh_normalization
+from .loading import Mismatch, load_arrays, refresh_normalization
 
 Arrays = list[np.ndarray | None]
 
@@ -45,6 +45,7 @@ def load_keras_file(path: Path, model: keras.Model) -> list[str]:
 
 
 def load_application(application: str, model: keras.Model) -> list[str]:
+    """Loads Keras's ImageNet weights of the application, and returns notes for the log."""
     try:
         with contextlib.redirect_stdout(sys.stderr):  # Keras prints its progress bar.
             source = applications.backbone(application, model.input_shape[1:], weights="imagenet")
@@ -58,7 +59,7 @@ def load_application(application: str, model: keras.Model) -> list[str]:
 
 
 def _gains(model: keras.Model) -> dict[int, Any]:
-    """By the position of each Normalization's variance: the factor of a Rescaling that follows the layer, or 1."""
+    """Returns the factor of the Rescaling after each Normalization, or 1, by the position of its variance."""
     places = {id(weight): place for place, weight in enumerate(model.weights)}
     graphs = [layer for layer in (model, *all_layers(model)) if isinstance(layer, keras.Function | keras.Sequential)]
     return {
@@ -81,7 +82,7 @@ def _rescaled(arrays: Arrays, model: keras.Model, source_gains: dict[int, Any]) 
 
 
 def _other_settings(source: keras.Model, model: keras.Model, path: Path) -> list[str]:
-    """Doubts the first layer that has the file's weights, but computes something else with them."""
+    """Returns a `Mismatch` for the first layer that has the file's weights, but computes something else with them."""
     head = set(map(id, head_layers(model)))
     theirs, ours = (
         {id(weight): layer for layer in all_layers(one) for weight in filter(is_kernel, own_weights(layer))}
@@ -94,12 +95,12 @@ def _other_settings(source: keras.Model, model: keras.Model, path: Path) -> list
             values = [getattr(one, name, None) for one in (theirs[id(saved)], layer)]
             old, new = (getattr(value, "__name__", value) for value in values)
             if old != new:
-                return [Doubt(f"The layer {layer.name} has {name}={new}, and in {path} it has {name}={old}.")]
+                return [Mismatch(f"The layer {layer.name} has {name}={new}, and in {path} it has {name}={old}.")]
     return []
 
 
 def _read_in_place(model: keras.Model, path: Path) -> Arrays:
-    """The file's value for each of the model's weights, or None. The model is left as it was."""
+    """Returns the file's value for each of the model's weights, or None. The model is left as it was."""
     # Weights are filed by the nesting of their layers, and the user's model may have been wrapped since it was saved.
     inner = [layer for layer in all_layers(model) if isinstance(layer, keras.Model)]
     targets = [model, *(layer for layer in inner if len(layer.weights) == len(model.weights))]
@@ -126,7 +127,7 @@ def _read_in_place(model: keras.Model, path: Path) -> Arrays:
 
 
 def _efficientnet_gains(model: keras.Model, arrays: Arrays, path: Path, entries: list[str]) -> dict[int, Any]:
-    """As `_gains`, for a file that names its layers but holds none of their settings."""
+    """Returns what `_gains` would, for a file that names its layers but holds none of their settings."""
     gains, layers = _gains(model), all_layers(model)
     if len(gains) != 1 or not any(layer.name == "stem_conv_pad" for layer in layers):
         return {}
@@ -140,7 +141,7 @@ def _efficientnet_gains(model: keras.Model, arrays: Arrays, path: Path, entries:
 
 
 def _contents(path: Path) -> dict[str, int]:
-    """The rank of each of the file's arrays, and 0 for each of its layers."""
+    """Returns the rank of each of the file's arrays, and 0 for each of its layers."""
     ranks: dict[str, int] = {}
     with contextlib.ExitStack() as stack:
         is_zipped = zipfile.is_zipfile(path)
@@ -152,7 +153,7 @@ def _contents(path: Path) -> dict[str, int]:
 
 
 def _read_through(model: keras.Model, target: keras.Model, path: Path) -> Arrays:
-    """Keras reads such files only into a model, and does not tell what it skipped. So each weight is first marked."""
+    """Reads the file by loading it into `target`. Keras does not tell what it skips, so each weight is first marked."""
     before = model.get_weights()
     try:
         model.set_weights([np.full_like(array, UNREAD) if array.dtype.kind == "f" else array for array in before])

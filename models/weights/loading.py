@@ -11,12 +11,15 @@ from ..surgery.graph import all_layers, image_channels, is_kernel
 from ..surgery.tuning import head_layers
 
 
-class Doubt(str):
+class Mismatch(str):
     """A note which says that the weights may not be in the network they were made for. A run stops at it."""
 
 
-class HeadDoubt(str):
+class HeadMismatch(str):
     """A note which says that the head may be for other classes. A run stops at it unless it trains the head."""
+
+
+Doubt, HeadDoubt = Mismatch, HeadMismatch
 
 
 def load_arrays(
@@ -81,7 +84,8 @@ def load_arrays(
 
     notes = [f"Loaded {len(loaded)} of {len(weights)} weights from {origin}."]
     notes += [f"{path} was summed over red, green and blue, for one channel." for path in summed]
-    notes += ["The table of positions was resized, for this image size."] * resized
+    if resized:
+        notes.append("The table of positions was resized, for this image size.")
     if reset:
         reason = next(iter(misfits.values()), other_head)
         notes.append(f"The head ({', '.join(layer.name for layer in reset)}) was reset: {reason}.")
@@ -89,14 +93,14 @@ def load_arrays(
 
 
 def use_only(model: keras.Model, weights: Sequence[keras.Variable]) -> None:
-    """Says that only these of the model's weights will be used, so that `load_arrays` need not fit the others."""
+    """Marks all other weights of the model as unused, so that `load_arrays` need not fit them."""
     model.unused_weight_ids = frozenset(map(id, model.weights)) - frozenset(map(id, weights))
 
 
 def _for_grey(
     model: keras.Model, arrays: Sequence[np.ndarray | None], origin: str
 ) -> tuple[list[np.ndarray | None], list[str]]:
-    """Summed over its three channels, an RGB kernel gives for a grey image what it gave before. Names such kernels."""
+    """Returns the arrays with RGB kernels summed over their channels for a grey model, and those kernels' paths."""
     channels, fitted, summed = image_channels(model), list(arrays), []
     for place, (weight, array) in enumerate(zip(model.weights, arrays, strict=True)):
         shape = tuple(weight.shape)
@@ -111,7 +115,7 @@ def _for_grey(
 
 
 def refresh_normalization(model: keras.Model) -> None:
-    """A Normalization layer computes with copies of its weights, which assigning the weights does not update."""
+    """Updates the copies of their weights that Normalization layers compute with. Call it after assigning weights."""
     for layer in all_layers(model):
         if isinstance(layer, keras.layers.Normalization):
             layer.finalize_state()

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import ModelError
 from ..surgery.tuning import head_layers
-from .loading import Doubt, load_arrays
+from .loading import Mismatch, load_arrays
 from .tf1_files import read_names, read_variables
 from .tf1_names import Rules, family_of, rename, weights_among
 
@@ -22,7 +22,7 @@ MAP_HINT = (
 
 
 def load_tf1_checkpoint(prefix: Path, model: keras.Model, rules: Rules | None = None) -> list[str]:
-    """Returns notes for the log, with a `Doubt` for what was not loaded. If it raises, the model is unchanged."""
+    """Loads it, and returns notes with a `Mismatch` for what was left out. If it raises, the model is unchanged."""
     names, weights = read_names(prefix), model.weights
     if "note/.ATTRIBUTES/VARIABLE_VALUE" in names:
         raise ModelError(f"{prefix} is a checkpoint of a Tapewright run. Give --init_from that run's folder.")
@@ -44,9 +44,7 @@ def load_tf1_checkpoint(prefix: Path, model: keras.Model, rules: Rules | None = 
             f"model has {_listed([weight.path for weight in weights])}. {MAP_HINT}"
         )
 
-    unplaced = {
-        text: name for text, name in unplaced.items() if variables[name].ndim
-    }  # A rate or a count is no weight.
+    unplaced = {text: name for text, name in unplaced.items() if variables[name].ndim}  # A scalar is no weight.
     notes, arrays, lacking, neutral = [], [], [], []
     head = {id(weight) for layer in head_layers(model) for weight in layer.weights}
     head |= getattr(model, "unused_weight_ids", frozenset())
@@ -59,23 +57,17 @@ def load_tf1_checkpoint(prefix: Path, model: keras.Model, rules: Rules | None = 
         if place in sources:
             array = _reshaped(variables[sources[place]], shape)
             if known and id(weight) in head and array.shape[-1:] == (shape[-1] + 1,) == (IMAGENET_CLASSES + 1,):
-                array, notes = (
-                    array[..., 1:],
-                    ["Class 0 of the checkpoint's 1,001 is slim's background, and was dropped."],
-                )
+                array = array[..., 1:]
+                notes = ["Class 0 of the checkpoint's 1,001 is slim's background, and was dropped."]
         elif _layer_of(weight) in loaded_layers and (
             weight.name == "gamma" and not has_scales if known else weight.name in NEUTRAL and not alike
         ):
             array = np.full(shape, NEUTRAL[weight.name], weight.dtype)
             neutral.append(weight.path)
         elif id(weight) not in head and (alike or known):
-            remedy = (
-                f"Its shape is that of {_listed(alike)}. In --init_map, map that to it, or to null to leave it out."
-            )
-            raise ModelError(
-                f"{prefix} has nothing for {weight.path}, so nothing was loaded. "
-                + (remedy if alike else "Give a checkpoint of the whole network.")
-            )
+            to_map = f"Its shape is that of {_listed(alike)}. In --init_map, map that to it, or to null to leave it out"
+            remedy = to_map if alike else "Give a checkpoint of the whole network"
+            raise ModelError(f"{prefix} has nothing for {weight.path}, so nothing was loaded. {remedy}.")
         else:
             lacking.append(weight)
         arrays.append(array)
@@ -85,12 +77,12 @@ def load_tf1_checkpoint(prefix: Path, model: keras.Model, rules: Rules | None = 
         notes.append(f"The checkpoint has no {_listed(neutral)}: such scales were set to 1, and offsets to 0.")
     if passed := len(names) - len(sources) - len(unplaced):
         notes.append(f"Passed over {passed} other variable(s): optimizer slots, averages, counters or mapped to null.")
-    for kind, in_head in ((str, True), (Doubt, False)):
+    for kind, in_head in ((str, True), (Mismatch, False)):
         if paths := [weight.path for weight in lacking if (id(weight) in head) == in_head]:
             notes.append(kind(f"The checkpoint has nothing for {_listed(paths)}, which would keep random values."))
     if unplaced:
         notes.append(
-            Doubt(f"The model has no place for {_listed(unplaced)}. In --init_map, map each to one, or to null.")
+            Mismatch(f"The model has no place for {_listed(unplaced)}. In --init_map, map each to one, or to null.")
         )
     return notes
 
@@ -98,7 +90,7 @@ def load_tf1_checkpoint(prefix: Path, model: keras.Model, rules: Rules | None = 
 def _match(
     names: Sequence[str], weights: Sequence[keras.Variable], rule_sets: Sequence[Rules], prefix: Path
 ) -> tuple[dict[int, str], dict[str, str]]:
-    """The variable for each weight that has one, by the weight's position; and the other variables, by description."""
+    """Returns the variable for each weight that has one, by the weight's position, and the others by description."""
     places: dict[str, list[int]] = {}
     for place, weight in enumerate(weights):  # A path may be given without the models around its layer.
         pieces = weight.path.split("/")
@@ -123,7 +115,7 @@ def _match(
 
 
 def _reshaped(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Scripts often wrote a dense layer as a convolution over its whole input, and a bias as a row."""
+    """Returns the array in this shape, if a script wrote a dense layer as a convolution or back, or a bias as a row."""
     if array.ndim == 4 and len(shape) == 2 and array[..., 0].size == shape[0]:
         return array.reshape(shape[0], -1)
     if array.ndim == 2 and shape[:2] == (1, 1) and len(shape) == 4:

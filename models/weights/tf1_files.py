@@ -18,7 +18,7 @@ LISTING = "checkpoint"
 
 
 def find_checkpoint(path: Path) -> Path | None:
-    """The prefix of the checkpoint that `path` means, or None if it means none.
+    """Returns the prefix of the checkpoint that `path` means, or None.
 
     It may be the prefix itself, any of its files, a folder, or a folder's `checkpoint` file.
     """
@@ -51,7 +51,7 @@ def _exists(prefix: Path) -> bool:
 
 
 def _newest_in(folder: Path) -> Path | None:
-    """The one that the `checkpoint` file names, or without that file, the one of the highest step."""
+    """Returns the checkpoint that the `checkpoint` file names, or without that file, the one of the highest step."""
     found, is_listed = _all_in(folder), (folder / LISTING).is_file()
     state = tf.train.get_checkpoint_state(str(folder)) if is_listed else None
     if state:

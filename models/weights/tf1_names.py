@@ -9,6 +9,7 @@ from ..errors import ModelError
 Rules = Mapping[str, str]
 """{regular expression: replacement}. Each is applied to what the ones before it made of a name."""
 
+_LEFT_OUT = "\0"  # The replacement that stands for null. No name holds it.
 AVERAGE = "ExponentialMovingAverage"
 TRAINING_STATE = re.compile(
     r"/(Momentum|Adam|AdamW|Adamax|Nadam|RMSProp|Adagrad|Adadelta|Ftrl|\.OPTIMIZER_SLOT/.*)(_\d+)?$"
@@ -97,7 +98,7 @@ def family_of(names: Collection[str]) -> Family | None:
 
 
 def check_rules(rules: Mapping[str, object], origin: str) -> Rules:
-    """The user's rules, with null spelled as a replacement that passes the variable over."""
+    """Validates the user's rules, and returns them with null as a replacement that leaves the variable out."""
     checked = {}
     for pattern, replacement in rules.items():
         if not isinstance(replacement, str | None):
@@ -114,11 +115,8 @@ def check_rules(rules: Mapping[str, object], origin: str) -> Rules:
     return checked
 
 
-_LEFT_OUT = "\0"  # No name holds it.
-
-
 def weights_among(names: Iterable[str], rules: Rules) -> list[str]:
-    """The names without the optimizer's slots and the counters.
+    """Returns the names without the optimizer's slots and the counters.
 
     Of a variable and its moving average one stays: the average, if a rule asks for it. An average without a variable
     stays too, because it is all there is: the statistics of a batch norm written by hand are saved so.
@@ -138,7 +136,7 @@ def _asks_for(average: str, rules: Rules) -> bool:
 
 
 def rename(name: str, rule_sets: Iterable[Rules], paths: Collection[str]) -> str | None:
-    """Applies rules until one gives a name among `paths`. None if a rule leaves the variable out."""
+    """Applies rules until one gives a name among `paths`. Returns the name, or None if a rule leaves it out."""
     name = name.removesuffix(":0")  # A `Saver` that was given {variable.name: variable} stores it.
     for pattern, replacement in (rule for rules in (*rule_sets, USUAL_ENDINGS) for rule in rules.items()):
         # Python would also replace the empty text that `.*` matches after the whole name.

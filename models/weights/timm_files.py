@@ -8,12 +8,10 @@ import numpy as np
 import safetensors
 
 from ..errors import ModelError
-from ..families.hub_configs import IMAGENET_STATISTICS as IMAGENET_STATISTICS  # Scripts import it from here.
-from ..families.hub_configs import Published
 from ..families.weight_layouts import TimmLayout
 from .loading import load_arrays
 
-HEAD_NAMES = TimmLayout.HEADS
+HEAD_NAMES = ("fc", "classifier")
 TORCH_NAMES = {
     "kernel": "weight",
     "bias": "bias",
@@ -26,25 +24,20 @@ TORCH_NAMES = {
 FLOAT_TYPES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
 
-def load_timm_file(
-    path: Path, origin: str, model: keras.Model, layout: TimmLayout | None = None, class_order: Sequence[int] = ()
-) -> list[str]:
-    """`class_order` has, for each of the model's outputs, its place in the file's head."""
-    layout, stored = layout or TimmLayout(), _read(path, origin)
+def load_timm_file(path: Path, origin: str, model: keras.Model, layout: TimmLayout, order: Sequence[int]) -> list[str]:
+    """Loads the file, and returns notes for the log. `order` has the place of each of our classes in its head."""
+    stored = _read(path, origin)
     try:
-        tensors = {layout.locate(key): layout.arrange(key, array) for key, array in layout.convert(stored).items()}
+        tensors = {_locate(key): layout.arrange(key, array) for key, array in layout.convert(stored).items()}
     except (ValueError, LookupError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ModelError(
             f"{origin} does not hold a whole network like {model.name}: {reason}. Give the file as timm or "
             "transformers saved it, with its config.json beside it."
         ) from error
-    reordered = [key for key in tensors if key[0] == "head" and tensors[key].shape[-1:] == (len(class_order),)]
-    tensors |= {key: tensors[key][..., class_order] for key in reordered}
-    arrays = []
-    for weight in model.weights:
-        layer = weight.path.split("/")[-2]
-        arrays.append(tensors.pop((layer, TORCH_NAMES.get(weight.name, weight.name)), None))
+    reordered = [key for key in tensors if key[0] == "head" and tensors[key].shape[-1:] == (len(order),)]
+    tensors |= {key: tensors[key][..., order] for key in reordered}
+    arrays = [tensors.pop((w.path.split("/")[-2], TORCH_NAMES.get(w.name, w.name)), None) for w in model.weights]
     if tensors:
         layer, _ = min(tensors)
         raise ModelError(
@@ -52,17 +45,17 @@ def load_timm_file(
             "that the weights were trained with; --model=hf://REPO builds a repository's own."
         )
     notes = load_arrays(model, arrays, origin, antialias=layout.antialiases(stored))
-    return notes + ["The head's classes were put in the order of the data's."] * bool(reordered)
+    return [*notes, "The head's classes were put in the order of the data's."] if reordered else notes
 
 
-def read_normalization(config: Path) -> str:
-    """The normalisation named in a config.json; without one, timm's default."""
-    files = Published(str(config), lambda name: config if name == "config.json" else config.with_name(name))
-    return files.read().normalization() or "imagenet"
+def _locate(key: str) -> tuple[str, str]:
+    """Returns the name of our layer for one of timm's keys, and PyTorch's name for the weight in it."""
+    layer, _, weight = key.removeprefix("features.").rpartition(".")
+    return "head" if layer in HEAD_NAMES else layer.replace(".", "_"), weight
 
 
 def _read(path: Path, origin: str) -> dict[str, np.ndarray]:
-    """The float tensors, which leaves out batch norm's step counters."""
+    """Returns the float tensors as float32, which leaves out batch norm's step counters."""
     try:
         stored = safetensors.deserialize(path.read_bytes())
     except (OSError, safetensors.SafetensorError) as error:

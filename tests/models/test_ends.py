@@ -60,5 +60,5 @@ def test_normalised_logits_are_logits(last):
 
 
 def test_a_model_of_stock_layers_that_ends_in_a_kernel_is_not_run(monkeypatch):
-    monkeypatch.setattr(ends, "_driven_outputs", lambda model: pytest.fail("it was run"))
+    monkeypatch.setattr(ends, "_extreme_outputs", lambda model: pytest.fail("it was run"))
     assert ends.final_activation(ending_in(layers.Dropout(0.1))) is None

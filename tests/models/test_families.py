@@ -11,7 +11,7 @@ from tapewright.models.errors import ModelError
 from tapewright.models.families.positions import fit_positions
 from tapewright.models.pretrained import resolve
 from tapewright.models.surgery import tuning
-from tapewright.models.weights.loading import HeadDoubt
+from tapewright.models.weights.loading import HeadMismatch
 
 GENERATED = TIMM | TRANSFORMERS
 
@@ -123,7 +123,7 @@ def test_a_published_head_takes_the_order_of_the_datas_classes(hub, name, labels
     as_they_are = [0, 1, 2, 3, 4]
     for classes, order in (("a,b b,c,d,e", [2, 0, 1, 4, 3]), ("a,b b,c,d,z", as_they_are), ("1,2,3,4,5", as_they_are)):
         notes = resolve(repository, repository, class_names=classes.split(",")).load_into(model)
-        assert any(isinstance(note, HeadDoubt) for note in notes) == ("z" in classes)
+        assert any(isinstance(note, HeadMismatch) for note in notes) == ("z" in classes)
         np.testing.assert_allclose(model(seeded_images(size)), REFERENCE[name][:, order], atol=1e-4, rtol=1e-4)
 
 

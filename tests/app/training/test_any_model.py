@@ -16,7 +16,7 @@ from tapewright.assembly.network.model import build_network, choose_normalizatio
 from tapewright.commands.bench.flops import training_flops
 from tapewright.models.catalog import build_model
 from tapewright.models.errors import ModelError
-from tapewright.models.pretrained import load_arrays
+from tapewright.models.weights.loading import load_arrays
 from tapewright.tasks import Classification, find_task
 
 CODE = any_models.__file__

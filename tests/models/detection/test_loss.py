@@ -55,7 +55,7 @@ def reference_loss(outputs, grid, boxes, labels, valid, options):
     kept = positives + negatives[:allowed]
     box_sum, class_sum = box_loss[kept].sum(), class_loss[kept].sum()
     total = options.localization_loss_weight * box_sum + options.classification_loss_weight * class_sum
-    return total, (matched >= 0).sum(), box_sum, class_sum
+    return total, (matched >= 0).sum()
 
 
 @pytest.fixture(scope="module")
@@ -108,8 +108,9 @@ def test_small_boxes_claim_an_anchor_and_the_lowest_index_wins_a_clash(xla):
 def test_a_batch_without_boxes_is_all_background(batch):
     outputs, grid, boxes, labels, valid = batch
     terms = detection_loss(outputs, grid, boxes[:, :0], labels[:, :0], valid[:, :0], LossOptions())
-    assert terms.matches.numpy().tolist() == terms.localization.numpy().tolist() == [0, 0, 0]
-    assert (terms.classification.numpy() > 0).all()
+    assert terms.matches.numpy().tolist() == [0, 0, 0] and (terms.loss.numpy() > 0).all()
+    only_boxes = LossOptions(classification_loss_weight=0)
+    assert not detection_loss(outputs, grid, boxes[:, :0], labels[:, :0], valid[:, :0], only_boxes).loss.numpy().any()
 
 
 def test_an_overflow_reaches_the_loss(batch):

@@ -6,7 +6,7 @@ from generated_networks import SMALL_CONVNEXT, SMALL_VIT
 from keras import layers
 
 from tapewright.models.catalog import describe, tuned
-from tapewright.models.layers import fast_blocks
+from tapewright.models.layers import fast
 
 
 def member(settings):
@@ -42,16 +42,16 @@ def outputs_and_gradients(model, weights, images):
     ],
 )
 def test_the_faster_forms_give_the_stock_outputs_and_gradients(build, precision, stock_op, monkeypatch):
-    monkeypatch.setattr(fast_blocks, "FEWEST_VALUES", 1)
+    monkeypatch.setattr(fast, "FEWEST_VALUES", 1)
     stock, rng = tuned(build, portable=True), np.random.default_rng(0)
     keras.config.set_dtype_policy(precision)
     try:
-        fast = tuned(build)
+        quick = tuned(build)
     finally:
         keras.config.set_dtype_policy("float32")
     weights = [tf.constant(array + rng.normal(0, 0.2, array.shape), tf.float32) for array in stock.get_weights()]
     images = tf.constant(rng.normal(size=(3, 20, 28, 3)), tf.float32)
-    (expected, stock_ops), (found, fast_ops) = (outputs_and_gradients(one, weights, images) for one in (stock, fast))
+    (expected, stock_ops), (found, fast_ops) = (outputs_and_gradients(one, weights, images) for one in (stock, quick))
     assert stock_op in stock_ops - fast_ops
     if build is not grouped:
         assert not fast_ops & {"Erfc", "Erf", "Rsqrt", "Conv2DBackpropFilter"}
@@ -61,7 +61,7 @@ def test_the_faster_forms_give_the_stock_outputs_and_gradients(build, precision,
 
 
 def test_attention_with_a_mask_stays_as_it_is(monkeypatch):
-    monkeypatch.setattr(fast_blocks, "FEWEST_VALUES", 1)
+    monkeypatch.setattr(fast, "FEWEST_VALUES", 1)
 
     def build():
         x = keras.Input((4, 2, 8))

@@ -12,8 +12,8 @@ from make_timm_logits import LOGITS, PRETRAINED, seeded_images, seeded_tensor
 from tapewright.models.catalog import build_model
 from tapewright.models.errors import ModelError
 from tapewright.models.families import hub
-from tapewright.models.pretrained import load_arrays, resolve
-from tapewright.models.weights.loading import Doubt
+from tapewright.models.pretrained import resolve
+from tapewright.models.weights.loading import Mismatch, load_arrays
 
 TIMM = np.load(LOGITS)
 SHAPE = seeded_images().shape[1:]
@@ -64,8 +64,8 @@ def test_a_hub_repository_brings_its_normalisation_and_loses_its_head(tmp_path, 
 
     pretrained = resolve("hf://someone/net", "resnet18")
     assert pretrained.normalize == "0.5,0.5,0.5/0.1,0.2,0.3"
-    _, head, doubt = pretrained.load_into(model)
-    assert "head (head) was reset" in head and "for timm's resnetblur18" in doubt and isinstance(doubt, Doubt)
+    _, head, mismatch = pretrained.load_into(model)
+    assert "head (head) was reset" in head and "for timm's resnetblur18" in mismatch and isinstance(mismatch, Mismatch)
     assert conv.kernel[0, 1, 2, 3] == float(kernel[3, 2, 0, 1])
     with pytest.raises(ModelError, match="has a layer 'conv1' that small_cnn lacks"):
         pretrained.load_into(small())
@@ -149,8 +149,10 @@ def test_a_users_sequential_model_gets_its_own_file_and_no_other(tmp_path, name)
             load(broken)
     np.testing.assert_equal(model.get_weights(), saved.get_weights())
     if name == "net.keras":
-        doubt = load(stack(activation="tanh"))[-1]
-        assert isinstance(doubt, Doubt) and "has activation=relu" in doubt and "has activation=tanh" in doubt
+        mismatch = load(stack(activation="tanh"))[-1]
+        assert (
+            isinstance(mismatch, Mismatch) and "has activation=relu" in mismatch and "has activation=tanh" in mismatch
+        )
 
 
 def test_weights_of_which_none_fit_are_refused():
