@@ -30,7 +30,9 @@ def mixed_precision():
         ("calibration48", 45, 9_556_333, 0),
         ("mobilenet_v1", 2, 3_209_026, 21_888),
         ("resnet50_v2", 102, 23_728_358, 45_440),  # The statistics are those of Keras's own summary.
-        ("densenet161", 102, 26_697_318, 219_936),  # From here on, PyTorch's buffers.
+        pytest.param(
+            "densenet161", 102, 26_697_318, 219_936, marks=pytest.mark.slow
+        ),  # From here on, PyTorch's buffers.
         ("resnet18", 1000, 11_689_512, 9_600),
         ("resnet50", 1000, 25_557_032, 53_120),
     ],

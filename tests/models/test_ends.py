@@ -26,7 +26,9 @@ def detector(last):
     return keras.Model(images, layers.Concatenate()([boxes, layers.Lambda(last, name="end")(scores)]))
 
 
-@pytest.mark.parametrize("policy", ["float32", "mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize(
+    "policy", ["mixed_bfloat16", *(pytest.param(name, marks=pytest.mark.slow) for name in ("float32", "mixed_float16"))]
+)
 @pytest.mark.parametrize(
     ("last", "kind"),
     [

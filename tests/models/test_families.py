@@ -40,9 +40,13 @@ def test_a_repository_gives_the_outputs_of_its_own_library(hub, name):
     ("repository", "size", "name", "normalize"),
     [
         ("facebook/dinov2-small", (224, 224), "dinov2_small", "imagenet"),
-        ("facebook/dinov2-small", (150, 101), "hf://facebook/dinov2-small", "imagenet"),
-        ("google/vit-base-patch16-224", (224, 224), "vit_base", "0.5,0.5,0.5/0.5,0.5,0.5"),
-        ("microsoft/resnet-50", (75, 64), "hf://microsoft/resnet-50", "imagenet"),
+        pytest.param(
+            "facebook/dinov2-small", (150, 101), "hf://facebook/dinov2-small", "imagenet", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "google/vit-base-patch16-224", (224, 224), "vit_base", "0.5,0.5,0.5/0.5,0.5,0.5", marks=pytest.mark.slow
+        ),
+        pytest.param("microsoft/resnet-50", (75, 64), "hf://microsoft/resnet-50", "imagenet", marks=pytest.mark.slow),
     ],
 )
 def test_published_weights_give_transformers_outputs(repository, size, name, normalize):

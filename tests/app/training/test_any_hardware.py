@@ -53,7 +53,15 @@ def whole(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("devices", "accum", "xla"), [(1, 4, "off"), (2, 2, "off"), (4, 1, "off"), (1, 1, "on"), (2, 2, "on"), (4, 1, "on")]
+    ("devices", "accum", "xla"),
+    [
+        (1, 4, "off"),
+        pytest.param(2, 2, "off", marks=pytest.mark.slow),
+        (4, 1, "off"),
+        pytest.param(1, 1, "on", marks=pytest.mark.slow),
+        (2, 2, "on"),
+        pytest.param(4, 1, "on", marks=pytest.mark.slow),
+    ],
 )
 def test_batch_norm_dropout_stochastic_depth_and_mixing_ignore_the_cut(whole, devices, accum, xla, tmp_path, capsys):
     train(tmp_path, devices=f"cpu:{devices}", accum_steps=accum, xla=xla, **whole[1])

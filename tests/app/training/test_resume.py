@@ -130,7 +130,7 @@ def test_patience_ends_a_run(tmp_path):
     assert (result.status, result.step, result.best.step, saved(tmp_path, "best").step) == ("stopped_early", 4, 1, 1)
 
 
-@pytest.mark.parametrize("precision", ["float32", "mixed_float16"])
+@pytest.mark.parametrize("precision", ["float32", pytest.param("mixed_float16", marks=pytest.mark.slow)])
 def test_divergence_keeps_the_last_good_checkpoint(precision, tmp_path):
     rates = {"lr_schedule": "piecewise", "lr_boundaries": 4, "lr_values": "0.01,1e30", "optimizer": "sgd"}
     with pytest.raises(DivergedError, match="lower --learning_rate") as raised:

@@ -86,7 +86,13 @@ OTHER = LossOptions(2.0, 0.5, "both", 1.5, 0.7, 300, 0.55, 1.5, 5)
 
 
 @pytest.mark.parametrize(
-    ("options", "mode"), [(LossOptions(), "graph"), (LossOptions(), "xla"), (OTHER, "dynamic"), (OTHER, "xla")]
+    ("options", "mode"),
+    [
+        (LossOptions(), "graph"),
+        pytest.param(LossOptions(), "xla", marks=pytest.mark.slow),
+        (OTHER, "dynamic"),
+        (OTHER, "xla"),
+    ],
 )
 def test_loss_equals_the_reference_and_padding_gives_no_gradient(batch, options, mode):
     outputs, grid, boxes, labels, valid = batch

@@ -54,8 +54,10 @@ def as_onnx(function, signature):
     return lambda values: dict(zip(names, session.run(None, {"outputs": values}), strict=True))
 
 
-@pytest.mark.parametrize("convert", [as_tflite, as_onnx])
-@pytest.mark.parametrize("batch", [1, None])
+@pytest.mark.parametrize(
+    ("convert", "batch"),
+    [(as_tflite, 1), (as_tflite, None), (as_onnx, None), pytest.param(as_onnx, 1, marks=pytest.mark.slow)],
+)
 def test_converted_suppression_finds_the_same_boxes(outputs, convert, batch):
     signature = [tf.TensorSpec([batch, *outputs.shape[1:]], name="outputs")]
     converted = convert(tf.function(lambda outputs: run(outputs)._asdict(), input_signature=signature), signature)

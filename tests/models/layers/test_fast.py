@@ -47,7 +47,12 @@ def assert_same_step(stock, quick, shape, xla, tolerance=1e-5, **options):
 
 
 @pytest.mark.parametrize(
-    ("policy", "tolerance", "xla"), [("float32", 1e-5, False), ("float32", 1e-5, True), ("mixed_bfloat16", 3e-2, True)]
+    ("policy", "tolerance", "xla"),
+    [
+        ("float32", 1e-5, False),
+        pytest.param("float32", 1e-5, True, marks=pytest.mark.slow),
+        ("mixed_bfloat16", 3e-2, True),
+    ],
 )
 def test_space_to_depth_stem_equals_the_strided_convolution(policy, tolerance, xla):
     stock, quick = pair(lambda: layers.Conv2D(4, 7, 2, dtype=policy), (13, 16, 3))

@@ -37,7 +37,9 @@ def outputs_and_gradients(model, weights, images):
     [
         (member(SMALL_VIT), "float32", "Einsum"),
         (member(SMALL_CONVNEXT), "float32", "DepthwiseConv2dNativeBackpropFilter"),
-        (member(SMALL_CONVNEXT), "mixed_bfloat16", "DepthwiseConv2dNativeBackpropFilter"),
+        pytest.param(
+            member(SMALL_CONVNEXT), "mixed_bfloat16", "DepthwiseConv2dNativeBackpropFilter", marks=pytest.mark.slow
+        ),
         (grouped, "float32", "PartitionedCall"),
     ],
 )

@@ -30,7 +30,7 @@ def trained():
     return model
 
 
-@pytest.mark.parametrize("name", PRETRAINED)
+@pytest.mark.parametrize("name", ["resnet18", pytest.param("resnet50", marks=pytest.mark.slow)])
 def test_imagenet_weights_reproduce_timms_logits(name):
     try:
         pretrained = resolve("imagenet", name)
