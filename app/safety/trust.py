@@ -40,11 +40,3 @@ def _refusal(reference: str, options: Settings) -> UsageError:
     namers = ((file, f"{name}: ") for file, held in files.items() for name, value in held.items() if value == reference)
     origin, name = next(namers, (next(iter(files), "A file"), ""))
     return UsageError(f"{origin} names Python code to run ({name}{reference}). If you trust it, add --trust_code.")
-
-
-def require_trust(settings: dict, given: dict, origin: object) -> None:
-    """Raises if the model is code that the user did not name."""
-    from ..models.catalog import is_user_code
-
-    if is_user_code(model := settings.get("model") or "") and model not in given.values():
-        raise UsageError(f"{origin} names Python code to run ({model}). If you trust it, add --trust_code.")

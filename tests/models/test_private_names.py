@@ -14,8 +14,8 @@ HOME = ROOT / "models" / "surgery" / "graph.py"
 def private_names_of_keras():
     """Those that its layers, models, operations, variables and symbolic tensors define or assign."""
     kinds = (keras.Sequential, keras.Function, keras.Variable, keras.KerasTensor, keras.optimizers.Optimizer)
-    bases = {base for kind in kinds for base in kind.__mro__ if base.__module__.startswith("keras.")}
-    code = "".join(map(inspect.getsource, bases))
+    modules = {inspect.getmodule(base) for kind in kinds for base in kind.__mro__}
+    code = "".join(inspect.getsource(module) for module in modules if module.__name__.startswith("keras."))
     return {"_keras_history", *re.findall(r"(?:self\.|def )(_[a-z]\w*)", code)}
 
 

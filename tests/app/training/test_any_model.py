@@ -12,7 +12,7 @@ from runs import class_folders, curves, difference, saved, train
 
 import tapewright
 from tapewright import Config, UsageError
-from tapewright.assembly.network.model import build_network, choose_normalization, question_outputs
+from tapewright.assembly.network.model import build_network, choose_normalization, refuse_last_activation
 from tapewright.commands.bench.flops import training_flops
 from tapewright.models.catalog import build_model
 from tapewright.models.errors import ModelError
@@ -157,7 +157,7 @@ def test_probabilities_beside_the_logits_are_refused_as_an_auxiliary_head(weight
     logits = keras.layers.Dense(2)(keras.layers.Flatten()(images))
     model = keras.Model(images, {"logits": logits, "probabilities": keras.layers.Softmax()(logits)})
     with pytest.raises(UsageError, match=r"Auxiliary head 1.* ends in a softmax") if weight else nullcontext():
-        question_outputs(model, task_of(task_option={"aux_weight": weight}))
+        refuse_last_activation(model, task_of(task_option={"aux_weight": weight}))
 
 
 @pytest.mark.parametrize("last", ["sigmoid", None])
@@ -176,4 +176,4 @@ def test_a_subclassed_model_is_judged_by_what_it_computes(last):
         keras.utils.set_random_seed(0)
         images = keras.Input((4, 4, 3))
         with pytest.raises(UsageError, match="ends in a sigmoid") if last else nullcontext():
-            question_outputs(keras.Model(images, Net(several)(images)), task_of())
+            refuse_last_activation(keras.Model(images, Net(several)(images)), task_of())

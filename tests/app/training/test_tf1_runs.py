@@ -11,7 +11,7 @@ from tf1_checkpoints import save
 import tapewright
 from tapewright import Config
 from tapewright.assembly.job import prepare_job
-from tapewright.assembly.kept_settings import keep_resolved
+from tapewright.assembly.resolve import kept_values
 from tapewright.run.folder import RunFolder
 
 SHAPES = {"conv/weights": (3, 3, 3, 8), "fc/weights": (200, 2), "fc/biases": (2,)}
@@ -75,6 +75,6 @@ def test_slims_weights_bring_slims_network_and_the_run_keeps_it(tmp_path, asked)
     facts = {"classes": [], "class_names": [], "data": {}, "environment": {}, "versions": {}, "train_steps": 1}
     (tmp_path / "run").mkdir()
     (tmp_path / "run" / "config.json").write_text(json.dumps({"format": 1, **layers, **facts}))
-    assert keep_resolved(config, RunFolder(tmp_path / "run").require()).model == "resnet50_v2_slim"
+    assert kept_values(config, RunFolder(tmp_path / "run").require())["model"] == "resnet50_v2_slim"
     later = Config(model="resnet50_v2", train_data="synthetic", init_from=tmp_path / "run", image_size=8)
     assert prepare_job(later).config.model == "resnet50_v2_slim"
