@@ -9,7 +9,7 @@ import tensorflow as tf
 import turns
 
 from tapewright.data.pipeline import order
-from tapewright.data.transforms import ResizedCrop
+from tapewright.data.transforms.crops import ResizedCrop
 from tapewright.engine import Objective, Replicas, Schedule, Split, Terms, TrainStep, UpdateRule, open_hardware
 from tapewright.engine.feed.staged_feed import StagedFeed
 from tapewright.models.catalog import build_model

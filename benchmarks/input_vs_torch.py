@@ -68,7 +68,8 @@ def our_side(folder: Path, augment: str, settings: dict[str, Any]) -> Side:
     from tapewright.assembly.inputs.streams import feed_of, training_stream
     from tapewright.assembly.job import prepare_job
     from tapewright.commands.bench.costs import drain
-    from tapewright.engine import Share, Split
+    from tapewright.engine import Split
+    from tapewright.engine.feed.feed import Share
 
     shared = {"image_size": 224, "eval_crop": 0.875, "val_fraction": 0, "augment": augment, "augment_on": "host"}
     job = prepare_job(Config(train_data=str(folder), **shared | settings))

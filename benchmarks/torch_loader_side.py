@@ -9,17 +9,17 @@ from turns import Side, serve
 
 
 def build(flags: argparse.Namespace) -> tuple[dict[str, Side], dict[str, Any]]:
-    """The sides are named `pillow` and `decode_jpeg`. Each has a worker a core, kept alive."""
+    """The sides are named `pillow` and `decode_jpeg`. Each has a worker a core, and antialiases as ours does."""
     import PIL
     import torch
     import torchvision
     from torchvision import io
     from torchvision.transforms import v2
 
-    def side(load: Any, antialias: bool, *to_tensor: Any) -> Side:
-        crop = [v2.RandomResizedCrop(224, antialias=antialias)]
+    def side(load: Any, *to_tensor: Any) -> Side:
+        crop = [v2.RandomResizedCrop(224)]
         if flags.augment == "crop":
-            crop = [v2.Resize(256, antialias=antialias), v2.RandomCrop(224)]
+            crop = [v2.Resize(256), v2.RandomCrop(224)]
         more = [v2.RandAugment()] if flags.augment == "randaugment" else []
         steps = v2.Compose([*crop, v2.RandomHorizontalFlip(), *more, *to_tensor])
         # Bytes, as ours gives: normalising is left to the device. Channels last, as they lie, make the batch a copy.
@@ -32,9 +32,8 @@ def build(flags: argparse.Namespace) -> tuple[dict[str, Side], dict[str, Any]]:
         return lambda count: [next(batches).clear() for _ in range(count)]
 
     sides = {
-        "pillow": side(torchvision.datasets.folder.pil_loader, True, v2.PILToTensor()),
-        # Our resize has no antialiasing, so theirs is spared it where it can be.
-        "decode_jpeg": side(lambda path: io.decode_jpeg(io.read_file(path), io.ImageReadMode.RGB), False),
+        "pillow": side(torchvision.datasets.folder.pil_loader, v2.PILToTensor()),
+        "decode_jpeg": side(lambda path: io.decode_jpeg(io.read_file(path), io.ImageReadMode.RGB)),
     }
     versions = {"torch": torch.__version__, "torchvision": torchvision.__version__, "pillow": PIL.__version__}
     processes = [os.getpid(), *(child.pid for child in multiprocessing.active_children())]

@@ -10,29 +10,28 @@ import pytest
 from runs import difference
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-# Runs both examples for 12 steps on 2 × 2 parts. The one that it is told dies at step 9, with a checkpoint of step 6.
+# Runs an example for 12 steps in each folder. In one marked with ! it dies at step 9, with a checkpoint of step 6.
 KILLED = """
 import os, runpy, sys
 from tapewright import engine
 
-examples, folder, *victims = sys.argv[1:]
+folders, sys.argv = sys.argv[1].split(), sys.argv[2:]
 make, train = engine.Trainer.__init__, engine.Trainer.train
 
 class Killer(engine.Observer):
     def on_row(self, row):
-        if row["step"] == 9 and name in victims:
+        if row["step"] == 9 and folder.endswith("!"):
             os.kill(os.getpid(), 9)
 
 def briefly(self, data, **_):
     train(self, data, 12, observers=[Killer()], log_every=1, save_every=6)
     raise SystemExit
 
-engine.Trainer.__init__ = lambda *given, **more: make(*given, **more | {"model_dir": f"{folder}/{name}/checkpoints"})
+engine.Trainer.__init__ = lambda *given, **more: make(*given, **more | {"model_dir": folder.strip("!") + "/checkpoints"})
 engine.Trainer.train = briefly
-for name, arguments in {"contrastive": ["cpu:2"], "gan": ["", "cpu:2"]}.items():
-    sys.argv[1:] = arguments
+for folder in folders:
     try:
-        runpy.run_path(f"{examples}/{name}.py")
+        runpy.run_path(sys.argv[0])
     except SystemExit:
         pass
 """
@@ -58,11 +57,13 @@ def test_the_gan_finds_the_points(tmp_path, monkeypatch, capsys):
     assert centre == pytest.approx([3, -2], abs=0.8)
 
 
-def test_infonce_and_a_gan_that_are_killed_end_bit_for_bit(tmp_path):
-    def run(folder, *victims):
-        return subprocess.run([sys.executable, "-c", KILLED, EXAMPLES, tmp_path / folder, *victims]).returncode
+@pytest.mark.parametrize(
+    "example", [["gan.py", "", "cpu:2"], pytest.param(["contrastive.py", "cpu:2"], marks=pytest.mark.slow)]
+)
+def test_a_run_that_is_killed_ends_bit_for_bit(example, tmp_path):
+    def run(*folders):
+        command = [sys.executable, "-c", KILLED, " ".join(folders), EXAMPLES / example[0], *example[1:]]
+        return subprocess.run(command, cwd=tmp_path).returncode
 
-    assert (run("killed", "contrastive"), run("killed", "gan")) == (-signal.SIGKILL,) * 2
-    assert (run("killed"), run("unbroken")) == (0, 0)
-    for name in ("contrastive", "gan"):
-        assert difference(tmp_path / "killed" / name, tmp_path / "unbroken" / name) == 0
+    assert (run("unbroken", "killed!"), run("killed")) == (-signal.SIGKILL, 0)
+    assert difference(tmp_path / "killed", tmp_path / "unbroken") == 0

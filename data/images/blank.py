@@ -1,11 +1,11 @@
-"""Questions images that decoding leaves blank or nearly so, and finds the setting that would show them."""
+"""Finds images that decoding leaves blank or nearly so, and the setting that would show them."""
 
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from ..errors import DataError, Problem, doubt
+from ..errors import DataError, Problem, refusal
 from ..source import Source
 from .pillow import BACKGROUNDS, Conversion, decode_pixels, deep_values
 from .sample import SAMPLED_PIXELS, sample_of, sampled
@@ -16,12 +16,12 @@ MOST_CLIPPED = 0.25  # Of an image.
 
 
 def is_blank(levels: np.ndarray) -> np.ndarray:
-    """`levels` [..., 2] are the least and the greatest value of each decoded image."""
+    """Returns which images are blank, from `levels` [..., 2]: the least and the greatest value of each."""
     return levels[..., 1] - levels[..., 0] <= BLANK_SPREAD
 
 
 def question_sample(source: Source, conversion: Conversion) -> list[Problem]:
-    """Looks at a few images from all over the source, and at fewer if they are large."""
+    """Decodes a sample of the images, and returns a problem if some come out blank."""
     levels, pixels = {}, 0
     for example, data in sampled(source):
         with suppress(DataError):  # It is reported when training meets it.
@@ -34,13 +34,13 @@ def question_sample(source: Source, conversion: Conversion) -> list[Problem]:
 
 
 def question_converted(source: Source, conversion: Conversion) -> list[Problem]:
-    """As `question_sample`, but quicker: images that are all plain bytes are not decoded."""
+    """Returns what `question_sample` does, but decodes nothing if the images are all plain bytes."""
     sample = sample_of(source)
     return question_sample(source, conversion) if sample.deep or sample.transparent else []
 
 
 def question_clipping(source: Source, conversion: Conversion) -> list[Problem]:
-    """Returns a doubt if much of some sampled image lies outside the pixel range, which other images have set."""
+    """Returns a refusal if much of some sampled image lies outside the pixel range, which other images have set."""
     deep = sample_of(source).deep if conversion.pixel_range else []
     low, high = conversion.pixel_range or (0, 0)
     if not (clipped := sum(np.mean((image < low) | (image > high)) > MOST_CLIPPED for image in deep)):
@@ -48,14 +48,14 @@ def question_clipping(source: Source, conversion: Conversion) -> list[Problem]:
     least, most = min(low, *(image.min() for image in deep)), max(high, *(image.max() for image in deep))
     what = f"{clipped:,} of {len(deep):,} sampled images reach far outside --pixel_range={low:g},{high:g}, which was "
     what += f"chosen from the training images. Give the range that matters, such as --pixel_range={least:g},{most:g}"
-    return [doubt("blank", source.where(0), what)]
+    return [refusal("blank", source.where(0), what)]
 
 
 def question(source: Source, examples: np.ndarray, levels: np.ndarray, conversion: Conversion) -> list[Problem]:
-    """Returns at most one note about the `examples` whose `levels` are given: a doubt, if a setting hides most."""
+    """Returns at most one problem with these `examples`, from their `levels`: a refusal, if a setting hides most."""
     if not len(examples):
         return []
-    of = f"of {len(examples):,} {'sampled ' * (len(examples) < len(source))}images"
+    of = f"of {len(examples):,} {'sampled ' if len(examples) < len(source) else ''}images"
     blank = is_blank(levels)
     suspects = examples[blank | (levels[:, 1] <= DARK_LEVEL)]
     if deep := _deep_ranges(source, suspects[:: max(1, len(suspects) // 8)]):
@@ -77,7 +77,7 @@ def question(source: Source, examples: np.ndarray, levels: np.ndarray, conversio
 
 
 def _note(where: str, what: str, hidden_share: float) -> Problem:
-    return doubt("blank", where, what) if hidden_share > 0.5 else Problem(where, what, fatal=False)
+    return refusal("blank", where, what) if hidden_share > 0.5 else Problem(where, what, fatal=False)
 
 
 def _read(source: Source, example: int) -> bytes | np.ndarray:
@@ -85,7 +85,7 @@ def _read(source: Source, example: int) -> bytes | np.ndarray:
 
 
 def _deep_ranges(source: Source, examples: np.ndarray) -> dict[int, tuple[float, float]]:
-    """Of those that have more than 8 bits, and something in them."""
+    """Returns the least and greatest value of each example that has more than 8 bits and is not constant."""
     ranges = {}
     for example in examples.tolist():
         values = deep_values(data) if isinstance(data := _read(source, example), bytes) else None

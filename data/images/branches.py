@@ -6,7 +6,7 @@ import tensorflow as tf
 
 
 def whole_branches() -> AbstractContextManager[None]:
-    """Branches stay functions. TensorFlow would flatten them, and visit every op of every branch for each image.
+    """Keeps branches as functions. TensorFlow would flatten them, and visit all their ops for each image.
 
     A `tf.function` that is called within may deadlock, so call one, or code that is not ours, under `as_usual`.
     """

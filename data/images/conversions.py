@@ -50,7 +50,6 @@ def _hidden(images: Sequence[np.ndarray], ground: int) -> int:
 
 
 def _some(values: np.ndarray) -> np.ndarray:
-    chosen = (
-        values if len(values) <= LOOKED_AT else values[np.random.default_rng(0).integers(0, len(values), LOOKED_AT)]
-    )
-    return chosen.astype(np.float64)
+    if len(values) > LOOKED_AT:
+        values = values[np.random.default_rng(0).integers(0, len(values), LOOKED_AT)]
+    return values.astype(np.float64)

@@ -31,7 +31,7 @@ _WINDOW_MARGIN = (2, 8)
 
 
 def decode(data: tf.Tensor, short_side: int = 0, conversion: Conversion = AS_STORED) -> tf.Tensor:
-    """Upright uint8 [height, width, 3], from a file's bytes or from raw pixels.
+    """Decodes a file's bytes, or raw pixels, to upright uint8 [height, width, 3].
 
     With `short_side`, a JPEG is decoded at 1/2, 1/4 or 1/8 scale if its short side stays at least that long.
     """
@@ -54,7 +54,7 @@ def decode_window(
     short_side: int = 0,
     conversion: Conversion = AS_STORED,
 ) -> tf.Tensor:
-    """The window (y, x, height, width) of `decode(data)` that `choose_window` picks from (height, width)."""
+    """Decodes only the window (y, x, height, width) that `choose_window` picks from (height, width)."""
     data = tf.convert_to_tensor(data)
 
     def chosen(size: tf.Tensor) -> tf.Tensor:
@@ -96,7 +96,7 @@ def _decode_other(data: tf.Tensor, conversion: Conversion) -> tf.Tensor:
 
 
 def _inspect_jpeg(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The stored height and width, and the orientation: `UNKNOWN` but for a grey or three-colour JPEG in the limit."""
+    """Returns the stored size and the orientation, which is `UNKNOWN` if TensorFlow's JPEG decoder will not serve."""
 
     def inspect() -> tuple[tf.Tensor, tf.Tensor]:
         shape = tf.image.extract_jpeg_shape(data, output_type=tf.int64)

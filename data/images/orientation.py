@@ -28,47 +28,48 @@ _REVERSED = np.array([[turn in (3, 4, 7, 8), turn in (2, 3, 6, 7)] for turn in r
 
 
 def may_be_turned(data: tf.Tensor, length: tf.Tensor | int = METADATA_BYTES) -> tf.Tensor:
-    """Whether anything in the first `length` bytes of a file looks like an orientation other than upright."""
+    """Returns whether anything in the first `length` bytes of a file looks like an orientation other than upright."""
     return tf.strings.regex_full_match(tf.strings.substr(data, 0, length), _MAY_BE_TURNED)
 
 
 def is_bare(jpeg: tf.Tensor) -> tf.Tensor:
-    """Most files go from a JFIF header straight to their tables, and have no metadata to search."""
+    """Returns whether the file goes from a JFIF header straight to its tables, with no metadata to search."""
     return tf.strings.substr(jpeg, 20, 2) == b"\xff\xdb"
 
 
 # Traced once, for all the streams of a process.
 @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
 def jpeg_orientation(jpeg: tf.Tensor) -> tf.Tensor:
-    """From 1 to 8, as Pillow reads it. `UNKNOWN` if only XMP, or damaged or misplaced EXIF data, may state a turn.
+    """Returns the EXIF orientation as Pillow reads it, from 1 to 8.
 
-    Also if the file may be turned and has no end marker: Pillow reads some of those, and TensorFlow none.
+    It is `UNKNOWN` if only XMP, or damaged or misplaced EXIF data, may state a turn. So it is if the file may be turned
+    and has no end marker: Pillow reads some of those, and TensorFlow none.
     """
 
     def from_metadata() -> tf.Tensor:
         exif, end, searched = _find_exif(jpeg)
         stated = tf.cond(exif != b"", lambda: _stated_orientation(exif), lambda: tf.constant(UNKNOWN))
-        doubtful = may_be_turned(jpeg, tf.where((stated == UNKNOWN) | _lacks_end(jpeg, end), searched, 0))
-        return tf.where(doubtful, UNKNOWN, tf.maximum(stated, UPRIGHT))
+        unsure = may_be_turned(jpeg, tf.where((stated == UNKNOWN) | _lacks_end(jpeg, end), searched, 0))
+        return tf.where(unsure, UNKNOWN, tf.maximum(stated, UPRIGHT))
 
     with whole_branches():
         return tf.cond(is_bare(jpeg), lambda: tf.constant(UPRIGHT), from_metadata)
 
 
 def swap_sides(sides: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    """A (y, x) or (height, width) of the stored image as that of the upright one, or the other way."""
+    """Converts a (y, x) or a (height, width) between the stored image and the upright one."""
     return tf.where(orientation >= 5, tf.reverse(sides, [0]), sides)
 
 
 def stored_window(window: tf.Tensor, size: tf.Tensor, orientation: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The corner and extent, as stored, of a window (y, x, height, width) of an upright image of `size`."""
+    """Returns the corner and extent, as stored, of a window (y, x, height, width) of an upright image of `size`."""
     corner, extent = tf.split(window, 2)
     corner = tf.where(tf.gather(_REVERSED, orientation), size - corner - extent, corner)
     return swap_sides(corner, orientation), swap_sides(extent, orientation)
 
 
 def turn_upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    """Stored pixels [height, width, 3], or a window of them, as they are meant to be seen."""
+    """Turns stored pixels [height, width, 3], or a window of them, upright."""
 
     def turned() -> tf.Tensor:
         rows, columns = tf.unstack(swap_sides(tf.gather(_REVERSED, orientation), orientation))
@@ -87,7 +88,7 @@ def turn_upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
 
 
 def _lacks_end(jpeg: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
-    """Some phones write a trailer after the end marker. Before `start`, a thumbnail may have one of its own."""
+    """Returns whether no end marker follows `start`. A thumbnail before it has its own, and a trailer may follow."""
 
     def search() -> tf.Tensor:
         rest = tf.strings.substr(jpeg, [start], [tf.strings.length(jpeg)])
@@ -97,7 +98,7 @@ def _lacks_end(jpeg: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
 
 
 def _find_exif(jpeg: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The first EXIF segment's content, or nothing; where the leading metadata ends; and how far any may reach."""
+    """Returns the first EXIF segment, if any; where the leading metadata ends; and how far any may reach."""
 
     def segment_at(position: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         words = tf.io.decode_raw(tf.strings.substr(jpeg, position, 4), tf.uint16, little_endian=False)
@@ -122,14 +123,14 @@ def _find_exif(jpeg: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
 
 
 def _stated_orientation(exif: tf.Tensor) -> tf.Tensor:
-    """That of the first directory, which describes the image. A later one describes the thumbnail."""
+    """Returns the orientation in the first directory, which describes the image and not the thumbnail."""
     size = tf.cast(tf.strings.length(exif), tf.float64)
     signature = tf.strings.substr(exif, 0, 4)
     big_endian = signature == b"MM\0*"
     weights = tf.where(big_endian, _byte_weights("big"), _byte_weights("little"))
 
     def entries(start: tf.Tensor | float, count: tf.Tensor | float) -> list[tf.Tensor]:
-        """A vector for each of `_FIELDS`. What lies past the end reads as zeros."""
+        """Returns a vector for each of `_FIELDS`. What lies past the end reads as zeros."""
         length = tf.cast(_ENTRY_BYTES * tf.maximum(count, 1), tf.int32)
         content = tf.strings.substr(exif, tf.cast(tf.minimum(size, start), tf.int32), length)
         table = tf.reshape(tf.io.decode_raw(content, tf.uint8, fixed_length=length), [-1, _ENTRY_BYTES])
@@ -151,7 +152,7 @@ def _stated_orientation(exif: tf.Tensor) -> tf.Tensor:
 
 
 def _byte_weights(order: str) -> np.ndarray:
-    """The matrix that makes an entry's fields of its bytes."""
+    """Returns the matrix that makes an entry's fields of its bytes."""
     weights = np.zeros((len(_FIELDS), _ENTRY_BYTES))
     for row, (first, width) in zip(weights, _FIELDS, strict=True):
         row[first : first + width] = 256.0 ** np.arange(width)[:: -1 if order == "big" else 1]

@@ -44,7 +44,7 @@ AS_STORED, ON_WHITE = Conversion(), Conversion("white")
 
 
 def decode_pixels(data: bytes | np.ndarray, conversion: Conversion = AS_STORED) -> np.ndarray:
-    """Upright uint8 [height, width, 3]. An animation gives its first frame."""
+    """Decodes an image to upright uint8 [height, width, 3]. An animation gives its first frame."""
     if isinstance(data, np.ndarray):
         return np.repeat(data, 3, axis=2) if data.shape[2] == 1 else data
     deep = deep_values(data) if conversion.pixel_range else None
@@ -64,18 +64,18 @@ def decode_pixels(data: bytes | np.ndarray, conversion: Conversion = AS_STORED) 
 
 
 def over_background(colours: Any, opacity: Any, background: str) -> Any:
-    """For int32 arrays or tensors, from 0 to 255."""
+    """Blends colours over a background. It takes int32 arrays or tensors, from 0 to 255."""
     return (colours * opacity + BACKGROUNDS[background] * (255 - opacity) + 127) // 255
 
 
 def stretch(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    """To bytes. What lies outside the range is clipped, and NaN is 0."""
+    """Maps the range from `low` to `high` to bytes. What lies outside the range is clipped, and NaN is 0."""
     shares = np.clip(np.nan_to_num((values.astype(np.float32) - low) / (high - low)), 0, 1)
     return np.rint(255 * shares).astype(np.uint8)
 
 
 def deep_values(data: bytes) -> np.ndarray | None:
-    """The values, grey or RGB, of an image with more than 8 bits; None for any other."""
+    """Returns the values, grey or RGB, of an image with more than 8 bits; None for any other."""
     with _opened(data) as image:
         if _is_deep(image):
             return np.asarray(image)
@@ -91,13 +91,13 @@ def deep_values(data: bytes) -> np.ndarray | None:
 
 
 def rgba_values(data: bytes) -> np.ndarray | None:
-    """The bytes, as stored, of an image that may be transparent; None for any other."""
+    """Returns the bytes, as stored, of an image that may be transparent; None for any other."""
     with _opened(data) as image:
         return np.asarray(image.convert("RGBA")) if image.has_transparency_data and not _is_deep(image) else None
 
 
 def upright_size(data: bytes | np.ndarray | str | os.PathLike[str]) -> tuple[int, int]:
-    """The height and width that `decode_pixels` would give, from the header alone."""
+    """Returns the height and width that `decode_pixels` would give, from the header alone."""
     if isinstance(data, np.ndarray):
         return data.shape[0], data.shape[1]
     with _opened(data) as image:

@@ -35,7 +35,7 @@ def record_place(shard: Path, record: int) -> str:
 
 
 def word_sum(image: bytes) -> int:
-    """A weighted sum of the image's 64-bit words, which tells it from another image that took its place.
+    """Returns a weighted sum of the image's 64-bit words, which tells it from another that took its place.
 
     A graph has no op for a CRC. It has `tf.fingerprint`, but indexing with that would start TensorFlow's devices.
     """
@@ -50,7 +50,7 @@ def _traced_word_sum(image: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
 
 
 def _read_record(file: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
-    """One record's content, checked against its CRC. The file is open only meanwhile.
+    """Reads one record, and checks it against its CRC. The file is open only meanwhile.
 
     No other op reads from an offset. A memory map would be cheaper, but kills the process if the file is cut short.
     """
@@ -78,7 +78,7 @@ class RecordImages:
         return record_place(self.shards[shard], record)
 
     def extent(self, index: int) -> tuple[str, int, int]:
-        """The file that holds the image, and its offset and length there."""
+        """Returns the file that holds the image, and its offset and length there."""
         shard, _, start, _, offset, length, *_ = self.spans.item(index)
         return str(self._plain_files[shard]), start + HEADER.size + offset, length
 
@@ -129,7 +129,7 @@ class RecordImages:
 
     @cached_property
     def _fingerprint(self) -> Fingerprint:
-        """The index has read every image already."""
+        """Builds the fingerprint from the index, which has read every image already."""
         length, checksum, words = (self.spans[name].astype(np.uint64) for name in ("length", "checksum", "word_sum"))
         return Fingerprint.of_contents((checksum << np.uint64(32) | length) ^ words)
 

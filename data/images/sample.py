@@ -32,7 +32,7 @@ def sampled(source: Source) -> Iterator[tuple[int, bytes | np.ndarray]]:
 
 
 def sample_of(source: Source) -> Sample:
-    """Decodes only deep and transparent images, and fewer of them if they are large."""
+    """Returns a `Sample`. It decodes only deep and transparent images, and fewer of them if they are large."""
     sample, pixels = Sample(), 0
     for _, data in sampled(source):
         with suppress(DataError):

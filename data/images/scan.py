@@ -10,7 +10,7 @@ import tensorflow as tf
 from ..source import Images
 
 Tick = Callable[[int, int], None]
-"""Hears how many of how many are done."""
+"""A progress callback: gets the count that is done, and the total."""
 
 CHUNK_BYTES = 2**24
 
@@ -20,7 +20,7 @@ def available_cores() -> int:
 
 
 def on_threads(dataset: tf.data.Dataset, threads: int) -> tf.data.Dataset:
-    """Parallel over examples, not within one, on threads that the training step does not queue behind."""
+    """Runs the data set on threads of its own, in parallel over examples and not within one."""
     options = tf.data.Options()
     options.threading.private_threadpool_size = threads
     options.threading.max_intra_op_parallelism = 1
@@ -36,7 +36,7 @@ def on_threads(dataset: tf.data.Dataset, threads: int) -> tf.data.Dataset:
 def scan(
     images: Images, ids: np.ndarray, convert: Callable[[tf.Tensor], tf.Tensor], threads: int, tick: Tick | None = None
 ) -> Iterator[tuple[np.ndarray, Any]]:
-    """Batches of (positions in `ids`, what `convert` makes of those images), in order."""
+    """Yields batches of (positions in `ids`, what `convert` makes of those images), in order."""
     read = images.reader()
     with tf.device("CPU"):
         converted = (
@@ -55,5 +55,5 @@ def scan(
 
 
 def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
-    """AutoGraph would rewrite every function that this one calls, which takes seconds and changes nothing."""
+    """Turns AutoGraph off for the function: rewriting all that it calls takes seconds and changes nothing."""
     return tf.autograph.experimental.do_not_convert(function)

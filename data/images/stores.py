@@ -37,7 +37,7 @@ class FileImages:
         return self.paths[index]
 
     def extent(self, index: int) -> tuple[str, int, int]:
-        """The file that holds the image, and its offset and length there."""
+        """Returns the file that holds the image, and its offset and length there."""
         return self.paths[index], 0, self.size(index)
 
     def read(self, index: int) -> bytes:
@@ -70,7 +70,7 @@ class FileImages:
 
     @cached_property
     def _fingerprint(self) -> Fingerprint:
-        """Of many files, those are read whose names' hashes are the lowest, so other files do not change the choice."""
+        """Hashes the files. Of many it reads those whose names hash lowest, so new files do not change the choice."""
         names = Fingerprint.of_contents(hashes(os.fsencode(self.name(index)) for index in range(len(self)))).names
         contents = np.full(len(self), UNREAD)
         if len(self) <= MOST_READ:
@@ -81,7 +81,7 @@ class FileImages:
         return Fingerprint(names, contents, self._sizes().astype(np.uint64))
 
     def _hashes(self, indices: Sequence[int]) -> np.ndarray:
-        """A file that cannot be read is known by its name."""
+        """Returns a hash of each file's content, or of its name if it cannot be read."""
 
         def content(index: int) -> bytes:
             try:
@@ -94,11 +94,11 @@ class FileImages:
             return np.concatenate([hashes([]), *pool.map(lambda chunk: hashes(map(content, chunk)), chunks)])
 
     def name(self, index: int) -> str:
-        """The file's path below the folder that all share."""
+        """Returns the file's path below the folder that all share."""
         return self.paths[index][self._root_length :]
 
     def size(self, index: int) -> int:
-        """As it was when the data was read."""
+        """Returns the file's size in bytes, as it was when the data was listed."""
         return int(self._sizes()[index])
 
     @cached_property

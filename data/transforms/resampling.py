@@ -83,7 +83,7 @@ def resize_batch(images: Tensor, rows: Axis, columns: Axis, how: Resampling) -> 
 
 
 def box_width(extent: Tensor, resized: Tensor) -> Tensor:
-    """How many pixels a box spans. Up to 1.5 times, plain interpolation gives each pixel 3/4 of its share or more."""
+    """Returns how many pixels a box spans: one up to a shrink of 1.5, where each pixel still gets 3/4 of its share."""
     return ops.where(2 * extent > 3 * resized, (4 * extent + 3 * resized - 1) // (4 * resized), 1)
 
 
@@ -127,7 +127,7 @@ def line_along(images: Tensor, axis: int) -> Tensor:
 
 
 def places_along(images: Tensor, axis: int) -> Tensor:
-    """0, 1, 2 and so on, down or across a batch. Keras's `arange` takes no symbolic length."""
+    """Returns 0, 1, 2 and so on, down or across a batch. Keras's `arange` takes no symbolic length."""
     if is_symbolic(images):
         return ops.cumsum(ops.ones_like(line_along(images, axis), "int32"), 0) - 1
     return tf.range(tf.shape(images)[axis])
@@ -148,7 +148,7 @@ def _box_sums(images: Tensor, first: Tensor, beyond: Tensor, width: Tensor, axis
 
 
 def _divided(values: Tensor, count: Tensor) -> Tensor:
-    """A converter would multiply by a constant's rounded reciprocal, so the divisor is made to depend on the values."""
+    """Divides by a count that seems to depend on the values, or a converter would use its rounded reciprocal."""
     if isinstance(count, int) and count == 1:
         return values
     divisor = ops.cast(count, "float32")

@@ -64,6 +64,10 @@ def two_small():
         yield call
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def assert_never_waits(calls, all_reduces):
     assert not [name for name in calls if "Synchronize" in name or name in ("copy_to_host", "copy_to_peer")], calls
     assert calls["ncclAllReduce"] == STEPS * all_reduces
@@ -92,23 +96,23 @@ def test_a_teacher_and_two_losses_that_compare_examples_add_no_wait(two_small):
 @pytest.mark.parametrize(
     ("task", "gpus", "precision"),
     [
-        ("classification", 1, "mixed_bfloat16"),
-        ("classification", 2, "mixed_bfloat16"),
         ("classification", 4, "mixed_float16"),
         ("detection", 1, "mixed_bfloat16"),
-        ("detection", 2, "mixed_float16"),
         ("calibration", 1, "mixed_bfloat16"),
-        ("calibration", 4, "mixed_float16"),
         ("orientation", 1, "mixed_float16"),
-        ("orientation", 4, "mixed_bfloat16"),
-        ("multilabel", 1, "mixed_bfloat16"),
         ("multilabel", 2, "mixed_float16"),
-        ("regression", 1, "mixed_float16"),
         ("regression", 2, "mixed_bfloat16"),
+        slow("classification", 1, "mixed_bfloat16"),
+        slow("classification", 2, "mixed_bfloat16"),
+        slow("detection", 2, "mixed_float16"),
+        slow("calibration", 4, "mixed_float16"),
+        slow("orientation", 4, "mixed_bfloat16"),
+        slow("multilabel", 1, "mixed_bfloat16"),
+        slow("regression", 1, "mixed_float16"),
     ],
 )
 def test_each_task_trains_without_waiting_for_the_host(gpus, task, precision, four, two_small, code, tmp_path):
-    # Every task meets both precisions, one GPU and several, and accumulation and none.
+    # With the slow cases, every task meets both precisions, one GPU and several, and accumulation and none.
     accum_steps = 1 + ((gpus == 2) != (precision == "mixed_float16"))
     settings = TINY | {"task": task, "precision": precision, "train_for": 2, "val_fraction": 0}
     settings |= {"accum_steps": accum_steps, "batch_size": 2 * gpus * accum_steps, "cache": "none"}

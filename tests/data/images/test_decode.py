@@ -9,8 +9,8 @@ from sample_files import encode, pixels
 
 from tapewright.data.errors import DataError
 from tapewright.data.images import decode as decoding
-from tapewright.data.images.decode import decode, decode_pixels, decode_window, upright_size
-from tapewright.data.images.pillow import Conversion
+from tapewright.data.images.decode import decode, decode_window
+from tapewright.data.images.pillow import Conversion, decode_pixels, upright_size
 
 BYTES = [tf.TensorSpec([], tf.string)]
 whole = tf.function(decode, input_signature=BYTES, autograph=False)

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from sample_files import encode, pixels
 
 from tapewright.data.images import decode as decoding
-from tapewright.data.images.decode import decode, decode_pixels, decode_window
+from tapewright.data.images.decode import decode, decode_window
 from tapewright.data.images.orientation import UNKNOWN, jpeg_orientation
+from tapewright.data.images.pillow import decode_pixels
 
 BYTES = tf.TensorSpec([], tf.string)
 PLAIN = encode(pixels(0, 37, 53))

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from tapewright.data.transforms import Fitted
+from tapewright.data.transforms.crops import Fitted
 from tapewright.data.transforms.resampling import Resampling, resize
 from tapewright.data.transforms.sampling import resize_windows
 
