@@ -5,11 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from .errors import DataError
-from .formats.listing.class_names import read_class_names
 from .labels import label_matcher, some, sort_labels
 from .source import Source
-
-__all__ = ["choose_classes", "class_counts", "label_matcher", "read_class_names", "with_classes"]
 
 
 def choose_classes(source: Source, only: Sequence[str] = ()) -> tuple[str, ...]:
@@ -42,7 +39,3 @@ def with_classes(source: Source, classes: Sequence[str], *, drop_others: bool) -
             )
     source = source.with_target(target.with_classes(tuple(classes)), ordered=True)
     return source if source.labels is None else source.take(np.flatnonzero(source.labels >= 0))
-
-
-def class_counts(source: Source) -> np.ndarray:
-    return source.target.counts()

@@ -58,7 +58,6 @@ class Source:
     id_ranks: np.ndarray | None = None  # int64 [examples]: their places when sorted by a COCO file's ids.
     val_is_test: bool = False  # Whether the data calls `val_part` its test split.
     units: Mapping[str, str] = field(default_factory=dict)  # Of the columns of numbers whose cells state one.
-    label_degrees: tuple[float | None, ...] = ()  # For each of `label_names`, if the task reads angles.
     coco: CocoIds | None = None  # Of the COCO file that this was read from.
     annotations: Target | None = None  # A target of a kind that has no field of its own.
 
