@@ -59,15 +59,14 @@ class Orientation(Task):
         return synthetic.landscapes((2 * max(size),) * 2, split)
 
     def own_size(self, source: Source) -> bool:
-        return self._has_angles(source)
+        return self._angles(source) is not None
 
     def choose_classes(self, source: Source) -> tuple[str, ...]:
         return ()
 
     def select(self, source: Source) -> Source:
-        if not self._has_angles(source):
+        if (angles := self._angles(source)) is None:
             return source.with_target(Unlabelled(()), sizes=None)
-        angles = np.array(self._numbers(source), np.float64)[source.labels] % 360
         # Whole degrees stay plain labels, by which stored runs know their data.
         exact = {"angle": angles} if np.any(angles % 1) else {}
         whole = (angles.round() % 360).astype(np.int32)
@@ -124,32 +123,29 @@ class Orientation(Task):
     def charts(self, records: Rows) -> dict[str, Any]:
         return spread("Angle error in degrees", records["error"], 0, 180)
 
-    def _has_angles(self, source: Source) -> bool:
-        numeric = source.labels is not None and None not in self._numbers(source)
-        if self.options.angles == "labels" and not numeric:
-            wrong = np.array([number is None for number in self._numbers(source)])
-            first = 0 if source.labels is None else int(wrong[source.labels].argmax())
+    def _angles(self, source: Source) -> np.ndarray | None:
+        """Returns each example's angle in degrees from 0 to 360, or None if the angles are to be generated."""
+        how = self.options.angles
+        if how == "generated":
+            return None
+        degrees = np.array(list(map(as_degrees, source.label_names)), np.float64)  # NaN for a label that is no number.
+        if source.labels is None or np.isnan(degrees).any():
+            if how == "auto":
+                return None
+            first = 0 if source.labels is None else int(np.isnan(degrees)[source.labels].argmax())
             raise UsageError(f"--task_option=angles=labels, but the label of {source.where(first)} is not a number.")
-        if self.options.angles != "auto":
-            return self.options.angles == "labels"
         # Class numbers look like angles too, but count up from 0 or 1, and folders and arrays usually hold classes.
-        if numeric and (source.format in ("folders", "idx", "npz") or _counts_up(self._numbers(source))):
+        if how == "auto" and (source.format in ("folders", "idx", "npz") or _counts_up(degrees)):
             raise UsageError(
                 f"The labels, as of {source.where(0)}, could be angles or classes. Pass --task_option=angles=labels "
                 "if they are degrees, or --task_option=angles=generated if the images are upright."
             )
-        return numeric
-
-    def _numbers(self, source: Source) -> list[Any]:
-        """None for a label that is no number."""
-        return [as_degrees(label) for label in source.label_names]
+        return degrees[source.labels] % 360
 
 
-def _counts_up(labels: list[float]) -> bool:
-    numbers = sorted(labels)
-    if any(number % 1 for number in numbers):
-        return False
-    return numbers[0] in (0, 1) and numbers[-1] - numbers[0] == len(numbers) - 1 and len(numbers) not in (360, 361)
+def _counts_up(labels: np.ndarray) -> bool:
+    is_range = labels.min() in (0, 1) and np.ptp(labels) == len(labels) - 1
+    return is_range and not np.any(labels % 1) and len(labels) not in (360, 361)
 
 
 def _degrees(outputs: tf.Tensor) -> tf.Tensor:

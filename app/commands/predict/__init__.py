@@ -32,7 +32,6 @@ log = logging.getLogger(__name__)
 TABLE, JSON_LINES, FDDB, COCO = ".csv", ".jsonl", ".txt", ".json"
 FOR_SCORERS = {FDDB: "FDDB", COCO: "COCO"}  # They hold boxes only, and the weak ones too.
 FIRST_DRAWINGS = 64  # Shown while the rest are still being made.
-NOT_A_NUMBER = "the model gives NaN for it"
 
 
 @dataclass(frozen=True)
@@ -71,28 +70,24 @@ def run(options: PredictOptions) -> PredictResult:
     from ...assembly.inputs.preprocess_check import check_preprocess
     from ...assembly.trained_run import TrainedRun
     from ...data.images.blank import question_converted
-    from ...data.pipeline.bad_examples import diagnose
-    from .gallery import DRAWINGS, Gallery
+    from .gallery import Gallery
     from .inputs import read_input
-    from .pipeline import predictions
+    from .pipeline import NOT_A_NUMBER, predictions
     from .predictor import EMBEDDING, Predictor
 
-    hardware = {name: getattr(options, name) for name in ("devices", "precision", "xla", "data_threads")}
-    conversion = {name: value for name in ("alpha", "pixel_range") if (value := getattr(options, name))}
-    views: dict[str, Any] = {"tta": options.tta, "image_size": options.image_size}
-    trained = TrainedRun.open(folder, stored, options.checkpoint, **hardware, **conversion, **views)
+    changes = {name: getattr(options, name) for name in ("devices", "precision", "xla", "data_threads", "image_size")}
+    changes |= {name: value for name in ("alpha", "pixel_range") if (value := getattr(options, name))}
+    trained = TrainedRun.open(folder, stored, options.checkpoint, tta=options.tta, **changes)
     task = trained.task
     if options.score_threshold is not None or _ending(options) not in FOR_SCORERS:
         task.predict_from(options.score_threshold)
     source = read_input(options, task)
-    problems = [*source.problems, *question_converted(source, conversion_of(task.config))]
-    refuse_unaccepted(problems, options.accept)
+    conversion = conversion_of(task.config)
+    refuse_unaccepted([*source.problems, *question_converted(source, conversion)], options.accept)
     check_preprocess(task, source, options.accept)
     if options.embeddings and source.boxes is not None:
         raise UsageError("--embeddings gives one vector for each image, but this input has windows. Leave it out.")
-    draw = Path(options.draw) if options.draw else None
-    gallery = draw and Gallery(source, conversion_of(task.config))
-    drawings = guard.output_folder("draw", draw, DRAWINGS, gallery.targets(draw)) if draw and gallery else None
+    gallery = Gallery(Path(options.draw), guard, source, conversion) if options.draw else None
     rows = len(source) if source.boxes is None else len(source.boxes.corners)
     part_size = min(trained.part_size(options.batch_size), max(1, rows))
     predictor = Predictor(trained, part_size, embeddings=options.embeddings)
@@ -100,34 +95,28 @@ def run(options: PredictOptions) -> PredictResult:
     unreadable = [_warned(problem) for problem in source.problems if problem.fatal]
     done, sink = 0, output or writers.Spool()
     with (
-        drawings.drafting() if drawings else nullcontext() as drafts,
+        gallery.output.drafting() if gallery else nullcontext(Path()) as drafts,
         _writer(options, task, source, sink) as write,
         progress("Predicting") as tick,
     ):
         for example, prediction in predictions(source, predictor):
             tick(example, len(source))
-            if prediction is None:
-                unreadable.append(_warned(diagnose(source.images, int(source.image_ids[example]))))
-                continue
-            if any((values != values).any() for values in prediction.found.values()):
-                unreadable.append(_warned(Problem(source.where(example), NOT_A_NUMBER)))
+            if isinstance(prediction, Problem):
+                unreadable.append(_warned(prediction))
                 continue
             more = {"embedding": prediction.found.pop(EMBEDDING)[0].tolist()} if options.embeddings else {}
             line, scores = task.line(prediction), _all_scores(task, prediction) if options.scores == "all" else {}
             write(source.where(example), line | scores | more)
             done += 1
-            if gallery and drawings and drafts:
-                try:
-                    gallery.save(drafts, example, task.overlay(line))
-                except OSError as error:  # Or --output would be blamed.
-                    raise drawings.unwritable(error) from None
+            if gallery:
+                gallery.save(drafts, example, task.overlay(line))
                 if done >= FIRST_DRAWINGS and done.bit_count() == 1:  # Ever more seldom: each time rewrites the record.
-                    drawings.publish()
+                    gallery.output.publish()
+        if not done and any(problem["what"] == NOT_A_NUMBER for problem in unreadable):
+            remedy = "Pass --precision=float32" if options.precision != "float32" else "Try another --checkpoint"
+            raise UsageError(f"The model gives NaN for every image of --input that can be read. {remedy}.")
         if not done:
             first = "{where}: {what}".format(**unreadable[0])
-            if any(problem["what"] == NOT_A_NUMBER for problem in unreadable):
-                remedy = "Pass --precision=float32" if options.precision != "float32" else "Try another --checkpoint"
-                raise UsageError(f"The model gives NaN for every image of --input that can be read. {remedy}.")
             raise UsageError(f"No image of --input can be read ({first}). Repair them, or check --data_root.")
     written = "".join(f" Wrote {path}." for path in (options.output, options.draw) if path)
     left_out = f"; {len(unreadable):,} were left out" if unreadable else ""
@@ -162,6 +151,7 @@ def _check_paths(options: PredictOptions) -> None:
 def _writer(
     options: PredictOptions, task: Task, source: Source, sink: Output | writers.Spool
 ) -> Iterator[writers.Writer]:
+    """Gives the function that writes each line, in the format that --output's ending names."""
     from .coco_results import coco_results
     from .inputs import short_namer
 

@@ -11,6 +11,7 @@ from ...data.images.pillow import Conversion, decode_pixels
 from ...data.images.stores import FileImages
 from ...data.io.writing import make_folder
 from ...data.source import Source
+from ...safety.guard import Guard
 from ...safety.outputs import Kind
 from ...tasks import Overlay
 from ...tasks.drawing import FOUND_COLOUR, TRUE_COLOUR, font_of, legible, wrapped
@@ -24,20 +25,22 @@ SIGNATURE = "tapewright predict --draw"
 class Gallery:
     """Saves drawings under their images' paths below the folder that those share, so equal base names stay apart."""
 
-    def __init__(self, source: Source, conversion: Conversion) -> None:
+    def __init__(self, folder: Path, guard: Guard, source: Source, conversion: Conversion) -> None:
         self._conversion, self._source, self._shared = conversion, source, common_folder(source)
         self._inputs = set(source.images.paths) if isinstance(source.images, FileImages) else set()
+        files = [folder / self._name(example) for example in range(len(source))]
+        self.output = guard.output_folder("draw", folder, DRAWINGS, files)
 
-    def targets(self, folder: Path) -> list[Path]:
-        return [folder / self._name(example) for example in range(len(self._source))]
-
-    def save(self, folder: Path, example: int, overlay: Overlay) -> None:
+    def save(self, drafts: Path, example: int, overlay: Overlay) -> None:
         pixels = decode_pixels(self._source.images.read(int(self._source.image_ids[example])), self._conversion)
-        target, exif = folder / self._name(example), Image.Exif()
+        target, exif = drafts / self._name(example), Image.Exif()
         exif[ExifTags.Base.Software] = SIGNATURE
-        make_folder(target.parent)
         kind = "PNG" if target.name.lower().endswith(".png") else "JPEG"
-        overlaid(pixels, overlay).save(target, kind, quality=92, exif=exif)
+        try:
+            make_folder(target.parent)
+            overlaid(pixels, overlay).save(target, kind, quality=92, exif=exif)
+        except OSError as error:  # Or --output would be blamed.
+            raise self.output.unwritable(error) from None
 
     def _name(self, example: int) -> str:
         if self._shared is None:

@@ -65,7 +65,7 @@ def common_folder(source: Source) -> str | None:
 
 
 def short_namer(source: Source, options: PredictOptions) -> Callable[[str], str]:
-    """Names an image as FDDB's scorer expects: as its list spells it, else from the root, without an extension."""
+    """Returns a function that names an image as its list spells it, or else from the root, without an extension."""
     given = Path(options.input or "")
     with decoding(options.encoding):
         listed = {line for _, line in content_lines(given)} if source.format in LISTS and given.is_file() else set()

@@ -7,15 +7,17 @@ import numpy as np
 import tensorflow as tf
 
 from ...assembly.inputs.streams import whole_images
-from ...data.errors import DataError
+from ...data.errors import DataError, Problem
 from ...data.images.pillow import upright_size
 from ...data.images.scan import as_written, available_cores, on_threads
+from ...data.pipeline.bad_examples import diagnose
 from ...data.source import Source
 from ...tasks import Prediction
 from ...tasks.presentation import Rows, rows_at
 from .predictor import Predictor
 
 BATCHES_AHEAD = 2
+NOT_A_NUMBER = "the model gives NaN for it"
 
 
 class _Image(NamedTuple):
@@ -24,19 +26,19 @@ class _Image(NamedTuple):
     images: np.ndarray  # The image, or each of its windows.
 
 
-def predictions(source: Source, predictor: Predictor) -> Iterator[tuple[int, Prediction | None]]:
-    """Yields every example with its prediction, or with None if its image cannot be read."""
+def predictions(source: Source, predictor: Predictor) -> Iterator[tuple[int, Prediction | Problem]]:
+    """Yields every example with its prediction, or with the reason that it has none."""
     config, expected = predictor.task.config, 0
     for images in _batches(_read(source, predictor), predictor.batch_size):
         # Images without windows still need the names and shapes of the results.
         inputs = [row for image in images for row in image.images] or [np.zeros((*config.size, 3), np.uint8)]
         found, start = predictor(inputs), 0
         for image in images:
-            yield from ((example, None) for example in range(expected, image.example))
+            yield from ((example, _unreadable(source, example)) for example in range(expected, image.example))
             rows = rows_at(found, slice(start, start + len(image.images)))
             start, expected = start + len(image.images), image.example + 1
             yield image.example, _prediction(source, image, rows, config.shrink_to)
-    yield from ((example, None) for example in range(expected, len(source)))
+    yield from ((example, _unreadable(source, example)) for example in range(expected, len(source)))
 
 
 def _read(source: Source, predictor: Predictor) -> Iterator[_Image]:
@@ -80,12 +82,18 @@ def _batches(images: Iterator[_Image], size: int) -> Iterator[list[_Image]]:
         yield batch
 
 
-def _prediction(source: Source, image: _Image, found: Rows, shrink_to: int) -> Prediction | None:
+def _unreadable(source: Source, example: int) -> Problem:
+    return diagnose(source.images, int(source.image_ids[example]))
+
+
+def _prediction(source: Source, image: _Image, found: Rows, shrink_to: int) -> Prediction | Problem:
     height, width = image.size.tolist()
     if shrink_to and min(height, width) >= shrink_to:
         try:
             height, width = upright_size(source.images.read(int(source.image_ids[image.example])))
         except DataError:
-            return None
+            return _unreadable(source, image.example)
+    if any((values != values).any() for values in found.values()):
+        return Problem(source.where(image.example), NOT_A_NUMBER)
     windows = None if source.boxes is None else source.boxes.corners[source.boxes.rows(image.example)]
     return Prediction(found, (height, width), windows)

@@ -30,6 +30,7 @@ SETTINGS = {
     "multilabel": {"mixup": 0.2, "balance": "sample"},
     "regression": {"label_column": "grams,metres"},
 }
+ONE_IS_QUICK = ["multilabel", pytest.param("regression", marks=pytest.mark.slow)]
 
 
 @pytest.fixture(scope="module")
@@ -201,7 +202,7 @@ def test_the_hold_out_spans_the_values_and_has_its_share_of_a_rare_tag(table):
         assert abs(held[:, 1].sum() - 0.2 * TAGS[:, 1].sum()) < 1
 
 
-@pytest.mark.parametrize("task", SETTINGS)
+@pytest.mark.parametrize("task", ONE_IS_QUICK)
 def test_a_resume_is_exact(task, trained, table, tmp_path):
     whole = Path(trained[task][0].model_dir)
     assert tapewright.train(model_dir=tmp_path, stop_after=30, **settings_of(task, table)).status == "paused"
@@ -212,7 +213,7 @@ def test_a_resume_is_exact(task, trained, table, tmp_path):
         assert runs.saved(tmp_path, kind).note["memory"] == runs.saved(whole, kind).note["memory"]
 
 
-@pytest.mark.parametrize("task", ["multilabel", pytest.param("regression", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("task", ONE_IS_QUICK)
 def test_replicas_accumulation_and_xla_give_the_whole_batchs_steps(task, table, tmp_path):
     (code := tmp_path / "linear.py").write_text(
         "from keras import Input, Sequential, layers\ndef build(input_shape, num_outputs):\n"

@@ -83,23 +83,28 @@ def test_no_image_chooses_the_threshold_that_scores_it(table):
     assert task.badness(records).tolist() == [CROWD] + [0] * 19
 
 
-def test_max_boxes_follows_the_data_and_is_kept_on_a_resume(table, tmp_path):
-    settings = DETECT | {"train_data": table, "val_fraction": 0, "train_for": 0, "task_option": {"width": 4}}
-    tapewright.train(model_dir=tmp_path, **settings)
-    assert tapewright.train(model_dir=tmp_path, **settings).resumed_from == 0
-    assert RunFolder(tmp_path).require().resolved["task_option"] == {"width": 4, "max_boxes": 600}
-    assert "memory" not in runs.saved(tmp_path).note
-    asked = prepare_job(Config(**settings | {"task_option": {"max_boxes": 5}}))
+@pytest.fixture(scope="module")
+def untrained(table, tmp_path_factory):
+    """The settings of a run that suppresses none of its 1,024 points' boxes."""
+    settings = DETECT | {"train_data": table, "val_fraction": 0, "train_for": 0, "image_size": 128}
+    settings["task_option"] = {"width": 4, "iou_threshold": 1, "score_threshold": 0, "min_stride": 4, "max_stride": 4}
+    settings["model_dir"] = tmp_path_factory.mktemp("untrained")
+    tapewright.train(**settings)
+    return settings
+
+
+def test_max_boxes_follows_the_data_and_is_kept_on_a_resume(untrained):
+    assert tapewright.train(**untrained).resumed_from == 0
+    stored = RunFolder(untrained["model_dir"]).require()
+    assert stored.resolved["task_option"] == untrained["task_option"] | {"max_boxes": 600}
+    assert "memory" not in runs.saved(untrained["model_dir"]).note
+    asked = prepare_job(Config(**untrained | {"task_option": {"max_boxes": 5}}))
     assert asked.config.task_option == {"max_boxes": 5}
 
 
-def test_predict_gives_all_confident_boxes_of_an_image_fuller_than_the_runs(table, tmp_path):
-    options = {"width": 4, "iou_threshold": 1, "score_threshold": 0}
-    settings = DETECT | {"train_for": 0, "image_size": 128, "task_option": options}
-    tapewright.train(model_dir=tmp_path, **settings)
-
+def test_predict_gives_all_confident_boxes_of_an_image_fuller_than_the_runs(table, untrained):
     def found(threshold):
-        result = predict(tmp_path, table.with_name("01.png"), score_threshold=threshold)
+        result = predict(untrained["model_dir"], table.with_name("01.png"), score_threshold=threshold)
         return len(result.predictions[0]["boxes"])
 
-    assert found(1e-9) > found(0) == 200
+    assert found(1e-9) > found(0) == 600
