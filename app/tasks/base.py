@@ -271,20 +271,6 @@ class Task(Serving, Presentation):
         On a resume it follows `observe`. With --init_from it may come from another task with the same classes.
         """
 
-    # OLD
-
-    output_noun: ClassVar[str] = "classes"
-
-    def stratified(self, source: Source) -> bool:
-        """Returns whether `strata` gives any."""
-        return self.strata(source) is not None
-
-    def maximises(self, metric: str) -> bool:
-        """Returns whether higher is better."""
-        from .directions import direction_of
-
-        return direction_of(metric, self.directions) != "min"
-
 
 def overrides(task: Task, hook: str) -> bool:
     """Returns whether the user's own class defines this method."""

@@ -41,7 +41,6 @@ class Multilabel(Task):
     metrics = ("map", "micro_f1", "macro_f1")
     takes_logits = True
     flip_invariant = True
-    output_noun = "tags"
 
     @dataclass(frozen=True)
     class Options:

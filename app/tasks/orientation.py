@@ -10,7 +10,7 @@ from keras import ops
 
 from ..data import synthetic
 from ..data.formats.options import ReadOptions, Wanted
-from ..data.formats.plain.angles import as_degrees
+from ..data.formats.plain.angles import degrees_of
 from ..data.source import Source
 from ..data.targets.base import Unlabelled
 from ..data.transforms import Example, Transform, geometry
@@ -128,7 +128,7 @@ class Orientation(Task):
         how = self.options.angles
         if how == "generated":
             return None
-        degrees = np.array(list(map(as_degrees, source.label_names)), np.float64)  # NaN for a label that is no number.
+        degrees = np.array(degrees_of(tuple(source.label_names)), np.float64)  # NaN for a label that is no number.
         if source.labels is None or np.isnan(degrees).any():
             if how == "auto":
                 return None

@@ -45,7 +45,6 @@ class Regression(Task):
     metrics = ("mae", "rmse", "r2")
     takes_logits = True
     flip_invariant = True
-    output_noun = "column(s) of numbers"
     _will_learn = False  # Whether `mean` and `deviation` are those of data that is about to be trained on.
 
     @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from ...data.pipeline.stream import Stream
 from ...data.source import Source
 from ...data.synthetic import SYNTHETIC
 from ...errors import UsageError
-from ...reporting.findings import read_evidence
+from ...reporting.findings import read_findings
 from ...tasks import Task
 
 log = logging.getLogger(__name__)
@@ -46,8 +46,8 @@ def for_checking(trained: TrainedRun, options: ExportOptions) -> Examples:
     task = trained.task
     source = _spread(task.synthetic(task.config.size, "val"), CHECKED)
     # A detector finds nothing in generated images, and two empty lists of boxes always agree.
-    evidence = task.infers_on_whole_images and read_evidence(trained.folder.findings_file, len(task.class_names))
-    kept = [decode_pixels(mistake.jpeg) for mistake in evidence.worst[:CHECKED]] if evidence and evidence.worst else []
+    findings = task.infers_on_whole_images and read_findings(trained.folder.findings_file, len(task.class_names))
+    kept = [decode_pixels(mistake.jpeg) for mistake in findings.worst[:CHECKED]] if findings and findings.worst else []
     origin = "generated images and the report's thumbnails" if kept else "generated images"
     return Examples(origin, source, _whole(task, source) + kept, is_real=False)
 

@@ -1,10 +1,12 @@
 """`--output=FILE.json`: COCO's results format, with the ids of the annotation file."""
 
 import functools
+import itertools
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
@@ -13,13 +15,11 @@ import numpy as np
 from ...assembly.datasets.reading import read_options, refuse_unaccepted
 from ...config.commands import PredictOptions
 from ...data.errors import DataError, Problem, refusal
-from ...data.formats.coco_ids import CocoIds, read_coco_ids
-from ...data.formats.detection.annotations import annotated_size
-from ...data.formats.options import ReadOptions
-from ...data.formats.parsed import AnnotatedPicture
+from ...data.formats.detection.annotations import drawn_size
+from ...data.formats.discovery import read_coco_ids
 from ...data.images.pillow import upright_size
 from ...data.labels import label_matcher, some
-from ...data.source import Source
+from ...data.source import CocoIds, CocoImage, Source
 from ...data.synthetic import SYNTHETIC
 from ...errors import UsageError
 from ...tasks import Task
@@ -33,18 +33,18 @@ CHECK = "coco_results"
 
 @contextmanager
 def coco_results(file: TextIO, options: PredictOptions, task: Task, source: Source) -> Iterator[Writer]:
-    """A JSON list with an object for each box, written as the boxes come."""
+    """Gives a writer of a JSON list with an object for each box, which is written as the boxes come."""
     separator = "\n"
 
     @functools.cache  # Not before the first line has shown that the run gives boxes.
-    def ids() -> tuple[dict[str, list[AnnotatedPicture]], dict[str, Any]]:
-        files = _annotation_files(options, task, source)
-        images = _images((read() for read in files), options, source)
-        categories = _categories((read() for read in files), task)
-        problems = list(_misfits(images))
+    def ids() -> tuple[dict[str, list[tuple[Any, np.ndarray]]], dict[str, Any]]:
+        for_images, for_categories = itertools.tee(_known_ids(task, source))
+        entries, categories = _images(for_images, options, source), _categories(for_categories, task)
+        problems: list[Problem] = []
         if missing := [name for name in task.class_names if name not in categories]:
             what = f"it has no category for {some(missing)}, so those boxes would be left out"
-            problems.insert(0, refusal(CHECK, "the annotation file", what))
+            problems.append(refusal(CHECK, "the annotation file", what))
+        images = {path: [(one.id, _scale(path, one, problems)) for one in own] for path, own in entries.items()}
         refuse_unaccepted(problems, options.accept)
         return images, categories
 
@@ -55,14 +55,12 @@ def coco_results(file: TextIO, options: PredictOptions, task: Task, source: Sour
                 "A .json --output is COCO's format for boxes, and this run gives none. Use .csv or .jsonl."
             )
         images, categories = ids()
-        for entry in images[where]:
-            boxes = np.reshape(line["boxes"], (-1, 4))
-            with suppress(DataError):  # It has been accepted.
-                boxes = boxes * _to_annotated_size(where, entry)
+        for image_id, scale in images[where]:
+            boxes = np.reshape(line["boxes"], (-1, 4)) * scale
             boxes[:, 2:] -= boxes[:, :2]
             for box, score, label in zip(boxes.tolist(), line["scores"], line["labels"], strict=True):
                 if label in categories:
-                    result = {"image_id": entry.id, "category_id": categories[label], "bbox": box, "score": score}
+                    result = {"image_id": image_id, "category_id": categories[label], "bbox": box, "score": score}
                     file.write(separator + json.dumps(result))
                     separator = ",\n"
 
@@ -71,37 +69,26 @@ def coco_results(file: TextIO, options: PredictOptions, task: Task, source: Sour
     file.write("\n]\n")
 
 
-def _annotation_files(options: PredictOptions, task: Task, source: Source) -> list[Callable[[], CocoIds]]:
-    """Readers of --input's, and then of the run's own. A training file is large, and seldom needed."""
-
-    def of_the_run(spec: str, split: str) -> CocoIds:
-        try:
-            return CocoIds() if spec == SYNTHETIC else read_coco_ids(spec, read_options(task, split))
-        except DataError:  # It may be gone.
-            return CocoIds()
-
+def _known_ids(task: Task, source: Source) -> Iterator[CocoIds]:
+    """Yields the ids of --input, and then those of the run's files. A training file is large, and seldom needed."""
     config = task.config
-    readers = [
-        *[
-            functools.partial(
-                read_coco_ids,
-                options.input or "",
-                ReadOptions(options.data_root, options.data_format, split="val", encoding=options.encoding),
-            )
-        ]
-        * (source.format == "coco"),
-        functools.partial(of_the_run, config.val_data or config.train_data, "val"),
-        functools.partial(of_the_run, config.train_data, "train"),
-    ]
-    return list(map(functools.cache, readers))
+    if source.coco:
+        yield source.coco
+    for spec, split in ((config.val_data or config.train_data, "val"), (config.train_data, "train")):
+        with suppress(DataError):  # It may be gone.
+            if spec != SYNTHETIC and (ids := read_coco_ids(spec, read_options(task, split))):
+                yield ids
 
 
-def _images(known: Iterable[CocoIds], options: PredictOptions, source: Source) -> dict[str, list[AnnotatedPicture]]:
-    """Ids from two files could clash, so all come from one."""
+def _images(known: Iterable[CocoIds], options: PredictOptions, source: Source) -> dict[str, list[CocoImage]]:
+    """Returns each image's entries. Ids from two files could clash, so all come from one."""
     places = [source.where(example) for example in range(len(source))]
     for ids in known:
-        if all(os.path.realpath(place) in ids.images for place in places):
-            return {place: ids.images[os.path.realpath(place)] for place in places}
+        listed: dict[str, list[CocoImage]] = defaultdict(list)
+        for path, entries in ids.images.items():
+            listed[os.path.realpath(path)] += entries
+        if all(os.path.realpath(place) in listed for place in places):
+            return {place: listed[os.path.realpath(place)] for place in places}
     log.info(
         "No COCO file lists all these images, so each one's image_id is its name. Give one as --input for its ids."
     )
@@ -111,11 +98,11 @@ def _images(known: Iterable[CocoIds], options: PredictOptions, source: Source) -
         names = [os.path.relpath(place, shared) if shared else place for place in places]
     elif all(name.isascii() and name.isdecimal() for name in names) and len({*map(int, names)}) == len({*names}):
         names = list(map(int, names))  # As in COCO, whose files are named by their ids.
-    return {place: [AnnotatedPicture(place, place, id=name)] for place, name in zip(places, names, strict=True)}
+    return {place: [CocoImage(name)] for place, name in zip(places, names, strict=True)}
 
 
 def _categories(known: Iterable[CocoIds], task: Task) -> dict[str, Any]:
-    """By the names that `Task.line` gives."""
+    """Returns each class's category id, by the name that `Task.line` gives."""
     stated = next((ids.categories for ids in known if ids.categories), None)
     if stated is None:
         if all(label.isascii() and label.isdecimal() for label in task.classes):  # The data had ids and no names.
@@ -133,22 +120,12 @@ def _categories(known: Iterable[CocoIds], task: Task) -> dict[str, Any]:
     return found
 
 
-def _misfits(images: dict[str, list[AnnotatedPicture]]) -> Iterator[Problem]:
-    for path, entries in images.items():
-        for entry in (entry for entry in entries if entry.stated_size):
-            try:
-                size = upright_size(path)
-            except DataError:
-                continue  # It gets no prediction, and is named for that.
-            try:
-                annotated_size(entry, size)
-            except DataError as error:
-                yield refusal(CHECK, path, f"{error}; its boxes would be in its own upright pixels")
-
-
-def _to_annotated_size(path: str, entry: AnnotatedPicture) -> np.ndarray:
-    """An image may have been resized since. The factors for x, y, x and y."""
-    if not entry.stated_size:
-        return np.ones(4)
-    size = upright_size(path)
-    return np.tile(np.divide(annotated_size(entry, size), size)[::-1], 2)
+def _scale(path: str, entry: CocoImage, problems: list[Problem]) -> np.ndarray:
+    """Returns the factors for x, y, x and y from an image to its annotated size. Adds a problem if there are none."""
+    with suppress(DataError):  # An unreadable image gets no prediction, and is named for that.
+        size = upright_size(path) if entry.stated_size else (1, 1)
+        try:
+            return np.tile(np.divide(drawn_size(entry.stated_size, size), size)[::-1], 2)
+        except DataError as error:
+            problems.append(refusal(CHECK, path, f"{error}; its boxes would be in its own upright pixels"))
+    return np.ones(4)

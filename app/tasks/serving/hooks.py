@@ -99,22 +99,6 @@ class Serving(Objective):
         """Applies `predict`'s --score_threshold, or its default if that is None."""
         self.keep_scores_from(default_threshold(self) if threshold is None else threshold)
 
-    # OLD
-
-    @property
-    def resize_mode(self) -> str:
-        """The mode."""
-        return resize_mode(self)
-
-    @property
-    def resampling(self) -> Resampling:
-        """The resampling."""
-        return resampling_of(self.config)
-
-    def image_facts(self) -> dict[str, Any]:
-        """The facts."""
-        return image_facts(self)
-
 
 def infer(task: Serving, network: Callable[[Any], Any], images: tf.Tensor) -> dict[str, tf.Tensor]:
     """Runs the whole of an export: `preprocess`, `model_inputs`, the `network` and `decode`. Traced."""

@@ -230,7 +230,7 @@ def test_replicas_accumulation_and_xla_give_the_whole_batchs_steps(task, table, 
 
 def test_a_head_that_is_taken_over_keeps_its_scale(trained, table, tmp_path):
     first = Path(trained["regression"][0].model_dir)
-    half = {"val_data": None, "val_fraction": 0.5}
+    half = {"val_data": None, "val_fraction": 0.5, "accept": "overlap"}
     tapewright.train(model_dir=tmp_path, **settings_of("regression", table, train_for=0, init_from=first, **half))
     kept, learned = (runs.saved(run).note["memory"] for run in (tmp_path, first))
     assert (kept["mean"], kept["deviation"]) == (learned["mean"], learned["deviation"])

@@ -1,3 +1,0 @@
-from .base import overrides as is_users
-
-__all__ = ["is_users"]
