@@ -14,7 +14,7 @@ from ..data.source import Source
 from ..data.transforms import Example
 from ..engine import Terms
 from ..errors import UsageError
-from ..models.catalog import DETECTION_EXTRAS
+from ..models.spec import DETECTION_EXTRAS
 from ..models.surgery.graph import first_output, tensors_of
 from .base import AIDS, Task, check_model, mixed
 from .presentation import Line, Marks, Overlay, Prediction, Rows, by_name

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from ...errors import UsageError
-from ...models.surgery.graph import first_output, has_kernel, tensors_of
+from ...models.surgery.graph import first_output, has_kernel, intercepting, tensors_of
 from ...models.surgery.tuning import head_layers
 
 
@@ -28,16 +28,13 @@ def with_embedding(forward: Callable[[Any], Any], head: keras.Layer, inputs: Any
 
     It listens to the head's call. Cutting the graph there would fail for nested and subclassed models.
     """
-    seen, call = [], head.call
+    seen = []
 
-    def listen(*arguments: Any, **keywords: Any) -> Any:
+    def listen(layer: keras.Layer, call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         seen.append(tensors_of([arguments, keywords])[0])
         return call(*arguments, **keywords)
 
-    head.call = listen
-    try:
+    with intercepting([head], listen):
         outputs = forward(inputs)
-    finally:
-        head.call = call
     images, features = tf.shape(tensors_of(inputs)[0])[0], tf.cast(seen[-1], tf.float32)
     return outputs, tf.reduce_mean(tf.reshape(features, [images, -1, features.shape[-1]]), 1)

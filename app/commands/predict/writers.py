@@ -53,7 +53,7 @@ def fddb(file: TextIO, name_of: Callable[[str], str]) -> Writer:
 
 
 class Spool(Sequence[Line]):
-    """Lines that were given no file. They wait in a temporary one, so that their number costs no memory."""
+    """The lines of a prediction without --output, kept in a temporary file so that their number costs no memory."""
 
     def __init__(self) -> None:
         self._file, self._ends = tempfile.TemporaryFile(), array("q", [0])  # noqa: SIM115  Closed with this object.

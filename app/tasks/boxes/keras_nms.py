@@ -8,7 +8,7 @@ import numpy as np
 from keras import KerasTensor, ops
 
 from ...models.detection import boxes as coding
-from ...models.detection.anchors import SOURCES, _around_centre
+from ...models.detection.anchors import SOURCES
 from ..serving.preprocessing import count, length, padded_places
 
 GONE = -1.0  # The score of a candidate that is too weak, taken or suppressed.
@@ -59,7 +59,7 @@ def _anchors(rows: KerasTensor, columns: KerasTensor) -> KerasTensor:
     for source in SOURCES:
         y, x = (ops.cast(places[:: source.stride, ...], "float32") + source.stride / 2 for places in (rows, columns))
         centres = ops.reshape(y, [-1, 1, 1, 1]) * along_y + ops.reshape(x, [1, -1, 1, 1]) * along_x
-        grids.append(ops.reshape(centres + _around_centre(source), [-1, 4]))
+        grids.append(ops.reshape(centres + source.cell_anchors(), [-1, 4]))
     return ops.concatenate(grids, 0)
 
 
