@@ -30,14 +30,14 @@ def write(path, content):
 
 
 def write_pictures(folder, names, height=100, width=200):
-    """Black ones, each with its own bytes, so that none counts as a copy."""
+    """Writes black images, each with its own bytes, so that none counts as a copy."""
     for name in names:
         comment = "/".join((folder / name).parts[-4:]).encode(errors="replace")
         write(folder / name, encode(np.zeros((height, width, 3), np.uint8), comment=comment))
 
 
 def write_records(path, rows, compression=""):
-    """With TensorFlow's own writer. A row maps each feature's name to a value or a list of them."""
+    """Writes a shard with TensorFlow's own writer. A row maps each feature's name to a value or a list of them."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tf.io.TFRecordWriter(str(path), compression) as writer:
         for row in rows:
@@ -60,13 +60,13 @@ def labels_of(source):
 
 
 def entries_of(source, root):
-    """(path under `root`, label) for each example."""
+    """Returns (path under `root`, label) for each example."""
     names = [source.where(example).removeprefix(f"{root}/") for example in range(len(source))]
     return list(zip(names, [None] * len(names) if source.labels is None else labels_of(source), strict=True))
 
 
 def boxes_of(source):
-    """For each example, its (left, top, right, bottom, label, ignored), in pixels."""
+    """Returns each example's (left, top, right, bottom, label, ignored), in pixels."""
     boxes, examples = source.boxes, []
     for example, (height, width) in enumerate(source.sizes.tolist()):
         rows = boxes.rows(example)
@@ -85,7 +85,7 @@ def table(header, rows):
 
 
 def coco(names, boxes, categories=((1, "cat"),), **fields):
-    """`boxes` are (image's position, category, bbox). `fields` go into each annotation."""
+    """Returns a COCO file's text. `boxes` are (image's position, category, bbox). Each gets `fields`."""
     return json.dumps(
         {
             "images": [{"id": at, "file_name": name} for at, name in enumerate(names)],
@@ -96,7 +96,7 @@ def coco(names, boxes, categories=((1, "cat"),), **fields):
 
 
 def write_files(folder, files):
-    """A name without content is an image."""
+    """Writes each name's content. A name without any is an image."""
     write_pictures(folder, [name for name, content in files.items() if content is None])
     for name, content in files.items():
         if content is not None:
@@ -105,5 +105,5 @@ def write_files(folder, files):
 
 
 def pictures(*folders, count=3):
-    """For `write_files`."""
+    """Returns the names of `count` images in each folder, for `write_files`."""
     return {f"{folder}/{at}.jpg": None for folder in folders for at in range(count)}

@@ -1,1 +1,1 @@
-"""One reader a format. Each gives a `Source`."""
+"""From the disk to a `Source`. `discovery.py` is the way in, and `readers.py` has the table of formats."""

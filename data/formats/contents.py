@@ -17,8 +17,8 @@ from ..io.text import read_text
 from ..labels import some
 from ..source import Source
 from .checks.folders import refuse_mask_files
+from .column_words import LABEL_WORDS, OTHER_WORDS, word
 from .detection.box_tables import named_box_columns
-from .listing.column_words import LABEL_WORDS, OTHER_WORDS, word
 from .listing.groups import group_targets
 from .listing.lookup import find_all
 from .options import ReadOptions
@@ -27,7 +27,7 @@ from .plain.lists import class_columns
 from .readers import FORMATS, PLAIN, detect_format
 from .splits import NO_VAL_PART, ValPart, split_folders, split_named, split_of_folder
 from .tables.columns import group_columns, no_label_columns, split_column
-from .tables.layout import open_table
+from .tables.rows import open_table
 from .tables.table import IMAGE_EXTENSION, JSON_LINES, Table, cell_at
 
 _BESIDE_IMAGES = ("yolo", "voc", "coco", "faceboxes")

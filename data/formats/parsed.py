@@ -1,6 +1,5 @@
 """What the parsers give: file names with labels or boxes, before any image is looked for."""
 
-import re
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,14 +11,8 @@ from boltons.iterutils import unique
 from ..errors import DataError, Problem, refusal
 from ..io.text import place
 from ..source import Source
+from .cell_text import NO_LABEL
 from .splits import NO_VAL_PART, ValPart
-
-_EXCEL_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"}
-# How pandas, R, Excel and databases write a missing value. "None" and "none" are common class names.
-NO_LABEL = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "\\N"}) | _EXCEL_ERRORS
-# Between the tags of a cell. Earlier ones win a tie, since a name holds a comma more often than a bar.
-SEPARATORS = ("|", ";", "\N{FULLWIDTH SEMICOLON}", ",", "\N{FULLWIDTH COMMA}", "\N{IDEOGRAPHIC COMMA}")
-JSON_OBJECT = re.compile(r"""^\[?\s*{\s*["'][^"']+["']\s*:""")  # The start of a cell that holds one.
 
 
 @dataclass(kw_only=True)

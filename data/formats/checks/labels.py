@@ -15,8 +15,7 @@ from ...io.files import has_image_extension
 from ...io.text import Decoding
 from ...labels import label_key, some
 from ...source import Source
-from ..numbers import as_number, is_number
-from ..parsed import JSON_OBJECT, SEPARATORS
+from ..cell_text import JSON_OBJECT, SEPARATORS, as_number, is_number
 from .segmentation import segmentation_error
 
 _LEAST_EXAMPLES = 10  # Fewer say nothing by being unique.
@@ -64,6 +63,9 @@ def _place_of(what: str, source: Source, names: list[str], where: str) -> str:
     """Returns the first example with the label that the message quotes, or `where` if it quotes none."""
     quoted = [(place, name) for name in names if (place := what.find(repr(name))) >= 0]
     return source.where(_first_examples(source)[min(quoted)[1]]) if quoted else where
+
+
+# Each of the following returns the message for one way in which labels are no classes, or None.
 
 
 def _measurements(counts: dict[str, int], title: str) -> str | None:

@@ -15,10 +15,10 @@ from ...images.stores import FileImages
 from ...io.files import Finder
 from ...source import CocoIds, CocoImage, Source
 from ...targets.boxes import Boxes
-from ..listing.column_words import CROWD_WORDS, IGNORED_WORDS, word
+from ..cell_text import as_number, is_set
+from ..column_words import CROWD_WORDS, IGNORED_WORDS, word
 from ..listing.groups import group_targets
 from ..listing.lookup import choose_root, find_moved, missing_file, number_labels, root_advice
-from ..numbers import as_number, is_set
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Findings
 from ..splits import FilesIn, chosen_note, declared_part

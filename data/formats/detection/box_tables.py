@@ -11,12 +11,12 @@ from ...errors import DataError
 from ...io.text import place
 from ...labels import label_key
 from ...source import Source
-from ..listing.column_words import CORNER_WORDS, CROWD_WORDS, IGNORED_WORDS, TURN_WORDS, is_column_word, word
-from ..numbers import as_number, is_number, is_set, numbers
+from ..cell_text import NO_LABEL, as_number, is_number, is_set, numbers
+from ..column_words import CORNER_WORDS, CROWD_WORDS, IGNORED_WORDS, TURN_WORDS, is_column_word, word
 from ..options import ReadOptions
-from ..parsed import NO_LABEL, AnnotatedPicture, Annotations, Box, sides_of
+from ..parsed import AnnotatedPicture, Annotations, Box, sides_of
 from ..tables.columns import label_column, no_label_columns
-from ..tables.layout import checked_rows, open_table
+from ..tables.rows import checked_rows, open_table
 from ..tables.table import Table
 from .annotations import add_turn_refusal, source_of_annotations
 

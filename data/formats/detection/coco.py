@@ -11,11 +11,11 @@ from ...io.files import files_ending
 from ...io.text import read_text
 from ...labels import sort_labels, tidy_label, told_apart
 from ...source import Source
+from ..cell_text import as_number, numbers
 from ..checks.segmentation import segmentation_error
+from ..column_words import TURN_WORDS
 from ..documents import read_json
-from ..listing.column_words import TURN_WORDS
 from ..listing.groups import may_hold_groups
-from ..numbers import as_number, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box, sides_of
 from ..splits import files_of_split, split_named

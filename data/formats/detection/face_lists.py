@@ -11,7 +11,7 @@ from ...errors import DataError
 from ...io.files import files_ending, has_image_extension
 from ...io.text import content_lines, place, unquote
 from ...source import Source
-from ..numbers import as_number, is_number, number_cells, numbers
+from ..cell_text import as_number, is_number, number_cells, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box
 from ..splits import files_of_split, split_named

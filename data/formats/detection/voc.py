@@ -9,9 +9,9 @@ from ...errors import DataError
 from ...io.files import Walk, files_ending
 from ...io.text import content_lines, place, read_text
 from ...source import Source
+from ..cell_text import as_number, numbers
+from ..column_words import TURN_WORDS
 from ..documents import read_json, read_xml
-from ..listing.column_words import TURN_WORDS
-from ..numbers import as_number, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box
 from ..splits import declared_part, files_of_split, split_named

@@ -12,8 +12,8 @@ from ...io.files import Finder, Walk, file_size, files_ending, has_image_extensi
 from ...io.text import content_lines, place, unquote
 from ...labels import whole_number
 from ...source import Source
+from ..cell_text import as_number, number_cells, numbers
 from ..listing.lookup import find_moved, is_url
-from ..numbers import as_number, number_cells, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box, Findings, sides_of
 from ..splits import NO_VAL_PART, chosen_note, declared_part, files_of_split, split_named
@@ -119,9 +119,10 @@ def _folders_around(where: Path) -> list[Path]:
 
 
 def _label_file(image: Path) -> Path:
-    name = os.path.splitext(image.name)[0] + ".txt"
-    apart = _twin(image.parent, "images", "labels") / name
-    return apart if apart.is_file() or not (image.parent / name).is_file() else image.parent / name
+    """Returns the image's label file, in `labels` or beside it. If it has none, returns where that would be."""
+    folders, stem = (_twin(image.parent, "images", "labels"), image.parent), os.path.splitext(image.name)[0]
+    files = (folder / f"{stem}{extension}" for extension in (".txt", ".TXT") for folder in folders)
+    return next(filter(Path.is_file, files), None) or folders[0] / f"{stem}.txt"
 
 
 def _split_folder(path: Path, options: ReadOptions) -> Path:
@@ -168,7 +169,7 @@ def _pairs(where: Path, options: ReadOptions, notes: list[str]) -> list[Pair]:
     files = [] if options.root else Walk().files(_twin(where, "labels", "images"))
     pairs = [(Path(file), _label_file(Path(file))) for file in files if has_image_extension(file)]
     paired = {labels for _, labels in pairs}
-    texts = [Path(file) for file in Walk().files(_twin(where, "images", "labels")) if file.endswith(".txt")]
+    texts = [Path(file) for file in Walk().files(_twin(where, "images", "labels")) if file.endswith((".txt", ".TXT"))]
     return pairs + [(picture_of(file), file) for file in texts if file not in paired and _is_label_file(file)]
 
 

@@ -10,8 +10,8 @@ from ...errors import DataError, Problem, refusal
 from ...io.files import has_image_extension
 from ...io.text import is_comment, read_lines, read_text, unquote
 from ...labels import label_key, some, tidy_label, told_apart, whole_number
+from ..column_words import word
 from ..documents import read_json, read_yaml
-from .column_words import word
 
 _TITLE_LINES = 4
 _HEADER_OR_CLASS = ("name", "class", "label", "category", "species", "breed", "type", "object", "labels", "categories")

@@ -11,9 +11,10 @@ import numpy as np
 from ...errors import DataError, Problem, refusal
 from ...labels import label_key, tidy_label
 from ...source import TEXT, Source
+from ..cell_text import NO_LABEL
+from ..column_words import word
 from ..options import ReadOptions
-from ..parsed import NO_LABEL, with_findings
-from .column_words import word
+from ..parsed import with_findings
 
 GROUP_PREFIX = "group/"  # The column's name follows, so that a pack knows what its groups are.
 _FOUND_PREFIX = "may be group/"  # For the columns that a reader offers, until one is chosen.

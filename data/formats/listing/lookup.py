@@ -18,10 +18,10 @@ from ...io.files import Finder, Walk, has_image_extension
 from ...labels import tidy_label, whole_number
 from ...source import Source
 from ..checks.segmentation import is_mask_folder, stem_of
+from ..column_words import word
 from ..options import ReadOptions
 from ..parsed import Findings, Listing
 from ..splits import split_of_folder
-from .column_words import word
 from .groups import group_targets
 
 _PROBES = 24

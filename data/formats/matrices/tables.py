@@ -10,13 +10,13 @@ from ...errors import DataError
 from ...io.text import content_lines, place, unquote
 from ...labels import some
 from ...source import Source
-from ..listing.column_words import LABEL_WORDS, OTHER_WORDS, VALIDATION_FLAGS, word
+from ..cell_text import answer_in, is_number
+from ..column_words import LABEL_WORDS, OTHER_WORDS, VALIDATION_FLAGS, word
 from ..listing.lookup import source_and_entries
-from ..numbers import answer_in, is_number
 from ..options import ReadOptions
 from ..parsed import Listing
 from ..tables.columns import group_column, label_column, named_column, no_label_columns, split_column
-from ..tables.layout import checked_rows, open_table
+from ..tables.rows import checked_rows, open_table
 from ..tables.table import SPACES, ListCell, Table, cell_at
 from .cells import with_cells
 from .parsed import Cell, Column

@@ -12,13 +12,21 @@ import numpy as np
 from ...errors import DataError
 from ...io.files import has_image_extension
 from ...labels import some, tidy_label
+from ..cell_text import (
+    JSON_OBJECT,
+    NO_LABEL,
+    SEPARATORS,
+    answer_in,
+    as_number,
+    inside_brackets,
+    is_number,
+    quoted_items,
+)
 from ..checks.segmentation import segmentation_error
-from ..listing.column_words import LABEL_WORDS, word
+from ..column_words import LABEL_WORDS, word
 from ..listing.lookup import number_labels
-from ..numbers import answer_in, as_number, is_number
 from ..options import ReadOptions
-from ..parsed import JSON_OBJECT, NO_LABEL, SEPARATORS
-from .parsed import Cell, Column, Matrix, inside_brackets, quoted_items
+from .parsed import Cell, Column, Matrix
 
 TAG_WORDS = ("tags", "tag", "labels", "classes", "categories", "genres", "genre", "keywords", *LABEL_WORDS)
 _ENTITY = re.compile(r"&(amp|quot|apos|lt|gt|#\d+);")  # Its semicolon separates nothing.

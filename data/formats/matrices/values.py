@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import DataError
+from ..cell_text import NO_LABEL, inside_brackets
 from ..options import ReadOptions
-from ..parsed import NO_LABEL
-from .parsed import Cell, Column, Matrix, Refusal, inside_brackets
+from .parsed import Cell, Column, Matrix, Refusal
 
 UNNAMED = "value"
 LARGEST = 1e18  # Its square still fits a float32.

@@ -1,1 +1,1 @@
-"""Readers of folders, arrays and lists."""
+"""Readers of images with one label each: folders, lists, arrays and loaders."""

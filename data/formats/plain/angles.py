@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import Problem, refusal
 from ...source import Source
-from ..numbers import as_number
+from ..cell_text import as_number
 from ..parsed import with_findings
 
 _DEGREES = re.compile(r"\s*(°|º|deg(rees?)?)$", re.IGNORECASE)

@@ -7,16 +7,16 @@ from pathlib import Path
 from ...errors import DataError
 from ...labels import some, whole_number
 from ...source import Source
+from ..cell_text import as_number, is_flag, is_number, is_set
+from ..column_words import LABEL_WORDS, OTHER_WORDS, VALIDATION_FLAGS, word
 from ..detection.annotations import source_of_annotations
 from ..detection.box_tables import boxes_to_read, is_face_table, named_box_columns, parse_box_table
-from ..listing.column_words import LABEL_WORDS, OTHER_WORDS, VALIDATION_FLAGS, word
 from ..listing.lookup import source_of_listings
 from ..matrices.tables import read_label_columns
-from ..numbers import as_number, is_flag, is_number, is_set
 from ..options import ReadOptions
 from ..parsed import Listing
 from ..tables.columns import group_column, label_column, no_label_columns
-from ..tables.layout import checked_rows, open_table
+from ..tables.rows import checked_rows, open_table
 from ..tables.table import SPACES, Table, cell_at
 from .cub import cub_folder, parse_cub
 

@@ -4,8 +4,9 @@ from collections.abc import Collection, Sequence
 
 from ...errors import DataError
 from ...labels import some
+from ..cell_text import answer_in, is_flag, is_number, is_set
 from ..checks.segmentation import is_mask_column, is_named_as_mask, segmentation_error
-from ..listing.column_words import (
+from ..column_words import (
     IMAGE_WORDS,
     LABEL_WORDS,
     MORE_SPLIT_WORDS,
@@ -17,7 +18,6 @@ from ..listing.column_words import (
 )
 from ..listing.groups import is_no_label, may_hold_groups
 from ..listing.lookup import is_url
-from ..numbers import answer_in, is_flag, is_number, is_set
 from ..options import ReadOptions
 from ..splits import split_named
 from .dialect import CellTest

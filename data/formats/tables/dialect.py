@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ...errors import DataError
 from ...io.text import is_comment, read_lines
-from ..listing.column_words import is_column_word, word
-from ..numbers import is_number
+from ..cell_text import is_number
+from ..column_words import is_column_word, word
 from .table import IMAGE_EXTENSION, NAME_AND_REST, SAMPLE_ROWS, SPACES, Row, Table, names_picture, quoted_fields
 
 _DELIMITERS = ("\t", ",", ";", "|")

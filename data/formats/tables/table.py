@@ -16,8 +16,8 @@ from ...errors import DataError
 from ...io.files import IMAGE_EXTENSIONS, has_image_extension
 from ...io.text import content_lines, is_comment, place, read_lines, unquote
 from ...labels import some
-from ..listing.column_words import CORNER_WORDS, word
-from ..numbers import is_number
+from ..cell_text import is_number
+from ..column_words import CORNER_WORDS, word
 
 SPACES = " "
 SAMPLE_ROWS = 200

@@ -90,20 +90,33 @@ def test_the_column_of_a_box_table_is_confirmed_or_left_out(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("labels", "cause"),
+    ("label", "cause"),
     [
-        (("cat", "dog", "cat|dog"), r"2\.jpg: labels such as 'cat\|dog'"),
-        (("cat", "dog", "cat、dog"), r"2\.jpg: labels such as 'cat、dog'"),
-        (("cat", "dog", "?"), r"2\.jpg: the label '\?'"),
-        (("cat", "dog", "unlabelled"), r"2\.jpg: the label 'unlabelled'"),
-        (("cat", "dog", '"{""choices"": [""owl""]}"'), r"2\.jpg: .* are JSON"),
+        ("cat|dog", "labels such as 'cat|dog'"),
+        ("cat、dog", "labels such as 'cat、dog'"),
+        ("?", "the label '?'"),
+        ("unlabelled", "the label 'unlabelled'"),
+        ('"{""choices"": [""owl""]}"', "are JSON"),
     ],
 )
-def test_train_refuses_labels_that_are_no_classes(tmp_path, labels, cause):
-    path = write_files(tmp_path, listing("file,label", lambda at: [labels[at % 3]])) / "a.csv"
-    with pytest.raises(tapewright.UsageError, match=rf"(?s){cause}.*--accept=classes"):
+def test_a_label_that_is_no_class_is_refused_at_its_first_image(tmp_path, label, cause):
+    source = read(write_files(tmp_path, listing("file,label", lambda at: [("cat", "dog", label)[at % 3]])) / "a.csv")
+    [problem] = label_problems(source, "a.csv")
+    assert (problem.check, problem.where) == ("classes", str(tmp_path / "im/2.jpg")) and cause in problem.what
+    assert not label_problems(source, "a.csv", chosen=["cat", "dog"])
+
+
+def test_train_refuses_labels_that_are_no_classes(tmp_path):
+    path = write_files(tmp_path, listing("file,label", lambda at: [("cat", "dog", "?")[at % 3]])) / "a.csv"
+    with pytest.raises(tapewright.UsageError, match=r"(?s)2\.jpg: the label '\?'.*--accept=classes"):
         tapewright.train(train_data=path, model_dir=tmp_path / "run")
     assert not tapewright.check(train_data=path, classes="cat,dog", val_fraction=0).would_stop
+
+
+def test_a_table_of_boxes_without_one_sound_row_reports_its_rows(tmp_path):
+    files = IMAGES | {"a.csv": table(f"{BOX},source", [("im/0.jpg", 1, 2, 30, "", "web")])}
+    [problem] = read(write_files(tmp_path, files) / "a.csv").problems
+    assert problem.what == "a box lacks one of its numbers"
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from sample_files import boxes_of, coco, encode, labels_of, pixels, problems_of, read, table, write_files, write_records
 
@@ -40,7 +40,6 @@ def sides_in(source):
     return [box[:4] for boxes in boxes_of(source) for box in boxes]
 
 
-@settings(max_examples=100)
 @given(
     st.sampled_from(list(HEADERS)),
     st.tuples(st.integers(0, 90), st.integers(0, 40), st.integers(92, 200), st.integers(42, 100)),

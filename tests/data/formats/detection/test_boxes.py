@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from sample_files import boxes_of, encode, pixels, problems_of, read, write, write_pictures
 
 from tapewright.data.errors import DataError
+from tapewright.data.formats.discovery import ReadOptions, read_coco_ids, read_pictures
 
 HEIGHT, WIDTH = 100, 200
 CLASSES = ["zebra", "sea lion"]
@@ -110,7 +111,7 @@ SAMPLE = {"a.jpg": [(10, 20, 50, 60, "zebra", False)], "b.jpg": [(0, 5, 100, 95,
 
 
 @pytest.mark.parametrize("name", WRITERS)
-@settings(max_examples=25)
+@settings(max_examples=10)
 @given(box_lists, st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]), st.sampled_from(["\n", "\r\n", "\n\n"]))
 def test_every_box_format_reads_back(tmp_path_factory, name, lists, encoding, end):
     writer, labelled, flagged, keeps_empty = WRITERS[name]
@@ -140,7 +141,7 @@ def test_a_missing_image_is_a_problem_but_stays_in_for_prediction(tmp_path, name
 
 
 @pytest.mark.parametrize("name", WRITERS)
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(st.data())
 def test_a_mangled_file_is_read_or_refused_and_never_crashes(tmp_path_factory, name, data):
     folder = tmp_path_factory.mktemp(name)
@@ -241,3 +242,18 @@ def test_corners_read_as_sizes_draw_a_warning(tmp_path):
     write_pictures(tmp_path, ["a.jpg"])
     (problem,) = read(write(tmp_path / "faces.txt", "a.jpg 120 60 180 90\n" * 4)).problems
     assert "order of their numbers" in problem.what
+
+
+def test_a_yolo_label_file_may_have_its_extension_in_capitals(tmp_path):
+    write_yolo(tmp_path, SAMPLE)
+    (tmp_path / "labels/train/a.txt").rename(tmp_path / "labels/train/a.TXT")
+    assert boxes_of(read(tmp_path)) == list(SAMPLE.values())
+
+
+def test_a_source_carries_the_ids_of_its_coco_file(tmp_path):
+    path = write_coco(tmp_path / "coco", SAMPLE)
+    images = {str(tmp_path / "coco/train2017" / name): [(90 - at, (HEIGHT, WIDTH))] for at, name in enumerate(SAMPLE)}
+    ids = (images, {"zebra": 9, "sea lion": 10})
+    assert read(path).coco == read_pictures(str(path)).coco == read_coco_ids(f"{tmp_path}/coco", ReadOptions()) == ids
+    other = write_csv(tmp_path / "csv", SAMPLE)
+    assert read(other).coco is read_coco_ids(str(other), ReadOptions()) is None

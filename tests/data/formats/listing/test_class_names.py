@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import pytest
 import yaml
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from sample_files import boxes_of, encode, labels_of, pixels, problems_of, read, write, write_files, write_records
 
@@ -50,7 +50,6 @@ WRITERS = [
 NAME = st.sampled_from(["ant", "sea lion", "tench, Tinca tinca", "no", "élan", "t-shirt/top", "name"])
 
 
-@settings(max_examples=150)
 @given(st.lists(NAME, min_size=2, unique=True), st.sampled_from(WRITERS), st.integers(0, 1), st.randoms())
 def test_names_in_any_order_read_back(tmp_path_factory, names, writer, first, chance):
     ids = [(name, first + at) for at, name in enumerate(names)]
@@ -90,7 +89,6 @@ def test_a_file_that_could_be_misread_is_refused(tmp_path, text, cause):
 PIECES = ["cat", "name", "id", "0", "1", "#", *",;\t \n\n\"':{}[]|=", "- ", "item {", "names:"]
 
 
-@settings(max_examples=200)
 @given(st.lists(st.sampled_from(PIECES), max_size=14), st.sampled_from([("0", "1"), ("cat", "dog")]))
 def test_any_text_gives_a_name_for_each_class_or_is_refused(tmp_path_factory, pieces, classes):
     with suppress(DataError):

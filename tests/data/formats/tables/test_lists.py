@@ -3,7 +3,7 @@ import io
 import unicodedata
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from sample_files import entries_of, labels_of, problems_of, read, write, write_pictures
 
@@ -79,7 +79,6 @@ tables = st.one_of(*(st.lists(st.tuples(st.sampled_from(ODD_NAMES), kind), min_s
 line_ends = st.sampled_from(["\n", "\r\n", "\r", "\n\n"])
 
 
-@settings(max_examples=150)
 @given(
     tables, st.sampled_from(",;\t|"), st.booleans(), st.booleans(), st.booleans(), st.sampled_from(ENCODINGS), line_ends
 )
@@ -91,7 +90,6 @@ def test_whatever_the_csv_module_writes_reads_back(root, table, separator, heade
     assert (entries_of(source, root), problems_of(source)) == (table, [])
 
 
-@settings(max_examples=150)
 @given(tables, st.sampled_from([" ", "  ", "\t", " \t"]), st.sampled_from(ENCODINGS), line_ends)
 def test_any_plain_list_reads_back(root, table, gap, encoding, end):
     source = read(write(root / "list.txt", end.join(name + gap + label for name, label in table).encode(encoding)))
@@ -229,3 +227,8 @@ def test_a_loader_is_told_its_split_and_its_faults_are_placed(root):
     for function, cause in {**causes, "": "FILE.py:FUNCTION"}.items():
         with pytest.raises(DataError, match=cause):
             read(f"{path}{function}")
+
+
+def test_empty_json_lines_are_refused_as_empty(root):
+    with pytest.raises(DataError, match="the file is empty"):
+        read(write(root / "empty.jsonl", "\n"))

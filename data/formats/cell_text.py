@@ -1,13 +1,27 @@
-"""Reads numbers, and yes and no, as annotation files write them."""
+"""Reads one cell as people and their tools write it: a number, yes or no, a missing value or a list."""
 
+import ast
+import json
 import math
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 from ..errors import DataError
 
 # A spreadsheet saves TRUE and FALSE in its own language, and PostgreSQL as t and f.
 _ANSWERS = dict.fromkeys(("true", "yes", "y", "x", "t", "wahr", "vrai", "verdadero"), 1)
 _ANSWERS |= dict.fromkeys(("false", "no", "n", "", "f", "falsch", "faux", "falso"), 0)
+_EXCEL_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!"}
+# How pandas, R, Excel and databases write a missing value. "None" and "none" are common class names.
+NO_LABEL = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "<NA>", "NULL", "null", "\\N"}) | _EXCEL_ERRORS
+# Between the tags of a cell. Earlier ones win a tie, since a name holds a comma more often than a bar.
+SEPARATORS = ("|", ";", "\N{FULLWIDTH SEMICOLON}", ",", "\N{FULLWIDTH COMMA}", "\N{IDEOGRAPHIC COMMA}")
+JSON_OBJECT = re.compile(r"""^\[?\s*{\s*["'][^"']+["']\s*:""")  # The start of a cell that holds one.
+# `(1,234.50)` is an accountant's negative number, and no tuple.
+_BRACKETS = re.compile(r"""\[(.*)\]|{(.*)}|\((['"].*|.*, .*|.*,)\)|c\((.*)\)|(?:set)?\(()\)""", re.DOTALL)
+_NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(('[^']*'|[^()]*)\)")
+_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|([^\s,][^,]*)""")
 
 
 def as_number(text: object) -> float | None:
@@ -55,3 +69,22 @@ def number_cells(line: str) -> list[str]:
     """Cuts a line of numbers. A comma separates them only where nothing else does."""
     cells = [cell.strip(",") for cell in line.replace(";", " ").split()]
     return cells if len(cells) > 1 else line.split(",")
+
+
+def inside_brackets(text: str) -> str | None:
+    """Returns the content of a list, a set or a tuple, as pandas, R and databases write one in a cell, or None."""
+    match = _BRACKETS.fullmatch(text)
+    return _NUMPY_SCALAR.sub(r"\1", "".join(match.groups(""))) if match else None
+
+
+def quoted_items(inside: str) -> tuple[str, ...]:
+    """Returns a list's items, if any is quoted. PostgreSQL quotes only those with spaces; NumPy leaves commas out."""
+    items = _ITEM.findall(inside)
+    has_quotes = any(quoted for quoted, _ in items)
+    return tuple(_unescaped(quoted) if quoted else bare for quoted, bare in items) if has_quotes else ()
+
+
+def _unescaped(quoted: str) -> str:
+    with suppress(ValueError, SyntaxError):
+        return json.loads(quoted) if quoted[0] == '"' else ast.literal_eval(quoted)
+    return quoted[1:-1]

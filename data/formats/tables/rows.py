@@ -34,7 +34,7 @@ def open_table(path: Path, options: ReadOptions) -> Table:
         named = (options.image_column, options.label_column, *options.label_columns, options.named_groups)
         table = read_box_list(path) or read_table(path, exists, [name for name in named if name])
     if not table.sample:
-        raise DataError(f"{path}: the file has a header, but no entries")
+        raise DataError(f"{path}: the file {'has a header, but no entries' if table.header else 'is empty'}")
     image = image_column(table, exists, options)
     if options.root is None and url_column(table) == image:
         refuse_urls([cells[image] for cells in table.sample if image < len(cells)], path)
