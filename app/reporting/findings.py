@@ -97,9 +97,6 @@ def read_findings(path: Path, classes: int) -> Findings | None:
     )
 
 
-read_evidence = read_findings
-
-
 def _confusion(rows: Any, classes: int) -> np.ndarray | None:
     cells = np.array(rows, np.int64).reshape(len(rows), 3)
     if (cells < 0).any() or (cells[:, :2] >= classes).any():

@@ -37,24 +37,24 @@ class CrossValidation:
 
     def spreads(self, *, last: bool = False) -> dict[str, dict[str, Any]]:
         """Returns each metric's statistics over the runs, at each one's best step or at its `last` evaluation."""
-        results = [history.last_result() if last else history.result() for history in self.scored]
+        results = [run.last_result() if last else run.result() for run in self.scored]
         keys = dict.fromkeys(key for result in results for key in result)
         return {key: _spread([result.get(key, math.nan) for result in results]) for key in keys}
 
     def warnings(self) -> Iterator[str]:
-        if missing := self.missing:
-            yield f"Missing from the means: fold {_listed(missing)}, of the folds 0 to {self.folds - 1}."
+        if self.missing:
+            yield f"Missing from the means: fold {_listed(self.missing)}, of the folds 0 to {self.folds - 1}."
         if differing := self.differing:
             yield f"The runs differ in more than the fold, so they are not one cross-validation: {_listed(differing)}."
         if repeated := [fold for fold, count in Counter(run.fold for run in self.scored).items() if count > 1]:
             yield f"These folds have several runs, and each run counts: {_listed(repeated)}."
-        if unfinished := [history.name for history in self.scored if history.status not in DONE]:
+        if unfinished := [run.name for run in self.scored if run.status not in DONE]:
             yield f"These runs have not finished, so their scores may change: {_listed(unfinished)}."
 
     def as_json(self) -> dict[str, Any]:
         return {
             "folds": self.folds,
-            "runs": [{"run": str(history.folder.path), "fold": history.fold} for history in self.scored],
+            "runs": [{"run": str(run.folder.path), "fold": run.fold} for run in self.scored],
             "missing_folds": self.missing,
             "differing_settings": self.differing,
             "best": self.spreads(),
@@ -63,30 +63,29 @@ class CrossValidation:
         }
 
 
-def cross_validations(histories: Sequence[RunHistory]) -> list[CrossValidation]:
+def cross_validations(runs: Sequence[RunHistory]) -> list[CrossValidation]:
     """Groups the runs that have folds: all in one, or if a fold has several runs, by their settings."""
-    folded = sorted((history for history in histories if history.folds), key=lambda history: history.fold)
-    compared = len({history.fold for history in folded}) < len(folded)
+    folded = sorted((run for run in runs if run.folds), key=lambda run: run.fold)
+    compared = len({run.fold for run in folded}) < len(folded)
     sets: dict[str, list[RunHistory]] = {}
-    for history in folded:
-        sets.setdefault(repr(_setup(history)) if compared else "", []).append(history)
+    for run in folded:
+        sets.setdefault(repr(_setup(run)) if compared else "", []).append(run)
     return [CrossValidation(members) for members in sets.values()]
 
 
 def folds_section(found: Sequence[CrossValidation]) -> Html:
-    if not found:
-        return Html()
+    """Lists the scores of each cross-validation, if there are any."""
     how = (
         "The spread is the standard deviation over the folds. Each run's best step was chosen on the fold that scores "
         "it, which flatters it a little; its last evaluation was not."
     )
-    return section("Cross-validation", note(how), (_cards(one, found) for one in found))
+    return section("Cross-validation", note(how), (_cards(one, found) for one in found)) if found else Html()
 
 
 def _cards(one: CrossValidation, all_found: Sequence[CrossValidation]) -> Html:
     best, last = one.spreads(), one.spreads(last=True)
     shown = one.scored if len(one.scored) <= MOST_FOLD_COLUMNS else []
-    head = ("metric", "best step", "last evaluation", "lowest", "highest", *(f"fold {s.fold}" for s in shown))
+    head = ("metric", "best step", "last evaluation", "lowest", "highest", *(f"fold {run.fold}" for run in shown))
     rows = [
         (
             title_of(key),
@@ -105,15 +104,15 @@ def _cards(one: CrossValidation, all_found: Sequence[CrossValidation]) -> Html:
 
 def _pooled(one: CrossValidation) -> Html:
     """Lists each class's scores over the held-out examples of all folds together."""
-    cells = [s.findings.confusion for s in one.scored if s.findings and s.findings.confusion is not None]
-    if len(cells) != len(one.scored) or len({history.stored.class_names for history in one.scored}) != 1:
+    cells = [run.findings.confusion for run in one.scored if run.findings and run.findings.confusion is not None]
+    if len(cells) != len(one.scored) or len({run.stored.class_names for run in one.scored}) != 1:
         return Html()
     return scores_card(np.concatenate(cells), one.scored[0].stored.class_names, "these folds together")
 
 
-def _setup(history: RunHistory) -> dict[str, Any]:
+def _setup(run: RunHistory) -> dict[str, Any]:
     """Returns what the folds of one cross-validation have in common: their settings, and the data's size."""
-    stored = history.stored
+    stored = run.stored
     settings = {name: stored.resolved[name] for name in Config.names("fixed", "free") if name not in MAY_DIFFER}
     examples = sum(facts["examples"] for facts in stored.data.values())
     return settings | {"data": f"of {examples:,} examples in {len(stored.classes):,} classes"}

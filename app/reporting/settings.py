@@ -16,19 +16,19 @@ LONGEST_VALUE = 200
 ABOUT_PATHS = "Paths start in the folder where this page was made. Of one that lies elsewhere, only the end is shown."
 
 
-def repeat_section(histories: Sequence[RunHistory]) -> Html:
+def repeat_section(runs: Sequence[RunHistory]) -> Html:
     """Shows the command that trains each run again from the start, in a new folder."""
-    if len(histories) == 1:
-        return section("Repeat this run", _command(histories[0]), note(ABOUT_PATHS))
-    commands = (join(note(history.name), _command(history)) for history in histories)
+    if len(runs) == 1:
+        return section("Repeat this run", _command(runs[0]), note(ABOUT_PATHS))
+    commands = (join(note(run.name), _command(run)) for run in runs)
     return section("Repeat these runs", commands, note(ABOUT_PATHS))
 
 
-def settings_section(history: RunHistory) -> Html:
+def settings_section(run: RunHistory) -> Html:
     """Lists one run's settings and environment. Settings that are not at their default are in bold."""
-    stored, defaults = history.stored, _flattened(Config.defaults())
+    stored, defaults = run.stored, _flattened(Config.defaults())
     groups: dict[str, list[tuple[str, str]]] = {}
-    for name, value in _settings(history).items():
+    for name, value in _settings(run).items():
         group = Config.declared()[name.partition(" ")[0]].metadata["group"]
         shown = _shown(name, value)
         groups.setdefault(group, []).append((name, shown if value == defaults.get(name) else tag("b", shown)))
@@ -43,22 +43,22 @@ def settings_section(history: RunHistory) -> Html:
     return section("Settings", tag("details", summary, grid(cards, class_="columns")))
 
 
-def differences_section(histories: Sequence[RunHistory]) -> Html:
+def differences_section(runs: Sequence[RunHistory]) -> Html:
     """Lists the settings in which the runs differ."""
-    columns = [_settings(history) | {"hardware": history.stored.environment.get("devices")} for history in histories]
+    columns = [_settings(run) | {"hardware": run.stored.environment.get("devices")} for run in runs]
     rows = [
         (name, *(_shown(name, column.get(name)) for column in columns))
         for name in dict.fromkeys(name for column in columns for name in column)
         if any(column.get(name) != columns[0].get(name) for column in columns)
     ]
-    head = ("setting", *(swatch(line_style(index), history.name) for index, history in enumerate(histories)))
+    head = ("setting", *(swatch(line_style(index), run.name) for index, run in enumerate(runs)))
     content = tag("div", table(head, rows, "settings"), class_="card") if rows else note("None: they are all the same.")
     return section("Settings that differ", content)
 
 
-def _command(history: RunHistory) -> Html:
+def _command(run: RunHistory) -> Html:
     """Returns the `train` command with this run's settings. It wraps on the screen only, so it pastes as one line."""
-    folder, needed = history.folder, _needed_settings(history.stored)
+    folder, needed = run.folder, _needed_settings(run.stored)
     flags = {}
     for name, value in needed.items():
         shown = shown_path(value) if isinstance(value, str) and value[:1] == "/" else value
@@ -100,8 +100,8 @@ def _survives_as_flag(name: str, value: Any, stored: Any) -> bool:
     )
 
 
-def _settings(history: RunHistory) -> dict[str, Any]:
-    return _flattened({name: history.stored.resolved[name] for name in Config.names("fixed", "free")})
+def _settings(run: RunHistory) -> dict[str, Any]:
+    return _flattened({name: run.stored.resolved[name] for name in Config.names("fixed", "free")})
 
 
 def _flattened(settings: Mapping[str, Any]) -> dict[str, Any]:

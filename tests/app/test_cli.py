@@ -47,6 +47,7 @@ def test_wrong_input_gives_one_message_and_leaves_nothing(flags, message, tmp_pa
     assert os.listdir(tmp_path) == ["empty"]
 
 
+@pytest.mark.slow
 def test_starting_tensorflow_adds_nothing_to_that_message(tmp_path):
     done = cli("train", "--train_data=nowhere", "--json", process={"cwd": tmp_path})
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr

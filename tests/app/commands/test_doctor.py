@@ -15,14 +15,27 @@ from tapewright.commands.doctor.process import ProbeFailed, Prober
 RIGHT, WRONG = {"values": {"a": [1.0, 2.0], "b": [3.0]}}, {"values": {"a": [1.0, 2.0], "b": [-3.0]}}
 
 
-def test_a_cpu_passes(monkeypatch):
+def passed_on_two_cpus(monkeypatch, precisions):
     monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")  # Quicker to compile.
-    monkeypatch.setattr(paths, "PRECISIONS", ["mixed_bfloat16"])
+    monkeypatch.setattr(paths, "PRECISIONS", precisions)
     result = tapewright.doctor(devices="cpu:2")
-    passed = {check.name for check in result.checks if check.status == "ok"}
     assert result.exit_status == 0 and {check.status for check in result.checks} == {"ok", "skipped"}, result.describe()
+    return {check.name for check in result.checks if check.status == "ok"}, result.describe()
+
+
+def test_a_cpu_passes(monkeypatch):
+    """The doctor's test on pretend GPUs runs the other probes."""
+    monkeypatch.setattr(paths, "OTHER_PATHS", [path for path in paths.OTHER_PATHS if path.probe == "mixing"])
+    passed, shown = passed_on_two_cpus(monkeypatch, [])
+    assert {"cpu mixing", "compile cache", "all_reduce", "replicas", "replicas float32 xla=on"} <= passed
+    assert shown.endswith("12 checks: 7 ok, 5 skipped.")
+
+
+@pytest.mark.slow
+def test_a_cpu_passes_on_every_path(monkeypatch):
+    passed, shown = passed_on_two_cpus(monkeypatch, ["mixed_bfloat16"])
     assert {"cpu mixed_bfloat16 xla=on", "cpu attention mixed_float16", "compile cache", "replicas"} <= passed
-    assert result.describe().endswith("21 checks: 16 ok, 5 skipped.")
+    assert shown.endswith("21 checks: 16 ok, 5 skipped.")
 
 
 def test_no_answer_in_time_is_a_finding():
