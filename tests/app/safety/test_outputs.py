@@ -215,6 +215,7 @@ COMMANDS = {
     "find_lr": ("output", "", {"sweep_steps": 10}, 1),
     "bench": ("dump_hlo", "", {"seconds": 0.01}, 1),
 }
+FURTHER = ("check", "find_lr", "bench")  # They write through the same guard as the others.
 MOST_TRIALS = 200
 
 
@@ -235,7 +236,9 @@ def plant_links(rng):
         put_link(f"run/{name}", rng.choice(["mine", "mine/absent", "photos/red"]))
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize(
+    "command", [pytest.param(name, marks=pytest.mark.slow) if name in FURTHER else name for name in COMMANDS]
+)
 def test_no_command_changes_a_byte_outside_its_output(command, tmp_path_factory, tmp_path, monkeypatch):
     flag, name, settings, successes = COMMANDS[command]
     rng = random.Random(command)

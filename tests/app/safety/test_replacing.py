@@ -62,7 +62,9 @@ def visible(folder):
     return sorted(name for name in os.listdir(folder) if not name.endswith(".tapewright"))
 
 
-@pytest.mark.parametrize("name", OUTPUTS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name == "manifest" else name for name in OUTPUTS]
+)
 def test_a_users_file_stays_until_overwrite_and_an_earlier_output_goes_until_it_is_changed(home, monkeypatch, name):
     monkeypatch.setattr(range_test, "sweep", lambda *_: ([0.001, 0.01, 0.1, 1.0], [2.0, 1.5, 1.0, 3.0]))
     file = Path(OUTPUTS[name][2])

@@ -162,7 +162,8 @@ def workers():
         process.communicate()
 
 
-def test_two_workers_match_two_replicas_and_survive_a_signal_a_death_and_a_hang(workers, unbroken, tmp_path):
+@pytest.mark.parametrize("hang", [False, pytest.param(True, marks=pytest.mark.slow)])  # tests/gpu has a quicker hang.
+def test_two_workers_match_two_replicas_and_survive_a_signal_a_death_and_a_hang(workers, unbroken, tmp_path, hang):
     broken = tmp_path / "broken"
     chief, other = workers(broken)
     wait_for(lambda: last_logged_step(broken) >= 8, chief)
@@ -176,13 +177,14 @@ def test_two_workers_match_two_replicas_and_survive_a_signal_a_death_and_a_hang(
     said = chief.communicate(timeout=300)[1]
     assert chief.returncode == 1 and "Another worker has stopped" in said and "Traceback" not in said
 
-    chief, other = workers(broken, hanging=True, collective_timeout="20s")
-    said = chief.communicate(timeout=300)[1]
-    assert chief.returncode == 1 and "raise --collective_timeout" in said and "Traceback" not in said, said
-    other.kill()
+    if hang:
+        chief, other = workers(broken, hanging=True, collective_timeout="20s")
+        said = chief.communicate(timeout=300)[1]
+        assert chief.returncode == 1 and "raise --collective_timeout" in said and "Traceback" not in said, said
+        other.kill()
 
     chief, other = map(result_of, workers(broken))
-    assert chief == other and chief["resumed_from"] >= 39
+    assert chief == other and chief["resumed_from"] >= (39 if hang else 27)
     assert_same_run(broken, unbroken)
 
 

@@ -184,6 +184,7 @@ def test_the_example_without_images(tmp_path, monkeypatch, capsys):
     assert (status, float(product)) == ("finished", pytest.approx(1.5 * -1.0, abs=0.15))
 
 
+@pytest.mark.slow
 def test_the_flowers_are_learned_with_replicas_accumulation_mixed_precision_and_xla(shared_data, tmp_path):
     """What tests/gpu runs on four pretend GPUs, on kernels that compute. The commonest class is a quarter."""
     flowers = shared_data / "flower_photos"
