@@ -25,7 +25,8 @@ from .config.fields import ARGUMENTS, Settings, as_flags
 from .config.flags import MODULE, define_settings
 from .config.hints import did_you_mean, setting_hint
 from .config.repeats import overrides, refuse_repeats
-from .console import DETAIL, RESULT, log, printable, showing, transcript
+from .console import DETAIL, RESULT, log, showing, transcript
+from .display import printable
 from .errors import PeerLostError, TapewrightError, UsageError
 
 HELP_FLAGS = {

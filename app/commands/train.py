@@ -6,7 +6,6 @@ from typing import Any
 
 from ..config import Config
 from ..console import Transcript, doing, shown, transcript
-from ..display import Activity
 from ..errors import DivergedError, TapewrightError
 from ..results import TrainResult
 from ..run.folder import RunFolder
@@ -17,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def run(config: Config, observers: Any = ()) -> TrainResult:
-    with shown(Activity("Starting")):  # For the moments between the activities that have names.
+    with shown("Starting"):  # For the moments between the activities that have names.
         return _train(config, observers)
 
 

@@ -16,6 +16,7 @@ from tapewright.config import Config
 from tapewright.data.images.conversions import ground_for, range_for
 from tapewright.models.families.hub_configs import Published
 
+pytestmark = pytest.mark.usefixtures('no_report')
 FINETUNE = {"recipe": "finetune", "model": "small_cnn", "init_from": "", "image_size": 16, "val_fraction": 0}
 
 

@@ -1,5 +1,6 @@
 """A run's settings are decided in one table, and nowhere else."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,12 @@ LEFT_TO_THEIR_USER = {
     *("data_format", "image_column", "label_column", "box_format", "encoding", "group_pattern"),
     *("cache", "devices", "weight_decay"),
 }
+
+
+def test_nothing_else_decides_a_setting():
+    deciding = re.compile(r"with_values\(|Resolved\.of\(|(?<!self)\.config = ")
+    files = {file.relative_to(APP).as_posix() for file in APP.rglob("*.py") if deciding.search(file.read_text("utf-8"))}
+    assert {file for file in files if not file.startswith("config/")} == {"assembly/resolve.py"}
 
 
 def test_every_setting_that_is_left_open_has_a_rule():
