@@ -9,8 +9,7 @@ from ...config import Config
 from ...config.recipes import RECIPES
 from ...data.checks import CHECKS
 from ...data.errors import Problem
-from ...data.formats.checks.labels import question_labels
-from ...data.formats.checks.spelling import question_decoding
+from ...data.formats.checks.labels import decoding_problems, label_problems
 from ...data.formats.discovery import ReadOptions, read_source
 from ...data.formats.listing.class_names import read_class_names
 from ...data.images.blank import question_clipping, question_sample
@@ -87,7 +86,7 @@ def read(task: Task, split: str, validate: Validate = refuse_problems) -> Source
         return task.synthetic(config.image_size or (side, side), split)
     source = read_source(spec, read_options(task, split))
     if training and task.labels_are_classes(source):
-        source = replace(source, problems=(*question_labels(source, spec, config.classes), *source.problems))
+        source = replace(source, problems=(*label_problems(source, spec, config.classes), *source.problems))
     announce(source, f"--{split}_data" if training or config.val_data else "Validation data", config, validate)
     if not len(source):
         raise UsageError(f"{spec} holds no examples that can be used.")
@@ -119,14 +118,6 @@ def read_options(task: Task, split: str) -> ReadOptions:
         known_labels=() if training else task.classes,
     )
     return task.adjust_reading(options)
-
-
-def settle_data(config: Config, source: Source, *, is_new: bool = True) -> Config:
-    from ..resolve import Draft, _rules_for
-
-    draft = Draft(config)
-    draft.source = source
-    return draft.run(_rules_for("group_column", "classes")).config
 
 
 def conversion_of(config: Config) -> Conversion:
@@ -163,8 +154,8 @@ def display_names(config: Config, classes: tuple[str, ...], all_labels: Sequence
         return classes
     problems: list[Problem] = []
     with decoding(config.encoding) as encodings:
-        names = read_class_names(config.class_names, classes, labels=all_labels, doubts=problems)
+        names = read_class_names(config.class_names, classes, labels=all_labels, refusals=problems)
     for note in encodings.notes():
         log.info("--class_names: %s", note)
-    refuse_unaccepted(problems + question_decoding(names, lambda _: str(config.class_names), encodings), config.accept)
+    refuse_unaccepted(problems + decoding_problems(names, lambda _: str(config.class_names), encodings), config.accept)
     return names

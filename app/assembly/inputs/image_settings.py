@@ -7,7 +7,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...config import Config
 from ...config.fields import as_text
 from ...config.recipes import RECIPES
 from ...data.images.conversions import ground_for, range_for
@@ -34,12 +33,6 @@ OPPOSITES = (
     *(("left", "right"), ("east", "west"), ("links", "rechts"), ("gauche", "droite"), ("izquierda", "derecha")),
     *(("counterclockwise", "clockwise"), ("anticlockwise", "clockwise"), ("ccw", "cw"), ("左", "右")),
 )
-
-
-def settle_conversion(config: Config, source: Source, sample: Sample) -> Config:
-    if config.pixel_range == "auto":
-        config = config.with_values(pixel_range=choose_pixel_range(source, sample))
-    return config.with_values(alpha=choose_alpha(source, sample)) if config.alpha == "auto" else config
 
 
 def choose_pixel_range(source: Source, sample: Sample) -> tuple[float, float] | str:

@@ -22,7 +22,7 @@ from ...models.families import hub
 from ...models.spec import InputShape, ModelSpec
 from ...models.surgery import ends, tuning
 from ...models.surgery.graph import all_layers, is_kernel, made_up_inputs, tensors_of
-from ...models.weights.loading import Doubt, HeadDoubt
+from ...models.weights.loading import HeadMismatch, Mismatch, load_arrays
 from ...models.weights.tf1_names import FAMILIES
 from ...run.checkpoints import read_checkpoint
 from ...run.folder import RunFolder
@@ -94,7 +94,7 @@ def first_weights(config: Config, class_names: Sequence[str] | None = None) -> p
 
     def load(model: keras.Model) -> list[str]:
         check_paths(saved, model)
-        return pretrained.load_arrays(model, saved.evaluated_weights, origin, other_head) + notes
+        return load_arrays(model, saved.evaluated_weights, origin, other_head) + notes
 
     return pretrained.Pretrained(
         stored.resolved["normalize"], load, saved.note.get("memory") if same else None, stored.resolved["interpolation"]
@@ -102,13 +102,13 @@ def first_weights(config: Config, class_names: Sequence[str] | None = None) -> p
 
 
 def load_first_weights(weights: pretrained.Pretrained, model: keras.Model, task: Task) -> None:
-    """Fills the model as the task says, and refuses weights that are in doubt."""
+    """Fills the model as the task says, and refuses weights that may not suit it."""
     config = task.config
-    doubts = (Doubt, HeadDoubt) if config.train_for == "0" else Doubt
+    refused = (Mismatch, HeadMismatch) if config.train_for == "0" else Mismatch
 
     def load(target: keras.Model) -> list[str]:
         before, notes = target.get_weights(), weights.load_into(target)
-        if (found := [note for note in notes if isinstance(note, doubts)]) and "weights" not in config.accept:
+        if (found := [note for note in notes if isinstance(note, refused)]) and "weights" not in config.accept:
             target.set_weights(before)  # The task may try another way.
             raise ModelError(_overrulable(" ".join(found), "weights", config))
         return notes

@@ -10,7 +10,8 @@ from tapewright.assembly.inputs.augmentation import warn_of_small_canvas
 from tapewright.assembly.inputs.streams import training_stream
 from tapewright.assembly.job import prepare_job
 
-pytestmark = pytest.mark.usefixtures('no_report', 'no_near_copies')
+pytestmark = pytest.mark.usefixtures("no_report", "no_near_copies")
+
 
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):

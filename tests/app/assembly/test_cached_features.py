@@ -17,7 +17,7 @@ from tapewright.assembly.network.model import build_network, choose_what_learns
 from tapewright.assembly.resolve import kept_values
 from tapewright.run.folder import RunFolder
 
-pytestmark = pytest.mark.usefixtures('no_report', 'no_near_copies')
+pytestmark = pytest.mark.usefixtures("no_report", "no_near_copies")
 FROZEN = {"freeze": "backbone", "batch_size": 8, "train_for": 12, "val_fraction": 0.25, "log_every": 3}
 VARIED = {
     "augment": "flip",

@@ -8,7 +8,8 @@ import tapewright
 from tapewright import Config, UsageError
 from tapewright.assembly.job import prepare_job
 
-pytestmark = pytest.mark.usefixtures('no_report', 'no_near_copies')
+pytestmark = pytest.mark.usefixtures("no_report", "no_near_copies")
+
 
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):

@@ -8,7 +8,7 @@ import tapewright
 from tapewright.assembly.datasets.reading import read
 from tapewright.assembly.job import prepare_job
 
-pytestmark = pytest.mark.usefixtures('no_report', 'no_near_copies')
+pytestmark = pytest.mark.usefixtures("no_report", "no_near_copies")
 COUNTS = {"train": 12, "val": 4}
 CORNERS = "<xmin>9</xmin><ymin>9</ymin><xmax>50</xmax><ymax>50</ymax>"
 VOC = f"<annotation><object><name>a</name><bndbox>{CORNERS}</bndbox></object></annotation>"

@@ -18,7 +18,7 @@ from tapewright.engine.network.network import Network
 from tapewright.models.errors import ModelError
 from tapewright.tasks import Classification
 
-pytestmark = pytest.mark.usefixtures('no_report')
+pytestmark = pytest.mark.usefixtures("no_report")
 ONE_BLOCK = SMALL_VIT | {"model_option": SMALL_VIT["model_option"] | {"depth": 1}}
 QUICK = {"image_size": 16, "batch_size": 8, "train_for": 2, "val_fraction": 0}
 

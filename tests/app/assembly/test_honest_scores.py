@@ -13,7 +13,8 @@ from tapewright import UsageError
 from tapewright.assembly.job import prepare_job
 from tapewright.data.errors import DataError
 
-pytestmark = pytest.mark.usefixtures('no_report')
+pytestmark = pytest.mark.usefixtures("no_report")
+
 
 def photos(folder, names, seed_of=lambda number: number):
     for number, name in enumerate(names):

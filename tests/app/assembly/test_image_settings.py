@@ -14,9 +14,9 @@ from tapewright.assembly.inputs.streams import transform_of
 from tapewright.assembly.job import prepare_job
 from tapewright.config import Config
 from tapewright.data.images.conversions import ground_for, range_for
-from tapewright.models.families.hub_configs import Published
+from tapewright.models.families.hub_configs import read_config
 
-pytestmark = pytest.mark.usefixtures('no_report')
+pytestmark = pytest.mark.usefixtures("no_report")
 FINETUNE = {"recipe": "finetune", "model": "small_cnn", "init_from": "", "image_size": 16, "val_fraction": 0}
 
 
@@ -136,10 +136,10 @@ def test_antialiasing_can_be_switched_off(settings, expected, tmp_path):
 
 def test_a_repository_names_its_interpolation(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({"pretrained_cfg": {"interpolation": "bicubic"}}))
-    assert Published.beside(tmp_path / "model.safetensors").read().interpolation() == "bicubic"
+    assert read_config(tmp_path / "model.safetensors").interpolation() == "bicubic"
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "vit"}))
     (tmp_path / "preprocessor_config.json").write_text(json.dumps({"resample": 2}))
-    assert Published.beside(tmp_path / "model.safetensors").read().interpolation() == "bilinear"
+    assert read_config(tmp_path / "model.safetensors").interpolation() == "bilinear"
 
 
 def test_the_choices_are_logged_kept_and_exported(tmp_path, capsys):

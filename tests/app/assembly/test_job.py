@@ -17,7 +17,7 @@ from tapewright.engine import SetupError
 from tapewright.models.errors import ModelError
 from tapewright.run.folder import RunFolder
 
-pytestmark = pytest.mark.usefixtures('no_report', 'no_near_copies')
+pytestmark = pytest.mark.usefixtures("no_report", "no_near_copies")
 OWN_CODE = """
 import keras
 from keras import layers

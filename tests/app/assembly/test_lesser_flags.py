@@ -15,7 +15,8 @@ from tapewright.data import synthetic
 from tapewright.data.pipeline.order import DRAWS
 from tapewright.tasks import DenseDetection, Detection
 
-pytestmark = pytest.mark.usefixtures('no_report', 'no_near_copies')
+pytestmark = pytest.mark.usefixtures("no_report", "no_near_copies")
+
 
 @pytest.mark.parametrize(("per", "expected"), [("step", 0.5), ("part", 0.125)])
 def test_bn_momentum_replaces_the_models_for_a_step_or_a_part(per, expected):

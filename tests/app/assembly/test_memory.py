@@ -9,7 +9,7 @@ from tapewright import Config, UsageError
 from tapewright.assembly.inputs import memory
 from tapewright.tasks import Classification
 
-pytestmark = pytest.mark.usefixtures('no_report', 'no_near_copies')
+pytestmark = pytest.mark.usefixtures("no_report", "no_near_copies")
 NEW = {"model_dir": "other", "train_data": "photos", "batch_size": 32, "train_for": 1}
 
 

@@ -11,7 +11,7 @@ from tapewright.assembly.inputs.preprocess_check import check_preprocess
 from tapewright.data.transforms.crops import Fitted
 from tapewright.tasks import Classification, DenseDetection
 
-pytestmark = pytest.mark.usefixtures('no_report')
+pytestmark = pytest.mark.usefixtures("no_report")
 ZOOMS = """
 import tapewright.data.transforms.crops
 import tapewright.tasks

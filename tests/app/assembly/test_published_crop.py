@@ -11,7 +11,8 @@ from tapewright.assembly.job import open_job
 from tapewright.models import pretrained
 from tapewright.models.families.hub_configs import HubConfig
 
-pytestmark = pytest.mark.usefixtures('no_report', 'no_near_copies')
+pytestmark = pytest.mark.usefixtures("no_report", "no_near_copies")
+
 
 @pytest.mark.parametrize(
     ("settings", "preprocessor", "share"),

@@ -14,7 +14,7 @@ from tapewright.models.catalog import build_model
 from tapewright.models.errors import ModelError
 from tapewright.tasks import Classification
 
-pytestmark = pytest.mark.usefixtures('no_report')
+pytestmark = pytest.mark.usefixtures("no_report")
 TWO_LAYERS = """
 from keras import Input, Sequential, layers
 

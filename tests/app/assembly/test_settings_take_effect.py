@@ -24,7 +24,8 @@ from tapewright.engine import SetupError, Terms, UpdateRule
 from tapewright.tasks import Classification, Task, find_task
 from tapewright.tasks.directions import direction_of
 
-pytestmark = pytest.mark.usefixtures('no_report', 'no_near_copies')
+pytestmark = pytest.mark.usefixtures("no_report", "no_near_copies")
+
 
 @pytest.fixture
 def warnings(caplog):

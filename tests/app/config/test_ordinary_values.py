@@ -14,7 +14,8 @@ import tapewright
 from tapewright import Config, UsageError, api
 from tapewright.run.folder import RunFolder
 
-pytestmark = pytest.mark.usefixtures('no_near_copies')
+pytestmark = pytest.mark.usefixtures("no_near_copies")
+
 
 @pytest.mark.parametrize("name", ["a [1] 100%s é*", "latin \udce9"], ids=ascii)
 def test_any_path_trains_and_exports(name, tmp_path_factory, tmp_path, monkeypatch):

@@ -20,7 +20,7 @@ from tapewright.engine.step.layout import Layout
 from tapewright.engine.step.part import Part
 from tapewright.engine.step.part_setup import PartSetup
 
-pytestmark = pytest.mark.usefixtures('no_report', 'no_near_copies')
+pytestmark = pytest.mark.usefixtures("no_report", "no_near_copies")
 QUICK = {"eval_every": 0, "log_every": 10, "batch_size": 32}
 SMALL = QUICK | {"model": "small_cnn", "init_from": None, "image_size": 16, "train_for": 80}
 # Each on its own schedule and optimizer, with a network and images that a test can afford.
@@ -121,7 +121,9 @@ def test_the_detectors_gradient_on_unequal_parts_is_the_whole_batchs(detector):
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("task", [slow_unless(name == "detection", name) for name in ("detection", "calibration", "orientation")])
+@pytest.mark.parametrize(
+    "task", [slow_unless(name == "detection", name) for name in ("detection", "calibration", "orientation")]
+)
 def test_every_task_trains_on_the_tuned_path(task, detector, tmp_path):
     tuned = {"devices": "cpu:2", "accum_steps": 2, "precision": "mixed_bfloat16", "xla": "on", "batch_size": 8}
     tuned["norm_size"] = 2
