@@ -59,8 +59,8 @@ def test_a_pack_keeps_chosen_classes_and_names(tmp_path, capsys):
 def test_check_finds_the_known_duplicates_among_the_flowers(shared_data):
     flowers = shared_data / "flower_photos"
     result = tapewright.check(train_data=flowers / "train", val_data=flowers / "val")
-    assert (result.train["examples"], result.val["examples"], result.exit_status) == (2590, 546, 0)
-    assert sorted(problem["what"].split()[0] for problem in result.problems) == ["duplicate", "duplicate", "in"]
+    assert (result.train["examples"], result.val["examples"], result.exit_status) == (2590, 543, 0)
+    assert sorted(problem["what"].split()[0] for problem in result.problems) == ["3", "duplicate", "duplicate"]
 
 
 def test_check_judges_each_split_alone_and_never_falls_back_on_generated_data(tmp_path):
