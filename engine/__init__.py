@@ -9,9 +9,9 @@ from .errors import CollectiveTimeoutError, DivergedError, SaveError, SetupError
 from .feed.feed import Feed, Share, Split, from_batches
 from .loop.evaluate import Evaluation, Evaluator
 from .loop.keeper import Best, Goal, Keeper
-from .loop.loop import Loop, Observer, Outcome
+from .loop.loop import Loop, Outcome
+from .loop.observers import Observer
 from .loop.plan import Interval, Plan
-from .loop.step_metrics import StepMetrics
 from .network.randomness import normal_by_example, uniform_by_example
 from .objective import Objective, Terms
 from .optimizers.optimizers import UpdateRule
@@ -42,7 +42,6 @@ __all__ = [
     "SetupError",
     "Share",
     "Split",
-    "StepMetrics",
     "Terms",
     "TrainStep",
     "Trainer",

@@ -1,14 +1,21 @@
-"""What the engine needs to know about a task."""
+"""What the engine needs to know about a task, and the means that are logged from its terms."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from .errors import SetupError, described
-from .totals import OWN_LOSS
 
-RESERVED_NAMES = ("loss", "weight", "step", "steps", "split")  # In the sums, or in a line of the logs.
+Totals = dict[str, float]
+"""Sums over the applied steps since the last log line: `loss`, `weight`, `penalty`, `steps` and the metrics."""
+
+# Only some runs have these two. No metric of a user's is likely to have their names.
+ADDED = "engine/added_loss"  # What the layers add to the loss, once for each example.
+EXAMPLES = "engine/examples"
+OWN_LOSS = "loss/"  # Begins the name of each of several losses.
+RESERVED_NAMES = ("loss", "weight", "penalty", "step", "steps", "split")  # In the sums, or in a line of the logs.
 
 
 class Terms(NamedTuple):
@@ -41,7 +48,7 @@ class Terms(NamedTuple):
 
 
 def vectors_of(scored: Terms) -> dict[str, tf.Tensor]:
-    """What `score` returned, checked and completed."""
+    """Checks what `score` returned, and returns all its terms by name."""
     if not isinstance(scored, Terms):
         raise SetupError(
             f"What `score` returned is {described(scored)}.", "Return Terms(loss), with a value an example."
@@ -54,8 +61,8 @@ def vectors_of(scored: Terms) -> dict[str, tf.Tensor]:
 
 
 def least_weight(objective: Any) -> float:
-    """The floor under a batch's summed `weight`. It is 1, as `Terms` says, except for Keras's losses."""
-    return getattr(objective, "_least_weight", 1.0)
+    """Returns the floor under a batch's summed `weight`. It is 1, as `Terms` says, except for Keras's losses."""
+    return getattr(objective, "least_weight", 1.0)
 
 
 class Objective:
@@ -105,3 +112,23 @@ class Objective:
         example. The rows of all examples reach the `Evaluator`'s `summarise`, and `Evaluation.records`.
         """
         return {}
+
+
+def means_of(totals: Totals, batch_size: int, least_weight: float = 1.0) -> dict[str, float]:
+    """Returns the mean `loss`, `penalty` and metrics. They are NaN if every step was skipped."""
+    totals = dict(totals)
+    steps = totals.pop("steps", 0) or math.nan
+    examples = totals.pop(EXAMPLES, 0)
+    weight = max(steps * least_weight, totals.pop("weight", 0))
+    means = {"loss": totals.pop("loss", 0) / weight, "penalty": totals.pop("penalty", 0) / steps}
+    means |= {name: totals.pop(name) / weight for name in list(totals) if name.startswith(OWN_LOSS)}
+    means |= {name: total / examples if examples else total / steps / batch_size for name, total in totals.items()}
+    return with_added_loss(means)
+
+
+def with_added_loss(means: dict[str, float]) -> dict[str, float]:
+    """Includes in `loss` what the layers add, as Keras does, and shows that share as `added_loss`."""
+    if ADDED not in means:
+        return means
+    others = {name: value for name, value in means.items() if name != ADDED}
+    return others | {"loss": means["loss"] + means[ADDED], "added_loss": means[ADDED]}

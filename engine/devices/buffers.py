@@ -19,19 +19,19 @@ class Buffers:
         self.structure = tf.nest.map_structure(lambda value: tf.TensorSpec(value.shape, value.dtype), nest)
         self._specs = tf.nest.flatten(self.structure)
         self.members: list[list[int]] = []  # For each buffer, the places of its tensors in the flattened nest.
-        filling: dict[Hashable, tuple[list[int], int]] = {}
+        open_buffers: dict[Hashable, tuple[list[int], int]] = {}
         for place, spec in enumerate(self._specs):
             kind, size = kinds[place] if kinds else "all", spec.shape.num_elements()
-            members, filled = filling.get(kind, ([], 0))
-            if not flat or kind is None or not members or filled + size > BUFFER_ELEMENTS:
-                members, filled = [], 0
+            members, used = open_buffers.get(kind, ([], 0))
+            if not flat or kind is None or not members or used + size > BUFFER_ELEMENTS:
+                members, used = [], 0
                 self.members.append(members)
             members.append(place)
-            filling[kind] = members, filled + size
+            open_buffers[kind] = members, used + size
 
     @property
     def specs(self) -> list[tf.TensorSpec]:
-        """Of the buffers."""
+        """The shape and type of each buffer."""
         return [
             tf.TensorSpec([sum(self._sizes(members))], self._specs[members[0]].dtype)
             if members[1:]
@@ -50,7 +50,7 @@ class Buffers:
         return self._nest(tensors)
 
     def repack(self, buffers: Sequence[tf.Tensor], changes: Mapping[int, tf.Tensor]) -> dict[int, tf.Tensor]:
-        """The buffers, by their number, that change when the tensors at some places do."""
+        """Returns the buffers, by their number, that change when the tensors at some places do."""
         return {
             number: _joined([changes.get(place, old) for place, old in self._split(buffers[number], members).items()])
             for number, members in enumerate(self.members)
@@ -58,11 +58,11 @@ class Buffers:
         }
 
     def views(self, buffers: Sequence[tf.Variable]) -> Any:
-        """Like `unpack`, for buffers that are variables: what it gives can be read and assigned."""
+        """Unpacks buffers that are variables, into views that can be read and assigned."""
         return self._nest(self.views_by_place(buffers, range(len(self.members))))
 
     def views_by_place(self, buffers: Sequence[tf.Variable], numbers: Sequence[int]) -> dict[int, Any]:
-        """Of only the buffers with these `numbers`."""
+        """Returns the views of only the buffers with these `numbers`, by their place in the flattened nest."""
         views = {}
         for buffer, number in zip(buffers, numbers, strict=True):
             members, sizes = self.members[number], self._sizes(self.members[number])
@@ -88,17 +88,17 @@ def _joined(tensors: list[tf.Tensor]) -> tf.Tensor:
 
 
 class View:
-    """A stretch of a flat variable, which is read and assigned like a variable of its own."""
+    """A slice of a flat variable, which is read and assigned like a variable of its own."""
 
     def __init__(self, buffer: tf.Variable, sizes: list[int], place: int, shape: tf.TensorShape) -> None:
-        """`sizes` are those of all the buffer's stretches, and `place` says which this is."""
+        """Views slice number `place` of a buffer whose slices have these `sizes`."""
         self.buffer, self.sizes, self.place, self.shape = buffer, sizes, place, shape
         self.dtype, self.device = buffer.dtype, buffer.device
-        self._stretch = slice(sum(sizes[:place]), sum(sizes[: place + 1]))
+        self._slice = slice(sum(sizes[:place]), sum(sizes[: place + 1]))
 
     def __tf_tensor__(self, dtype: tf.DType | None = None, name: str | None = None) -> tf.Tensor:
         with tf.device(self.device):
-            return tf.reshape(self.buffer[self._stretch], self.shape)
+            return tf.reshape(self.buffer[self._slice], self.shape)
 
     def __getitem__(self, index: Any) -> tf.Tensor:
         return tf.convert_to_tensor(self)[index]
@@ -111,11 +111,11 @@ class View:
 
     def assign(self, value: Any) -> None:
         with tf.device(self.device):
-            self.buffer[self._stretch].assign(tf.reshape(tf.convert_to_tensor(value, self.dtype), [-1]))
+            self.buffer[self._slice].assign(tf.reshape(tf.convert_to_tensor(value, self.dtype), [-1]))
 
 
 def read_all(variables: Sequence[tf.Variable | View]) -> list[tf.Tensor]:
-    """Their values, with one op for all that share a buffer."""
+    """Returns the variables' values, with one op for all that share a buffer."""
     views = [variable for variable in variables if isinstance(variable, View)]
     pieces = {key: tf.split(view.buffer, view.sizes) for key, view in {id(v.buffer): v for v in views}.items()}
     return [
@@ -126,3 +126,8 @@ def read_all(variables: Sequence[tf.Variable | View]) -> list[tf.Tensor]:
 
 def to_host(variables: Sequence[tf.Variable | View]) -> list[np.ndarray]:
     return [value.numpy() for value in read_all(variables)]
+
+
+def copy_variables(values: Sequence[Any]) -> list[tf.Variable]:
+    """Returns a new variable on the current device for each value."""
+    return [tf.Variable(value, trainable=False) for value in values]

@@ -15,7 +15,7 @@ def set_determinism(wanted: bool) -> None:
 
 @contextmanager
 def parallel_input() -> Iterator[None]:
-    """Iterators that are made inside it stay parallel. Op determinism would make serial any that reads a file."""
+    """Keeps the iterators that are made inside it parallel. Op determinism makes serial any that reads a file."""
     before = is_deterministic()
     set_determinism(False)
     try:

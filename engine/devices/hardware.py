@@ -1,9 +1,12 @@
-"""Chooses devices and makes the process's strategy."""
+"""Chooses devices, makes the process's strategy, and limits the time that replicas wait for each other."""
 
 import functools
+import math
 import os
 import re
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,16 +15,16 @@ from typing import TypeVar
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from ..errors import SetupError
+from ..errors import CollectiveTimeoutError, SetupError
 from .cluster import resolve_cluster
-from .watchdog import with_time_to_compile, within
 
 T = TypeVar("T")
 
 # Logical devices can only be made once, and cost nothing, so a process always gets a few.
 SPARE_LOGICAL_CPUS = 4
 DEFAULT_TIMEOUT = 1800.0
-KEYS_A_STRATEGY = 100_000
+COMPILE_FACTOR, LONGEST_COMPILE_SECONDS = 10, 1800
+KEYS_PER_STRATEGY = 100_000
 NVIDIA_DRIVER_GPUS = Path("/proc/driver/nvidia/gpus")
 
 _strategies: dict[tuple[str, ...], tf.distribute.Strategy] = {}
@@ -47,7 +50,7 @@ class Hardware:
 
     @property
     def replicas(self) -> int:
-        """Over all workers."""
+        """The number of devices over all workers."""
         return int(self.strategy.num_replicas_in_sync)
 
     @property
@@ -66,12 +69,12 @@ class Hardware:
         return replace(self, strategy=_mirror(tuple(names)))
 
     def local_index(self) -> int:
-        """Inside `strategy.run`: the position in `devices`. Replica ids count over all workers."""
+        """Returns the current replica's position in `devices`, inside `strategy.run`."""
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
         return int(tf.get_static_value(replica)) % len(self.devices)
 
     def agree(self, values: Sequence[float]) -> list[float]:
-        """The largest of each value over the workers. Every worker must call it at the same point."""
+        """Returns the largest of each value over the workers. Every worker must call it at the same point."""
         if self.workers == 1:
             return list(values)
         row = tf.constant([values], tf.float64)
@@ -86,11 +89,7 @@ class Hardware:
 
     @functools.cached_property
     def _gather(self) -> tf.types.experimental.PolymorphicFunction:
-        @tf.function(autograph=False)
-        def gather(row: tf.Tensor) -> tf.Tensor:
-            return self.strategy.gather(self.strategy.run(tf.identity, (row,)), axis=0)
-
-        return gather
+        return tf.function(lambda row: self.strategy.gather(self.strategy.run(tf.identity, (row,)), 0), autograph=False)
 
     def describe(self) -> str:
         kind = gpu_details()[0].get("device_name", "GPU") if self.on_gpu else "CPU"
@@ -99,7 +98,7 @@ class Hardware:
 
 
 def open_hardware(devices: str = "auto", cluster: str = "none", timeout: float = DEFAULT_TIMEOUT) -> Hardware:
-    """`devices` is `auto`, `gpu`, `gpu:0,1`, `cpu` or `cpu:N`.
+    """Opens the `devices`: `auto`, `gpu`, `gpu:0,1`, `cpu` or `cpu:N`.
 
     In a cluster, or to leave GPUs and their memory to others, call it before any other use of TensorFlow.
     Replicas or workers that wait `timeout` seconds for each other raise `CollectiveTimeoutError`.
@@ -107,16 +106,13 @@ def open_hardware(devices: str = "auto", cluster: str = "none", timeout: float =
     gpus, cpus = _parse_devices(devices)
     resolver = resolve_cluster(cluster, len(gpus))
     if resolver is None:
-        return Hardware(_mirror(_claim(gpus, cpus, max(cpus, SPARE_LOGICAL_CPUS))), timeout=timeout)
+        return Hardware(_mirror(_claim(gpus, cpus)), timeout=timeout)
     if cpus > 1:
-        raise SetupError(
-            "A worker of a cluster has one CPU replica.", "Ask for `cpu`.", topic="devices", choices=["cpu"]
-        )
+        cause = "A worker of a cluster has one CPU replica."
+        raise SetupError(cause, "Ask for `cpu`.", topic="devices", choices=["cpu"])
     _configure(gpus, 1)
-    implementations = tf.distribute.experimental.CommunicationImplementation
-    options = tf.distribute.experimental.CommunicationOptions(
-        implementation=implementations.NCCL if gpus else implementations.RING
-    )
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    options = tf.distribute.experimental.CommunicationOptions(implementation=kinds.NCCL if gpus else kinds.RING)
     join = functools.partial(tf.distribute.MultiWorkerMirroredStrategy, resolver, options)
     strategy = within(timeout, join, "the wait for the other workers to start")
     spec = resolver.cluster_spec()
@@ -130,7 +126,7 @@ def gpu_details() -> list[dict]:
 
 
 def unusable_gpu_warning() -> str | None:
-    """Set when the driver has a GPU that TensorFlow cannot use."""
+    """Returns a warning if the driver has a GPU that TensorFlow cannot use, else None."""
     present = len(list(NVIDIA_DRIVER_GPUS.glob("*")))
     if not present or tf.config.list_physical_devices("GPU"):
         return None
@@ -141,7 +137,7 @@ def unusable_gpu_warning() -> str | None:
 
 
 def _parse_devices(devices: str) -> tuple[list[int], int]:
-    """The physical GPUs to use, else the number of logical CPUs."""
+    """Returns the physical GPUs to use, and the number of logical CPUs, which is 0 beside GPUs."""
     match = re.fullmatch(r"auto|cpu(?::([1-9]\d?))?|gpu(?::(\d+(?:,\d+)*))?", devices.lower())
     if not match:
         raise SetupError(f"`{devices}` is not one of auto, gpu, gpu:0,1, cpu or cpu:2.", topic="device_list")
@@ -167,7 +163,7 @@ def _configure(gpus: list[int], logical_cpus: int) -> None:
 
 
 def reserve_logical_cpus(count: int = SPARE_LOGICAL_CPUS) -> None:
-    """It has no effect once TensorFlow has run an op."""
+    """Splits the CPU into `count` devices. It has no effect once TensorFlow has run an op."""
     # With logical devices TensorFlow forgets `set_memory_growth`, and would take all of every GPU.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     cpu = tf.config.list_physical_devices("CPU")[0]
@@ -175,7 +171,9 @@ def reserve_logical_cpus(count: int = SPARE_LOGICAL_CPUS) -> None:
         tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * count)
 
 
-def _claim(gpus: list[int], cpus: int, logical_cpus: int) -> tuple[str, ...]:
+def _claim(gpus: list[int], cpus: int) -> tuple[str, ...]:
+    """Sets the devices up, and returns their names."""
+    logical_cpus = max(cpus, SPARE_LOGICAL_CPUS)
     _configure(gpus, logical_cpus)
     if cpus > len(tf.config.list_logical_devices("CPU")) == 1:
         # TensorFlow was started first, as by building a model. Its context can still add CPUs, once.
@@ -189,6 +187,41 @@ def _claim(gpus: list[int], cpus: int, logical_cpus: int) -> tuple[str, ...]:
 def _mirror(devices: tuple[str, ...]) -> tf.distribute.Strategy:
     if devices not in _strategies:
         # Two strategies would otherwise hand out the same collective keys.
-        keys = {"_collective_key_base": KEYS_A_STRATEGY * len(_strategies)}
+        keys = {"_collective_key_base": KEYS_PER_STRATEGY * len(_strategies)}
         _strategies[devices] = type("MirroredStrategy", (tf.distribute.MirroredStrategy,), keys)(devices)
     return _strategies[devices]  # Its default on GPUs is NCCL.
+
+
+def with_time_to_compile(seconds: float) -> float:
+    return min(COMPILE_FACTOR * seconds, seconds + LONGEST_COMPILE_SECONDS)
+
+
+def within(seconds: float, work: Callable[[], T], what: str) -> T:
+    """Runs `work`, and raises `CollectiveTimeoutError` if it takes over `seconds`. With 0 there is no limit.
+
+    A thread that waits inside NCCL cannot be woken, so the work gets one of its own, which is left behind. TensorFlow's
+    own limit is no use here: it parks a thread for the whole time at every all-reduce.
+    """
+    if not seconds:
+        return work()
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        if not outcome.set_running_or_notify_cancel():
+            return
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    try:
+        threading.Thread(target=run, name="tapewright-collective", daemon=True).start()
+        ticks = math.ceil(seconds)
+        for _ in range(ticks):  # Counted, not clocked, so that the time a process is suspended is not held against it.
+            if wait([outcome], seconds / ticks).done:
+                return outcome.result()
+    except KeyboardInterrupt:  # The caller must not find a step half done. A second one ends this wait too.
+        if not outcome.cancel():
+            wait([outcome], seconds)
+        raise
+    raise CollectiveTimeoutError(f"{what} did not end within {seconds:g} s")

@@ -1,16 +1,14 @@
-"""How a batch is cut into parts, and which of them a worker reads."""
+"""How a batch is padded and cut into parts, and which of them a worker reads."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from ..devices.hardware import Hardware
-from ..errors import SetupError
-from .prefetch import PREFETCHED_STEPS, distribute
-
-__all__ = ["PREFETCHED_STEPS", "Feed", "Share", "Split", "distribute", "from_batches", "local_parts"]
+from ..errors import SetupError, either
+from .prefetch import PREFETCHED_STEPS, distribute  # noqa: F401
 
 
 @dataclass(frozen=True)
@@ -26,14 +24,12 @@ class Split:
     accum_steps: int = 1
 
     def __post_init__(self) -> None:
-        if self.batch_size % self.parts:
-            into = f"{self.replicas} device(s) × {self.accum_steps} accumulation step(s)"
-            raise _indivisible(self.batch_size, self.parts, into)
+        into = f"{self.replicas} device(s) × {self.accum_steps} accumulation step(s)"
+        _check_divides(self.batch_size, self.parts, into)
 
     @classmethod
     def of_part_size(cls, batch_size: int, replicas: int, part_size: int) -> "Split":
-        if batch_size % (replicas * part_size):
-            raise _indivisible(batch_size, replicas * part_size, f"parts of {part_size} on {replicas} device(s)")
+        _check_divides(batch_size, replicas * part_size, f"parts of {part_size} on {replicas} device(s)")
         return cls(batch_size, replicas, batch_size // (replicas * part_size))
 
     @property
@@ -45,15 +41,16 @@ class Split:
         return self.batch_size // self.parts
 
 
-def _indivisible(batch_size: int, unit: int, into: str) -> SetupError:
-    below = batch_size // unit * unit
-    nearest = [size for size in (below, below + unit) if size]
-    return SetupError(
-        f"A batch of {batch_size} does not divide into {into}.",
-        f"Use a batch of {' or '.join(map(str, nearest))}.",
-        topic="batch_size",
-        choices=nearest,
-    )
+def nearest_multiples(number: int, unit: int) -> list[int]:
+    below = number // unit * unit
+    return [multiple for multiple in (below, below + unit) if multiple]
+
+
+def _check_divides(batch_size: int, unit: int, into: str) -> None:
+    if batch_size % unit:
+        sizes = nearest_multiples(batch_size, unit)
+        cause, remedy = f"A batch of {batch_size} does not divide into {into}.", f"Use a batch of {either(sizes)}."
+        raise SetupError(cause, remedy, topic="batch_size", choices=sizes)
 
 
 @dataclass(frozen=True)
@@ -66,7 +63,7 @@ class Share:
     local_parts: int
 
     def example_numbers(self) -> tf.data.Dataset:
-        """Endless: for each part, the places int64 [part_size] of its examples, counted from the start of the run."""
+        """Returns an endless stream of each part's example numbers, int64 [part_size], counted over the run."""
 
         @tf.autograph.experimental.do_not_convert
         def numbers(count: tf.Tensor) -> tf.Tensor:
@@ -82,7 +79,7 @@ Feed = Callable[[Share], tf.data.Dataset]
 
 
 def from_batches(stream: Callable[[int], tf.data.Dataset]) -> Feed:
-    """A feed from any endless stream of batches, given as a function of the step to start at.
+    """Returns a feed from any endless stream of batches, given as a function of the step to start at.
 
     Every worker reads the whole stream and keeps its share.
     """
@@ -101,6 +98,32 @@ def from_batches(stream: Callable[[int], tf.data.Dataset]) -> Feed:
 
 
 def local_parts(hardware: Hardware, feed: Feed, split: Split, start_step: int) -> tf.data.Dataset:
+    """Returns the stream of this worker's parts, from a step on."""
     count = len(hardware.devices) * split.accum_steps
     with tf.device("CPU:0"):
         return feed(Share(split, start_step, hardware.worker * count, count))
+
+
+class Padded(NamedTuple):
+    """What a feed gives in place of a plain part if some rows must not count."""
+
+    batch: Any
+    batch_size: tf.Tensor  # float32, for each row: how many examples its whole batch has; negated for padding.
+
+
+def unwrap(part: Any) -> tuple[Any, tf.Tensor | None]:
+    """Returns the part as an objective knows it, and its `batch_size` if it is `Padded`."""
+    return (part.batch, part.batch_size) if isinstance(part, Padded) else (part, None)
+
+
+def rows_in(batch: Any) -> tf.Tensor:
+    return tf.shape(tf.nest.flatten(batch)[0], tf.int64)[0]
+
+
+def pad(batch: Any, rows: tf.Tensor | int) -> Padded:
+    """Pads a short batch with copies of its own examples. Zeros would spoil batch norm, and may be no valid input."""
+    real, places = rows_in(batch), tf.range(rows, dtype=tf.int64)
+    padded = tf.cond(
+        tf.equal(real, rows), lambda: batch, lambda: tf.nest.map_structure(lambda t: tf.gather(t, places % real), batch)
+    )
+    return Padded(padded, tf.cast(tf.where(places < real, real, -real), tf.float32))

@@ -20,7 +20,7 @@ class Prefetched(NamedTuple):
     devices: tuple[str, ...]
 
     def __next__(self) -> Any:
-        """What `strategy.run` takes: each replica's own element."""
+        """Returns each replica's own element, as `strategy.run` takes them."""
         elements = []
         for iterator, device in zip(self.iterators, self.devices, strict=True):
             with tf.device(device):
@@ -29,7 +29,7 @@ class Prefetched(NamedTuple):
 
 
 def distribute(hardware: Hardware, parts: tf.data.Dataset, accum_steps: int) -> Prefetched:
-    """Each `next` gives every replica its parts of one step, in their `carried_spec`; stacked if there are several."""
+    """Returns an iterator that gives each replica its parts of a step: in their `carried_spec`, stacked if several."""
     carried = carried_spec(hardware, parts.element_spec)
     host = tf.DeviceSpec.from_string(hardware.devices[0]).replace(device_type="CPU", device_index=0).to_string()
     with tf.device(host), parallel_input() if is_repeatable(parts) else nullcontext():
@@ -42,20 +42,21 @@ def distribute(hardware: Hardware, parts: tf.data.Dataset, accum_steps: int) -> 
 
 
 def carried_spec(hardware: Hardware, spec: Any) -> Any:
-    """int32 travels to a GPU as int64: TensorFlow keeps int32 tensors on the host, and would fetch them back."""
+    """Returns the spec in which a part travels. int32 goes to a GPU as int64, or TensorFlow would fetch it back."""
     if not hardware.on_gpu:
         return spec
     return tf.nest.map_structure(lambda s: tf.TensorSpec(s.shape, tf.int64) if s.dtype == tf.int32 else s, spec)
 
 
 def cast_to(spec: Any, part: Any) -> Any:
-    return tf.nest.map_structure(
-        lambda s, value: value if value.dtype == s.dtype else tf.cast(value, s.dtype), spec, part
-    )
+    return tf.nest.map_structure(lambda s, t: t if t.dtype == s.dtype else tf.cast(t, s.dtype), spec, part)
 
 
 def _deal(parts: tf.data.Dataset, host: str, devices: tuple[str, ...]) -> tuple[tf.data.Iterator, ...]:
-    """A strategy's own prefetcher, but for one thing: that keeps a number on each GPU, and fetches it for each part."""
+    """Deals the parts out to an iterator on each device.
+
+    It is a strategy's own prefetcher, but for one thing: that keeps a number on each GPU, and fetches it for each part.
+    """
     dealer = tf.raw_ops.AnonymousMultiDeviceIteratorV3(devices=devices, **parts._flat_structure)
     incarnation = tf.raw_ops.MultiDeviceIteratorInit(
         dataset=parts._variant_tensor, multi_device_iterator=dealer, max_buffer_size=PREFETCHED_STEPS

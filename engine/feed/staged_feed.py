@@ -33,7 +33,7 @@ class StagedFeed:
         return self.parts(share)
 
     def resident_on(self, device: str) -> tuple[tf.Variable, ...]:
-        """As variables, because only those are sure to stay on their device inside a loop."""
+        """Returns the resident tensors on a device, as variables: only those are sure to stay there in a loop."""
         if device not in self._copies:
             try:
                 with tf.device(device):
@@ -45,7 +45,7 @@ class StagedFeed:
 
 
 def repeating(feed: Feed, part: Any) -> Feed:
-    """For timing: a feed that costs the host nothing, and the devices as much as `feed`, whose `part` it repeats."""
+    """Returns a feed for timing, which repeats one `part` of `feed` and so costs the host nothing."""
 
     def parts(_: Share) -> tf.data.Dataset:
         return tf.data.Dataset.from_tensors(part).repeat()
@@ -67,11 +67,11 @@ class DeviceStage:
         return part_spec, tuple(tf.TensorSpec(value.shape, value.dtype) for value in self._feed.resident)
 
     def batch(self, part: Any, local_index: int) -> Any:
-        """Called under that device: what the compiled part takes as its batch. Reading a variable copies nothing."""
+        """Returns what the compiled part takes as its batch. Call it under that device; it copies nothing."""
         return (part, tuple(map(tf.identity, self._resident[local_index]))) if self._feed else part
 
     def objective(self, objective: Objective, xla: bool) -> Any:
-        """Returns one whose `prepare` takes such a batch."""
+        """Returns an objective whose `prepare` takes such a batch."""
         if not self._feed:
             return objective
         # Without XLA a GPU lacks most kernels for bytes, and TensorFlow would run them on the host.

@@ -43,7 +43,7 @@ class Saved:
 
 
 class CheckpointFolder:
-    """The files are the truth: TensorFlow's list of checkpoints may be empty, or name a damaged one."""
+    """Reads and writes a folder's checkpoints. It goes by the files: TensorFlow's list may be empty or wrong."""
 
     def __init__(self, path: Path, keep: int = 1) -> None:
         if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", str(path)):
@@ -54,7 +54,7 @@ class CheckpointFolder:
         self._alias: Path | None = None
 
     def steps(self) -> list[int]:
-        """Oldest first. A checkpoint's index is written last, so one without an index was never finished."""
+        """Returns the finished checkpoints, oldest first. The index is written last, so they are those with one."""
         return self._indexed("ckpt")
 
     def _indexed(self, kind: str) -> list[int]:
@@ -62,7 +62,7 @@ class CheckpointFolder:
         return sorted(int(match[1]) for match in indexes if match)
 
     def digests(self) -> set[bytes]:
-        """One for each checkpoint. An index has the checksums of all values, so a step that is saved again differs."""
+        """Returns a digest for each checkpoint. An index has all values' checksums, so a step saved again differs."""
         found = set()
         for file in self.path.glob("ckpt-*.index"):
             with suppress(OSError):  # Its writer may have just deleted it.
@@ -70,21 +70,13 @@ class CheckpointFolder:
         return found
 
     def listed_steps(self) -> list[int]:
-        """The checkpoints that were once complete here, by TensorFlow's list."""
+        """Returns the checkpoints that were once complete here, by TensorFlow's list."""
         listing = self.path / "checkpoint"
         text = listing.read_text(errors="replace") if listing.is_file() else ""
         return sorted({int(step) for step in re.findall(r'ckpt-(\d+)"', text)})
 
-    def read(self, step: int) -> Saved:
-        spare = self.path / f"spare-{step}.index"
-        try:
-            return self._read(step, "ckpt")
-        except DamagedCheckpointError:
-            if spare.exists():
-                return self._read(step, "spare")
-            raise
-
-    def _read(self, step: int, kind: str) -> Saved:
+    def read(self, step: int, kind: str = "ckpt") -> Saved:
+        """Reads a checkpoint, or its spare copy if it is damaged. Raises `DamagedCheckpointError` if neither serves."""
         groups: dict[str, dict[int, Any]] = {}
         try:
             reader = tf.train.load_checkpoint(str(self._safe_path() / f"{kind}-{step}"))
@@ -97,6 +89,8 @@ class CheckpointFolder:
             return Saved(step, {name: [items[i] for i in range(len(items))] for name, items in groups.items()}, note)
         except (tf.errors.OpError, LookupError, ValueError, RuntimeError) as error:
             self._damaged.add(step)
+            if kind == "ckpt" and (self.path / f"spare-{step}.index").exists():
+                return self.read(step, "spare")
             reason = str(getattr(error, "message", error)).partition("\n")[0]
             raise DamagedCheckpointError(f"{self.path / f'{kind}-{step}'} is damaged ({reason[:200]})") from error
 
@@ -115,15 +109,15 @@ class CheckpointFolder:
         note: dict[str, Any],
         facts: Callable[[list[tf.Variable]], dict[str, Any]] = lambda weights: {},
     ) -> None:
-        """The new checkpoint is on the disk, not only in its cache, before an old one is deleted.
+        """Writes a checkpoint. It is on the disk, not only in its cache, before an old one is deleted.
 
         `facts` gives further keys for the note, from the host's copy of the evaluated weights.
         """
         try:
             if self._manager is None:
-                self._manager = self._take_over(groups)
+                self._manager = self._new_manager(groups)
             for name, group in groups.items():
-                _stage(group, getattr(self._manager.checkpoint, name))
+                _copy_to_host(group, getattr(self._manager.checkpoint, name))
             evaluated = getattr(self._manager.checkpoint, "ema" if groups.get("ema") else "model", ())
             self._manager.checkpoint.note.assign(json.dumps(note | facts(list(evaluated))))
             self._keep_spare(step)
@@ -132,7 +126,7 @@ class CheckpointFolder:
             for spare in self.path.glob("spare-*"):
                 spare.unlink()
         except (tf.errors.OpError, OSError) as error:
-            self._clear_litter()
+            self._clear_leftovers()
             reason = str(getattr(error, "message", error)).rpartition("; ")[2].partition("\n")[0].partition(" [Op")[0]
             raise SaveError(
                 f"Could not write the checkpoint of step {step} to {self.path}: {reason}. The disk may be full. "
@@ -148,14 +142,14 @@ class CheckpointFolder:
             self._manager = None
 
     def _keep_spare(self, step: int) -> None:
-        """A step that is saved again has its two files overwritten one after the other; a copy covers the gap."""
+        """Copies a step that is about to be saved again, since its two files are overwritten one after the other."""
         for file in self._files(step):
             spare = str(file.with_name(file.name.replace("ckpt", "spare")))
             with file.open("rb") as original, atomic_save(spare, overwrite_part=True) as copy:
                 shutil.copyfileobj(original, copy)
         self._sync([])
 
-    def _take_over(self, groups: dict[str, list[tf.Variable]]) -> tf.train.CheckpointManager:
+    def _new_manager(self, groups: dict[str, list[tf.Variable]]) -> tf.train.CheckpointManager:
         self._tidy()
         with tf.device("CPU:0"):
             saved = {name: list(map(_saveable, group)) for name, group in groups.items()}
@@ -169,7 +163,7 @@ class CheckpointFolder:
             (self.path / "damaged").mkdir(exist_ok=True)
             file.replace(self.path / "damaged" / file.name)
         self._damaged.clear()
-        self._clear_litter()
+        self._clear_leftovers()
         folder = self._safe_path()
         prefixes = [str(folder / f"ckpt-{step}") for step in self.steps()]
         if prefixes:
@@ -183,7 +177,7 @@ class CheckpointFolder:
     def _files(self, step: int) -> list[Path]:
         return sorted(self.path.glob(f"ckpt-{step}.*"))
 
-    def _clear_litter(self) -> None:
+    def _clear_leftovers(self) -> None:
         finished = self.steps()
         for entry in self.path.glob("c*"):
             match = CHECKPOINT_FILE.fullmatch(entry.name)
@@ -201,7 +195,7 @@ class CheckpointFolder:
                 os.close(descriptor)
 
     def _safe_path(self) -> Path:
-        """TensorFlow reads checkpoint paths as globs in UTF-8, so a folder such as `run[1]` is reached by a link."""
+        """Returns a path that TensorFlow, which reads it as a glob in UTF-8, can use: for `run[1]`, a link."""
         if not re.search(r"[*?\[\]\\\udc80-\udcff]", str(self.path.absolute())):
             return self.path.absolute()
         if self._alias is None:
@@ -213,13 +207,13 @@ class CheckpointFolder:
 
 
 def _saveable(variable: tf.Variable | View) -> tf.Variable:
-    """A checkpoint holds each weight apart, so what is in a flat variable or on a GPU is saved from a host's copy."""
+    """Returns the variable, or a stand-in on the host if it is in a flat variable or on a GPU."""
     if isinstance(variable, View) or "GPU" in variable.device:
         return tf.Variable(tf.zeros(variable.shape, variable.dtype))
     return variable
 
 
-def _stage(variables: list[tf.Variable], saved: list[tf.Variable]) -> None:
+def _copy_to_host(variables: list[tf.Variable], saved: list[tf.Variable]) -> None:
     pairs = [(variable, copy) for variable, copy in zip(variables, saved, strict=True) if variable is not copy]
     for (_, copy), value in zip(pairs, to_host([variable for variable, _ in pairs]), strict=True):
         with tf.device("CPU:0"):

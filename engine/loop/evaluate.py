@@ -12,17 +12,14 @@ import tensorflow as tf
 from ..devices.buffers import read_all
 from ..devices.hardware import Hardware
 from ..devices.tracing import trace
-from ..feed.feed import Feed, Share, Split, local_parts
-from ..feed.padded import Padded, rows_in, unwrap
+from ..feed.feed import Feed, Padded, Share, Split, local_parts, rows_in, unwrap
 from ..feed.prefetch import carried_spec, cast_to, distribute
 from ..network.added_losses import find_sums, on_real_rows
 from ..network.batch_norm import Groups
 from ..network.network import Network
-from ..objective import Objective, least_weight, vectors_of
+from ..objective import ADDED, OWN_LOSS, Objective, least_weight, vectors_of, with_added_loss
 from ..step.comparing import compares_examples
 from ..step.whole_batch import Gathering
-from ..totals import ADDED, OWN_LOSS, with_added_loss
-from .batch_scores import BatchScores
 
 Rows = dict[str, np.ndarray]
 
@@ -33,6 +30,11 @@ class Evaluation:
 
     metrics: dict[str, Any]  # The mean loss and metrics, and what `summarise` added.
     records: Rows  # The objective's records and each example's `loss`, in the order of the data.
+
+    @property
+    def numbers(self) -> dict[str, Any]:
+        """The metrics that a log line and a checkpoint hold."""
+        return {name: value for name, value in self.metrics.items() if isinstance(value, int | float)}
 
 
 class Evaluator:
@@ -67,19 +69,17 @@ class Evaluator:
         is_cut = examples is None and part_size < self._batch_size  # A counted feed has no batches of its own.
         layouts = compares_examples(network, objective, self._parts.element_spec, False, is_cut)
         self._gathering = None if layouts is None else Gathering(layouts)
-        self._needs_filled = False
+        self._needs_marks = False
         self._trace(xla)
-        if self._needs_filled and examples is not None:
-            marked = _marking_fillers(feed, examples, self._batch_size)
-            self._parts = local_parts(hardware, marked, self._split, 0)
+        if self._needs_marks and examples is not None:
+            self._parts = local_parts(hardware, _marking_padding(feed, examples, self._batch_size), self._split, 0)
             self._trace(xla)
         self._variables: list[list[tf.Variable]] = []
         self.step = tf.function(self._step, autograph=False)
 
     def _trace(self, xla: bool) -> None:
-        specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in self._network.model.weights]
         carried = carried_spec(self._hardware, self._parts.element_spec)
-        self.part, program = trace(self._part, (specs, carried, tf.TensorSpec([2], tf.int64)), xla)
+        self.part, program = trace(self._part, (self._network.specs, carried, tf.TensorSpec([2], tf.int64)), xla)
         self._programs = [self._network.frozen.on_device(program, device) for device in self._hardware.devices]
 
     def run(
@@ -113,6 +113,7 @@ class Evaluator:
         interrupted: Callable[[], bool],
         tick: Callable[[int, int], None],
     ) -> list[dict[str, Any]] | None:
+        """Returns the rows of each part or batch, on the host, or None if it was interrupted."""
         # The step holds on to the variables: as arguments, hundreds of them would cost more than a GPU's work.
         compiles = list(map(id, tf.nest.flatten(variables))) != list(map(id, tf.nest.flatten(self._variables)))
         if compiles:
@@ -121,15 +122,16 @@ class Evaluator:
         step = self.step.get_concrete_function(iterator, tf.TensorSpec([], tf.int64))
         fetched: list[dict[str, Any]] = []
         pending: Sequence[Any] = ()
-        batches = BatchScores(functools.partial(self._score_whole, read_all(variables[0]))) if self._gathering else None
+        whole = self._gathering and _WholeBatches(functools.partial(self._score_whole, read_all(variables[0])))
         ended = False
 
         def advance(first: int | None) -> Sequence[Any]:
             nonlocal ended
             launched = () if first is None else step(iterator, tf.constant(first, tf.int64))
-            for rows in map(_to_host, pending):  # One batch late, so that the device always has work.
+            for on_device in pending:  # One batch late, so that the device always has work.
+                rows = tf.nest.map_structure(lambda tensor: tensor.numpy(), on_device)
                 ended = self.examples is None and not rows["real"].any()
-                fetched.extend(batches.add(rows) if batches else [rows])
+                fetched.extend(whole.add(rows) if whole else [rows])
             return launched
 
         in_time = functools.partial(self._hardware.in_time, what="an evaluation step")
@@ -141,11 +143,11 @@ class Evaluator:
                 return None
             pending = in_time(functools.partial(advance, done), compiles=compiles and not done)
         in_time(functools.partial(advance, None))
-        return fetched + batches.finish() if batches else fetched
+        return fetched + whole.finish() if whole else fetched
 
     def _part(self, values: list[tf.Tensor], batch: Any, seed: tf.Tensor) -> dict[str, Any]:
         batch, real_size = unwrap(cast_to(self._parts.element_spec, batch))
-        with self._using(values, seed, self._split.part_size):
+        with self._network.using_all(values, Groups(self._split.part_size), seed):
             inputs, targets = self._objective.prepare(batch, seed, False)
             outputs, added = self._network.call(inputs, False)
             if self._gathering:
@@ -155,16 +157,13 @@ class Evaluator:
                 rows = self._scored(outputs, targets)
         if real_size is None:
             # Neither a layer's term nor a whole batch's can be cut to the real rows afterwards.
-            self._needs_filled = bool(added or self._gathering)
+            self._needs_marks = bool(added or self._gathering)
             return rows
         if added:
             are_sums = find_sums(self._network, inputs, False, len(added))
             term = on_real_rows(self._network, values, inputs, are_sums, real_size)
             rows["terms"][ADDED] = tf.ones_like(real_size) * term + rows["terms"].get(ADDED, 0.0)
         return rows | {"real": real_size > 0}
-
-    def _using(self, values: list[tf.Tensor], seed: tf.Tensor, rows: int) -> Any:
-        return self._network.using(*self._network.separate(values), seed, Groups(rows))
 
     def _scored(self, outputs: Any, targets: Any) -> dict[str, Any]:
         terms = vectors_of(self._objective.score(outputs, targets))
@@ -173,9 +172,9 @@ class Evaluator:
         return {"terms": terms, "records": dict(self._objective.records(outputs, targets))}
 
     def _score_whole(self, values: list[tf.Tensor], tables: Sequence[tf.Tensor]) -> dict[str, Any]:
-        """Not traced, since the last batch has a size of its own."""
+        """Scores one gathered batch. It is not traced, since the last batch has a size of its own."""
         assert self._gathering is not None
-        with tf.device(self._hardware.devices[0]), self._using(values, tf.zeros([2], tf.int64), int(rows_in(tables))):
+        with tf.device(self._hardware.devices[0]), self._network.using_all(values, Groups(int(rows_in(tables)))):
             return self._scored(*self._gathering.unpack(tables))
 
     def _step(self, iterator: Any, first: tf.Tensor) -> Sequence[Any]:
@@ -197,7 +196,7 @@ class Evaluator:
         return results if self._hardware.workers == 1 else results[:1]
 
 
-def _marking_fillers(feed: Feed, examples: int, batch_size: int) -> Feed:
+def _marking_padding(feed: Feed, examples: int, batch_size: int) -> Feed:
     def mark(part: Any, numbers: tf.Tensor) -> Padded:
         return Padded(part, tf.where(numbers < examples, float(batch_size), 0.0))
 
@@ -208,9 +207,37 @@ def _marking_fillers(feed: Feed, examples: int, batch_size: int) -> Feed:
 
 
 def _gather_rows(rows: tf.Tensor) -> tf.Tensor:
-    """Collectives carry few types, and float64 holds the others."""
+    """Returns the rows of all workers. They travel as float64, since collectives carry few types."""
     return tf.cast(tf.distribute.get_replica_context().all_gather(tf.cast(rows, tf.float64), axis=0), rows.dtype)
 
 
-def _to_host(rows: Any) -> Any:
-    return tf.nest.map_structure(lambda tensor: tensor.numpy(), rows)
+class _WholeBatches:
+    """Joins the parts' rows on the host and scores them by batch, for a loss that compares examples.
+
+    A part gives its `tables`, and for each row the `size` of its batch, which is not positive for padding.
+    """
+
+    def __init__(self, score: Callable[[Sequence[tf.Tensor]], dict[str, Any]]) -> None:
+        self._score = score
+        self._waiting: dict[str, Any] | None = None
+
+    def add(self, part: dict[str, Any]) -> list[dict[str, Any]]:
+        """Returns the batches that this part completes."""
+        rows = tf.nest.map_structure(lambda values: values[part["size"] > 0], part)
+        if self._waiting:
+            rows = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces), self._waiting, rows)
+        done = []
+        while len(rows["size"]) and (size := int(rows["size"][0])) <= len(rows["size"]):
+            done.append(self._scored(tf.nest.map_structure(lambda values: values[:size], rows)))
+            rows = tf.nest.map_structure(lambda values: values[size:], rows)
+        self._waiting = rows
+        return done
+
+    def finish(self) -> list[dict[str, Any]]:
+        """Returns the last batch, if the data ended before it was full."""
+        return [self._scored(self._waiting)] if self._waiting and len(self._waiting["size"]) else []
+
+    def _scored(self, rows: dict[str, Any]) -> dict[str, Any]:
+        scored = tf.nest.map_structure(np.asarray, self._score(list(map(tf.constant, rows["tables"]))))
+        added = {name: values + scored["terms"].get(name, 0) for name, values in rows["terms"].items()}
+        return {"terms": scored["terms"] | added, "records": scored["records"]}

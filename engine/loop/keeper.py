@@ -12,6 +12,7 @@ import keras
 import numpy as np
 
 from ..errors import DivergedError, SetupError
+from ..keras_private import all_layers
 from ..step.replicas import Replicas
 from .checkpoints import CheckpointFolder, Saved
 from .lock import locked, reserved
@@ -78,7 +79,7 @@ class Keeper:
 
     @property
     def best(self) -> Best | None:
-        """By the metric that chose it, which is an earlier goal's until a checkpoint beats it by this one."""
+        """The best checkpoint, with the metric that chose it: an earlier goal's, until one beats it by this one."""
         if self.best_metrics is None or self._chosen_by not in self.best_metrics:
             return None
         return Best(self._best_step, self._chosen_by, self.best_metrics[self._chosen_by])
@@ -136,11 +137,11 @@ class Keeper:
             yield
 
     def reserving(self) -> AbstractContextManager[None]:
-        """Keeps only other processes out: for a loop that its caller may leave unfinished, to make a new keeper."""
+        """Keeps only other processes out during the block, for a loop that may be left unfinished."""
         return reserved(self._folder) if self._replicas.hardware.is_chief else nullcontext()
 
     def best_weights(self) -> list[np.ndarray]:
-        """The evaluated weights of the best checkpoint, in the order of `model.weights`."""
+        """Returns the evaluated weights of the best checkpoint, in the order of `model.weights`."""
         if self._replicas.hardware.is_chief:
             self._refuse_unknown(self._best.digests())
         return self._best.read(self._best_step).evaluated_weights
@@ -154,12 +155,12 @@ class Keeper:
         rescored = {"best": {"step": self._best_step, "val": self.best_metrics}} if self._rescored else {}
         self._save(self._latest, note | rescored)
 
-    def disown_after(self, step: int) -> None:
-        """After a divergence: weights that are finite, but from which no step succeeded, are not a good checkpoint."""
+    def set_aside_after(self, step: int) -> None:
+        """Sets aside the checkpoints after `step`, whose weights are finite but gave no good step."""
         self._latest.set_aside_after(step)
 
     def improves_best(self, metrics: Mapping[str, Any]) -> bool:
-        """Against what is on the disk, which after a kill may be ahead of the step that was resumed."""
+        """Whether `metrics` beat the best on the disk, which after a kill may be ahead of the resumed step."""
         return self.goal.improves(metrics, self.best_metrics)
 
     def save_best(self, note: dict[str, Any]) -> None:
@@ -219,9 +220,9 @@ class Keeper:
 
 
 def _restore_normalization(model: keras.Model, values: list[np.ndarray]) -> None:
-    """Keras's Normalization computes with constants that it made from its weights, not with the replicas' values."""
+    """Gives Normalization layers their saved weights. They compute with constants made from their own."""
     by_weight = dict(zip(map(id, model.weights), values, strict=True))
-    for layer in model._flatten_layers():
+    for layer in all_layers(model):
         if isinstance(layer, keras.layers.Normalization):
             layer.set_weights([by_weight[id(weight)] for weight in layer.weights])
             layer.finalize_state()

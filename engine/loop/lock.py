@@ -34,7 +34,7 @@ def reserved(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def locked(folder: Path, writer: object) -> Iterator[None]:
-    """Also refuses the other writers of this process. The same `writer` may enter again."""
+    """Refuses other processes and this one's other writers during the block. The same `writer` may enter again."""
     key = os.path.realpath(folder)
     is_nested = _writers.get(key) is writer
     if _writers.setdefault(key, writer) is not writer:

@@ -1,4 +1,4 @@
-"""Several observers as one, such that a failure in a user's costs no training."""
+"""The hooks through which a run reports its progress."""
 
 import copy
 import functools
@@ -6,11 +6,58 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..errors import SetupError, described
-from .loop import Observer
+from .evaluate import Evaluation
+
+
+class Observer:
+    """Hears of a run's progress, for logging or the like. Subclass it and override the hooks that you need.
+
+    Hooks are ordinary Python, called between steps, and training waits for them. An exception in one ends the run.
+    """
+
+    def on_activity(self, activity: str, done: int = 0, total: int = 0) -> None:
+        """Called as the loop turns to `compile`, `train`, `evaluate` or `save`. It must not raise.
+
+        During an evaluation it is called for each batch, with the examples `done` so far and their `total`.
+        """
+
+    def on_means(self, means: dict[str, float]) -> None:
+        """Called just before `on_steps`, with the mean `loss`, `penalty` and metrics since the last row."""
+
+    def on_steps(self, step: int, loss: float, images_per_second: float) -> None:
+        """Called after each stretch of steps, about twice a second. If it raises, the run is saved first.
+
+        `step` is the number of steps done. `loss` is the mean since the last training row, and `images_per_second` the
+        examples, of whatever kind, trained on in a second.
+        """
+
+    def on_row(self, row: dict[str, Any]) -> None:
+        """Called with each line of the logs: every `log_every` steps, and after each evaluation.
+
+        `row` has `step`, `split` ("train" or "val"), `loss` and the metrics, as Python numbers. A training row holds
+        means since the one before, and also `penalty`, `learning_rate`, `images_per_second`, `input_wait` and
+        `skipped_steps`.
+        """
+
+    def on_evaluation(self, step: int, evaluation: Evaluation, is_best: bool) -> None:
+        """Called after an evaluation's row, with its whole result, and before anything is saved.
+
+        `is_best` says whether these weights are about to become the best checkpoint.
+        """
+
+    def mark(self) -> Any:
+        """Called just before each checkpoint is written. Flush your logs here.
+
+        What it returns must suit JSON, and is stored as `logs` in the note that `Keeper.resume` gives back. With the
+        length of a log file, say, a resumed run can drop the lines that came after its checkpoint.
+        """
+
+    def on_saved(self, step: int) -> None:
+        """Called once a checkpoint of `step`, the latest or the best, is safely on the disk."""
 
 
 def checked_observers(observers: Any) -> list[Observer]:
-    """The list that a user means by an argument: some observers, one, or None."""
+    """Returns the list that a user means by an argument: some observers, one, or None."""
     listed = list(observers) if isinstance(observers, Iterable) else [] if observers is None else [observers]
     for observer in listed:
         if isinstance(observer, type) and issubclass(observer, Observer):
@@ -25,10 +72,10 @@ def checked_observers(observers: Any) -> list[Observer]:
 
 
 class Observers(Observer):
-    """Tells the program's `own` observers, and then the `users`. Its mark is an own one's, or else a list of theirs.
+    """Several observers as one: the program's `own`, and then the `users`, whose failures cost no training.
 
     A user's that raises hears no more. Its error, with `remark` as a note, waits for the next `on_steps`, where the
-    loop saves the run before it lets an error through.
+    loop saves the run before it lets an error through. The mark is an own observer's, or else a list of the users'.
     """
 
     def __init__(self, own: Sequence[Observer], users: Sequence[Observer], remark: str = "") -> None:
@@ -46,7 +93,7 @@ class Observers(Observer):
         return self._tell("mark")
 
     def raise_failure(self) -> None:
-        """Call it after the loop too, for an error that came after the last step."""
+        """Raises a user's error, if any. Call it after the loop too, for one that came after the last step."""
         if self._failure:
             raise self._failure
 

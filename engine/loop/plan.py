@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from fractions import Fraction
 from typing import Any
 
@@ -26,7 +26,7 @@ class Interval:
             _check_amount(f"An interval's `{name}`", getattr(self, name), "Give a number that is not negative.")
 
     def next_after(self, step: int) -> int:
-        """0 if it is not counted in steps."""
+        """Returns the first step after this one at which it is due, or 0 if it is not counted in steps."""
         return math.floor(math.ceil(Fraction(step + 1) / self.steps) * self.steps) if self.steps else 0
 
     def due(self, step: int, elapsed: float = 0.0) -> bool:
@@ -79,7 +79,7 @@ def _as_interval(name: str, given: Any) -> Interval:
 
 @dataclass
 class Progress:
-    """Stored in each checkpoint as JSON, so its fields are part of the run format."""
+    """What a run remembers between invocations. Checkpoints store it as JSON, so it is part of the run format."""
 
     totals: dict[str, float] = field(default_factory=dict)  # Since the last log line.
     logged_step: int = 0
@@ -90,6 +90,10 @@ class Progress:
     seconds: dict[str, float] = field(default_factory=dict)  # By activity, over all invocations.
 
     def forget_scores(self) -> None:
-        """For other validation data, on which the scores so far say nothing. Patience begins again."""
+        """Drops the scores so far and starts patience again, for other validation data."""
         self.val = self.leader = None
         self.evaluated_step, self.stale_evaluations = min(self.evaluated_step, 0), 0
+
+    def note(self, logs: Any = None) -> dict[str, Any]:
+        """Returns a checkpoint's note, with what `Observer.mark` gave as `logs`."""
+        return {"progress": asdict(self), "logs": logs}

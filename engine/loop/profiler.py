@@ -7,8 +7,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from ..explain import explained
-from .loop import Observer
+from ..errors import explained
+from .observers import Observer
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +16,7 @@ StepRange = tuple[int, int]  # The first and the last, counted from 1.
 
 
 def halts_for(steps: StepRange | None) -> tuple[int, ...]:
-    """The steps after which a loop must stop, for the trace to hold no others."""
+    """Returns the steps after which a loop must stop, for the trace to hold no others."""
     return (steps[0] - 1, steps[1]) if steps else ()
 
 

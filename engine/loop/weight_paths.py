@@ -1,4 +1,4 @@
-"""A checkpoint's weights are loaded by position. Their stored paths show whether the positions still mean the same."""
+"""Checks by their stored paths that a checkpoint's weights, which are loaded by position, still mean the same."""
 
 import logging
 import re

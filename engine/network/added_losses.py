@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from ..devices.tracing import trace
-from ..feed.padded import rows_in
+from ..feed.feed import rows_in
 from .network import Network
 
 SCALE_WITH_FIRST_INPUT = ("Abs", "Cast", "ExpandDims", "Identity", "Mean", "Neg", "Reshape", "Squeeze", "StridedSlice")
@@ -21,7 +21,7 @@ SCALE_WITH_FIRST_INPUT = ("Abs", "Cast", "ExpandDims", "Identity", "Mean", "Neg"
 def whole_batch_loss(
     terms: Sequence[tf.Tensor], sums: Sequence[bool], rows: tf.Tensor | int, batch_size: tf.Tensor | int
 ) -> tf.Tensor:
-    """What the `terms` of so many `rows` would come to on a whole batch of such examples."""
+    """Returns what the `terms` of so many `rows` would come to on a whole batch of such examples."""
     parts = tf.cast(batch_size, tf.float32) / tf.cast(rows, tf.float32)
     return sum((term * parts if is_sum else term for term, is_sum in zip(terms, sums, strict=True)), tf.zeros(()))
 
@@ -29,7 +29,7 @@ def whole_batch_loss(
 def on_real_rows(
     network: Network, values: list[tf.Tensor], inputs: Any, sums: Sequence[bool], batch_size: tf.Tensor
 ) -> tf.Tensor:
-    """Evaluation only: the whole batch's loss, judged by the real rows of a `Padded` part with this `batch_size`.
+    """Returns the whole batch's loss in evaluation, from the real rows of a `Padded` part with this `batch_size`.
 
     Shapes must stay fixed, so the other rows become copies of the first, whose own share is then taken away.
     """
@@ -48,16 +48,15 @@ def on_real_rows(
 
 @tf.autograph.experimental.do_not_convert
 def find_sums(network: Network, inputs: Any, training: bool, count: int) -> list[bool]:
-    """For each of the `count` terms, whether its ops make it a sum over the examples. In doubt it is not."""
+    """Returns, for each of the `count` terms, whether its ops show it to be a sum over the examples."""
 
     def terms(values: list[tf.Tensor], inputs: Any) -> list[tf.Tensor]:
         return network(values, inputs, training).added
 
-    weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in network.model.weights]
     any_size = tf.nest.map_structure(lambda t: tf.TensorSpec([None, *t.shape[1:]][: t.shape.rank], t.dtype), inputs)
     try:
         with tf.init_scope():
-            graph = trace(terms, (weights, any_size), xla=False)[1].graph
+            graph = trace(terms, (network.specs, any_size), xla=False)[1].graph
     except Exception:  # The model needs to know the size of its batch.
         return [False] * count
     powers: dict[str, float] = {}
@@ -68,7 +67,7 @@ def find_sums(network: Network, inputs: Any, training: bool, count: int) -> list
 
 
 def _power(op: tf.Operation, output: tf.Tensor, powers: dict[str, float]) -> float:
-    """The power of the batch size that a tensor grows with: 0 for a mean, 1 for a sum, and NaN if there is none."""
+    """Returns the power of the batch size that a tensor grows with: 0 for a mean, 1 for a sum, and NaN for none."""
     given = [powers[tensor.name] for tensor in op.inputs]
     if op.type in ("Shape", "Size"):
         return 0 if op.inputs[0].shape.is_fully_defined() else 1

@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from ..keras_private import is_stock_batch_norm
+from .traces import sides_of, with_rank_of
+
 Normalised = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # The outputs, and each group's mean and biased variance.
 WITHIN_GROUP = (1, 2, 3)  # Of [groups, examples, height, width, channels].
 
@@ -22,7 +25,7 @@ class Groups(NamedTuple):
 
     rows: int | None  # None if that is not known while tracing; there is then one group.
     number: int = 1  # Of groups. 0 makes every batch norm use its moving statistics.
-    real: tf.Tensor | None = None  # bool [rows]: False for the fillers of a short batch.
+    real: tf.Tensor | None = None  # bool [rows]: False for the padding of a short batch.
 
 
 def is_batch_norm(layer: keras.Layer) -> bool:
@@ -35,8 +38,7 @@ def batch_norm(
     layer: keras.layers.BatchNormalization, groups: Groups, scope: Any, inputs: tf.Tensor, *more: Any, **options: Any
 ) -> tf.Tensor:
     """Stands in for the layer's `call`, within a stateless `scope`."""
-    kind, stock = type(layer), keras.layers.BatchNormalization
-    is_stock = (kind.call, kind._moments) == (stock.call, stock._moments) and not (layer.renorm or more)
+    kind, is_stock = type(layer), is_stock_batch_norm(layer) and not (layer.renorm or more)
     if not groups.number or (is_stock and not options.get("training")):
         return kind.call(layer, inputs, *more, **options | ({"training": False} if "training" in options else {}))
     if inputs.shape[0] != groups.rows or layer.axis % inputs.shape.rank == 0:
@@ -62,7 +64,7 @@ def batch_norm(
 
 
 def _fused(x: tf.Tensor, count: int, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> Normalised:
-    """For images without XLA: TensorFlow's own kernel, once for each group."""
+    """Normalises images without XLA: by TensorFlow's own kernel, once for each group."""
     unused = tf.zeros([0])
     options = {"scale": gamma, "offset": beta, "mean": unused, "variance": unused, "epsilon": epsilon}
     each = [tf.raw_ops.FusedBatchNormV3(x=group, **options) for group in (tf.split(x, count) if count > 1 else [x])]
@@ -72,7 +74,7 @@ def _fused(x: tf.Tensor, count: int, gamma: tf.Tensor, beta: tf.Tensor, epsilon:
 
 
 def _in_one_pass(images: tf.Tensor, count: int, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> Normalised:
-    """For images under XLA: takes the mean and the mean square together, and has a gradient of only two sums."""
+    """Normalises images under XLA: takes the mean and the mean square together, with a gradient of only two sums."""
     values, x = _values_per_channel(images, count), _grouped(images, count)
     # Measured from one of its own values, a channel that lies far from 0 keeps its variance in float32.
     origin = tf.stop_gradient(tf.cast(x[:, :1, :1, :1], tf.float32))
@@ -94,17 +96,17 @@ def _in_one_pass(images: tf.Tensor, count: int, gamma: tf.Tensor, beta: tf.Tenso
         scale = gamma * inverse_deviation
         return tf.cast(tf.cast(x, tf.float32) * scale + (beta - mean * scale), x.dtype), gradient
 
-    return tf.reshape(normalise(x, gamma, beta), _sides(images)), mean, variance
+    return tf.reshape(normalise(x, gamma, beta), sides_of(images)), mean, variance
 
 
 def _in_two_passes(
     inputs: tf.Tensor, groups: Groups, axis: int, mask: Any, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float
 ) -> Normalised:
-    """For any rank and axis. Fillers, and what a Keras `mask` hides, are left out of the statistics."""
+    """Normalises any rank and axis. Padding, and what a Keras `mask` hides, are left out of the statistics."""
     x = _grouped(tf.cast(inputs, tf.float32), groups.number)
     channel_axis = axis % inputs.shape.rank + 1
     within = [other for other in range(1, x.shape.rank) if other != channel_axis]
-    counted = None if groups.real is None else _spread(_counted(groups), x)
+    counted = None if groups.real is None else with_rank_of(_counted(groups), x)
     if mask is not None:
         visible = _grouped(tf.cast(mask, tf.bool), groups.number)[..., None]
         counted = visible if counted is None else visible & counted
@@ -112,7 +114,7 @@ def _in_two_passes(
     def mean_of(values: tf.Tensor) -> tf.Tensor:
         if counted is None:
             return tf.reduce_mean(values, within, keepdims=True)
-        positions = [1 if other == channel_axis else side for other, side in enumerate(_sides(x))]
+        positions = [1 if other == channel_axis else side for other, side in enumerate(sides_of(x))]
         total = tf.reduce_sum(tf.broadcast_to(tf.cast(counted, tf.float32), positions), within, keepdims=True)
         return tf.math.divide_no_nan(tf.reduce_sum(tf.where(counted, values, 0.0), within, keepdims=True), total)
 
@@ -121,17 +123,19 @@ def _in_two_passes(
     along_channels = [-1] + [1] * (x.shape.rank - 1 - channel_axis)
     scale = tf.reshape(gamma, along_channels) * tf.math.rsqrt(variance + epsilon)
     outputs = (x - mean) * scale + tf.reshape(beta, along_channels)
-    if groups.real is not None:  # By the statistics of one or two other examples, a filler could overflow.
-        outputs = tf.where(_spread(_counted(groups), x), outputs, outputs[:, :1])
-    return tf.reshape(outputs, _sides(inputs)), mean, variance
+    if groups.real is not None:  # By the statistics of one or two other examples, padding could overflow.
+        outputs = tf.where(with_rank_of(_counted(groups), x), outputs, outputs[:, :1])
+    return tf.reshape(outputs, sides_of(inputs)), mean, variance
 
 
 def _by_own_call(
     layer: keras.Layer, groups: Groups, scope: Any, inputs: tf.Tensor, more: tuple, options: dict[str, Any]
 ) -> tf.Tensor:
-    """For a subclass or renorm: the layer's own code runs on each group, from the same moving statistics."""
+    """Runs the own code of a subclass or of renorm on each group, from the same moving statistics."""
     if groups.real is not None and "mask" in options and layer.axis in (-1, inputs.shape.rank - 1):
-        counted = tf.broadcast_to(_spread(tf.reshape(_counted(groups), [-1]), inputs[..., 0]), _sides(inputs)[:-1])
+        counted = tf.broadcast_to(
+            with_rank_of(tf.reshape(_counted(groups), [-1]), inputs[..., 0]), sides_of(inputs)[:-1]
+        )
         options = options | {"mask": counted if options["mask"] is None else counted & options["mask"]}
 
     def of_group(number: int, argument: Any) -> Any:
@@ -153,31 +157,22 @@ def _by_own_call(
 
 
 def _counted(groups: Groups) -> tf.Tensor:
-    """bool [groups, examples]: the real rows, and all rows of a group that has only fillers."""
+    """Returns bool [groups, examples]: the real rows, and all rows of a group that is only padding."""
     real = tf.reshape(groups.real, [groups.number, -1])
     return real | ~real[:, :1]
 
 
 def _mean_of_groups(values: tf.Tensor, groups: Groups) -> tf.Tensor:
-    """Over the first axis, each group weighted by its real examples."""
+    """Returns the mean over the first axis, with each group weighted by its real examples."""
     if groups.real is None:
         return tf.reduce_mean(values, 0)
     sizes = tf.reduce_sum(tf.cast(tf.reshape(groups.real, [groups.number, -1]), values.dtype), 1)
-    return tf.reduce_sum(values * _spread(tf.math.divide_no_nan(sizes, tf.reduce_sum(sizes)), values), 0)
+    return tf.reduce_sum(values * with_rank_of(tf.math.divide_no_nan(sizes, tf.reduce_sum(sizes)), values), 0)
 
 
 def _grouped(x: tf.Tensor, count: int) -> tf.Tensor:
-    rows, *sides = _sides(x)
+    rows, *sides = sides_of(x)
     return tf.reshape(x, [count, rows // count, *sides])
-
-
-def _spread(leading: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
-    """Adds last axes of 1, up to the rank of `like`."""
-    return leading[(..., *[None] * (like.shape.rank - leading.shape.rank))]
-
-
-def _sides(x: tf.Tensor) -> list[Any]:
-    return [tf.shape(x)[axis] if side is None else side for axis, side in enumerate(x.shape)]
 
 
 def _values_per_channel(x: tf.Tensor, count: int) -> float | tf.Tensor:

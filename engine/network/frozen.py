@@ -4,14 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 
 class Frozen:
-    """A program is traced once, on the originals. Each device then calls it with its own copies in their place.
+    """Calls a program, which is traced once on the originals, with each device's own copies in their place.
 
-    Keras's variables are copied once, and again at each `renew`. A plain `tf.Variable` is read at every call.
+    Keras's variables are copied once, and again at each `refresh`. A plain `tf.Variable` is read at every call.
     """
 
     def __init__(self) -> None:
@@ -19,17 +18,17 @@ class Frozen:
         self._of_keras: dict[int, tf.Variable] = {}
         self._copies: dict[tuple[int, str], tuple[tf.Variable, tf.Variable]] = {}
 
-    def note(self, variable: keras.Variable) -> None:
-        """Called while tracing, with each Keras variable that is read and is not the trained model's."""
-        self._of_keras[id(variable._value)] = variable._value
+    def add(self, variable: tf.Variable) -> None:
+        """Records a variable of another Keras model, as a trace reads it."""
+        self._of_keras[id(variable)] = variable
 
-    def renew(self) -> None:
+    def refresh(self) -> None:
         """Copies the current values to the devices."""
         for original, copy in self._copies.values():
             copy.assign(original)
 
     def copies_on(self, device: str) -> list[tuple[tf.Variable, tf.Variable]]:
-        """Each original that has a copy there, with that copy."""
+        """Returns each original that has a copy on the device, with that copy."""
         return [pair for (_, place), pair in self._copies.items() if place == device]
 
     def on_device(self, program: Any, device: str) -> Callable[..., Any]:
@@ -57,7 +56,7 @@ class Frozen:
 
 
 def _is_on(variable: tf.Variable, device: str) -> bool:
-    """An int32 variable counts as being everywhere: TensorFlow keeps those on the host."""
+    """Whether the variable is on the device. One of int32 counts as on any GPU: TensorFlow keeps it on the host."""
     own, wanted = (tf.DeviceSpec.from_string(name) for name in (variable.device, device))
     same = (own.device_type, own.device_index) == (wanted.device_type, wanted.device_index)
     return same or (variable.dtype == tf.int32 and wanted.device_type == "GPU")

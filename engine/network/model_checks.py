@@ -7,12 +7,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ..keras_private import all_layers, bare_operations, nodes_of
 from ..objective import Objective
 from .added_losses import find_sums, whole_batch_loss
 from .batch_norm import Groups
 from .network import Network
-from .samples import agree, sample, traces_of
-from .traces import Traces
+from .randomness import zero_seed
+from .traces import Traces, agree, sample, traces_of
 
 ROWS, FIRST = 5, 2  # The examples that are tried, and how many of them make the first piece.
 KNOWN_PACKAGES = ("keras", __name__.partition(".")[0])
@@ -33,17 +34,17 @@ def mixing_in(network: Network, objective: Objective, batch_spec: Any) -> str | 
 
     Only a model with code of the user's own is tried: once, on a few made-up examples, on the CPU.
     """
-    if not any(map(_may_mix, network.model._flatten_layers())):
+    if not any(map(_may_mix, all_layers(network.model))):
         return None
 
     def inputs_of(batch: Any) -> Any:
-        with network.using(*_values(network), tf.zeros([2], tf.int64), Groups(None, 0)):
-            return objective.prepare(batch, tf.zeros([2], tf.int64), True)[0]
+        with network.trying(None):
+            return objective.prepare(batch, zero_seed(), True)[0]
 
-    traces = traces_of(inputs_of, batch_spec, getattr(objective, "group_size", 1))
+    traces = traces_of(inputs_of, batch_spec, objective.group_size)
     with tf.device("CPU:0"):
         try:
-            return _try(network, traces)
+            return _mixing_on_samples(network, traces)
         except Exception:  # It needs real values, a GPU, or a batch of its real size.
             return None
 
@@ -55,14 +56,13 @@ def _may_mix(layer: keras.Layer) -> bool:
     penalty = layer.activity_regularizer
     if penalty is not None and not type(penalty).__module__.startswith("keras."):
         return True
-    operations = [op for op in getattr(layer, "_operations", ()) if not isinstance(op, keras.Layer)]
-    return any(map(_touches_batch_axis, operations))
+    return any(map(_touches_batch_axis, bare_operations(layer)))
 
 
 def _touches_batch_axis(operation: keras.Operation) -> bool:
-    """By its `axis`, or by what becomes of the open first axis, as in a transposition or a product with itself."""
+    """Whether its `axis` is the batch's, or it moves or pairs the open first axis, as a transposition does."""
     is_slice = type(operation).__name__ == "GetItem"  # One ties a bare weight into a graph, as in vision transformers.
-    for node in () if is_slice else operation._inbound_nodes:
+    for node in () if is_slice else nodes_of(operation):
         given = [tensor.shape for tensor in node.input_tensors if tensor.shape[:1] == (None,)]
         most_open = max((shape.count(None) for shape in given), default=0)
         if given and any(t.shape[:1] != (None,) or t.shape.count(None) > most_open for t in node.outputs):
@@ -70,15 +70,12 @@ def _touches_batch_axis(operation: keras.Operation) -> bool:
     return any(axis in (0, None) for axis in keras.tree.flatten(getattr(operation, "axis", ())))
 
 
-def _values(network: Network) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
-    return network.separate([tf.convert_to_tensor(variable.value) for variable in network.model.weights])
-
-
-def _try(network: Network, traces: Traces) -> str | None:
+def _mixing_on_samples(network: Network, traces: Traces) -> str | None:
+    """Runs the model on made-up examples, whole and in two pieces, and returns what differs, in words."""
     rng = np.random.default_rng(0)
-    exact = all(layer.compute_dtype not in ("float16", "bfloat16") for layer in network.model._flatten_layers())
+    exact = all(layer.compute_dtype not in ("float16", "bfloat16") for layer in all_layers(network.model))
     tolerance = TOLERANCE if exact else HALF_TOLERANCE
-    weights, state = _values(network)
+    weights, state = network.separate([tf.convert_to_tensor(variable.value) for variable in network.model.weights])
     # A weight that starts at 0 would hide whatever passes through it.
     weights = [w if np.any(w) else tf.cast(rng.normal(0, 0.1, w.shape), w.dtype) for w in weights]
     one, other = (sample(traces.results, traces, ROWS, rng) for _ in range(2))

@@ -11,10 +11,10 @@ import tensorflow as tf
 from tensorflow.python.eager import record
 
 from ..errors import SetupError
+from ..keras_private import all_layers, mask_of, set_mask, take_losses, tf_variable
 from .batch_norm import Groups, batch_norm, is_batch_norm
-from .dropout import FIRST_DRAW, dropout, is_dropout
 from .frozen import Frozen
-from .randomness import KEYS
+from .randomness import FIRST_DRAW, KEYS, dropout, is_dropout, zero_seed
 
 T = TypeVar("T")
 
@@ -35,36 +35,49 @@ class Network:
         self.model, self.frozen = model, Frozen()
         places = {id(variable): place for place, variable in enumerate(model.weights)}
         self.weight_places = [places[id(variable)] for variable in model.trainable_variables]
-        self._trained = list(map(id, model.trainable_variables))
+        self.trained_ids = list(map(id, model.trainable_variables))
         # What is a variable but not a weight is the seed of a random layer.
         self.state_places = [places[id(v)] for v in model.non_trainable_variables if id(v) in places]
 
     @property
     def has_batch_norm(self) -> bool:
         """Whether any layer normalises by the statistics of its batch in training."""
-        return any(map(is_batch_norm, self.model._flatten_layers()))
+        return any(map(is_batch_norm, all_layers(self.model)))
+
+    @property
+    def specs(self) -> list[tf.TensorSpec]:
+        """The shape and type of each of `model.weights`."""
+        return [tf.TensorSpec(variable.shape, variable.dtype) for variable in self.model.weights]
 
     def check_unchanged(self) -> None:
-        """Values are handed over by position, so they would reach the wrong layers."""
-        if list(map(id, self.model.trainable_variables)) != self._trained:
+        """Raises if layers were frozen or unfrozen since. Values go by position, and would reach the wrong layers."""
+        if list(map(id, self.model.trainable_variables)) != self.trained_ids:
             raise SetupError(
                 "Layers were frozen or unfrozen after the model's weights were copied for training.",
                 "Call `write_to_model()`, and make a new Trainer (or Replicas) once `trainable` is set.",
             )
 
     def separate(self, values: Sequence[T]) -> tuple[list[T], list[T]]:
-        """Weights and state, from values in the order of `model.weights`."""
+        """Splits values in the order of `model.weights` into weights and state."""
         return [values[place] for place in self.weight_places], [values[place] for place in self.state_places]
 
     def merge(self, weights: Sequence[T], state: Sequence[T]) -> list[T]:
-        """The reverse of `separate`."""
+        """Joins weights and state in the order of `model.weights`."""
         by_place = dict(zip(self.weight_places + self.state_places, [*weights, *state], strict=True))
         return [by_place[place] for place in range(len(by_place))]
 
     def __call__(self, values: Sequence[tf.Tensor], inputs: Any, training: bool = False) -> Pass:
-        """Traced: one call on `values` in the order of `model.weights`, as one group and with a fixed seed."""
-        with self.using(*self.separate(values), tf.zeros([2], tf.int64), Groups(tf.nest.flatten(inputs)[0].shape[0])):
+        """Calls the model on `values` in the order of `model.weights`, as one group and with a fixed seed."""
+        with self.using_all(values, Groups(tf.nest.flatten(inputs)[0].shape[0])):
             return self.call(inputs, training)
+
+    def using_all(self, values: Sequence[tf.Tensor], groups: Groups, seed: tf.Tensor | None = None) -> Any:
+        """Returns `using` for values in the order of `model.weights`."""
+        return self.using(*self.separate(values), zero_seed() if seed is None else seed, groups)
+
+    def trying(self, rows: int | None, seed: tf.Tensor | None = None) -> Any:
+        """Returns `using` for a trial: on the model's own values, and with batch norm on its moving statistics."""
+        return self.using_all([variable.value for variable in self.model.weights], Groups(rows, 0), seed)
 
     @contextmanager
     def using(
@@ -75,7 +88,7 @@ class Network:
         groups: Groups,
         draw: int | None = None,
     ) -> Iterator["Scope"]:
-        """Within it, the model and each of its layers compute with these values, and no Keras variable is written.
+        """Makes the model and its layers compute with these values in the block. No Keras variable is written.
 
         Batch norm works by `groups`, and random layers draw from a part's `seed`. Other models' variables are noted
         in `frozen`. To go on from another scope with the same seed, give the next of its draws as `draw`.
@@ -84,7 +97,7 @@ class Network:
         # Keras's seed generators begin again in each scope, so in one that goes on they need another key.
         scope = Scope(self, weights, state, seed if draw is None else tf.add(seed, [KEYS, 0]), draw or FIRST_DRAW)
         calls = {}
-        for layer in self.model._flatten_layers():
+        for layer in all_layers(self.model):
             if is_batch_norm(layer):
                 calls[layer] = functools.partial(batch_norm, layer, groups, scope)
             elif is_dropout(layer):
@@ -106,11 +119,8 @@ class Network:
         return Pass(tf.nest.map_structure(_as_float32, outputs), self.take_added())
 
     def take_added(self) -> list[tf.Tensor]:
-        """Within `using`: returns what the layers have added to the loss since it was last taken."""
-        # The weights' regularizers are left out. The update applies those, once a step.
-        added = [term for layer in self.model._flatten_layers() for term in layer._get_own_losses()]
-        self.model._clear_losses()
-        return [tf.reduce_sum(tf.cast(term, tf.float32)) for term in added]
+        """Returns what the layers have added to the loss since it was last taken, within `using`."""
+        return [tf.reduce_sum(tf.cast(term, tf.float32)) for term in take_losses(self.model)]
 
 
 class Scope(keras.StatelessScope):
@@ -124,13 +134,13 @@ class Scope(keras.StatelessScope):
         self._state = [(variable, self.state_mapping[id(variable)]) for variable in network.separate(variables)[1]]
         self._frozen, self._seed = network.frozen, seed
         self._streams: dict[int, int] = {}
-        self._trained = {key: place for place, key in enumerate(network._trained)}
+        self._trained = {key: place for place, key in enumerate(network.trained_ids)}
         self.written: dict[int, tf.Tensor] = {}  # New values of the weights that layers assign to, by position.
         self.draws = itertools.count(draw)  # For dropout.
         self.unrecorded: list[str] = []  # The paths of the weights that were read while no tape was recording.
 
     def check_recorded(self) -> None:
-        """For a scope under a tape. `tf.recompute_grad` gives gradients to variables, and here weights are none."""
+        """Refuses a weight that the tape missed. `tf.recompute_grad` serves variables, and these are tensors."""
         if self.unrecorded:
             raise SetupError(
                 f"The weight {self.unrecorded[0]} is used under `keras.remat` or `tf.recompute_grad`, where it would "
@@ -139,7 +149,7 @@ class Scope(keras.StatelessScope):
             )
 
     def rewritten(self) -> dict[int, tf.Tensor]:
-        """The state that has been assigned to, by its position."""
+        """Returns the state that has been assigned to, by its position."""
         now = [self.state_mapping[id(variable)] for variable, _ in self._state]
         return {place: now[place] for place, (_, old) in enumerate(self._state) if now[place] is not old}
 
@@ -161,13 +171,14 @@ class Scope(keras.StatelessScope):
         if id(variable) not in self.state_mapping:
             if variable.name == "seed_generator_state":
                 return self._first_seed(variable)
-            self._frozen.note(variable)
+            self._frozen.add(tf_variable(variable))
         return super().get_current_value(variable)
 
     def _first_seed(self, variable: keras.Variable) -> tf.Tensor:
-        """Layers that were given one seed draw alike, as those that turn an image and its mask must."""
+        """Returns a generator's first state. Layers with one seed draw alike, as for an image and its mask."""
         with tf.init_scope():
-            own = id(variable) if variable._value is None else int(variable._value.numpy()[0])
+            state = tf_variable(variable)
+            own = id(variable) if state is None else int(state.numpy()[0])
         stream = self._streams.setdefault(own, len(self._streams))
         # Philox by name, so that XLA and the plain graph derive the same seeds.
         return tf.cast(tf.random.split(self._seed, stream + 1, alg="philox")[stream] % 2**30, variable.dtype)
@@ -177,6 +188,6 @@ def _as_float32(output: Any) -> Any:
     if not (tf.is_tensor(output) and output.dtype.is_floating):
         return output
     cast = tf.cast(output, tf.float32)
-    if (mask := getattr(output, "_keras_mask", None)) is not None:  # Keras's losses leave out what it masks.
-        cast._keras_mask = mask
+    if (mask := mask_of(output)) is not None:  # Keras's losses leave out what it masks.
+        set_mask(cast, mask)
     return cast

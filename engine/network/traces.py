@@ -1,23 +1,22 @@
-"""Reads from a function's graph what it does with the examples: which axes hold them, and which ops mix them."""
+"""Reads from a graph which axes hold the examples and which ops mix them, and makes up values to try code on."""
 
 import collections
+import contextlib
 import enum
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager.polymorphic_function.atomic_function import to_func_graph
 
-from ..devices.tracing import trace
+from ..devices.tracing import CALLS, CONDITIONALS, bodies_of, trace
+from ..feed.feed import Padded
 
 SHAPE_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 ALONG_LAST_AXIS = ("TopKV2", "Softmax", "LogSoftmax")
 ALONG_GIVEN_AXIS = ("Roll", "ReverseV2", "Cumsum", "Cumprod")  # It is their last input.
-BODIES = {
-    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), ("f",)),
-    **dict.fromkeys(("If", "StatelessIf"), ("then_branch", "else_branch")),
-}
+TRACED_ROWS = (128, 192)
+OPEN_SIDE = 64  # For an axis whose length the data leaves open.
 
 
 class Flow(enum.IntEnum):
@@ -37,21 +36,21 @@ class Traces:
     """
 
     def __init__(self, function: Callable[[Any], Any], specs: Sequence[Any], rows: Sequence[int]) -> None:
-        self.rows, self._is_blind = rows, rows[0] == rows[1]
+        self.rows, self._has_one_size = rows, rows[0] == rows[1]
         first = _traced(function, specs[0])
         self._graph, self._arguments, self.results = first
-        self._other_graph, arguments, results = first if self._is_blind else _traced(function, specs[1])
+        self._other_graph, arguments, results = first if self._has_one_size else _traced(function, specs[1])
         pairs = zip(*map(tensors_in, [(self._arguments, self.results), (arguments, results)]), strict=True)
         self._other_shapes = {id(tensor): other.shape for tensor, other in pairs}
 
     def specs(self, tensors: Sequence[tf.Tensor]) -> list[list[tf.TensorSpec]]:
-        """Of some results, in each trace."""
+        """Returns the specs of some results, in each of the two traces."""
         first = [tf.TensorSpec(t.shape, t.dtype) for t in tensors]
         return [first, [tf.TensorSpec(self._other_shapes[id(t)], t.dtype) for t in tensors]]
 
     def growing(self, tensor: tf.Tensor) -> list[bool]:
-        """For each axis of a result, whether it holds examples."""
-        if self._is_blind:
+        """Returns, for each axis of a result, whether it holds examples."""
+        if self._has_one_size:
             return [not axis and side == self.rows[0] for axis, side in enumerate(tensor.shape or ())]
         return self._growing(tensor.shape, self._other_shapes[id(tensor)])
 
@@ -63,8 +62,8 @@ class Traces:
         return any(a != b and not grows for a, b, grows in zip(tensor.shape, other, self.growing(tensor), strict=True))
 
     def flows(self, results: Sequence[tf.Tensor], sources: Sequence[bool] | None = None) -> list[Flow]:
-        """What each of some results owes to the arguments that hold examples, or to those that `sources` marks."""
-        if self._is_blind:
+        """Returns what each result owes to the arguments that hold examples, or to those that `sources` marks."""
+        if self._has_one_size:
             return [Flow.NOTHING] * len(results)
         arguments = tensors_in(self._arguments)
         sources = sources or [any(self.growing(argument)) for argument in arguments]
@@ -88,7 +87,7 @@ class Traces:
                 flows = inputs
             elif other is None or len(other.outputs) != len(op.outputs):
                 flows = [max(inputs)] * len(op.outputs)
-            elif op.type in BODIES:
+            elif op.type in (*CALLS, *CONDITIONALS):
                 flows = self._through_bodies(op, other, inputs)
             else:
                 least = max(*inputs, Flow.MOVED if self._moves(op, other) else Flow.OWN)
@@ -100,8 +99,7 @@ class Traces:
 
     def _through_bodies(self, op: tf.Operation, other: tf.Operation, inputs: list[Flow]) -> list[Flow]:
         each = []
-        for name in BODIES[op.type]:
-            body, other_body = (to_func_graph(o.graph._get_function(o.get_attr(name).name)) for o in (op, other))
+        for body, other_body in zip(bodies_of(op), bodies_of(other), strict=True):
             conditions = len(inputs) - len(body.inputs)
             given = {t.name: flow for t, flow in zip(body.inputs, inputs[conditions:], strict=True)}
             found = self._follow(body, other_body, given)
@@ -116,13 +114,13 @@ class Traces:
         return axes is not None and any(growing) and any(growing[axis] for axis in np.ravel(axes))
 
     def _is_mixed(self, tensor: tf.Tensor, other: tf.Tensor) -> bool:
-        """For a tensor that is made of examples. A list's shape does not show what it holds."""
+        """Whether a tensor that is made of examples has lost their axis or doubled it. A list's shape cannot tell."""
         is_fixed = tensor.dtype != tf.variant and tensor.shape.num_elements() and tensor.shape == other.shape
         return bool(is_fixed) or sum(self._growing(tensor.shape, other.shape)) > 1
 
 
 def _traced(function: Callable[[Any], Any], spec: Any) -> tuple[tf.Graph, Any, Any]:
-    """The graph, and the symbolic argument and results."""
+    """Returns the function's graph, and its symbolic argument and results."""
     noted = []
 
     def note(argument: Any) -> None:
@@ -136,9 +134,20 @@ def tensors_in(nest: Any) -> list[tf.Tensor]:
     return [leaf for leaf in tf.nest.flatten(nest) if tf.is_tensor(leaf)]
 
 
+def sides_of(tensor: tf.Tensor) -> list[Any]:
+    """Returns its shape: an int for each static side, and a tensor for each other."""
+    return [tf.shape(tensor)[axis] if side is None else side for axis, side in enumerate(tensor.shape)]
+
+
+def with_rank_of(leading: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    """Adds last axes of 1, up to the rank of `like`."""
+    return leading[(..., *[None] * (like.shape.rank - leading.shape.rank))]
+
+
 def is_end_to_end(tensor: tf.Tensor, rows: int) -> bool | None:
-    """For a first axis that is a multiple of `rows`: whether it is blocks of all examples, as views that were joined
-    are, and not each example's rows side by side. None if the ops that made it do not show which.
+    """Whether a first axis that is a multiple of `rows` is blocks of all examples, as joined views are.
+
+    It is False if each example's rows lie side by side, and None if the ops that made it do not show which.
     """
     side, seen = tensor.shape[0], set[str]()
     waiting = collections.deque([tensor] if tf.is_symbolic_tensor(tensor) else [])
@@ -155,3 +164,57 @@ def is_end_to_end(tensor: tf.Tensor, rows: int) -> bool | None:
         seen.update(t.name for t in earlier)
         waiting.extend(earlier)
     return None
+
+
+def resized(batch_spec: Any, rows: int, open_side: int | None = None) -> Any:
+    """Returns the spec of a part of so many rows, and without any marks of padding."""
+
+    def one(spec: tf.TensorSpec) -> tf.TensorSpec:
+        return tf.TensorSpec([rows, *(open_side if side is None else side for side in spec.shape[1:])], spec.dtype)
+
+    return tf.nest.map_structure(one, batch_spec.batch if isinstance(batch_spec, Padded) else batch_spec)
+
+
+def traces_of(function: Callable[[Any], Any], batch_spec: Any, group: int = 1) -> Traces:
+    """Traces a function of a part at two sizes, unless it takes only the size of a real part."""
+    rows = [count * group for count in TRACED_ROWS]
+    for open_sides in ((OPEN_SIDE, OPEN_SIDE // 2), (None, None)):
+        with contextlib.suppress(Exception):
+            return Traces(function, [resized(batch_spec, *sizes) for sizes in zip(rows, open_sides, strict=True)], rows)
+    real = tf.nest.flatten(batch_spec)[0].shape[0]
+    return Traces(function, [resized(batch_spec, real)] * 2, [real] * 2)
+
+
+def sample(like: Any, traces: Traces, rows: int, rng: np.random.Generator, floats: str = "normal") -> Any:
+    """Returns values for a nest of those traces' results, as for a part of `rows`. Whatever is no tensor stays.
+
+    Whole numbers are 0 or 1, which nearly any label may be, so some examples share a label and some do not. `floats`
+    are "normal", "unit" (near one half, as probabilities that are close together) or "binary".
+    """
+
+    def one(tensor: Any) -> Any:
+        if not tf.is_tensor(tensor):
+            return tensor
+        sides = zip(tensor.shape, traces.growing(tensor), strict=True)
+        shape = [n * rows // traces.rows[0] if grows else OPEN_SIDE if n is None else n for n, grows in sides]
+        if (known := tf.get_static_value(tensor)) is not None and list(np.shape(known)) == shape:
+            return tf.constant(known, tensor.dtype)
+        if tensor.dtype.is_floating and floats != "binary":
+            values = rng.normal(size=shape) if floats == "normal" else rng.uniform(0.49, 0.51, shape)
+            return tf.cast(values, tensor.dtype)
+        bits = tf.constant(rng.integers(0, 2, shape))
+        return tf.as_string(bits) if tensor.dtype == tf.string else tf.cast(bits, tensor.dtype)
+
+    return tf.nest.map_structure(one, like)
+
+
+def agree(left: Any, right: Any, tolerance: float) -> bool:
+    """Whether two nests of tensors are equal but for rounding, wherever the left one is finite."""
+    for one, other in zip(tf.nest.flatten(left), tf.nest.flatten(right), strict=True):
+        one, other = np.asarray(one, np.float64), np.asarray(other, np.float64)
+        if one.shape != other.shape:
+            return False
+        finite = np.isfinite(one)
+        if not np.abs(one - other)[finite].max(initial=0) <= tolerance * np.abs(one[finite]).max(initial=0):
+            return False
+    return True

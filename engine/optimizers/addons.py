@@ -3,14 +3,15 @@
 import importlib.util
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
 
 from ..errors import SetupError
-from .options import construct
+from ..keras_private import adapt_only, build_legacy
+from .keras_optimizers import Optimizer, construct
 
 ADDONS_PREFIX = "addons."
 ADDONS_OPTIMIZERS = ("RectifiedAdam", "Lookahead", "Yogi", "NovoGrad", "AdaBelief", "SGDW", "LAMB")
@@ -31,26 +32,20 @@ def import_addons() -> ModuleType:
     return tensorflow_addons
 
 
-class AddonsOptimizer:
-    """`Lookahead` wraps RectifiedAdam (the pair known as Ranger), or the Addons optimizer in its option `inner`."""
-
-    def __init__(
-        self, name: str, momentum: float, options: Mapping[str, Any], weights: list[tf.Variable], rate: tf.Variable
-    ) -> None:
-        name, options = name.removeprefix(ADDONS_PREFIX), dict(options)
-        if name == "Lookahead":
-            own = {key: options.pop(key) for key in LOOKAHEAD_OPTIONS if key in options}
-            inner = _make(options.pop("inner", "RectifiedAdam"), momentum, options, rate)
-            self._optimizer = construct(name, import_addons().optimizers.Lookahead, own, optimizer=inner)
-            inner.iterations = self._optimizer.iterations
-        else:
-            self._optimizer = _make(name, momentum, options, rate)
-        self._optimizer._create_all_weights(weights)
-        self._weights = weights
-        self.variables = list({id(variable): variable for variable in self._optimizer.weights}.values())
-
-    def apply(self, gradients: Sequence[tf.Tensor]) -> None:
-        self._optimizer.apply_gradients(zip(gradients, self._weights, strict=True))
+def build_addons(
+    name: str, momentum: float, options: Mapping[str, Any], weights: list[tf.Variable], rate: tf.Variable
+) -> Optimizer:
+    """Builds one for a device. `Lookahead` wraps RectifiedAdam (the pair known as Ranger), or its option `inner`."""
+    name, options = name.removeprefix(ADDONS_PREFIX), dict(options)
+    if name == "Lookahead":
+        own = {key: options.pop(key) for key in LOOKAHEAD_OPTIONS if key in options}
+        inner = _make(options.pop("inner", "RectifiedAdam"), momentum, options, rate)
+        optimizer = construct(name, import_addons().optimizers.Lookahead, own, optimizer=inner)
+        inner.iterations = optimizer.iterations
+    else:
+        optimizer = _make(name, momentum, options, rate)
+    build_legacy(optimizer, weights)
+    return Optimizer(optimizer, list({id(variable): variable for variable in optimizer.weights}.values()))
 
 
 def _make(name: str, momentum: float, options: Mapping[str, Any], rate: tf.Variable) -> Any:
@@ -60,5 +55,5 @@ def _make(name: str, momentum: float, options: Mapping[str, Any], rate: tf.Varia
     given = {"weight_decay": 0.0, "momentum": float(momentum)} if name == "SGDW" else {}
     optimizer = construct(name, make, options, learning_rate=rate.read_value, **given)
     if name == "LAMB":  # It spares biases and norms by their names, and our copies have none.
-        optimizer._do_layer_adaptation = optimizer._do_use_weight_decay = lambda weight: weight.shape.rank > 1
+        adapt_only(optimizer, lambda weight: weight.shape.rank > 1)
     return optimizer

@@ -7,6 +7,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from ..keras_private import all_layers, graph_of, nodes_of, origin_of, own_weights
+
 MUON = "muon"
 ADAM_OPTIONS = ("beta_1", "beta_2", "epsilon", "amsgrad")  # Those that go to the AdamW beside it.
 OWN_OPTIONS = ("momentum", "nesterov", "ns_steps")
@@ -16,7 +18,7 @@ ADAM_RMS = 0.2  # About the root mean square of an AdamW step, so that one rate 
 
 
 class Muon:
-    """Each of `weights` is seen as a matrix of so many `rows`."""
+    """The optimizer. It sees each of `weights` as a matrix of so many `rows`."""
 
     def __init__(
         self,
@@ -31,12 +33,12 @@ class Muon:
             raise ValueError(
                 f"ns_steps must be a whole number from 1 to {MOST_NS_STEPS}, and momentum from 0 to below 1."
             )
-        self._weights, self._rate, self._rows = weights, rate, rows
+        self._rate, self._rows = rate, rows
         self._momentum, self._nesterov, self._ns_steps = momentum, nesterov, ns_steps
         self.variables = [tf.Variable(tf.zeros_like(weight), trainable=False) for weight in weights]
 
-    def apply(self, gradients: Sequence[tf.Tensor]) -> None:
-        for weight, velocity, gradient, rows in zip(self._weights, self.variables, gradients, self._rows, strict=True):
+    def apply_gradients(self, pairs: Sequence[tuple[tf.Tensor, tf.Variable]]) -> None:
+        for (gradient, weight), velocity, rows in zip(pairs, self.variables, self._rows, strict=True):
             moved = self._momentum * tf.cast(velocity, gradient.dtype) + gradient
             velocity.assign(tf.cast(moved, velocity.dtype))
             matrix = tf.reshape(gradient + self._momentum * moved if self._nesterov else moved, [rows, -1])
@@ -45,7 +47,7 @@ class Muon:
 
 
 def orthogonalised(matrix: tf.Tensor, steps: int) -> tf.Tensor:
-    """By Newton-Schulz iterations, on the side whose Gram matrix is the smaller."""
+    """Returns the matrix made nearly orthogonal by Newton-Schulz iterations, on its smaller Gram matrix."""
     if matrix.shape[0] > matrix.shape[1]:
         return tf.transpose(orthogonalised(tf.transpose(matrix), steps))
     a, b, c = QUINTIC
@@ -57,14 +59,14 @@ def orthogonalised(matrix: tf.Tensor, steps: int) -> tf.Tensor:
 
 
 def hidden_kernels(model: keras.Model) -> dict[int, int]:
-    """By the id of each hidden kernel, its rows as a matrix: the inputs that one output sees.
+    """Returns, by the id of each hidden kernel, its rows as a matrix: the inputs that one output sees.
 
     Left out are the first layer, the layers that make the outputs, embeddings, and depthwise kernels.
     """
     first = next((weight for weight in model.weights if _is_kernel(weight) or weight.name == "embeddings"), None)
     ends, found = {id(first), *map(id, _last_kernels(model))}, {}
-    for layer in model._flatten_layers():
-        for weight in layer._trainable_variables:
+    for layer in all_layers(model):
+        for weight in own_weights(layer, trainable=True):
             if _is_kernel(weight) and id(weight) not in ends and not _is_depthwise(layer, weight):
                 rows = math.prod(weight.shape[: _input_axes(layer)])
                 if 1 < rows < math.prod(weight.shape):
@@ -83,7 +85,7 @@ def _is_depthwise(layer: keras.Layer, weight: keras.Variable) -> bool:
 
 
 def _input_axes(layer: keras.Layer) -> int:
-    """How many of a kernel's first axes meet the input. Attention splits its outputs over two."""
+    """Returns how many of a kernel's first axes meet the input. Attention splits its outputs over two."""
     if not isinstance(layer, keras.layers.EinsumDense):
         return -1
     of_input, of_kernel = layer.equation.partition("->")[0].split(",")
@@ -91,16 +93,15 @@ def _input_axes(layer: keras.Layer) -> int:
 
 
 def _last_kernels(layer: Any) -> list[keras.Variable]:
-    """The nearest behind each output. Where there is no graph to follow, the one that was made last."""
-    graph = getattr(layer, "_functional", layer)  # A Sequential keeps one.
-    if not isinstance(graph, keras.Function):
+    """Returns the nearest kernel behind each output, or without a graph to follow the one that was made last."""
+    if (graph := graph_of(layer)) is None:
         return [weight for weight in getattr(layer, "weights", ()) if _is_kernel(weight)][-1:]
     found, seen, waiting = [], set(), list(graph.outputs)
     while waiting:
-        operation, node, _ = waiting.pop()._keras_history
+        operation, node = origin_of(waiting.pop())
         if (id(operation), node) not in seen:
             seen.add((id(operation), node))
             kernels = _last_kernels(operation)
             found += kernels
-            waiting += [] if kernels else operation._inbound_nodes[node].input_tensors
+            waiting += [] if kernels else nodes_of(operation)[node].input_tensors
     return found

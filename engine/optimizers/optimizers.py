@@ -1,21 +1,20 @@
-"""Optimizers, each working on one device's plain variables."""
+"""`UpdateRule`: which optimizer to use, and the clipping, decay and averaging around it."""
 
 import functools
 import numbers
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import keras
 import tensorflow as tf
 
 from ..errors import SetupError, described
-from . import keras_objects
-from .addons import ADDONS_PREFIX, AddonsOptimizer
-from .lamb import LAMB
+from ..keras_private import rate_of
+from .addons import ADDONS_PREFIX, build_addons
+from .keras_optimizers import Optimizer, built, check_template, construct, copy_template, is_elementwise
 from .muon import ADAM_OPTIONS, MUON, OWN_OPTIONS
-from .options import construct
 
 OPTIMIZERS: dict[str, Callable[..., keras.optimizers.Optimizer]] = {
     "sgd": keras.optimizers.SGD,
@@ -32,18 +31,10 @@ OPTIMIZERS: dict[str, Callable[..., keras.optimizers.Optimizer]] = {
     "ftrl": keras.optimizers.Ftrl,
     "lion": keras.optimizers.Lion,
 }
+LAMB = "lamb"
 NAMES = (*OPTIMIZERS, LAMB, MUON)
 NEED_WHOLE_WEIGHTS = ("adafactor",)  # It takes factors of each weight.
 ADAMW_WEIGHT_DECAY = 0.004  # Keras's default.
-
-
-class Optimizer(Protocol):
-    """What the update needs of an optimizer. Its `variables` are saved in checkpoints."""
-
-    variables: list[tf.Variable]
-
-    def apply(self, gradients: Sequence[tf.Tensor]) -> None:
-        """Traced: one step on the weights that it was built for."""
 
 
 @dataclass(frozen=True)
@@ -78,8 +69,8 @@ class UpdateRule:
             self._check_name()
         elif isinstance(self.optimizer, Mapping):
             self._check_entries()
-        elif isinstance(self.optimizer, keras.optimizers.Optimizer):
-            keras_objects.check_template(self.optimizer)
+        elif self.is_template:
+            check_template(self.optimizer)
             if self.learning_rate is not None or (self.weight_decay and self.decays_itself):
                 twice = "learning_rate" if self.learning_rate is not None else "weight_decay"
                 raise SetupError(f"The Keras optimizer has a `{twice}` of its own.", "Give it only there.")
@@ -92,9 +83,8 @@ class UpdateRule:
 
     def _check_name(self) -> None:
         if self.name not in NAMES and not self.optimizer.startswith(ADDONS_PREFIX):
-            raise SetupError(
-                f"Unknown optimizer {self.optimizer!r}. Choose from {', '.join(NAMES)} or {ADDONS_PREFIX}NAME."
-            )
+            choices = f"{', '.join(NAMES)} or {ADDONS_PREFIX}NAME"
+            raise SetupError(f"Unknown optimizer {self.optimizer!r}. Choose from {choices}.")
         known = (*OWN_OPTIONS, *ADAM_OPTIONS)
         for key in self.options.keys() - known if self.name == MUON else ():
             raise SetupError(f"The optimizer {MUON} has no option {key!r}. It has {', '.join(known)}.")
@@ -103,10 +93,7 @@ class UpdateRule:
         if not self.optimizer:
             raise SetupError("The dict of optimizers is empty.", "Give {regular expression: optimizer}.")
         for pattern, entry in self.optimizer.items():
-            try:
-                re.compile(pattern).search("")
-            except (re.error, TypeError) as error:
-                raise SetupError(f"{pattern!r} is not a regular expression ({error}).", "'.*' matches all.") from None
+            compiled(pattern)
             if isinstance(as_rule(entry).optimizer, Mapping):
                 raise SetupError(f"The optimizer for {pattern!r} is a dict itself.", "List all patterns in one dict.")
             if as_rule(entry).ema_decay:
@@ -117,7 +104,7 @@ class UpdateRule:
 
     @property
     def name(self) -> str:
-        """Stored in checkpoints: a resume keeps the optimizer's state only under the same name."""
+        """The name that checkpoints store. A resume keeps the optimizer's state only under the same one."""
         if isinstance(self.optimizer, str):
             return self.optimizer.lower()
         if isinstance(self.optimizer, Mapping):
@@ -125,10 +112,14 @@ class UpdateRule:
         return f"keras.{type(self.optimizer).__name__}"
 
     @property
+    def is_template(self) -> bool:
+        """Whether the optimizer is an object of Keras's."""
+        return isinstance(self.optimizer, keras.optimizers.Optimizer)
+
+    @property
     def own_rate(self) -> Any:
-        """A number or a schedule, or None if the rule leaves the rate open."""
-        is_keras = isinstance(self.optimizer, keras.optimizers.Optimizer)
-        return keras_objects.rate_of(self.optimizer) if is_keras else self.learning_rate
+        """The rule's learning rate or schedule, or None if it leaves that open."""
+        return rate_of(self.optimizer) if self.is_template else self.learning_rate
 
     @property
     def decays_itself(self) -> bool:
@@ -144,48 +135,35 @@ class UpdateRule:
     @property
     def is_elementwise(self) -> bool:
         """Whether the optimizer gives the same step on many weights laid end to end as on each alone."""
-        if isinstance(self.optimizer, keras.optimizers.Optimizer):
-            return keras_objects.is_elementwise(self.optimizer)
+        if self.is_template:
+            return is_elementwise(self.optimizer)
         return self.name in OPTIMIZERS and self.name not in NEED_WHOLE_WEIGHTS and not self.options.get("clipnorm")
 
     def slot_owners(self, weights: int) -> list[int | None]:
-        """For each variable of an elementwise optimizer of so many weights: the weight that it belongs to, if any."""
+        """Returns the weight, if any, that each variable of an elementwise optimizer of so many belongs to."""
         with tf.device("CPU:0"):  # A slot has its weight's shape, so here its length tells whose it is.
             optimizer = self.build([tf.Variable(tf.zeros(owner + 1)) for owner in range(weights)], tf.Variable(0.0))
         return [slot.shape[0] - 1 if slot.shape.rank else None for slot in optimizer.variables]
 
-    def build(self, weights: list[tf.Variable], rate: tf.Variable) -> Optimizer:
-        """For a single optimizer. LAMB, Muon and a dict need to know the model, and are built by `weight_groups`."""
-        if isinstance(self.optimizer, keras.optimizers.Optimizer):
-            return keras_objects.CopiedOptimizer(self.optimizer, weights, rate)
+    def build(self, weights: list[tf.Variable], rate: tf.Variable, originals: Sequence[Any] = ()) -> Optimizer:
+        """Builds a single optimizer. LAMB, Muon and a dict need to know the model, and are left to `Group.build`."""
+        if self.is_template:
+            return copy_template(self.optimizer, weights, rate, originals)
         if self.optimizer.startswith(ADDONS_PREFIX):
-            return AddonsOptimizer(self.optimizer, self.momentum, self.options, weights, rate)
-        return KerasOptimizer(self.optimizer.lower(), self.momentum, self.options, weights, rate)
+            return build_addons(self.optimizer, self.momentum, self.options, weights, rate)
+        given = {"momentum": float(self.momentum)} if self.name in ("momentum", "nesterov") else {}
+        made = construct(self.name, OPTIMIZERS[self.name], self.options, learning_rate=rate.read_value, **given)
+        return built(made, weights)
 
 
 def as_rule(optimizer: Any) -> UpdateRule:
     return optimizer if isinstance(optimizer, UpdateRule) else UpdateRule(optimizer)
 
 
-class Optimizers:
-    """One optimizer for `each` group of weights, and the `variables` of them all."""
-
-    def __init__(self, optimizers: Sequence[Optimizer]) -> None:
-        self.each = optimizers
-        self.variables = [variable for optimizer in optimizers for variable in optimizer.variables]
-
-
-class KerasOptimizer:
-    """Plain variables, outside any strategy, keep Keras off its distributed path."""
-
-    def __init__(
-        self, name: str, momentum: float, options: Mapping[str, Any], weights: list[tf.Variable], rate: tf.Variable
-    ) -> None:
-        given = {"momentum": float(momentum)} if name in ("momentum", "nesterov") else {}
-        self._optimizer = construct(name, OPTIMIZERS[name], options, learning_rate=rate.read_value, **given)
-        self._optimizer.build(weights)
-        self._weights = weights
-        self.variables = [variable.value for variable in self._optimizer.variables]
-
-    def apply(self, gradients: Sequence[tf.Tensor]) -> None:
-        self._optimizer.apply(list(gradients), self._weights)
+def compiled(pattern: Any) -> re.Pattern[str]:
+    """Compiles a user's regular expression on weight paths."""
+    try:
+        re.search(pattern, "")  # One of bytes fails only here.
+    except (re.error, TypeError) as error:
+        raise SetupError(f"{pattern!r} is not a regular expression ({error}).", "'.*' matches all.") from None
+    return re.compile(pattern)

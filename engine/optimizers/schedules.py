@@ -1,22 +1,40 @@
-"""Learning rates as functions of the number of steps done."""
+"""Learning rates as functions of the number of steps done. None has a conditional, which makes the host wait."""
 
 import math
+import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import tensorflow as tf
 
-from ..errors import SetupError
+from ..devices.tracing import trace, without_conditionals
+from ..errors import SetupError, brief
+
+SCHEDULES = ("polynomial", "exponential", "cosine", "piecewise", "constant")
+
+
+class Rate:
+    """Gives the learning rate for a number of steps done, which is an int64 tensor or an int."""
+
+    def _at(self, step: tf.Tensor) -> tf.Tensor:
+        raise NotImplementedError
+
+    def __call__(self, step: tf.Tensor | int) -> tf.Tensor:
+        if isinstance(step, int):  # The host is asking, and need not wait for a GPU.
+            with tf.device("CPU:0"):
+                return self._at(tf.constant(step, tf.int64))
+        return self._at(step)
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Schedule(Rate):
     """A learning rate: call it with the number of steps done. All lengths are in steps.
 
     The rate rises linearly over `warmup`. `kind` says what follows: "constant" stays at `learning_rate`; "cosine" and
     "polynomial" (of `power`) fall to `end_learning_rate` at step `decay_for`; "exponential" multiplies by `decay_rate`
     every `decay_every`, in jumps if `staircase`; "piecewise" moves on to the next of `values` after each of
-    `boundaries`. None has a conditional, which would make the host wait for a GPU.
+    `boundaries`.
     """
 
     kind: str = "constant"
@@ -41,58 +59,63 @@ class Schedule:
                 topic="piecewise",
             )
         if list(self.boundaries) != sorted(self.boundaries):
-            raise SetupError(
-                f"The boundaries must increase; as steps they are {list(self.boundaries)}.", topic="piecewise"
-            )
+            cause = f"The boundaries must increase; as steps they are {list(self.boundaries)}."
+            raise SetupError(cause, topic="piecewise")
 
-    def __call__(self, step: tf.Tensor | int) -> tf.Tensor:
-        if isinstance(step, int):  # The host is asking, and need not wait for a GPU.
-            with tf.device("CPU:0"):
-                return self(tf.constant(step, tf.int64))
+    def _at(self, step: tf.Tensor) -> tf.Tensor:
         done = tf.cast(step, tf.float64)
-        ramp = tf.minimum(_real(1), (done + 1) / max(1, self.warmup))
-        return ramp * SCHEDULES[self.kind](self, done)
+        return tf.minimum(_real(1), (done + 1) / max(1, self.warmup)) * self._without_warmup(done)
+
+    def _without_warmup(self, done: tf.Tensor) -> tf.Tensor:
+        if self.kind == "constant":
+            return _real(self.learning_rate)
+        if self.kind == "piecewise":
+            rate = _real(self.values[0])
+            for boundary, value in zip(self.boundaries, self.values[1:], strict=True):
+                rate = tf.where(done > boundary, _real(value), rate)
+            return rate
+        if self.kind == "exponential":
+            decays = done / _real(self.decay_every)
+            # A compiler may divide by multiplying, which lands just under a whole number and a step late.
+            decays = tf.floor(decays + _real(1e-9)) if self.staircase else decays
+            return _real(self.learning_rate) * _real(self.decay_rate) ** decays
+        share = tf.clip_by_value((done - self.warmup) / max(1, self.decay_for - self.warmup), 0, 1)
+        left = (1 + tf.cos(_real(math.pi) * share)) / 2 if self.kind == "cosine" else (1 - share) ** _real(self.power)
+        return _real(self.end_learning_rate) + _real(self.learning_rate - self.end_learning_rate) * left
 
 
-def _real(value: float | tuple[float, ...]) -> tf.Tensor:
+class TracedRate(Rate):
+    """A Keras schedule or a user's function, with each conditional rewritten to select one of its two results."""
+
+    def __init__(self, schedule: Callable[[tf.Tensor], Any]) -> None:
+        def rate(step: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(tf.cast(schedule(step), tf.float32), [])
+
+        specs = [tf.TensorSpec([], tf.int64)]
+        try:
+            self._original = trace(rate, specs, xla=False)[1]  # It keeps any Python function in the graph alive.
+            self._program = trace(without_conditionals(self._original), specs, xla=False)[1]
+        except Exception as error:
+            raise SetupError(
+                f"The learning-rate schedule failed: {brief(error)}",
+                "It gets the steps done as an int64 tensor, which `tf.cast` makes a float, and returns a scalar.",
+            ) from None
+
+    def _at(self, step: tf.Tensor) -> tf.Tensor:
+        return self._program(tf.convert_to_tensor(step))[0]
+
+
+def as_rate(given: Any) -> Rate:
+    """Returns the `Rate` for a number, a `Schedule`, a Keras schedule, or a function of the steps done."""
+    if isinstance(given, Rate):
+        return given
+    if isinstance(given, numbers.Real) and not isinstance(given, bool) and 0 <= float(given) < math.inf:
+        return Schedule(learning_rate=float(given))
+    if callable(given) and not isinstance(given, type):
+        return TracedRate(given)
+    remedy = "Give a number that is not negative, a schedule, or a function of the steps done."
+    raise SetupError(f"The learning rate is {given!r}.", remedy)
+
+
+def _real(value: float) -> tf.Tensor:
     return tf.constant(value, tf.float64)
-
-
-def _decayed_share(schedule: Schedule, done: tf.Tensor) -> tf.Tensor:
-    share = (done - schedule.warmup) / max(1, schedule.decay_for - schedule.warmup)
-    return tf.clip_by_value(share, 0, 1)
-
-
-def _towards_end(schedule: Schedule, left: tf.Tensor) -> tf.Tensor:
-    return _real(schedule.end_learning_rate) + _real(schedule.learning_rate - schedule.end_learning_rate) * left
-
-
-def _polynomial(schedule: Schedule, done: tf.Tensor) -> tf.Tensor:
-    return _towards_end(schedule, (1 - _decayed_share(schedule, done)) ** _real(schedule.power))
-
-
-def _cosine(schedule: Schedule, done: tf.Tensor) -> tf.Tensor:
-    return _towards_end(schedule, (1 + tf.cos(_real(math.pi) * _decayed_share(schedule, done))) / 2)
-
-
-def _exponential(schedule: Schedule, done: tf.Tensor) -> tf.Tensor:
-    decays = done / _real(schedule.decay_every)
-    # A compiler may divide by multiplying, which lands just under a whole number and a step late.
-    decays = tf.floor(decays + _real(1e-9)) if schedule.staircase else decays
-    return _real(schedule.learning_rate) * _real(schedule.decay_rate) ** decays
-
-
-def _piecewise(schedule: Schedule, done: tf.Tensor) -> tf.Tensor:
-    rate = _real(schedule.values[0])
-    for boundary, value in zip(schedule.boundaries, schedule.values[1:], strict=True):
-        rate = tf.where(done > boundary, _real(value), rate)
-    return rate
-
-
-SCHEDULES: dict[str, Callable[[Schedule, tf.Tensor], tf.Tensor]] = {
-    "polynomial": _polynomial,
-    "exponential": _exponential,
-    "cosine": _cosine,
-    "piecewise": _piecewise,
-    "constant": lambda schedule, _: _real(schedule.learning_rate),
-}

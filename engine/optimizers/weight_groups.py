@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,13 +10,11 @@ import keras
 import tensorflow as tf
 
 from ..errors import SetupError
-from . import keras_objects
-from .lamb import LAMB, Lamb
+from ..keras_private import all_layers, is_excluded_from_decay
+from .keras_optimizers import Lamb, Optimizer, built, construct
 from .muon import ADAM_OPTIONS, MUON, Muon, hidden_kernels
-from .optimizers import Optimizer, UpdateRule, as_rule
-from .options import construct
-from .rates import Rate, as_rate
-from .schedules import Schedule
+from .optimizers import LAMB, UpdateRule, as_rule, compiled
+from .schedules import Rate, Schedule, as_rate
 
 log = logging.getLogger(__name__)
 
@@ -40,28 +37,29 @@ class Group:
         return self.rule.rate_scales[place] if self.rule.rate_scales else 1.0
 
     def treatment(self, place: int) -> Hashable:
-        """Equal for weights that can be updated as one, and None for a weight that must be seen whole."""
+        """Returns a key that is equal for weights that can be updated as one, or None if it must be seen whole."""
         rule = self.rule
         if not rule.is_elementwise:
             return None
-        exempt = not isinstance(rule.optimizer, str) and keras_objects.is_exempt(rule.optimizer, self.weights[place])
+        exempt = rule.is_template and is_excluded_from_decay(rule.optimizer, self.weights[place])
         return self.decays(place) and bool(rule.decay), self.rate_scale(place), exempt
 
     def build(self, buffers: list[tf.Variable], places: Sequence[int], rate: tf.Variable) -> Optimizer:
-        """`places` are those of the first weight in each of `buffers`."""
+        """Builds the optimizer on one device's `buffers`. `places` are those of the first weight in each."""
         rule = self.rule
         if self.rows:
             make = functools.partial(Muon, buffers, rate, [self.rows[place] for place in places])
-            return construct(MUON, make, rule.options, momentum=rule.momentum)
+            muon = construct(MUON, make, rule.options, momentum=rule.momentum)
+            return Optimizer(muon, muon.variables)
         if rule.name == LAMB:
-            return Lamb(rule.options, buffers, rate, rule.decay, [self.decays(place) for place in places])
-        if isinstance(rule.optimizer, str):
-            return rule.build(buffers, rate)
-        return keras_objects.CopiedOptimizer(rule.optimizer, buffers, rate, [self.weights[place] for place in places])
+            lamb = construct(LAMB, Lamb, rule.options, learning_rate=rate.read_value)
+            lamb.decays = {id(w): rule.decay for w, place in zip(buffers, places, strict=True) if self.decays(place)}
+            return built(lamb, buffers)
+        return rule.build(buffers, rate, [self.weights[place] for place in places])
 
 
 def groups_of(rule: UpdateRule, model: keras.Model) -> list[Group]:
-    """Every trainable variable is in exactly one."""
+    """Divides the trainable variables into groups, so that each is in exactly one."""
     weights = dict(enumerate(model.trainable_variables))
     if isinstance(rule.optimizer, Mapping):
         entries = [(_inheriting(as_rule(own), rule), chosen) for own, chosen in _matched(rule.optimizer, model)]
@@ -72,14 +70,15 @@ def groups_of(rule: UpdateRule, model: keras.Model) -> list[Group]:
         for name in ("decayed", "rate_scales"):
             if (values := getattr(own, name)) and len(values) != len(weights):
                 raise SetupError(f"`{name}` has {len(values)} values, for {len(weights)} trainable variables.")
-        if not isinstance(own.optimizer, str):
-            keras_objects.warn_if_used(own.optimizer)
+        if own.is_template and (steps := int(own.optimizer.iterations)):
+            kind = type(own.optimizer).__name__
+            log.warning("This %s has taken %d steps, but its state is not carried over.", kind, steps)
         groups += _muon_groups(own, chosen, entry, model) if own.name == MUON else [Group(own, chosen, entry)]
     return groups
 
 
 def rates_of(groups: Sequence[Group], default: Callable[..., Any] | float | None) -> list[Rate]:
-    """For each group its own rate, or else the `default`, which is 0.001 if None."""
+    """Returns for each group its own rate, or else the `default`, which is 0.001 if None."""
     own = [group.rule.own_rate for group in groups]
     if default is not None and all(rate is not None for rate in own):
         raise SetupError(
@@ -95,19 +94,16 @@ def found_by(pattern: str, model: keras.Model) -> list[int]:
 
     Keras leaves the names of some inner models out of a path. So if no path has it, it is looked for in those names.
     """
-    try:
-        expression, weights = re.compile(pattern), model.trainable_variables
-    except (re.error, TypeError) as error:
-        raise SetupError(f"{pattern!r} is not a regular expression ({error}).", "'.*' matches all.") from None
+    expression, weights = compiled(pattern), model.trainable_variables
     if places := [place for place, weight in enumerate(weights) if expression.search(weight.path)]:
         return places
-    named = [layer for layer in model._flatten_layers(include_self=False) if expression.search(f"{layer.name}/")]
+    named = [layer for layer in all_layers(model)[1:] if expression.search(f"{layer.name}/")]
     held = {id(weight) for layer in named for weight in layer.trainable_variables}
     return [place for place, weight in enumerate(weights) if id(weight) in held]
 
 
 def _matched(optimizers: Mapping[str, Any], model: keras.Model) -> list[tuple[Any, dict]]:
-    """A weight goes to the first pattern that finds it. Patterns with the same object share it."""
+    """Returns each optimizer with the weights that its pattern finds first. Patterns with the same object share it."""
     weights = dict(enumerate(model.trainable_variables))
     left, entries = dict(weights), dict[int, tuple[Any, dict]]()
     for pattern, optimizer in optimizers.items():
@@ -119,9 +115,8 @@ def _matched(optimizers: Mapping[str, Any], model: keras.Model) -> list[tuple[An
                 "The first match wins, so put the narrower pattern first.",
             )
         if not places:
-            raise SetupError(
-                f"The pattern {pattern!r} matches no trainable weight.", f"Their paths are {some_paths(weights)}."
-            )
+            paths = f"Their paths are {some_paths(weights)}."
+            raise SetupError(f"The pattern {pattern!r} matches no trainable weight.", paths)
         entries.setdefault(id(optimizer), (optimizer, {}))[1].update({place: left.pop(place) for place in places})
     if left:
         raise SetupError(
@@ -138,9 +133,9 @@ def some_paths(weights: Mapping[int, keras.Variable]) -> str:
 
 
 def _inheriting(own: UpdateRule, outer: UpdateRule) -> UpdateRule:
-    """What an entry leaves open comes from the rule around the dict, but a Keras optimizer keeps its rate and decay."""
-    keeps = [] if isinstance(own.optimizer, str) else ["learning_rate"] + ["weight_decay"] * own.decays_itself
-    unset = [name for name in INHERITED if getattr(own, name) is None and name not in keeps]
+    """Fills in what an entry leaves open from the rule around the dict. A Keras optimizer keeps its rate and decay."""
+    keeps = {"learning_rate": own.is_template, "weight_decay": own.decays_itself}
+    unset = [name for name in INHERITED if getattr(own, name) is None and not keeps.get(name)]
     return replace(own, **{name: getattr(outer, name) for name in unset}, every=own.every * outer.every)
 
 

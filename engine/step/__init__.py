@@ -1,1 +1,1 @@
-"""The training step: its programs, its variables, and how a batch is cut."""
+"""The training step: its programs, its variables, and how a batch is cut. Begin with `step.py`."""

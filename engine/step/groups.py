@@ -4,9 +4,10 @@ import math
 from typing import Any, NamedTuple
 
 from ..devices.hardware import Hardware
-from ..errors import SetupError, described
-from ..feed.feed import Split
+from ..errors import SetupError, described, either
+from ..feed.feed import Split, nearest_multiples
 from ..network.network import Network
+from ..objective import Objective
 
 USUAL_NORM_SIZE, NORM_SIZES = 32, range(24, 65)
 
@@ -24,19 +25,15 @@ def norm_size_of(norm_size: Any, batch_size: int) -> int:
     if isinstance(norm_size, bool | str) or not hasattr(norm_size, "__index__") or norm_size < 1:
         raise SetupError(f"`norm_size` is {described(norm_size)}.", "Give a whole number of examples, or 'auto'.")
     if batch_size % norm_size:
-        nearest = sorted(_divisors(batch_size), key=lambda size: abs(size - norm_size))[:2]
-        raise SetupError(
-            f"A batch of {batch_size} does not divide into groups of {norm_size}.",
-            f"Use a `norm_size` of {' or '.join(map(str, sorted(nearest)))}.",
-            topic="norm_size",
-            choices=sorted(nearest),
-        )
+        sizes = sorted(sorted(_divisors(batch_size), key=lambda size: abs(size - norm_size))[:2])
+        cause = f"A batch of {batch_size} does not divide into groups of {norm_size}."
+        raise SetupError(cause, f"Use a `norm_size` of {either(sizes)}.", topic="norm_size", choices=sizes)
     return int(norm_size)
 
 
-def group_size(network: Network, objective: Any, norm_size: int) -> int:
+def group_size(network: Network, objective: Objective, norm_size: int) -> int:
     """Returns the examples that no cut may separate, for the sake of batch norm and of the objective's `prepare`."""
-    return math.lcm(norm_size if network.has_batch_norm else 1, getattr(objective, "group_size", 1))
+    return math.lcm(norm_size if network.has_batch_norm else 1, objective.group_size)
 
 
 def cut(batch_size: int, hardware: Hardware, largest_part: int, group: int) -> Split:
@@ -49,7 +46,7 @@ def cut(batch_size: int, hardware: Hardware, largest_part: int, group: int) -> S
     groups = batch_size // group
     replicas = busy_replicas(groups, hardware)
     if replicas < hardware.replicas and hardware.workers > 1:
-        sizes = " or ".join(map(str, _batch_sizes_for(batch_size, hardware.replicas, group)))
+        sizes = either(_batch_sizes_for(batch_size, hardware.replicas, group))
         raise SetupError(
             f"A batch of {batch_size} is {groups} group(s) of {group}, which the cluster's {hardware.replicas} "
             f"replicas cannot share equally; a batch of {sizes} would do.",
@@ -75,7 +72,7 @@ class Idle(NamedTuple):
 
 
 def idle_under(split: Split, hardware: Hardware, group: int) -> Idle | None:
-    """Returns None if the split uses every device."""
+    """Returns why the split leaves devices idle, or None if it uses them all."""
     size, replicas = split.batch_size, hardware.replicas
     if split.replicas == replicas:
         return None
@@ -92,8 +89,7 @@ def busy_replicas(groups: int, hardware: Hardware) -> int:
 def _batch_sizes_for(batch_size: int, replicas: int, group: int) -> list[int]:
     """Returns the nearest batch sizes that give every replica whole groups."""
     unit = replicas * (USUAL_NORM_SIZE if group == auto_norm_size(batch_size) else group)
-    below = batch_size // unit * unit
-    return [size for size in (below, below + unit) if size and size != batch_size]
+    return [size for size in nearest_multiples(batch_size, unit) if size != batch_size]
 
 
 def _divisors(number: int) -> list[int]:

@@ -15,8 +15,8 @@ import tensorflow as tf
 from boltons.fileutils import atomic_save
 
 from ..devices.buffers import View
+from ..devices.tracing import zeros_of
 from ..errors import SetupError
-from .replicas import Replica
 from .step import TrainStep
 
 FILES = ("part.mlir", "update.mlir", "manifest.json")
@@ -26,7 +26,7 @@ SOURCE_FOLDER = re.compile(r'(?<=")/[^"]*/(?=[^"]*":\d)')  # In a location, such
 
 
 def dump_stablehlo(step: TrainStep, folder: Path) -> list[Path]:
-    """Takes a step built with `xla=True`, and leaves its variables and its stream as they are."""
+    """Writes the files for a step built with `xla=True`, and returns them. It changes nothing in the step."""
     if step.whole_batch:
         raise SetupError("StableHLO is written for a step of two programs, and a loss that compares examples has four.")
     replica, values = step.replicas.first, _Values()
@@ -72,20 +72,14 @@ def dump_stablehlo(step: TrainStep, folder: Path) -> list[Path]:
 
 
 def named_variables(step: TrainStep) -> dict[str, tf.Variable]:
-    """Returns the variables that the step uses on its first device, by their names in the manifest."""
+    """Returns the variables of the step's first device, named as in a checkpoint, but with flat variables whole."""
     replica = step.replicas.first
-    frozen = [original for original, _ in step.replicas.network.frozen.copies_on(replica.device)]
-    groups = {"frozen": frozen} | _variables_of(replica)
-    return {f"{group}/{index}": variable for group, each in groups.items() for index, variable in enumerate(each)}
-
-
-def _variables_of(replica: Replica) -> dict[str, list[tf.Variable]]:
-    """Named as in a checkpoint, but for flat variables, which hold many of its entries each."""
-    groups = replica.groups() | {"loss_scale": [replica.loss_scale.scale, replica.loss_scale.good_steps]}
+    groups = {"frozen": [original for original, _ in step.replicas.network.frozen.copies_on(replica.device)]}
+    groups |= replica.groups() | {"loss_scale": replica.loss_scale.variables}
+    groups |= {"optimizer": replica.optimizer_variables, "rate": replica.rates}
     if any(isinstance(variable, View) for variable in replica.model):
-        groups["model"] = [*replica.weights, *replica.state]
-        groups["ema"] = tf.nest.flatten(replica.averages or [])
-    return groups | {"optimizer": replica.optimizer.variables, "rate": replica.rates}
+        groups |= {"model": [*replica.weights, *replica.state], "ema": tf.nest.flatten(replica.averages or [])}
+    return {f"{group}/{index}": variable for group, each in groups.items() for index, variable in enumerate(each)}
 
 
 class _Values:
@@ -105,7 +99,7 @@ class _Values:
         self._names[key.ref()] = self.add(name, value, **statistics)
 
     def of(self, tensor: tf.Tensor) -> str:
-        """Takes the handle of a remembered variable, or a constant that a program captured."""
+        """Returns the name of a remembered variable's handle, or of a constant that a program captured."""
         if tensor.ref() not in self._names:
             if tensor.dtype == tf.resource:
                 raise SetupError("The step reads a variable or a table that is not the model's. Make it a constant.")
@@ -114,11 +108,10 @@ class _Values:
 
 
 def _lower(function: Any, specs: tuple, given: list[str], values: _Values) -> tuple[str, list[str]]:
-    """The program's text, and the names of its arguments: those given, then what it captured."""
+    """Returns the program's text, and the names of its arguments: those given, then what it captured."""
     if not function._jit_compile:
         raise SetupError("Only a step that XLA compiles has StableHLO.", topic="xla", choices=["on"])
-    examples = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), specs)
-    text = function.experimental_get_compiler_ir(*examples)(stage="stablehlo")
+    text = function.experimental_get_compiler_ir(*zeros_of(specs))(stage="stablehlo")
     captured = function.get_concrete_function(*specs).captured_inputs
     return _portable(SOURCE_FOLDER.sub("", text)), given + [values.of(tensor) for tensor in captured]
 

@@ -10,63 +10,62 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ..devices.buffers import Buffers
+from ..devices.buffers import Buffers, copy_variables
+from ..keras_private import all_layers, own_weights
 from ..network.network import Network
-from ..optimizers.optimizers import Optimizers, UpdateRule
+from ..optimizers.keras_optimizers import Optimizer
+from ..optimizers.optimizers import UpdateRule
 from ..optimizers.weight_groups import Group, groups_of
 
-SUMS_OVER_ELEMENTS = (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
+ELEMENTWISE_PENALTIES = (type(None), keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
 
 
 class Layout:
-    """Unless `flat`, each variable stays one of its own. `decayed`, `rate_scales` and `originals` are by buffer."""
+    """The buffers of a model's weights and state. Unless `flat`, each variable is a buffer of its own.
+
+    `group_buffers` has the buffers' numbers for each of `groups`. `originals` has the first weight of each buffer, and
+    `firsts` its place among the trainable variables.
+    """
 
     def __init__(self, network: Network, rule: UpdateRule, flat: bool) -> None:
         self._network = network
         weights, state = network.separate(network.model.weights)
         self.groups = groups_of(rule, network.model)
-        owners = {place: number for number, group in enumerate(self.groups) for place in group.weights}
-        kinds = [
-            _kind(weight, owners[place], self.groups[owners[place]].treatment(place))
-            for place, weight in enumerate(weights)
-        ]
-        self.weights = Buffers(weights, flat, kinds)
-        # Frozen weights are kept apart from the statistics, which are written at every step.
-        moving = {
-            id(v)
-            for layer in network.model._flatten_layers()
-            if layer.trainable
-            for v in layer._non_trainable_variables
+        keys = {
+            place: _buffer_key(weight, number, group.treatment(place))
+            for number, group in enumerate(self.groups)
+            for place, weight in group.weights.items()
         }
+        self.weights = Buffers(weights, flat, [keys[place] for place in range(len(weights))])
+        # Frozen weights are kept apart from the statistics, which are written at every step.
+        learning = [layer for layer in all_layers(network.model) if layer.trainable]
+        moving = {id(variable) for layer in learning for variable in own_weights(layer, trainable=False)}
         self.state = Buffers(state, flat, [id(v) in moving if v.dtype == "float32" else None for v in state])
-        firsts = [members[0] for members in self.weights.members]
-        self.group_buffers = [[n for n, i in enumerate(firsts) if i in group.weights] for group in self.groups]
-        self.decayed = [self.groups[owners[i]].decays(i) for i in firsts]
-        self.rate_scales = [self.groups[owners[i]].rate_scale(i) for i in firsts]
-        self.originals = [weights[i] for i in firsts]
+        self.firsts = [members[0] for members in self.weights.members]
+        self.group_buffers = [[n for n, i in enumerate(self.firsts) if i in group.weights] for group in self.groups]
+        self.originals = [weights[place] for place in self.firsts]
 
     def variables(self, values: Sequence[Any]) -> tuple[list[tf.Variable], list[tf.Variable]]:
-        """New buffers of weights and of state on the current device, from values in the order of `model.weights`."""
+        """Returns new buffers of weights and state on the current device, from values ordered as `model.weights`."""
         weights, state = self._network.separate(values)
         with tf.device("CPU:0"):
             packed = self.weights.pack(weights), self.state.pack(state)
         return copy_variables(packed[0]), copy_variables(packed[1])
 
     def views(self, weights: Sequence[tf.Variable], state: Sequence[tf.Variable]) -> list[tf.Variable]:
-        """What those buffers hold, in the order of `model.weights`."""
+        """Returns a view of each weight in those buffers, in the order of `model.weights`."""
         return self._network.merge(self.weights.views(weights), self.state.views(state))
 
-    def optimizers(self, weights: Sequence[tf.Variable], rates: Sequence[tf.Variable]) -> Optimizers:
-        """For one device's buffers, with a rate for each group."""
-        built = [
-            group.build([weights[n] for n in numbers], [self.weights.members[n][0] for n in numbers], rate)
+    def optimizers(self, weights: Sequence[tf.Variable], rates: Sequence[tf.Variable]) -> list[Optimizer]:
+        """Builds an optimizer for each group on one device's buffers."""
+        return [
+            group.build([weights[n] for n in numbers], [self.firsts[n] for n in numbers], rate)
             for group, numbers, rate in zip(self.groups, self.group_buffers, rates, strict=True)
         ]
-        return Optimizers(built)
 
-    def slot_views(self, optimizers: Optimizers) -> list[tf.Variable]:
-        """The variables of optimizers that were built on the buffers, as if they had been built on the weights."""
-        triples = zip(self.groups, self.group_buffers, optimizers.each, strict=True)
+    def slot_views(self, optimizers: Sequence[Optimizer]) -> list[tf.Variable]:
+        """Returns the variables of optimizers built on the buffers, as if they had been built on the weights."""
+        triples = zip(self.groups, self.group_buffers, optimizers, strict=True)
         return [view for group, numbers, own in triples for view in self._slot_views(group, numbers, own.variables)]
 
     def _slot_views(self, group: Group, numbers: list[int], slots: Sequence[tf.Variable]) -> list[tf.Variable]:
@@ -82,15 +81,8 @@ class Layout:
         return [next(remaining[owner]) for owner in group.rule.slot_owners(len(group.weights))]
 
 
-def copy_variables(values: Sequence[Any]) -> list[tf.Variable]:
-    return [tf.Variable(value, trainable=False) for value in values]
-
-
-def _kind(weight: keras.Variable, group: int, treatment: Hashable) -> Hashable:
-    """None for a weight that must be seen whole, in its own shape."""
+def _buffer_key(weight: keras.Variable, group: int, treatment: Hashable) -> Hashable:
+    """Returns a key that is equal for the weights of one buffer, or None for a weight that cannot be flattened."""
     penalty = weight.regularizer
-    if treatment is None:
-        return None
-    if weight.dtype != "float32" or weight.constraint or not (penalty is None or type(penalty) in SUMS_OVER_ELEMENTS):
-        return None
-    return group, treatment, penalty and tuple(penalty.get_config().items())
+    is_plain = weight.dtype == "float32" and not weight.constraint and type(penalty) in ELEMENTWISE_PENALTIES
+    return (group, treatment, penalty and tuple(penalty.get_config().items())) if is_plain and treatment else None

@@ -9,11 +9,12 @@ import psutil
 import tensorflow as tf
 
 from ..devices.hardware import Hardware
-from ..errors import SetupError
-from ..explain import is_out_of_memory
+from ..devices.tracing import zeros_of
+from ..errors import SetupError, is_out_of_memory
 from ..feed.feed import Split
 from ..network.batch_norm import Groups, OneGroupAPart
-from ..network.samples import resized
+from ..network.randomness import zero_seed
+from ..network.traces import resized
 from ..objective import Objective
 from .groups import cut, group_size
 from .part import Part
@@ -27,7 +28,7 @@ VIEWS = ("Identity", "IdentityN", "Reshape", "Squeeze", "ExpandDims", "StopGradi
 
 
 def host_memory() -> int:
-    """The machine's memory in bytes, or the limit of its container or of this process."""
+    """Returns the machine's memory in bytes, or the limit of its container or of this process."""
     limits = [text for path in CGROUP_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
     addresses = resource.getrlimit(resource.RLIMIT_AS)[0]
     return min([psutil.virtual_memory().total, *map(int, limits), *([addresses] if addresses > 0 else [])])
@@ -46,8 +47,8 @@ def largest_split(batch_size: int, hardware: Hardware, group: int, fits: Callabl
 def too_large(group: int) -> SetupError:
     """Returns the error for a part that does not fit in memory, though it is only one group of so many examples."""
     if group == 1:
-        remedy = "Use smaller examples or a smaller model."
-        return SetupError("Not even one example fits in memory.", remedy, topic="memory")
+        cause = "Not even one example fits in memory."
+        return SetupError(cause, "Use smaller examples or a smaller model.", topic="memory")
     cause = f"One group of {group} examples does not fit in memory, and no cut splits a group."
     return SetupError(cause, "Give a smaller `norm_size`, or freeze the batch norm.", topic="group_memory")
 
@@ -61,36 +62,34 @@ def fitting_split(
     xla: bool,
     reserved: int = 0,
 ) -> Split:
-    """`batch_spec` describes a part of any size. A GPU is tried; a CPU is estimated, as running out there is fatal.
+    """Returns the split with the largest parts that fit. A GPU is tried; a CPU, which cannot recover, is estimated.
 
-    `reserved` bytes of each GPU are for what will be put there later.
+    `batch_spec` describes a part of any size. `reserved` bytes of each GPU are for what will be put there later.
     """
-    hardware, group = replicas.hardware, group_size(replicas.network, objective, norm_size)
-    if hardware.on_gpu:
-
-        def fits(size: int) -> bool:
-            spec, network = resized(batch_spec, size), replicas.network
-            setup = PartSetup(network, replicas.layout, objective, spec, spec, Split(size), norm_size, xla)
-            return runs_in_memory(replicas, setup, reserved)
-    else:
+    hardware, network = replicas.hardware, replicas.network
+    group = group_size(network, objective, norm_size)
+    if not hardware.on_gpu:
         budget = HOST_SHARE * host_memory() / min(len(hardware.devices), batch_size // group)
         budget -= 3 * sum(v.shape.num_elements() * v.dtype.size for v in replicas.first.model)
         example = example_bytes(replicas, objective, batch_spec)
 
-        def fits(size: int) -> bool:
+    def fits(size: int) -> bool:
+        if not hardware.on_gpu:
             return size * example <= budget
+        spec = resized(batch_spec, size)
+        setup = PartSetup(network, replicas.layout, objective, spec, spec, Split(size), norm_size, xla)
+        return runs_in_memory(replicas, setup, reserved)
 
     return largest_split(batch_size, hardware, group, lambda size: not hardware.agree([not fits(size)])[0])
 
 
 def example_bytes(replicas: Replicas, objective: Objective, batch_spec: Any) -> int:
-    """An upper bound on the activations that one example keeps for the backward pass: all of them."""
+    """Returns an upper bound on the activations that one example keeps for the backward pass: all of them."""
     network, rows = replicas.network, MARK * objective.group_size
 
     def forward(batch: Any) -> tf.Tensor:
-        seed, values = tf.zeros([2], tf.int64), [tf.convert_to_tensor(variable) for variable in replicas.first.model]
-        with network.using(*network.separate(values), seed, Groups(rows)):
-            inputs, targets = objective.prepare(batch, seed, True)
+        with network.using_all([tf.convert_to_tensor(variable) for variable in replicas.first.model], Groups(rows)):
+            inputs, targets = objective.prepare(batch, zero_seed(), True)
             return objective.score(network.call(inputs, True).outputs, targets).loss
 
     graph = tf.function(forward).get_concrete_function(resized(batch_spec, rows)).graph
@@ -101,7 +100,7 @@ def example_bytes(replicas: Replicas, objective: Objective, batch_spec: Any) -> 
 
 def runs_in_memory(replicas: Replicas, setup: PartSetup, reserved: int = 0) -> bool:
     """Runs one part on zeros, beside stand-ins for the accumulators, the all-reduce and the prefetched batches."""
-    replica, batch_spec = replicas.first, setup.batch_spec
+    replica = replicas.first
     try:
         part = Part(setup, flat=True)
     except OneGroupAPart:
@@ -109,11 +108,11 @@ def runs_in_memory(replicas: Replicas, setup: PartSetup, reserved: int = 0) -> b
     program = replicas.network.frozen.on_device(part.program, replica.device)
     try:
         with tf.device(replica.device):
-            batches = [tf.nest.map_structure(lambda s: tf.zeros(s.shape, s.dtype), batch_spec) for _ in range(4)]
+            batches = [zeros_of(setup.batch_spec) for _ in range(4)]
             stand_ins = [tf.zeros([3, *buffer.shape]) for buffer in part.program.structured_outputs]
             stand_ins.insert(0, tf.zeros([reserved // 4096, 1024]))
             weights, state = ([tf.convert_to_tensor(v) for v in group] for group in (replica.weights, replica.state))
-            sums = program(weights, state, batches[0], tf.zeros([2], tf.int64), tf.ones(()))
+            sums = program(weights, state, batches[0], zero_seed(), tf.ones(()))
             (stand_ins[-1][0] + sums[-1]).numpy()
     except tf.errors.OpError as error:
         if not is_out_of_memory(error):

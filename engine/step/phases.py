@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from ..devices.hardware import Hardware
@@ -18,22 +17,13 @@ from .part_setup import PartSetup
 from .whole_batch import WholeBatch
 
 
-@dataclass(frozen=True)
-class Phases:
-    """An ordinary step has one phase, `part`. Under a loss that compares examples, `whole_batch` comes before it."""
-
-    setup: PartSetup
-    part: Part
-    whole_batch: WholeBatch | None
-    group: int  # The examples that no cut separates.
-
-
 def trace_phases(
     setup_for: Callable[[Split, int], PartSetup], asked: Split, hardware: Hardware, norm_size: Any, flat: bool | None
-) -> Phases:
-    """Cuts the batch as `asked`, or less far if that would split a group. `norm_size` is a number or "auto".
+) -> tuple[Part, int]:
+    """Returns the traced `Part`, and the size of the groups that no cut separates.
 
-    `setup_for` gets a split and the norm size as a number.
+    The batch is cut as `asked`, or less far if that would split a group. `norm_size` is a number or "auto", and
+    `setup_for` gets a split and that size as a number.
     """
     batch_size, size = asked.batch_size, norm_size_of(norm_size, asked.batch_size)
     setup = setup_for(asked, size)
@@ -53,26 +43,26 @@ def trace_phases(
             group = math.lcm(group, size)
             split = cut(batch_size, hardware, group, group)
     with contextlib.suppress(OneGroupAPart):
-        phases = _trace(setup_for(split, size), group, hardware, flat)
+        part = _traced_part(setup_for(split, size), hardware, flat)
         # Another model's batch norm is Keras's own, which takes all of a part together.
         if not setup.network.frozen.has_batch_norm or split.part_size == group == size:
-            return phases
+            return part, group
     group = math.lcm(group, size)
     try:
-        return _trace(setup_for(cut(batch_size, hardware, group, group), group), group, hardware, flat)
+        return _traced_part(setup_for(cut(batch_size, hardware, group, group), group), hardware, flat), group
     except NeedsOnePart:
         if asked.parts > 1:
             raise
-        return _trace(setup_for(asked, batch_size), batch_size, hardware, flat)
+        return _traced_part(setup_for(asked, batch_size), hardware, flat), batch_size
 
 
-def _trace(setup: PartSetup, group: int, hardware: Hardware, flat: bool | None) -> Phases:
-    # Packing costs a copy, which pays only where there are kernels to launch or a collective to run.
-    flat = (hardware.on_gpu or setup.split.replicas > 1) if flat is None else flat
+def _traced_part(setup: PartSetup, hardware: Hardware, flat: bool | None) -> Part:
+    """Returns the part's program, with a `whole_batch` phase before it if the loss compares examples."""
     is_cut, whole_batch = setup.split.parts > 1, None
-    if is_cut or setup.is_filled:
+    if is_cut or setup.is_padded:
         layouts = compares_examples(setup.network, setup.objective, setup.batch_spec, True, is_cut)
         whole_batch = None if layouts is None else WholeBatch(setup, layouts)
     if whole_batch and not (is_cut or whole_batch.takes_short_batches):  # All that it could do here is to refuse one.
         whole_batch = None
-    return Phases(setup, Part(setup, flat, whole_batch), whole_batch, group)
+    # Packing costs a copy, which pays only where there are kernels to launch or a collective to run.
+    return Part(setup, (hardware.on_gpu or setup.split.replicas > 1) if flat is None else flat, whole_batch)

@@ -1,4 +1,7 @@
-"""The training step: accumulate the parts, all-reduce once, update; and the inner loop around it."""
+"""The training step: accumulate the parts, all-reduce once, update; and the inner loop around it.
+
+`TrainStep._step` has the order. `part.py` has the gradient of one part, and `update.py` unscales, clips and applies.
+"""
 
 import functools
 from collections.abc import Callable
@@ -6,15 +9,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..errors import SetupError
-from ..explain import is_out_of_memory
+from ..devices.tracing import zeros_of
+from ..errors import SetupError, is_out_of_memory
 from ..feed.feed import Feed, Split, local_parts
 from ..feed.prefetch import carried_spec, distribute
 from ..feed.staged_feed import DeviceStage
 from ..network.randomness import KEYS, first_key
-from ..objective import Objective, least_weight
+from ..objective import Objective, Totals, least_weight, means_of
 from ..optimizers.weight_groups import rates_of
-from ..totals import Totals, means_of
 from .groups import busy_replicas, idle_under
 from .memory import too_large
 from .part_setup import PartSetup
@@ -32,6 +34,11 @@ class TrainStep:
     is the learning rate of any optimizer that has none of its own: a number, or a function of the steps done. `seed`
     decides dropout and the randomness of `objective.prepare`, and `xla` compiles the step. Hand it to a `Loop`, or
     call `run`.
+
+    Attributes:
+        group: The number of consecutive examples that no cut separates.
+        idle: Why some devices get no part, if that is so. `hardware` has only the others.
+        cut_short: If the stream failed in `run`, the steps that it had done, and their totals.
     """
 
     def __init__(
@@ -52,7 +59,6 @@ class TrainStep:
             raise SetupError(f"The batch is split for {split.replicas} replica(s), but there are {there}.")
         network, rates = replicas.network, rates_of(replicas.layout.groups, schedule)
         self.replicas, self.schedule, self._first_key = replicas, rates[0], first_key(seed)
-        self._least_weight = least_weight(objective)
         self.stage = stage = DeviceStage(feed, replicas.hardware)
         staged = stage.objective(objective, xla)
 
@@ -65,15 +71,12 @@ class TrainStep:
             carried = stage.spec(carried_spec(replicas.hardware, spec))
             return PartSetup(network, replicas.layout, staged, stage.spec(spec), carried, split, norm_size, xla)
 
-        phases = trace_phases(setup_for, split, replicas.hardware, norm_size, flat)
-        self.split, self.part, self.whole_batch = phases.setup.split, phases.part, phases.whole_batch
-        self.group = phases.group  # The examples that no cut separates.
+        self.part, self.group = trace_phases(setup_for, split, replicas.hardware, norm_size, flat)
+        self.split, self.whole_batch = self.part.setup.split, self.part.whole_batch
         self.idle = idle_under(self.split, replicas.hardware, self.group)
-        self.hardware = hardware = replicas.hardware.first(self.split.replicas)  # The devices that are not idle.
+        self.hardware = hardware = replicas.hardware.first(self.split.replicas)
         self._local = replicas.local[: len(hardware.devices)]
-        self.updates = [
-            Update(replicas, replica, objective, rates, self.split, self.part.buffers, xla) for replica in self._local
-        ]
+        self.updates = [Update(replicas, replica, self.part, rates) for replica in self._local]
         whole = [self.whole_batch.forward, self.whole_batch.scoring] if self.whole_batch else []
         self.programs = [  # For each device: the update, the part, and any of a loss that compares examples.
             [network.frozen.on_device(program, device) for program in (update.program, self.part.program, *whole)]
@@ -82,7 +85,7 @@ class TrainStep:
         self.iterator = distribute(hardware, parts_for(self.split), self.split.accum_steps)
         self.loop = tf.function(self._loop, autograph=False)
         self._logged = sorted([*self.part.buffers.structure.terms, "penalty", "steps"])
-        self.cut_short: tuple[int, Totals] | None = None  # If the stream failed in `run`: the steps done, and totals.
+        self.cut_short: tuple[int, Totals] | None = None
         self._input_timer = InputTimer()
         self._once: Any = None
         with tf.device(replicas.first.device):
@@ -101,7 +104,8 @@ class TrainStep:
             try:
                 loop(self.iterator, count)
             except tf.errors.OpError as error:
-                self._note_if_between_steps(error)
+                if "IteratorGetNext" in error.message:  # No work begins before all parts arrive, so the state is whole.
+                    self.cut_short = int(self._input_timer.arrivals), self._read_totals()
                 if is_out_of_memory(error) and self.split.part_size == self.group > 1:
                     raise too_large(self.group) from error
                 raise
@@ -129,27 +133,14 @@ class TrainStep:
         return read
 
     def means(self, totals: Totals) -> dict[str, float]:
-        """`loss`, `penalty` and the metrics, from the sums that `run` or `launch` gave."""
-        return means_of(totals, self.split.batch_size, self._least_weight)
-
-    def _one_step(self, iterator: Any) -> tf.Tensor:
-        batches, first = next(iterator), self.replicas.first
-        with tf.device("CPU:0"), tf.control_dependencies(tf.nest.flatten(batches, expand_composites=True)):
-            arrived = tf.no_op()
-        logged = self._step(batches, arrived)
-        with tf.device(first.device):
-            return tf.stack([*(logged[name] for name in self._logged), tf.cast(first.stuck, tf.float32)])
+        """Returns `loss`, `penalty` and the metrics, from the sums that `run` or `launch` gave."""
+        return means_of(totals, self.split.batch_size, least_weight(self.part.setup.objective))
 
     def _read_totals(self) -> Totals:
         return dict(zip(self._logged, self._totals.numpy().tolist(), strict=True))
 
-    def _note_if_between_steps(self, error: tf.errors.OpError) -> None:
-        """No work begins before all of a step's parts have arrived, so a stream that fails leaves the state whole."""
-        if "IteratorGetNext" in error.message:
-            self.cut_short = int(self._input_timer.arrivals), self._read_totals()
-
     def _loop(self, iterator: Any, steps: tf.Tensor) -> None:
-        """Nothing in it comes back from a device, so the host is free to run ahead of a GPU."""
+        """The graph of `run`. Nothing in it comes back from a device, so the host is free to run ahead of a GPU."""
 
         def body(done: tf.Tensor) -> list[tf.Tensor]:
             batches, arrived = self._input_timer.next(iterator, after=done)
@@ -161,13 +152,23 @@ class TrainStep:
 
         tf.while_loop(lambda done: done < steps, body, [0], parallel_iterations=1)
 
+    def _one_step(self, iterator: Any) -> tf.Tensor:
+        """The graph of `launch`. It returns the step's sums and the count of stuck steps, as one vector."""
+        batches, first = next(iterator), self.replicas.first
+        with tf.device("CPU:0"), tf.control_dependencies(tf.nest.flatten(batches, expand_composites=True)):
+            arrived = tf.no_op()
+        logged = self._step(batches, arrived)
+        with tf.device(first.device):
+            return tf.stack([*(logged[name] for name in self._logged), tf.cast(first.stuck, tf.float32)])
+
     def _step(self, batches: Any, arrived: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Sums the gradient over the whole batch, and updates each device's copy by it. Returns what is logged."""
         strategy = self.hardware.strategy
 
         @tf.autograph.experimental.do_not_convert
         def once_arrived(parts: Any) -> list[tf.Tensor]:
             with tf.control_dependencies([arrived]):  # Or the clock might be read only after the work.
-                return self._whole_batch_sums(parts)
+                return self._batch_sums(parts)
 
         sums, logged = strategy.experimental_local_results(strategy.run(once_arrived, (batches,))), []
         for replica, (update, *_), local_sums in zip(self._local, self.programs, sums, strict=True):
@@ -175,11 +176,10 @@ class TrainStep:
                 logged.append(update(local_sums))
         return logged[0]
 
-    def _whole_batch_sums(self, parts: Any) -> list[tf.Tensor]:
-        """In a replica's context: the gradients, statistics and terms, summed over all parts of all replicas."""
-        hardware, split = self.hardware, self.split
-        index = hardware.local_index()
-        replica, (_, part, *whole_batch) = self._local[index], self.programs[index]
+    def _batch_sums(self, parts: Any) -> list[tf.Tensor]:
+        """Returns the gradients, statistics and terms, summed over all parts of all replicas. Each replica runs it."""
+        hardware, split, index = self.hardware, self.split, self.hardware.local_index()
+        replica, (_, gradient, *whole_batch) = self._local[index], self.programs[index]
         # A read has no device of its own, so without this copy, which is free, a loop would route it through GPU:0.
         read = (replica.weights, replica.state, replica.loss_scale.scale, parts)
         weights, state, loss_scale, parts = tf.nest.map_structure(tf.identity, read)
@@ -188,31 +188,38 @@ class TrainStep:
         step_seed, first_seed = (tf.stack([key, tf.constant(row, tf.int64)]) for row in (0, first_row))
 
         def summed(program: Callable[..., Any], like: list[tf.Tensor], *more: Any) -> list[tf.Tensor]:
-            """A phase: the program runs on each part, and its results, which are `like` these, are added up."""
+            def on_part(part: Any, seed: tf.Tensor) -> list[tf.Tensor]:
+                return program(weights, state, self.stage.batch(part, index), seed, *more)
 
-            def add_part(i: tf.Tensor, seed: tf.Tensor, sums: list[tf.Tensor]) -> tuple[Any, ...]:
-                batch = self.stage.batch(tf.nest.map_structure(lambda stacked: stacked[i], parts), index)
-                new = program(weights, state, batch, seed, *more)
-                return i + 1, seed + next_part, [total + value for total, value in zip(sums, new, strict=True)]
+            return _all_reduce(_accumulate(on_part, parts, first_seed, split, like))
 
-            if split.accum_steps == 1:
-                return _all_reduce(program(weights, state, self.stage.batch(parts, index), first_seed, *more))
-            next_part = tf.constant([0, split.part_size], tf.int64)
-            start = (0, first_seed, [tf.zeros(buffer.shape, buffer.dtype) for buffer in like])
-            # One part at a time: overlapping iterations would each hold their own activations.
-            *_, sums = tf.while_loop(lambda i, *_: i < split.accum_steps, add_part, start, parallel_iterations=1)
-            return _all_reduce(sums)
+        cache = []
+        if self.whole_batch:  # The loss compares examples, so their outputs are first gathered and scored.
+            forward, scoring = whole_batch
+            tables = summed(forward, self.whole_batch.forward.structured_outputs)
+            cache = [tf.nest.map_structure(tf.identity, scoring(weights, state, tables, step_seed, loss_scale))]
+        return summed(gradient, self.part.program.structured_outputs, loss_scale, *cache)
 
-        if not self.whole_batch:
-            return summed(part, self.part.program.structured_outputs, loss_scale)
-        forward, scoring = whole_batch
-        tables = summed(forward, self.whole_batch.forward.structured_outputs)
-        verdict = tf.nest.map_structure(tf.identity, scoring(weights, state, tables, step_seed, loss_scale))
-        return summed(part, self.part.program.structured_outputs, loss_scale, verdict)
+
+def _accumulate(
+    program: Callable[..., list[tf.Tensor]], parts: Any, first_seed: tf.Tensor, split: Split, like: list[tf.Tensor]
+) -> list[tf.Tensor]:
+    """Runs a program on each of a replica's parts and its seed, and adds up the results, which are `like` these."""
+    if split.accum_steps == 1:
+        return program(parts, first_seed)
+    next_part = tf.constant([0, split.part_size], tf.int64)
+
+    def add_part(i: tf.Tensor, seed: tf.Tensor, sums: list[tf.Tensor]) -> tuple[Any, ...]:
+        new = program(tf.nest.map_structure(lambda stacked: stacked[i], parts), seed)
+        return i + 1, seed + next_part, [total + value for total, value in zip(sums, new, strict=True)]
+
+    # One part at a time: overlapping iterations would each hold their own activations.
+    start = (0, first_seed, zeros_of(like))
+    return tf.while_loop(lambda i, *_: i < split.accum_steps, add_part, start, parallel_iterations=1)[-1]
 
 
 def _all_reduce(values: list[tf.Tensor]) -> list[tf.Tensor]:
-    """In a replica's context: the sums over the replicas. One collective carries values of only one type."""
+    """Returns the sums over the replicas, in a replica's context. One collective carries values of only one type."""
     context = tf.distribute.get_replica_context()
     if context.num_replicas_in_sync == 1:
         return values

@@ -47,13 +47,13 @@ class Clock:
         return steps / seconds
 
     def close_window(self) -> tuple[float, float]:
-        """Steps a second, and the share of the time spent waiting for input, since the last call."""
+        """Returns the steps a second, and the share of the time spent waiting for input, since the last call."""
         steps, seconds, waited = self._window if self._window[0] else self._last
         self._window = (0, 0.0, 0.0)
         return steps / seconds, min(1.0, waited / seconds)
 
     def loop_length(self, steps_per_loop: int) -> int:
-        """It grows gradually: a short loop may have run on prefetched batches alone."""
+        """Returns the next inner loop's steps. They grow gradually: a short loop may run on prefetched batches."""
         steps, seconds, _ = self._last
         affordable = int((LONGEST_LOOP_SECONDS if steps_per_loop else LOOP_SECONDS) * steps / seconds)
         return max(1, min(affordable, 4 * steps, steps_per_loop or affordable))
@@ -63,7 +63,7 @@ class Clock:
 
 
 class InputTimer:
-    """Reads only the host's clock, so it makes no one wait.
+    """Measures how long the device waits for input. It reads only the host's clock, so it makes no one wait.
 
     The host runs ahead of a GPU, which may still be working while the host waits for a batch. So no more is counted
     than the time that a loop took beyond its steps, at the quickest that a step has been from batch to result.
@@ -81,7 +81,7 @@ class InputTimer:
         self._started = time.time()
 
     def next(self, iterator: Any, after: tf.Tensor) -> tuple[Any, tf.Tensor]:
-        """Traced: the next batch, and the time that it arrived."""
+        """Returns the next batch and the time that it arrived, within a trace."""
         asked = _time_after([after])
         with tf.control_dependencies([asked]):
             batches = next(iterator)
@@ -95,7 +95,7 @@ class InputTimer:
                 return batches, tf.identity(arrived)
 
     def stop(self, steps: int) -> float:
-        """Once the results of the steps since `start` are on the host: the seconds that the device was idle."""
+        """Returns the seconds that the device was idle since `start`. The steps' results must be on the host."""
         now = time.time()
         self._quickest_step = min(self._quickest_step, max(0.0, now - float(self._last_arrival)))
         return max(0.0, min(float(self._blocked), now - self._started - steps * self._quickest_step))

@@ -5,62 +5,45 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from ..devices.buffers import Buffers
 from ..devices.tracing import program_of
-from ..feed.feed import Split
 from ..network.batch_norm import Groups
-from ..objective import Objective, least_weight
-from ..optimizers.lamb import LAMB
-from ..optimizers.rates import Rate
+from ..network.randomness import zero_seed
+from ..objective import ADDED, EXAMPLES, least_weight
+from ..optimizers.optimizers import LAMB
+from ..optimizers.schedules import Rate
 from ..optimizers.weight_groups import Group
-from ..totals import ADDED, EXAMPLES
-from .part import Sums
+from .part import Part, Sums
 from .replicas import Replica, Replicas
 
 EMA_WARMUP = 10
 
 
 class Update:
-    """Runs outside `strategy.run`, where a Keras optimizer would all-reduce a second time."""
+    """One device's update program. It runs outside `strategy.run`, where Keras would all-reduce a second time."""
 
-    def __init__(
-        self,
-        replicas: Replicas,
-        replica: Replica,
-        objective: Objective,
-        schedules: Sequence[Rate],
-        split: Split,
-        buffers: Buffers,
-        xla: bool,
-    ) -> None:
-        self._layout, self._rule, self._replica = replicas.layout, replicas.rule, replica
-        self._objective, self._split, self._buffers = objective, split, buffers
-        self._network, self._schedules = replicas.network, schedules
+    def __init__(self, replicas: Replicas, replica: Replica, part: Part, schedules: Sequence[Rate]) -> None:
+        self._layout, self._rule, self._network = replicas.layout, replicas.rule, replicas.network
+        self._objective, self._split, self._buffers = part.setup.objective, part.setup.split, part.buffers
+        self._replica, self._schedules = replica, schedules
+        self._groups = list(zip(self._layout.groups, self._layout.group_buffers, strict=True))
         # A conditional makes the host wait for a GPU. On a CPU it is free, and saves a copy of every variable.
-        self._skip_by_select = xla or replicas.hardware.on_gpu
-        self.function = program_of(self.update, xla)
+        self._skip_by_select = part.setup.xla or replicas.hardware.on_gpu
+        self.function = program_of(self.update, part.setup.xla)
         with tf.device(replica.device):
-            self.program = self.function.get_concrete_function(buffers.specs)
+            self.program = self.function.get_concrete_function(part.buffers.specs)
 
     def update(self, buffers: list[tf.Tensor]) -> dict[str, tf.Tensor]:
-        """Returns what is logged: the sums of an applied step, or zeros for a skipped one."""
+        """Unscales, checks, clips and applies the gradient. Returns the sums to log, or zeros for a skipped step."""
         replica = self._replica
         sums: Sums = self._buffers.unpack(buffers)
-        scale, floor = replica.loss_scale.scale, least_weight(self._objective)
-        unscale = self._split.batch_size / scale / tf.maximum(floor, sums.terms["weight"])
-        penalty, penalty_gradients = self._penalty()
-        gradients = [
-            gradient * unscale if extra is None else gradient * unscale + extra
-            for gradient, extra in zip(sums.gradients, penalty_gradients, strict=True)
-        ]
-        if sums.added_gradients:
-            unscale = self._split.batch_size / replica.loss_scale.scale / sums.terms[EXAMPLES]
-            gradients = [own + added * unscale for own, added in zip(gradients, sums.added_gradients, strict=True)]
-        gradients = self._without_resting(gradients)
+        gradients, penalty = self._unscaled(sums)
+        gradients = self._zeroed_unless_due(gradients)
+
         state = self._layout.state.repack(replica.state, self._mean_statistics(sums))
         norm = _norm(gradients)
         loss = sums.terms["loss"] + sums.terms[ADDED] if ADDED in sums.terms else sums.terms["loss"]
         finite = tf.math.is_finite(norm + _norm([*state.values()]) + loss + penalty)
+
         gradients = self._clipped(gradients, norm)
         for rate, schedule in zip(replica.rates, self._schedules, strict=True):
             rate.assign(tf.cast(schedule(replica.step), tf.float32))
@@ -74,13 +57,27 @@ class Update:
         logged = {**sums.terms, "penalty": penalty, "steps": tf.ones(())}
         return {name: tf.where(finite, value, 0.0) for name, value in logged.items()}
 
+    def _unscaled(self, sums: Sums) -> tuple[list[tf.Tensor], tf.Tensor]:
+        """Returns the gradient of the batch's mean loss plus the penalty, and that penalty."""
+        size, scale = self._split.batch_size, self._replica.loss_scale.scale
+        unscale = size / scale / tf.maximum(least_weight(self._objective), sums.terms["weight"])
+        penalty, penalty_gradients = self._penalty()
+        gradients = [
+            gradient * unscale if extra is None else gradient * unscale + extra
+            for gradient, extra in zip(sums.gradients, penalty_gradients, strict=True)
+        ]
+        if sums.added_gradients:
+            unscale = size / scale / sums.terms[EXAMPLES]
+            gradients = [own + added * unscale for own, added in zip(gradients, sums.added_gradients, strict=True)]
+        return gradients, penalty
+
     def _is_due(self, group: Group) -> tf.Tensor:
         return tf.equal((self._replica.step + 1) % group.rule.every, 0)
 
-    def _without_resting(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+    def _zeroed_unless_due(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
         """Zeroes the gradients of weights that do not move in this step, so that they neither clip nor skip it."""
         gradients = list(gradients)
-        for group, numbers in zip(self._layout.groups, self._layout.group_buffers, strict=True):
+        for group, numbers in self._groups:
             for number in numbers if group.rule.every > 1 else ():
                 gradients[number] = tf.where(self._is_due(group), gradients[number], 0.0)
         return gradients
@@ -91,17 +88,17 @@ class Update:
         return {place: mean if types[place].dtype.is_floating else tf.round(mean) for place, mean in means.items()}
 
     def _written_weights(self, sums: Sums) -> dict[int, tf.Tensor]:
-        """The buffers, by their number, with a weight that a layer has assigned to."""
+        """Returns the buffers, by their number, with a weight that a layer has assigned to."""
         weights = self._layout.weights
         means = {n: tf.cast(total / self._split.parts, weights.structure[n].dtype) for n, total in sums.written.items()}
         return weights.repack(self._replica.weights, means)
 
     def _clipped(self, gradients: list[tf.Tensor], norm: tf.Tensor) -> list[tf.Tensor]:
-        """First as a whole, and then for each optimizer of a dict that has a limit of its own."""
+        """Clips the whole gradient, and then that of each optimizer of a dict that has a limit of its own."""
         if self._rule.clip_norm:
             shrink = self._rule.clip_norm / tf.maximum(norm, self._rule.clip_norm)
             gradients = [gradient * shrink for gradient in gradients]
-        groups = list(zip(self._layout.groups, self._layout.group_buffers, strict=True))
+        groups = self._groups
         for entry, limit in {group.entry: group.rule.clip_norm for group, _ in groups if group.rule.clip_norm}.items():
             own = [number for group, numbers in groups if group.entry == entry for number in numbers]
             shrink = limit / tf.maximum(_norm([gradients[number] for number in own]), limit)
@@ -109,12 +106,13 @@ class Update:
         return gradients
 
     def _penalty(self) -> tuple[tf.Tensor, list[tf.Tensor | None]]:
+        """Returns the objective's penalty plus the weights' regularizers, and its gradient for each buffer."""
         weights = [tf.convert_to_tensor(weight) for weight in self._replica.weights]
         state = self._layout.state.unpack([tf.convert_to_tensor(buffer) for buffer in self._replica.state])
         with tf.GradientTape() as tape:
             tape.watch(weights)
             each = self._layout.weights.unpack(weights)
-            with self._network.using(each, state, tf.zeros([2], tf.int64), Groups(None)):
+            with self._network.using(each, state, zero_seed(), Groups(None)):
                 penalty = tf.convert_to_tensor(self._objective.penalty(each), tf.float32)
             for original, weight in zip(self._layout.originals, weights, strict=True):
                 if original.regularizer is not None:
@@ -124,35 +122,37 @@ class Update:
     def _apply(
         self, gradients: list[tf.Tensor], starts: dict[int, tf.Tensor], state: dict[int, tf.Tensor], finite: tf.Tensor
     ) -> None:
-        replica, layout = self._replica, self._layout
-        for number, (group, numbers) in enumerate(zip(layout.groups, layout.group_buffers, strict=True)):
-            written = [*(replica.weights[n] for n in numbers), *replica.optimizer.each[number].variables]
+        """Steps each optimizer, and then writes the state and the averages. Unless `finite`, nothing changes."""
+        replica = self._replica
+        for number, (group, numbers) in enumerate(self._groups):
+            written = [*(replica.weights[n] for n in numbers), *replica.optimizers[number].variables]
             moves = finite & self._is_due(group) if group.rule.every > 1 else finite
             own = [gradients[n] for n in numbers]
-            self._only_if(moves, written, functools.partial(self._move, number, own, starts))
+            self._only_if(moves, written, functools.partial(self._step_optimizer, number, own, starts))
         written = [*(replica.state[number] for number in state), *(average for average, _ in self._averaged(state))]
-        self._only_if(finite, written, lambda: self._follow(state))
+        self._only_if(finite, written, lambda: self._write_state(state))
 
-    def _move(self, number: int, gradients: list[tf.Tensor], starts: dict[int, tf.Tensor]) -> None:
-        """One step of the optimizer of this group of weights, with the decay, rates and constraints around it."""
-        replica, layout = self._replica, self._layout
-        rule, weights = layout.groups[number].rule, {n: replica.weights[n] for n in layout.group_buffers[number]}
+    def _step_optimizer(self, number: int, gradients: list[tf.Tensor], starts: dict[int, tf.Tensor]) -> None:
+        """Steps the optimizer of one group of weights, with the decay, layer rates and constraints around it."""
+        replica, layout, (group, numbers) = self._replica, self._layout, self._groups[number]
+        rule, weights = group.rule, {n: replica.weights[n] for n in numbers}
         for n in sorted(starts.keys() & weights.keys()):
             weights[n].assign(starts[n])
-        before = {n: tf.identity(weight) for n, weight in weights.items() if layout.rate_scales[n] != 1}
+        scales = {n: group.rate_scale(layout.firsts[n]) for n in numbers}
+        before = {n: tf.identity(weight) for n, weight in weights.items() if scales[n] != 1}
         if rule.decay and rule.name != LAMB:  # Its decay is part of the step that it scales.
             kept = 1 - replica.rates[number] * rule.decay
-            for weight in [weight for n, weight in weights.items() if layout.decayed[n]]:
+            for weight in [weight for n, weight in weights.items() if group.decays(layout.firsts[n])]:
                 weight.assign(weight * kept)
-        replica.optimizer.each[number].apply(gradients)
+        replica.optimizers[number].inner.apply_gradients(list(zip(gradients, weights.values(), strict=True)))
         # An optimizer's step is proportional to its rate, so scaling the one scales the other.
         for n, old in before.items():
-            weights[n].assign(old + layout.rate_scales[n] * (weights[n] - old))
+            weights[n].assign(old + scales[n] * (weights[n] - old))
         for n, weight in weights.items():
             if layout.originals[n].constraint is not None:
                 weight.assign(layout.originals[n].constraint(weight))
 
-    def _follow(self, state: dict[int, tf.Tensor]) -> None:
+    def _write_state(self, state: dict[int, tf.Tensor]) -> None:
         """Writes the new statistics, and moves the averages."""
         replica = self._replica
         for number, value in state.items():
@@ -165,7 +165,7 @@ class Update:
             average.assign_add(tf.cast(1 - decay, change.dtype) * change if change.dtype.is_floating else change)
 
     def _averaged(self, state: dict[int, tf.Tensor]) -> list[tuple[tf.Variable, tf.Variable]]:
-        """The averages that move, each with the variable that it follows."""
+        """Returns the averages that move, each with the variable that it follows."""
         replica = self._replica
         if not replica.averages:
             return []
@@ -173,6 +173,7 @@ class Update:
         return [*zip(of_weights, replica.weights, strict=True), *((of_state[i], replica.state[i]) for i in state)]
 
     def _only_if(self, condition: tf.Tensor, written: list[tf.Variable], apply: Callable[[], None]) -> None:
+        """Runs `apply`, which assigns to the `written` variables, so that they change only if `condition` holds."""
         if not written:
             return
         if not self._skip_by_select:
@@ -185,5 +186,5 @@ class Update:
 
 
 def _norm(tensors: list[tf.Tensor]) -> tf.Tensor:
-    """Finite only if every element is, and small enough to square, as most optimizers do."""
+    """Returns the global norm. It is finite only if every element is small enough to square, as optimizers do."""
     return tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(tensor) for tensor in tensors])) if tensors else tf.zeros(())

@@ -13,11 +13,13 @@ import tensorflow as tf
 from ..devices.buffers import Buffers
 from ..devices.tracing import trace
 from ..errors import SetupError
+from ..keras_private import mask_of, set_mask
 from ..network.batch_norm import Groups, OneGroupAPart
 from ..network.traces import tensors_in
-from ..totals import ADDED
-from .losses import Scored, score, weights_of_losses
-from .part_setup import PartSetup
+from ..objective import ADDED
+from .part_setup import PartSetup, Scored, score, weights_of_losses
+
+Tensors = list[tf.Tensor]
 
 HALF = 2**32
 OUT_OF_SHAPE = (
@@ -41,7 +43,7 @@ class Gathering:
     def pack(self, outputs: Any, targets: Any, rows: int) -> list[tf.Tensor]:
         self._nest = outputs, targets
         own = list(zip(tensors_in(self._nest), self._layouts, strict=True))
-        self._masks = {id(t): t._keras_mask for t, _ in own if getattr(t, "_keras_mask", None) is not None}
+        self._masks = {id(tensor): mask_of(tensor) for tensor, _ in own if mask_of(tensor) is not None}
         self._members = own + [(self._masks[id(t)], layout) for t, layout in own if id(t) in self._masks]
         tables: dict[tf.DType, list[tf.Tensor]] = {tf.float32: [tf.zeros([rows, 0])]}
         for tensor, (copies, end_to_end) in self._members:
@@ -50,9 +52,8 @@ class Gathering:
             value, size = tf.cast(tensor, _carrier(tensor)), tensor.shape[bool(copies) :].num_elements()
             if end_to_end:
                 value = tf.transpose(tf.reshape(value, [copies, rows, size]), [1, 0, 2])
-            flat = (
-                tf.reshape(value, [rows, copies * size]) if copies else tf.tile(tf.reshape(value, [1, -1]), [rows, 1])
-            )
+            flat = tf.reshape(value, [rows, copies * size] if copies else [1, -1])
+            flat = flat if copies else tf.tile(flat, [rows, 1])
             tables.setdefault(flat.dtype, []).append(flat)
         return [tf.concat(columns, 1) for columns in tables.values()]
 
@@ -69,12 +70,12 @@ class Gathering:
             values.append(tf.cast(value, tensor.dtype))
         new = {id(tensor): value for (tensor, _), value in zip(self._members, values, strict=True)}
         for owner, mask in self._masks.items():
-            new[owner]._keras_mask = new[id(mask)]
+            set_mask(new[owner], new[id(mask)])
         return tf.nest.map_structure(lambda leaf: new.get(id(leaf), leaf), self._nest)
 
 
 def _carrier(tensor: tf.Tensor) -> tf.DType:
-    """Collectives carry few types."""
+    """Returns the type in which a tensor is gathered. Collectives carry few types."""
     if tensor.dtype.is_floating:
         return tf.float64 if tensor.dtype == tf.float64 else tf.float32
     return tf.int64
@@ -91,8 +92,8 @@ def _from_halves(table: tf.Tensor) -> tf.Tensor:
     return tf.cast(table[:, :columns], tf.int64) * HALF + tf.cast(table[:, columns:], tf.int64)
 
 
-class Verdict(NamedTuple):
-    """The whole batch's score, as each part needs it."""
+class GradientCache(NamedTuple):
+    """The whole batch's terms and gradients, as each part needs them for its second pass."""
 
     terms: dict[str, tf.Tensor]  # Sums over the whole batch.
     upstream: dict[str, tf.Tensor]  # For each loss, its gradient at the table of floats.
@@ -102,7 +103,7 @@ class Verdict(NamedTuple):
 
 
 class WholeBatch:
-    """`forward` takes a part, and its results are summed over all parts. `scoring` turns those into a `Verdict`."""
+    """The two programs: `forward`, which is summed over the parts, and `scoring`, from that sum to the cache."""
 
     def __init__(self, setup: PartSetup, layouts: Sequence[RowLayout]) -> None:
         self._setup, self._gathering = setup, Gathering(layouts)
@@ -112,27 +113,27 @@ class WholeBatch:
         specs = (weights, state, tables, seed, tf.TensorSpec([]))
         size = setup.split.batch_size
         try:
-            self.scoring = self._traced_scoring(Groups(size, 1 if setup.is_filled else size // setup.norm_size), specs)
+            self.scoring = self._traced_scoring(Groups(size, 1 if setup.is_padded else size // setup.norm_size), specs)
         except OneGroupAPart:
             self.scoring = self._traced_scoring(Groups(size), specs)
         # A short batch needs an open number of rows, which hides mistakes in shapes, and so comes second. A score that
         # fails on it is given full batches only.
         self.takes_short_batches = False
-        if setup.is_filled:
+        if setup.is_padded:
             with contextlib.suppress(Exception):
                 self.scoring, self.takes_short_batches = self._traced_scoring(Groups(None), specs), True
-        self.verdict_spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, self.scoring.structured_outputs)
+        self.cache_spec = self.verdict_spec = tf.nest.map_structure(
+            tf.TensorSpec.from_tensor, self.scoring.structured_outputs
+        )
 
     def _traced_scoring(self, groups: Groups, specs: Sequence[Any]) -> Any:
-        def scoring(*arguments: Any) -> Verdict:
+        def scoring(*arguments: Any) -> GradientCache:
             return self._scoring(groups, *arguments)
 
-        return trace(scoring, specs, self._setup.xla and not self._setup.is_filled)[1]  # XLA needs fixed shapes.
+        return trace(scoring, specs, self._setup.xla and not self._setup.is_padded)[1]  # XLA needs fixed shapes.
 
-    def _forward(
-        self, weights: list[tf.Tensor], state: list[tf.Tensor], batch: Any, seed: tf.Tensor
-    ) -> list[tf.Tensor]:
-        """The whole batch's tables, with this part's rows filled in and zeros elsewhere; then its new statistics."""
+    def _forward(self, weights: Tensors, state: Tensors, batch: Any, seed: tf.Tensor) -> Tensors:
+        """Returns the whole batch's tables, with only this part's rows filled in, and then its new statistics."""
         split = self._setup.split
         with self._setup.prepared(weights, state, batch, seed) as part:
             outputs = self._setup.network.call(part.inputs, True).outputs
@@ -140,35 +141,29 @@ class WholeBatch:
         if part.real is not None:
             tables.append(tf.cast(part.real, tf.float32)[:, None])
         is_own = tf.equal(tf.range(split.parts, dtype=tf.int64), seed[1] // split.part_size)[:, None, None]
-        tables = [
-            tf.reshape(tf.where(is_own, t, tf.zeros((), t.dtype)), [split.batch_size, t.shape[1]]) for t in tables
-        ]
-        self._is_whole = [table.dtype == tf.int64 for table in tables]
+        tables = [tf.where(is_own, table, tf.zeros((), table.dtype)) for table in tables]
+        tables = [tf.reshape(table, [split.batch_size, table.shape[2]]) for table in tables]
+        self._is_integer = [table.dtype == tf.int64 for table in tables]
         tables = [_in_halves(table) if table.dtype == tf.int64 else table for table in tables]
         statistics = self._setup.statistics(part)
         self._statistics, self._draw = Buffers(statistics, True), next(part.scope.draws)
         return tables + self._statistics.pack(statistics)
 
     def _scoring(
-        self,
-        groups: Groups,
-        weights: list[tf.Tensor],
-        state: list[tf.Tensor],
-        tables: list[tf.Tensor],
-        seed: tf.Tensor,
-        scale: tf.Tensor,
-    ) -> Verdict:
-        setup, size = self._setup, self._setup.split.batch_size
+        self, groups: Groups, weights: Tensors, state: Tensors, tables: Tensors, seed: tf.Tensor, scale: tf.Tensor
+    ) -> GradientCache:
+        """Scores the gathered tables as one batch, and differentiates each loss."""
+        setup, network, size = self._setup, self._setup.network, self._setup.split.batch_size
         weights, state = setup.layout.weights.unpack(weights), setup.layout.state.unpack(state)
         # `score` goes on from where the model left off, in its state and in its draws, as it does within one part.
-        for place, total in self._statistics.unpack(tables[len(self._is_whole) :]).items():
+        for place, total in self._statistics.unpack(tables[len(self._is_integer) :]).items():
             mean, dtype = total / setup.split.parts, state[place].dtype
             state[place] = tf.cast(mean if dtype.is_floating else tf.round(mean), dtype)
-        tables = [_from_halves(t) if is_whole else t for t, is_whole in zip(tables, self._is_whole, strict=False)]
+        tables = [_from_halves(t) if is_integer else t for t, is_integer in zip(tables, self._is_integer, strict=False)]
         floats, checks = tables[0], []
         with tf.GradientTape(persistent=True) as tape:
             tape.watch([floats, weights])
-            if setup.is_filled:  # Fillers are copies, which must not be compared with their originals.
+            if setup.is_padded:  # Padding is copies, which must not be compared with their originals.
                 *tables, real = tables
                 count = tf.cast(tf.reduce_sum(real), tf.int32)
                 if groups.rows is None:
@@ -176,20 +171,14 @@ class WholeBatch:
                 else:
                     remedy = "The loss takes batches of one size only. Batch the data set with `drop_remainder=True`"
                     checks.append(tf.Assert(tf.equal(count, size), [remedy]))
-            with (
-                tf.control_dependencies(checks),
-                setup.network.using(weights, state, seed, groups, self._draw) as scope,
-            ):
-                scored = score(setup.network, setup.objective, *self._gathering.unpack(tables))
+            with tf.control_dependencies(checks), network.using(weights, state, seed, groups, self._draw) as scope:
+                scored = score(network, setup.objective, *self._gathering.unpack(tables))
             self._is_weighted, terms = scored.is_weighted, scored.terms
             scaled = {pattern: loss / size * scale for pattern, loss in scored.losses.items()}
-            moved = weights_of_losses(scaled, setup.network.model)
+            moved = weights_of_losses(scaled, network.model)
             if scored.added is not None:
-                terms[ADDED], scaled[ADDED], moved[ADDED] = (
-                    scored.added,
-                    scored.added / size * scale,
-                    [*range(len(weights))],
-                )
+                terms[ADDED], scaled[ADDED] = scored.added, scored.added / size * scale
+                moved[ADDED] = list(range(len(weights)))
         scope.check_recorded()
         upstream, direct = {}, {}
         for pattern, places in moved.items():
@@ -199,20 +188,20 @@ class WholeBatch:
             direct[pattern] = {place: tf.convert_to_tensor(g) for place, g in found if g is not None}
         upstream, direct = tf.nest.map_structure(lambda g: g * tf.cast(size / scale, g.dtype), (upstream, direct))
         statistics = {place: tf.cast(new, tf.float32) for place, new in scope.rewritten().items()}
-        return Verdict(terms, upstream, direct, statistics, scope.written)
+        return GradientCache(terms, upstream, direct, statistics, scope.written)
 
-    def share(self, verdict: Verdict, outputs: Any, targets: Any, weights: list[tf.Tensor], seed: tf.Tensor) -> Scored:
+    def share(self, cache: GradientCache, outputs: Any, targets: Any, weights: Tensors, seed: tf.Tensor) -> Scored:
         """Returns a part's share of the terms, and losses whose gradients are its share of the whole batch's."""
         split = self._setup.split
         floats = self._gathering.pack(outputs, targets, split.part_size)[0]
         losses = {}
-        for pattern, upstream in verdict.upstream.items():
+        for pattern, upstream in cache.upstream.items():
             own = tf.gather(tf.reshape(upstream, [split.parts, *floats.shape]), seed[1] // split.part_size)
-            direct = [tf.reduce_sum(weights[place] * g) for place, g in verdict.direct[pattern].items()]
+            direct = [tf.reduce_sum(weights[place] * g) for place, g in cache.direct[pattern].items()]
             losses[pattern] = tf.reduce_sum(floats * own) + sum(tf.cast(d, tf.float32) for d in direct) / split.parts
-        terms = {name: total / split.parts for name, total in verdict.terms.items() if name != ADDED}
+        terms = {name: total / split.parts for name, total in cache.terms.items() if name != ADDED}
         added = None
-        if ADDED in verdict.terms:  # The whole term, in each part. Its gradient is right as a mean over the parts.
+        if ADDED in cache.terms:  # The whole term, in each part. Its gradient is right as a mean over the parts.
             slope = losses.pop(ADDED) * split.parts
-            added = verdict.terms[ADDED] + (slope - tf.stop_gradient(slope))
+            added = cache.terms[ADDED] + (slope - tf.stop_gradient(slope))
         return Scored(losses, terms, self._is_weighted, added)

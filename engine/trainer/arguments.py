@@ -14,8 +14,26 @@ from ..errors import SetupError, described
 from ..loop.keeper import Goal
 from ..loop.profiler import StepRange
 from ..objective import Objective
+from ..optimizers.schedules import as_rate
 from .keras_hooks import refuse_compiled, refuse_hooks
 from .supervised import Supervised
+
+
+class Options:
+    """The checked arguments that say how a step is made."""
+
+    def __init__(
+        self, hardware: Hardware, rate: Any, accum_steps: Any, batch_size: Any, seed: Any, xla: Any, norm_size: Any
+    ) -> None:
+        self.rate = None if rate is None else as_rate(rate)
+        self.accum_steps = whole_number("accum_steps", accum_steps)
+        self.batch_size = None if batch_size is None else whole_number("batch_size", batch_size)
+        self.seed = whole_number("seed", seed, least=0)
+        self.norm_size = norm_size if norm_size == "auto" else whole_number("norm_size", norm_size)
+        if not isinstance(xla, bool | str) or xla not in (True, False, "on", "off", "auto"):
+            raise SetupError(f"`xla` is {described(xla)}.", "Give True, False or 'auto'.")
+        # XLA has no deterministic gradient of max pooling on a GPU.
+        self.xla = hardware.on_gpu and not is_deterministic() if xla == "auto" else xla in (True, "on")
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
@@ -28,9 +46,8 @@ def check_model(model: Any) -> None:
     if not isinstance(model, keras.Model):
         raise SetupError(f"The model is {described(model)}.", "Give a keras.Model, made with `import keras` (Keras 3).")
     if tf.distribute.has_strategy():
-        raise SetupError(
-            "The Trainer makes a strategy of its own.", "Leave `strategy.scope()` out, and give `devices`."
-        )
+        remedy = "Leave `strategy.scope()` out, and give `devices`."
+        raise SetupError("The Trainer makes a strategy of its own.", remedy)
     refuse_hooks(model)
 
 
@@ -39,9 +56,8 @@ def objective_of(model: keras.Model, loss: Any, metrics: Any) -> Objective:
         refuse_compiled(model, loss)
         return Supervised(model, loss, metrics)
     if type(loss).score is Objective.score:
-        raise SetupError(
-            f"{type(loss).__name__} has no `score`.", "Write score(self, outputs, targets), to give Terms."
-        )
+        remedy = "Write score(self, outputs, targets), to give Terms."
+        raise SetupError(f"{type(loss).__name__} has no `score`.", remedy)
     if metrics:
         raise SetupError("An Objective has its own metrics.", "Return them from its `score`, in Terms(metrics=...).")
     return loss
@@ -53,15 +69,8 @@ def hardware_of(devices: Any) -> Hardware:
     return open_hardware(devices) if isinstance(devices, str) else devices
 
 
-def uses_xla(xla: Any, hardware: Hardware) -> bool:
-    if not isinstance(xla, bool | str) or xla not in (True, False, "on", "off", "auto"):
-        raise SetupError(f"`xla` is {described(xla)}.", "Give True, False or 'auto'.")
-    # XLA has no deterministic gradient of max pooling on a GPU.
-    return hardware.on_gpu and not is_deterministic() if xla == "auto" else xla in (True, "on")
-
-
 def folder_of(model_dir: Any) -> Path | None:
-    """It is made now, so that a path that cannot be written is not found out after the training."""
+    """Makes the folder and returns it, so that one that cannot be written is not found out after the training."""
     if model_dir is None:
         return None
     if not isinstance(model_dir, str | os.PathLike) or not str(model_dir) or "://" in str(model_dir):

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from ..errors import SetupError
+from ..keras_private import has_loss_weights
 
 AN_OBJECTIVE = (
     "Write it as an engine.Objective, whose `score(outputs, targets)` returns Terms(loss, metrics=...), or "
@@ -19,14 +20,14 @@ HOOKS = {
 
 
 def refuse_hooks(model: keras.Model, hooks: Mapping[str, str] = HOOKS) -> None:
-    """`hooks` has a remedy for each method. As in `fit`, those of a model inside this one do not count."""
+    """Raises if the model overrides one of `hooks`, which gives each a remedy. As in `fit`, inner models may."""
     kind = type(model)
     own = [name for name in hooks if name in vars(model) or getattr(kind, name) is not getattr(keras.Model, name)]
     if own:
         names = " and ".join(f"`{name}`" for name in own)
         raise SetupError(
             f"The model, a {kind.__name__}, has its own {names}, which the engine would never call.",
-            f"{' '.join(dict.fromkeys(hooks[name] for name in own))} Then remove the method{'s' * (len(own) > 1)}.",
+            f"{' '.join(dict.fromkeys(hooks[name] for name in own))} Then remove the method{'s' if own[1:] else ''}.",
         )
     for weight in model.trainable_variables:
         if weight.overwrite_with_gradient:
@@ -37,15 +38,12 @@ def refuse_hooks(model: keras.Model, hooks: Mapping[str, str] = HOOKS) -> None:
 
 
 def refuse_compiled(model: keras.Model, loss: Any) -> None:
-    """For what `compile` was given that the `loss` argument, which is no Objective, does not replace."""
+    """Raises if `compile` was given a loss or weights that the `loss` argument does not replace."""
     if loss is None and getattr(model, "loss", None):
-        raise SetupError(
-            "The loss is None, and the one given to `compile` is not used.",
-            "Give it as `loss`, or set `model.loss = None`.",
-        )
-    has_weights = getattr(getattr(model, "_compile_loss", None), "_user_loss_weights", None) is not None
+        cause = "The loss is None, and the one given to `compile` is not used."
+        raise SetupError(cause, "Give it as `loss`, or set `model.loss = None`.")
     is_one_function = callable(loss) and not isinstance(loss, keras.losses.Loss)  # It may weight the outputs itself.
-    if has_weights and not is_one_function:
+    if has_loss_weights(model) and not is_one_function:
         raise SetupError(
             "The `loss_weights` given to `compile` are not used.",
             "Give one function (targets, outputs) that weights the losses, or compile again without them.",

@@ -4,7 +4,6 @@ It tries the model, with weights that are pushed far from where they start, so a
 precision: probabilities stay between 0 and 1 whatever the weights are.
 """
 
-import copy
 import logging
 from collections.abc import Iterator
 from typing import Any
@@ -14,8 +13,9 @@ import numpy as np
 import tensorflow as tf
 
 from ..errors import SetupError
+from ..keras_private import on_probabilities, takes_logits
+from ..network.randomness import zero_seed
 from ..objective import Objective
-from .scorers import takes_logits
 from .supervised import Supervised
 
 log = logging.getLogger(__name__)
@@ -41,9 +41,9 @@ def gives_probabilities(model: keras.Model, inputs: Any) -> bool:
 
 
 def matched_loss(model: keras.Model, objective: Objective, loss: Any, batch: Any) -> Any:
-    """`loss`, or one for each output if some expect logits and get probabilities. The reverse is refused."""
+    """Returns `loss`, or one for each output if some expect logits and get probabilities. The reverse is refused."""
     assert isinstance(objective, Supervised)
-    inputs = objective.prepare(batch, tf.zeros([2], tf.int64), False)[0]
+    inputs = objective.prepare(batch, zero_seed(), False)[0]
     seen: dict[str, list[np.ndarray]] = {}
     losses: dict[str, Any] = {}
     for outputs in _trials(model, inputs):
@@ -60,16 +60,12 @@ def matched_loss(model: keras.Model, objective: Objective, loss: Any, batch: Any
             raise _refusal(_kind(losses[name]), what)
         if takes_logits(losses[name]) and _are_probabilities(values):
             log.warning("The loss has from_logits=True, but %s is probabilities, and is taken as such.", what)
-            changed[name] = copy.copy(losses[name])
-            changed[name]._fn_kwargs, changed[name].from_logits = (
-                losses[name]._fn_kwargs | {"from_logits": False},
-                False,
-            )
+            changed[name] = on_probabilities(losses[name])
     return list((losses | changed).values()) if changed else loss
 
 
 def _kind(loss: Any) -> str:
-    """The name of Keras's function behind a loss, if that takes probabilities or logits."""
+    """Returns the name of Keras's function behind a loss if that takes probabilities or logits, else nothing."""
     loss = keras.losses.get(loss) if isinstance(loss, str) else loss
     function = getattr(loss, "fn", loss)
     name = getattr(function, "__name__", "")
@@ -89,7 +85,7 @@ def _refusal(kind: str, what: str) -> SetupError:
 
 
 def _trials(model: keras.Model, inputs: Any) -> Iterator[Any]:
-    """The model's outputs for its own weights, and then for pushed ones. No variable changes."""
+    """Yields the model's outputs for its own weights, and then for pushed ones. No variable changes."""
     weights, state = model.trainable_variables, [variable.value for variable in model.non_trainable_variables]
     counts = dict.fromkeys(min(count, len(weights)) for count in PUSHED)
     for count, sign in [(0, 0), *((count, sign) for count in counts for sign in (1, -1))]:
@@ -104,7 +100,7 @@ def _trials(model: keras.Model, inputs: Any) -> Iterator[Any]:
 
 
 def _pushed(weight: keras.Variable, sign: int, seed: list[int]) -> tf.Tensor:
-    """As far as training could take it, so within its constraint."""
+    """Returns the weight moved about as far as training could take it, and so within its constraint."""
     spread = PUSH / np.sqrt(max(1, np.prod(weight.shape[:-1])))
     noise = tf.random.stateless_normal(weight.shape, seed, stddev=spread)
     pushed = weight.value + sign * tf.cast(noise, weight.dtype)
@@ -116,12 +112,12 @@ def _leave_range(trials: list[np.ndarray]) -> bool:
 
 
 def _sum_to_one(values: np.ndarray) -> bool:
-    """As after a softmax, which settles it at once."""
+    """Whether the rows look like a softmax's."""
     is_plural = values.ndim > 1 and values.shape[-1] > 1
     return bool(is_plural and values.min() >= 0 and np.allclose(values.sum(-1), 1, atol=ROUNDING))
 
 
 def _are_probabilities(trials: list[np.ndarray]) -> bool:
-    """Outputs that hardly moved may be logits that the trials did not reach."""
+    """Whether the outputs sum to one, or move widely within 0 to 1. Those that hardly move may be logits."""
     finite = np.concatenate([values[np.isfinite(values)] for values in trials])
     return _sum_to_one(trials[0]) or (not _leave_range(trials) and finite.size > 0 and np.ptp(finite) > 0.5)

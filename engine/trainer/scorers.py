@@ -7,8 +7,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ..errors import SetupError, described
-from ..explain import explained
+from ..errors import SetupError, described, explained
+from ..keras_private import function_of, mask_of
+from ..network.traces import with_rank_of
 
 A_FUNCTION = "a function (targets, outputs) with a value for each example"
 MEAN = keras.metrics.MeanMetricWrapper
@@ -16,21 +17,21 @@ RESERVED = ("loss", "added_loss", "penalty", "learning_rate", "weight", "step", 
 
 
 class Scorer:
-    """A user's own function `takes_all` outputs and targets as they are. One of Keras's gets one of each."""
+    """A loss or metric as a function. A user's `takes_all` outputs and targets; one of Keras's gets one of each."""
 
     def __init__(self, what: str, function: Callable[[Any, Any], Any], takes_all: bool) -> None:
         self.what, self._function, self.takes_all = what, function, takes_all
         self.is_by_example = _is_by_example(function)
 
     def mean(self, targets: Any, outputs: Any, rows: int | None, weights: Any = None) -> tf.Tensor:
-        """For each example, over whatever further axes its values have."""
+        """Returns each example's mean over whatever further axes its values have."""
         values, mask = self._values(targets, outputs, rows, weights)
         if mask is None:
             return tf.reduce_mean(values, _further_axes(values))
         return tf.math.divide_no_nan(_sum_each(values * mask), _sum_each(mask))
 
     def _values(self, targets: Any, outputs: Any, rows: int | None, weights: Any) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """Times the sample weights, and with the mask that Keras's layers or its loss made, if any."""
+        """Returns the values times the sample weights, and the mask that Keras's layers or its loss made, if any."""
         shapes = f"targets of shape {_shapes(targets)} and outputs of shape {_shapes(outputs)}"
         # That error asks for a second trace, with AutoGraph.
         with explained(f"{self.what} failed on {shapes}", unless=tf.errors.OperatorNotAllowedInGraphError):
@@ -51,7 +52,7 @@ class Scorer:
         if weights is not None:
             with explained(f"Sample weights of shape {_shapes(weights)} do not fit a loss of shape {values.shape}"):
                 values *= _spread(weights, values)
-        found = [] if self.takes_all else [getattr(tensor, "_keras_mask", None) for tensor in (outputs, returned)]
+        found = [] if self.takes_all else [mask_of(tensor) for tensor in (outputs, returned)]
         masks = [_spread(mask, values) for mask in found if mask is not None and mask.shape.rank <= values.shape.rank]
         return values, functools.reduce(tf.multiply, masks) if masks else None
 
@@ -64,7 +65,7 @@ class Loss(Scorer):
         self.by_weight = by_weight  # Whether the sample weights divide it, and not the number of examples.
 
     def terms(self, targets: Any, outputs: Any, weights: Any, rows: int | None) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """The `loss` and `weight` of `Terms`, which give a whole batch the loss that Keras gives it."""
+        """Returns the `loss` and `weight` of `Terms`, which give a whole batch the loss that Keras gives it."""
         values, mask = self._values(targets, outputs, rows, weights)
         divisor = _spread(weights, values) if self.by_weight and weights is not None else None
         if mask is not None:
@@ -88,12 +89,8 @@ def as_loss(given: Any) -> Loss:
     return Loss(loss, not _is_keras(loss))
 
 
-def takes_logits(loss: Any) -> bool:
-    return bool(getattr(loss, "_fn_kwargs", {}).get("from_logits", getattr(loss, "from_logits", False)))
-
-
 def as_metrics(given: Any, from_logits: bool) -> tuple[dict[str, Scorer], dict[str, keras.metrics.Metric]]:
-    """By name: the means over the examples, and the Keras metrics that are not."""
+    """Returns, by name, the metrics that are means over the examples, and the Keras metrics that are not."""
     listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
     means: dict[str, Scorer] = {}
     stateful: dict[str, keras.metrics.Metric] = {}
@@ -106,7 +103,7 @@ def as_metrics(given: Any, from_logits: bool) -> tuple[dict[str, Scorer], dict[s
             continue
         metric = _named(keras.metrics.get, entry, "metric", "'accuracy' or 'mae'")
         if isinstance(metric, MEAN) and not _overrides(metric, MEAN, "update_state", "result"):
-            means[name] = Scorer(what, functools.partial(metric._fn, **metric._fn_kwargs), False)
+            means[name] = Scorer(what, function_of(metric), False)
         elif isinstance(metric, keras.metrics.Metric):
             stateful[name] = metric
         elif isinstance(metric, keras.losses.Loss):
@@ -142,7 +139,7 @@ def _is_by_example(function: Any) -> bool:
 
 
 def _accuracy(targets: tf.Tensor, outputs: tf.Tensor, threshold: float) -> tf.Tensor:
-    """The shapes say whether the targets are binary, one-hot or class numbers."""
+    """Returns whether each example is right. The shapes say if the targets are binary, one-hot or class numbers."""
     if outputs.shape[-1] == 1:
         return tf.equal(outputs > threshold, targets > 0.5)[..., 0]
     if targets.shape.rank == outputs.shape.rank:
@@ -164,7 +161,7 @@ def _overrides(given: Any, base: type, *methods: str) -> bool:
 
 
 def _aligned(targets: tf.Tensor, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """As Keras hands them to its losses: floats, and a column if the outputs are one."""
+    """Returns targets and outputs as Keras hands them to its losses: floats, and a column if the outputs are one."""
     targets = tf.cast(targets, tf.float32)
     if outputs.shape.rank == 1:  # A loss reduces the last axis, which must not be the batch's.
         outputs = outputs[:, None]
@@ -176,10 +173,10 @@ def _aligned(targets: tf.Tensor, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tens
 
 
 def _spread(weights: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    """To the shape of `values`, matching axes from the first."""
+    """Broadcasts weights to the shape of `values`, matching axes from the first."""
     weights = tf.cast(weights, tf.float32)
     weights = tf.squeeze(weights, -1) if weights.shape.rank > values.shape.rank else weights
-    return weights[(..., *[None] * (values.shape.rank - weights.shape.rank))] * tf.ones_like(values)
+    return with_rank_of(weights, values) * tf.ones_like(values)
 
 
 def _further_axes(values: tf.Tensor) -> list[int]:

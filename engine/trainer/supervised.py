@@ -6,20 +6,20 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ..errors import SetupError
-from ..explain import explained
+from ..errors import SetupError, explained
+from ..keras_private import takes_logits
 from ..objective import Objective, Terms
-from .scorers import Loss, as_loss, as_metrics, takes_logits
+from .scorers import Loss, as_loss, as_metrics
 
 
 class Supervised(Objective):
-    """`loss` is one loss, a list or dict with one for each output, or None if the layers add all there is."""
+    """Scores by `loss`: one, a list or dict with one for each output, or None if the layers add all there is."""
 
-    _least_weight = 1e-12  # Sample weights may sum to less than 1, and still divide the loss.
+    least_weight = 1e-12  # Sample weights may sum to less than 1, and still divide the loss.
 
     def __init__(self, model: keras.Model, loss: Any, metrics: Any = ()) -> None:
         self._model, self._given_loss = model, loss
-        self._losses: Any = None if loss is None else _map(as_loss, loss)
+        self._losses: Any = _as_losses(loss)
         self._metrics, self._stateful = as_metrics(metrics, from_logits=False)
         self._metrics_of_logits = as_metrics(metrics, from_logits=True)[0]
         scorers = [*tf.nest.flatten(self._losses), *self._metrics.values()]
@@ -53,9 +53,8 @@ class Supervised(Objective):
             return Terms(*self._losses.terms(targets, outputs, weights, rows), metrics)
         given = {"outputs": outputs, "loss": self._losses, "targets": targets, "sample weights": weights}
         scored = []
-        for name, output, loss, target, weight in zip(
-            names, *(_each(*item, names) for item in given.items()), strict=True
-        ):
+        columns = [_each(what, values, names) for what, values in given.items()]
+        for name, output, loss, target, weight in zip(names, *columns, strict=True):
             if loss is not None and target is None:
                 raise SetupError(f"The output {name} has a loss but no target.", "Give it one, or None as its loss.")
             if loss is not None:
@@ -78,7 +77,7 @@ class Supervised(Objective):
         return dict(zip(("targets", "outputs"), self._pair(False, outputs, targets[0]), strict=True))
 
     def summarise(self, records: Mapping[str, Any]) -> dict[str, Any]:
-        """The Keras metrics that are not means over the examples."""
+        """Returns the Keras metrics that are not means over the examples."""
         results = {}
         for name, metric in self._stateful.items():
             metric.reset_state()
@@ -88,12 +87,12 @@ class Supervised(Objective):
         return results
 
     def losses_by_output(self, outputs: Any) -> list[tuple[str, Any, Any]]:
-        """Each output's name, its loss as it was given, and the output."""
+        """Returns each output's name, its loss as it was given, and the output."""
         names = self._names(outputs)
         return list(zip(names, _each("loss", self._given_loss, names), _each("outputs", outputs, names), strict=True))
 
     def _pair(self, whole: bool, outputs: Any, targets: Any) -> tuple[Any, Any]:
-        """Targets and outputs: all of them, or the first."""
+        """Returns the targets and the outputs: all of them, or the first of each."""
         if whole:
             return targets, outputs
         names = self._names(outputs)
@@ -106,16 +105,19 @@ class Supervised(Objective):
         return list(names) if len(names) == count else list(map(str, range(count)))
 
 
-def _map(function: Any, losses: Any) -> Any:
-    if isinstance(losses, Mapping):
-        return {name: None if loss is None else function(loss) for name, loss in losses.items()}
-    if isinstance(losses, list | tuple):
-        return [None if loss is None else function(loss) for loss in losses]
-    return function(losses)
+def _as_losses(given: Any) -> Any:
+    """Returns a `Loss` in the place of each loss that is not None."""
+
+    def one(loss: Any) -> Loss | None:
+        return None if loss is None else as_loss(loss)
+
+    if isinstance(given, Mapping):
+        return {name: one(loss) for name, loss in given.items()}
+    return list(map(one, given)) if isinstance(given, list | tuple) else one(given)
 
 
 def _each(what: str, given: Any, names: Sequence[str]) -> list[Any]:
-    """One for each output: from a dict by name, from a list by position, or else the same for all."""
+    """Returns one for each output: from a dict by name, from a list by position, or else the same for all."""
     if isinstance(given, Mapping) and given.keys() <= set(names):
         return [given.get(name) for name in names]
     if isinstance(given, list | tuple) and len(given) == len(names):

@@ -1,11 +1,10 @@
 """The engine's pieces, put together for any Keras model and a plain `tf.data.Dataset`."""
 
-import functools
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,27 +12,23 @@ import keras
 import tensorflow as tf
 
 from ..devices.hardware import Hardware
-from ..errors import CollectiveTimeoutError, DivergedError, SetupError
-from ..explain import explained, explained_at_run_time
-from ..feed.feed import Split
+from ..errors import CollectiveTimeoutError, SetupError, explained_at_run_time
 from ..loop.evaluate import Evaluator
 from ..loop.keeper import Best, Goal, Keeper
-from ..loop.loop import DIVERGED_AFTER, Loop, Observer, Outcome
-from ..loop.observers import Observers, checked_observers
+from ..loop.loop import DIVERGED_AFTER, Loop, Outcome, divergence
+from ..loop.observers import Observer, Observers, checked_observers
 from ..loop.plan import Interval, Plan, Progress
 from ..loop.profiler import Profiler, StepRange, halts_for
 from ..loop.signals import one_run
-from ..loop.step_metrics import StepMetrics
-from ..loop.validation import numbers_of
+from ..network.randomness import zero_seed
+from ..objective import ADDED
 from ..optimizers.optimizers import as_rule
-from ..optimizers.rates import as_rate
-from ..step.groups import group_size, norm_size_of, split_as_asked
 from ..step.replicas import Replicas
 from ..step.step import TrainStep
-from ..totals import ADDED, Totals
 from . import arguments, logits
-from .datasets import Batches, TrainingData, validation_feed
-from .scoreboard import Scoreboard
+from .datasets import Batches, TrainingData, make_evaluator, make_step
+from .step_metrics import StepMetrics
+from .validation import Validation
 
 log = logging.getLogger(__name__)
 
@@ -86,12 +81,8 @@ class Trainer:
         self._model, self._rule, self._needs_added_loss = model, as_rule(optimizer), loss is None
         self._objective = arguments.objective_of(model, loss, metrics)
         self._unmatched = (loss, metrics) if logits.depends_on_outputs(loss) else None
-        self._rate = None if learning_rate is None else as_rate(learning_rate)
-        self._accum_steps = arguments.whole_number("accum_steps", accum_steps)
-        self._batch_size = None if batch_size is None else arguments.whole_number("batch_size", batch_size)
-        self._seed = arguments.whole_number("seed", seed, least=0)
-        self._xla, self._goal = arguments.uses_xla(xla, self.hardware), arguments.goal_of(goal, self._objective)
-        self._norm_size = norm_size if norm_size == "auto" else arguments.whole_number("norm_size", norm_size)
+        self._options = arguments.Options(self.hardware, learning_rate, accum_steps, batch_size, seed, xla, norm_size)
+        self._goal = arguments.goal_of(goal, self._objective)
         self._folder = arguments.folder_of(model_dir)
 
         self._replicas: Replicas | None = None
@@ -153,8 +144,8 @@ class Trainer:
             train_step, evaluator = self._begin(dataset, steps), None if val is None else self._evaluator(val)
             if evaluator:
                 with explained_at_run_time("Evaluation"):
-                    self._scores.use(val, evaluator, self._progress)
-            keeper, note = self._keeper, self._note()
+                    self._validation.use(val, self._progress)
+            keeper, note = self._keeper, self._progress.note()
             loop = Loop(train_step, plan, evaluator=evaluator, keeper=keeper, note=note, observer=observer)
             with self._stepping(), profiler.watching(self._step):
                 try:
@@ -164,7 +155,7 @@ class Trainer:
                     if keeper:
                         keeper.metric_changed = False  # The loop has allowed for it.
         if evaluator and outcome.val and self._progress.evaluated_step == self._step:
-            self._scores.record(self._step, val, outcome.val)
+            self._validation.record(self._step, val, outcome.val)
         observer.raise_failure()
         return outcome if evaluator else replace(outcome, val=None)
 
@@ -184,29 +175,30 @@ class Trainer:
         return self._each_step(dataset, steps, profiler, halts)
 
     def evaluate(self, dataset: tf.data.Dataset) -> dict[str, Any]:
-        """The mean `loss` and metrics over a finite data set of batches, with every example counted once."""
+        """Returns the mean `loss` and metrics over a finite data set of batches, with every example counted once."""
         evaluator = self._evaluator(dataset)
-        self.replicas.network.frozen.renew()
+        self.replicas.network.frozen.refresh()
         with explained_at_run_time("Evaluation"):
             evaluation = evaluator.run(self.replicas.evaluated_variables())
         assert evaluation is not None
-        self._scores.record(self._step, dataset, numbers_of(evaluation))
+        self._validation.record(self._step, dataset, evaluation.numbers)
         return evaluation.metrics
 
     def save(self) -> None:
         """Writes the latest checkpoint. It becomes the best too, if this step's `evaluate` says so."""
         if not self._folder:
             raise SetupError("There is nowhere to save.", "Give the Trainer a `model_dir`.")
-        _refuse_divergence(self._step, self.replicas.skips()[1])  # Or it would push out the good checkpoints.
+        if (stuck := self.replicas.skips()[1]) >= DIVERGED_AFTER:  # A save would push out the good checkpoints.
+            raise divergence(self._step, stuck)
         assert self._keeper is not None
         keeper, progress = self._keeper, self._progress
         with keeper.writing(), explained_at_run_time("Evaluation"):
-            if scores := self._scores.choose(self._step, self._evaluator, progress):
+            if scores := self._validation.choose(self._step, progress):
                 progress.val, progress.evaluated_step = scores, self._step
             if scores and keeper.improves_best(scores):
                 progress.leader, progress.stale_evaluations = scores, 0
-                keeper.save_best(self._note())
-            keeper.save_latest(self._note())
+                keeper.save_best(progress.note())
+            keeper.save_latest(progress.note())
 
     def write_to_model(self, best: bool = False) -> keras.Model:
         """Copies the current weights into the Keras model, or those of the `best` checkpoint, and returns it.
@@ -225,18 +217,18 @@ class Trainer:
         return replicas.write_to_model()
 
     def _begin(self, dataset: Data, steps: int) -> TrainStep:
-        """What `train` and `steps` do first. A folder that cannot be saved in is refused before any step is spent."""
+        """Returns the step for a data set. A folder that cannot be saved in is refused before any step is spent."""
         train_step = self._train_step(dataset)
         self.replicas.network.check_unchanged()
-        self.replicas.network.frozen.renew()
+        self.replicas.network.frozen.refresh()
         with self._keeper.writing() if self._keeper else nullcontext():
-            self._scores.may_change = True
+            self._validation.may_change = True
         if self._step >= steps:
             log.warning("Nothing to train: %d steps are done, and steps=%d counts from the start.", self._step, steps)
         return train_step
 
     def _profiler(self, profile: Any, steps: int) -> tuple[Profiler, tuple[int, ...]]:
-        """With the steps at which it must be told."""
+        """Returns the profiler, and the steps at which it must be told."""
         traced = arguments.profile_of(profile, steps, self._folder)
         return Profiler(traced if self.hardware.is_chief else None, Path(self._folder or "", TRACES)), halts_for(traced)
 
@@ -248,7 +240,7 @@ class Trainer:
             while self._step < steps:
                 train_step = self._train_step(dataset)  # The caller may have trained on other data in between.
                 if self._wrote_model:  # As for a teacher that is the mean of the student's past weights.
-                    self.replicas.network.frozen.renew()
+                    self.replicas.network.frozen.refresh()
                     self._wrote_model = False
                 profiler.turn_to(self._step)
                 with self._stepping():
@@ -257,13 +249,13 @@ class Trainer:
                     self._progress.totals, self._progress.logged_step = {}, self._step
                     if self._step in halts:
                         read()  # The device is behind the host.
-                yield self._step, StepMetrics(functools.partial(_read_metrics, read, train_step, self._step))
+                yield self._step, StepMetrics(read, train_step, self._step)
             if self._folder and self._step > first:
                 self.save()
 
     @contextmanager
     def _stepping(self) -> Iterator[None]:
-        """After a failure, the devices know how far they got, and the stream is opened again from there."""
+        """Wraps steps. After a failure it asks the devices how far they got, and drops the stream."""
         try:
             with explained_at_run_time("Training"):
                 yield
@@ -276,8 +268,8 @@ class Trainer:
     def _open(self, batches: Batches | None = None) -> None:
         """Copies the model to the devices, and resumes. A model without weights is first called on a batch."""
         if batches and not _has_weights(self._model):
-            with _tracing(batches):
-                self._model(self._objective.prepare(batches.first, tf.zeros([2], tf.int64), False)[0])
+            with batches.tracing():
+                self._model(self._objective.prepare(batches.first, zero_seed(), False)[0])
             arguments.check_model(self._model)  # Now with its weights.
         replicas = Replicas(self._model, self.hardware, self._rule)
         if self._folder:
@@ -285,87 +277,38 @@ class Trainer:
             if note := self._keeper.resume():
                 self._step, self._progress = replicas.step, Progress(**note.get("progress", {}))
                 log.info("Resumed from step %d in %s.", self._step, self._folder)
-        self._replicas, self._scores = replicas, Scoreboard(replicas, self._keeper)
+        self._replicas, self._validation = replicas, Validation(replicas, self._keeper, self._evaluator)
 
-    def _meet(self, batches: Batches) -> None:
+    def _prepare_for(self, batches: Batches) -> None:
         """Does what had to wait for the first data: building the model, and trying what its outputs are."""
         if self._replicas is None:
             self._open(batches)
         if self._unmatched:
             loss, metrics = self._unmatched
-            with _tracing(batches):
+            with batches.tracing():
                 loss = logits.matched_loss(self._model, self._objective, loss, batches.sample())
             self._objective, self._unmatched = arguments.objective_of(self._model, loss, metrics), None
 
     def _train_step(self, dataset: Data) -> TrainStep:
-        """Kept while the data set is the same, so that its stream goes on and nothing is traced again."""
-        if self._training and self._training[0] is dataset:
-            return self._training[1]
-        data = TrainingData(dataset, self._batch_size)
-        self._meet(data.batches)
-        split = self._split(data)
-        with _tracing(data.batches):
-            objective, options = self._objective, {"seed": self._seed, "xla": self._xla, "norm_size": self._norm_size}
-            step = TrainStep(self.replicas, objective, data.feed(), split, self._rate, **options)  # type: ignore[arg-type]
-        if self._needs_added_loss and ADDED not in step.part.buffers.structure.terms:
-            raise SetupError("The loss is None, and no layer calls `add_loss`.", "Give a loss, such as 'mse'.")
-        if step.idle:
-            log.warning("%s A batch of %s would use them all.", step.idle.cause, " or ".join(map(str, step.idle.sizes)))
-        elif step.split.accum_steps < self._accum_steps:
-            log.warning(
-                "accum_steps=%d has become %d: no cut splits a group of %d. A smaller `norm_size` saves memory.",
-                *(self._accum_steps, step.split.accum_steps, step.group),
-            )
-        self._training = dataset, step
-        return step
-
-    def _split(self, data: TrainingData) -> Split:
-        size, hardware = data.batch_size, self.hardware
-        try:
-            group = group_size(self.replicas.network, self._objective, norm_size_of(self._norm_size, size))
-            return split_as_asked(size, hardware, self._accum_steps, group)
-        except SetupError as error:
-            if self._batch_size or data.batches.fixed_size:
-                raise
-            raise SetupError(str(error), "If the first batch is a short one, give the Trainer `batch_size`.") from None
+        """Returns the step, which is kept while the data set is the same, so that its stream goes on."""
+        if not (self._training and self._training[0] is dataset):
+            data = TrainingData(dataset, self._options.batch_size)
+            self._prepare_for(data.batches)
+            step = make_step(self.replicas, self._objective, data, self._options)
+            if self._needs_added_loss and ADDED not in step.part.buffers.structure.terms:
+                raise SetupError("The loss is None, and no layer calls `add_loss`.", "Give a loss, such as 'mse'.")
+            self._training = dataset, step
+        return self._training[1]
 
     def _evaluator(self, dataset: tf.data.Dataset) -> Evaluator:
         if id(dataset) not in self._evaluators:
-            feed, size, batches = validation_feed(dataset, self.hardware.replicas * self._accum_steps)
-            self._meet(batches)
-            summarise = functools.partial(_summarise, self._objective, functools.cache(batches.read_first))
-            with _tracing(batches):
-                network, objective = self.replicas.network, self._objective
-                options = {"xla": self._xla, "summarise": summarise, "batch_size": -(-batches.size // size) * size}
-                made = Evaluator(network, self.hardware, objective, feed, None, size, **options)  # type: ignore[arg-type]
+            batches = Batches(dataset, "The validation data")
+            self._prepare_for(batches)
+            made = make_evaluator(self.replicas, self._objective, batches, self._options)
             self._evaluators = dict([*self._evaluators.items(), (id(dataset), (dataset, made))][-KEPT_EVALUATORS:])
         return self._evaluators[id(dataset)][1]
 
-    def _note(self) -> dict[str, Any]:
-        return {"progress": asdict(self._progress), "logs": None}
-
 
 def _has_weights(model: keras.Model) -> bool:
-    """`build` on a subclass without one of its own marks it as built, and makes no weights."""
+    """Whether the model has been built. `build` on a subclass without its own says so, and makes no weights."""
     return bool(model.built and model.weights)
-
-
-def _tracing(batches: Batches) -> Any:
-    return explained(f"The model or the objective failed on batches of shapes {batches.shapes}")
-
-
-def _summarise(objective: Any, read_again: Callable[[], Any], records: dict[str, Any]) -> dict[str, Any]:
-    read_again()  # A generator that can be read only once has lost its first batch to the checks.
-    return objective.summarise(records) if hasattr(objective, "summarise") else {}
-
-
-def _read_metrics(read: Callable[[], tuple[Totals, int]], train_step: TrainStep, step: int) -> dict[str, float]:
-    with explained_at_run_time("Training"):
-        totals, stuck = read()
-    _refuse_divergence(step, stuck)
-    return train_step.means(totals) | {"learning_rate": float(train_step.schedule(step - 1))}
-
-
-def _refuse_divergence(step: int, stuck: int) -> None:
-    if stuck >= DIVERGED_AFTER:
-        raise DivergedError(f"steps {step - stuck + 1} to {step} all gave a non-finite loss or gradient")

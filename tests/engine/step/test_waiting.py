@@ -11,7 +11,7 @@ import tensorflow as tf
 import toy
 
 from tapewright.engine import CollectiveTimeoutError, Keeper, Loop, Plan, Schedule, Split, TrainStep, from_batches
-from tapewright.engine.devices.watchdog import with_time_to_compile, within
+from tapewright.engine.devices.hardware import with_time_to_compile, within
 from tapewright.engine.loop.checkpoints import CheckpointFolder
 from tapewright.engine.step import step, timing
 

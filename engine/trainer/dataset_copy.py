@@ -1,4 +1,4 @@
-"""Copies a `tf.data.Dataset` so that its seeded randomness starts anew, and no other reader moves them.
+"""Copies a `tf.data.Dataset` so that its seeded randomness starts anew, and no other reader moves it on.
 
 A seeded `shuffle` has one generator, from which each pass over it draws an order, whoever makes the pass. The copy runs
 the op of each such shuffle again, which makes a new generator, and then the ops that follow. Their arguments are those
@@ -7,6 +7,7 @@ caches are shared. A copy through the serialised graph would duplicate those, an
 Only the generators of Keras's random layers, which are variables that each call moves on, are replaced too.
 """
 
+import re
 from contextlib import suppress
 from graphlib import TopologicalSorter
 from typing import Any
@@ -15,39 +16,18 @@ from weakref import WeakSet
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-# The op that each class of data set runs. One that is not listed stays as it is, with all that it reads from.
-OPS = {
-    "ParallelInterleaveDataset": "LegacyParallelInterleaveDatasetV2",
-    "_AssertCardinalityDataset": "AssertCardinalityDataset",
-    "_BatchDataset": "BatchDatasetV2",
-    "_ConcatenateDataset": "ConcatenateDataset",
-    "_DirectedInterleaveDataset": "DirectedInterleaveDataset",
-    "_FilterDataset": "FilterDataset",
-    "_FlatMapDataset": "FlatMapDataset",
-    "_GroupByWindowDataset": "GroupByWindowDataset",
-    "_IgnoreErrorsDataset": "IgnoreErrorsDataset",
-    "_InterleaveDataset": "InterleaveDataset",
-    "_MapDataset": "MapDataset",
-    "_OptionsDataset": "OptionsDataset",
-    "_PaddedBatchDataset": "PaddedBatchDatasetV2",
-    "_ParallelBatchDataset": "ParallelBatchDataset",
-    "_ParallelInterleaveDataset": "ParallelInterleaveDatasetV4",
-    "_ParallelMapDataset": "ParallelMapDatasetV2",
-    "_PrefetchDataset": "PrefetchDataset",
-    "_RandomDataset": "RandomDatasetV2",
-    "_RebatchDataset": "RebatchDatasetV2",
-    "_RepeatDataset": "RepeatDataset",
-    "_ScanDataset": "ScanDataset",
-    "_ShardDataset": "ShardDataset",
-    "_ShuffleDataset": "ShuffleDatasetV3",
-    "_SkipDataset": "SkipDataset",
-    "_TakeDataset": "TakeDataset",
-    "_TakeWhileDataset": "TakeWhileDataset",
-    "_UnbatchDataset": "UnbatchDataset",
-    "_UniqueDataset": "UniqueDataset",
-    "_WindowDataset": "WindowDataset",
-    "_ZipDataset": "ZipDataset",
-}
+# The ops that can be run again. A data set with another op stays as it is, with all that it reads from.
+COPIED_OPS = (
+    *("BatchDatasetV2", "PaddedBatchDatasetV2", "ParallelBatchDataset", "RebatchDatasetV2", "UnbatchDataset"),
+    *("MapDataset", "ParallelMapDatasetV2", "FlatMapDataset", "InterleaveDataset", "ParallelInterleaveDatasetV4"),
+    *("FilterDataset", "ShardDataset", "SkipDataset", "TakeDataset", "TakeWhileDataset", "UniqueDataset"),
+    *("ConcatenateDataset", "DirectedInterleaveDataset", "ZipDataset", "GroupByWindowDataset", "WindowDataset"),
+    *("RandomDatasetV2", "RepeatDataset", "ScanDataset", "ShuffleDatasetV3"),
+    *("AssertCardinalityDataset", "IgnoreErrorsDataset", "OptionsDataset", "PrefetchDataset"),
+)
+# By the class of the data set, which is named after its op, with one exception.
+OPS = {"_" + re.sub(r"V\d$", "", op): op for op in COPIED_OPS}
+OPS["ParallelInterleaveDataset"] = "LegacyParallelInterleaveDatasetV2"
 # An op's argument `x` is its data set's attribute `_x`, except for these.
 ARGUMENTS = {
     "another_dataset": lambda node: node._dataset_to_concatenate,
@@ -73,8 +53,8 @@ ARGUMENTS = {
 _filled_caches: WeakSet[tf.data.Dataset] = WeakSet()
 
 
-def unshared(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Gives what `dataset` gave before anything had read it. Without a generator it is `dataset` itself."""
+def independent_copy(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Returns a data set that gives what this one gave before it was read. Without a generator it is the same one."""
     copies: dict[int, Any] = {}  # By the id of a data set or a generator's handle: what stands for its copy.
     with tf.device("CPU:0"):
         for node in _sources_first(dataset):
@@ -86,7 +66,7 @@ def unshared(dataset: tf.data.Dataset) -> tf.data.Dataset:
             if wrapped:
                 copies[id(node)] = copies[id(wrapped[0])]
             elif kind == "CacheDataset":
-                _fill(node)
+                _fill_cache(node)
             elif kind in OPS:
                 copies[id(node)] = _run_again(OPS[kind], node, copies)
     if id(dataset) not in copies:
@@ -97,7 +77,7 @@ def unshared(dataset: tf.data.Dataset) -> tf.data.Dataset:
 
 
 def _sources_first(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
-    """It and all that it reads from. No recursion, since a thousand `concatenate`s may be chained."""
+    """Returns the data set after all that it reads from. It does not recurse: a thousand may be chained."""
     nodes, sorter, unseen = {}, TopologicalSorter[int](), [dataset]
     while unseen:
         if id(node := unseen.pop()) not in nodes:
@@ -108,13 +88,13 @@ def _sources_first(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
 
 
 def _wrapped(node: tf.data.Dataset) -> list[tf.data.Dataset]:
-    """The data set that it stands for, if it has no op of its own."""
+    """Returns, as a list, the data set that this one stands for if it has no op of its own."""
     held = [value for value in vars(node).values() if isinstance(value, tf.data.Dataset)]
     return [other for other in held if other._variant_tensor is node._variant_tensor][:1]
 
 
-def _fill(cache: tf.data.Dataset) -> None:
-    """A cache keeps the order of the first pass that ends, so that pass is made before any other can begin.
+def _fill_cache(cache: tf.data.Dataset) -> None:
+    """Reads a cache to its end, since it keeps the order of the first pass that ends, whoever makes it.
 
     A copy would not do: `take` and `skip` after the cache split the data only if they see the same order.
     """
@@ -126,13 +106,13 @@ def _fill(cache: tf.data.Dataset) -> None:
 
 
 def _has_generator(node: tf.data.Dataset) -> bool:
-    """TensorFlow writes "no seed" as two zeros, and then no order can be repeated anyway."""
+    """Whether it draws anew for each pass from a seeded generator. TensorFlow writes "no seed" as two zeros."""
     draws_anew = getattr(node, "_reshuffle_each_iteration", False) or getattr(node, "_rerandomize", False)
     return bool(draws_anew and (int(node._seed) or int(node._seed2)))
 
 
 def _keras_seeds(node: tf.data.Dataset) -> list[tf.Variable]:
-    """The state, [seed, draws so far], of each Keras generator that its function uses."""
+    """Returns the state, [seed, draws so far], of each Keras generator that its function uses."""
     variables = node._map_func.function.variables if hasattr(node, "_map_func") else ()
     return [variable for variable in variables if "seed_generator_state" in variable.name]
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from tapewright.engine import DivergedError, Goal, Interval, Keeper, Loop, Observer, Plan, SetupError, Split, UpdateRule
 from tapewright.engine.loop.checkpoints import CheckpointFolder
 from tapewright.engine.loop.evaluate import Evaluation
-from tapewright.engine.totals import means_of
+from tapewright.engine.objective import means_of
 
 NEVER = Interval()
 

@@ -13,7 +13,7 @@ import toy
 from keras import layers, losses
 from toy import distance
 
-from tapewright.engine import Goal, Interval, Objective, Observer, Plan, SetupError, Share, Split, Trainer
+from tapewright.engine import Goal, Interval, Objective, Observer, Plan, SetupError, Terms, Trainer
 from tapewright.engine.trainer.datasets import TrainingData
 from tapewright.engine.trainer.supervised import Supervised
 
@@ -178,8 +178,7 @@ def test_patience_starts_anew_under_another_scope_and_observers_hear_every_hook(
 
 def test_a_function_that_gives_a_finite_data_set_resumes_in_a_later_epoch():
     data = TrainingData(tf.data.Dataset.range(6).batch(2, drop_remainder=True).skip)
-    parts = data.feed()(Share(Split(2), start_step=4, first_part=0, local_parts=1))
-    assert [int(part[0]) for part in parts.take(4)] == [2, 4, 0, 2]
+    assert [int(batch[0]) for batch in data.from_step(4).take(4)] == [2, 4, 0, 2]
 
 
 def test_numbers_serve_as_intervals():
@@ -194,6 +193,11 @@ class NoTerms(Objective):
         return outputs
 
 
+class LogsPenalty(Objective):
+    def score(self, outputs, targets):
+        return Terms(outputs[:, 0], metrics={"penalty": outputs[:, 1]})
+
+
 @pytest.mark.parametrize(
     ("made_with", "trained_with", "message"),
     [
@@ -206,6 +210,7 @@ class NoTerms(Objective):
         ({"loss": lambda y, out: y.numpy()}, {}, r"loss failed.*'numpy' \(test_trainer.py, line \d+\)"),
         ({"loss": [CROSS_ENTROPY] * 2}, {}, "2 entries in the loss"),
         ({"loss": NoTerms()}, {}, "Return Terms"),
+        ({"loss": LogsPenalty()}, {}, "cannot be called `penalty`"),
         ({"loss": None}, {}, "no layer calls `add_loss`"),
         ({"optimizer": keras.optimizers.SGD(), "learning_rate": 0.1}, {}, "rate of its own"),
         ({"learning_rate": "0.1"}, {}, "learning rate is '0.1'"),
@@ -241,7 +246,7 @@ def test_a_wrong_argument_gets_a_short_message(made_with, trained_with, message)
 
 
 def test_the_example_gets_two_devices_although_its_model_started_tensorflow(tmp_path):
-    example = Path(__file__).parents[2] / "examples" / "own_loop.py"
+    example = Path(__file__).parents[3] / "examples" / "own_loop.py"
     run = subprocess.run([sys.executable, example, tmp_path, "cpu:2"], capture_output=True, text=True, check=True)
     assert "2 × CPU, from step 0" in run.stdout and "takes probabilities" not in run.stderr
     assert float(run.stdout.split()[-1]) > 0.9

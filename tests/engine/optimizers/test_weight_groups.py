@@ -12,7 +12,7 @@ from tapewright import Config
 from tapewright.assembly.network.model import update_rule
 from tapewright.engine import Keeper, SetupError, Split, TrainStep, UpdateRule
 from tapewright.engine.optimizers.muon import hidden_kernels
-from tapewright.engine.optimizers.rates import as_rate
+from tapewright.engine.optimizers.schedules import as_rate
 
 STEPS = 4
 
@@ -119,11 +119,24 @@ def python_if(step):
     return 1 / tf.cast(step, tf.float32)
 
 
+@tf.function(autograph=False)
+def nested(step):
+    early = tf.cond(step < 2, lambda: 0.5, lambda: tf.cond(step < 4, lambda: 0.25, lambda: 0.125))
+    return tf.case([(step < 6, lambda: early)], default=lambda: early / tf.cast(step, tf.float32))
+
+
+def in_a_loop(step):
+    halved = tf.while_loop(lambda n, _: n < step, lambda n, rate: (n + 1, rate / 2), [tf.constant(0, tf.int64), 1.0])[1]
+    return tf.cond(halved > 0.1, lambda: halved, lambda: 0.1)
+
+
 @pytest.mark.parametrize(
     "schedule",
     [
         Warmup(),
         python_if,
+        nested,
+        in_a_loop,
         optimizers.schedules.CosineDecay(0.0, 5, warmup_target=0.1, warmup_steps=3),
         optimizers.schedules.CosineDecayRestarts(0.1, 2),
         optimizers.schedules.PolynomialDecay(0.1, 3, cycle=True),
@@ -131,9 +144,26 @@ def python_if(step):
 )
 def test_a_schedule_keeps_its_values_and_loses_its_conditionals(schedule):
     rate = as_rate(schedule)
-    assert [float(rate(n)) for n in range(9)] == pytest.approx([float(schedule(n)) for n in range(9)], abs=1e-7)
+    assert [float(rate(n)) for n in range(9)] == pytest.approx(
+        [float(schedule(n)) for n in tf.range(9, dtype=tf.int64)], abs=1e-7
+    )
     graph = tf.function(rate, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int64)).graph.as_graph_def()
     assert not {node.op for function in graph.library.function for node in function.node_def} & {"If", "StatelessIf"}
+
+
+def test_a_schedule_reads_its_variable_at_every_step_on_each_device():
+    with tf.device("CPU:0"):
+        factor = tf.Variable(0.0)
+    replicas, split = make_replicas(devices=2, rule="sgd"), Split(toy.BATCH, 2)
+
+    def schedule(step):
+        return tf.cond(step < 9, lambda: 0.1 * factor, lambda: 0.0)
+
+    step = TrainStep(replicas, toy.CrossEntropy(), toy.feed_of(*batches(1)), split, schedule, xla=True)
+    step.run(1)
+    factor.assign(2.0)
+    step.run(1)
+    assert [float(replica.rates[0]) for replica in replicas.local] == pytest.approx([0.2, 0.2])
 
 
 class Forgetful(optimizers.SGD):
@@ -170,6 +200,6 @@ def test_muon_takes_its_flags():
     config = Config(optimizer="muon", momentum=0.5, weight_decay=0.1, optimizer_option=["ns_steps=3", "beta_2=0.9"])
     model = keras.Sequential([keras.Input([4]), *(layers.Dense(4) for _ in range(3))])
     replicas = make_replicas(model, rule=update_rule(model, config))
-    muon, adam = replicas.first.optimizer.each
-    assert (muon._momentum, muon._ns_steps, adam._optimizer.beta_2) == (0.5, 3, 0.9)
+    muon, adam = (optimizer.inner for optimizer in replicas.first.optimizers)
+    assert (muon._momentum, muon._ns_steps, adam.beta_2) == (0.5, 3, 0.9)
     assert [(sorted(g.weights), g.rule.decay) for g in replicas.layout.groups] == [([2], 0.1), ([0, 1, 3, 4, 5], 0.1)]

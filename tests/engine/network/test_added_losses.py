@@ -10,7 +10,7 @@ from toy import batches, distance, make_replicas, make_step, network_with_added_
 from tapewright.engine import Evaluator, Terms, UpdateRule, from_batches
 from tapewright.engine.network.added_losses import find_sums
 from tapewright.engine.network.network import Network
-from tapewright.engine.totals import means_of
+from tapewright.engine.objective import means_of
 
 
 class OnlyFirstClass(toy.CrossEntropy):

@@ -6,7 +6,7 @@ import toy
 from toy import batches, distance, make_replicas, make_step, network, values
 
 from tapewright.engine import Evaluator, Schedule, SetupError, Split, Terms, UpdateRule, from_batches
-from tapewright.engine.step import loss_scale
+from tapewright.engine.step.replicas import INITIAL_SCALE, LossScale
 
 
 def momentum_reference(data, rate=0.1):
@@ -45,7 +45,7 @@ def test_an_overflow_on_the_second_replica_skips_the_step(xla):
     step = make_step(replicas, (x, y), 2, xla)
 
     def snapshot():
-        return values([v for r in replicas.local for v in (*r.model, *r.ema, *r.optimizer.variables)])
+        return values([v for r in replicas.local for v in (*r.model, *r.ema, *r.optimizer_variables)])
 
     step.run(1)
     before = snapshot()
@@ -54,17 +54,17 @@ def test_an_overflow_on_the_second_replica_skips_the_step(xla):
     assert set(totals.values()) == {0}
     for replica in replicas.local:
         assert (int(replica.step), int(replica.skipped), int(replica.stuck)) == (2, 1, 0)
-        assert float(replica.loss_scale.scale) == loss_scale.INITIAL / 2
+        assert float(replica.loss_scale.scale) == INITIAL_SCALE / 2
     step.run(1)
     assert distance(before, snapshot()) > 0
 
 
 def test_the_loss_scale_grows_and_has_a_floor(monkeypatch):
-    monkeypatch.setattr(loss_scale, "GROWTH_INTERVAL", 3)
-    scale = loss_scale.LossScale(dynamic=True)
+    monkeypatch.setattr("tapewright.engine.step.replicas.GROWTH_INTERVAL", 3)
+    scale = LossScale(dynamic=True)
     for _ in range(7):
         scale.adjust(tf.constant(True))
-    assert float(scale.scale) == 4 * loss_scale.INITIAL
+    assert float(scale.scale) == 4 * INITIAL_SCALE
     for _ in range(40):
         scale.adjust(tf.constant(False))
     assert float(scale.scale) == 1

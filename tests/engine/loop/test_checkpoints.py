@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from tapewright.engine import SaveError
+from tapewright.engine.errors import SaveError
 from tapewright.engine.loop.checkpoints import CheckpointFolder
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tapewright.engine.trainer import unshared as module
-from tapewright.engine.trainer.unshared import unshared
+from tapewright.engine.trainer import dataset_copy as module
+from tapewright.engine.trainer.dataset_copy import independent_copy
 
 Dataset, AUTOTUNE = tf.data.Dataset, tf.data.AUTOTUNE
 
@@ -63,9 +63,9 @@ def read(dataset):
 def test_a_copy_gives_the_passes_of_a_new_data_set_whoever_else_reads(make, tmp_path):
     used, expected = make(tmp_path), read(make(tmp_path))
     next(iter(used))
-    copy = unshared(used)
+    copy = independent_copy(used)
     assert read(used) != expected
-    assert read(copy) == read(unshared(used)) == expected
+    assert read(copy) == read(independent_copy(used)) == expected
     assert copy.options() == used.options()
 
 
@@ -73,7 +73,7 @@ def test_those_pipelines_run_every_op_that_can_be_copied(tmp_path, monkeypatch):
     ran, run_again = set(), module._run_again
     monkeypatch.setattr(module, "_run_again", lambda op, *more: ran.add(op) or run_again(op, *more))
     for make in PIPELINES:
-        unshared(make(tmp_path))
+        independent_copy(make(tmp_path))
     assert ran == set(module.OPS.values())
 
 
@@ -82,12 +82,12 @@ def test_a_copy_shares_the_cache_before_its_shuffle_and_the_variables_after_it()
     source = Dataset.from_generator(lambda: passes.append(1) or range(4), output_signature=tf.TensorSpec([], tf.int64))
     dataset = source.cache().shuffle(4, seed=0).map(lambda n: n * factor)
     list(dataset)
-    copy = unshared(dataset)
+    copy = independent_copy(dataset)
     factor.assign(10)
     assert sorted(copy.as_numpy_iterator()) == [0, 10, 20, 30] and len(passes) == 1
 
 
 def test_a_cache_after_a_shuffle_keeps_its_first_order_for_every_reader():
     cached, expected = shuffled().cache(), list(shuffled().as_numpy_iterator())
-    rest = unshared(cached.skip(4))
+    rest = independent_copy(cached.skip(4))
     assert [*cached.take(4).as_numpy_iterator(), *rest.as_numpy_iterator()] == expected
