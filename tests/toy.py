@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from tapewright.engine import (
@@ -25,6 +26,11 @@ class CrossEntropy(Objective):
 
     def records(self, outputs, targets):
         return {"logits": outputs}
+
+
+def slow(*case):
+    """A further case of a behaviour that another case covers."""
+    return pytest.param(*case, marks=pytest.mark.slow)
 
 
 def batches(steps, seed=0):

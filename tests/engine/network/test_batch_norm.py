@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
+from toy import slow
 
 from tapewright.engine.network.batch_norm import Groups, OneGroupAPart
 from tapewright.engine.network.network import Network
@@ -65,13 +66,13 @@ def check(
     "case",
     [
         {"shape": (6, 3, 2, 5), "count": 3},  # Twelve values a channel: a variance divided by n − 1 would be 9% off.
-        {"shape": (2, 3, 2, 5), "count": 1},
+        slow({"shape": (2, 3, 2, 5), "count": 1}),
         {"shape": (6, 3, 2, 5), "count": 2, "dtype": "mixed_float16", "tolerance": 3e-3},
-        {"shape": (6, 3, 2, 5), "count": 2, "dtype": "mixed_bfloat16", "tolerance": 2e-2},
+        slow({"shape": (6, 3, 2, 5), "count": 2, "dtype": "mixed_bfloat16", "tolerance": 2e-2}),
         {"shape": (6, 3, 2, 5), "count": 3, "axis": 1},
-        {"shape": (12, 5), "count": 3},
+        slow({"shape": (12, 5), "count": 3}),
         {"shape": (12, 2, 2, 5), "count": 3, "real": 7},
-        {"shape": (12, 5), "count": 3, "kind": OwnNorm},
+        slow({"shape": (12, 5), "count": 3, "kind": OwnNorm}),
         {"shape": (12, 2, 5), "count": 3, "kind": OwnNorm, "real": 7},
     ],
     ids=str,

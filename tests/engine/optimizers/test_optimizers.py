@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import toy
-from toy import batches, distance, make_replicas, make_step, values
+from toy import batches, distance, make_replicas, make_step, slow, values
 
 from tapewright.engine import Keeper, Schedule, SetupError, UpdateRule
 from tapewright.engine.optimizers.addons import ADDONS_OPTIMIZERS, import_addons
@@ -33,14 +33,21 @@ def stock(name):
     return keras.optimizers.get({"class_name": name, "config": {"learning_rate": RATE}})
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("name", [name for name in OPTIMIZERS if name != "adamw"])  # Its decay is the update's.
+def test_each_name_builds_the_optimizer_of_keras(name):
+    ours = UpdateRule(name).build([tf.Variable(tf.zeros([2, 2]))], tf.Variable(RATE)).inner
+    same = {"name": None, "learning_rate": None}
+    assert type(ours) is type(stock(name)) and ours.get_config() | same == stock(name).get_config() | same
+
+
+@pytest.mark.parametrize("name", [name if name in ("adamw", "adafactor") else slow(name) for name in OPTIMIZERS])
 def test_keras_optimizers_match_an_eager_loop(name):
     data, replicas = batches(STEPS), make_replicas(rule=UpdateRule(name))
     make_step(replicas, data, xla=name == "adamw", schedule=Schedule(learning_rate=RATE)).run(STEPS)
     assert distance(values(replicas.first.model), eager_loop(stock(name), data)) < 1e-5
 
 
-@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize("xla", [slow(False), True])
 def test_lamb_scales_the_steps_of_kernels_with_their_decay_and_spares_biases(xla):
     data, weights = batches(4), toy.start_weights()
     replicas = make_replicas(rule=UpdateRule("lamb", weight_decay=0.5))
@@ -58,7 +65,9 @@ def test_lamb_scales_the_steps_of_kernels_with_their_decay_and_spares_biases(xla
 
 
 @needs_addons
-@pytest.mark.parametrize("name", ADDONS_OPTIMIZERS)
+@pytest.mark.parametrize(
+    "name", [name if name in ("Lookahead", "LAMB", "SGDW") else slow(name) for name in ADDONS_OPTIMIZERS]
+)
 def test_addons_optimizers_match_an_eager_loop_across_a_checkpoint(name, tmp_path):
     data = batches(STEPS)
     for steps, devices, xla in ((3, 1, True), (STEPS - 3, 2, False)):

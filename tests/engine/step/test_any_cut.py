@@ -8,7 +8,7 @@ import toy
 from hypothesis import given
 from hypothesis import strategies as st
 from keras import layers
-from toy import distance
+from toy import distance, slow
 
 from tapewright.engine import Objective, SetupError, Split, Terms, Trainer, normal_by_example, uniform_by_example
 from tapewright.engine.step.groups import auto_norm_size, cut, idle_under
@@ -57,7 +57,9 @@ def whole():
     return trained(Block)[0]
 
 
-@pytest.mark.parametrize(("devices", "accum", "xla"), [(1, 1, True), (1, 4, False), (2, 2, True), (4, 1, False)])
+@pytest.mark.parametrize(
+    ("devices", "accum", "xla"), [slow(1, 1, True), slow(1, 4, False), (2, 2, True), slow(4, 1, False)]
+)
 def test_a_nested_subclass_with_batch_norm_and_every_dropout_trains_alike(whole, devices, accum, xla):
     weights, split, _ = trained(Block, devices, accum, xla=xla)
     assert split == Split(128, devices, accum)
@@ -129,7 +131,7 @@ def noise():
         (sequence(noise, centred), "outputs for one example depend on the others"),
         (through_ops, "outputs for one example depend on the others"),
         (sequence(adds(lambda x: tf.reduce_sum(tf.math.reduce_variance(x, 0)))), "neither a mean nor a sum"),
-        (sequence(adds(lambda x: tf.reduce_mean(x**2) + tf.reduce_sum(x**2))), "neither a mean nor a sum"),
+        slow(sequence(adds(lambda x: tf.reduce_mean(x**2) + tf.reduce_sum(x**2))), "neither a mean nor a sum"),
         (
             sequence(
                 noise, lambda: layers.Dense(2, kernel_initializer="zeros"), adds(lambda x: tf.reduce_mean(x) ** 2)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
-from toy import distance
+from toy import distance, slow
 
 from tapewright.engine import Objective, SetupError, Terms, Trainer, normal_by_example
 
@@ -80,7 +80,7 @@ def over_valid(z, y):
     return plain(z, y) * valid / tf.reduce_mean(valid)
 
 
-@pytest.mark.parametrize("loss", [hardest, over_valid])
+@pytest.mark.parametrize("loss", [hardest, slow(over_valid)])
 def test_a_comparison_that_made_up_examples_would_not_show_is_found(loss):
     def make():
         return mlp(), objective(loss)
@@ -89,7 +89,8 @@ def test_a_comparison_that_made_up_examples_would_not_show_is_found(loss):
 
 
 @pytest.mark.parametrize(
-    "term", [contrast, tf.function(contrast, autograph=False), lambda z, y: tf.reduce_sum(z * tf.roll(z, 1, 0), 1)]
+    "term",
+    [slow(contrast), tf.function(contrast, autograph=False), lambda z, y: tf.reduce_sum(z * tf.roll(z, 1, 0), 1)],
 )
 def test_a_comparison_whose_weight_starts_at_zero_is_found(term):
     factor = tf.Variable(0.0)
@@ -110,7 +111,7 @@ def test_inputs_of_open_length_do_not_hide_a_comparison():
     assert metrics["loss"] == pytest.approx(np.mean(nearest(model(X[..., None]), Y)), abs=1e-5)
 
 
-@pytest.mark.parametrize("width", [131, 384])
+@pytest.mark.parametrize("width", [slow(131), 384])
 def test_no_width_of_output_is_taken_for_the_examples(width):
     trainer = stepped(lambda: (mlp(width=width), objective(plain)), 2)
     assert trainer._training[1].whole_batch is None
@@ -179,7 +180,7 @@ def test_batch_norm_in_score_moves_its_statistics():
     np.testing.assert_allclose(two.head.layers[1].moving_mean, model.head.layers[1].moving_mean, atol=2e-3)
 
 
-@pytest.mark.parametrize(("accum", "weight"), [(1, None), (4, None), (4, lambda y: tf.cast(y, tf.float32))])
+@pytest.mark.parametrize(("accum", "weight"), [slow(1, None), slow(4, None), (4, lambda y: tf.cast(y, tf.float32))])
 def test_what_a_layer_in_score_adds_is_applied(accum, weight):
     make = headed(plain, lambda: [layers.Dense(6, activity_regularizer="l2")], weight=weight or (lambda y: None))
     trainer = stepped(make, accum)
@@ -192,7 +193,7 @@ def test_what_a_layer_in_score_adds_is_applied(accum, weight):
 @pytest.mark.parametrize(
     "make",
     [
-        headed(contrast, shared=lambda: [layers.Dropout(0.5)]),
+        slow(headed(contrast, shared=lambda: [layers.Dropout(0.5)])),
         headed(simclr, shared=lambda: [layers.Dropout(0.5)], prepare=two_views),
     ],
 )
@@ -219,7 +220,7 @@ def test_dropout_in_a_recurrent_cell_has_a_mask_for_each_turn():
     assert next(Trainer(model, objective(alike)).steps(data(), 1))[1]["loss"] == pytest.approx(0.5, abs=0.15)
 
 
-@pytest.mark.parametrize("accum", [1, 4])
+@pytest.mark.parametrize("accum", [1, slow(4)])
 def test_a_teachers_batch_norm_takes_the_groups(accum):
     teacher, student = mlp(layers.BatchNormalization()), mlp()
     own = objective(lambda z, t: tf.reduce_sum((z - t) ** 2, 1), lambda x, y: (x, teacher(x, training=True)))
@@ -259,20 +260,21 @@ def by_place(z, places):
     return plain(z @ tf.transpose(z), tf.cast(places, tf.int32))
 
 
-@pytest.mark.parametrize(
-    ("make", "cause"),
-    [
-        (lambda: (Balanced(), objective(lambda z, y: plain(z[0], y) + z[1])), "sums up the examples"),
-        (
-            lambda: (mlp(width=6), objective(squared, lambda x, y: (x, x - tf.reduce_mean(x, 0)))),
-            "from all the examples",
-        ),
-        (lambda: (mlp(), objective(by_place, lambda x, y: (x, tf.range(float(x.shape[0]))))), "numbers the examples"),
-    ],
-)
-def test_what_belongs_to_one_part_is_refused_only_if_the_batch_is_cut(make, cause):
+OF_ONE_PART = [
+    (lambda: (Balanced(), objective(lambda z, y: plain(z[0], y) + z[1])), "sums up the examples"),
+    (lambda: (mlp(width=6), objective(squared, lambda x, y: (x, x - tf.reduce_mean(x, 0)))), "from all the examples"),
+    (lambda: (mlp(), objective(by_place, lambda x, y: (x, tf.range(float(x.shape[0]))))), "numbers the examples"),
+]
+
+
+@pytest.mark.parametrize(("make", "cause"), OF_ONE_PART)
+def test_what_belongs_to_one_part_is_refused_if_the_batch_is_cut(make, cause):
     with pytest.raises(SetupError, match=cause):
         stepped(make, 2, norm_size=16)
+
+
+@pytest.mark.parametrize("make", [slow(OF_ONE_PART[0][0]), slow(OF_ONE_PART[1][0]), OF_ONE_PART[2][0]])
+def test_what_belongs_to_one_part_trains_on_an_uncut_batch(make):
     trainer = stepped(make, 1, data(drop_remainder=False))
     assert distance(weights(trainer), by_keras(make)) < 1e-5
     model, own = trainer.write_to_model(), make()[1]

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from toy import CrossEntropy, batches, make_replicas, make_step, network, values
+from toy import CrossEntropy, batches, make_replicas, make_step, network, slow, values
 
 from tapewright.engine import SetupError, UpdateRule
 from tapewright.engine.step.hlo import dump_stablehlo, named_variables
@@ -30,7 +30,7 @@ def signature(path):
 
 
 @pytest.mark.parametrize(
-    ("policy", "rule"), [("float32", UpdateRule("momentum")), ("mixed_float16", UpdateRule("adam", ema_decay=0.9))]
+    ("policy", "rule"), [slow("float32", UpdateRule("momentum")), ("mixed_float16", UpdateRule("adam", ema_decay=0.9))]
 )
 def test_the_manifest_wires_the_two_programs_together(tmp_path, policy, rule):
     replicas = make_replicas(network(noisy=True, policy=policy), rule=rule)

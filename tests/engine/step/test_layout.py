@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import toy
-from toy import batches, distance, make_replicas, make_step, network, values
+from toy import batches, distance, make_replicas, make_step, network, slow, values
 
-from tapewright.engine import Evaluator, Keeper, Schedule, UpdateRule, from_batches
+from tapewright.engine import Evaluator, Keeper, UpdateRule, from_batches
 from tapewright.engine.optimizers.optimizers import OPTIMIZERS
 from tapewright.engine.step.hlo import dump_stablehlo
 
@@ -35,7 +35,7 @@ def varied_model():
     ])  # fmt: skip
 
 
-@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize("xla", [slow(False), True])
 def test_every_kind_of_weight_moves_as_it_does_alone(xla):
     class Penalised(toy.CrossEntropy):
         def penalty(self, weights):
@@ -60,10 +60,16 @@ def test_every_kind_of_weight_moves_as_it_does_alone(xla):
 )
 def test_each_optimizer_keeps_its_slots_in_the_order_of_the_run_format(rule):
     apart, flat = (make_replicas(rule=rule, flat=flat) for flat in (False, True))
-    for replicas in (apart, flat):
-        make_step(replicas, batches(3), schedule=Schedule(learning_rate=0.01)).run(3)
+    for x, y in zip(*batches(2), strict=True):
+        gradients = [tf.constant(g, tf.float32) for g in toy.gradients(toy.start_weights(), x, y)]
+        for replicas in (apart, flat):
+            replicas.first.rates[0].assign(0.01)
+            pairs = zip(replicas.layout.weights.pack(gradients), replicas.first.weights, strict=True)
+            replicas.first.optimizers[0].inner.apply_gradients(list(pairs))
     assert [value.shape for value in everything(flat)] == [value.shape for value in everything(apart)]
-    assert distance(everything(flat), everything(apart)) < 1e-5
+    assert (
+        distance(everything(flat), everything(apart)) < 1e-5 < distance(values(flat.first.model), toy.start_weights())
+    )
 
 
 def test_a_checkpoint_passes_between_the_layouts_and_an_overflow_changes_nothing(tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
-from toy import distance
+from toy import distance, slow
 
 from tapewright.engine import Objective, SetupError, Split, Terms, Trainer, UpdateRule
 
@@ -57,7 +57,7 @@ def trained_weights(model):
     return [weight.numpy() for weight in model.trainable_weights]
 
 
-@pytest.mark.parametrize(("xla", "norm", "rows"), [(False, True, 48), (True, True, 48), (True, False, 43)])
+@pytest.mark.parametrize(("xla", "norm", "rows"), [(False, True, 48), slow(True, True, 48), (True, False, 43)])
 def test_infonce_on_2_by_2_parts_equals_an_eager_loop(xla, norm, rows):
     dataset = slices((X[:rows], LABELS[:rows])).batch(16, drop_remainder=rows == 48)
     model, plain = Encoder(norm), Encoder(norm)
@@ -105,11 +105,11 @@ def step_of(objective, dataset=None, accum=4):
     ("loss", "compares"),
     [
         (lambda z, y: cross_entropy(y, z), False),
-        (lambda z, y: -tf.math.log(tf.abs(tf.gather(z, y, batch_dims=1))), False),
+        slow(lambda z, y: -tf.math.log(tf.abs(tf.gather(z, y, batch_dims=1))), False),
         (same_label, True),
-        (lambda z, y: same_label(z, tf.cast(y, tf.float32)), True),
-        (close_negatives, True),
-        (lambda z, y: cross_entropy(y, z) + 1e-3 * tf.reduce_sum((z - tf.reduce_mean(z, 0)) ** 2, 1), True),
+        slow(lambda z, y: same_label(z, tf.cast(y, tf.float32)), True),
+        slow(close_negatives, True),
+        slow(lambda z, y: cross_entropy(y, z) + 1e-3 * tf.reduce_sum((z - tf.reduce_mean(z, 0)) ** 2, 1), True),
         (lambda z, y: cross_entropy(y, z) / z.shape[0], True),
         (lambda z, y: cross_entropy(tf.range(16), z @ tf.transpose(z)), True),
     ],
@@ -163,7 +163,7 @@ class Distil(Objective):
         return Terms(self.factor * tf.reduce_sum((self.features(outputs) - self.features(targets)) ** 2, (1, 2)))
 
 
-@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize("xla", [slow(False), True])
 def test_other_models_run_on_each_device_stay_frozen_and_are_in_no_checkpoint(xla, tmp_path):
     objective, plain, dataset = Distil(), Encoder(), slices((X, LABELS)).batch(16, drop_remainder=True)
     before = objective.teacher.get_weights() + objective.features.get_weights()
@@ -214,7 +214,7 @@ class Wasserstein(Objective):
         return Terms(dict(zip(self.names, (-of_fake, of_fake - of_real + 10 * penalty), strict=False)))
 
 
-@pytest.mark.parametrize(("xla", "whole_batch"), [(False, None), (True, None), (False, True)])
+@pytest.mark.parametrize(("xla", "whole_batch"), [slow(False, None), (True, None), (False, True)])
 def test_a_gan_with_a_gradient_penalty_equals_an_eager_loop(xla, whole_batch):
     model, plain, dataset = Pair(), Pair(), slices(X).batch(16, drop_remainder=True)
     optimizer = {"generator": UpdateRule("adam", every=2, weight_decay=0.1), "critic": "momentum"}

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import toy
-from toy import batches, distance, make_replicas, make_step, network, values
+from toy import batches, distance, make_replicas, make_step, network, slow, values
 
 from tapewright.engine import Evaluator, Schedule, SetupError, Split, Terms, UpdateRule, from_batches
 from tapewright.engine.step.replicas import INITIAL_SCALE, LossScale
@@ -18,8 +18,10 @@ def momentum_reference(data, rate=0.1):
     return weights
 
 
-@pytest.mark.parametrize("xla", [False, True])
-@pytest.mark.parametrize(("devices", "accum"), [(1, 1), (1, 4), (2, 2)])
+@pytest.mark.parametrize(
+    ("devices", "accum", "xla"),
+    [(1, 4, False), (2, 2, True), slow(1, 1, False), slow(1, 1, True), slow(1, 4, True), slow(2, 2, False)],
+)
 def test_any_split_matches_numpy(devices, accum, xla):
     data, replicas = batches(6), make_replicas(devices=devices)
     make_step(replicas, data, accum, xla).run(6)
@@ -27,7 +29,7 @@ def test_any_split_matches_numpy(devices, accum, xla):
     assert distance(values(replicas.first.model), toy.start_weights()) > 0.05
 
 
-@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize("xla", [False, slow(True)])
 def test_equal_parts_agree_with_batch_norm_and_dropout(xla):
     one, two = make_replicas(network(noisy=True)), make_replicas(network(noisy=True), devices=2)
     make_step(one, batches(5), 4, xla).run(5)
@@ -168,6 +170,13 @@ SCHEDULES = [
 
 
 @pytest.mark.parametrize(("schedule", "closed_form"), SCHEDULES, ids=[schedule.kind for schedule, _ in SCHEDULES])
+def test_schedules_follow_their_closed_forms_under_xla(schedule, closed_form):
+    compiled = tf.function(schedule.__call__, jit_compile=True, autograph=False)
+    expected = [min(1, (n + 1) / 3) * closed_form(n) for n in range(11)]
+    assert [float(compiled(n)) for n in tf.range(11, dtype=tf.int64)] == pytest.approx(expected, abs=1e-8)
+
+
+@pytest.mark.parametrize(("schedule", "closed_form"), [SCHEDULES[-1], *(slow(*case) for case in SCHEDULES[:-1])])
 def test_schedules_count_steps_under_accumulation(schedule, closed_form):
     class UnitSlope(toy.CrossEntropy):
         def score(self, outputs, targets):

@@ -56,14 +56,14 @@ def test_a_replica_that_hangs_ends_the_step(monkeypatch):
 
     class Hangs(toy.CrossEntropy):
         def penalty(self, weights):
-            return 0 * tf.cast(tf.reshape(tf.numpy_function(moving.wait, [], tf.bool), []), tf.float32)
+            return 0 * tf.cast(tf.reshape(tf.numpy_function(lambda: moving.wait(20), [], tf.bool), []), tf.float32)
 
     moving.set()
     replicas = toy.make_replicas(devices=2)
     train = toy.make_step(replicas, toy.batches(2), objective=Hangs())
     train.run(1)
     monkeypatch.setattr(step, "LONGEST_LOOP_SECONDS", 0)
-    replicas.hardware = replace(replicas.hardware, timeout=0.2)
+    train.hardware = replace(train.hardware, timeout=0.2)
     moving.clear()
     try:
         with pytest.raises(CollectiveTimeoutError, match=r"a training step did not end within 0\.2 s"):

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from toy import distance
+from toy import distance, slow
 
 from tapewright.engine import DivergedError, Observer, SetupError, Trainer
 from tapewright.engine.loop import signals
@@ -157,7 +157,7 @@ def no_earlier_signals(monkeypatch):
 
 
 @pytest.mark.usefixtures("no_earlier_signals")
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, slow(signal.SIGUSR1), signal.SIGINT])
 def test_a_signal_ends_a_loop_over_runs_and_only_sigterm_ends_all_training(number, tmp_path):
     data, own, outcomes = line(1), trainer(tmp_path), []
     with pytest.raises(KeyboardInterrupt if number == signal.SIGINT else SystemExit) as raised:

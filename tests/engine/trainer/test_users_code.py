@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers, losses
+from toy import slow
 
 from tapewright.engine import SetupError, Trainer
 
@@ -74,7 +75,7 @@ def test_a_loss_on_probabilities_is_refused_anything_else(loss, ends):
         Trainer(model_of(*ends()), loss).evaluate(DATA)
 
 
-@pytest.mark.parametrize("from_logits", [False, True])
+@pytest.mark.parametrize("from_logits", [slow(False), True])
 @pytest.mark.parametrize(
     ("kind", "ends"),
     [
