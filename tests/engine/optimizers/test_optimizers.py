@@ -8,6 +8,7 @@ import toy
 from toy import batches, distance, make_replicas, make_step, slow, values
 
 from tapewright.engine import Keeper, Schedule, SetupError, UpdateRule
+from tapewright.engine.keras_private import config_without_rate
 from tapewright.engine.optimizers.addons import ADDONS_OPTIMIZERS, import_addons
 from tapewright.engine.optimizers.optimizers import OPTIMIZERS
 
@@ -36,8 +37,8 @@ def stock(name):
 @pytest.mark.parametrize("name", [name for name in OPTIMIZERS if name != "adamw"])  # Its decay is the update's.
 def test_each_name_builds_the_optimizer_of_keras(name):
     ours = UpdateRule(name).build([tf.Variable(tf.zeros([2, 2]))], tf.Variable(RATE)).inner
-    same = {"name": None, "learning_rate": None}
-    assert type(ours) is type(stock(name)) and ours.get_config() | same == stock(name).get_config() | same
+    assert type(ours) is type(stock(name))
+    assert config_without_rate(ours) | {"name": ""} == config_without_rate(stock(name)) | {"name": ""}
 
 
 @pytest.mark.parametrize("name", [name if name in ("adamw", "adafactor") else slow(name) for name in OPTIMIZERS])
