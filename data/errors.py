@@ -27,6 +27,3 @@ def refusal(check: str, where: str, what: str) -> Problem:
     """Returns a refusal that `--accept=check` overrules. `what` names the row, and any flag that would settle it."""
     assert check in CHECKS, check
     return Problem(where, what, fatal=False, check=check)
-
-
-doubt = refusal
