@@ -252,6 +252,3 @@ def _first_examples(source: Source) -> dict[str, int]:
     examples, labels = source.target.occurrences()
     used, firsts = np.unique(labels, return_index=True)
     return dict(zip((source.label_names[label] for label in used), examples[firsts].tolist(), strict=True))
-
-
-question_labels = label_problems

@@ -205,7 +205,3 @@ def add_turn_refusal(annotations: Annotations, where: object, title: str) -> Non
     """Refuses a field that may turn the box, since no format states its unit and its pivot."""
     what = f"its {title!r} may turn the box, which is read as upright. Write the upright box around each turned one"
     annotations.add_refusal("boxes", where, what)
-
-
-def annotated_size(image: AnnotatedPicture, size: tuple[int, int]) -> tuple[int, int]:
-    return drawn_size(image.stated_size, size)

@@ -35,14 +35,13 @@ def read_class_names(
     labels: Sequence[str] = (),
     partial: bool = False,
     refusals: list[Problem] | None = None,
-    doubts: list[Problem] | None = None,
 ) -> tuple[str, ...]:
     """Returns a display name for each class, and adds to `refusals` if some names are left over.
 
     `labels` are all those of the data, if `classes` is a choice among them. `partial` says that there may be more in
     other files, so their number is no guide to whether the first line is a header.
     """
-    path, refusals = Path(path), doubts if refusals is None else refusals
+    path = Path(path)
     names = read_names(path, classes)
     if isinstance(names, list):
         if set(classes) <= set(names) and not _are_numbers(classes):

@@ -17,15 +17,10 @@ _DEGREES = re.compile(r"\s*(°|º|deg(rees?)?)$", re.IGNORECASE)
 _MANY_ANGLES = 20
 
 
-def as_degrees(label: str) -> float | None:
-    """Returns the number in `12.5`, `12,5°` or `12.5 deg`."""
-    return as_number(_DEGREES.sub("", label).replace("−", "-"))
-
-
 @lru_cache(4)  # The reader and the task ask about the same labels.
 def degrees_of(names: tuple[str, ...]) -> tuple[float | None, ...]:
     """Returns the number in each label such as `12.5`, `12,5°` or `12.5 deg`, and None for any other."""
-    return tuple(map(as_degrees, names))
+    return tuple(as_number(_DEGREES.sub("", name).replace("−", "-")) for name in names)
 
 
 def with_checked_angles(source: Source) -> Source:

@@ -1,5 +1,0 @@
-"""An earlier name."""
-
-from .labels import decoding_problems
-
-question_decoding = decoding_problems
