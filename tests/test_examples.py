@@ -10,7 +10,7 @@ import pytest
 from runs import difference
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-# Runs an example for 12 steps in each folder. In one marked with ! it dies at step 9, with a checkpoint of step 6.
+# Runs an example for 12 steps in each folder. In one marked with ! it dies at step 9, after saving step 6.
 KILLED = """
 import os, runpy, sys
 from tapewright import engine

@@ -12,12 +12,13 @@ LAYERS = ("engine", "models", "data")
 # Top first. A room, which is a file or a folder, imports only from the floors below its own.
 FLOORS = {
     "app": """__init__ __main__ > api cli > help > commands > training > reporting > assembly > safety tasks > run
-        > config > class_scores errors results > runtime > console > display nvidia""",
+        > config > class_scores errors metric_names results > runtime > console > display nvidia""",
     "data": """__init__ pack survey > pipeline > split synthetic > classes look transforms > formats
-        > images label_matrix > labels source > io > fingerprint limits > errors > checks""",
+        > images > source > targets > labels store > io > fingerprint limits > errors > checks""",
     "models": """__init__ pretrained > catalog > weights > networks user > detection spec > layers families > surgery
         > errors""",
-    "engine": "__init__ > trainer > loop > step > optimizers network > feed > devices objective > explain totals > errors",
+    "engine": """__init__ > trainer > loop > step > optimizers network > feed > devices objective > totals
+        > errors keras_private""",
 }
 
 
