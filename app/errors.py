@@ -106,8 +106,7 @@ def _explain_engine(error: Exception) -> TapewrightError | None:
     import tensorflow as tf
 
     from . import engine
-    from .engine.errors import SaveError
-    from .engine.step.memory import is_out_of_memory
+    from .engine.errors import SaveError, is_out_of_memory
 
     if isinstance(error, engine.SetupError):
         if error.topic not in REMEDIES:

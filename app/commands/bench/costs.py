@@ -62,12 +62,12 @@ def step_costs(step: TrainStep, part: Any, seconds: float) -> dict[str, float]:
         part = tf.nest.map_structure(tf.identity, cast_to(step.part.specs[2], step.stage.batch(part, 0)))
         weights, state = ([tf.convert_to_tensor(v) for v in group] for group in (replica.weights, replica.state))
         arguments = (weights, state, part, tf.zeros([2], tf.int64))
-        verdict = [tf.nest.map_structure(lambda s: tf.zeros(s.shape, s.dtype), whole.verdict_spec)] if whole else []
+        cache = [tf.nest.map_structure(lambda s: tf.zeros(s.shape, s.dtype), whole.cache_spec)] if whole else []
 
         def one_part() -> list[tf.Tensor]:
             for forward in more[:1]:
                 forward(*arguments)
-            return gradient(*arguments, tf.ones(()), *verdict)
+            return gradient(*arguments, tf.ones(()), *cache)
 
         sums = one_part()
 
