@@ -27,9 +27,10 @@ def briefly(self, data, **_):
     train(self, data, 12, observers=[Killer()], log_every=1, save_every=6)
     raise SystemExit
 
-engine.Trainer.__init__ = lambda *given, **more: make(*given, **more | {"model_dir": folder.strip("!") + "/checkpoints"})
+engine.Trainer.__init__ = lambda *given, **more: make(*given, **more | {"model_dir": checkpoints})
 engine.Trainer.train = briefly
 for folder in folders:
+    checkpoints = folder.strip("!") + "/checkpoints"
     try:
         runpy.run_path(sys.argv[0])
     except SystemExit:
