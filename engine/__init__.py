@@ -4,12 +4,12 @@ A *step* is one update of the weights, from one whole batch. The batch is cut in
 called micro-batches: one for each device and accumulation step. The model sees one part at a time.
 """
 
-from .devices.hardware import Hardware, open_hardware
-from .errors import CollectiveTimeoutError, DivergedError, SaveError, SetupError
-from .feed.feed import Feed, Share, Split, from_batches
-from .loop.evaluate import Evaluation, Evaluator
-from .loop.keeper import Best, Goal, Keeper
-from .loop.loop import Loop, Outcome
+from .devices.hardware import open_hardware
+from .errors import CollectiveTimeoutError, DivergedError, SetupError
+from .feed.feed import Split, from_batches
+from .loop.evaluate import Evaluator
+from .loop.keeper import Goal, Keeper
+from .loop.loop import Loop
 from .loop.observers import Observer
 from .loop.plan import Interval, Plan
 from .network.randomness import normal_by_example, uniform_by_example
@@ -21,26 +21,19 @@ from .step.step import TrainStep
 from .trainer.trainer import Trainer
 
 __all__ = [
-    "Best",
     "CollectiveTimeoutError",
     "DivergedError",
-    "Evaluation",
     "Evaluator",
-    "Feed",
     "Goal",
-    "Hardware",
     "Interval",
     "Keeper",
     "Loop",
     "Objective",
     "Observer",
-    "Outcome",
     "Plan",
     "Replicas",
-    "SaveError",
     "Schedule",
     "SetupError",
-    "Share",
     "Split",
     "Terms",
     "TrainStep",

@@ -1,1 +1,0 @@
-from .objective import means_of  # noqa: F401
