@@ -100,7 +100,6 @@ class View:
         with tf.device(self.device):
             return tf.reshape(self.buffer[self._slice], self.shape)
 
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self.numpy(), dtype)
 

@@ -69,12 +69,22 @@ def test_the_largest_part_of_whole_groups_that_fits_is_chosen():
         memory.largest_split(96, two, 24, lambda size: size <= 20)
 
 
-def test_a_trial_part_tells_whether_it_fits():
-    def fits(padding):
-        spec = (tf.TensorSpec([64, toy.FEATURES]), tf.TensorSpec([64], tf.int32), tf.TensorSpec([64, padding, padding]))
-        objective, replicas = toy.CrossEntropy(), toy.make_replicas()
-        objective.prepare = lambda batch, *_: batch[:2]
-        setup = PartSetup(replicas.network, replicas.layout, objective, spec, spec, Split(64), 32, xla=False)
-        return memory.runs_in_memory(replicas, setup)
+def fits(prepare, *more_specs):
+    spec = (tf.TensorSpec([64, toy.FEATURES]), tf.TensorSpec([64], tf.int32), *more_specs)
+    objective, replicas = toy.CrossEntropy(), toy.make_replicas()
+    objective.prepare = lambda batch, *_: (prepare(batch[0]), batch[1])
+    setup = PartSetup(replicas.network, replicas.layout, objective, spec, spec, Split(64), 32, xla=False)
+    return memory.runs_in_memory(replicas, setup)
 
-    assert (fits(1), fits(2**20)) == (True, False)
+
+def test_a_trial_part_tells_whether_it_fits():
+    def exhausted(x):
+        raise MemoryError
+
+    assert fits(tf.identity)
+    assert not fits(lambda x: tf.ensure_shape(tf.numpy_function(exhausted, [x], x.dtype), x.shape))
+
+
+@pytest.mark.slow  # The allocator waits for 10 seconds before it gives up.
+def test_a_trial_part_whose_batch_cannot_be_allocated_does_not_fit():
+    assert not fits(tf.identity, tf.TensorSpec([64, 2**20, 2**20]))

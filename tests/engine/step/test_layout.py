@@ -35,7 +35,7 @@ def varied_model():
     ])  # fmt: skip
 
 
-@pytest.mark.parametrize("xla", [slow(False), True])
+@pytest.mark.parametrize("xla", [False, slow(True)])
 def test_every_kind_of_weight_moves_as_it_does_alone(xla):
     class Penalised(toy.CrossEntropy):
         def penalty(self, weights):
@@ -75,13 +75,13 @@ def test_each_optimizer_keeps_its_slots_in_the_order_of_the_run_format(rule):
 def test_a_checkpoint_passes_between_the_layouts_and_an_overflow_changes_nothing(tmp_path):
     rule, (x, y) = UpdateRule("adam", ema_decay=0.5), batches(6)
     x[3, 0] = np.nan
-    unbroken = make_replicas(network(noisy=True), 2, rule)
-    make_step(unbroken, (x, y), xla=True).run(6)
+    unbroken = make_replicas(network(noisy=True), 1, rule)
+    make_step(unbroken, (x, y)).run(6)
     for flat in (False, True, False):
-        replicas = make_replicas(network(noisy=True), 2, rule, flat)
+        replicas = make_replicas(network(noisy=True), 2 if flat else 1, rule, flat)  # Flat as on GPUs, with XLA.
         keeper = Keeper(tmp_path, replicas)
         keeper.resume()
-        make_step(replicas, (x, y), xla=True).run(2)
+        make_step(replicas, (x, y), xla=flat).run(2)
         keeper.save_latest({})
     assert replicas.skips() == (1, 0)
     assert distance(everything(replicas), everything(unbroken)) < 1e-5
