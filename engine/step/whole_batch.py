@@ -122,9 +122,7 @@ class WholeBatch:
         if setup.is_padded:
             with contextlib.suppress(Exception):
                 self.scoring, self.takes_short_batches = self._traced_scoring(Groups(None), specs), True
-        self.cache_spec = self.verdict_spec = tf.nest.map_structure(
-            tf.TensorSpec.from_tensor, self.scoring.structured_outputs
-        )
+        self.cache_spec = tf.nest.map_structure(tf.TensorSpec.from_tensor, self.scoring.structured_outputs)
 
     def _traced_scoring(self, groups: Groups, specs: Sequence[Any]) -> Any:
         def scoring(*arguments: Any) -> GradientCache:
