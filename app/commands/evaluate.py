@@ -33,6 +33,7 @@ def run(options: EvaluateOptions) -> EvaluateResult:
     from ..engine.loop.checkpoints import CheckpointFolder
     from ..engine.network.network import Network
     from ..engine.step.layout import copy_variables
+    from ..tasks.classification import idle_metrics
 
     trained = TrainedRun.open(folder, stored, options.checkpoint, **_changes(options, stored))
     task, hardware = trained.task, trained.hardware
@@ -60,7 +61,7 @@ def run(options: EvaluateOptions) -> EvaluateResult:
     facts |= {"chosen_here": is_own and is_best and evaluations > 1, "trained_on": trained_on}
     if left_out := len(source) - len(stream.source) + sum(problem.fatal for problem in source.problems):
         facts["left_out"] = left_out  # Only under --on_bad_example=skip, which may be the run's.
-    return EvaluateResult.of(task.idle_metrics(), **facts | evaluation.metrics)
+    return EvaluateResult.of(idle_metrics(task), **facts | evaluation.metrics)
 
 
 def _changes(options: EvaluateOptions, stored: StoredRun) -> dict[str, Any]:

@@ -48,6 +48,11 @@ TASK_FOR_TARGET = {
 BETTER_RECIPES = {"detection": "detect"}  # What serves most data better than the task that `task_for` gives.
 
 
+def description_of(kind: type[Task]) -> str:
+    """Returns the first line of a task's docstring, for `tapewright list`."""
+    return (kind.__doc__ or "").partition("\n")[0].removesuffix(".")
+
+
 def task_for(source: Source) -> str:
     """Returns the task that data is checked for, when the user names none."""
     return TASK_FOR_TARGET[source.target.kind]

@@ -19,15 +19,17 @@ from ..data.formats.options import ReadOptions, Wanted
 from ..data.source import Source
 from ..data.transforms import Example, Transform, geometry, mixing
 from ..data.transforms.crops import Fitted, ResizedCrop
+from ..data.transforms.rotation import cornerless_crop
 from ..engine import uniform_by_example
 from ..errors import UsageError
+from ..metric_names import direction_by_name
 from ..models.catalog import check_output_size
 from ..models.errors import ModelError
 from ..models.spec import InputShape, ModelSpec
 from ..models.surgery.graph import tensors_of
 from ..models.weights.loading import use_only
 from .presentation import Presentation, Rows
-from .serving.hooks import Serving, resize_mode
+from .serving.hooks import Serving, has_several_inputs, resize_mode
 
 RESIZED_CROPS = ("resized_crop", "randaugment")
 AIDS = ("mixup", "cutmix", "label_smoothing", "balance")
@@ -57,18 +59,15 @@ class Task(Serving, Presentation):
         options: An instance of `Options`.
     """
 
-    description: ClassVar[str] = ""  # For `tapewright list`.
     target_kind: ClassVar[Wanted] = "labels"  # What the examples must have.
     default_model: ClassVar[str] = "small_cnn"  # Without --model.
     augmentations: ClassVar[tuple[str, ...]] = AUGMENTATIONS  # Those that keep the label true; the default first.
     aids: ClassVar[tuple[str, ...]] = ()  # Which of AIDS it honours. The others are refused.
-    dropped_aids: ClassVar[tuple[str, ...]] = ()  # Switched off rather than refused, if only a recipe sets them.
     metrics: ClassVar[tuple[str, ...]] = ()  # The first picks the best checkpoint. Without any, the loss does.
     directions: ClassVar[Mapping[str, str]] = {}  # "max" or "min", for each metric whose name does not tell.
     unused_settings: ClassVar[tuple[str, ...]] = ("ignore_regions", "coco_limit")  # Giving one draws a warning.
     takes_logits: ClassVar[bool] = False  # The loss takes raw outputs, so a last activation is refused.
-    native_size: ClassVar[bool] = False  # Evaluation takes each image at its own size, one at a time.
-    built_on: keras.Model | None = None  # The network of --model, if `build_model` made another model from its layers.
+    _built_on: keras.Model | None = None  # The network of --model, if `build_model` made another from its layers.
 
     @dataclass(frozen=True)
     class Options:
@@ -113,12 +112,9 @@ class Task(Serving, Presentation):
         require_target(self, source)
         return choose_classes(source, self.config.classes)
 
-    def check_classes(self, source: Source, classes: Sequence[str]) -> None:
-        """Raises if a resumed run would learn this training data under other names than its own."""
-
-    def own_size(self, source: Source) -> bool:
-        """Returns whether training images that are all of one small size keep it, where --image_size is not given."""
-        return True
+    def turns(self, source: Source) -> bool:
+        """Returns whether `transform` turns these images by any angle, which loses their corners."""
+        return False
 
     def fit_size(self, size: geometry.Size, source: Source) -> geometry.Size:
         """Returns the size to train at, from --image_size and the training data. A run stores it."""
@@ -147,14 +143,6 @@ class Task(Serving, Presentation):
         """Returns the examples to go through, which may be more or fewer, for each side of the hold-out."""
         return source
 
-    def default_eval_crop(self, source: Source) -> float:
-        """Returns the centred share that evaluation sees without --eval_crop, given the training examples."""
-        return 0.875 if self.config.augment in RESIZED_CROPS else 1.0
-
-    def options_for(self, train: Source, val: Source | None) -> dict[str, Any]:
-        """Returns the keys of --task_option that follow from a new run's examples. The run stores them."""
-        return {}
-
     # The model
 
     @property
@@ -165,7 +153,7 @@ class Task(Serving, Presentation):
     @property
     def model_input_shape(self) -> InputShape:
         """The height, width and channels that the model is built for. A side of None takes any size."""
-        height, width = (None, None) if self.native_size else self.config.size
+        height, width = (None, None) if self.framing.native_size else self.config.size
         return height, width, self.config.channels
 
     def build_model(self, spec: ModelSpec) -> keras.Model:
@@ -188,13 +176,41 @@ class Task(Serving, Presentation):
         try:
             return load(model)
         except ModelError as as_whole:
-            if self.built_on is None:
+            if self._built_on is None:
                 raise
-            use_only(self.built_on, model.weights)
+            use_only(self._built_on, model.weights)
             try:
-                return [*load(self.built_on), "The layers that the task adds start from random weights."]
+                return [*load(self._built_on), "The layers that the task adds start from random weights."]
             except ModelError as as_part:
                 raise ModelError(f"As the backbone's: {as_part}\nAs the whole model's: {as_whole}") from None
+
+    # OLD FORMS
+    own_resize = property(lambda self: self.framing.resize)
+    native_size = property(lambda self: self.framing.native_size)
+    infers_on_whole_images = property(lambda self: self.framing.whole_images)
+    transform_makes_targets = property(lambda self: self.framing.makes_targets)
+    several_inputs = property(lambda self: self._several_inputs, lambda self, v: setattr(self, "_several_inputs", v))
+    built_on = property(lambda self: self._built_on, lambda self, v: setattr(self, "_built_on", v))
+    lacks_fit = property(lambda self: getattr(self, "best_threshold", 0) is None)
+    dropped_aids: ClassVar[tuple[str, ...]] = ()
+    description = ""
+
+    def own_size(self, source: Source) -> bool:
+        return keeps_own_size(self, source)
+
+    def default_eval_crop(self, source: Source) -> float:
+        return default_eval_crop(self, source)
+
+    def check_classes(self, source: Source, classes: Sequence[str]) -> None:
+        pass
+
+    def options_for(self, train: Source, val: Source | None) -> dict[str, Any]:
+        return {}
+
+    def idle_metrics(self) -> tuple[str, ...]:
+        return ("top5_accuracy",) if "top5_accuracy" in self.metrics and self.num_outputs <= 5 else ()
+
+    # END OLD FORMS
 
     # Training and evaluation
 
@@ -256,11 +272,6 @@ class Task(Serving, Presentation):
         """
         return {}
 
-    @property
-    def lacks_fit(self) -> bool:
-        """Whether `evaluate` should fit to the data that it scores, since the checkpoint holds no fit."""
-        return False
-
     def to_remember(self) -> dict[str, Any]:
         """Returns JSON for each checkpoint to keep with the weights, such as a scale or thresholds."""
         return {}
@@ -277,6 +288,25 @@ def overrides(task: Task, hook: str) -> bool:
     return not getattr(type(task), hook).__module__.startswith(f"{__package__}.")
 
 
+def direction_of(metric: str, declared: Mapping[str, str]) -> str | None:
+    """Returns "min" or "max", as a task has `declared` or as a well-known name tells, and otherwise None."""
+    if (direction := declared.get(metric) or direction_by_name(metric)) not in ("min", "max", None):
+        raise UsageError(f"The task gives {metric} the direction {direction!r}. Give 'min' or 'max'.")
+    return direction
+
+
+def keeps_own_size(task: Task, source: Source) -> bool:
+    """Returns whether training images that are all of one small size keep it, where --image_size is not given."""
+    return not (task.framing.whole_images or task.framing.windows or task.turns(source))
+
+
+def default_eval_crop(task: Task, train: Source) -> float:
+    """Returns the centred share that evaluation sees without --eval_crop."""
+    if train.labels is None and task.turns(train):
+        return cornerless_crop(task.config.size)
+    return 0.875 if task.config.augment in RESIZED_CROPS else 1.0
+
+
 def require_target(task: Task, source: Source) -> None:
     """Raises a `UsageError` unless the examples have the task's `target_kind`."""
     kind, found = task.target_kind, source.target.kind
@@ -284,6 +314,14 @@ def require_target(task: Task, source: Source) -> None:
         return
     has = f"({source.format}) has none" if kind == "boxes" else f"has {HAS.get(found, HAS_NOTHING)}"
     raise UsageError(f"--task={task.config.task} needs {NEEDS.get(kind, kind)}, but {source.where(0)} {has}.")
+
+
+def adopt_model(task: Task, model: keras.Model, networks: Sequence[keras.Model]) -> None:
+    """Checks the model that `build_model` gave, and notes its inputs and which of --model's `networks` it holds."""
+    task.check_outputs(model)
+    own = set(map(id, model.weights))
+    shared = (network for network in networks if network is not model and not own.isdisjoint(map(id, network.weights)))
+    task._built_on, task._several_inputs = next(shared, None), has_several_inputs(model)
 
 
 def check_model(task: Task, model: keras.Model, *, auxiliary_heads: bool = False) -> None:

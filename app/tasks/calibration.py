@@ -23,27 +23,27 @@ from .base import require_target
 from .classification import Classification
 from .presentation import CORNERS, Line, Marks, Overlay, Prediction, Rows, box_rows, spread
 from .serving import preprocessing
-from .serving.hooks import resampling_of, resize_mode
+from .serving.hooks import Framing, resampling_of, resize_mode
 
 CLASSES = tuple(str(label) for label in range(len(PATTERNS)))
 WHOLE = (0.0, 0.0, 1.0, 1.0)
 
 
 class Calibration(Classification):
-    """Corrects a face's box, by classifying which of 45 displacements separates a window from the face.
+    """Corrects a face's box, from patches or from box annotations.
 
-    It takes ready patches with their labels, or any box annotations, from which all 45 windows a face are cut.
+    It classifies which of 45 displacements separates a window from the face. Patches come with their labels; from
+    annotations, all 45 windows a face are cut.
     """
 
     description = "Corrects a face's box, from patches or from box annotations"
     default_model = "calibration48"
     augmentations = ("none",)
-    own_resize = "stretch"
+    framing = Framing("stretch", makes_targets=True, windows=True)
     aids = ("label_smoothing",)
     auxiliary_heads = False
     flip_invariant = False
     metrics = ("iou_after", "iou_before", *Classification.metrics)
-    transform_makes_targets = True
     unused_settings = ("ignore_regions", "coco_limit", "eval_crop")
 
     @dataclass(frozen=True)
@@ -62,9 +62,6 @@ class Calibration(Classification):
     def synthetic(self, size: geometry.Size, split: str) -> Source:
         source = synthetic.boxed_shapes((128, 128), split)
         return source if split == "train" else source.take(np.arange(8))
-
-    def own_size(self, source: Source) -> bool:
-        return False
 
     def choose_classes(self, source: Source) -> tuple[str, ...]:
         return CLASSES
@@ -128,9 +125,6 @@ class Calibration(Classification):
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """Adds `box`: the face, as fractions of the patch."""
         return {**super().decode(outputs, images), "box": self._box(outputs)}
-
-    def window_transform(self) -> Transform:
-        return Window(self.config.size, resampling=resampling_of(self.config))
 
     def line(self, prediction: Prediction) -> Line:
         scores, windows = prediction.found["probabilities"], prediction.windows

@@ -29,10 +29,10 @@ AUXILIARY_WEIGHT = 0.4  # As for slim's Inception networks.
 
 
 class Classification(Task):
-    """One label an image, learned by cross-entropy.
+    """One label an image.
 
-    Of a model's several outputs it scores the first. Others of that shape are auxiliary heads, whose losses are added.
-    They, smoothing, mixing and class weights shape training only: the validation loss is the plain cross-entropy.
+    The loss is the cross-entropy of the model's first output. Others of that shape are auxiliary heads, whose losses
+    are added. They, smoothing, mixing and class weights shape training only, and not the validation loss.
     """
 
     description = "One label an image"
@@ -157,9 +157,6 @@ class Classification(Task):
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"probabilities": ops.softmax(tensors_of(outputs)[0])}
 
-    def idle_metrics(self) -> tuple[str, ...]:
-        return ("top5_accuracy",) if self.num_outputs <= TOP else ()
-
     def minor_metrics(self) -> tuple[str, ...]:
         return ("macro_f1", "auc")
 
@@ -187,3 +184,8 @@ class Classification(Task):
     def charts(self, records: Rows) -> dict[str, Any]:
         cells, counts = np.unique(np.stack([records["label"], records["predicted"]], 1), axis=0, return_counts=True)
         return {"confusion": np.column_stack([cells, counts]).tolist()}
+
+
+def idle_metrics(task: Task) -> tuple[str, ...]:
+    """Returns the metrics that are always 1 with so few classes. Only the JSON and the report give them."""
+    return ("top5_accuracy",) if isinstance(task, Classification) and task.num_outputs <= TOP else ()

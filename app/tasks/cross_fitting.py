@@ -10,11 +10,17 @@ import numpy as np
 from ..data.look.traits import named_groups
 from ..data.source import Source
 from .base import Task, overrides
+from .boxes.base import BoxTask
 from .presentation import Rows, rows_at
 
 
 def fits_to_validation(task: Task) -> bool:
     return type(task).fit_to_validation is not Task.fit_to_validation
+
+
+def lacks_fit(task: Task) -> bool:
+    """Returns whether `evaluate` should fit to the data that it scores: a detector's checkpoint has no threshold."""
+    return isinstance(task, BoxTask) and task.best_threshold is None
 
 
 def cross_fitted_scores(task: Task, records: Rows, val: Source, *, keeps_fit: bool) -> dict[str, Any]:

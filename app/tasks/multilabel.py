@@ -29,10 +29,10 @@ NAMED_SEPARATORS = {"auto": None, "none": "", "space": " "}
 
 
 class Multilabel(Task):
-    """Any number of tags an image, each learned by its own binary cross-entropy. The loss is their sum.
+    """Any number of tags an image.
 
-    Smoothing, mixing and class weights shape training only. Each evaluation of a run chooses a threshold for each tag,
-    which its checkpoints keep.
+    The loss is the sum of each tag's binary cross-entropy. Smoothing, mixing and class weights shape training only.
+    Each evaluation of a run chooses a threshold for each tag, which its checkpoints keep.
     """
 
     description = "Any number of tags an image"
@@ -134,12 +134,9 @@ class Multilabel(Task):
         yes, no = (ops.mean(ops.sigmoid(logits), 1) + 1e-12 for logits in (outputs, -outputs))
         return ops.log(yes) - ops.log(no)
 
-    def keep_scores_from(self, threshold: float) -> None:
-        self.thresholds = np.full(self.num_outputs, threshold, np.float32)
-
-    def predict_from(self, threshold: float | None) -> None:
+    def keep_scores_from(self, threshold: float | None, *, exporting: bool = False) -> None:
         if threshold is not None:  # Otherwise each tag keeps its own.
-            self.keep_scores_from(threshold)
+            self.thresholds = np.full(self.num_outputs, threshold, np.float32)
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         probabilities = ops.sigmoid(outputs)

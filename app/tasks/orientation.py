@@ -14,27 +14,27 @@ from ..data.formats.plain.angles import degrees_of
 from ..data.source import Source
 from ..data.targets.base import Unlabelled
 from ..data.transforms import Example, Transform, geometry
-from ..data.transforms.rotation import RandomTurn, Turn, cornerless_crop
+from ..data.transforms.rotation import RandomTurn, Turn
 from ..engine import Terms
 from ..errors import UsageError
 from .base import Task
 from .presentation import Line, Marks, Overlay, Prediction, Rows, spread
+from .serving.hooks import Framing
 
 DEGREES = tuple(map(str, range(360)))
 
 
 class Orientation(Task):
-    """The angle that an image is turned by, learned as its sine and cosine.
+    """The angle that an image is turned by.
 
-    It takes images that are labelled with their angle, or upright ones, which it turns.
+    It learns the sine and cosine, from images that are labelled with their angle, or upright ones, which it turns.
     """
 
     description = "The angle that an image is turned by"
     default_model = "mobilenet_v1"
     augmentations = ("none",)
-    own_resize = "crop"  # Stretching would change the angle.
+    framing = Framing("crop", makes_targets=True)  # Stretching would change the angle.
     metrics = ("angle_error",)
-    transform_makes_targets = True
     unused_settings = ("ignore_regions", "coco_limit", "classes", "class_names")
 
     @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class Orientation(Task):
     def synthetic(self, size: geometry.Size, split: str) -> Source:
         return synthetic.landscapes((2 * max(size),) * 2, split)
 
-    def own_size(self, source: Source) -> bool:
-        return self._angles(source) is not None
+    def turns(self, source: Source) -> bool:
+        return self._angles(source) is None
 
     def choose_classes(self, source: Source) -> tuple[str, ...]:
         return ()
@@ -74,9 +74,6 @@ class Orientation(Task):
 
     def strata(self, source: Source) -> None:
         return None
-
-    def default_eval_crop(self, source: Source) -> float:
-        return 1.0 if source.labels is not None else cornerless_crop(self.config.size)
 
     def transform(self, source: Source, training: bool) -> Transform:
         if source.labels is not None:

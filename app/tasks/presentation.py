@@ -58,10 +58,6 @@ class Presentation:
     class_names: tuple[str, ...]
     _for_charts: tuple[Rows | None, Any] = (None, None)
 
-    def idle_metrics(self) -> tuple[str, ...]:
-        """Returns the metrics that are of no use for this data. Only the JSON and the report give them."""
-        return ()
-
     def minor_metrics(self) -> tuple[str, ...]:
         """Returns the metrics that the live display has no room for. `evaluate` prints them."""
         return ()

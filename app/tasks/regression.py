@@ -33,10 +33,10 @@ Scale = list[Any]  # A column's unit, and the least, the median and the most of 
 
 
 class Regression(Task):
-    """Real numbers, one for each of the label columns, which are the task's `classes`.
+    """One or several numbers an image.
 
-    The model learns them standardised by the training data, and the loss is summed over the columns in that scale.
-    Metrics, predictions and exports are in the columns' own units.
+    The label columns are the task's `classes`. The model learns them standardised by the training data, and the loss is
+    summed over the columns in that scale. Metrics, predictions and exports are in the columns' own units.
     """
 
     description = "One or several numbers an image"
@@ -65,13 +65,8 @@ class Regression(Task):
     def synthetic(self, size: geometry.Size, split: str) -> Source:
         return synthetic.measured_discs(size, split)
 
-    def check_classes(self, source: Source, classes: Sequence[str]) -> None:
-        names = source.label_names
-        if not (set(classes) <= set(names) or _has_unnamed(*names, *classes)):
-            raise UsageError(
-                f"The run estimates {some(classes)}, but {source.where(0)} has {some(names)}. If those are the same, "
-                "give the columns their old names. To learn others, start a new run with this one as --init_from."
-            )
+    def check_classes(self, source: Source, classes: Sequence[str]) -> None:  # OLD FORM
+        require_same_columns(self, source, classes)
 
     def select(self, source: Source) -> Source:
         """Matches the run's columns by name, or else in order if they have none or the user named them."""
@@ -189,6 +184,16 @@ class Regression(Task):
     def _in_own_units(self, outputs: tf.Tensor) -> tf.Tensor:
         mean, deviation = (self.unrounded(values[None], outputs) for values in (self.mean, self.deviation))
         return ops.add(ops.multiply(outputs, deviation), mean)
+
+
+def require_same_columns(task: Task, source: Source, classes: Sequence[str]) -> None:
+    """Raises if a resumed run would learn this training data's numbers under other names than their own."""
+    names = source.label_names
+    if task.target_kind == "values" and not (set(classes) <= set(names) or _has_unnamed(*names, *classes)):
+        raise UsageError(
+            f"The run estimates {some(classes)}, but {source.where(0)} has {some(names)}. If those are the same, "
+            "give the columns their old names. To learn others, start a new run with this one as --init_from."
+        )
 
 
 def _column_scores(records: Rows) -> dict[str, np.ndarray]:

@@ -90,7 +90,7 @@ def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder
     trained = TrainedRun.open(folder, stored, options.checkpoint, tta=options.tta, image_size=options.image_size)
     task = trained.task
     if options.score_threshold is not None:
-        task.keep_scores_from(options.score_threshold)
+        task.keep_scores_from(options.score_threshold, exporting=True)
     calibration, checked = examples.for_calibrating(trained, options), examples.for_checking(trained, options)
     images, unshrunk = checked.pictures, examples.unshrunk(task, checked)
     check_preprocess(task, checked.source, options.accept)

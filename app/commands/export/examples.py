@@ -46,7 +46,7 @@ def for_checking(trained: TrainedRun, options: ExportOptions) -> Examples:
     task = trained.task
     source = _spread(task.synthetic(task.config.size, "val"), CHECKED)
     # A detector finds nothing in generated images, and two empty lists of boxes always agree.
-    findings = task.infers_on_whole_images and read_findings(trained.folder.findings_file, len(task.class_names))
+    findings = task.framing.whole_images and read_findings(trained.folder.findings_file, len(task.class_names))
     kept = [decode_pixels(mistake.jpeg) for mistake in findings.worst[:CHECKED]] if findings and findings.worst else []
     origin = "generated images and the report's thumbnails" if kept else "generated images"
     return Examples(origin, source, _whole(task, source) + kept, is_real=False)
@@ -115,7 +115,7 @@ def _whole(task: Task, source: Source, *, shrunk: bool = True) -> list[np.ndarra
 
 def _views(task: Task, source: Source) -> list[np.ndarray]:
     """Returns the images as evaluation cuts or turns them, since the model may not be made for whole ones."""
-    if task.native_size:
+    if task.framing.native_size:
         return []
     stream, views = Stream(source, transform_of(task, source, training=False), order.in_order(len(source))), []
     for place in range(len(source)):

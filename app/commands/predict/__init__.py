@@ -80,7 +80,7 @@ def run(options: PredictOptions) -> PredictResult:
     trained = TrainedRun.open(folder, stored, options.checkpoint, tta=options.tta, **changes)
     task = trained.task
     if options.score_threshold is not None or _ending(options) not in FOR_SCORERS:
-        task.predict_from(options.score_threshold)
+        task.keep_scores_from(options.score_threshold)
     source = read_input(options, task)
     conversion = conversion_of(task.config)
     refuse_unaccepted([*source.problems, *question_converted(source, conversion)], options.accept)

@@ -37,7 +37,7 @@ def read_input(options: PredictOptions, task: Task) -> Source:
         pixel_range=task.config.pixel_range,
     )
     source = read_pictures(options.input, options=how)
-    if task.window_transform() is not None and source.format not in WITHOUT_BOXES:
+    if task.framing.windows and source.format not in WITHOUT_BOXES:
         try:
             annotated = read_source(options.input, how)
             source = source if annotated.boxes is None else annotated

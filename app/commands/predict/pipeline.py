@@ -12,8 +12,10 @@ from ...data.images.pillow import upright_size
 from ...data.images.scan import as_written, available_cores, on_threads
 from ...data.pipeline.bad_examples import diagnose
 from ...data.source import Source
+from ...data.transforms.windows import Window
 from ...tasks import Prediction
 from ...tasks.presentation import Rows, rows_at
+from ...tasks.serving.hooks import resampling_of
 from .predictor import Predictor
 
 BATCHES_AHEAD = 2
@@ -42,7 +44,8 @@ def predictions(source: Source, predictor: Predictor) -> Iterator[tuple[int, Pre
 
 
 def _read(source: Source, predictor: Predictor) -> Iterator[_Image]:
-    config, window = predictor.task.config, predictor.task.window_transform()
+    config = predictor.task.config
+    window = Window(config.size, resampling=resampling_of(config))
     threads = config.data_threads or available_cores()
     with tf.device("CPU"):
         read, decode = source.images.reader(), whole_images(config).fix
@@ -51,7 +54,7 @@ def _read(source: Source, predictor: Predictor) -> Iterator[_Image]:
 
         def load(example: tf.Tensor, image_id: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
             pixels = decode(read(image_id))
-            if source.boxes is None or window is None:
+            if source.boxes is None or not predictor.task.framing.windows:
                 return example, tf.shape(pixels)[:2], predictor.ready(pixels)[None]
 
             def cut(box: tf.Tensor) -> tf.Tensor:

@@ -24,7 +24,7 @@ class Predictor:
 
     def __init__(self, trained: TrainedRun, part_size: int, *, embeddings: bool = False) -> None:
         self.task, self._hardware = trained.task, trained.hardware
-        self._whole = self.task.infers_on_whole_images
+        self._whole = self.task.framing.whole_images
         self._part_size = 1 if self._whole else part_size
         self.batch_size = self._part_size * len(self._hardware.devices)
         model = trained.single_view_model()
@@ -59,7 +59,7 @@ class Predictor:
         return tf.function(program, signature, autograph=False)
 
     def _forward(self, network: Network, device: str) -> Forward:
-        xla = self.task.config.xla == "on" and not self.task.native_size
+        xla = self.task.config.xla == "on" and not self.task.framing.native_size
         if self._part_size == 1 and not (xla or self._hardware.on_gpu):
             with_constants = frozen(network.model)
             return self._with_embedding(lambda inputs: tf.nest.map_structure(_as_float32, with_constants(inputs)))

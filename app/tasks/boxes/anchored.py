@@ -13,6 +13,7 @@ from ...errors import UsageError
 from ...models.detection.anchors import anchors
 from ...models.detection.loss import LossOptions, detection_loss
 from ...models.detection.nms import Detections, detect
+from ..serving.hooks import Framing
 from ..serving.preprocessing import pad_to_multiple
 from . import keras_nms
 from .base import BoxTask, with_truth
@@ -23,17 +24,17 @@ PADDED_MULTIPLE = 128  # The coarsest stride of the anchors.
 
 
 class Detection(BoxTask):
-    """Boxes around objects. It trains on crops of one size, and is scored on whole images by average precision.
+    """Boxes around objects, scored by average precision.
 
-    Its model gives [batch, anchors, 4 + 1 + classes]: box codes, the background's logit, and a logit a class.
+    It trains on crops of one size, and is scored on whole images. Its model gives [batch, anchors, 4 + 1 + classes]:
+    box codes, the background's logit, and a logit a class.
     """
 
     description = "Boxes around objects, scored by average precision"
     default_model = "faceboxes"
-    own_resize = "stretch"
+    framing = Framing("stretch", whole_images=True, native_size=True)
     metrics = ("ap50", "precision", "recall", *COCO_METRICS)
     takes_logits = True
-    native_size = True
 
     @dataclass(frozen=True)
     class Options(LossOptions):

@@ -16,7 +16,7 @@ from ...models.detection.average_precision import DetectionScore
 from ...models.detection.nms import Detections
 from ..base import Task
 from ..presentation import Line, Marks, Overlay, Prediction, Rows, box_rows, rows_at, score_table
-from ..serving.hooks import default_threshold
+from ..serving.hooks import USUAL_THRESHOLD
 from .limits import MOST_BOXES, MOST_CONFIDENT_BOXES, box_counts, limits_of, max_boxes_for
 from .scores import box_difference, coco_scores, detection_score, unpadded
 
@@ -28,35 +28,28 @@ CURVE_POINTS = 200
 class BoxTask(Task):
     """Boxes around objects, scored by average precision.
 
-    A subclass gives `transform`, `score`, `records` by `with_truth`, `preprocess`, and `decode` with boxes as fractions
-    of the image as it was given. Its `Options` have `score_threshold`, `iou_threshold` and `max_boxes`.
+    A subclass gives a `framing` with `whole_images`, `transform`, `score`, `records` by `with_truth`, `preprocess`, and
+    `decode` with boxes as fractions of the image as it was given. Its `Options` have `score_threshold`, `iou_threshold`
+    and `max_boxes`.
     """
 
     target_kind = "boxes"
     augmentations = ("crop", "flip", "none")
     unused_settings = ("min_crop_area", "eval_crop")
-    infers_on_whole_images = True
+    best_threshold: float | None = None  # `predict`'s default --score_threshold, once a run has found it.
     _validation: Source | None = None
     _found_any = True  # Otherwise `best_threshold` is no better than any other.
 
     def synthetic(self, size: geometry.Size, split: str) -> Source:
         return synthetic.boxed_shapes(size, split)
 
-    def own_size(self, source: Source) -> bool:
-        return False
-
     def choose_classes(self, source: Source) -> tuple[str, ...]:
         if classes := super().choose_classes(source):
             return classes
         raise UsageError(f"The training data, from {source.where(0)} on, has not one box.")
 
-    def options_for(self, train: Source, val: Source | None) -> dict[str, Any]:
-        if "max_boxes" in self.config.task_option or not hasattr(self.options, "max_boxes"):
-            return {}
-        counts = np.concatenate([box_counts(source, real=True) for source in (train, val) if source])
-        limit = max(self.options.max_boxes, min(max_boxes_for(counts), MOST_BOXES))
-        log.info("max_boxes=%d, because an image has up to %s objects.", limit, f"{counts.max():,}")
-        return {"max_boxes": limit}
+    def options_for(self, train: Source, val: Source | None) -> dict[str, Any]:  # OLD FORM
+        return options_for(self, train, val)
 
     def observe_validation(self, val: Source) -> None:
         self._validation, counts = val, box_counts(val, real=True)
@@ -72,11 +65,7 @@ class BoxTask(Task):
         self.best_threshold, self._found_any = score.threshold, score.recall > 0
 
     def decisions(self, records: Rows) -> Rows:
-        return {"threshold": np.full(np.shape(records["num_boxes"]), default_threshold(self))}
-
-    @property
-    def lacks_fit(self) -> bool:
-        return self.best_threshold is None
+        return {"threshold": np.full(np.shape(records["num_boxes"]), self._threshold)}
 
     def to_remember(self) -> dict[str, Any]:
         return {"threshold": self.best_threshold} if self.best_threshold is not None and self._found_any else {}
@@ -91,7 +80,7 @@ class BoxTask(Task):
             "ap50": score.ap50,
             "precision": kept.hits / max(1, kept.hits + kept.false_positives),
             "recall": kept.hits / max(1, kept.hits + kept.misses),
-            "threshold": default_threshold(self),
+            "threshold": self._threshold,
             "class_ap50": {self.class_names[label]: value for label, value in score.class_ap50.items()},
             **coco,
         }
@@ -102,16 +91,13 @@ class BoxTask(Task):
     def difference(self, expected: Rows, actual: Rows) -> float:
         return box_difference(expected, actual, self.options.score_threshold)
 
-    def keep_scores_from(self, threshold: float) -> None:
-        self.options = replace(self.options, score_threshold=threshold)
-
-    def predict_from(self, threshold: float | None) -> None:
-        """Also lifts the run's `max_boxes`, which bounds weak boxes: a new image may have many more confident ones."""
-        threshold = default_threshold(self) if threshold is None else threshold
+    def keep_scores_from(self, threshold: float | None, *, exporting: bool = False) -> None:
+        """Sets `score_threshold`. `predict` also lifts the run's `max_boxes`, as a new image may have more objects."""
+        threshold = self._threshold if threshold is None else threshold
         is_users_limit = "max_boxes" in self.config.ever_asked.get("task_option", {})
-        if threshold > self.options.score_threshold and not is_users_limit:
+        if threshold > self.options.score_threshold and not (exporting or is_users_limit):
             self.options = replace(self.options, max_boxes=max(self.options.max_boxes, MOST_CONFIDENT_BOXES))
-        self.keep_scores_from(threshold)
+        self.options = replace(self.options, score_threshold=threshold)
 
     def export_facts(self) -> dict[str, Any]:
         return limits_of(self.options) | {"best_threshold": self.best_threshold}
@@ -154,6 +140,10 @@ class BoxTask(Task):
             **score_table("class", "COCO's average precision, the lowest first", dict(rows)),
         }
 
+    @property
+    def _threshold(self) -> float:
+        return USUAL_THRESHOLD if self.best_threshold is None else self.best_threshold
+
     def _thresholds(self, records: Rows) -> np.ndarray:
         return (records if "threshold" in records else self.decisions(records))["threshold"]
 
@@ -164,6 +154,16 @@ class BoxTask(Task):
     def _average_precisions(self, records: Rows) -> tuple[DetectionScore, dict[str, Any]]:
         coco = coco_scores(records, self._validation, self.class_names, limited=self.config.coco_limit)
         return self._score(records), coco
+
+
+def options_for(task: Task, train: Source, val: Source | None) -> dict[str, Any]:
+    """Returns the keys of --task_option that follow from a new run's examples: a detector's `max_boxes`."""
+    if task.target_kind != "boxes" or "max_boxes" in task.config.task_option or not hasattr(task.options, "max_boxes"):
+        return {}
+    counts = np.concatenate([box_counts(source, real=True) for source in (train, val) if source])
+    limit = max(task.options.max_boxes, min(max_boxes_for(counts), MOST_BOXES))
+    log.info("max_boxes=%d, because an image has up to %s objects.", limit, f"{counts.max():,}")
+    return {"max_boxes": limit}
 
 
 def with_truth(found: Detections, targets: Example) -> Example:

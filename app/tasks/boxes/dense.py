@@ -21,7 +21,7 @@ from ...models.networks.pyramid import pyramid_detector
 from ...models.spec import ModelSpec
 from ...models.surgery.graph import first_output
 from ..serving import letterbox
-from ..serving.hooks import resampling_of
+from ..serving.hooks import Framing, resampling_of
 from . import keras_nms
 from .base import BoxTask, with_truth
 from .limits import USUAL_MAX_BOXES, box_counts, check_limits, limits_of, padded_length
@@ -33,7 +33,7 @@ TRIMMED_MULTIPLE = 32  # Most backbones halve an image five times.
 
 
 class DenseDetection(BoxTask):
-    """Boxes around objects, from a detector that the task builds on the backbone of --model.
+    """Boxes, from a feature pyramid on the backbone of any convolutional --model.
 
     Each image is scaled to fit in --image_size, so all shapes are fixed. The model gives [batch, points, 4 + classes].
     """
@@ -41,7 +41,7 @@ class DenseDetection(BoxTask):
     description = "Boxes, from a feature pyramid on the backbone of any convolutional --model"
     default_model = "resnet18"
     metrics = (*COCO_METRICS, "ap50", "precision", "recall")
-    own_resize = "pad"
+    framing = Framing("pad", whole_images=True)
 
     @dataclass(frozen=True)
     class Options:

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from ...config import Config
-from ...data.transforms import Transform
 from ...data.transforms.resampling import Resampling, is_symbolic
 from ...engine import Objective
 from ...errors import UsageError
@@ -22,16 +21,23 @@ USUAL_THRESHOLD = 0.5
 ROUNDS_CONSTANTS = ContextVar("rounds_constants", default=False)
 
 
+class Framing(NamedTuple):
+    """How a task brings an image to its model. By default it is resized as --resize says."""
+
+    resize: str | None = None  # The only --resize that the task works with, if it leaves no choice.
+    makes_targets: bool = False  # `transform` makes the target, as by turning the image, so `preprocess` may differ.
+    windows: bool = False  # The model sees patches, so `predict` runs it on each box of its input.
+    whole_images: bool = False  # `decode` needs each image as it was given, so `predict` takes one at a time.
+    native_size: bool = False  # The model takes any size, and evaluation takes each image at its own.
+
+
 class Serving(Objective):
     """The hooks of a `Task` that an export holds or is checked by. Only `keras.ops` can go into a .keras file."""
 
     config: Config
     flip_invariant: ClassVar[bool] = False  # A mirrored image has the same labels, so --tta=flip may be used.
-    own_resize: ClassVar[str | None] = None  # The only --resize that the task works with, if it leaves no choice.
-    transform_makes_targets: ClassVar[bool] = False  # As by turning an image. `preprocess` then differs from it.
-    infers_on_whole_images: ClassVar[bool] = False  # `decode` needs each image as given, so `predict` takes one a time.
-    best_threshold: float | None = None  # `predict`'s default --score_threshold, once a run has found it.
-    several_inputs = False  # Whether the model takes several. Set when it is built.
+    framing: ClassVar[Framing] = Framing()
+    _several_inputs = False  # Whether the model takes several. Set when it is built.
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
         """Returns the uint8 batch that the model was evaluated on, from a uint8 batch of any one size. Traced.
@@ -52,7 +58,7 @@ class Serving(Objective):
         That is the normalised images, or for a model with several inputs, those that `prepare` makes of the images.
         Override it if `prepare` needs more than the images.
         """
-        return _inputs_from_prepare(self, images) if self.several_inputs else self.normalise(images)
+        return _inputs_from_prepare(self, images) if self._several_inputs else self.normalise(images)
 
     def merge_views(self, outputs: Any) -> Any:
         """Merges --tta's views in each of the model's outputs, which is [batch, views, ...], with `keras.ops`.
@@ -64,7 +70,7 @@ class Serving(Objective):
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         """Returns the export's outputs by name, from the model's raw outputs for a batch. Traced.
 
-        `images` are those after `preprocess`, or those before it in a task that `infers_on_whole_images`.
+        `images` are those after `preprocess`, or those before it if `framing.whole_images`.
         By default a dict of tensors keeps its keys, and other sets of outputs are numbered.
         """
         tensors = tensors_of(outputs)
@@ -88,31 +94,26 @@ class Serving(Objective):
         gaps = [np.abs(1.0 * actual[name] - rows).max() / max(1, np.abs(rows).max()) for name, rows in expected.items()]
         return float(np.max(gaps))
 
-    def window_transform(self) -> Transform | None:
-        """Returns a transform that cuts out one box, for `predict` to run on each box of its input, or None."""
-        return None
+    def keep_scores_from(self, threshold: float | None, *, exporting: bool = False) -> None:
+        """Makes `decode` drop scores below --score_threshold. Called before tracing.
 
-    def keep_scores_from(self, threshold: float) -> None:
-        """Makes `decode` drop lower scores. `predict` and `export` call it with --score_threshold, before tracing."""
-
-    def predict_from(self, threshold: float | None) -> None:
-        """Applies `predict`'s --score_threshold, or its default if that is None."""
-        self.keep_scores_from(default_threshold(self) if threshold is None else threshold)
+        If that is not given, `predict` passes None for the run's best threshold, and `export` does not call it.
+        """
 
 
 def infer(task: Serving, network: Callable[[Any], Any], images: tf.Tensor) -> dict[str, tf.Tensor]:
     """Runs the whole of an export: `preprocess`, `model_inputs`, the `network` and `decode`. Traced."""
     prepared = task.preprocess(images)
-    return dict(task.decode(network(task.model_inputs(prepared)), images if task.infers_on_whole_images else prepared))
+    return dict(task.decode(network(task.model_inputs(prepared)), images if task.framing.whole_images else prepared))
 
 
-def default_threshold(task: Serving) -> float:
-    return USUAL_THRESHOLD if task.best_threshold is None else task.best_threshold
+def has_several_inputs(model: keras.Model) -> bool:
+    return len(getattr(model, "inputs", ())) > 1
 
 
 def resize_mode(task: Serving) -> str:
     """Returns how an image of another shape meets the model's size: `crop`, `stretch` or `pad`."""
-    return task.own_resize or ("crop" if task.config.resize == "auto" else task.config.resize)
+    return task.framing.resize or ("crop" if task.config.resize == "auto" else task.config.resize)
 
 
 def resampling_of(config: Config) -> Resampling:

@@ -72,7 +72,7 @@ def test_predict_cuts_boxes_at_the_threshold_that_the_run_found_best(run, annota
         return [score for line in predict(run(), annotations, **options).predictions for score in line["scores"]]
 
     threshold, every = saved(run(), "best").note["progress"]["val"]["threshold"], scores(score_threshold=0)
-    monkeypatch.setattr("tapewright.tasks.serving.hooks.USUAL_THRESHOLD", 2.0)  # Which would leave no box.
+    monkeypatch.setattr("tapewright.tasks.boxes.base.USUAL_THRESHOLD", 2.0)  # Which would leave no box.
     assert every != scores() == [score for score in every if score >= threshold] != []
     other = tapewright.evaluate(model_dir=run(), trust_code=True, val_data=annotations.with_name("train.json"))
     assert other.threshold == threshold
