@@ -186,6 +186,11 @@ class Regression(Task):
         return ops.add(ops.multiply(outputs, deviation), mean)
 
 
+def drops_smoothing(kind: type[Task]) -> bool:
+    """Returns whether a recipe's --label_smoothing is switched off rather than refused: numbers have no use for it."""
+    return kind.target_kind == "values"
+
+
 def require_same_columns(task: Task, source: Source, classes: Sequence[str]) -> None:
     """Raises if a resumed run would learn this training data's numbers under other names than their own."""
     names = source.label_names

@@ -20,8 +20,8 @@ from ...models.detection.nms import suppress
 from ...models.networks.pyramid import pyramid_detector
 from ...models.spec import ModelSpec
 from ...models.surgery.graph import first_output
-from ..serving import letterbox
 from ..serving.hooks import Framing, resampling_of
+from ..serving.preprocessing import letterbox, letterbox_extent
 from . import keras_nms
 from .base import BoxTask, with_truth
 from .limits import USUAL_MAX_BOXES, box_counts, check_limits, limits_of, padded_length
@@ -111,10 +111,10 @@ class DenseDetection(BoxTask):
         return (*COCO_METRICS[2:], "ap50", "threshold")
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
-        return letterbox.letterbox(images, self.config.size, resampling_of(self.config))
+        return letterbox(images, self.config.size, resampling_of(self.config))
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        extent = letterbox.extent(images, self.config.size)
+        extent = letterbox_extent(images, self.config.size)
         boxes, scores = self._candidates(outputs, extent)
         if is_symbolic(images):
             found = keras_nms.suppress(boxes, scores, **limits_of(self.options))

@@ -9,7 +9,7 @@ from keras import KerasTensor, ops
 
 from ...models.detection import boxes as coding
 from ...models.detection.anchors import SOURCES
-from ..serving.preprocessing import count, length, padded_places
+from ..serving.preprocessing import as_corners, count, length, padded_places
 
 GONE = -1.0  # The score of a candidate that is too weak, taken or suppressed.
 
@@ -19,11 +19,11 @@ def detect(
 ) -> dict[str, KerasTensor]:
     """Returns the detections, as fractions of `images`, of a model that saw them padded to a `multiple`."""
     rows, columns = (padded_places(images, axis, multiple) for axis in (1, 2))
-    padded = _as_corners(count(rows), count(columns))
+    padded = as_corners(count(rows), count(columns))
     boxes = _decode(outputs[:, :, :4], ops.clip(_anchors(rows, columns) / padded, 0.0, 1.0))
     scores = keras.layers.Reshape((-1, classes))(ops.softmax(outputs[:, :, 4:])[:, :, 1:])
     found = suppress(boxes, scores, **limits)
-    extent = _as_corners(length(images, 1), length(images, 2)) / padded
+    extent = as_corners(length(images, 1), length(images, 2)) / padded
     return found | {"boxes": ops.minimum(found["boxes"], extent) / extent}
 
 
@@ -46,10 +46,6 @@ def suppress(
         "labels": chosen % classes,
         "num_boxes": ops.sum(real, 1),
     }
-
-
-def _as_corners(height: KerasTensor, width: KerasTensor) -> KerasTensor:
-    return ops.cast(ops.stack([height, width, height, width]), "float32")
 
 
 def _anchors(rows: KerasTensor, columns: KerasTensor) -> KerasTensor:

@@ -11,6 +11,7 @@ import tensorflow as tf
 from keras import ops
 
 from ...data.transforms import geometry, normalization
+from ...data.transforms import letterbox as letterboxing
 from ...data.transforms.geometry import GREY
 from ...data.transforms.resampling import (
     ROUNDING,
@@ -45,13 +46,32 @@ def fit(images: Tensor, size: Size, crop: float, mode: str, how: Resampling) -> 
     if mode == "pad":
         inner = geometry.fitted_size(*sides, outer)
         margins = (ops.cast((outer[n] - inner[n]) // 2, "float32") for n in (0, 1))
-        return on_grey(images, inner, list(map(ops.subtract, places, margins)), how)
+        return _on_grey(images, inner, list(map(ops.subtract, places, margins)), how)
     extents = sides if mode == "stretch" else geometry.cropped_size(*sides, outer)
     rows, columns = (Axis((sides[n] - extents[n]) // 2, extents[n], outer[n], places[n]) for n in (0, 1))
     return ops.cast(ops.floor(resize_batch(images, rows, columns, how) + ROUNDING), "uint8")
 
 
-def on_grey(images: Tensor, inner: tuple[Tensor, Tensor], places: list[Tensor], how: Resampling) -> Tensor:
+def letterbox(images: Tensor, size: Size, how: Resampling) -> Tensor:
+    """Scales the images to fit in `size`, at the top left of a grey canvas."""
+    if images.shape[0] == 1:
+        return letterboxing.letterbox(images[0], size, how)[None]
+    inner = geometry.fitted_size(length(images, 1), length(images, 2), size)
+    return _on_grey(images, inner, [np.arange(side, dtype=np.float32) for side in size], how)
+
+
+def letterbox_extent(images: Tensor, size: Size) -> Tensor:
+    """Returns the share of the canvas that these images fill, as a box's four numbers: down, across, down, across."""
+    return as_corners(*geometry.fitted_size(length(images, 1), length(images, 2), size)) / np.array(
+        size * 2, np.float32
+    )
+
+
+def as_corners(height: Tensor, width: Tensor) -> Tensor:
+    return ops.cast(ops.stack([height, width, height, width]), "float32")
+
+
+def _on_grey(images: Tensor, inner: tuple[Tensor, Tensor], places: list[Tensor], how: Resampling) -> Tensor:
     """Returns these rows and columns of the images at the size `inner`. Places outside them are grey."""
     within = [ops.minimum(ops.relu(places[n]), ops.cast(inner[n] - 1, "float32")) for n in (0, 1)]
     rows, columns = (Axis(0, length(images, n + 1), inner[n], within[n]) for n in (0, 1))
