@@ -15,7 +15,7 @@ from ..engine.devices.hardware import Hardware
 from ..engine.feed.feed import Feed
 from ..engine.network.network import Network
 from ..tasks import Task
-from ..tasks.cross_fitting import cross_fitted_scores, fits_to_validation
+from ..tasks.cross_fitting import cross_fitted_scores, fits_to_validation, lacks_fit
 from . import resolve
 from .datasets import reading
 from .datasets.earlier import Earlier
@@ -129,16 +129,16 @@ def make_evaluator(
 
     def summarise(records: dict) -> dict:
         stream.bad.check()
-        fits = tunes or task.lacks_fit
+        fits = tunes or lacks_fit(task)
         if fits or was_tuned_here:
             return cross_fitted_scores(task, records, stream.source, keeps_fit=fits)
         return task.summarise(records)
 
-    if task.config.fit_folds == 1 and fits_to_validation(task) and (tunes or was_tuned_here or task.lacks_fit):
+    if task.config.fit_folds == 1 and fits_to_validation(task) and (tunes or was_tuned_here or lacks_fit(task)):
         log.warning("--fit_folds=1 scores thresholds on the examples that chose them. For fair scores, give it 5.")
     task.observe_validation(stream.source)
     objective, network = from_features(task, network) if isinstance(stream, FeatureStream) else (task, network)
-    part_size, xla = (1, False) if task.native_size else (part_size, task.config.xla == "on")
+    part_size, xla = (1, False) if task.framing.native_size else (part_size, task.config.xla == "on")
     refuse_impossible_batch(part_size * len(hardware.devices), task.config)
     if not (hardware.on_gpu or isinstance(stream, FeatureStream)):
         refuse_impossible_part(network.model, task, part_size, training=False)

@@ -22,6 +22,7 @@ from ..models.catalog import complete_options
 from ..models.pretrained import Pretrained
 from ..run.stored import StoredRun
 from ..tasks import Task, find_task
+from ..tasks.base import default_eval_crop
 from . import rules
 from .datasets import reading
 from .datasets.earlier import Earlier
@@ -215,7 +216,7 @@ DATA: Stage = (
     Draft.read_declared_validation,
     Fill("val_fraction", lambda d: rules.default_val_fraction(d.config) if d.declared is None else None),
     Draft.divide_data,
-    Fill("eval_crop", lambda d: d.task.default_eval_crop(d.data.train)),
+    Fill("eval_crop", lambda d: default_eval_crop(d.task, d.data.train)),
     Adjust("task_option", lambda d: rules.choose_task_options(d.task, d.data, d.stored), kept=True),
     Fill("mirror", lambda d: images.choose_mirror(d.task, d.data.sides), kept=True),
     Adjust("log_every", lambda d: StepIntervals(d.config, len(d.data.train)).log_every(d.stored)),

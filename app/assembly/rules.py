@@ -11,7 +11,8 @@ from ..data.synthetic import SYNTHETIC
 from ..errors import UsageError
 from ..run.stored import StoredRun
 from ..tasks import Task
-from ..tasks.directions import direction_of
+from ..tasks.base import direction_of
+from ..tasks.regression import drops_smoothing, require_same_columns
 from .datasets.job_data import Datasets
 from .datasets.reading import display_names, leaves_validation_open
 
@@ -34,7 +35,7 @@ def check_metric_and_fold(config: Config, kind: type[Task]) -> None:
 
 def choose_label_smoothing(config: Config, kind: type[Task]) -> float:
     """Returns 0 in place of a recipe's value, for a task to which it means nothing."""
-    is_dropped = "label_smoothing" in kind.dropped_aids and "label_smoothing" not in config.ever_asked
+    is_dropped = drops_smoothing(kind) and "label_smoothing" not in config.ever_asked
     return 0.0 if is_dropped else config.label_smoothing
 
 
@@ -91,7 +92,7 @@ def classes_and_names(task: Task, source: Source, stored: StoredRun | None) -> t
     config, names = task.config, None
     if stored and config.classes == stored.resolved["classes"]:
         classes, names = stored.classes, None if "class_names" in config.asked else stored.class_names
-        task.check_classes(source, classes)
+        require_same_columns(task, source, classes)
     else:
         classes = task.choose_classes(source)
     return classes, names or display_names(config, classes, source.label_names)

@@ -20,6 +20,7 @@ from ..run.checkpoints import read_checkpoint
 from ..run.folder import RunFolder
 from ..run.stored import StoredRun
 from ..tasks import Task, find_task
+from ..tasks.serving.hooks import has_several_inputs
 from .network.model import build_network
 from .network_check import NetworkCheck
 from .resolve import reopen, variant
@@ -95,7 +96,7 @@ class TrainedRun:
 
 def _check_other_size(task: Task) -> None:
     config = task.config
-    if task.native_size:
+    if task.framing.native_size:
         raise UsageError(
             f"--task={config.task} takes each image at its own size, so --image_size has no effect after training. "
             "Leave it out, and resize the images if you want another scale."
@@ -126,8 +127,8 @@ def _flattened_grids(model: keras.Model) -> list[tuple[int, ...]]:
 
 def _check_flip(task: Task) -> None:
     config = task.config
-    if task.native_size or not task.flip_invariant:
-        may_say = ":" in config.task and not task.native_size
+    if task.framing.native_size or not task.flip_invariant:
+        may_say = ":" in config.task and not task.framing.native_size
         own = " If they are, say so in the task: flip_invariant = True." if may_say else ""
         raise UsageError(
             f"--tta=flip needs labels that are the same for a mirrored image, unlike those of --task={config.task}. "
@@ -144,7 +145,7 @@ def _check_flip(task: Task) -> None:
 
 def with_mirrored_view(model: keras.Model, task: Task) -> keras.Model:
     """Returns a model that also sees each image mirrored. It adds only stock operations, which every format has."""
-    if task.several_inputs:
+    if has_several_inputs(model):
         raise UsageError("--tta=flip needs a model whose only input is the image. Leave it out.")
     images = keras.Input(task.model_input_shape, name="images")
     # One call on twice the batch: a second call would add the layers' losses twice.

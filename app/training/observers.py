@@ -17,6 +17,7 @@ from ..results import plain
 from ..run.folder import RunFolder
 from ..run.metrics_writer import MetricsWriter
 from ..tasks import Task
+from ..tasks.classification import idle_metrics
 from .status import NEW_BEST, Length, Status, describe_row, row_columns
 from .worst_examples import findings
 
@@ -49,7 +50,7 @@ class Chief(Worker):
         self._val_row: dict[str, Any] = {}
         config, examples = task.config, len(train.source)
         self._length = Length(StepIntervals(config, examples).train_steps, Fraction(examples, config.batch_size))
-        self._left_out = {*task.idle_metrics(), *task.minor_metrics()} - {config.best_metric}
+        self._left_out = {*idle_metrics(task), *task.minor_metrics()} - {config.best_metric}
         self.status = Status(self._length, first_step, self._left_out)
 
     def on_activity(self, activity: str, done: int = 0, total: int = 0) -> None:

@@ -37,7 +37,7 @@ from ..run.folder import RunFolder
 from ..run.metrics_writer import MetricsWriter
 from ..run.stored import StoredRun
 from ..runtime import hushed
-from ..tasks.directions import direction_of
+from ..tasks.base import direction_of
 from . import resume
 from .observers import Chief, Worker
 

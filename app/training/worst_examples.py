@@ -35,7 +35,7 @@ def findings(task: Task, stream: Stream, step: int, evaluation: Evaluation) -> d
 def _mistake(task: Task, stream: Stream, place: int, record: dict[str, np.ndarray]) -> dict[str, str]:
     example, jpeg = stream.example(place), io.BytesIO()
     marks = task.marks(example, record)
-    side = LARGE_THUMBNAIL if task.infers_on_whole_images else THUMBNAIL
+    side = LARGE_THUMBNAIL if task.framing.whole_images else THUMBNAIL
     marked(example["image"], marks, side).save(jpeg, "JPEG", quality=85)
     where = stream.source.where(place)
     return {"where": where, "caption": marks.caption, "jpeg": base64.b64encode(jpeg.getvalue()).decode()}

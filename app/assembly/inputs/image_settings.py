@@ -18,7 +18,7 @@ from ...data.source import Source
 from ...models.pretrained import Pretrained
 from ...run.stored import StoredRun
 from ...tasks import Task
-from ...tasks.base import RESIZED_CROPS, overrides
+from ...tasks.base import RESIZED_CROPS, keeps_own_size, overrides
 from ..datasets.reading import usual_side
 from ..datasets.sides import Sides
 
@@ -58,7 +58,7 @@ def choose_size(task: Task, source: Source, stored: StoredRun | None) -> tuple[i
     size = task.config.image_size
     if not size:
         side = usual_side(task)
-        sizes = set(sample_sizes(source)) if task.own_size(source) and not task.config.init_from else set()
+        sizes = set(sample_sizes(source)) if keeps_own_size(task, source) and not task.config.init_from else set()
         size = next(iter(sizes)) if len(sizes) == 1 and max(*next(iter(sizes))) <= side else (side, side)
     return size if stored and size == stored.resolved["image_size"] else task.fit_size(size, source)
 
@@ -74,8 +74,8 @@ def fitted_augment(task: Task, source: Source, stored: StoredRun | None) -> str 
 
 def choose_resize(task: Task, source: Source, sample: Sample) -> str:
     """Returns `crop` where little is lost, and else a mode that keeps the whole of each image."""
-    if task.own_resize or _has_own_frame(task):  # The user's two hooks agree on a crop.
-        return task.own_resize or "crop"
+    if task.framing.resize or _has_own_frame(task):  # The user's two hooks agree on a crop.
+        return task.framing.resize or "crop"
     (height, width), labels = task.config.size, _whole_image_labels(task, source)
     aspects = np.array([across * height / (down * width) for down, across in sample.sizes] or [1.0])
     cut = 1 - np.minimum(aspects, 1 / aspects)
@@ -90,7 +90,7 @@ def choose_resize(task: Task, source: Source, sample: Sample) -> str:
 
 def fitted_eval_crop(task: Task, source: Source, stored: StoredRun | None) -> float | None:
     """Returns --eval_crop, or 1 in place of a recipe's where the whole of each image is to be seen."""
-    is_whole = not task.own_resize and (_whole_image_labels(task, source) or task.config.resize != "crop")
+    is_whole = not task.framing.resize and (_whole_image_labels(task, source) or task.config.resize != "crop")
     return 1.0 if is_whole and _is_recipes("eval_crop", task, stored) else task.config.eval_crop
 
 
@@ -98,7 +98,7 @@ def published_eval_crop(task: Task, source: Source, weights: Pretrained | None) 
     """Returns --eval_crop: the first weights' own, if a classifier crops its images and nothing else gives one."""
     config, published = task.config, weights.eval_crop if weights else None
     is_given = "eval_crop" in config.ever_asked or (config.recipe and "eval_crop" in RECIPES[config.recipe].settings)
-    is_plain = task.classes and source.labels is not None and not (task.own_resize or _has_own_frame(task))
+    is_plain = task.classes and source.labels is not None and not (task.framing.resize or _has_own_frame(task))
     if not published or is_given or not is_plain or config.resize != "crop" or _whole_image_labels(task, source):
         return config.eval_crop
     return _chosen("eval_crop", published, published != config.eval_crop and "as the first weights were evaluated")

@@ -7,6 +7,7 @@ from ...config import Config
 from ...engine.step.memory import host_memory
 from ...errors import UsageError
 from ...tasks import Task
+from ...tasks.serving.hooks import has_several_inputs
 
 MOST_BYTES_A_PIXEL = 4096  # Of the usual networks' activations. Below that, a trace is not worth its time.
 KEPT = ("Conv", "Depthwise", "MatMul", "BatchMatMul", "Einsum", "Softmax", "Relu")  # For the backward pass.
@@ -28,7 +29,7 @@ def refuse_impossible_part(model: keras.Model, task: Task, images: int, *, train
     """Raises if the model would not fit in memory with so many images on a CPU. A GPU says so itself."""
     config, memory = task.config, host_memory()
     is_usual = images * config.size[0] * config.size[1] * MOST_BYTES_A_PIXEL < memory
-    if task.several_inputs or (is_usual and "model_option" not in config.asked):
+    if has_several_inputs(model) or (is_usual and "model_option" not in config.asked):
         return
     if (needed := images * least_bytes(model, task, training=training)) > memory:
         fewer = "--norm_size with --accum_steps=auto" if training else "any --batch_size"

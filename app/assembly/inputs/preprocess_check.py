@@ -22,7 +22,7 @@ TOLERANCE = 3.0  # Levels of 255, in the mean over an image. Two ways to decode 
 def check_preprocess(task: Task, source: Source, accept: Sequence[str]) -> None:
     """Raises if `preprocess` and evaluation's `transform` disagree on the first images of `source`."""
     is_own = overrides(task, "transform") or overrides(task, "preprocess")
-    if not is_own or task.transform_makes_targets or CHECK in accept:
+    if not is_own or task.framing.makes_targets or CHECK in accept:
         return
     # The transform may need annotations, which an input to `predict` lacks and generated data has.
     pairs = _both_ways(task, source) or _both_ways(task, task.synthetic(task.config.size, "val"))

@@ -28,7 +28,7 @@ from ...run.checkpoints import read_checkpoint
 from ...run.folder import RunFolder
 from ...run.stored import StoredRun
 from ...tasks import Task
-from ...tasks.base import overrides
+from ...tasks.base import adopt_model, overrides
 
 log = logging.getLogger(__name__)
 
@@ -145,11 +145,7 @@ def build_network(task: Task, *, for_gpu: bool = False, portable: bool = False) 
             model = tuned(lambda: task.build_model(replace(spec, build=build)), portable=portable, for_gpu=for_gpu)
     finally:
         keras.config.set_dtype_policy(previous)
-    task.check_outputs(model)
-    own = set(map(id, model.weights))
-    shared = [network for network in built if network is not model and not own.isdisjoint(map(id, network.weights))]
-    task.built_on = shared[0] if shared else None
-    task.several_inputs = len(getattr(model, "inputs", ())) > 1
+    adopt_model(task, model, built)
     return model
 
 
