@@ -2,9 +2,8 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,22 +15,13 @@ from .errors import DataError, Problem
 from .formats.records.features import PACKED_COLUMN
 from .formats.records.pack_manifest import MANIFEST_NAME, Manifest
 from .images.pillow import AS_STORED, Conversion, decode_pixels
+from .images.scan import Tick
 from .io.framing import frame
 from .io.writing import make_folder
+from .pipeline.bad_examples import list_problems
 from .source import Source
 
 _JPEG_QUALITY = 95
-_SHOWN_PROBLEMS = 10
-
-
-@dataclass(frozen=True)
-class PackResult:
-    """What was written to a pack, and the examples that were left out."""
-
-    examples: int
-    shards: int
-    bytes: int
-    skipped: tuple[Problem, ...] = ()
 
 
 def write_shards(
@@ -43,33 +33,34 @@ def write_shards(
     seed: int = 0,
     shard_bytes: int = 128 * 2**20,
     tolerated_share: float = 0.0,
-    on_example: Callable[[], object] | None = None,
-) -> PackResult:
-    """Packs into a new or empty folder, leaving out at most `tolerated_share` of the examples as unreadable.
+    tick: Tick | None = None,
+) -> tuple[dict[str, int], list[Problem]]:
+    """Packs into a new or empty folder. Returns each shard's count of records, and the examples that were left out.
 
-    Every image is decoded first. It keeps its own bytes, unless its short side is over `short_side` and is shrunk,
-    after `conversion`. `on_example` is called once for each example, packed or skipped.
+    Every image is decoded first, and at most `tolerated_share` may fail. It keeps its own bytes, unless its short side
+    is over `short_side` and is shrunk, after `conversion`.
     """
-    if short_side < 0 or shard_bytes < 1:
-        raise DataError(f"cannot pack with a short side of {short_side} and shards of {shard_bytes} bytes")
     skipped = [problem for problem in source.problems if problem.fatal]
     most_skipped = tolerated_share * (len(source) + len(skipped))
-    if len(skipped) > most_skipped:
-        raise _too_many_bad(skipped, tolerated_share)
-    if not source.ordered:
-        source = with_classes(source, choose_classes(source), drop_others=False)
+
+    def check_skipped() -> None:
+        if len(skipped) > most_skipped:
+            remedy = "raise --max_bad_fraction" if tolerated_share else "leave them out with --on_bad_example=skip"
+            raise DataError(f"Some examples cannot be packed:\n{list_problems(skipped)}\nCorrect the data, or {remedy}")
 
     def records() -> Iterator[bytes]:
-        for record in _shuffled_records(source, short_side, conversion, seed):
+        for done, record in enumerate(_shuffled_records(source, short_side, conversion, seed), 1):
             if isinstance(record, bytes):
                 yield record
             else:
                 skipped.append(record)
-                if len(skipped) > most_skipped:
-                    raise _too_many_bad(skipped, tolerated_share)
-            if on_example:
-                on_example()
+                check_skipped()
+            if tick:
+                tick(done, len(source))
 
+    check_skipped()
+    if not source.ordered:
+        source = with_classes(source, choose_classes(source), drop_others=False)
     output = Path(output)
     make_folder(output)
     if not (counts := _fill_shards(output, records(), shard_bytes)):
@@ -80,16 +71,9 @@ def write_shards(
         for name, column in _further_columns(source).items()
     }
     (output / MANIFEST_NAME).write_text(Manifest(source.label_names, shards, columns).text())
-    size = sum((output / str(at)).rename(output / name).stat().st_size for at, name in enumerate(shards))
-    return PackResult(sum(counts), len(counts), size, tuple(skipped))
-
-
-def _too_many_bad(problems: list[Problem], tolerated_share: float) -> DataError:
-    lines = [f"{problem.where}: {problem.what}" for problem in problems[:_SHOWN_PROBLEMS]]
-    if len(problems) > len(lines):
-        lines.append(f"and {len(problems) - len(lines):,} more")
-    remedy = "raise --max_bad_fraction" if tolerated_share else "leave bad examples out with --on_bad_example=skip"
-    return DataError("\n".join([*lines, f"Correct the data, or {remedy}"]))
+    for at, name in enumerate(shards):
+        (output / str(at)).rename(output / name)
+    return shards, skipped
 
 
 def _fill_shards(folder: Path, records: Iterator[bytes], shard_bytes: int) -> list[int]:
@@ -121,7 +105,7 @@ def _shuffled_records(source: Source, short_side: int, conversion: Conversion, s
 
 
 def _record(source: Source, example: int, short_side: int, conversion: Conversion) -> bytes:
-    image, (height, width) = _stored_image(source.images.read(int(source.image_ids[example])), short_side, conversion)
+    image, (height, width) = _stored_image(source.read(example), short_side, conversion)
     record = tf.train.Example()
     features = record.features.feature
     if isinstance(image, bytes):
@@ -157,14 +141,10 @@ def _stored_image(
     if not 0 < short_side < min(height, width):
         return image, (height, width)
     height, width = (round(side * short_side / min(height, width)) for side in (height, width))
-    small = Image.fromarray(pixels[..., 0] if channels == 1 else pixels).resize(
-        (width, height), Image.Resampling.LANCZOS
-    )
+    whole = Image.fromarray(pixels[..., 0] if channels == 1 else pixels)
+    small = whole.resize((width, height), Image.Resampling.LANCZOS)
     if not isinstance(image, bytes):
         return np.asarray(small), (height, width)
     encoded = io.BytesIO()
-    if image.startswith(b"\xff\xd8"):
-        small.save(encoded, "JPEG", quality=_JPEG_QUALITY)
-    else:
-        small.save(encoded, "PNG")
+    small.save(encoded, "JPEG" if image.startswith(b"\xff\xd8") else "PNG", quality=_JPEG_QUALITY)
     return encoded.getvalue(), (height, width)

@@ -45,9 +45,7 @@ class Source:
     label_names: tuple[str, ...] = ()
     labels: np.ndarray | None = None  # int32 [examples], into `label_names`
     boxes: Boxes | None = None
-    sizes: np.ndarray | None = (
-        None  # int32 [examples, 2]: upright height and width; given with boxes or any spatial target
-    )
+    sizes: np.ndarray | None = None  # int32 [examples, 2]: upright height and width; given with any spatial target
     ordered: bool = False  # The data states the order of `label_names`, so they are not sorted again.
     notes: tuple[str, ...] = ()  # For the log: what was found, ignored or dropped.
     problems: tuple[Problem, ...] = ()  # Entries that were left out: missing files, bad labels.
@@ -65,10 +63,8 @@ class Source:
         for name, column in self.targets.items():
             if name in RESERVED_TARGETS:
                 raise DataError(f"a target cannot be called {name!r}, which every example uses; give it another name")
-            if np.shape(column)[:1] != (len(self),):
-                raise DataError(
-                    f"the target {name!r} has shape {np.shape(column)}, but there are {len(self):,} examples"
-                )
+            if (shape := np.shape(column))[:1] != (len(self),):
+                raise DataError(f"the target {name!r} has shape {shape}, but there are {len(self):,} examples")
         vars(self)["targets"] = {name: _as_target(column) for name, column in self.targets.items()}
 
     def __len__(self) -> int:
@@ -90,6 +86,10 @@ class Source:
     def where(self, example: int) -> str:
         """Returns the example's place for a message: its path, or its shard and record."""
         return self.images.where(int(self.image_ids[example]))
+
+    def read(self, example: int) -> bytes | np.ndarray:
+        """Returns the example's image as it is stored: a file's bytes, or raw pixels."""
+        return self.images.read(int(self.image_ids[example]))
 
     def take(self, examples: np.ndarray) -> "Source":
         """Returns the examples at these positions, which may repeat."""

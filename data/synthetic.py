@@ -41,9 +41,8 @@ SHAPES: dict[str, Callable[[ImageDraw.ImageDraw, Frame, Colour], None]] = {
 
 def shapes(size: Size, split: str) -> Source:
     """Generates one shape an image, which is its label."""
-    rng, count = _plan(size, split, 2048)
-    labels = np.arange(count, dtype=np.int32) % len(SHAPES)
-    images = [_canvas(rng, size) for _ in labels]
+    rng, images = _canvases(size, split, 2048)
+    labels = np.arange(len(images), dtype=np.int32) % len(SHAPES)
     for image, label in zip(images, labels, strict=True):
         _draw(rng, image, list(SHAPES)[label], (0.45, 0.75))
     return _source(images, split).with_target(Classes(tuple(SHAPES), labels))
@@ -51,9 +50,8 @@ def shapes(size: Size, split: str) -> Source:
 
 def boxed_shapes(size: Size, split: str) -> Source:
     """Generates up to four discs and squares an image, one to a quarter, each with its box."""
-    rng, count = _plan(size, split, 256)
-    names, (height, width) = ("disc", "square"), size
-    images = [_canvas(rng, size) for _ in range(count)]
+    rng, images = _canvases(size, split, 256)
+    names, count, (height, width) = ("disc", "square"), len(images), size
     counts = rng.randint(1, 5, count)
     labels = rng.randint(len(names), size=int(counts.sum())).astype(np.int32)
     corners: list[list[float]] = []
@@ -68,8 +66,8 @@ def boxed_shapes(size: Size, split: str) -> Source:
 
 def tagged_shapes(size: Size, split: str) -> Source:
     """Generates up to three different shapes an image, one to a quarter, which are its tags."""
-    rng, count = _plan(size, split, 2048)
-    images, tags = [_canvas(rng, size) for _ in range(count)], np.zeros((count, len(SHAPES)), bool)
+    rng, images = _canvases(size, split, 2048)
+    tags = np.zeros((len(images), len(SHAPES)), bool)
     for image, row in zip(images, tags, strict=True):
         for shape, quarter in zip(rng.permutation(len(SHAPES))[: rng.randint(4)], rng.permutation(4), strict=False):
             _draw(rng, image, list(SHAPES)[shape], (0.35, 0.48), quarter)
@@ -79,8 +77,8 @@ def tagged_shapes(size: Size, split: str) -> Source:
 
 def measured_discs(size: Size, split: str) -> Source:
     """Generates one disc an image, with its diameter and its centre's height as percentages of the image's sides."""
-    rng, count = _plan(size, split, 2048)
-    images, values = [_canvas(rng, size) for _ in range(count)], np.zeros((count, 2))
+    rng, images = _canvases(size, split, 2048)
+    values = np.zeros((len(images), 2))
     for image, row in zip(images, values, strict=True):
         _, top, _, bottom = _draw(rng, image, "disc", (0.2, 0.7))
         row[:] = 100 * (bottom - top) / min(size), 100 - 50 * (top + bottom) / size[0]
@@ -89,27 +87,22 @@ def measured_discs(size: Size, split: str) -> Source:
 
 def landscapes(size: Size, split: str) -> Source:
     """Generates upright, unlabelled images: a bright sky over dark ground, with shapes in front."""
-    rng, count = _plan(size, split, 512)
-    height, width = size
-    images = [_canvas(rng, size) for _ in range(count)]
+    rng, images = _canvases(size, split, 512)
     for image in images:
         sky = tuple(rng.randint(140, 256, 3).tolist())
-        ImageDraw.Draw(image).rectangle((0, 0, width, height * rng.uniform(0.4, 0.6)), sky)
+        ImageDraw.Draw(image).rectangle((0, 0, image.width, image.height * rng.uniform(0.4, 0.6)), sky)
         for name in rng.choice(list(SHAPES), 4):
             _draw(rng, image, name, (0.08, 0.2))
     return _source(images, split)
 
 
-def _plan(size: Size, split: str, most: int) -> tuple[np.random.RandomState, int]:
-    """Returns the generator and the number of images. RandomState's stream is the same in every NumPy."""
+def _canvases(size: Size, split: str, most: int) -> tuple[np.random.RandomState, list[Image.Image]]:
+    """Returns the generator, and mottled images to draw on. RandomState's stream is the same in every NumPy."""
     count = int(np.clip(PIXEL_BUDGET // (size[0] * size[1]), 64, most))
     check_bytes(3 * count * size[0] * size[1], MAX_GENERATED_BYTES, "the generated data at this --image_size")
-    return (np.random.RandomState(0), count) if split == "train" else (np.random.RandomState(1), count // 4)
-
-
-def _canvas(rng: np.random.RandomState, size: Size) -> Image.Image:
-    mottling = rng.randint(0, 60, 3) + rng.randint(0, 50, (6, 6, 3))
-    return Image.fromarray(mottling.astype(np.uint8)).resize(size[::-1], Image.Resampling.BILINEAR)
+    rng, count = (np.random.RandomState(0), count) if split == "train" else (np.random.RandomState(1), count // 4)
+    mottled = (rng.randint(0, 60, 3) + rng.randint(0, 50, (6, 6, 3)) for _ in range(count))
+    return rng, [Image.fromarray(np.uint8(each)).resize(size[::-1], Image.Resampling.BILINEAR) for each in mottled]
 
 
 def _draw(
@@ -130,9 +123,8 @@ def _draw(
 class _Generated(ArrayImages):
     def fingerprint(self) -> Fingerprint:
         """Returns a fingerprint of the names, not of the pixels: a newer Pillow may draw an edge differently."""
-        return Fingerprint.of_contents(
-            hashes(f"{self.name} {n} {self.pixels.shape}".encode() for n in range(len(self)))
-        )
+        names = (f"{self.name} {n} {self.pixels.shape}".encode() for n in range(len(self)))
+        return Fingerprint.of_contents(hashes(names))
 
 
 def _source(drawn: list[Image.Image], split: str) -> Source:

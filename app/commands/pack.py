@@ -1,6 +1,5 @@
 """`tapewright pack`."""
 
-import itertools
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -75,9 +74,8 @@ def run(options: PackOptions) -> PackResult:
         groups = named_groups(source, config.group_pattern, trains=options.split == "train")
         if len(set(groups.tolist())) < len(set(source.image_ids.tolist())):
             source = replace(source, targets={**source.targets, **group_targets({"path": groups}, GROUP_PREFIX)})
-    done = itertools.count(1)
     with output.drafting() as drafts, progress("Packing") as tick:
-        packed = write_shards(
+        shards, skipped = write_shards(
             source,
             drafts,
             short_side=options.resize or config.shrink_to,
@@ -85,12 +83,13 @@ def run(options: PackOptions) -> PackResult:
             seed=config.seed,
             shard_bytes=max(1, int(options.shard_megabytes * 2**20)),
             tolerated_share=config.max_bad_fraction if config.on_bad_example == "skip" else 0.0,
-            on_example=lambda: tick(next(done), len(source)),
+            tick=tick,
         )
-    if packed.skipped:
-        log.warning("Left out %d bad example(s):\n%s", len(packed.skipped), list_problems(list(packed.skipped)))
+        examples, size = sum(shards.values()), sum((drafts / shard).stat().st_size for shard in shards)
+    if skipped:
+        log.warning("Left out %d bad example(s):\n%s", len(skipped), list_problems(skipped))
     if options.split == "train" and (left_out or "val_data" in options.asked):
         log.warning("Only the training data was packed. For the validation data, add --split=val and another --output.")
-    log.log(RESULT, "Packed %s examples into %d shard(s) in %s.", f"{packed.examples:,}", packed.shards, options.output)
-    skipped = [{"where": problem.where, "what": problem.what} for problem in packed.skipped]
-    return PackResult(options.output, packed.examples, packed.shards, packed.bytes, list(source.label_names), skipped)
+    log.log(RESULT, "Packed %s examples into %d shard(s) in %s.", f"{examples:,}", len(shards), options.output)
+    listed = [{"where": problem.where, "what": problem.what} for problem in skipped]
+    return PackResult(options.output, examples, len(shards), size, list(source.label_names), listed)

@@ -60,15 +60,15 @@ def question(source: Source, examples: np.ndarray, levels: np.ndarray, conversio
     suspects = examples[blank | (levels[:, 1] <= DARK_LEVEL)]
     if deep := _deep_ranges(source, suspects[:: max(1, len(suspects) // 8)]):
         low, high = min(low for low, _ in deep.values()), max(high for _, high in deep.values())
-        what = f"{len(suspects):,} {of} come out dark or blank. This one is 16-bit or float, and such images' values"
-        what += (
-            f" run from {low:g} to {high:g} here; give the range that matters, such as --pixel_range={low:g},{high:g}"
+        what = (
+            f"{len(suspects):,} {of} come out dark or blank. This one is 16-bit or float, and such images' values run"
         )
+        what += f" from {low:g} to {high:g} here; give the range that matters, such as --pixel_range={low:g},{high:g}"
         return [_note(source.where(min(deep)), what, len(suspects) / len(examples))]
     if blank.any():
         first = int(examples[blank][0])
         what = f"{blank.sum():,} {of} come out blank or nearly so, like this one"
-        if alpha := _alpha_that_shows(_read(source, first), conversion):
+        if alpha := _alpha_that_shows(source.read(first), conversion):
             what += f"; it is transparent, and --alpha={alpha} shows it"
         elif not source.images.encoded:
             what += "; if the array has an alpha channel or over 8 bits, see --alpha and --pixel_range"
@@ -80,15 +80,11 @@ def _note(where: str, what: str, hidden_share: float) -> Problem:
     return refusal("blank", where, what) if hidden_share > 0.5 else Problem(where, what, fatal=False)
 
 
-def _read(source: Source, example: int) -> bytes | np.ndarray:
-    return source.images.read(int(source.image_ids[example]))
-
-
 def _deep_ranges(source: Source, examples: np.ndarray) -> dict[int, tuple[float, float]]:
     """Returns the least and greatest value of each example that has more than 8 bits and is not constant."""
     ranges = {}
     for example in examples.tolist():
-        values = deep_values(data) if isinstance(data := _read(source, example), bytes) else None
+        values = deep_values(data) if isinstance(data := source.read(example), bytes) else None
         if values is not None and len(known := values[np.isfinite(values)]) and known.min() < known.max():
             ranges[example] = float(known.min()), float(known.max())
     return ranges

@@ -8,24 +8,15 @@ import tensorflow as tf
 
 from ..errors import DataError
 from ..limits import MAX_PIXELS
+from . import orientation as exif
 from .branches import as_usual, whole_branches
-from .orientation import (
-    JPEG_END,
-    METADATA_BYTES,
-    UNKNOWN,
-    jpeg_orientation,
-    may_be_turned,
-    stored_window,
-    swap_sides,
-    turn_upright,
-)
-from .pillow import AS_STORED, Conversion, decode_pixels, over_background, stretch, upright_size
-
-__all__ = ["decode", "decode_pixels", "decode_window", "upright_size"]
+from .orientation import JPEG_END, METADATA_BYTES, UNKNOWN
+from .pillow import AS_STORED, Conversion, decode_pixels, over_background, stretch
 
 _MAY_HAVE_ALPHA = r"\C{25}[\x04\x06]\C*|\C*tRNS\C*"  # A PNG's colour type, or its chunk of transparent colours.
 _PNG_GREY, _PNG_RGB = 0, 2
 _JPEG_SCALES = (1, 2, 4, 8)
+_DCT = "INTEGER_ACCURATE"  # As Pillow's.
 # libjpeg upsamples colour at a window's edge as if the image ended there, so a wider one is decoded.
 _WINDOW_MARGIN = (2, 8)
 
@@ -41,7 +32,7 @@ def decode(data: tf.Tensor, short_side: int = 0, conversion: Conversion = AS_STO
     size, orientation = _inspect_jpeg(data)
 
     def jpeg() -> tf.Tensor:
-        return turn_upright(_stored_jpeg(data, size, short_side), orientation)
+        return exif.turn_upright(_stored_jpeg(data, size, short_side), orientation)
 
     with whole_branches():
         pixels = tf.cond(orientation != UNKNOWN, jpeg, lambda: _decode_other(data, conversion))
@@ -49,10 +40,7 @@ def decode(data: tf.Tensor, short_side: int = 0, conversion: Conversion = AS_STO
 
 
 def decode_window(
-    data: tf.Tensor,
-    choose_window: Callable[[tf.Tensor], tf.Tensor],
-    short_side: int = 0,
-    conversion: Conversion = AS_STORED,
+    data: tf.Tensor, choose_window: Callable[[tf.Tensor], tf.Tensor], conversion: Conversion = AS_STORED
 ) -> tf.Tensor:
     """Decodes only the window (y, x, height, width) that `choose_window` picks from (height, width)."""
     data = tf.convert_to_tensor(data)
@@ -62,23 +50,20 @@ def decode_window(
             return choose_window(size)
 
     def cut(pixels: tf.Tensor) -> tf.Tensor:
-        corner, extent = tf.split(chosen(tf.shape(pixels)[:2]), 2)
-        return _slice(pixels, corner, extent)
+        return _slice(pixels, *tf.split(chosen(tf.shape(pixels)[:2]), 2))
 
-    if data.dtype == tf.uint8 or short_side:
-        return cut(decode(data, short_side, conversion))
+    if data.dtype == tf.uint8:
+        return cut(decode(data))
     size, orientation = _inspect_jpeg(data)
 
     def jpeg() -> tf.Tensor:
-        upright = swap_sides(size, orientation)
-        corner, extent = stored_window(chosen(upright), upright, orientation)
+        upright = exif.swap_sides(size, orientation)
+        corner, extent = exif.stored_window(chosen(upright), upright, orientation)
         # Decoding stops at the last row asked for, so it would pass a file that is cut short below the window.
         margin = tf.where(_ends_with(data, JPEG_END), _WINDOW_MARGIN, [MAX_PIXELS, _WINDOW_MARGIN[1]])
         first, last = tf.maximum(corner - _WINDOW_MARGIN, 0), tf.minimum(corner + extent + margin, size)
-        wider = tf.io.decode_and_crop_jpeg(
-            data, tf.concat([first, last - first], 0), channels=3, dct_method="INTEGER_ACCURATE"
-        )
-        return turn_upright(_slice(wider, corner - first, extent), orientation)
+        wider = tf.io.decode_and_crop_jpeg(data, tf.concat([first, last - first], 0), 3, dct_method=_DCT)
+        return exif.turn_upright(_slice(wider, corner - first, extent), orientation)
 
     with whole_branches():
         window = tf.cond(orientation != UNKNOWN, jpeg, lambda: cut(_decode_other(data, conversion)))
@@ -103,7 +88,7 @@ def _inspect_jpeg(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         height, width, channels = tf.unstack(shape)
         usual = (channels <= 3) & (height * width <= MAX_PIXELS)
         with as_usual():
-            return tf.cast(shape[:2], tf.int32), tf.where(usual, jpeg_orientation(data), UNKNOWN)
+            return tf.cast(shape[:2], tf.int32), tf.where(usual, exif.jpeg_orientation(data), UNKNOWN)
 
     is_jpeg = (tf.strings.substr(data, 0, 3) == b"\xff\xd8\xff") & (tf.strings.length(data) > 22)
     with whole_branches():
@@ -111,10 +96,7 @@ def _inspect_jpeg(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def _stored_jpeg(data: tf.Tensor, size: tf.Tensor, short_side: int) -> tf.Tensor:
-    at_scale = [
-        partial(tf.io.decode_jpeg, data, channels=3, ratio=scale, dct_method="INTEGER_ACCURATE")
-        for scale in _JPEG_SCALES
-    ]
+    at_scale = [partial(tf.io.decode_jpeg, data, 3, scale, dct_method=_DCT) for scale in _JPEG_SCALES]
     if not short_side:
         return at_scale[0]()
     long_enough = tf.reduce_min(size) >= [scale * short_side for scale in _JPEG_SCALES[1:]]
@@ -129,7 +111,7 @@ def _is_plain_png(data: tf.Tensor, conversion: Conversion) -> tf.Tensor:
         (tf.strings.substr(data, 0, 8) == b"\x89PNG\r\n\x1a\n")
         & (tf.reduce_prod(sides) <= MAX_PIXELS)
         & _ends_with(data, b"IEND\xaeB`\x82")
-        & ~may_be_turned(data)
+        & ~exif.may_be_turned(data)
     )
     if conversion.pixel_range:
         plain &= (bits < 16) | (kind == _PNG_GREY) | (kind == _PNG_RGB)
@@ -141,8 +123,7 @@ def _is_plain_png(data: tf.Tensor, conversion: Conversion) -> tf.Tensor:
 
 
 def _png(data: tf.Tensor, conversion: Conversion) -> tf.Tensor:
-    def opaque() -> tf.Tensor:
-        return tf.io.decode_png(data, channels=3)
+    opaque = partial(tf.io.decode_png, data, channels=3)
 
     def transparent() -> tf.Tensor:
         colours, opacity = tf.split(tf.cast(tf.io.decode_png(data, channels=4), tf.int32), [3, 1], -1)

@@ -32,11 +32,6 @@ def may_be_turned(data: tf.Tensor, length: tf.Tensor | int = METADATA_BYTES) -> 
     return tf.strings.regex_full_match(tf.strings.substr(data, 0, length), _MAY_BE_TURNED)
 
 
-def is_bare(jpeg: tf.Tensor) -> tf.Tensor:
-    """Returns whether the file goes from a JFIF header straight to its tables, with no metadata to search."""
-    return tf.strings.substr(jpeg, 20, 2) == b"\xff\xdb"
-
-
 # Traced once, for all the streams of a process.
 @tf.function(input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
 def jpeg_orientation(jpeg: tf.Tensor) -> tf.Tensor:
@@ -52,8 +47,9 @@ def jpeg_orientation(jpeg: tf.Tensor) -> tf.Tensor:
         unsure = may_be_turned(jpeg, tf.where((stated == UNKNOWN) | _lacks_end(jpeg, end), searched, 0))
         return tf.where(unsure, UNKNOWN, tf.maximum(stated, UPRIGHT))
 
+    is_bare = tf.strings.substr(jpeg, 20, 2) == b"\xff\xdb"  # The tables follow a JFIF header, with no metadata.
     with whole_branches():
-        return tf.cond(is_bare(jpeg), lambda: tf.constant(UPRIGHT), from_metadata)
+        return tf.cond(is_bare, lambda: tf.constant(UPRIGHT), from_metadata)
 
 
 def swap_sides(sides: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:

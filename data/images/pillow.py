@@ -57,9 +57,8 @@ def decode_pixels(data: bytes | np.ndarray, conversion: Conversion = AS_STORED) 
         else:
             rgb = Image.fromarray(stretch(deep, *conversion.pixel_range)).convert("RGB")
         if opacity is not None:
-            rgb = Image.fromarray(
-                over_background(np.asarray(rgb, np.int32), opacity, conversion.alpha).astype(np.uint8)
-            )
+            blended = over_background(np.asarray(rgb, np.int32), opacity, conversion.alpha)
+            rgb = Image.fromarray(blended.astype(np.uint8))
         return np.asarray(rgb if turn is None else rgb.transpose(turn))
 
 

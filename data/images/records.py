@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -60,15 +61,14 @@ def _read_record(file: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.DatasetToSingleElement(dataset=first, **one_string)[0]
 
 
+@dataclass(eq=False, repr=False)
 class RecordImages:
     """`Images` inside TFRecord shards. Each read checks that the record is sound, and is the one that was indexed."""
 
-    def __init__(self, shards: Sequence[Path], plain_files: Sequence[Path], spans: np.ndarray, encoded: bool) -> None:
-        """`plain_files` are the shards, or their inflated copies; `spans` has a `SPAN` for each image."""
-        self.shards = shards
-        self.encoded = encoded
-        self._plain_files = plain_files
-        self.spans = spans
+    shards: Sequence[Path]
+    plain_files: Sequence[Path]  # The shards, or their inflated copies.
+    spans: np.ndarray  # A `SPAN` for each image.
+    encoded: bool
 
     def __len__(self) -> int:
         return len(self.spans)
@@ -80,16 +80,16 @@ class RecordImages:
     def extent(self, index: int) -> tuple[str, int, int]:
         """Returns the file that holds the image, and its offset and length there."""
         shard, _, start, _, offset, length, *_ = self.spans.item(index)
-        return str(self._plain_files[shard]), start + HEADER.size + offset, length
+        return str(self.plain_files[shard]), start + HEADER.size + offset, length
 
     def read(self, index: int) -> bytes | np.ndarray:
         shard, _, start, record_length, offset, length, checksum, _, shape = self.spans.item(index)
         try:
             # Opened for each read: a thousand shards would use up the process's descriptors.
-            with open(self._plain_files[shard], "rb", buffering=0) as file:
+            with open(self.plain_files[shard], "rb", buffering=0) as file:
                 framed = os.pread(file.fileno(), HEADER.size + record_length + FOOTER.size, start)
         except OSError as error:
-            raise DataError(f"cannot read {self._plain_files[shard]}: {error.strerror}") from None
+            raise DataError(f"cannot read {self.plain_files[shard]}: {error.strerror}") from None
         record = framed[HEADER.size : -FOOTER.size]
         image = record[offset : offset + length]
         # The whole record is checked, as in the graph, so that whatever fails there is explained here.
@@ -101,7 +101,7 @@ class RecordImages:
         columns = [self.spans[name] for name in ("shard", "start", "offset", "length", "word_sum")]
         with tf.device("CPU"):
             # TensorFlow takes "gs:" for a scheme, and drops "link/.." from a path without following the link.
-            files = tf.constant([os.fsencode(os.path.realpath(file)) for file in self._plain_files])
+            files = tf.constant([os.fsencode(os.path.realpath(file)) for file in self.plain_files])
             table = tf.constant(np.stack(columns, axis=1))
             shapes = None if self.encoded else tf.constant(self.spans["shape"])
         common_shape = None if self.encoded else self._common_shape()
@@ -115,9 +115,8 @@ class RecordImages:
                 image = tf.identity(image)
             if shapes is None:
                 return image
-            return tf.ensure_shape(
-                tf.reshape(tf.io.decode_raw(image, tf.uint8), tf.gather(shapes, index)), common_shape
-            )
+            pixels = tf.reshape(tf.io.decode_raw(image, tf.uint8), tf.gather(shapes, index))
+            return tf.ensure_shape(pixels, common_shape)
 
         return read
 

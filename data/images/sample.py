@@ -28,7 +28,7 @@ def sampled(source: Source) -> Iterator[tuple[int, bytes | np.ndarray]]:
     """Yields examples with their images as stored. They are shuffled, so the first few are a sample too."""
     for example in np.random.default_rng(0).choice(len(source), min(SAMPLES, len(source)), replace=False).tolist():
         with suppress(DataError):  # It is reported when training meets it.
-            yield example, source.images.read(int(source.image_ids[example]))
+            yield example, source.read(example)
 
 
 def sample_of(source: Source) -> Sample:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..source import Images
+from ..store import Images
 
 Tick = Callable[[int, int], None]
 """A progress callback: gets the count that is done, and the total."""
@@ -39,12 +39,8 @@ def scan(
     """Yields batches of (positions in `ids`, what `convert` makes of those images), in order."""
     read = images.reader()
     with tf.device("CPU"):
-        converted = (
-            tf.data.Dataset.from_tensor_slices(ids)
-            .enumerate()
-            .map(as_written(lambda position, image_id: (position, convert(read(image_id)))), threads)
-            .ignore_errors()
-        )
+        load = as_written(lambda position, image_id: (position, convert(read(image_id))))
+        converted = tf.data.Dataset.from_tensor_slices(ids).enumerate().map(load, threads).ignore_errors()
         elements = converted.element_spec[1].shape.num_elements()
         batches = converted.batch(int(np.clip(CHUNK_BYTES // elements, 1, 256)) if elements else 1)
         iterator = on_threads(batches.prefetch(2), threads).as_numpy_iterator()

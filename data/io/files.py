@@ -5,6 +5,7 @@ import re
 import stat
 import unicodedata
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -39,17 +40,11 @@ def starts_like_picture(content: bytes) -> bool:
 
 
 def has_image_content(path: str | os.PathLike[str]) -> bool:
-    if file_size(path) <= 0:
-        return False
-    try:
-        with open(path, "rb") as file:
-            return starts_like_picture(file.read(16))
-    except OSError:
-        return False
-
-
-def is_picture(path: str) -> bool:
-    return has_image_extension(path) or has_image_content(path)
+    with suppress(OSError):
+        if file_size(path) > 0:
+            with open(path, "rb") as file:
+                return starts_like_picture(file.read(16))
+    return False
 
 
 def file_size(path: str | os.PathLike[str]) -> int:
@@ -97,7 +92,7 @@ class Walk:
         return files
 
     def pictures_among(self, files: list[str]) -> list[str]:
-        images = [path for path in files if is_picture(path)]
+        images = [path for path in files if has_image_extension(path) or has_image_content(path)]
         self.other_files += len(files) - len(images)
         return images
 
@@ -140,16 +135,12 @@ class Finder:
 
     def _names_in(self, folder: str) -> dict[str, list[str]]:
         if folder not in self._folders:
-            names: dict[str, list[str]] = {}
-            try:
-                listed = os.listdir(folder)
-            except (OSError, ValueError):
-                listed = []
-            for name in listed:
-                names.setdefault(_fold(name), []).append(name)
-                if has_image_extension(name):
-                    names.setdefault(_fold(name.rpartition(".")[0]), []).append(name)
-            self._folders[folder] = names
+            names = self._folders[folder] = {}
+            with suppress(OSError, ValueError):
+                for name in os.listdir(folder):
+                    names.setdefault(_fold(name), []).append(name)
+                    if has_image_extension(name):
+                        names.setdefault(_fold(name.rpartition(".")[0]), []).append(name)
         return self._folders[folder]
 
 

@@ -41,10 +41,9 @@ class Decoding:
         notes = []
         for encoding, (first, *others) in files.items():
             more = f" and {len(others):,} more files" if others else ""
-            if encoding in _WESTERN and not self.code_page:
-                notes.append(f"{first.name}{more}: not UTF-8, read as {encoding}; --encoding names another code page")
-            elif encoding != _UTF_8:
-                notes.append(f"{first.name}{more}: not UTF-8, read as {encoding}")
+            remedy = "; --encoding names another code page" if encoding in _WESTERN and not self.code_page else ""
+            if encoding != _UTF_8:
+                notes.append(f"{first.name}{more}: not UTF-8, read as {encoding}{remedy}")
         return notes
 
 
@@ -67,10 +66,8 @@ def place(path: Path, line: int) -> str:
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yields each line with its number, without its end."""
-    number = 0
     with _opened(path, MAX_ANNOTATION_BYTES) as file:
-        while line := file.readline(MAX_LINE_CHARACTERS + 1):
-            number += 1
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
             line = line.rstrip("\n")
             if len(line) > MAX_LINE_CHARACTERS:
                 raise DataError(f"{place(path, number)}: over the limit of {MAX_LINE_CHARACTERS:,} characters")

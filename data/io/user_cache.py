@@ -2,9 +2,12 @@
 
 import hashlib
 import os
+import zipfile
 from pathlib import Path
 
 from ..errors import DataError
+
+UNREADABLE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)  # What a missing or damaged .npz raises.
 
 
 def cache_folder() -> Path:

@@ -1,13 +1,12 @@
 """The one way to write a file whole. It replaces a link that stands in the file's place, and never follows it."""
 
-import io
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, TextIO
+from typing import IO
 
 from boltons.fileutils import atomic_save
 from filelock import FileLock
@@ -35,19 +34,9 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
             partial.unlink()
 
 
-@contextmanager
-def atomic_write_text(path: Path) -> Iterator[TextIO]:
-    with atomic_write(path) as file:
-        text = io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="")
-        try:
-            yield text
-        finally:
-            text.detach()
-
-
 def write_whole(path: Path, text: str) -> None:
-    with atomic_write_text(path) as file:
-        file.write(text)
+    with atomic_write(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
 
 
 def copy_whole(source: str | Path, path: str | Path) -> None:

@@ -38,12 +38,8 @@ class Traits:
 def joined(traits: Sequence[Traits]) -> Traits:
     """Returns the rows of all, in order. Signatures that some of them lack are left out."""
     width = min(each.signatures.shape[1] for each in traits)
-    return Traits(
-        np.concatenate([each.contents for each in traits]),
-        np.concatenate([each.signatures[:, :width] for each in traits]),
-        np.concatenate([each.subjects for each in traits]),
-        np.concatenate([each.clips for each in traits]),
-    )
+    columns = [(each.contents, each.signatures[:, :width], each.subjects, each.clips) for each in traits]
+    return Traits(*map(np.concatenate, zip(*columns, strict=True)))
 
 
 @dataclass(frozen=True)

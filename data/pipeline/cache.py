@@ -2,6 +2,7 @@
 
 import mmap
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeGuard
 
@@ -41,16 +42,15 @@ class Cache:
 
     def stacked(self) -> tf.Tensor | None:
         """Returns all images as one tensor, by row, or None if they differ in size."""
-        rows = np.flatnonzero(self.table[:, 1])
-        if not self.size and not len(rows):
+        if self.size:
+            return _shared(self.pixels.reshape(-1, *self.size, 3))
+        if not len(rows := np.flatnonzero(self.table[:, 1])):
             return None
-        height, width = self.size or self.table[rows[0], 1:].tolist()
+        height, width = self.table[rows[0], 1:].tolist()
         step = 3 * height * width
-        regular = (self.table[rows, 1:] == (height, width)).all() and (self.table[rows, 0] == rows * step).all()
-        if not (self.size or regular):
+        if (self.table[rows, 1:] != (height, width)).any() or (self.table[rows, 0] != rows * step).any():
             return None
-        count = len(self.ids) if self.size else rows[-1] + 1
-        return _shared(self.pixels[: count * step].reshape(count, height, width, 3))
+        return _shared(self.pixels[: (rows[-1] + 1) * step].reshape(-1, height, width, 3))
 
     def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
         """Returns a traceable function from a row to its image. With a `size`, it also takes a vector of rows."""
@@ -73,19 +73,18 @@ def _shared(array: np.ndarray) -> tf.Tensor:
 def sample_sizes(source: Source) -> list[Size]:
     """Returns the sizes of a few images from all over the source, read from their headers."""
     sizes = []
-    for image_id in source.image_ids[np.unique(np.linspace(0, len(source) - 1, SAMPLES).astype(int))]:
-        try:
-            sizes.append(upright_size(source.images.read(int(image_id))))
-        except DataError:
-            continue  # It is reported when it is decoded.
+    for example in np.unique(np.linspace(0, len(source) - 1, SAMPLES).astype(int)):
+        with suppress(DataError):  # It is reported when it is decoded.
+            sizes.append(upright_size(source.read(example)))
     return sizes
 
 
 def estimated_bytes(source: Source, transform: Transform) -> int:
+    """Returns about how much memory a cache would take, with what the target then holds."""
     sizes = np.array([transform.fixed_size] if transform.fixed_size else sample_sizes(source) or [(0, 0)], float)
     if transform.shrink_to and not transform.fixed_size:
         sizes *= np.minimum(1, transform.shrink_to / np.maximum(1, sizes.min(axis=1, keepdims=True)))
-    return int(3 * sizes.prod(axis=1).mean() * len(np.unique(source.image_ids)))
+    return int(3 * sizes.prod(axis=1).mean() * len(np.unique(source.image_ids))) + source.target.cached_bytes()
 
 
 def is_copied(images: Images, transform: Transform) -> TypeGuard[ArrayImages]:

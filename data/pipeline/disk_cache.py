@@ -3,7 +3,7 @@
 import logging
 import re
 import time
-import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import google_crc32c
@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import DataError
 from ..fingerprint import digest
 from ..images.scan import Tick
+from ..io.user_cache import UNREADABLE
 from ..io.writing import atomic_write, file_lock, make_folder
 from ..source import Source
 from ..store import Images
@@ -73,15 +74,12 @@ def _remove_stale(stem: Path) -> bool:
 
 def _read_table(stem: Path) -> np.ndarray | None:
     """Returns the table, or None if the pixels changed. Of a large file that looks untouched it checks a sample."""
-    try:
-        with np.load(stem.with_suffix(".npz")) as saved:
-            status, checksums = stem.with_suffix(".pixels").stat(), saved["checksums"]
-            step = -(-len(checksums) // MOST_CHECKED) if saved["written"] == status.st_mtime_ns else 1
-            if saved["bytes"] != status.st_size or not np.array_equal(_checksums(stem, step), checksums[::step]):
-                return None
+    with suppress(*UNREADABLE), np.load(stem.with_suffix(".npz")) as saved:
+        status, checksums = stem.with_suffix(".pixels").stat(), saved["checksums"]
+        step = -(-len(checksums) // MOST_CHECKED) if saved["written"] == status.st_mtime_ns else 1
+        if saved["bytes"] == status.st_size and np.array_equal(_checksums(stem, step), checksums[::step]):
             return saved["table"]
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-        return None
+    return None
 
 
 def _checksums(stem: Path, step: int = 1) -> np.ndarray:

@@ -29,7 +29,8 @@ def balanced_classes(source: Source, seed: int) -> Order:
 
     Within a class, every example comes once before any comes again.
     """
-    examples, labels = source.target.occurrences()
+    # Examples may have boxes beside their labels.
+    examples, labels = source.target.occurrences() if source.labels is None else (np.arange(len(source)), source.labels)
     without = np.flatnonzero(np.bincount(examples, minlength=len(source)) == 0)
     labels = np.concatenate([labels, np.full(len(without), len(source.label_names))])
     _, sizes = np.unique(labels, return_counts=True)

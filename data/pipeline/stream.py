@@ -48,12 +48,11 @@ class Stream:
         self.bad = BadExamples(source, tolerated_share)
         self._order, self._seed, self._threads = order, seed, threads or available_cores()
         with tf.device("CPU"):
-            self._read_target = source.target.reader(cached=cache is not None)
+            self._read_target = source.target.reader(cached=bool(cache and not isinstance(cache.pixels, np.memmap)))
             numbers = {name: rows for name, rows in source.targets.items() if rows.dtype.kind not in "UT"}
             self._columns = {name: tf.constant(rows) for name, rows in numbers.items()}
-            self._sizes = (
-                tf.constant(source.sizes, tf.int32) if source.target.spatial and source.sizes is not None else None
-            )
+            is_sized = source.target.spatial and source.sizes is not None
+            self._sizes = {IMAGE_SIZE: tf.constant(source.sizes, tf.int32)} if is_sized else {}
             self._read = cache.reader() if cache else source.images.reader()
             self._images = tf.constant(cache.rows(source) if cache else source.image_ids, tf.int64)
             self._stand_ins = self._replace_unreadable(cache.unreadable(source)) if cache else None
@@ -116,7 +115,7 @@ class Stream:
 
     def _notes(self, examples: tf.Tensor) -> Example:
         """Returns what a transform gets beside the image."""
-        columns = self._columns if self._sizes is None else self._columns | {IMAGE_SIZE: self._sizes}
+        columns = self._columns | self._sizes
         return self._read_target(examples) | {name: tf.gather(column, examples) for name, column in columns.items()}
 
     def _send(self, examples: tf.Tensor, numbers: tf.Tensor) -> Any:

@@ -77,9 +77,13 @@ class Target:
     def reader(self, cached: bool) -> Callable[[tf.Tensor], Example]:
         """Returns a traceable function from an example's number to its tensors. Unless spatial, it takes vectors too.
 
-        `cached` says that the images are cached, so files should be read once, now. It may fail with any `OpError`.
+        `cached` says that the images are in memory, so files should be read once, now. It may fail with any `OpError`.
         """
         return lambda example: {}
+
+    def cached_bytes(self) -> int:
+        """Returns about how much memory `reader` takes when `cached`. It counts against the cache's limit."""
+        return 0
 
     @staticmethod
     def warped(example: Example, warp: Warp) -> Example:

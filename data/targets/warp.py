@@ -1,11 +1,12 @@
 """How a transform moved an image, so that its target can follow."""
 
-import math
 from dataclasses import dataclass
 
 import tensorflow as tf
 
 IMAGE_SIZE = "image/size"  # Beside a spatial target, in a transform's input: the stored image's height and width.
+Affine = list[tf.Tensor | float]
+"""a to f: the result at (x, y) is read at (a·x + b·y + c, d·x + e·y + f), both in pixels from the centre."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Warp:
     Attributes:
         size: The canvas's height and width in pixels.
         window: The part of the image that is shown, as (ymin, xmin, ymax, xmax). By default, all of it.
-        degrees: How far the image is turned about the window's centre, counter-clockwise.
+        matrix: How the image is turned, sheared or shifted about the window's centre.
         flipped: Whether it is mirrored.
         start: Where the window's top left corner lies on the canvas, which may be outside it.
         extent: The share of the canvas's height and width that the window covers.
@@ -25,7 +26,7 @@ class Warp:
 
     size: tuple[int, int] | tf.Tensor
     window: tf.Tensor | None = None
-    degrees: tf.Tensor | None = None
+    matrix: Affine | None = None
     flipped: tf.Tensor | None = None
     start: tf.Tensor | float = 0.0
     extent: tf.Tensor | float = 1.0
@@ -36,11 +37,10 @@ class Warp:
         """Returns where points [..., 2] of the image land on the canvas. The map is affine."""
         if self.window is not None:
             points = (points - self.window[:2]) / (self.window[2:] - self.window[:2])
-        if self.degrees is not None:
-            pixels = tf.cast(self.size, tf.float32) * self.extent
-            cos, sin = (function(self.degrees * (math.pi / 180)) for function in (tf.cos, tf.sin))
-            y, x = tf.unstack((points - 0.5) * pixels, axis=-1)
-            points = tf.stack([cos * y - sin * x, sin * y + cos * x], -1) / pixels + 0.5
+        if self.matrix is not None:
+            (a, b, c, d, e, f), pixels = self.matrix, tf.cast(self.size, tf.float32) * self.extent
+            y, x = tf.unstack((points - 0.5) * pixels - [f, c], axis=-1)
+            points = tf.stack([a * y - d * x, e * x - b * y], -1) / (a * e - b * d) / pixels + 0.5
         if self.flipped is not None:
             points = tf.where(self.flipped, points * [1.0, -1] + [0.0, 1], points)
         return points * self.extent + self.start

@@ -4,24 +4,12 @@ from dataclasses import dataclass, field
 
 import tensorflow as tf
 
-from ..errors import DataError
 from ..images.decode import decode_window
 from ..targets import IMAGE_SIZE, Example, Warp, warped
 from .base import Transform
-from .geometry import (
-    Size,
-    as_box,
-    centre,
-    cut,
-    first_allowed,
-    fit,
-    fit_warp,
-    mirror,
-    random_windows,
-    to_bytes,
-    with_margin,
-)
-from .randaugment import rand_augment
+from .geometry import as_box, centre, cut, first_allowed, fit, fit_warp, mirror, random_windows, to_bytes, with_margin
+from .randaugment import rand_augment, rand_warps
+from .resampling import Size
 from .sampling import cut_batch, resize_windows
 
 PADDED_SHARE = 8  # Without a margin to move in, an image shifts by up to an eighth, over black.
@@ -135,10 +123,10 @@ class ResizedCrop(_Resizing):
         shape = tf.shape(pixels)[-3:-1]
         window = self._window(shape, draws)
         if IMAGE_SIZE in notes:
-            if self.randaugment:
-                raise DataError("--augment=randaugment would move the image without its targets; choose another")
             crop, fitted = Warp(window[2:], as_box(window, shape)), fit_warp(window[2:], self.size, self._window_mode)
-            notes = self._warped(notes, crop, fitted, Warp(self.size, flipped=draws[0] < 0.5 if self.flip else None))
+            mirrored = Warp(self.size, flipped=draws[0] < 0.5 if self.flip else None)
+            augmented = rand_warps(self.size, draws[1:5]) if self.randaugment else []
+            notes = self._warped(notes, crop, fitted, mirrored, *augmented)
         if window.shape.rank == 1:
             return self._finish(self._resized(cut(pixels, window)), notes, draws)
         return self._finish(to_bytes(resize_windows(pixels, window, self.size, self.resampling)), notes, draws)

@@ -5,11 +5,10 @@ import math
 import tensorflow as tf
 from keras import ops
 
-from ..targets import Warp
+from ..targets.warp import Affine, Warp
 from .resampling import ROUNDING, Resampling, Size, Tensor, resize
 from .sampling import warp_batch
 
-Matrix = list[tf.Tensor | float]  # The six numbers of an affine map.
 GREY = 128  # What pads an image.
 
 
@@ -147,11 +146,8 @@ def first_allowed(windows: tf.Tensor, allowed: tf.Tensor, size: tf.Tensor) -> tf
     return tf.where((first < tries)[..., None], window, tf.pad(size, [[2, 0]]))
 
 
-def affine(pixels: tf.Tensor, matrix: Matrix, size: Size | tf.Tensor, fill: str, value: int = 0) -> tf.Tensor:
-    """Resamples an image: the output at (x, y) is read at (a·x + b·y + c, d·x + e·y + f), both from the centre.
-
-    A batch takes a vector for each number of the matrix, and is always filled with `value`.
-    """
+def affine(pixels: tf.Tensor, matrix: Affine, size: Size | tf.Tensor, fill: str, value: int = 0) -> tf.Tensor:
+    """Resamples an image. A batch takes a vector for each number of the matrix, and is always filled with `value`."""
     a, b, c, d, e, f = matrix
     y, x = tf.unstack((tf.cast(size, tf.float32) - 1) / 2)
     source_y, source_x = tf.unstack((tf.cast(tf.shape(pixels)[-3:-1], tf.float32) - 1) / 2)
@@ -170,7 +166,7 @@ def affine(pixels: tf.Tensor, matrix: Matrix, size: Size | tf.Tensor, fill: str,
     return to_bytes(warped[0])
 
 
-def rotation(degrees: tf.Tensor, scale: tf.Tensor | float = 1.0) -> Matrix:
+def rotation(degrees: tf.Tensor, scale: tf.Tensor | float = 1.0) -> Affine:
     """Returns the matrix for `affine` that turns an image counter-clockwise."""
     cos, sin = (scale * function(degrees * (math.pi / 180)) for function in (tf.cos, tf.sin))
     return [cos, -sin, 0.0, sin, cos, 0.0]

@@ -9,7 +9,8 @@ from functools import partial
 
 import tensorflow as tf
 
-from .geometry import GREY, Matrix, affine, rotation, to_bytes
+from ..targets.warp import Affine, Warp
+from .geometry import GREY, Size, affine, rotation, to_bytes
 
 STRENGTH = 9 / 30
 PLANE = (-3, -2)  # The axes of an image's rows and columns.
@@ -21,8 +22,7 @@ def rand_augment(image: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
     rounds = draws.shape[-1] // 2
 
     def apply(done: tf.Tensor | int, pixels: tf.Tensor) -> tf.Tensor:
-        chosen = tf.cast(draws[..., 2 * done] * len(OPERATIONS), tf.int32)
-        amount = tf.where(draws[..., 2 * done + 1] < 0.5, -STRENGTH, STRENGTH)
+        chosen, amount = _choice(draws, done)
         return tf.ensure_shape((_on_batch if chosen.shape.rank else _on_image)(pixels, chosen, amount), image.shape)
 
     if draws.shape.rank == 1:  # A loop is traced only once.
@@ -32,28 +32,44 @@ def rand_augment(image: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
     return image
 
 
+def rand_warps(size: Size, draws: tf.Tensor) -> list[Warp]:
+    """Returns how `rand_augment` moves one image of this size, with these draws."""
+    return [Warp(size, matrix=_matrix(*_choice(draws, done), size)) for done in range(draws.shape[-1] // 2)]
+
+
+def _choice(draws: tf.Tensor, done: tf.Tensor | int) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the next operation's number and its amount."""
+    chosen = tf.cast(draws[..., 2 * done] * len(OPERATIONS), tf.int32)
+    return chosen, tf.where(draws[..., 2 * done + 1] < 0.5, -STRENGTH, STRENGTH)
+
+
 def _on_image(image: tf.Tensor, chosen: tf.Tensor, amount: tf.Tensor) -> tf.Tensor:
     return tf.switch_case(chosen, [partial(operation, image, amount) for operation in OPERATIONS.values()])
 
 
 def _on_batch(images: tf.Tensor, chosen: tf.Tensor, amounts: tf.Tensor) -> tf.Tensor:
     """Computes all operations and picks one for each image, since a branch would make the host wait."""
-    picks = {name: chosen == number for number, name in enumerate(OPERATIONS)}
-    matrix: Matrix = [1.0, 0.0, 0.0, 0.0, 1.0, 0.0]
-    for name, matrix_of in WARPS.items():
-        own = matrix_of(amounts, *images.shape[-3:-1])
-        matrix = [tf.where(picks[name], new, old) for new, old in zip(own, matrix, strict=True)]
-    result = _warp(images, matrix)
+    result = _warp(images, _matrix(chosen, amounts, images.shape[-3:-1]))
     for name, operation in RECOLOURINGS.items():
-        result = tf.where(picks[name][:, None, None, None], operation(images, amounts[:, None, None, None]), result)
+        is_chosen = chosen == list(OPERATIONS).index(name)
+        result = tf.where(is_chosen[:, None, None, None], operation(images, amounts[:, None, None, None]), result)
     return result
 
 
-def _warp(image: tf.Tensor, matrix: Matrix) -> tf.Tensor:
+def _matrix(chosen: tf.Tensor, amount: tf.Tensor, size: Size) -> Affine:
+    """Returns the chosen operation's matrix, which is the identity for a recolouring."""
+    matrix: Affine = [1.0, 0.0, 0.0, 0.0, 1.0, 0.0]
+    for name, matrix_of in WARPS.items():
+        is_chosen = chosen == list(OPERATIONS).index(name)
+        matrix = [tf.where(is_chosen, new, old) for new, old in zip(matrix_of(amount, *size), matrix, strict=True)]
+    return matrix
+
+
+def _warp(image: tf.Tensor, matrix: Affine) -> tf.Tensor:
     return affine(image, matrix, tuple(image.shape[-3:-1]), "CONSTANT", GREY)
 
 
-def _warping(matrix_of: Callable[[tf.Tensor, int, int], Matrix]) -> Operation:
+def _warping(matrix_of: Callable[[tf.Tensor, int, int], Affine]) -> Operation:
     return lambda image, amount: _warp(image, matrix_of(amount, *image.shape[-3:-1]))
 
 
@@ -93,7 +109,7 @@ def _equalize(image: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
     return tf.gather(tf.cast(tf.reshape(table, [-1]), tf.uint8), bins)
 
 
-WARPS: dict[str, Callable[[tf.Tensor, int, int], Matrix]] = {
+WARPS: dict[str, Callable[[tf.Tensor, int, int], Affine]] = {
     "shear_x": lambda amount, height, width: [1.0, 0.3 * amount, 0.0, 0.0, 1.0, 0.0],
     "shear_y": lambda amount, height, width: [1.0, 0.0, 0.0, 0.3 * amount, 1.0, 0.0],
     "shift_x": lambda amount, height, width: [1.0, 0.0, 0.45 * amount * width, 0.0, 1.0, 0.0],

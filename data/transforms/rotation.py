@@ -50,7 +50,8 @@ class Turn(Transform):
             return turned
         centre, half = 0.5 + tf.stack([y, x]) / shape, scale * tf.cast(size, tf.float32) / 2 / shape
         fixed = [fit_warp(notes[IMAGE_SIZE], self.fixed_size, "crop")] if self.fixed_size else []
-        return warped(notes, *fixed, Warp(self.size, tf.concat([centre - half, centre + half], 0), angle)) | turned
+        view = Warp(self.size, tf.concat([centre - half, centre + half], 0), rotation(angle))
+        return warped(notes, *fixed, view) | turned
 
     def _angle(self, draw: tf.Tensor) -> tf.Tensor:
         if not self.angle_step:

@@ -10,7 +10,7 @@ from tapewright.data.classes import choose_classes, with_classes
 from tapewright.data.errors import DataError
 from tapewright.data.formats.listing.class_names import read_class_names
 from tapewright.data.formats.plain.arrays import source_of_arrays
-from tapewright.data.images import ArrayImages
+from tapewright.data.images.stores import ArrayImages
 from tapewright.data.source import Boxes
 
 

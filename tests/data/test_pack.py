@@ -9,7 +9,7 @@ from sample_files import boxes_of, encode, labels_of, pixels, problems_of, read,
 
 from tapewright.data.classes import choose_classes
 from tapewright.data.errors import DataError
-from tapewright.data.images.decode import decode_pixels
+from tapewright.data.images.pillow import decode_pixels
 from tapewright.data.pack import write_shards
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "pack_format_1"
@@ -28,13 +28,13 @@ def examples(source):
 
 def test_a_pack_reads_back_shuffled_with_the_same_classes(source, tmp_path):
     calls = []
-    result = write_shards(source, tmp_path / "out", shard_bytes=4000, on_example=lambda: calls.append(1))
+    counts, skipped = write_shards(source, tmp_path / "out", shard_bytes=4000, tick=lambda *done: calls.append(done))
     packed, shards = read(tmp_path / "out"), sorted((tmp_path / "out").glob("*.tfrecord"))
     assert sorted(examples(packed)) == sorted(examples(source))
     assert examples(packed) != examples(source)
     assert choose_classes(packed) == choose_classes(source) == ("2", "007", "10")
-    assert (result.examples, len(calls), result.skipped, packed.problems) == (12, 12, (), ())
-    assert (result.shards, result.bytes) == (len(shards), sum(shard.stat().st_size for shard in shards))
+    assert (sum(counts.values()), calls, skipped, packed.problems) == (12, [(n + 1, 12) for n in range(12)], [], ())
+    assert list(counts) == [shard.name for shard in shards]
     assert len(shards) > 1
     assert examples(read(tmp_path / "out" / "*")) == examples(packed)
     assert len(list(tf.data.TFRecordDataset(list(map(str, shards))))) == 12
@@ -83,8 +83,8 @@ def test_a_bad_image_stops_the_pack_or_is_skipped(source, tmp_path):
         write_shards(source, tmp_path / "out")
     with pytest.raises(DataError, match="raise --max_bad_fraction"):
         write_shards(source, tmp_path / "out", tolerated_share=0.08)
-    result = write_shards(source, tmp_path / "out", tolerated_share=0.09)
-    assert (len(read(tmp_path / "out")), [problem.where for problem in result.skipped]) == (11, [str(bad)])
+    _, skipped = write_shards(source, tmp_path / "out", tolerated_share=0.09)
+    assert (len(read(tmp_path / "out")), [problem.where for problem in skipped]) == (11, [str(bad)])
 
 
 def test_a_shard_cut_between_two_records_is_noticed(source, tmp_path):

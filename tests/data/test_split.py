@@ -9,7 +9,7 @@ from sample_files import labels_of
 from tapewright.data.errors import DataError
 from tapewright.data.formats.listing.groups import GROUP_PREFIX, group_targets, groups_of
 from tapewright.data.formats.plain.arrays import source_of_arrays
-from tapewright.data.images import ArrayImages
+from tapewright.data.images.stores import ArrayImages
 from tapewright.data.split import assign_folds, held_out
 
 SEEDS = st.integers(0, 2**32 - 1)

@@ -67,12 +67,10 @@ def _notes(notes: list[dict[str, Any]]) -> list[str]:
     alike: dict[str, list[str]] = {}
     for note in notes:
         alike.setdefault(PARTICULARS.sub("", note["what"]), []).append(f"Note: {note['where']}: {note['what']}")
-    folded = "{} (and {:,} more like it; --json lists them)"
-    return [
-        line
-        for lines in alike.values()
-        for line in (lines if len(lines) <= LIKE_NOTES_SHOWN else [folded.format(lines[0], len(lines) - 1)])
-    ]
+    for lines in alike.values():
+        if len(lines) > LIKE_NOTES_SHOWN:
+            lines[:] = [f"{lines[0]} (and {len(lines) - 1:,} more like it; --json lists them)"]
+    return [line for lines in alike.values() for line in lines]
 
 
 def _split(name: str, facts: dict[str, Any]) -> list[str]:

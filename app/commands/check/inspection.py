@@ -71,7 +71,10 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
         problems += seen[name].problems + survey.duplicates(source, seen[name])
     if "val" in splits:
         problems += survey.leaks(images["train"], seen["train"], images["val"], seen["val"])
-        problems += split_problems(job.task, job.data) + _unchecked_groups(splits["train"], splits["val"])
+        problems += split_problems(job.task, job.data)
+        if groups_of(splits["train"]) is not None and groups_of(splits["val"]) is None:
+            what = "the validation data has no column of groups, so whether a group is on both sides is not known"
+            problems.append(Problem("the split", what, fatal=False))
     facts = {name: _facts(job.task, source, seen[name]) for name, source in splits.items()}
     if output:
         shown = np.isin(job.data.train.image_ids, images["train"].image_ids[seen["train"].readable])
@@ -98,13 +101,6 @@ def _one_for_each_image(source: Source) -> Source:
     if source.labels is None or not source.target.spatial:
         return source
     return replace(source.take(np.unique(source.image_ids, return_index=True)[1]), labels=None)
-
-
-def _unchecked_groups(train: Source, val: Source) -> list[Problem]:
-    if groups_of(train) is None or groups_of(val) is not None:
-        return []
-    what = "the validation data has no column of groups, so whether a group is on both sides is not known"
-    return [Problem("the split", what, fatal=False)]
 
 
 def _facts(task: Task, source: Source, seen: survey.Survey) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Where a shard's images lie, with their labels and boxes. It is found once, and kept in the user's cache."""
 
 import json
-import zipfile
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from ...images.pillow import upright_size
 from ...images.records import SPAN, word_sum
 from ...io.files import starts_like_picture
 from ...io.framing import HEADER
-from ...io.user_cache import cache_folder, file_key
+from ...io.user_cache import UNREADABLE, cache_folder, file_key
 from ...io.writing import atomic_write
 from ...source import TEXT
 from ...targets.base import PACKED_TARGET
@@ -52,82 +52,58 @@ def index_shard(shard: Path, plain_file: Path, options: ReadOptions) -> ShardInd
     """Returns the shard's index, from the cache or by reading every record."""
     groups = options.named_groups
     columns = (options.image_column, options.label_column, None if groups and subject_in(groups) else groups)
+    wanted = (options.pictures_only, options.reads_matrix and options.wanted)
     # The change time catches a rewrite that kept the size and restored the modification time.
-    settings = (
-        _VERSION,
-        shard.stat().st_ctime_ns,
-        *columns,
-        options.pictures_only,
-        options.reads_matrix and options.wanted,
-    )
-    cached = cache_folder() / "record_indexes" / f"{file_key(shard, *settings)}.npz"
-    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+    key = file_key(shard, _VERSION, shard.stat().st_ctime_ns, *columns, *wanted)
+    cached = cache_folder() / "record_indexes" / f"{key}.npz"
+    with suppress(*UNREADABLE):
         return _load(cached)
-    indexer = _Indexer(options)
-    for record in read_records(plain_file):
-        indexer.add(record)
-    index = indexer.finish()
+    index = _read_index(plain_file, options)
     with suppress(OSError):  # Without a cache, the next run only starts more slowly.
         _save(index, cached)
     return index
 
 
-class _Indexer:
-    def __init__(self, options: ReadOptions) -> None:
-        self._options = options
-        self._entries: list[tuple] = []
-        self._boxes: list[tuple] = []
-        self._annotations: list[tuple] = []
-        self._labels: dict[Label, int] = {}
-        self._faults: list[tuple[int, str]] = []
-        self._keys: set[str] = set()
-        self._targets: dict[str, list] = {}
-        self._groups: dict[str, dict[int, str]] = {}
-        self._all_floats: bool | None = None
-
-    def add(self, record: Record) -> None:
+def _read_index(plain_file: Path, options: ReadOptions) -> ShardIndex:
+    entries, boxes, annotations, faults, keys, all_floats = [], [], [], [], set[str](), None
+    labels: dict[Label, int] = defaultdict(lambda: len(labels))  # Numbered as they come.
+    targets, groups = defaultdict[str, list](list), defaultdict[str, dict[int, str]](dict)
+    for record in read_records(plain_file):
         try:
             if record.fault:
                 raise DataError(record.fault)
-            self._add_example(record, Features(record.content, self._options))
+            features = Features(record.content, options)
+            keys |= features.keys
+            image = features.image()
+            encoded, shape = starts_like_picture(image), features.raw_shape(len(image))
+            if encoded:
+                all_floats = False
+            elif shape and all_floats is not False and image.strip(b"\0"):
+                all_floats = looks_like_floats(image)
+            label = None if options.pictures_only else features.label()
+            objects = None if options.pictures_only or label else features.boxes()
+            own = [value for values in features.with_prefix(PACKED_TARGET).values() for value in values]
+            size, in_groups = (0, 0), features.groups()
+            if objects is not None or own:
+                size = shape[:2] if shape and not encoded else upright_size(image)
         except DataError as error:
-            self._faults.append((record.number, str(error)))
-
-    def finish(self) -> ShardIndex:
-        if self._all_floats:
-            what = "the image's bytes are floats, whose scale is unknown; store an encoded file or raw uint8 bytes"
-            self._faults += [(number, what) for (_, number, *_), *_ in self._entries]
-            self._entries, self._boxes, self._annotations, self._groups = [], [], [], {}
-        arrays = np.array(self._entries, _ENTRY), np.array(self._boxes, _BOX), np.array(self._annotations, SPAN)
-        targets = {name: _column(values) for name, values in self._targets.items()}
-        return ShardIndex(*arrays, list(self._labels), self._faults, sorted(self._keys), targets, self._groups)
-
-    def _add_example(self, record: Record, features: Features) -> None:
-        self._keys |= features.keys
-        image = features.image()
-        encoded, shape = starts_like_picture(image), features.raw_shape(len(image))
-        if encoded:
-            self._all_floats = False
-        elif shape and self._all_floats is not False and image.strip(b"\0"):
-            self._all_floats = looks_like_floats(image)
-
-        label = None if self._options.pictures_only else features.label()
-        boxes = None if self._options.pictures_only or label else features.boxes()
-        own = [value for values in features.with_prefix(PACKED_TARGET).values() for value in values]
-        size, groups = (0, 0), features.groups()
-        if boxes is not None or own:
-            size = shape[:2] if shape and not encoded else upright_size(image)
-        self._boxes += [(corners, self._number(label), *flags) for corners, label, *flags in boxes or ()]
-        self._annotations += [_span(record, value) for value in own if isinstance(value, bytes)]
-        number, count = self._number(label) if label and label.value else -1, -1 if boxes is None else len(boxes)
-        self._entries.append((_span(record, image, shape), encoded, number, count, size))
-        for title, group in groups.items():
-            self._groups.setdefault(title, {})[len(self._entries) - 1] = group
+            faults.append((record.number, str(error)))
+            continue
+        boxes += [(corners, labels[name], *flags) for corners, name, *flags in objects or ()]
+        annotations += [_span(record, value) for value in own if isinstance(value, bytes)]
+        number, count = labels[label] if label and label.value else -1, -1 if objects is None else len(objects)
+        entries.append((_span(record, image, shape), encoded, number, count, size))
+        for title, group in in_groups.items():
+            groups[title][len(entries) - 1] = group
         for name, values in features.with_prefix(PACKED_COLUMN).items():
-            self._targets.setdefault(name, []).extend(values)
-
-    def _number(self, label: Label) -> int:
-        return self._labels.setdefault(label, len(self._labels))
+            targets[name].extend(values)
+    if all_floats:
+        what = "the image's bytes are floats, whose scale is unknown; store an encoded file or raw uint8 bytes"
+        faults += [(number, what) for (_, number, *_), *_ in entries]
+        entries, boxes, annotations, groups = [], [], [], defaultdict()
+    arrays = np.array(entries, _ENTRY), np.array(boxes, _BOX), np.array(annotations, SPAN)
+    columns = {name: _column(values) for name, values in targets.items()}
+    return ShardIndex(*arrays, list(labels), faults, sorted(keys), columns, dict(groups))
 
 
 def _span(record: Record, content: bytes, shape: tuple[int, int, int] | None = None) -> tuple:

@@ -61,8 +61,11 @@ def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
     keys = sorted({key for index in indexes for key in index.keys})
     packed = None if options.pictures_only else packed_kind(keys)
     if options.label_column and not options.pictures_only and packed != "tags":
+        titles = sorted({key.removeprefix(PACKED_VALUE) for key in keys})
         for key in options.label_columns if options.reads_matrix or packed else [options.label_column]:
-            _require_feature(key, shards[0], keys)
+            if key not in titles:
+                what = f"no feature is named {key!r} (--label_column); the records have {some(titles, 20)}"
+                raise DataError(f"{shards[0]}: {what}")
     has_lists = (packed or options.reads_matrix) and (entries["label"] >= 0).any()
 
     images = RecordImages(shards, plain_files, entries["span"].copy(), _are_encoded(entries, shards))
@@ -103,8 +106,7 @@ def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
 def _find_shards(paths: Sequence[Path], options: ReadOptions) -> list[Path]:
     files = [path for path in paths if not path.is_dir()]
     shards = files if len(paths) == 1 else shards_among(files)
-    for folder in (path for path in paths if path.is_dir()):
-        shards = shards + _shards_in(folder, options)
+    shards += [shard for path in paths if path.is_dir() for shard in _shards_in(path, options)]
     if not shards:
         raise DataError(f"{paths[0]}: no TFRecord files here")
     return shards
@@ -123,10 +125,9 @@ def _shard_problems(shard: Path, index: ShardIndex, manifest: Manifest | None, a
         return [Problem(str(shard), f"the shard has {found:,} records, but {packed:,} were packed; copy it again")]
     if problems or found:
         return problems
-    what = "the shard is empty"
-    return [
-        refusal("incomplete", str(shard), f"{what}; copy it again") if are_full else Problem(str(shard), what, False)
-    ]
+    if are_full:
+        return [refusal("incomplete", str(shard), "the shard is empty; copy it again")]
+    return [Problem(str(shard), "the shard is empty", fatal=False)]
 
 
 def _join(indexes: Sequence[ShardIndex]) -> tuple[np.ndarray, np.ndarray, list[Label]]:
@@ -139,12 +140,6 @@ def _join(indexes: Sequence[ShardIndex]) -> tuple[np.ndarray, np.ndarray, list[L
         index.boxes["label"] = renumbered[index.boxes["label"]]
     entries = np.concatenate([index.entries for index in indexes])
     return entries, np.concatenate([index.boxes for index in indexes]), list(labels)
-
-
-def _require_feature(key: str, shard: Path, keys: Sequence[str]) -> None:
-    keys = sorted({key.removeprefix(PACKED_VALUE) for key in keys})
-    if key not in keys:
-        raise DataError(f"{shard}: no feature is named {key!r} (--label_column); the records have {some(keys, 20)}")
 
 
 def _with_groups(source: Source, shard: Path, indexes: Sequence[ShardIndex], options: ReadOptions) -> Source:

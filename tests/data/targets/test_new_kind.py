@@ -15,6 +15,7 @@ from tapewright.data.errors import DataError, Problem
 from tapewright.data.images.stores import ArrayImages, FileImages
 from tapewright.data.pack import write_shards
 from tapewright.data.pipeline import cache, order
+from tapewright.data.pipeline.disk_cache import on_disk
 from tapewright.data.pipeline.stream import Stream
 from tapewright.data.source import Boxes, Source
 from tapewright.data.split import held_out
@@ -47,6 +48,9 @@ class Spots(targets.Target):
     def reader(self, cached):
         read, ids = self.files.reader(), tf.constant(self.ids)
         return lambda example: {"spot": tf.gather(tf.io.decode_raw(read(ids[example]), tf.float32), [0, 1])}
+
+    def cached_bytes(self):
+        return 8 * len(self.ids)
 
     @staticmethod
     def warped(example, warp):
@@ -128,7 +132,7 @@ def test_the_digest_follows_its_files(source, tmp_path):
 
 
 def test_a_pack_gives_it_back_also_from_its_stored_index(source, tmp_path, monkeypatch):
-    assert write_shards(source, tmp_path / "pack", shard_bytes=40_000).shards > 1
+    assert len(write_shards(source, tmp_path / "pack", shard_bytes=40_000)[0]) > 1
     for packed in (read(tmp_path / "pack"), read(tmp_path / "pack")):
         assert (type(packed.target), packed.label_names) == (Spots, ("white",))
         assert sorted(pairs(packed)) == sorted(pairs(source))
@@ -152,6 +156,7 @@ def test_a_pack_gives_it_back_also_from_its_stored_index(source, tmp_path, monke
         Fitted(SIZE, flip=True, shift=True, mode="pad"),
         ResizedCrop(SIZE, 0.5, mode="pad"),
         ResizedCrop(SIZE, 0.5, canvas=56),
+        ResizedCrop(SIZE, 0.9, randaugment=True),
         Turn(SIZE),
         RandomTurn(SIZE),
     ],
@@ -164,9 +169,13 @@ def test_it_moves_with_the_image(source, transform):
     assert_on_their_spots(part)
 
 
-def test_randaugment_is_refused_since_it_would_stay_behind(source):
-    with pytest.raises(DataError, match="without its targets"):
-        Stream(source, ResizedCrop(SIZE, randaugment=True), order.in_order(COUNT)).example(0)
+def test_a_cache_in_memory_counts_it_and_one_on_the_disk_leaves_it_in_its_files(source, tmp_path, monkeypatch):
+    transform, asked = Fitted(SIZE), []
+    assert cache.estimated_bytes(source, transform) == COUNT * (3 * SIZE[0] * SIZE[1] + 8)
+    monkeypatch.setattr(Spots, "reader", lambda self, cached: asked.append(cached))
+    for held in (None, cache.in_memory(source, transform, 1, 2**22), on_disk(source, transform, 1, tmp_path / "cache")):
+        Stream(source, transform, order.in_order(COUNT), cache=held)
+    assert asked == [False, True, False]
 
 
 @pytest.mark.parametrize("cached", [False, True])
@@ -190,3 +199,15 @@ def test_the_public_fields_say_what_the_target_is_also_after_replace(source):
     plain = replace(source, annotations=None)
     sources = [plain, replace(plain, targets=tags), replace(source, labels=labels), replace(source, boxes=boxes)]
     assert [each.take(np.array([1, 1])).target.kind for each in sources] == ["images", "tags", "labels", "boxes"]
+
+
+def test_a_classifier_on_boxed_data_is_balanced_by_its_labels_and_augmented_as_without_boxes(source):
+    labels = np.int32([0] * (COUNT - 1) + [1])
+    plain = replace(source, annotations=None, labels=labels, label_names=("common", "rare"))
+    boxes = Boxes(np.arange(COUNT + 1), np.float32([[0, 0, 1, 1]] * COUNT), 0 * labels, np.zeros(COUNT, bool))
+    alone, boxed = (
+        part_of(Stream(each, ResizedCrop(SIZE, randaugment=True), order.balanced_classes(each, 0)), 16)
+        for each in (plain, replace(plain, boxes=boxes))
+    )
+    assert boxed["label"].sum() == 8
+    np.testing.assert_array_equal(boxed["image"], alone["image"])
