@@ -1,11 +1,8 @@
 """Reads one cell as people and their tools write it: a number, yes or no, a missing value or a list."""
 
-import ast
-import json
 import math
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 
 from ..errors import DataError
 
@@ -21,7 +18,6 @@ JSON_OBJECT = re.compile(r"""^\[?\s*{\s*["'][^"']+["']\s*:""")  # The start of a
 # `(1,234.50)` is an accountant's negative number, and no tuple.
 _BRACKETS = re.compile(r"""\[(.*)\]|{(.*)}|\((['"].*|.*, .*|.*,)\)|c\((.*)\)|(?:set)?\(()\)""", re.DOTALL)
 _NUMPY_SCALAR = re.compile(r"\bnp\.\w+\(('[^']*'|[^()]*)\)")
-_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|([^\s,][^,]*)""")
 
 
 def as_number(text: object) -> float | None:
@@ -75,16 +71,3 @@ def inside_brackets(text: str) -> str | None:
     """Returns the content of a list, a set or a tuple, as pandas, R and databases write one in a cell, or None."""
     match = _BRACKETS.fullmatch(text)
     return _NUMPY_SCALAR.sub(r"\1", "".join(match.groups(""))) if match else None
-
-
-def quoted_items(inside: str) -> tuple[str, ...]:
-    """Returns a list's items, if any is quoted. PostgreSQL quotes only those with spaces; NumPy leaves commas out."""
-    items = _ITEM.findall(inside)
-    has_quotes = any(quoted for quoted, _ in items)
-    return tuple(_unescaped(quoted) if quoted else bare for quoted, bare in items) if has_quotes else ()
-
-
-def _unescaped(quoted: str) -> str:
-    with suppress(ValueError, SyntaxError):
-        return json.loads(quoted) if quoted[0] == '"' else ast.literal_eval(quoted)
-    return quoted[1:-1]

@@ -9,7 +9,6 @@ LABEL_WORDS = (
     *("target", "breed", "species", "angle"),
 )
 SPLIT_WORDS = ("split", "set", "subset", "dataset", "partition")
-MORE_SPLIT_WORDS = ("usage", "phase", "stage", "fold", "mode", "splitname", "traintest")
 VALIDATION_FLAGS = {  # Columns of yes and no, with the split that each answer means.
     **dict.fromkeys(("isvalid", "isval", "isvalidation"), ("val", "train")),
     **dict.fromkeys(("istrain", "istraining"), ("train", "val")),
@@ -18,20 +17,14 @@ VALIDATION_FLAGS = {  # Columns of yes and no, with the split that each answer m
 }
 CROWD_WORDS = ("iscrowd", "crowd", "isgroupof", "groupof")
 IGNORED_WORDS = ("difficult", "isdifficult", "ignore", "ignored", "invalid")
-REMARK_WORDS = ("remark", "remarks", "note", "notes", "comment", "comments")
 CORNER_WORDS = ("xmin", "ymin", "xmax", "ymax")
 _ROW_NUMBER_WORDS = ("", "unnamed0", "index", "idx", "id", "no", "row")
 TURN_WORDS = ("rotation", "angle", "theta")
 # Never taken for the label, even when no other column is left.
 OTHER_WORDS = (*_ROW_NUMBER_WORDS, "width", "height", "url", "isvalid", *SPLIT_WORDS, *CORNER_WORDS)
-
-_KNOWN = {*IMAGE_WORDS, *LABEL_WORDS, *SPLIT_WORDS, *CORNER_WORDS, "x", "y", "w", "h", "width", "height"}
+COLUMN_WORDS = {*IMAGE_WORDS, *LABEL_WORDS, *SPLIT_WORDS, *CORNER_WORDS, "x", "y", "w", "h", "width", "height"}
 
 
 def word(cell: str) -> str:
     """Returns one spelling for `File Name`, `file_name` and `fileName`."""
     return re.sub(r"[\W_]", "", cell.casefold())
-
-
-def is_column_word(cell: str) -> bool:
-    return word(cell) in _KNOWN

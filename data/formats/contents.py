@@ -16,7 +16,7 @@ from ..io.files import Finder, Walk, files_ending, has_image_extension, holds_im
 from ..io.text import read_text
 from ..labels import some
 from ..source import Source
-from .checks.folders import refuse_mask_files
+from .checks.segmentation import refuse_mask_files
 from .column_words import LABEL_WORDS, OTHER_WORDS, word
 from .detection.box_tables import named_box_columns
 from .listing.groups import group_targets
@@ -94,6 +94,7 @@ def look_inside(path: Path, options: ReadOptions, above: tuple[Path, ...] = ()) 
 
 
 def _wanted_part(parts: dict[str, Part], options: ReadOptions, above: tuple[Path, ...]) -> Contents:
+    """Returns the contents of the wanted split's part."""
     val = parts.get("val") or parts.get("test")
     path, within = val if val and options.split == "val" else parts["train"]
     found = look_inside(path, options, above)
@@ -201,6 +202,7 @@ def _is_named_for_labels(file: Path) -> bool:
 
 
 def _probe(file: Path, options: ReadOptions) -> LabelFile | None:
+    """Returns the file as a table of labels, or None unless most of its first rows name images that are here."""
     try:
         table = open_table(file, options)
         names = list(filter(None, table.cells(table.image)[:_PROBED_ROWS]))

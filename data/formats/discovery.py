@@ -93,7 +93,7 @@ def _with_every_image(contents: Contents, options: ReadOptions) -> Source:
 
 @contextmanager
 def _opened(spec: str, options: ReadOptions) -> Iterator[tuple[Contents, Decoding]]:
-    """Gives what to read. Within it, the files' encodings are recorded, and an `OSError` becomes a `DataError`."""
+    """Yields what to read. Within it, the files' encodings are recorded, and an `OSError` becomes a `DataError`."""
     try:
         with decoding(options.encoding) as encodings:
             yield _contents_of(spec, options), encodings

@@ -1,18 +1,22 @@
-"""What the parsers give: file names with labels or boxes, before any image is looked for."""
+"""What the parsers give: file names with labels or boxes, before any image is looked for, and tags or numbers."""
 
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from boltons.iterutils import unique
 
 from ..errors import DataError, Problem, refusal
 from ..io.text import place
 from ..source import Source
 from .cell_text import NO_LABEL
-from .splits import NO_VAL_PART, ValPart
+from .splits import NO_VAL_PART, ValPart, wanted_split
+
+Cell = str | tuple[str, ...]  # A tuple is a list that the format has already cut, as a record's is.
+Refusal = tuple[str, int | None, str]  # Its check, the first example that it concerns if any, and the cause.
 
 
 @dataclass(kw_only=True)
@@ -45,7 +49,16 @@ class Findings:
         """Records what stops a run unless --accept names the check."""
         self.problems.append(refusal(check, str(where), what))
 
+    def take_split(self, present: set[str | None], name: Callable[[str | None], str], purpose: str) -> str | None:
+        """Returns the wanted one of these splits, and records it and validation's. `name` words one for a message."""
+        wanted, for_val = wanted_split(present, purpose), wanted_split(present, "val")
+        self.notes.append(f"took {name(wanted)}")
+        if for_val != wanted:
+            self.val_part = ValPart(name(for_val), for_val == "test")
+        return wanted
+
     def added_to(self, source: Source) -> Source:
+        """Returns the source with these findings before its own."""
         notes, problems = (*unique(self.notes), *source.notes), (*self.problems, *source.problems)
         return replace(self.val_part.given_to(source), notes=notes, problems=problems)
 
@@ -130,3 +143,23 @@ class Annotations(Findings):
 def with_findings(source: Source, notes: Iterable[str] = (), problems: Iterable[Problem] = ()) -> Source:
     """Returns the source with these notes and problems after its own."""
     return replace(source, notes=(*source.notes, *notes), problems=(*source.problems, *problems))
+
+
+class Column(NamedTuple):
+    """A column of tags or numbers, with a cell for each example. The title is empty if the data gives none."""
+
+    title: str
+    cells: Sequence[Cell]
+
+
+@dataclass
+class Matrix:
+    """Parsed tags or numbers: a row for each example, and a column for each name."""
+
+    names: Sequence[str]
+    rows: np.ndarray
+    ordered: bool = True
+    faults: dict[int, str] = field(default_factory=dict)  # What is wrong with each row that cannot be used.
+    notes: list[str] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,16 +10,16 @@ from ..errors import DataError
 from ..io.files import Walk, has_image_content, has_image_extension
 from ..io.text import read_text
 from ..source import Source
+from .detection.annotations import read_annotation_files
 from .detection.box_tables import read_aflw
-from .detection.coco import coco_files, read_coco
-from .detection.face_lists import face_list_format, fddb_files, read_fddb, read_wider, wider_files
+from .detection.coco import coco_files, parse_coco
+from .detection.face_lists import face_list_format, fddb_files, parse_fddb, parse_wider, wider_files
 from .detection.voc import faceboxes_files, is_image_set, read_faceboxes, read_voc, voc_files
 from .detection.yolo import is_yolo, read_yolo
 from .options import ReadOptions
-from .plain.cub import cub_folder
 from .plain.folders import read_folders, read_unlabelled
 from .plain.idx import idx_rank, read_idx
-from .plain.lists import read_csv, read_lists, table_format
+from .plain.lists import is_cub, read_csv, read_lists, table_format
 from .plain.loader import is_loader, read_loader
 from .plain.npz import read_npz
 from .records.container import is_record_file
@@ -39,18 +40,18 @@ class Format(NamedTuple):
 FORMATS = {
     "folders": Format(read_folders),
     "pictures": Format(read_unlabelled),
-    "list": Format(read_lists, lambda folder, _: cub_folder(folder)),
+    "list": Format(read_lists, lambda folder, _: is_cub(folder)),
     "csv": Format(read_csv),
     "tfrecord": Format(read_tfrecords, holds_images=True),
     "idx": Format(read_idx, holds_images=True),
     "npz": Format(read_npz, holds_images=True),
     "loader": Format(read_loader),
-    "wider": Format(read_wider, wider_files),
-    "fddb": Format(read_fddb, fddb_files),
+    "wider": Format(partial(read_annotation_files, "wider", wider_files, parse_wider), wider_files),
+    "fddb": Format(partial(read_annotation_files, "fddb", fddb_files, parse_fddb), fddb_files),
     "aflw": Format(read_aflw),
     "voc": Format(read_voc, voc_files),
     "faceboxes": Format(read_faceboxes, faceboxes_files),
-    "coco": Format(read_coco, coco_files),
+    "coco": Format(partial(read_annotation_files, "coco", coco_files, parse_coco), coco_files),
     "yolo": Format(read_yolo, is_yolo),
 }
 PLAIN = ("folders", "pictures")  # What a folder is if no other format claims it.
@@ -140,6 +141,6 @@ def _of_file(path: Path, options: ReadOptions) -> str:
         return "voc"
     if path.suffix.lower() == ".json":
         return "coco"
-    if not cub_folder(path) and is_yolo(path, options):
+    if not is_cub(path) and is_yolo(path, options):
         return "yolo"
     return face_list_format(path) or table_format(path, options)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -81,25 +81,18 @@ def _split_in(name: str) -> str | None:
     return next((_SPLIT_OF_WORD.get(stem, "test") for stem in stems), None)
 
 
-def wanted_split(present: Iterable[str | None], options: ReadOptions) -> str | None:
-    """Returns the one of these that best serves `options.split`. What is not marked at all is for training."""
-    splits = set(present)
-    if None in splits and options.split == "train" and "train" not in splits:
+def wanted_split(present: Collection[str | None], purpose: str) -> str | None:
+    """Returns the one of these splits that best serves `train` or `val`. What is not marked at all is for training."""
+    if None in present and purpose == "train" and "train" not in present:
         return None
-    if options.split == "val" and splits & {"train", "trainval", "test"} == {"trainval", "test"}:
+    if purpose == "val" and {"train", "trainval", "test"}.intersection(present) == {"trainval", "test"}:
         return "test"  # Training has `val` within `trainval`.
-    return next((split for split in _PREFERENCE[options.split] if split in splits), None)
-
-
-def wanted_and_val(present: Iterable[str | None], options: ReadOptions) -> tuple[str | None, str | None]:
-    """Returns the wanted split, and the one that validation would take."""
-    splits = set(present)
-    return wanted_split(splits, options), wanted_split(splits, replace(options, split="val"))
+    return next((split for split in _PREFERENCE[purpose] if split in present), None)
 
 
 def files_of_split(files: Sequence[Path], options: ReadOptions) -> list[Path]:
     """Returns those of a folder's files that are for the wanted split."""
-    wanted = wanted_split((split_named(file.name) for file in files), options)
+    wanted = wanted_split({split_named(file.name) for file in files}, options.split)
     return [file for file in files if split_named(file.name) == wanted]
 
 
@@ -108,14 +101,12 @@ def declared_part(paths: Sequence[Path], files_in: FilesIn, options: ReadOptions
     if len(paths) > 1 or not paths[0].is_dir() or options.split != "train":
         return NO_VAL_PART
     train, val = (files_in(paths[0], replace(options, split=split)) for split in ("train", "val"))
-    if not val or val == train:
-        return NO_VAL_PART
-    name = os.path.relpath(val[0], paths[0])
+    name = os.path.relpath(val[0], paths[0]) if val and val != train else ""
     return ValPart(name, split_named(name) == "test")
 
 
 def chosen_note(paths: Sequence[Path], files: Sequence[Path]) -> list[str]:
-    """Says which files were taken, if the user named a folder."""
+    """Returns a note of the files that were taken, if the user named a folder."""
     if list(paths) == list(files):
         return []
     first, last = (os.path.relpath(file, paths[0]) for file in (files[0], files[-1]))

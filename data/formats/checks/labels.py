@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from statistics import mode
 
 import numpy as np
 from boltons.iterutils import bucketize, unique
@@ -54,8 +55,8 @@ def label_problems(source: Source, where: str, chosen: Sequence[str] = ()) -> li
     names = list(counts)
     if len(names) > 1 and all(map(has_image_extension, names)) and source.format != "folders":
         raise segmentation_error(where, f"its labels are images, such as {names[0]!r}")
-    found = _measurements(counts, source.label_title) or _combinations(names) or _coordinates(counts)
-    causes = (found or _structures(names) or _unique(counts), _placeholders(names), _listed_twice(source))
+    found = _measurements(counts, source.label_title) or _combinations(names) or _other_data(counts)
+    causes = (found, _placeholders(names), _listed_twice(source))
     return [refusal("classes", _place_of(what, source, names, where), what) for what in causes if what]
 
 
@@ -125,18 +126,14 @@ def _combinations(names: Sequence[str]) -> str | None:
         # One class's name may hold a comma or a slash, but hardly a bar or a semicolon between two others.
         listed = any(re.search("[|;]", name) for name in of_others)
         if listed or (recurring and len(joined) > 1) or len(of_others) >= max(1 + spaced, 0.15 * len(names)):
+            shown = of_others or joined
+            mark = "space" if spaced else mode(mark.strip() for name in shown for mark in _LIST_MARKS.findall(name))
+            option = "" if mark in SEPARATORS else f" --task_option=separator={shlex.quote(mark)}"
             return (
-                f"labels such as {some(of_others or joined, 3)} combine several labels, yet each combination becomes a "
-                f"class. To learn them as tags, pass --task=multilabel{_separator_option(of_others or joined, spaced)}"
+                f"labels such as {some(shown, 3)} combine several labels, yet each combination becomes a class. To "
+                f"learn them as tags, pass --task=multilabel{option}"
             )
     return None
-
-
-def _separator_option(joined: Sequence[str], spaced: bool) -> str:
-    """Returns the flag for a separator that the reader of tags may not find by itself."""
-    marks = Counter(mark.strip() for name in joined for mark in _LIST_MARKS.findall(name))
-    mark = "space" if spaced else marks.most_common(1)[0][0]
-    return "" if mark in SEPARATORS else f" --task_option=separator={shlex.quote(mark)}"
 
 
 def _parts(name: str, spaced: bool) -> list[str]:
@@ -144,31 +141,34 @@ def _parts(name: str, spaced: bool) -> list[str]:
     return [part.strip("'\"") for part in (name.split() if spaced else _LIST_MARKS.split(name)) if part]
 
 
-def _coordinates(counts: dict[str, int]) -> str | None:
-    varied = len(counts) > _MANY_VALUES or 2 * len(counts) > sum(counts.values())
-
-    def holds_coordinates(name: str) -> bool:
-        fields = re.findall(r"""[^\s,;:|()\[\]{}'"]+""", name)
-        numbers = sum(map(is_number, fields))
-        return not is_number(name) and (numbers >= 4 or (varied and numbers == len(fields) > 1))
-
-    found = list(filter(holds_coordinates, counts))
-    if len(found) <= len(counts) / 2:
+def _other_data(counts: dict[str, int]) -> str | None:
+    names, examples = list(counts), sum(counts.values())
+    varied = len(names) > _MANY_VALUES or 2 * len(names) > examples
+    if len(found := [name for name in names if _holds_coordinates(name, varied)]) > len(names) / 2:
+        return (
+            f"labels such as {found[0][:60]!r} look like coordinates, yet each becomes a class. Boxes need a row each, "
+            "with the columns xmin, ymin, xmax and ymax, and --task=detection; points need a column for each number, "
+            "and --task=regression"
+        )
+    if found := list(filter(JSON_OBJECT.match, names)):
+        return (
+            f"labels such as {found[0][:60]!r} are JSON, as a labelling tool writes several choices or a shape, yet "
+            "each becomes a class. For tags, pass --task=multilabel; export boxes as COCO, YOLO or Pascal VOC"
+        )
+    numbered = all(map(str.isdecimal, names))  # A short list of many numbered classes has few repeats too.
+    if examples < _LEAST_EXAMPLES or len(names) < (_UNIQUE_NUMBERS if numbered else _UNIQUE_SHARE) * examples:
         return None
     return (
-        f"labels such as {found[0][:60]!r} look like coordinates, yet each becomes a class. Boxes need a row each, "
-        "with the columns xmin, ymin, xmax and ymax, and --task=detection; points need a column for each number, and "
-        "--task=regression"
+        f"its labels are nearly all unique ({len(names):,} among {examples:,}, such as {names[0][:60]!r}), "
+        "as ids, captions and the values of a regression are, and a class cannot be learned from one example. If "
+        "another column holds the classes, name it with --label_column; for numbers, pass --task=regression"
     )
 
 
-def _structures(names: Sequence[str]) -> str | None:
-    if not (found := [name for name in names if JSON_OBJECT.match(name)]):
-        return None
-    return (
-        f"labels such as {found[0][:60]!r} are JSON, as a labelling tool writes several choices or a shape, yet each "
-        "becomes a class. For tags, pass --task=multilabel; export boxes as COCO, YOLO or Pascal VOC"
-    )
+def _holds_coordinates(name: str, varied: bool) -> bool:
+    fields = re.findall(r"""[^\s,;:|()\[\]{}'"]+""", name)
+    numbers = sum(map(is_number, fields))
+    return not is_number(name) and (numbers >= 4 or (varied and numbers == len(fields) > 1))
 
 
 def _placeholders(names: Sequence[str]) -> str | None:
@@ -176,21 +176,8 @@ def _placeholders(names: Sequence[str]) -> str | None:
     if sum(len(name) == 1 for name in names) < len(names) / 2 and "+" not in names:  # Else they are symbols.
         found += [name for name in names if name in ("?", "-")]
     found += ["-1"] if {"-1", "0", "1", "2"} <= set(names) and "-2" not in names else []
-    if not found:
-        return None
-    return f"the label {found[0]!r} usually marks an image without one, yet becomes a class. Remove those images"
-
-
-def _unique(counts: dict[str, int]) -> str | None:
-    examples = sum(counts.values())
-    numbered = all(map(str.isdecimal, counts))  # A short list of many numbered classes has few repeats too.
-    if examples < _LEAST_EXAMPLES or len(counts) < (_UNIQUE_NUMBERS if numbered else _UNIQUE_SHARE) * examples:
-        return None
-    return (
-        f"its labels are nearly all unique ({len(counts):,} among {examples:,}, such as {next(iter(counts))[:60]!r}), "
-        "as ids, captions and the values of a regression are, and a class cannot be learned from one example. If "
-        "another column holds the classes, name it with --label_column; for numbers, pass --task=regression"
-    )
+    what = "usually marks an image without one, yet becomes a class. Remove those images"
+    return f"the label {found[0]!r} {what}" if found else None
 
 
 def _listed_twice(source: Source) -> str | None:

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Mapping, Sequence
+from itertools import compress, product
 
 from PIL import Image
 
@@ -19,7 +19,8 @@ _MASK_COLUMN = re.compile(r"mask|segment|rle$|^rle|encodedpixels")
 _MASK_AFFIX = re.compile(r"[-_. ](mask|seg|segmentation|gt|label)([-_]?\d)?$|^(mask|seg|gt)(?=[-_]?\d)", re.IGNORECASE)
 _IMAGE_AFFIX = re.compile(r"[-_. ](image|img|sat|rgb)$|^(image|img)(?=[-_]?\d)", re.IGNORECASE)
 _MASK_COLOURS = 32
-_PROBED_PAIRS, _PROBED_NAMES = 4, 200
+AS_CLASSES = "If they are classes, pass --data_format=folders"
+_PROBED_PAIRS, _PROBED_NAMES, _PROBED_FILES = 4, 200, 500
 _PROBED_PIXELS = 2**24
 
 
@@ -33,7 +34,7 @@ def is_mask_folder(name: str) -> bool:
     return _MASKS.fullmatch("".join(words)) is not None or words[-1:] in (["masks"], ["segmentation"])
 
 
-def is_image_folder(name: str) -> bool:
+def _is_image_folder(name: str) -> bool:
     """Returns whether the name says only that images are inside, as `images`, `train` and `rgb` do."""
     return any(map(str.isalpha, name)) and _IMAGES.fullmatch("".join(without_split(name))) is not None
 
@@ -53,14 +54,14 @@ def refuse_listed_masks(where: object, paths: Sequence[str]) -> None:
     if sum(map(is_named_as_mask, probed)) <= len(probed) / 10:
         return
     masks = list(filter(is_named_as_mask, paths))
-    images = [path for path in paths if is_image_folder(os.path.basename(os.path.dirname(path)))]
+    images = [path for path in paths if _is_image_folder(os.path.basename(os.path.dirname(path)))]
     images = [path for path in images if not is_named_as_mask(path)]
-    if len(masks_among(paths)) > len(paths) / 10 or (images and are_masks_of(masks, images)):
+    if len(_masks_among(paths)) > len(paths) / 10 or (images and _are_masks_of(masks, images)):
         evidence = f"{masks[0]} and others are the masks of images that it also lists"
         raise segmentation_error(where, evidence, "Remove their rows, or pass --data_format=list if they are images")
 
 
-def masks_among(paths: Sequence[str]) -> list[str]:
+def _masks_among(paths: Sequence[str]) -> list[str]:
     """Returns the files that are named as the mask of another in their folder: `7_mask.png` beside `7.png`."""
     named = [(os.path.dirname(path), stem_of(path)) for path in paths]
     images = {(folder, _IMAGE_AFFIX.sub("", stem)) for folder, stem in named if not _MASK_AFFIX.search(stem)}
@@ -68,7 +69,7 @@ def masks_among(paths: Sequence[str]) -> list[str]:
     return list(compress(paths, are_masks))
 
 
-def are_masks_of(masks: Sequence[str], images: Sequence[str]) -> bool:
+def _are_masks_of(masks: Sequence[str], images: Sequence[str]) -> bool:
     """Returns whether the files pair up: by their stems, or by a number in them if they also look like masks."""
     stems = {_IMAGE_AFFIX.sub("", stem_of(image)) for image in images}
     matched = sum(_IMAGE_AFFIX.sub("", _MASK_AFFIX.sub("", stem_of(mask))) in stems for mask in masks)
@@ -96,3 +97,27 @@ def is_mask_of(mask: str, image: str) -> bool:
             return flat.getcolors(_MASK_COLOURS) is not None and rich.getcolors(_MASK_COLOURS) is None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         return False
+
+
+def refuse_mask_files(folder: object, images: list[str]) -> None:
+    """Refuses a folder in which masks lie beside their images."""
+    probed = images if len(images) <= _PROBED_FILES else images[:_PROBED_FILES] + images[-_PROBED_FILES:]
+    if len(masks := _masks_among(probed)) > len(probed) / 10:
+        evidence = f"{os.path.basename(masks[0])} and others are the masks of images beside them"
+        raise segmentation_error(folder, evidence, "To classify the images, move the masks out of their folders")
+
+
+def refuse_mask_folders(folders: Mapping[str, list[str]]) -> None:
+    """Refuses a folder of masks beside one of images whose files it pairs with. Otherwise it may be a class."""
+    masks = [folder for folder in folders if is_mask_folder(os.path.basename(folder))]
+    images = [folder for folder in folders if _is_image_folder(os.path.basename(folder))]
+    if len(masks) + len(images) <= len(folders) / 2:
+        return
+    for mask, image in product(masks, images):
+        if _are_masks_of(folders[mask], folders[image]):
+            raise mask_folder_error(mask, image)
+
+
+def mask_folder_error(masks: str, images: str) -> DataError:
+    evidence = f"{os.path.basename(masks)!r} holds the masks of {os.path.basename(images)!r}"
+    return segmentation_error(os.path.dirname(masks), evidence, AS_CLASSES)

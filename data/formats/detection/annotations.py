@@ -1,7 +1,8 @@
-"""Makes a source from images with boxes, for every format that has them."""
+"""Makes a source from images with boxes, and makes the boxes fit for training, for every format that has them."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from boltons.iterutils import bucketize, unique
 
-from ...errors import DataError
+from ...errors import DataError, refusal
 from ...images.pillow import upright_size
 from ...images.stores import FileImages
 from ...io.files import Finder
@@ -18,16 +19,16 @@ from ...targets.boxes import Boxes
 from ..cell_text import as_number, is_set
 from ..column_words import CROWD_WORDS, IGNORED_WORDS, word
 from ..listing.groups import group_targets
-from ..listing.lookup import choose_root, find_moved, missing_file, number_labels, root_advice
+from ..listing.lookup import Hit, choose_root, find_moved, missing_file, number_labels, root_advice
 from ..options import ReadOptions
-from ..parsed import AnnotatedPicture, Annotations, Findings
+from ..parsed import AnnotatedPicture, Annotations, Findings, with_findings
 from ..splits import FilesIn, chosen_note, declared_part
-from .cleaning import around_turned, with_clean_boxes
 
 Found = tuple[str, AnnotatedPicture, Annotations]  # An image's path, its entry, and the file's annotations.
 Parser = Callable[[Path, ReadOptions], Annotations]
 _word = lru_cache(256)(word)  # A million boxes share a few keys.
 _MARKS = frozenset(IGNORED_WORDS + CROWD_WORDS)
+_FEW_BOXES = 2
 
 
 def annotation_files(paths: Sequence[Path], files_in: FilesIn, options: ReadOptions) -> list[Path]:
@@ -82,7 +83,7 @@ def source_of_annotations(format_name: str, parts: Sequence[Annotations], option
     corners = np.array([(box.top, box.left, box.bottom, box.right) for box in boxes], np.float64).reshape(-1, 4)
     corners /= np.repeat(np.tile(np.reshape(scales, (-1, 2)), 2), counts, axis=0)
     if (turns := np.array([box.turn for box in boxes])).any():
-        corners = around_turned(corners, turns, np.repeat(sizes, counts, axis=0))
+        corners = _around_turned(corners, turns, np.repeat(sizes, counts, axis=0))
         notes.append(f"{np.count_nonzero(turns):,} turned boxes are read as the upright boxes around them")
     if parts[0].corner_assumed and parts[0].pictures:
         _refuse_centres(corners, parts[0])
@@ -153,11 +154,10 @@ def _find_images(parts: Sequence[Annotations], options: ReadOptions, findings: F
     return found
 
 
-def _first_found(finder: Finder, root: str, image: AnnotatedPicture) -> tuple[str, int]:
-    path, size = finder.find(root, image.name)
-    if size < 0 and image.other_names:
-        return max((finder.find(root, name) for name in image.other_names), key=lambda hit: hit[1] >= 0)
-    return path, size
+def _first_found(finder: Finder, root: str, image: AnnotatedPicture) -> Hit:
+    hit = finder.find(root, image.name)
+    others = (finder.find(root, name) for name in image.other_names if hit[1] < 0)
+    return max(others, key=lambda other: other[1] >= 0, default=hit)
 
 
 def _settle_fractions(parts: Sequence[Annotations], notes: list[str]) -> None:
@@ -205,3 +205,49 @@ def add_turn_refusal(annotations: Annotations, where: object, title: str) -> Non
     """Refuses a field that may turn the box, since no format states its unit and its pivot."""
     what = f"its {title!r} may turn the box, which is read as upright. Write the upright box around each turned one"
     annotations.add_refusal("boxes", where, what)
+
+
+def with_clean_boxes(source: Source, boxes: Boxes) -> Source:
+    """Clips the boxes to their images, and drops and counts repeats and those with no area left."""
+    corners = np.clip(boxes.corners, 0, 1).astype(np.float32)
+    empty, repeated = (corners[:, 2:] <= corners[:, :2]).any(axis=1), _repeated(boxes)
+    notes, problems = [], []
+
+    def first_place(marked: np.ndarray) -> str:
+        return source.where(int(boxes.owners()[marked.argmax()]))
+
+    for marked, what in ((empty, "with no area in their image"), (repeated & ~empty, "that are written twice")):
+        if marked.any():
+            notes.append(f"dropped {marked.sum():,} boxes {what}, first in {first_place(marked)}")
+    far_out = empty | (np.abs(boxes.corners - corners) > 0.1).any(axis=1)
+    few = min(_FEW_BOXES, len(empty) / 2)
+    if empty.sum() > max(few, len(empty) / 20) or far_out.sum() > max(_FEW_BOXES, len(empty) / 3):
+        what = (
+            f"{far_out.sum():,} of {len(empty):,} boxes are empty or reach far outside their image; check the order "
+            "of their numbers (--box_format gives it for a table or COCO), and that the images were not resized"
+        )
+        problems.append(refusal("boxes", first_place(far_out), what))
+    assert source.sizes is not None
+    ends = corners[:, 2:] * source.sizes[boxes.owners()]
+    if (specks := ~empty & (ends < 1.5).all(axis=1)).any():
+        what = f"{specks.sum():,} boxes lie in their image's first pixel; write all in pixels, or all as fractions"
+        problems.append(refusal("boxes", first_place(specks), what))
+    clean = replace(boxes, corners=corners).keep(~(empty | repeated))
+    return with_findings(replace(source, boxes=clean), notes, problems)
+
+
+def _repeated(boxes: Boxes) -> np.ndarray:
+    """Marks the boxes that equal an earlier one of their image."""
+    rows = np.column_stack([boxes.owners(), boxes.corners, boxes.labels, boxes.ignored, boxes.crowd]).astype(np.float64)
+    order = np.lexsort(rows.T)
+    repeated = np.zeros(len(rows), bool)
+    repeated[order[1:]] = (rows[order[1:]] == rows[order[:-1]]).all(axis=1)
+    return repeated
+
+
+def _around_turned(corners: np.ndarray, degrees: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Returns the upright boxes around these, once each is turned about its centre. `sizes` are their images'."""
+    centres, sides = (corners[:, :2] + corners[:, 2:]) / 2, (corners[:, 2:] - corners[:, :2]) * sizes
+    cos, sin = (np.abs(function(np.radians(degrees)))[:, None] for function in (np.cos, np.sin))
+    halves = (cos * sides + sin * sides[:, ::-1]) / sizes / 2
+    return np.where(degrees[:, None] == 0, corners, np.hstack([centres - halves, centres + halves]))

@@ -12,7 +12,7 @@ from ...io.text import place
 from ...labels import label_key
 from ...source import Source
 from ..cell_text import NO_LABEL, as_number, is_number, is_set, numbers
-from ..column_words import CORNER_WORDS, CROWD_WORDS, IGNORED_WORDS, TURN_WORDS, is_column_word, word
+from ..column_words import COLUMN_WORDS, CORNER_WORDS, CROWD_WORDS, IGNORED_WORDS, TURN_WORDS, word
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box, sides_of
 from ..tables.columns import label_column, no_label_columns
@@ -73,7 +73,7 @@ def _size_columns(table: Table, point: list[int]) -> list[int] | None:
         return sure[0]
     if not plain:
         return None
-    are_known = any(is_column_word(text) or _IMAGE_WIDTH.fullmatch(text) for text in words[after[0] :][:2])
+    are_known = any(text in COLUMN_WORDS or _IMAGE_WIDTH.fullmatch(text) for text in words[after[0] :][:2])
     if sorted(point) + after in table.runs_of_numbers() and not are_known:
         pairs.append(after)
     if len(columns := sorted({at for pair in pairs for at in pair if at < len(words)})) > 2:

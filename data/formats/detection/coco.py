@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +9,16 @@ from ...errors import DataError
 from ...io.files import files_ending
 from ...io.text import read_text
 from ...labels import sort_labels, tidy_label, told_apart
-from ...source import Source
 from ..cell_text import as_number, numbers
 from ..checks.segmentation import segmentation_error
 from ..column_words import TURN_WORDS
 from ..documents import read_json
 from ..listing.groups import may_hold_groups
+from ..listing.lookup import folders_near
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box, sides_of
-from ..splits import files_of_split, split_named
-from .annotations import add_turn_refusal, marks_of, read_annotation_files
+from ..splits import files_of_split
+from .annotations import add_turn_refusal, marks_of
 
 _UNUSED = frozenset({"segmentation", "keypoints", "coco_url", "flickr_url", "date_captured", "license"})
 _PROBED_BOXES, _PROBED_CHARACTERS = 1000, 2**14
@@ -41,11 +40,7 @@ def _is_coco(path: Path) -> bool:
     return bool(keys - {"categories"}) or (bool(keys) and len(start) > _PROBED_CHARACTERS / 2)
 
 
-def read_coco(paths: Sequence[Path], options: ReadOptions) -> Source:
-    return read_annotation_files("coco", coco_files, _parse, paths, options)
-
-
-def _parse(path: Path, options: ReadOptions) -> Annotations:
+def parse_coco(path: Path, options: ReadOptions) -> Annotations:
     content = read_json(path, _UNUSED)
     images, boxes, categories = (_section(path, content, key) for key in ("images", "annotations", "categories"))
     if not images:
@@ -57,7 +52,7 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
         raise DataError(f"{path}: its annotations have no `bbox`; give the `instances` file")
     if not options.box_format and not options.pictures_only:
         _refuse_corners(path, boxes)
-    annotations = Annotations(_image_folders(path, options))
+    annotations = Annotations(folders_near(path, path.stem.removeprefix("instances_"), options, ["data"]))
     names = _category_names(path, categories, boxes)
     annotations.classes = [names[key] for key in sort_labels(names)]
     written = {_key(entry["id"]): entry["id"] for entry in categories}
@@ -144,12 +139,6 @@ def _box(entry: Entry, names: dict[str, str], box_format: str) -> Box:
         raise DataError(f"no category has the id {entry.get('category_id')!r}")
     area = as_number(entry.get("area")) or 0.0
     return Box(*sides_of(numbers(bbox), box_format), names.get(category, category), area=area, **marks_of(entry))
-
-
-def _image_folders(path: Path, options: ReadOptions) -> list[Path]:
-    own = (path.stem.removeprefix("instances_"), split_named(path.name) or options.split)
-    below = ("", *own, *(f"images/{name}" for name in own), "images", "data")
-    return [base / name for base in (path.parent, path.parent.parent) for name in below]
 
 
 def _foreign_json_error(path: Path, content: Any) -> DataError:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -10,12 +10,10 @@ from pathlib import Path
 from ...errors import DataError
 from ...io.files import files_ending, has_image_extension
 from ...io.text import content_lines, place, unquote
-from ...source import Source
 from ..cell_text import as_number, is_number, number_cells, numbers
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box
 from ..splits import files_of_split, split_named
-from .annotations import read_annotation_files
 
 _NUMBERS = re.compile(r"[-+.\d][-+.,;\deE\s]*")
 _WIDER_INVALID = 7
@@ -29,7 +27,7 @@ class _Entry:
 
 
 def face_list_format(path: Path) -> str | None:
-    """Returns whether a text file is `wider`, `fddb` or neither."""
+    """Returns a text file's format, `wider` or `fddb`, or None if it is neither."""
     entries = list(islice(_entries(path, lines=2000), 20))
     counted = [entry for entry in entries if entry.rows and len(entry.rows[0][1]) == 1]
     faces = [row for entry in counted for _, row in entry.rows[1:]]
@@ -53,21 +51,13 @@ def fddb_files(folder: Path, options: ReadOptions) -> list[Path]:
     return files_ending(folder, "ellipselist.txt") or files_ending(folder / "FDDB-folds", "ellipselist.txt")
 
 
-def read_wider(paths: Sequence[Path], options: ReadOptions) -> Source:
-    return read_annotation_files("wider", wider_files, _parse_wider, paths, options)
-
-
-def read_fddb(paths: Sequence[Path], options: ReadOptions) -> Source:
-    return read_annotation_files("fddb", fddb_files, _parse_fddb, paths, options)
-
-
-def _parse_wider(file: Path, options: ReadOptions) -> Annotations:
+def parse_wider(file: Path, options: ReadOptions) -> Annotations:
     splits = (split_named(file.name) or options.split, "train", "val")
     folders = [base / f"WIDER_{split}" / "images" for split in splits for base in (file.parent.parent, file.parent)]
     return _parse(file, [*folders, file.parent, file.parent / "images"], _rectangle)
 
 
-def _parse_fddb(file: Path, options: ReadOptions) -> Annotations:
+def parse_fddb(file: Path, options: ReadOptions) -> Annotations:
     folders = [base / name for base in (file.parent.parent, file.parent) for name in ("", "originalPics")]
     return _parse(file, folders, _ellipse)
 
@@ -94,9 +84,8 @@ def _entries(path: Path, lines: int | None = None) -> Iterator[_Entry]:
 def _parse(path: Path, folders: list[Path], to_box: Callable[[list[float]], Box]) -> Annotations:
     annotations = Annotations(folders, classes=["face"])
     for entry in _entries(path):
-        line = entry.line
+        line, boxes = entry.line, []
         try:
-            boxes = []
             for line, row in _faces(entry):  # noqa: B007  The line is for the message.
                 boxes.append(to_box(numbers(row)))
             annotations.pictures.append(AnnotatedPicture(entry.name, place(path, entry.line), boxes))

@@ -16,19 +16,9 @@ from ..cell_text import as_number, number_cells, numbers
 from ..listing.lookup import find_moved, is_url
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box, Findings, sides_of
-from ..splits import NO_VAL_PART, chosen_note, declared_part, files_of_split, split_named
+from ..splits import chosen_note, declared_part, files_of_split, split_named
 from .annotations import source_of_annotations
-from .yolo_config import (
-    NAME_FILES,
-    YoloClasses,
-    classes_near,
-    classes_of,
-    config_in,
-    is_config,
-    places_in,
-    refuse_header,
-    val_entry,
-)
+from .yolo_config import NAME_FILES, YoloClasses, classes_near, classes_of, config_in, is_config, places_in
 
 _PROBED_FILES, _FEW_IMAGES = 20, 2
 _TURNED_BOX = 9  # The fields of a class and four corners.
@@ -49,16 +39,17 @@ def is_yolo(path: Path, options: ReadOptions) -> bool:
 
 
 def read_yolo(paths: Sequence[Path], options: ReadOptions) -> Source:
-    config = config_in(paths[0]) if paths[0].is_dir() else paths[0] if is_config(paths[0]) else None
-    places = places_in(config, options) if config else [_split_folder(path, options) for path in paths]
-    classes = classes_of(config) if config else classes_near(_folders_around(places[0]))
-    names = [classes.names[number] for number in sorted(classes.names)]
-    annotations = Annotations([paths[0].parent], classes=names, fractions=True, located=True)
-    annotations.notes = chosen_note(paths, places)
+    config = config_in(paths[0]) if paths[0].is_dir() else next(filter(is_config, paths[:1]), None)
     if config:
-        annotations.val_part = val_entry(config) if options.split == "train" else NO_VAL_PART
+        places, val_part = places_in(config, options)
+        classes = classes_of(config)
     else:
-        annotations.val_part = declared_part(paths, lambda folder, how: [_split_folder(folder, how)], options)
+        places = [_split_folder(path, options) for path in paths]
+        val_part = declared_part(paths, lambda folder, how: [_split_folder(folder, how)], options)
+        classes = classes_near(_folders_around(places[0]))
+    names = [classes.names[number] for number in sorted(classes.names)]
+    annotations = Annotations([paths[0].parent], classes=names, fractions=True, located=True, val_part=val_part)
+    annotations.notes = chosen_note(paths, places)
     if classes.origin:
         annotations.notes.append(f"class names are from {classes.origin}")
     rootless = replace(options, root=None) if config else options  # A config has used the root to find the places.
@@ -66,8 +57,8 @@ def read_yolo(paths: Sequence[Path], options: ReadOptions) -> Source:
     if not pairs:
         raise DataError(f"{places[0]}: no images or YOLO label files here")
     _add_pictures(annotations, pairs, classes, options)
-    if classes.may_have_header and options.split == "train" and not options.pictures_only:
-        refuse_header(classes, {box.label for image in annotations.pictures for box in image.boxes})
+    if options.split == "train" and not options.pictures_only:
+        classes.refuse_header(box.label for image in annotations.pictures for box in image.boxes)
     _check_unlabelled(annotations, pairs, places[0], options)
     return source_of_annotations("yolo", [annotations], options)
 
@@ -221,10 +212,8 @@ def _lines(file: Path, findings: Findings) -> list[tuple[int, list[str]]]:
 
 def _are_tracked(files: Iterable[Path]) -> bool:
     """Returns whether there are long lines, and each is a box, a score and a track."""
-    unreported = Findings()
-    long_lines = (cells for file in files for _, cells in _lines(file, unreported) if len(cells) > 6)
-    verdict = False
-    for cells in long_lines:
+    verdict, unreported = False, Findings()
+    for cells in (cells for file in files for _, cells in _lines(file, unreported) if len(cells) > 6):
         extras = [as_number(cell) for cell in cells[5:]]
         if not (verdict := len(extras) == 2 and any(extra is not None and extra.is_integer() for extra in extras)):
             break
@@ -238,10 +227,10 @@ def _box(cells: list[str], classes: YoloClasses, box_format: str) -> Box:
         raise DataError(f"a line needs `class centre_x centre_y width height`, or a class and a polygon's points{hint}")
     if classes.names and number not in classes.names:
         raise DataError(f"the class {number} is not among the {len(classes.names)} that {classes.origin} names")
-    if max(values[:4]) <= 1.5 < max(values):
-        raise DataError("not a polygon; if keypoints or a track follow the box, pass --box_format=cxcywh")
-    if max(values) > 1.5:
+    if max(values[:4]) > 1.5:
         raise DataError("the numbers are not fractions of the image; divide pixels by the width or height")
+    if max(values) > 1.5:
+        raise DataError("not a polygon; if keypoints or a track follow the box, pass --box_format=cxcywh")
     label = classes.names.get(number, str(number))
     if len(values) > 4:
         return Box(min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2]), label)

@@ -1,6 +1,7 @@
 """What a YOLO data set says about itself: its class names, and where each split is."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,12 @@ class YoloClasses:
     keypoints: bool = False  # The numbers after a box are points, not a polygon.
     may_have_header: bool = False
 
+    def refuse_header(self, used: Iterable[str]) -> None:
+        """Refuses names whose first may be a header, unless the labels in use need every one."""
+        names = list(self.names.values())
+        if self.origin and self.may_have_header and names[-1] not in used:
+            raise header_error(self.origin, names)
+
 
 def is_config(path: Path) -> bool:
     """Returns whether this is Ultralytics's `data.yaml`, or Darknet's `obj.data`."""
@@ -42,6 +49,7 @@ def is_config(path: Path) -> bool:
 
 
 def config_in(folder: Path) -> Path | None:
+    """Returns the folder's `data.yaml` or `obj.data`, whatever its name, or None."""
     for file in files_ending(folder, _YAML_EXTENSIONS):
         try:
             content = read_yaml(file)
@@ -55,14 +63,8 @@ def config_in(folder: Path) -> Path | None:
     return next((file for file in darknet if is_config(file) and "train" in _read(file)), None)
 
 
-def val_entry(config: Path) -> ValPart:
-    content = _read(config)
-    parts = (ValPart(f"`{key}` in {config.name}", key == "test") for key in ("val", "test") if content.get(key))
-    return next(parts, NO_VAL_PART)
-
-
-def places_in(config: Path, options: ReadOptions) -> list[Path]:
-    """Returns the folders or lists of the wanted split."""
+def places_in(config: Path, options: ReadOptions) -> tuple[list[Path], ValPart]:
+    """Returns the folders or lists of the wanted split, and what training leaves for validation."""
     content = _read(config)
     keys = ("train",) if options.split == "train" else ("val", "valid", "test")
     named = next((content[key] for key in keys if content.get(key)), None)
@@ -70,10 +72,13 @@ def places_in(config: Path, options: ReadOptions) -> list[Path]:
         raise DataError(f"{config}: it has no `{keys[0]}` entry; add one, or name the images' folder")
     bases = [config.parent / str(content.get("path", "")), config.parent]
     bases = [Path(options.root).expanduser().absolute()] if options.root else bases
-    return [_place(config, str(name), bases) for name in (named if isinstance(named, list) else [named])]
+    places = [_place(config, str(name), bases) for name in (named if isinstance(named, list) else [named])]
+    for_val = [key for key in ("val", "test") if content.get(key) and options.split == "train"]
+    return places, ValPart(f"`{for_val[0]}` in {config.name}", for_val[0] == "test") if for_val else NO_VAL_PART
 
 
 def classes_of(config: Path) -> YoloClasses:
+    """Returns the classes that a config lists, or those in the file that it names."""
     content = _read(config)
     listed = content.get("names") or []
     if isinstance(listed, str) and Path(listed).suffix in (".names", ".txt", ".labels", ".list"):
@@ -100,17 +105,8 @@ def classes_near(folders: list[Path]) -> YoloClasses:
     return YoloClasses({})
 
 
-def refuse_header(classes: YoloClasses, used: set[str]) -> None:
-    """Refuses names whose first may be a header, unless the labels need every one."""
-    names = list(classes.names.values())
-    if classes.origin and names[-1] not in used:
-        raise header_error(classes.origin, names)
-
-
 def _classes_in(file: Path) -> YoloClasses:
-    if not read_text(file).strip():
-        return YoloClasses({}, file)
-    names = read_names(file)
+    names = read_names(file) if read_text(file).strip() else []
     if isinstance(names, list):
         return YoloClasses(_distinct(dict(enumerate(names))), file, may_have_header=may_be_header(names))
     return YoloClasses(_distinct({int(label): name for label, name in names.items()}), file)

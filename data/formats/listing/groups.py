@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,34 +27,25 @@ _ALWAYS_SUBJECTS = ("patient", "participant", "donor", "video", "clip", "recordi
 _MAYBE_SUBJECTS = ("subject", "person", "case", "study", "lesion", "specimen", "slide", "series", "sequence", "seq")
 _IDENTITIES = ("person", "individual", "animal", "plant", "user", "actor", "driver", "writer", "speaker", "scene")
 _TITLE = re.compile(
-    rf"(?:image|anon(?:ymi[sz]ed)?|source|src|orig(?:inal)?)?({'|'.join(_SUBJECTS)})"
-    r"(?:instance)?(id|uid|uuid|identifier|no|nr|num|number|name|code|key|idx|index|file|path)?"
+    rf"(?:image|anon(?:ymi[sz]ed)?|source|src|orig(?:inal)?)?(?P<noun>{'|'.join(_SUBJECTS)})"
+    r"(?:instance)?(?P<id>id|uid|uuid|identifier|no|nr|num|number|name|code|key|idx|index|file|path)?"
 )
 _SHORT_TITLES = {"pid": "personid", "mrn": "patientid", "subj": "subject", "subjid": "subjectid", "trackid": "sceneid"}
 _MANY_GROUPS = 10
 
 
-class Subject(NamedTuple):
-    """What a column's title names, and whether it says that the cells are ids, as `lesion_id` does."""
-
-    noun: str
-    is_id: bool
-
-
 @lru_cache(4096)  # Every record has the same few features.
-def subject_in(title: str) -> Subject | None:
-    """Returns what the title names, if the column may hold groups."""
+def subject_in(title: str) -> re.Match[str] | None:
+    """Returns the title's `noun`, and its `id` if it ends as `lesion_id` does; None if it cannot hold groups."""
     match = _TITLE.fullmatch(_SHORT_TITLES.get(word(title), word(title)))
-    if not match or not (match[2] or match[1] in _ALWAYS_SUBJECTS + _MAYBE_SUBJECTS):
-        return None
-    return Subject(match[1], bool(match[2]))
+    return match if match and (match["id"] or match["noun"] in _ALWAYS_SUBJECTS + _MAYBE_SUBJECTS) else None
 
 
 def may_hold_groups(title: str, options: ReadOptions) -> bool:
     """Returns whether a reader should keep this column, for `with_chosen_groups` to choose from."""
     if options.named_groups:
         own, named = subject_in(title), subject_in(options.named_groups)
-        is_alike = options.split == "val" and own is not None and named is not None and own.noun == named.noun
+        is_alike = options.split == "val" and own is not None and named is not None and own["noun"] == named["noun"]
         return is_alike or word(title) == word(options.named_groups)
     return options.group_column == "auto" and not options.pictures_only and subject_in(title) is not None
 
@@ -63,9 +53,9 @@ def may_hold_groups(title: str, options: ReadOptions) -> bool:
 def is_no_label(title: str) -> bool:
     """Returns whether the title names a subject too plainly for a label. A `person_id` may be what is learned."""
     subject = subject_in(title)
-    if subject is None or subject.noun in (*_IDENTITIES, "group"):
+    if subject is None or subject["noun"] in (*_IDENTITIES, "group"):
         return False
-    return subject.noun in _ALWAYS_SUBJECTS or (subject.is_id and not word(title).endswith(("name", "code")))
+    return subject["noun"] in _ALWAYS_SUBJECTS or bool(subject["id"] and not word(title).endswith(("name", "code")))
 
 
 def group_targets(columns: Mapping[str, Iterable[object]], prefix: str = _FOUND_PREFIX) -> dict[str, np.ndarray]:
@@ -101,9 +91,8 @@ def with_chosen_groups(source: Source, spec: str, options: ReadOptions) -> Sourc
             f"{spec} is read as {source.format}, which has no columns for {flag}. List the images in a CSV file "
             "with their labels and groups, or pass --group_column=none"
         )
-    if options.group_column == "none" or options.pictures_only:
-        return replace(source, targets=targets)
-    cells = {title: column.tolist() for title, column in columns.items()}
+    is_wanted = options.group_column != "none" and not options.pictures_only
+    cells = {title: column.tolist() for title, column in columns.items() if is_wanted}
     title = next(iter(cells), None) if options.named_groups or packed else _choose(cells, source, options)
     if title is None:
         return replace(source, targets=targets)
@@ -134,7 +123,7 @@ def _choose(cells: dict[str, list[str]], source: Source, options: ReadOptions) -
     def rank(title: str) -> tuple[bool, int]:
         subject = subject_in(title)
         says_little = 2 * cells[title].count("") > len(source) or len(set(cells[title])) == len(source)
-        return says_little, _SUBJECTS.index(subject.noun) if subject else -1
+        return says_little, _SUBJECTS.index(subject["noun"]) if subject else -1
 
     # Validation data may show a single patient, or each only once, and still share them with training.
     titles = [title for title in cells if options.split == "val" or _divides(title, cells[title], source)]
@@ -150,12 +139,12 @@ def _divides(title: str, cells: list[str], source: Source) -> bool:
     """Returns whether the cells are groups, and not row ids, a few categories, or the classes by another name."""
     subject, distinct = subject_in(title), set(cells) - {""}
     assert subject is not None
-    if subject.is_id or subject.noun in _ALWAYS_SUBJECTS:
-        least = 2 if subject.is_id else 3  # A plain `patient` may say yes or no.
+    if subject["id"] or subject["noun"] in _ALWAYS_SUBJECTS:
+        least = 2 if subject["id"] else 3  # A plain `patient` may say yes or no.
     else:
         least = _MANY_GROUPS // 2 if all(re.search(r"\d", cell) for cell in distinct) else _MANY_GROUPS
     # A patient with one image here may have another in the validation data.
-    if not least <= len(distinct) < len(cells) + (subject.noun == "patient"):
+    if not least <= len(distinct) < len(cells) + (subject["noun"] == "patient"):
         return False
     return source.labels is None or len(source.label_names) < 2 or not _lies_within(source.labels.tolist(), cells)
 

@@ -21,7 +21,7 @@ from ..checks.segmentation import is_mask_folder, stem_of
 from ..column_words import word
 from ..options import ReadOptions
 from ..parsed import Findings, Listing
-from ..splits import split_of_folder
+from ..splits import split_named, split_of_folder
 from .groups import group_targets
 
 _PROBES = 24
@@ -97,6 +97,13 @@ def number_labels(labels: Sequence[str], *, as_written: bool = False) -> tuple[t
     return tuple(positions), np.fromiter(map(position_of.__getitem__, labels), np.int32, len(labels))
 
 
+def folders_near(path: Path, stem: str, options: ReadOptions, others: Sequence[str]) -> list[Path]:
+    """Returns the file's own folder, then those where well-known data sets keep its images, ending with `others`."""
+    own = (stem, split_named(path.name) or options.split)
+    below = ("", *own, *(f"images/{name}" for name in own), "images", *(name.format(own[1]) for name in others))
+    return [base / name for base in (path.parent, path.parent.parent) for name in below]
+
+
 def candidate_roots(folders: Sequence[Path], options: ReadOptions) -> list[str]:
     """Returns the folders that names may start from. A user's root replaces them, and may be one or two above."""
     if options.root is not None:
@@ -135,12 +142,12 @@ def find_moved(
         return hits, []
     if options.root is None:
         refuse_urls(names, folders[0])
-    found = _with_tails(hits, names, candidate_roots(folders, options), finder, options.split)
-    moved = [at for at, hit in enumerate(found) if hit is not hits[at]]
-    if sum(size < 0 for _, size in found) > len(found) / 2:
+    moved = _by_tails(hits, names, candidate_roots(folders, options), finder, options.split)
+    if sum(size < 0 for _, size in hits) - len(moved) > len(hits) / 2:
         refuse_urls(names, folders[0])
     note = "{:,} images were found by the end of their path: {} is {}"
-    return found, [note.format(len(moved), names[at], found[at][0]) for at in moved[:1]]
+    notes = [note.format(len(moved), names[at], moved[at][0]) for at in sorted(moved)[:1]]
+    return [moved.get(at, hit) for at, hit in enumerate(hits)], notes
 
 
 def refuse_urls(names: Sequence[str], where: object) -> None:
@@ -166,44 +173,39 @@ def root_advice(found: int, listed: int) -> list[str]:
     return [note] if found < listed / 2 else []
 
 
-def _with_tails(hits: list[Hit], names: Sequence[str], roots: Sequence[str], finder: Finder, split: str) -> list[Hit]:
-    """Looks for the missing files again, by the longest end of their path that fits exactly one file.
+def _by_tails(hits: list[Hit], names: Sequence[str], roots: list[str], finder: Finder, split: str) -> dict[int, Hit]:
+    """Returns the missing files, by position, for which the longest end of their path fits exactly one file.
 
     A file whose own folder is here is simply missing, unless most are: they may be spread over the root's folders.
     """
-    by_folder = bucketize(
-        (at for at, (_, size) in enumerate(hits) if size < 0), lambda at: _folder_and_file(names[at])[0]
-    )
+    missing = {at: _folder_and_file(names[at]) for at, (_, size) in enumerate(hits) if size < 0}
     moved: dict[int, Hit] = {}
     lost = []
-    for folder, members in by_folder.items():
-        files = [_folder_and_file(names[at])[1] for at in members]
+    for folder, members in bucketize(missing, lambda at: missing[at][0]).items():
         is_here = "\\" not in names[members[0]] and os.path.isdir(os.path.dirname(hits[members[0]][0]))
-        places = [] if is_here else _places_of(folder, files, roots, finder)
+        places = [] if is_here else _places_of(folder, [missing[at][1] for at in members], roots, finder)
         if len(places) == 1:
-            moved |= {at: finder.find(places[0], file) for at, file in zip(members, files, strict=True)}
+            moved |= {at: finder.find(places[0], missing[at][1]) for at in members}
         elif not places and not _is_other_split(_stated_split(folder), split):
             lost += members
-    if len(lost) > len(hits) / 2 and roots:
+    if len(lost) > len(hits) / 2:
         below = _files_below(roots[0], split)
-        fits = {at: below.get(_folder_and_file(names[at])[1], []) for at in lost}
-        moved |= {at: finder.find(*os.path.split(paths[0])) for at, paths in fits.items() if _are_one(paths)}
+        for at in lost:
+            paths = below.get(missing[at][1])  # Copies count as one file: some archives hold a folder twice.
+            if paths and all(filecmp.cmp(paths[0], other, shallow=False) for other in paths[1:]):
+                moved[at] = finder.find(*os.path.split(paths[0]))
     # Two paths that end alike, as `cat/1.jpg` and `dog/1.jpg` do, cannot both be one file.
     claims = Counter(path for path, _ in {(hit[0], names[at]) for at, hit in moved.items()})
     claims.update({path for path, size in hits if size >= 0} if moved else ())
-    moved = {at: hit for at, hit in moved.items() if hit[1] >= 0 and claims[hit[0]] == 1}
-    return [moved.get(at, hit) for at, hit in enumerate(hits)] if moved else hits
+    return {at: hit for at, hit in moved.items() if hit[1] >= 0 and claims[hit[0]] == 1}
 
 
 def place_by_tail(name: str, roots: Sequence[str]) -> str | None:
     """Finds a folder or a list by the end of its path, which must still name the split if the whole does."""
     parts = _parts(name)
     last_split = max((at for at, part in enumerate(parts) if split_of_folder(part)), default=len(parts) - 1)
-    for first in range(last_split + 1):
-        tails = (os.path.join(root, *parts[first:]) for root in roots)
-        if found := next(filter(os.path.exists, tails), None):
-            return found
-    return None
+    tails = (os.path.join(root, *parts[first:]) for first in range(last_split + 1) for root in roots)
+    return next(filter(os.path.exists, tails), None)
 
 
 def _folder_and_file(name: str) -> tuple[str, str]:
@@ -224,8 +226,8 @@ def _is_other_split(stated: str | None, wanted: str) -> bool:
 
 
 def _places_of(folder: str, files: list[str], roots: Sequence[str], finder: Finder) -> list[str]:
-    parts = _parts(folder)
-    stated = _stated_split(folder)
+    """Returns the folders under the roots that end most like this one, and hold some of its files."""
+    parts, stated = _parts(folder), _stated_split(folder)
     for first in range(len(parts) + 1):
         places = {
             os.path.realpath(place): place
@@ -237,11 +239,6 @@ def _places_of(folder: str, files: list[str], roots: Sequence[str], finder: Find
         if places:
             return list(places.values())
     return []
-
-
-def _are_one(paths: list[str]) -> bool:
-    """Returns whether there is just one file, or copies of it: some archives hold a folder twice."""
-    return bool(paths) and all(filecmp.cmp(paths[0], other, shallow=False) for other in paths[1:])
 
 
 def _files_below(root: str, split: str) -> dict[str, list[str]]:

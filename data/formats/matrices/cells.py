@@ -11,8 +11,7 @@ from ...source import Source
 from ...targets.numbers import Numbers
 from ...targets.tags import Tags
 from ..options import ReadOptions
-from ..parsed import with_findings
-from .parsed import Column, Matrix, Refusal
+from ..parsed import Column, Matrix, with_findings
 from .tags import read_tags
 from .values import LARGEST, column_names, outliers, read_values
 
@@ -26,7 +25,7 @@ def with_cells(
     *,
     commas_likely: bool = False,
 ) -> Source:
-    """Gives the source the tags or numbers in these cells. Faulty examples are reported at `place_of` each."""
+    """Returns the source with the tags or numbers in these cells. Faulty examples are reported at `place_of` each."""
     if options.wanted == "values":
         matrix = read_values(columns, where, options, commas_likely=commas_likely)
     else:
@@ -37,7 +36,7 @@ def with_cells(
 
 
 def with_arrays(source: Source, arrays: Sequence[tuple[str, np.ndarray]], where: str, options: ReadOptions) -> Source:
-    """Gives the source the tags or numbers in these arrays, each with its title and a row for each example."""
+    """Returns the source with the tags or numbers in these arrays, which have a title and a row for each example."""
     for title, array in arrays:
         if array.shape[:1] != (len(source),) or array.ndim > 3 or (array.ndim == 3 and array.shape[2] > 3):
             what = f"{title or 'the labels'} of shape {array.shape}"
@@ -74,23 +73,20 @@ def as_wanted(source: Source, where: str, options: ReadOptions) -> Source:
 def _with(
     source: Source, matrix: Matrix, where: str, options: ReadOptions, place_of: Callable[[int], str] | None = None
 ) -> Source:
+    """Returns the source with the matrix as its target, and without the examples that it finds fault with."""
     place_of = place_of or source.where
     sound = np.setdiff1d(np.arange(len(source)), np.array(list(matrix.faults), np.int64))
-    are_numbers = options.wanted == "values"
-    refusals = matrix.refusals + (outliers(matrix, sound) if are_numbers else _absent(matrix, options))
+    are_numbers, has = options.wanted == "values", set(map(label_key, matrix.names))
+    if are_numbers:
+        matrix.refusals += outliers(matrix, sound)
+    elif matrix.ordered and (absent := [name for name in options.known_labels if label_key(name) not in has]):
+        what = f"it has no column for the tags {some(absent)}, so no image counts as having them"
+        matrix.refusals.append(("incomplete", None, what))
     problems = [Problem(place_of(example), what) for example, what in sorted(matrix.faults.items())]
-    problems += [refusal(check, where if at is None else place_of(at), what) for check, at, what in refusals]
+    problems += [refusal(check, where if at is None else place_of(at), what) for check, at, what in matrix.refusals]
     target = (Numbers if are_numbers else Tags)(tuple(matrix.names), matrix.rows)
     source = source.with_target(target, ordered=matrix.ordered, units=matrix.units, sizes=None)
     return with_findings(source, matrix.notes, problems).take(sound)
-
-
-def _absent(matrix: Matrix, options: ReadOptions) -> list[Refusal]:
-    """Returns a refusal if the data has a column for each tag, but not for each of training's."""
-    has = set(map(label_key, matrix.names))
-    if not (matrix.ordered and (absent := [name for name in options.known_labels if label_key(name) not in has])):
-        return []
-    return [("incomplete", None, f"it has no column for the tags {some(absent)}, so no image counts as having them")]
 
 
 def _one_example_an_image(source: Source) -> Source:

@@ -14,12 +14,11 @@ from ..cell_text import answer_in, is_number
 from ..column_words import LABEL_WORDS, OTHER_WORDS, VALIDATION_FLAGS, word
 from ..listing.lookup import source_and_entries
 from ..options import ReadOptions
-from ..parsed import Listing
+from ..parsed import Cell, Column, Listing
 from ..tables.columns import group_column, label_column, named_column, no_label_columns, split_column
 from ..tables.rows import checked_rows, open_table
 from ..tables.table import SPACES, ListCell, Table, cell_at
 from .cells import with_cells
-from .parsed import Cell, Column
 from .tags import TAG_WORDS, holds_flags, is_named_for_tags
 from .values import holds_numbers
 
@@ -42,8 +41,8 @@ def read_label_columns(format_name: str, paths: Sequence[Path], options: ReadOpt
     joined = [[cell for part in parts for cell in part[at].cells] for at in range(len(titles))]
     kept = [Column(title, [cells[entry] for entry in entries]) for title, cells in zip(titles, joined, strict=True)]
     lines = [(listing.origin, line) for listing in listings for line in listing.lines]
-    place_of, semicolons = lambda example: place(*lines[entries[example]]), tables[0].separator == ";"
-    return with_cells(source, kept, str(paths[0]), options, place_of, commas_likely=semicolons)
+    where, semicolons = str(paths[0]), tables[0].separator == ";"
+    return with_cells(source, kept, where, options, lambda at: place(*lines[entries[at]]), commas_likely=semicolons)
 
 
 def _in_order(part: list[Column], titles: list[str], path: Path, first: Path) -> list[Column]:
@@ -88,22 +87,16 @@ def _with_spaced_header(table: Table) -> Table:
 
 def _verdict_column(table: Table, picks: list[Pick]) -> int | None:
     """Returns the column that says whether the row's tag is present or absent, as in Open Images."""
-
-    def holds_answers(at: int) -> bool:
-        return holds_flags(Column(table.header[at], table.cells(at)))
-
     title, column = picks[0] if len(picks) == 1 else ("", None)
-    if not title or not isinstance(column, int) or holds_answers(column):
+    if not title or not isinstance(column, int) or holds_flags(Column(title, table.cells(column))):
         return None
     worded = (at for at, title in enumerate(table.words) if title in _VERDICT_WORDS)
-    return next(filter(holds_answers, worded), None)
+    return next((at for at in worded if holds_flags(Column(table.header[at], table.cells(at)))), None)
 
 
 def _cell(found: str | list[str], table: Table, options: ReadOptions) -> Cell:
-    if isinstance(found, ListCell):
-        return found.items
     if isinstance(found, str):
-        return found
+        return found.items if isinstance(found, ListCell) else found
     fields = tuple(filter(None, found))
     is_text = len(fields) < 2 or (table.separator == SPACES and options.wanted == "tags")
     return " ".join(fields) if is_text else fields
@@ -157,7 +150,7 @@ def _by_title(table: Table, free: list[int], options: ReadOptions) -> list[int]:
 
 
 def _without_titles(table: Table, image: int, group: int | None, options: ReadOptions) -> list[Pick]:
-    """Picks all that follows the image. Refuses what could be a box, or numbers cut at their decimal commas."""
+    """Returns all that follows the image. Refuses what could be a box, or numbers cut at their decimal commas."""
     after = [at for at in range(image + 1, max(map(len, table.sample))) if at != group]
     if not after or (group or 0) > image:
         before = [] if after else [label_column(table, options)]

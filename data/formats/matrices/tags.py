@@ -1,46 +1,37 @@
 """From cells to tags: several in a cell, or a column of yes and no for each."""
 
+import ast
 import html
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 import numpy as np
+from boltons.iterutils import partition, unique
 
 from ...errors import DataError
 from ...io.files import has_image_extension
 from ...labels import some, tidy_label
-from ..cell_text import (
-    JSON_OBJECT,
-    NO_LABEL,
-    SEPARATORS,
-    answer_in,
-    as_number,
-    inside_brackets,
-    is_number,
-    quoted_items,
-)
+from ..cell_text import JSON_OBJECT, NO_LABEL, SEPARATORS, answer_in, as_number, inside_brackets, is_number
 from ..checks.segmentation import segmentation_error
 from ..column_words import LABEL_WORDS, word
 from ..listing.lookup import number_labels
 from ..options import ReadOptions
-from .parsed import Cell, Column, Matrix
+from ..parsed import Cell, Column, Matrix
 
 TAG_WORDS = ("tags", "tag", "labels", "classes", "categories", "genres", "genre", "keywords", *LABEL_WORDS)
 _ENTITY = re.compile(r"&(amp|quot|apos|lt|gt|#\d+);")  # Its semicolon separates nothing.
 _MOST_CELLS = 2**30  # Of the matrix, which takes a byte for each.
 _SOUND_SHARE = 0.75  # If so many of a column's cells are yes or no, the others are slips.
+_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|([^\s,][^,]*)""")
 
 
 def read_tags(columns: Sequence[Column], where: str, options: ReadOptions, *, spaced: bool) -> Matrix:
     """Returns the columns' tags. `spaced` says whether spaces separate them where nothing else does."""
     found = Matrix((), np.zeros(0), ordered=False)
-    flags: list[Column] = []
-    named: list[Column] = []
-    for column in columns:
-        (flags if holds_flags(column, among_others=len(columns) > 1) else named).append(column)
+    flags, named = partition(columns, lambda column: holds_flags(column, among_others=len(columns) > 1))
     # Where names are spread over several columns, each cell holds one.
     lists = [_lists(column, found, options, spaced and len(named) == 1) for column in named]
     if not flags and len(lists) == 1 and (flags := _multi_hot(lists[0], found)):
@@ -152,7 +143,16 @@ def _opened(cell: Cell) -> Cell:
         return _of_object(cell)
     if (inside := inside_brackets(cell)) is None:
         return tidy_label(_ENTITY.sub(lambda match: html.unescape(match[0]), cell))
-    return quoted_items(inside) or tidy_label(inside)
+    items = _ITEM.findall(inside)  # PostgreSQL quotes only those with spaces, and NumPy leaves the commas out.
+    if any(quoted for quoted, _ in items):
+        return tuple(_unescaped(quoted) if quoted else bare for quoted, bare in items)
+    return tidy_label(inside)
+
+
+def _unescaped(quoted: str) -> str:
+    with suppress(ValueError, SyntaxError):
+        return json.loads(quoted) if quoted[0] == '"' else ast.literal_eval(quoted)
+    return quoted[1:-1]
 
 
 def _of_object(text: str) -> tuple[str, ...]:
@@ -198,9 +198,6 @@ def _are_answers(row: tuple[str, ...]) -> bool:
 def _joined(names: Sequence[str]) -> list[str]:
     """Returns the tags that are made of other tags. Beside a bar or a semicolon, one other tag is enough."""
     every = set(names)
-
-    def is_cut_by(marks: str, name: str, enough: Callable[[Iterable[bool]], bool]) -> bool:
-        return len(parts := re.split(marks, name)) > 1 and enough(part in every for part in parts)
-
-    cuts = ((r"\s*[|;]\s*", any), (r"\s*[,/+&]\s*", all), (r"[|;,\s]+", all))
-    return [name for name in names if any(is_cut_by(marks, name, enough) for marks, enough in cuts)]
+    rules = ((r"\s*[|;]\s*", any), (r"\s*[,/+&]\s*", all), (r"[|;,\s]+", all))
+    cuts = ((name, re.split(marks, name), enough) for name in names for marks, enough in rules)
+    return unique(name for name, parts, enough in cuts if len(parts) > 1 and enough(part in every for part in parts))

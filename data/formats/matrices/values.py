@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import count
+from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from ...errors import DataError
 from ..cell_text import NO_LABEL, inside_brackets
 from ..options import ReadOptions
-from .parsed import Cell, Column, Matrix, Refusal
+from ..parsed import Cell, Column, Matrix, Refusal
 
 UNNAMED = "value"
 LARGEST = 1e18  # Its square still fits a float32.
@@ -44,9 +45,7 @@ def read_values(columns: Sequence[Column], where: str, options: ReadOptions, *, 
     found.names = column_names([title for title, _ in scalars])
     found.rows = np.zeros((len(columns[0].cells), len(scalars)), np.float32)
     for position, (name, (_, texts)) in enumerate(zip(found.names, scalars, strict=True)):
-        units = Counter(amounts[text].unit for text in texts if amounts[text].readings)
-        unit = max(units, key=units.__getitem__, default="")
-        if unit:
+        if unit := mode([amounts[text].unit for text in texts if amounts[text].readings] or [""]):
             found.notes.append(f"{name!r} is in {unit}")
             found.units[name] = unit
         decimal = options.decimal_mark or _decimal_mark(texts, amounts, of_file, f"{where}, {name!r}", commas_likely)
@@ -86,8 +85,7 @@ def _scalar_columns(column: Column, found: Matrix) -> Iterator[tuple[str, list[s
     """Yields the column's title and cells, once for each place if its cells are lists."""
     pieces_of = {cell: _pieces(cell) for cell in set(column.cells)}
     rows = [pieces_of[cell] for cell in column.cells]
-    lengths = Counter(map(len, rows))
-    width = max(lengths, key=lengths.__getitem__, default=1)
+    width = mode(map(len, rows)) if rows else 1
     for example, row in enumerate(rows):
         if len(row) != width:
             found.faults.setdefault(example, f"it has {sum(map(bool, row))} number(s) where most examples have {width}")
@@ -148,7 +146,7 @@ def outliers(matrix: Matrix, examples: np.ndarray) -> list[Refusal]:
     """Returns a refusal for each column in which a few of these examples lie so far off that they set its scale."""
     refusals: list[Refusal] = []
     for name, column in zip(matrix.names, matrix.rows[examples].T, strict=True) if len(examples) else ():
-        low, high = _usual_range(column.astype(np.float64))
+        low, high = _usual_range(np.sort(column.astype(np.float64)))
         if len(far := np.flatnonzero((column < low) | (column > high))):
             what = f"its {name!r} is {column[far[0]]:g}, and all but {len(far):,} of the values lie from {low:g} to "
             what += f"{high:g}. Correct or remove a slip, or a mark for a missing value"
@@ -157,9 +155,9 @@ def outliers(matrix: Matrix, examples: np.ndarray) -> list[Refusal]:
 
 
 def _usual_range(column: np.ndarray) -> tuple[float, float]:
-    """Returns the least and the most of the numbers that are neither slips nor marks for a missing value."""
+    """Returns the least and the most of the sorted numbers that are neither slips nor marks for a missing value."""
     distinct, counts = np.unique(column, return_counts=True)
-    low, high = _within_gaps(np.sort(column))
+    low, high = _within_gaps(column)
     # A mark such as 999 may be on many rows, and is far off only among the distinct values. So may a true 0 be.
     least, most = _within_gaps(distinct)
     low = low if distinct[distinct < least].tolist() == [0] else max(low, least)
@@ -167,7 +165,7 @@ def _usual_range(column: np.ndarray) -> tuple[float, float]:
         counts_on = distinct[:2].tolist() == [-1, 0]  # It may then be a number like the others.
         if distinct[0] < -1 or counts[0] > (2 * counts[1] + 4 if counts_on else counts[1]):
             low = max(low, distinct[1])
-    tenth = np.sort(column)[len(column) // 10]
+    tenth = column[len(column) // 10]
     if len(distinct) > 2 * _LEAST_DIFFERENT and 0 < distinct[0] < tenth / 20 and distinct[-1] < 5 * tenth:
         small = distinct[distinct < tenth / 20][-1]  # Such as metres among centimetres, if nothing lies between.
         low = max(low, above) if (above := distinct[distinct > small][0]) > 20 * small and above > tenth / 2 else low

@@ -33,25 +33,18 @@ def idx_rank(path: Path) -> int:
 
 
 def read_idx(paths: Sequence[Path], options: ReadOptions) -> Source:
-    source = _read_pair(path := _choose_images(paths, options))
+    pixels = _read_array(path := _choose_images(paths, options))
+    pixels = pixels[..., None] if pixels.ndim == 3 else pixels
+    if pixels.shape[3] not in (1, 3) or 0 in pixels.shape:
+        raise DataError(f"{path}: an array of shape {pixels.shape} is not grey or RGB images")
+    wanted = _bare_name(path).replace("images", "labels")
+    beside = [other for other in sorted(path.parent.iterdir()) if _bare_name(other) == wanted and idx_rank(other) == 1]
+    note = f"labels are from {beside[0].name}" if beside else f"no labels file was found beside {path.name}"
+    source = source_of_arrays("idx", ArrayImages(pixels, str(path)), _read_array(beside[0]) if beside else None, [note])
     with suppress(DataError):
         if (for_val := _choose_images(paths, replace(options, split="val"))) != path:
             return ValPart(for_val.name, split_named(for_val.name) != "val").given_to(source)  # MNIST's test is `t10k`.
     return source
-
-
-def _read_pair(path: Path) -> Source:
-    pixels = _read_array(path)
-    if pixels.ndim == 3:
-        pixels = pixels[..., None]
-    if pixels.shape[3] not in (1, 3) or 0 in pixels.shape:
-        raise DataError(f"{path}: an array of shape {pixels.shape} is not grey or RGB images")
-    images = ArrayImages(pixels, str(path))
-    wanted = _bare_name(path).replace("images", "labels")
-    beside = [other for other in sorted(path.parent.iterdir()) if _bare_name(other) == wanted and idx_rank(other) == 1]
-    if not beside:
-        return source_of_arrays("idx", images, None, [f"no labels file was found beside {path.name}"])
-    return source_of_arrays("idx", images, _read_array(beside[0]), [f"labels are from {beside[0].name}"])
 
 
 def _bare_name(path: Path) -> str:

@@ -1,10 +1,11 @@
 """Tables with an image and its label on each row: `path label` lists, and CSV, TSV and JSON lines files."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...errors import DataError
+from ...io.text import content_lines, place
 from ...labels import some, whole_number
 from ...source import Source
 from ..cell_text import as_number, is_flag, is_number, is_set
@@ -15,18 +16,21 @@ from ..listing.lookup import source_of_listings
 from ..matrices.tables import read_label_columns
 from ..options import ReadOptions
 from ..parsed import Listing
+from ..splits import ValPart
 from ..tables.columns import group_column, label_column, no_label_columns
 from ..tables.rows import checked_rows, open_table
 from ..tables.table import SPACES, Table, cell_at
-from .cub import cub_folder, parse_cub
 
 _ROBOFLOW = "_classes.csv"
 _TOLERATED_SHARE = 0.1  # More rows with several classes than this are no slips.
+# CUB-200 and NABirds have text files that are joined on an image's id.
+_IMAGES, _LABELS, _SPLIT = "images.txt", "image_class_labels.txt", "train_test_split.txt"
+_CUB_FILES = (_IMAGES, _LABELS, _SPLIT, "classes.txt", "bounding_boxes.txt")
 
 
 def table_format(path: Path, options: ReadOptions) -> str:
-    """Returns whether a table is a `list`, a `csv` or `aflw`."""
-    if cub_folder(path):
+    """Returns a table's format: `list`, `csv` or `aflw`."""
+    if is_cub(path):
         return "list"
     table = open_table(path, options)
     if options.reads_matrix:  # Four numbers are then no box.
@@ -38,9 +42,9 @@ def table_format(path: Path, options: ReadOptions) -> str:
 
 def read_lists(paths: Sequence[Path], options: ReadOptions) -> Source:
     """Reads a label for each image, whatever else the tables hold."""
-    if options.reads_matrix and not cub_folder(paths[0]):
+    if options.reads_matrix and not is_cub(paths[0]):
         return read_label_columns("list", paths, options)
-    listings = [parse_cub(at, options) if cub_folder(at) else _parse(open_table(at, options), options) for at in paths]
+    listings = [_parse_cub(at, options) if is_cub(at) else _parse(open_table(at, options), options) for at in paths]
     return source_of_listings("list", listings, options)
 
 
@@ -61,8 +65,7 @@ def read_csv(paths: Sequence[Path], options: ReadOptions) -> Source:
 def _parse(table: Table, options: ReadOptions) -> Listing:
     listing = Listing(table.path, table.folders)
     if flags := class_columns(table, options):
-        _add_one_hot(listing, table, flags, options)
-        return listing
+        return _with_one_hot(listing, table, flags, options)
     box = named_box_columns(table) if options.format != "list" and not options.pictures_only else None
     if (label := label_column(table, options, box.columns if box else ())) is None:
         for line, cells in checked_rows(table, (), listing, options):
@@ -145,7 +148,7 @@ def class_columns(table: Table, options: ReadOptions) -> list[int]:
     return flags if len(flags) > 1 and not others else []
 
 
-def _add_one_hot(listing: Listing, table: Table, columns: list[int], options: ReadOptions) -> None:
+def _with_one_hot(listing: Listing, table: Table, columns: list[int], options: ReadOptions) -> Listing:
     listing.notes.append(f"the classes are the columns {table.titles(columns)}")
     count = several = 0
     for line, cells in checked_rows(table, columns, listing, options):
@@ -164,3 +167,46 @@ def _add_one_hot(listing: Listing, table: Table, columns: list[int], options: Re
             f"--task=multilabel. --label_column={columns[0] + 1} learns just one column, "
             f"{table.header[columns[0]]!r}, as yes or no"
         )
+    return listing
+
+
+def is_cub(path: Path) -> bool:
+    """Returns whether this is the folder of a data set in CUB's layout, or one of its files."""
+    folder = path.parent if path.name in _CUB_FILES and not path.is_dir() else path
+    return (folder / _IMAGES).is_file() and (folder / _LABELS).is_file()
+
+
+def _parse_cub(path: Path, options: ReadOptions) -> Listing:
+    folder = path if path.is_dir() else path.parent
+    if path != folder and path.name != _IMAGES:
+        raise DataError(f"{path}: this file holds ids, not images; name {_IMAGES} beside it, which is joined to it")
+    listing = Listing(folder / _IMAGES, [folder / "images", folder], notes=[f"labels are from {_LABELS}"])
+    labels = _by_id(folder / _LABELS)
+    in_training = _by_id(folder / _SPLIT) if (folder / _SPLIT).is_file() else None
+    wanted = "1" if options.split == "train" else "0"
+    if in_training is not None:
+        listing.notes.append(f"took the images that {_SPLIT} marks with {wanted}")
+        if wanted == "1" and "0" in in_training.values():
+            listing.val_part = ValPart(f"the images that {_SPLIT} marks with 0", is_test=True)
+    for line, key, name in _pairs(listing.origin):
+        mark = wanted if in_training is None else in_training.get(key)
+        if mark not in ("0", "1"):
+            listing.reject(listing.where(line), f"{_SPLIT} does not mark the id {key} with 0 or 1")
+        elif mark == wanted:
+            listing.add(name, None if options.pictures_only else labels.get(key, ""), line)
+    return listing
+
+
+def _pairs(path: Path) -> Iterator[tuple[int, str, str]]:
+    """Yields each line's number, its id, and the rest of it."""
+    for line, text in content_lines(path):
+        key, *rest = text.split(None, 1)
+        yield line, key, "".join(rest)
+
+
+def _by_id(path: Path) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for line, key, value in _pairs(path):
+        if values.setdefault(key, value) != value:
+            raise DataError(f"{place(path, line)}: the id {key} already has another value")
+    return values

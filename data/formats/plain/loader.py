@@ -45,14 +45,16 @@ def read_loader(paths: Sequence[Path], options: ReadOptions) -> Source:
     return source_of_listings("loader", [listing], options)
 
 
-def _call(file: Path, name: str, options: ReadOptions) -> Any:
+def _call(file: Path, name: str, options: ReadOptions) -> list[Any]:
+    """Runs the loader, and returns the items of its result, or none if that is no collection."""
     try:
         # Standard output is kept for results.
         with redirect_stdout(sys.stderr), importer.run_script(f"{file}:{name}") as module:
             if not callable(function := getattr(module, name, None)):
                 raise DataError(f"{file}: it defines no function named {name!r}")
             result = function(**({"split": options.split} if "split" in inspect.signature(function).parameters else {}))
-            return list(result) if isinstance(result, Iterable) and not isinstance(result, Mapping | str) else result
+            result = result.items() if isinstance(result, Mapping) else result
+            return list(result) if isinstance(result, Iterable) and not isinstance(result, str) else []
     except DataError:
         raise
     except (Exception, SystemExit) as error:
@@ -63,31 +65,26 @@ def _call(file: Path, name: str, options: ReadOptions) -> Any:
         raise DataError(f"{where}: the loader failed with {type(error).__name__}: {error}") from None
 
 
-def _paths_and_labels(origin: Path, result: Any) -> tuple[list[Any], list[Any] | None]:
-    if isinstance(result, Mapping):
-        result = list(result.items())
-    if isinstance(result, list) and result:
-        if all(map(_is_path, result)):
-            return result, None
-        if all(isinstance(item, Iterable) and not _is_path(item) for item in result):
-            rows = [list(item) for item in result]
-            pairs = all(len(row) == 2 for row in rows)
+def _paths_and_labels(origin: Path, items: list[Any]) -> tuple[list[Any], list[Any] | None]:
+    if items and all(map(_is_path, items)):
+        return items, None
+    if items and all(isinstance(item, Iterable) and not _is_path(item) for item in items):
+        rows = [list(item) for item in items]
+        if all(len(row) == 2 for row in rows):
+            names, labels = [row[0] for row in rows], [row[1] for row in rows]
             # Two rows of two are pairs only if the second starts with an image, or the first ends with a label.
-            if pairs and (len(rows) != 2 or _is_image(rows[1][0]) or not _is_path(rows[0][1])):
-                return [row[0] for row in rows], [row[1] for row in rows]
-            if len(rows) == 2 and len(rows[0]) != len(rows[1]):
-                raise DataError(f"{origin}: it returned {len(rows[0]):,} paths, but {len(rows[1]):,} labels")
-            if len(rows) == 2 and rows[0]:
-                return rows[0], rows[1]
+            is_image = _is_path(names[-1]) and has_image_extension(os.fsdecode(names[-1]))
+            if len(rows) != 2 or is_image or not _is_path(labels[0]):
+                return names, labels
+        if len(rows) == 2 and len(rows[0]) != len(rows[1]):
+            raise DataError(f"{origin}: it returned {len(rows[0]):,} paths, but {len(rows[1]):,} labels")
+        if len(rows) == 2 and rows[0]:
+            return rows[0], rows[1]
     raise DataError(f"{origin}: it must return `(paths, labels)` or `(path, label)` pairs, with at least one image")
 
 
 def _is_path(value: object) -> bool:
     return isinstance(value, str | bytes | os.PathLike)
-
-
-def _is_image(value: Any) -> bool:
-    return _is_path(value) and has_image_extension(os.fsdecode(value))
 
 
 def _cell(label: Any) -> str:

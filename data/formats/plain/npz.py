@@ -160,11 +160,12 @@ def _to_images(pixels: np.ndarray, where: str) -> np.ndarray:
 
 
 def _converted(pixels: np.ndarray, where: str, options: ReadOptions) -> ArrayImages:
-    """Makes bytes of grey or RGB, and works out a --pixel_range or an --alpha of `auto` to do so."""
+    """Returns the images as 8-bit grey or RGB, and works out a --pixel_range or an --alpha of `auto` to do so."""
     colours, alpha = pixels[..., :3], options.alpha
     ends = options.pixel_range if isinstance(options.pixel_range, tuple) else None
     if options.pixel_range == "auto" and pixels.dtype.kind in "iuf" and pixels.dtype != np.uint8:
-        usual = [255, 1] if pixels.dtype.kind == "f" else [255, 65535] if pixels.dtype == np.uint16 else [255]
+        usual = [255, 1] if pixels.dtype.kind == "f" else [255]
+        usual += [65535] if pixels.dtype == np.uint16 else []
         ends = range_for(np.array_split(colours, min(len(pixels), SAMPLES)), usual)
     colours = stretch(colours, *ends) if ends and pixels.dtype != np.uint8 else _to_bytes(colours, where)
     if pixels.shape[3] < 4 or alpha == "drop":

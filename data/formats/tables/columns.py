@@ -6,22 +6,16 @@ from ...errors import DataError
 from ...labels import some
 from ..cell_text import answer_in, is_flag, is_number, is_set
 from ..checks.segmentation import is_mask_column, is_named_as_mask, segmentation_error
-from ..column_words import (
-    IMAGE_WORDS,
-    LABEL_WORDS,
-    MORE_SPLIT_WORDS,
-    OTHER_WORDS,
-    REMARK_WORDS,
-    SPLIT_WORDS,
-    VALIDATION_FLAGS,
-    word,
-)
+from ..column_words import IMAGE_WORDS, LABEL_WORDS, OTHER_WORDS, SPLIT_WORDS, VALIDATION_FLAGS, word
 from ..listing.groups import is_no_label, may_hold_groups
 from ..listing.lookup import is_url
 from ..options import ReadOptions
 from ..splits import split_named
 from .dialect import CellTest
 from .table import SPACES, Table, cell_at, names_picture
+
+_MORE_SPLIT_WORDS = ("usage", "phase", "stage", "fold", "mode", "splitname", "traintest")
+_REMARK_WORDS = ("remark", "remarks", "note", "notes", "comment", "comments")
 
 
 def image_column(table: Table, exists: CellTest, options: ReadOptions) -> int:
@@ -101,10 +95,8 @@ def _left_for_labels(table: Table, others: list[int], has_boxes: bool, options: 
 
 def group_column(table: Table, options: ReadOptions) -> int | None:
     """Returns the column that --group_column names."""
-    if options.named_groups is None:
-        return None
     try:
-        return named_column(table, options.named_groups, "--group_column")
+        return None if options.named_groups is None else named_column(table, options.named_groups, "--group_column")
     except DataError:
         if options.needs_groups:
             raise
@@ -126,7 +118,7 @@ def group_columns(table: Table, taken: Collection[int | None], options: ReadOpti
 
 def no_label_columns(table: Table, options: ReadOptions) -> set[int | None]:
     """Returns the column of groups, and any like `patient_id` or `notes`. A `video` of yes and no is a tag."""
-    subjects = (at for at, title in enumerate(table.header) if is_no_label(title) or word(title) in REMARK_WORDS)
+    subjects = (at for at, title in enumerate(table.header) if is_no_label(title) or word(title) in _REMARK_WORDS)
     are_ids = (at for at in subjects if table.words[at].endswith("id") or None in map(answer_in, table.cells(at)))
     return {group_column(table, options), *are_ids}
 
@@ -142,7 +134,7 @@ def _refuse_masks(table: Table, others: list[int], label: int | None) -> None:
 def split_column(table: Table, taken: Collection[int | None]) -> int | None:
     """Returns the column that marks each row as train, val or test, if there is one."""
     free = [column for column in range(table.width) if column not in taken]
-    for words in (SPLIT_WORDS, *((title,) for title in (*MORE_SPLIT_WORDS, *VALIDATION_FLAGS))):
+    for words in (SPLIT_WORDS, *((title,) for title in (*_MORE_SPLIT_WORDS, *VALIDATION_FLAGS))):
         if (column := _by_word(table, words, free)) is None:
             continue
         cells = table.cells(column)
@@ -157,17 +149,15 @@ def split_column(table: Table, taken: Collection[int | None]) -> int | None:
 def split_in_cell(table: Table, column: int, cell: str) -> str | None:
     if (answers := VALIDATION_FLAGS.get(table.words[column])) is None:
         return split_named(cell)
-    return answers[0] if is_set(cell) else answers[1] if is_flag(cell) else None
+    return answers[not is_set(cell)] if is_flag(cell) else None
 
 
 def named_column(table: Table, name: str, flag: str) -> int:
     """Returns the column that a flag gives by its title or its number."""
-    if found := table.columns_titled(name):
-        if len(found) > 1:
-            raise DataError(f"{table.path}: several columns are named {name!r}; give {flag} a number, from 1")
-        return found[0]
-    if name.isdecimal() and 1 <= int(name) <= table.width:
-        return int(name) - 1
+    if len(found := table.columns_titled(name)) > 1:
+        raise DataError(f"{table.path}: several columns are named {name!r}; give {flag} a number, from 1")
+    if found or (name.isdecimal() and 1 <= int(name) <= table.width):
+        return found[0] if found else int(name) - 1
     titles_text = f"its columns are {some(table.header, 20)}" if table.header else "it has no header"
     if flag == "--label_column" and "," in name:
         raise DataError(f"{table.path}: {flag} names several columns, which needs --task=multilabel or regression")

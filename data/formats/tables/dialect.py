@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from statistics import mode, multimode
 
 from ...errors import DataError
 from ...io.text import is_comment, read_lines
 from ..cell_text import is_number
-from ..column_words import is_column_word, word
-from .table import IMAGE_EXTENSION, NAME_AND_REST, SAMPLE_ROWS, SPACES, Row, Table, names_picture, quoted_fields
+from ..column_words import COLUMN_WORDS, word
+from .table import IMAGE_EXTENSION, NAME_AND_REST, SAMPLE_ROWS, SPACES, Table, names_picture, quoted_fields
 
 _DELIMITERS = ("\t", ",", ";", "|")
 _PROBED_ROWS = 8
@@ -22,13 +23,9 @@ CellTest = Callable[[str], bool]
 
 def read_table(path: Path, exists: CellTest, named_columns: Sequence[str] = ()) -> Table:
     """Returns the file's table. `exists` says whether a cell names a file; `named_columns` are the user's titles."""
-    stated = None
-    lines: list[tuple[int, str]] = []
-    for number, line in islice(((n, line) for n, line in read_lines(path) if line.strip()), SAMPLE_ROWS):
-        if not lines and (match := re.fullmatch(r'"?sep=(.)"?\W*', line, re.IGNORECASE)):  # Excel's hint.
-            stated = match[1]
-        else:
-            lines.append((number, line))
+    stated, lines = None, list(islice(((n, line) for n, line in read_lines(path) if line.strip()), SAMPLE_ROWS))
+    while lines and (hint := re.fullmatch(r'"?sep=(.)"?\W*', lines[0][1], re.IGNORECASE)):  # Excel's.
+        stated, lines = hint[1], lines[1:]
     texts = [line for _, line in lines if not is_comment(line) and line.strip(",;| \t")]
     if not texts:
         raise DataError(f"{path}: the file is empty")
@@ -36,11 +33,12 @@ def read_table(path: Path, exists: CellTest, named_columns: Sequence[str] = ()) 
     named = named if named >= len(texts) / 4 else 0
     spaced = _spaced_table(path, texts, exists, named > 0)
     table = Table(path, stated) if stated else _best_table(spaced, lines, exists, named, len(texts))
-    rows = [(number, cells) for number, cells in table.split(iter(lines)) if any(cells)]
-    return _with_header(table, rows, dict(lines), exists, named_columns, named > 0)
+    known = COLUMN_WORDS | {word(name) for name in named_columns if not name.isdigit()}
+    return _with_header(table, dict(lines), exists, lambda cell: word(cell) in known, named > 0)
 
 
 def _spaced_table(path: Path, texts: list[str], exists: CellTest, named: bool) -> Table:
+    """Returns the file as a table cut at spaces. `named` says that its lines have images' extensions."""
     if not named:
         ends_in_number = sum(is_number(text.split()[-1]) for text in texts) > len(texts) / 2
         probed = texts[-_PROBED_ROWS:]
@@ -81,74 +79,56 @@ def _used_width(cells: list[str]) -> int:
     return max((at + 1 for at, cell in enumerate(cells) if cell), default=0)
 
 
-def _with_header(
-    table: Table, rows: list[Row], line_at: dict[int, str], exists: CellTest, named_columns: Sequence[str], named: bool
-) -> Table:
-    wanted = {word(name) for name in named_columns if not name.isdigit()}
-
-    def known(cell: str) -> bool:
-        return is_column_word(cell) or word(cell) in wanted
-
-    start = _first_data_row(table, rows, exists, known, named)
+def _with_header(table: Table, lines: dict[int, str], exists: CellTest, known: CellTest, named: bool) -> Table:
+    """Returns the table with its header and its sample. `known` says whether a cell is a column's usual title."""
+    rows = [(number, cells) for number, cells in table.split(iter(lines.items())) if any(cells)]
+    start = _first_data_row(table, [cells for _, cells in rows], exists, known, named)
     sample = [cells[: _used_width(cells)] for _, cells in rows[start:]]
-    width = max(Counter(map(len, sample)).items(), key=lambda item: item[::-1])[0] if sample else 0
-    above = [quoted_fields(line_at[line]) if table.separator == SPACES else cells for line, cells in rows[:start]]
+    width = max(multimode(map(len, sample)), default=0)
+    above = [quoted_fields(lines[line]) if table.separator == SPACES else cells for line, cells in rows[:start]]
     candidates = [cells for cells in reversed(above) if _is_header(cells, table, sample, width, known)]
     header = max(candidates, key=lambda cells: sum(map(known, cells)), default=[])
-    title_lines = start - bool(header)
+    table = replace(table, first_line=rows[start][0] if sample else rows[-1][0] + 1, title_lines=start - bool(header))
     if header and len(header) == width - 1 and _are_row_names(sample):  # R's header has no cell for them.
         header = ["", *header]
     header = header[: _used_width(header)]
-    first_line = rows[start][0] if sample else rows[-1][0] + 1
-    return replace(
-        table,
-        first_line=first_line,
-        header=header,
-        sample=[cells for cells in sample if cells != header],
-        width=max(width, len(header)),
-        title_lines=title_lines,
-    )
+    return replace(table, header=header, sample=[row for row in sample if row != header], width=max(width, len(header)))
 
 
-def _first_data_row(table: Table, rows: list[Row], exists: CellTest, known: CellTest, named: bool) -> int:
+def _first_data_row(table: Table, rows: list[list[str]], exists: CellTest, known: CellTest, named: bool) -> int:
+    """Returns the position of the first row that is neither a title nor the header."""
+
+    def names_a_file(cells: list[str]) -> bool:
+        return any(map(exists, filter(None, cells)))
+
     def is_headline(cells: list[str]) -> bool:
         words = sum(map(known, cells))
-        return (words > 1 or (words == 1 and not _names_a_file(cells, exists))) and not any(map(is_number, cells))
+        return (words > 1 or (words == 1 and not names_a_file(cells))) and not any(map(is_number, cells))
+
+    def is_entry(cells: list[str], below: list[str]) -> bool:
+        words, width = sum(map(known, cells)), _used_width(cells)
+        if _is_numbering(cells):
+            return False
+        if words < min(2, width) and names_a_file(cells):  # A header stays one though a file is named `image.jpg`.
+            return True
+        if words or width != _used_width(below) or (table.separator == SPACES and " " in cells[0]):
+            return False
+        numeric = list(map(is_number, below[:width]))
+        same_kinds = numeric == list(map(is_number, cells[:width]))
+        return same_kinds and (any(numeric) or any(cell and cell in below for cell in cells))
 
     if named:
-        start = next((at for at, (_, cells) in enumerate(rows) if any(map(names_picture, cells))), 0)
+        start = next((at for at, cells in enumerate(rows) if any(map(names_picture, cells))), 0)
+    elif headlines := [at for at, cells in enumerate(rows[:6]) if is_headline(cells)]:
+        return max(headlines, key=lambda at: sum(map(known, rows[at]))) + 1
     else:
-        width = Counter(_used_width(cells) for _, cells in rows).most_common(1)[0][0]
-        start = next(at for at, (_, cells) in enumerate(rows) if _used_width(cells) >= min(width, 2))
-        headlines = [at for at, (_, cells) in enumerate(rows[:6]) if is_headline(cells)]
-        if headlines:
-            return max(headlines, key=lambda at: sum(map(known, rows[at][1]))) + 1
-        start = next((at for at, (_, cells) in enumerate(rows[:6]) if _names_a_file(cells, exists)), start)
+        least = min(mode(map(_used_width, rows)), 2)
+        start = next(at for at, cells in enumerate(rows) if _used_width(cells) >= least)
+        start = next((at for at, cells in enumerate(rows[:6]) if names_a_file(cells)), start)
     # A row above that is shaped like data is a faulty entry, to be reported; it is not a title.
-    while start and _is_shaped_like(rows[start - 1][1], rows[start][1], table, exists, known):
+    while start and is_entry(rows[start - 1], rows[start]):
         start -= 1
     return start
-
-
-def _names_a_file(cells: list[str], exists: CellTest) -> bool:
-    return any(map(exists, filter(None, cells)))
-
-
-def _is_shaped_like(cells: list[str], data: list[str], table: Table, exists: CellTest, known: CellTest) -> bool:
-    # A header stays one though a file is named `image.jpg`.
-    if (
-        sum(map(known, cells)) < min(2, _used_width(cells))
-        and not _is_numbering(cells)
-        and _names_a_file(cells, exists)
-    ):
-        return True
-    if _used_width(cells) != _used_width(data) or _is_numbering(cells) or any(map(known, cells)):
-        return False
-    if table.separator == SPACES and " " in cells[0]:
-        return False
-    numeric = list(map(is_number, data[: _used_width(data)]))
-    same_kinds = numeric == list(map(is_number, cells[: len(numeric)]))
-    return same_kinds and (any(numeric) or any(cell and cell in data for cell in cells))
 
 
 def _is_numbering(cells: list[str]) -> bool:

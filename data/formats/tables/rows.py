@@ -7,22 +7,21 @@ from pathlib import Path
 from ...errors import DataError
 from ...io.files import Finder
 from ...io.text import place
-from ..listing.lookup import candidate_roots, refuse_urls
+from ..listing.lookup import candidate_roots, folders_near, refuse_urls
 from ..options import ReadOptions
 from ..parsed import Findings
-from ..splits import ValPart, split_named, wanted_and_val
 from .columns import group_columns, image_column, split_column, split_in_cell, url_column
 from .dialect import read_table
 from .table import JSON_LINES, SPACES, Row, Table, cell_at, names_picture, read_box_list, read_json_lines
 
-_IMAGE_FOLDERS = ("images", "Images", "jpg", "JPEGImages")
+_IMAGE_FOLDERS = ("Images", "jpg", "JPEGImages", "{0}_images", "{0}/{0}")  # With the split's name.
 
 
 def open_table(path: Path, options: ReadOptions) -> Table:
     """Returns the file's table, with its column of images and the folders that they may be in."""
     if path.is_dir():
         raise DataError(f"{path} is a folder; with --data_format={options.format}, name the list file")
-    folders = _image_folders(path, options)
+    folders = [*folders_near(path, path.stem, options, _IMAGE_FOLDERS), Path.cwd()]
     finder, roots = Finder(), candidate_roots(folders, options)
 
     def exists(name: str) -> bool:
@@ -39,14 +38,6 @@ def open_table(path: Path, options: ReadOptions) -> Table:
     if options.root is None and url_column(table) == image:
         refuse_urls([cells[image] for cells in table.sample if image < len(cells)], path)
     return replace(table, image=image, folders=folders)
-
-
-def _image_folders(path: Path, options: ReadOptions) -> list[Path]:
-    """Returns the list's own folder, then the places where well-known data sets keep the images of such a list."""
-    own = [path.stem, split_named(path.name) or options.split]
-    below = ["", *own, *(f"images/{name}" for name in own), *_IMAGE_FOLDERS]
-    below += [f"{own[1]}_images", f"{own[1]}/{own[1]}"]
-    return [*(base / name for base in (path.parent, path.parent.parent) for name in below), Path.cwd()]
 
 
 def checked_rows(table: Table, labels: Collection[int | None], found: Findings, options: ReadOptions) -> Iterator[Row]:
@@ -74,11 +65,8 @@ def checked_rows(table: Table, labels: Collection[int | None], found: Findings, 
 def _rows_of_split(table: Table, column: int, found: Findings, options: ReadOptions) -> Iterator[Row]:
     marks = {cell for _, cells in table.rows() for cell in cells[column : column + 1]}
     split_of = {cell: split_in_cell(table, column, cell) for cell in marks}
-    wanted, for_val = wanted_and_val(filter(None, split_of.values()), options)
     marked = f"the rows whose {table.header[column]!r} column marks them as"
-    if for_val != wanted:
-        found.val_part = ValPart(f"{marked} {for_val}", for_val == "test")
-    found.notes.append(f"took {marked} {wanted}")
+    wanted = found.take_split(set(split_of.values()) - {None}, lambda split: f"{marked} {split}", options.split)
     for line, cells in table.rows():
         if (split := split_of[cells[column]] if column < len(cells) else None) == wanted:
             yield line, cells

@@ -76,17 +76,15 @@ class Table:
         return [cell_at(row, column) for row in self.sample]
 
     def mostly(self, column: int, test: Callable[[str], bool]) -> bool:
+        """Returns whether over half of the column's cells in the sample pass the test."""
         return sum(map(test, self.cells(column))) > len(self.sample) / 2
 
     def runs_of_numbers(self, taken: Collection[int | None] = ()) -> list[list[int]]:
         """Returns each set of four neighbouring columns that hold only numbers, and are not `taken`."""
-
-        def holds_only_numbers(column: int) -> bool:
-            cells = list(filter(None, self.cells(column)))
-            return column not in taken and bool(cells) and all(map(is_number, cells))
-
+        filled = {at: list(filter(None, self.cells(at))) for at in range(self.width) if at not in taken}
+        numeric = {at for at, cells in filled.items() if cells and all(map(is_number, cells))}
         runs = [list(range(first, first + 4)) for first in range(self.width - 3)]
-        return [run for run in runs if all(map(holds_only_numbers, run))]
+        return [run for run in runs if numeric.issuperset(run)]
 
     def rows(self) -> Iterator[Row]:
         """Yields all the rows of data. Those of a delimited file lose the empty cells at their ends."""
@@ -132,9 +130,7 @@ class Table:
         if match := NAME_AND_REST.fullmatch(rest):
             after = match[2] or ""
             return [*before, match[1], *(quoted_fields(after) if after[:1] in ('"', "'") else after.split())]
-        if self.name_first:
-            return quoted_fields(line)
-        return [*before, *rest.rsplit(None, 1)]
+        return quoted_fields(line) if self.name_first else [*before, *rest.rsplit(None, 1)]
 
 
 def cell_at(row: list[str], column: int) -> str:
@@ -147,9 +143,7 @@ def names_picture(cell: str) -> bool:
 
 def _bare(cell: str) -> str:
     cell = cell.strip()
-    if cell[-1:] in ("'", '"'):
-        return unquote(cell.removeprefix("="))  # Excel keeps leading zeros as ="007".
-    return cell
+    return unquote(cell.removeprefix("=")) if cell[-1:] in ("'", '"') else cell  # Excel keeps leading zeros as ="007".
 
 
 def quoted_fields(text: str) -> list[str]:
@@ -189,12 +183,6 @@ class ListCell(str):
 
     items: tuple[str, ...]
 
-    def __new__(cls, items: Iterable[str]) -> "ListCell":
-        items = tuple(items)
-        cell = super().__new__(cls, "|".join(items))
-        cell.items = items
-        return cell
-
 
 def _records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     for line, text in content_lines(path):
@@ -217,7 +205,9 @@ def _row_for_each_box(record: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _cell(value: Any) -> str:
     if isinstance(value, list):
-        return ListCell(map(_cell, value))
+        cell = ListCell("|".join(items := tuple(map(_cell, value))))
+        cell.items = items
+        return cell
     if isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False)
     return "" if value is None else " ".join(str(value).split("\n")).strip()

@@ -12,8 +12,8 @@ from tapewright.data.errors import DataError
 from tapewright.data.formats.checks.labels import label_problems
 from tapewright.data.formats.discovery import ReadOptions, files_read
 from tapewright.data.formats.listing.groups import groups_of
-from tapewright.data.formats.matrices.parsed import Column
 from tapewright.data.formats.matrices.values import read_values
+from tapewright.data.formats.parsed import Column
 from tapewright.data.pack import write_shards
 
 TAGS = [{"cat", "dog"}, {"dog"}, set()]
