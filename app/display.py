@@ -100,9 +100,8 @@ class _Screen:
             with suppress(OSError, ValueError):  # rich would ask the standard streams, which may all be redirected.
                 self.console.size = (os.get_terminal_size(self.console.file.fileno()).columns or 80, 25)
             lines = self.activities[-1].lines() if self.activities and not (erase or self.mid_line) else []
-            text = "\n".join(
-                fit(line, self.console.width - len("^C")) for line in lines
-            )  # Ctrl-C's echo must not wrap.
+            width = self.console.width - len("^C")  # Ctrl-C's echo must not wrap.
+            text = "\n".join(fit(line, width) for line in lines)
             if text != self._drawn:
                 self._drawn = text
                 text = text.replace("━", "#").replace("·", ".") if self.console.options.ascii_only else text

@@ -131,16 +131,13 @@ def _explain_engine(error: Exception) -> TapewrightError | None:
             "The device ran out of memory. Raise --accum_steps, or pass --accum_steps=auto: the batch stays the same. "
             "A smaller --image_size or mixed --precision helps too."
         )
-    if isinstance(error, tf.errors.OpError) and "own_augmentation/" in error.message:
+    message = error.message if isinstance(error, tf.errors.OpError) else ""
+    if "own_augmentation/" in message:
         cause = _DATASET_PREAMBLE.sub("", root_cause(error))[:300]
         return UsageError(
             f"The function of --augment failed for one image and seed: {cause} It must always return an image of the "
             "shape that it gets. Fix it, and run the same command to continue."
         )
-    return _explain_xla(error.message) if isinstance(error, tf.errors.OpError) else None
-
-
-def _explain_xla(message: str) -> TapewrightError | None:
     # Our own cache hands TensorFlow only sound programs, so these come from a folder that the user gave it.
     if re.search(r"xla_compile_cache__|Serialized (cache key|HLO) does not|of serialized executable", message):
         return TapewrightError(
@@ -150,7 +147,7 @@ def _explain_xla(message: str) -> TapewrightError | None:
     if "tf2xla conversion failed" in message:
         listed = re.search(r"Detected unsupported operations.*? on XLA_\w+: (\w+)", message)
         node = re.search(r"\{\{node (\S+?)\}\}", message)
-        op = listed[1] if listed else node[1] if node else "an op"
-        reason = "" if listed else f" ({root_cause(message).partition('tf2xla conversion')[0].strip(' .')[:300]})"
-        return UsageError(f"XLA cannot compile {op}{reason}. Pass --xla=off.")
+        reason = root_cause(message).partition("tf2xla conversion")[0].strip(" .")[:300]
+        unlisted = f"{node[1] if node else 'an op'} ({reason})"
+        return UsageError(f"XLA cannot compile {listed[1] if listed else unlisted}. Pass --xla=off.")
     return None

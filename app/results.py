@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from .display import printable
 
 CLASSES_SHOWN = 40
+CHOSEN_HERE = "This checkpoint was chosen as the best on these examples, so new ones may score a little lower."
 
 
 def plain(value: Any) -> Any:
@@ -98,9 +99,7 @@ class EvaluateResult(Result):
         numbers = {name: n for name, n in vars(self).items() if name not in hidden and isinstance(n, int | float)}
         lines = [f"{name:<22}{value:.{6 if isinstance(value, float) else 20}g}" for name, value in numbers.items()]
         if self.chosen_here:
-            lines.append(
-                "This checkpoint was chosen as the best on these examples, so new ones may score a little lower."
-            )
+            lines.append(CHOSEN_HERE)
         if self.trained_on:
             lines.append(f"The run has trained on {self.trained_on:,} of these images, so new ones will score lower.")
         lines += _class_table(getattr(self, "per_class", None))
@@ -120,7 +119,9 @@ def _class_table(per_class: Any, title: str = "class", form: str = ".4f") -> lis
 
 
 def _score_text(score: Any, form: str) -> Any:
-    return format(score, form) if isinstance(score, float) else "–" if score is None else score
+    if score is None:
+        return "–"
+    return format(score, form) if isinstance(score, float) else score
 
 
 def _as_field(name: str) -> str:

@@ -6,6 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from ..data.io.writing import write_whole
+from ..display import printable
 from ..run.folder import RunFolder
 from ..safety.outputs import Kind, start_of
 from .curves import curves_section, speed_section
@@ -43,6 +44,6 @@ def write_report(folders: Sequence[RunFolder], output: Path) -> list[CrossValida
         tag("title", ", ".join(run.name for run in runs), " · Tapewright"),
         tag("style", Html(files(__package__).joinpath("report.css").read_text(encoding="utf-8"))),
     )
-    body = tag("body", tag("main", above, middle, below))
-    write_whole(output, f"<!doctype html>\n{tag('html', head, body, lang='en')}\n")
+    page = tag("html", head, tag("body", tag("main", above, middle, below)), lang="en")
+    write_whole(output, printable(f"<!doctype html>\n{page}\n"))  # Control characters are not allowed in HTML.
     return folded

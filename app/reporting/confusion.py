@@ -32,16 +32,13 @@ def list_cards(cells: np.ndarray, names: Sequence[str]) -> Iterator[Html]:
     """Yields the lists of the commonest confusions and of the weakest classes."""
     if not len(errors := _errors(cells)):
         return
-    pairs = [
-        (cut(names[true], LENGTH), cut(names[taken], LENGTH), f"{count:,}") for true, taken, count in errors[:LISTED]
-    ]
+    pairs = [(cut(names[true], LENGTH), cut(names[taken], LENGTH), f"{n:,}") for true, taken, n in errors[:LISTED]]
     yield card("most often confused", table(("true", "taken for", "times"), pairs, "pairs"))
     totals, missed = _totals(cells, names), _totals(errors, names)
     weakest = np.argsort(-missed / np.maximum(totals, 1), kind="stable")[: min(LISTED, np.count_nonzero(missed))]
     right = totals - missed
-    rows = [
-        (cut(names[i], LENGTH), f"{right[i]:,.0f} of {totals[i]:,.0f}", f"{right[i] / totals[i]:.0%}") for i in weakest
-    ]
+    recall = right / np.maximum(totals, 1)
+    rows = [(cut(names[i], LENGTH), f"{right[i]:,.0f} of {totals[i]:,.0f}", f"{recall[i]:.0%}") for i in weakest]
     yield card("weakest classes", table(("class", "right", "recall"), rows, "numbers"))
 
 

@@ -14,8 +14,8 @@ SPEED_KEYS = ("images_per_second", "input_wait")
 INCIDENTAL_KEYS = ("penalty", "loss_scale", "skipped_steps", "bad_examples")  # Drawn last, and only if not all 0.
 MOST_KEYS = 24
 TRAINING, VALIDATION = "training", "validation"
-ACTIVITIES = {"train": "training", "input_wait": "waiting for input", "evaluate": "evaluating", "save": "saving"}
-ACTIVITIES["compile"] = "compiling"
+ACTIVITIES = {"train": "training", "evaluate": "evaluating", "save": "saving", "compile": "compiling"}
+ACTIVITIES |= {"input_wait": "waiting for input"}
 
 
 def curves_section(runs: Sequence[RunHistory]) -> Html:
@@ -65,13 +65,8 @@ def _keys(runs: Sequence[RunHistory]) -> list[str]:
     # A validation metric that never moved, as after one evaluation, is told by its tile.
     moved = {key for run in runs for key, series in run.val.items() if len(np.unique(series.y)) > 1}
     others = [key for key in present if key not in SPEED_KEYS and (key in moved or any(key in r.train for r in runs))]
-    ordered = [
-        "loss",
-        *(run.metric for run in runs),
-        "learning_rate",
-        *sorted(others, key=INCIDENTAL_KEYS.__contains__),
-    ]
-    return [key for key in dict.fromkeys(ordered) if key in present]
+    first = ["loss", *(run.metric for run in runs), "learning_rate"]
+    return [key for key in dict.fromkeys(first + sorted(others, key=INCIDENTAL_KEYS.__contains__)) if key in present]
 
 
 def _marks(run: RunHistory, val_key: str | None, run_style: str) -> Iterator[Mark]:
@@ -90,13 +85,14 @@ def _marks(run: RunHistory, val_key: str | None, run_style: str) -> Iterator[Mar
 
 def _legend(runs: Sequence[RunHistory]) -> list[Html]:
     alone, curves = len(runs) == 1, [series for run in runs for series in (*run.train.values(), *run.val.values())]
-    names = [run.name for run in runs] if not alone else [TRAINING, VALIDATION] if runs[0].val else [TRAINING]
+    splits = [TRAINING, VALIDATION] if runs[0].val else [TRAINING]
     signs = [
         ("range colour0", "lowest to highest, behind the mean", alone and any(len(c.x) > MOST_POINTS for c in curves)),
         ("ring best" if alone else "ring", "best step", any(run.best for run in runs)),
         ("rule resume", "resumed", any(run.resumes for run in runs)),
         ("broken", "not finite", any(np.isnan(series.y).any() for series in curves)),
     ]
+    names = splits if alone else [run.name for run in runs]
     lines = [swatch(line_style(index), name) for index, name in enumerate(names)]
     return lines + [swatch(style, name) for style, name, is_drawn in signs if is_drawn]
 

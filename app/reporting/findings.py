@@ -126,7 +126,8 @@ def _score_table(scores: Any) -> ScoreTable:
 
 
 def _score(value: Any) -> float:
-    return value if type(value) is int and abs(value) < LARGEST else np.nan if value is None else float(value)
+    is_count = type(value) is int and abs(value) < LARGEST
+    return value if is_count else float("nan" if value is None else value)
 
 
 def _scatter(plot: Any) -> Scatter:

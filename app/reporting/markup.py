@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 import htpy
 from markupsafe import Markup as Html
 
-from ..display import printable
 from .formatting import shortened
 
 COLOURS, DASHES = 8, 3
@@ -15,7 +14,7 @@ Child = str | Iterable[str]
 
 def join(*children: htpy.Node) -> Html:
     """Returns the children, one after another."""
-    return Html(printable(str(htpy.fragment[children])))  # Control characters are not allowed in HTML.
+    return Html(htpy.fragment[children])
 
 
 def tag(name: str, /, *children: Child, **attributes: str | float | None) -> Html:
@@ -28,7 +27,7 @@ def tag(name: str, /, *children: Child, **attributes: str | float | None) -> Htm
         for key, value in attributes.items()
         if value is not None and value != ""
     }
-    return join(htpy.VoidElement(name)(**texts) if name in ("img", "meta") else htpy.Element(name)(**texts)[children])
+    return Html(htpy.VoidElement(name)(**texts) if name in ("img", "meta") else htpy.Element(name)(**texts)[children])
 
 
 def section(title: str, *children: Child) -> Html:

@@ -21,8 +21,7 @@ class RunHistory:
 
     def __init__(self, folder: RunFolder, name: str) -> None:
         self.folder, self.name, self.stored = folder, name, folder.require()
-        curves = read_curves(folder.metrics_file, ("train", "val"))
-        self.train, self.val = curves["train"], curves["val"]
+        self.train, self.val = read_curves(folder.metrics_file)
         self.findings = read_findings(folder.findings_file, len(self.stored.class_names))
 
         events = _since_fresh_start(folder.history())
@@ -32,7 +31,9 @@ class RunHistory:
         self.message = shown_text(str(ending.get("message", "")))
         self.step = int(max(_last_step(self.train), _last_step(self.val), events[-1]["step"] if events else 0))
         self.parameters = as_number(starts[-1].get("parameters")) if starts else math.nan
-        self.resumes = self._resumes(starts)
+        # A resume undoes whatever had come after its checkpoint. Running a finished run again resumes nothing.
+        resumed = [int(start["step"]) for start in starts if start.get("resumed")]
+        self.resumes = [step for at, step in enumerate(resumed, 1) if step < min([self.step, *resumed[at:]])]
         self.folds: int = self.stored.resolved["folds"] or 0
         self.fold: int = self.stored.resolved["fold"] or 0
         self.metric: str = self.stored.resolved["best_metric"] or "loss"
@@ -59,6 +60,18 @@ class RunHistory:
         """Returns the validation metrics of the last evaluation."""
         return {key: float(series.y[-1]) for key, series in self.val.items()}
 
+    def direction(self) -> int:
+        """Returns 1 if the best score is the highest of those it beat, -1 if it is the lowest, and else 0.
+
+        A run does not store which way its metric improves. A resume may change the metric or the data, so evaluations
+        from before both the last resume and the best step do not count.
+        """
+        if not self.best or self.best.metric not in self.val:
+            return 0
+        steps, scores = self.val[self.best.metric]
+        beaten = scores[steps > min(self.best.step, max(self.resumes, default=0))]
+        return int((beaten < self.best.value).any()) - int((beaten > self.best.value).any())
+
     def throughput(self) -> str:
         """Formats the run's median rate in images a second."""
         series = self.train.get("images_per_second")
@@ -70,13 +83,6 @@ class RunHistory:
         """Formats the time of all invocations that have ended."""
         part = f" to step {self.timed_step:,}" if self.timed_step < self.step else ""
         return duration(sum(self.seconds.values())) + part if self.seconds else MISSING
-
-    def _resumes(self, starts: list[dict[str, Any]]) -> list[int]:
-        steps: list[int] = []
-        for start in starts:
-            if start.get("resumed"):  # It undoes whatever had come after its checkpoint.
-                steps = [step for step in steps if step < start["step"]] + [int(start["step"])]
-        return [step for step in steps if step < self.step]  # Running a finished run again resumes nothing.
 
     def _best(self, ends: list[dict[str, Any]], has_ended: bool) -> Best | None:
         """Returns the best step as training recorded it, since only the task knows which way is better."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..run.folder import read_lines
 
+SPLITS = ("train", "val")
 LARGEST = 1e100  # Beyond it a value counts as not finite, so that sums and spans never overflow.
 
 
@@ -45,30 +46,24 @@ def as_number(value: Any) -> float:
     return float(value) if isinstance(value, int | float) and abs(value) < LARGEST else math.nan
 
 
-def read_curves(path: Path, splits: tuple[str, ...]) -> dict[str, dict[str, Series]]:
-    """Reads metrics.jsonl into curves, by split and then by key, as in `curves["val"]["loss"]`."""
+def read_curves(path: Path) -> list[dict[str, Series]]:
+    """Reads metrics.jsonl into the curves of training and those of validation, each by its key."""
     # Rows with the same keys share one flat array: a million of them would take a gigabyte as dictionaries.
     tables: dict[tuple[str, ...], array] = defaultdict(lambda: array("d"))
     for row in read_lines(path):
-        if (split := row.pop("split", None)) in splits and "step" in row:
+        if (split := row.pop("split", None)) in SPLITS and "step" in row:
             table = tables[split, *row]
             try:
                 table.fromlist(list(row.values()))
             except (TypeError, OverflowError):
                 table.fromlist([as_number(value) for value in row.values()])
-    pieces: dict[str, dict[str, list[Series]]] = {split: defaultdict(list) for split in splits}
+    curves: dict[str, dict[str, Series]] = {split: {} for split in SPLITS}
     for (split, *keys), table in tables.items():
         values = np.frombuffer(table).reshape(-1, len(keys))
         values[~(np.abs(values) < LARGEST)] = np.nan
-        columns = dict(zip(keys, values.T, strict=True))
+        columns = dict(zip(keys, values[values[:, keys.index("step")] >= 0].T, strict=True))
         steps = columns.pop("step")
-        if (placed := steps >= 0).any():
-            for key, column in columns.items():
-                pieces[split][key].append(Series(steps[placed], column[placed]))
-    return {split: {key: _merged(parts) for key, parts in by_key.items()} for split, by_key in pieces.items()}
-
-
-def _merged(parts: list[Series]) -> Series:
-    x, y = (np.concatenate(columns) for columns in zip(*parts, strict=True))
-    order = np.argsort(x, kind="stable")
-    return Series(x[order], y[order])
+        for key, column in columns.items() if len(steps) else ():
+            points = np.hstack([curves[split].get(key, [[], []]), [steps, column]])
+            curves[split][key] = Series(*points[:, np.argsort(points[0], kind="stable")])
+    return list(curves.values())

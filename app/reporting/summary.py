@@ -42,23 +42,18 @@ def run_summary(run: RunHistory) -> Html:
 
 
 def ranked(runs: Sequence[RunHistory]) -> tuple[list[RunHistory], str]:
-    """Sorts runs by the metric that chose most of their best steps. Returns them, best first, and a sentence on that.
-
-    A run does not store which way its metric improves, but its best step lies at that end of its curve. Where the
-    curves do not tell, as after one evaluation, the metric's name does.
-    """
-    metric, sign = statistics.mode(run.best.metric if run.best else run.metric for run in runs), 0
-    for run in runs:
-        if run.best and run.best.metric == metric and metric in run.val:
-            values = run.val[metric].finite_values()
-            sign += int((values < run.best.value).any()) - int((values > run.best.value).any())
-    highest = sign > 0 if sign else direction_by_name(metric) != "min"
-
-    def rank(run: RunHistory) -> float:
-        score = run.result().get(metric, math.nan)
-        return math.inf if math.isnan(score) else -score if highest else score
-
-    return sorted(runs, key=rank), f"Sorted by {title_of(metric)}, the {'highest' if highest else 'lowest'} first."
+    """Sorts runs by the metric that decides in most of those with a score. Returns them, and a note on their order."""
+    if not (scored := [run for run in runs if run.result()]):
+        return list(runs), "No run has been evaluated, so they are in the order given."
+    metric = statistics.mode(next(iter(run.result())) for run in scored)
+    votes = sum(run.direction() for run in scored if run.best and run.best.metric == metric)
+    sign = votes or {"max": 1, "min": -1, None: 0}[direction_by_name(metric)]
+    scores = {run: score for run in scored if math.isfinite(score := run.result().get(metric, math.nan))}
+    others = [run for run in runs if run not in scores]
+    order = f"Sorted by {title_of(metric)}, the {'highest' if sign >= 0 else 'lowest'} first"
+    order += "." if sign else ", though these runs do not show which way it improves."
+    order += " Runs without that score come last." if others else ""
+    return sorted(scores, key=scores.__getitem__, reverse=sign >= 0) + others, f"{order} {CHOSEN_THERE}"
 
 
 def comparison_summary(runs: Sequence[RunHistory], order: str) -> Html:
@@ -78,7 +73,7 @@ def comparison_summary(runs: Sequence[RunHistory], order: str) -> Html:
     return tag(
         "header",
         tag("h1", f"{len(runs)} runs compared"),
-        note(f"{order} {CHOSEN_THERE}", "facts"),
+        note(order, "facts"),
         tag("div", table(head, rows, "numbers results"), class_="card"),
         note("These runs were scored on different validation data.", "alert") if mixed else "",
     )

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from contextlib import ExitStack, closing, nullcontext
 
 import on_gpus
 import pretend_gpu
@@ -13,7 +14,7 @@ from runs import TINY, cli
 
 import tapewright
 from tapewright import nvidia
-from tapewright.commands.doctor import paths
+from tapewright.commands.doctor import checks, paths, process
 
 # What memory that no kernel has written can give.
 COMPARED = "(It differs from the CPU|Some numbers in|The replicas' weights differ|Two runs of the same steps)"
@@ -33,29 +34,49 @@ def test_a_hang_in_nccl_ends_the_run_with_a_message_and_a_new_card_is_warned_of(
     assert runs.train(tmp_path).status == "finished"
 
 
-def test_doctor_tries_every_path_on_unlike_cards_and_fails_where_kernels_do_nothing(monkeypatch):
+def examined(monkeypatch):
+    """The status and detail of each of doctor's checks, on an old card and a new one."""
     for name, value in on_gpus.environment(2, capability="61,80", cudnn=91200).items():
         monkeypatch.setenv(name, value)
-    # To save time, only the newer card takes the other paths, and the two train in float32 only.
-    modes = paths.KernelPath.modes
-    monkeypatch.setattr(paths.KernelPath, "modes", lambda path, generation: modes(path, generation) * (generation > 6))
-    monkeypatch.setattr(paths, "PRECISIONS", ["float32"])
     result = tapewright.doctor()
-    checks = {check.name: (check.status, check.detail) for check in result.checks}
-    assert result.exit_status == 1 and checks["cpu reference"][0] == "ok"
-    versions = [checks[name][1] for name in ("driver", "cuda", "cudnn", "nccl")]
+    assert result.exit_status == 1
+    return {check.name: (check.status, check.detail) for check in result.checks}
+
+
+def test_doctor_tries_every_path_on_unlike_cards_and_fails_where_kernels_do_nothing(monkeypatch):
+    def crash(*_, **__):
+        raise process.ProbeFailed("The process crashed")
+
+    # To save time, the old card runs only as a replica, which is also where the two train with XLA.
+    monkeypatch.setattr(checks, "Prober", lambda on, *more: crash if on == "gpu:0" else process.Prober(on, *more))
+    monkeypatch.setattr(paths, "PRECISIONS", [])
+    crash.close = lambda: None
+    with ExitStack() as stack:  # And no process starts twice.
+        monkeypatch.setattr(checks, "closing", lambda prober: nullcontext(stack.enter_context(closing(prober))))
+        found = examined(monkeypatch)
+    assert found["cpu reference"][0] == "ok"
+    versions = [found[name][1] for name in ("driver", "cuda", "cudnn", "nccl")]
     assert versions == ["575.57.08, for CUDA up to 12.9", "CUDA 12.9", "cuDNN 9.12.0", "NCCL 2.30.7"]
-    assert checks["cards"][0] == "warning" and "nvidia-cudnn-cu12<9.11" in checks["cards"][1]
-    assert checks["compile cache"][0] == "skipped" and "cards differ" in checks["compile cache"][1]
-    assert re.search("wrong on replica.s. 0, 1.*failed on its own.*--devices=cpu", checks["all_reduce"][1])
+    assert found["cards"][0] == "warning" and "nvidia-cudnn-cu12<9.11" in found["cards"][1]
+    assert found["compile cache"][0] == "skipped" and "cards differ" in found["compile cache"][1]
+    assert re.search("wrong on replica.s. 0, 1.*failed on its own.*--devices=cpu", found["all_reduce"][1])
+    assert re.match("The process crashed.*--devices", found["gpu:0 evaluation"][1])
 
     # Each ran to its end and was compared. A card that was given the other's program would have raised.
-    names = [f"gpu:{gpu} float32 xla={xla}" for gpu in (0, 1) for xla in ("off", "on")]
-    names += [f"gpu:1 {path}" for path in ("evaluation", "transformer", "optimizers", "augmentation", "mixing")]
+    names = [f"gpu:1 {path}" for path in ("evaluation", "transformer", "optimizers", "augmentation", "mixing")]
     for name in [*names, "gpu:1 detection", "gpu:1 deterministic", "replicas", "replicas float32 xla=on"]:
-        assert checks[name][0] == "failed" and re.match(f"{COMPARED}.*--devices", checks[name][1]), checks[name]
+        assert found[name][0] == "failed" and re.match(f"{COMPARED}.*--devices", found[name][1]), found[name]
     for precision in ("mixed_float16", "mixed_bfloat16"):
-        assert checks[f"gpu:1 attention {precision}"][1].startswith("cuDNN's fused kernel differs from the CPU")
+        assert found[f"gpu:1 attention {precision}"][1].startswith("cuDNN's fused kernel differs from the CPU")
+
+
+@pytest.mark.slow
+def test_doctor_trains_on_each_of_two_unlike_cards_alone(monkeypatch):
+    monkeypatch.setattr(paths, "OTHER_PATHS", [])
+    monkeypatch.setattr(paths, "PRECISIONS", ["float32"])
+    found = examined(monkeypatch)
+    for name in (f"gpu:{gpu} float32 xla={xla}" for gpu in (0, 1) for xla in ("off", "on")):
+        assert found[name][0] == "failed" and re.match(f"{COMPARED}.*--devices", found[name][1]), found[name]
 
 
 def test_each_kind_of_card_has_a_compile_cache_of_its_own_and_unlike_cards_have_none():

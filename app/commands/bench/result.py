@@ -8,6 +8,7 @@ from ...results import Result
 from .stopwatch import Rate
 
 RATES = {"model": "Model alone", "input": "Input alone", "uncached_input": "  uncached", "end_to_end": "End to end"}
+GAP = ("", "")
 UNITS = (("days", 86400), ("h", 3600), ("min", 60))
 
 
@@ -53,7 +54,7 @@ class BenchResult(Result):
             for name, title in RATES.items()
             if (rate := getattr(self, name))
         ]
-        rows += [("", ""), *self._needs(), ("", ""), *self._costs(), ("", "")]
+        rows += [GAP, *self._needs(), GAP, *self._costs(), GAP]
         lines = [f"{title:<14}{text}".rstrip() for title, text in rows]
         lines += [self.verdict, *(f"  Try {tip}." for tip in self.advice)]
         if self.sweep:
@@ -66,10 +67,8 @@ class BenchResult(Result):
         shares = [f"{duration(self.run_seconds)} of steps"]
         shares += [f"{duration(seconds)} to {name}" for name, seconds in self.overhead_seconds.items() if seconds]
         yield "An epoch", duration(self.epoch_seconds)
-        yield (
-            "The run",
-            f"about {duration(self.run_seconds + sum(self.overhead_seconds.values()))}: {', '.join(shares)}",
-        )
+        whole = self.run_seconds + sum(self.overhead_seconds.values())
+        yield "The run", f"about {duration(whole)}: {', '.join(shares)}"
         yield "The host", _host(self.host_seconds_per_image, self.cores_per_device)
         if self.uncached_host_seconds_per_image and self.uncached_cores_per_device:
             yield "  uncached", _host(self.uncached_host_seconds_per_image, self.uncached_cores_per_device)

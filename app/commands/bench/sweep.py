@@ -85,23 +85,19 @@ def sweep(
 
 def compare(trials: Sequence[Trial], best: Trial) -> str:
     """Says which trial is the fastest, and sets `too_close_to_call` in each that ran: true for all that may be."""
-
-    def name(trial: Trial) -> str:
-        return trial["flags"] or "the flags as given"
-
     others = [trial for trial in trials if "error" not in trial and trial is not best]
     for trial in others:
-        trial["too_close_to_call"] = too_close(
-            *(Rate(one["images_per_second"], one["spread"]) for one in (trial, best))
-        )
+        rates = (Rate(one["images_per_second"], one["spread"]) for one in (trial, best))
+        trial["too_close_to_call"] = too_close(*rates)
     tied = [trial for trial in others if trial["too_close_to_call"]]
     best["too_close_to_call"] = bool(tied)
+    winners = " and ".join(trial["flags"] or "the flags as given" for trial in (best, *tied))
     if tied:
-        return f"too close to call between {' and '.join(map(name, [best, *tied]))}"
+        return f"too close to call between {winners}"
     if not others:
-        return f"{name(best)}, since nothing else ran"
+        return f"{winners}, since nothing else ran"
     lead = best["images_per_second"] / max(trial["images_per_second"] for trial in others) - 1
-    return f"{name(best)}, {lead:.0%} ahead of the next"
+    return f"{winners}, {lead:.0%} ahead of the next"
 
 
 def _alternatives(axis: str, now: dict[str, Any], given: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """The kernel paths that `train` takes, how each is compared with the CPU, and the search for a remedy that works."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -56,7 +57,7 @@ class Mode(NamedTuple):
 PLAIN = Mode("float32", False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class KernelPath:
     """A probe, and how its check differs from the rule, which is to run it as `train` runs on a GPU by default."""
 
@@ -113,7 +114,7 @@ class DeviceChecks:
 
     def __init__(self, device: str, generation: int, probe: Probe, reference: Probe) -> None:
         self._device, self._generation, self._probe, self._reference = device, generation, probe, reference
-        self._verdicts: dict[tuple[str, Mode], Verdict] = {}
+        self._verdict = functools.cache(functools.partial(judged, self._compare))
 
     def __iter__(self) -> Iterator[Check]:
         on_gpu = self._device != "cpu"
@@ -135,11 +136,6 @@ class DeviceChecks:
     def _check(self, name: str, path: KernelPath, mode: Mode) -> Check:
         check = Check(name, *self._verdict(path, mode))
         return check.with_remedy(self._remedy(path, mode)) if check.status == "failed" else check
-
-    def _verdict(self, path: KernelPath, mode: Mode) -> Verdict:
-        if (path.probe, mode) not in self._verdicts:
-            self._verdicts[path.probe, mode] = judged(self._compare, path, mode)
-        return self._verdicts[path.probe, mode]
 
     def _compare(self, path: KernelPath, mode: Mode) -> Verdict:
         result = self._probe(path.probe, **mode._asdict())

@@ -23,7 +23,7 @@ class Prober:
     """Runs the probes of a set of devices in one process. After a failure or `close`, the next probe gets a new one."""
 
     def __init__(self, devices: str, seconds: float, cache: str) -> None:
-        self._devices, self._seconds, self._environment = devices, seconds, os.environ | {"TAPEWRIGHT_CACHE": cache}
+        self._devices, self._seconds, self._environ = devices, seconds, os.environ | {"TAPEWRIGHT_CACHE": cache}
         self._running: tuple[subprocess.Popen[str], IO[bytes]] | None = None
 
     def __call__(self, probe: str, **arguments: Any) -> Any:
@@ -51,9 +51,7 @@ class Prober:
         if not self._running:
             command, pipe = child_command(f"{__package__}.serve"), subprocess.PIPE
             errors: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
-            process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=errors, text=True, env=self._environment
-            )
+            process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors, text=True, env=self._environ)
             self._running = process, errors
         process, errors = self._running
         assert process.stdout is not None

@@ -409,20 +409,43 @@ def test_a_comparison_has_results_overlaid_curves_and_only_the_settings_that_dif
     assert "different validation data" in report(slow, write_run(tmp_path / "other", val="b")).text
 
 
-@pytest.mark.parametrize(
-    ("metric", "other", "order"),
-    [("accuracy", None, "highest"), ("rmse", None, "lowest"), ("own", 9, "lowest"), ("margin_error", 0, "highest")],
-)
-def test_a_comparison_puts_the_best_run_first(tmp_path, no_charts, metric, other, order):
-    def run(score):
-        scores = {50: score} if other is None else {50: score, 100: other}
-        rows = [{"step": step, "split": "val", metric: value} for step, value in scores.items()]
-        end = ended() | {"best": {"step": 50, "metric": metric, "value": score}}
-        return write_run(tmp_path / str(score), rows, [started(), end], resolved={"best_metric": metric})
+def write_scored(path, metric, scores, best=50, resumes=()):
+    rows = [{"step": step, "split": "val", metric: value} for step, value in scores.items()]
+    end = ended() | {"best": best and {"step": best, "metric": metric, "value": scores[best]}}
+    return write_run(path, rows, [started(), *map(started, resumes), end], resolved={"best_metric": metric})
 
-    page = report(write_run(tmp_path / "begun", [], [started()]), run(2), run(3), run(1), output=tmp_path)
-    names = [row[0] for row in rows_of(page.root.find(".//header"))[1:]]
-    assert names == [*("321" if order == "highest" else "123"), "begun"] and f"the {order} first" in page.text
+
+def ranking(*folders):
+    header = report(*folders, output=folders[0].parent).root.find(".//header")
+    return [row[0] for row in rows_of(header)[1:]], header.findtext("p")
+
+
+@pytest.mark.parametrize(
+    ("metric", "others", "order"),
+    [
+        ("accuracy", {}, "highest first."),
+        ("rmse", {}, "lowest first."),
+        ("own", {100: 9}, "lowest first."),
+        ("own", {30: 9}, "lowest first."),
+        ("own", {}, "highest first, though these runs do not show"),
+        ("margin_error", {100: 0}, "highest first."),
+        ("loss", {10: 0}, "lowest first."),  # From before the resume, when another metric may have decided.
+    ],
+)
+def test_a_comparison_puts_the_best_run_first(tmp_path, no_charts, metric, others, order):
+    scored = [write_scored(tmp_path / str(score), metric, {50: score, **others}, resumes=[20]) for score in (2, 3, 1)]
+    names, said = ranking(write_run(tmp_path / "begun", [], [started()]), *scored)
+    assert names == [*("321" if "highest" in order else "123"), "begun"] and f"the {order}" in said
+
+
+def test_runs_without_the_score_neither_choose_the_metric_nor_come_first(tmp_path, no_charts):
+    blind = [write_run(tmp_path / name, ROWS[:10], [started(), ended(best=None)], val=None) for name in "abc"]
+    broken = write_scored(tmp_path / "broken", "rmse", {50: None}, best=None)
+    scored = [write_scored(tmp_path / name, "rmse", {50: score}) for name, score in (("poor", 9), ("good", 1))]
+    names, said = ranking(*blind, broken, write_run(tmp_path / "other"), *scored)
+    assert names == ["good", "poor", "a", "b", "c", "broken", "other"]
+    assert said.startswith("Sorted by RMSE, the lowest first. Runs without that score come last.")
+    assert ranking(*blind) == (["a", "b", "c"], "No run has been evaluated, so they are in the order given.")
 
 
 # The command that repeats a run
