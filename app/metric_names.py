@@ -15,7 +15,9 @@ SPELLINGS |= {"r2": "R²", "top5": "top-5"}
 
 def direction_by_name(metric: str) -> str | None:
     """Returns "min" or "max" for a well-known name, and None for any other."""
-    return "min" if LOWER_IS_BETTER.search(metric) else "max" if HIGHER_IS_BETTER.search(metric) else None
+    if LOWER_IS_BETTER.search(metric):
+        return "min"
+    return "max" if HIGHER_IS_BETTER.search(metric) else None
 
 
 def spelled(metric: str) -> str:

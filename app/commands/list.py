@@ -20,7 +20,7 @@ def run(_: Settings) -> ListResult:
     from ..engine.devices.hardware import gpu_details, unusable_gpu_warning
     from ..engine.optimizers.addons import ADDONS_OPTIMIZERS, ADDONS_PREFIX
     from ..engine.optimizers.optimizers import NAMES
-    from ..tasks import TASKS
+    from ..tasks import TASKS, description_of
 
     if warning := unusable_gpu_warning():
         log.warning("%s", warning)
@@ -29,7 +29,7 @@ def run(_: Settings) -> ListResult:
     return ListResult(
         recipes={name: recipe.description for name, recipe in RECIPES.items()},
         models={name: spec.description for name, spec in MODELS.items()} | {"keras:APPLICATION": applications},
-        tasks={name: task.description for name, task in TASKS.items()},
+        tasks={name: description_of(task) for name, task in TASKS.items()},
         optimizers=[*NAMES, *(ADDONS_PREFIX + name for name in ADDONS_OPTIMIZERS)],
         formats=list(FORMATS),
         devices={**gpus, "cpu": f"{available_cores()} cores"},

@@ -20,8 +20,9 @@ def evaluation_sections(runs: Sequence[RunHistory]) -> list[Html]:
     """Returns all the sections for one run. Several runs get only the charts, side by side."""
     charts = [_precision_recall_card(runs)]
     for run in runs:
-        if spread := run.findings and run.findings.spread:
-            chart = histogram(shortened(spread.title, 50), spread.edges, spread.counts)
+        if run.findings and run.findings.spread:
+            title, edges, counts = run.findings.spread
+            chart = histogram(shortened(title, 50), edges, counts)
             charts.append(card("spread of the examples", chart, remark=run.name if len(runs) > 1 else ""))
     found, names = runs[0].findings, runs[0].stored.class_names
     if len(runs) > 1 or not found:

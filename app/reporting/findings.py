@@ -20,12 +20,8 @@ MOST_PLOTS, MOST_DOTS, MOST_SCORES = 12, 2000, 8
 DAMAGE = (ValueError, TypeError, LookupError, OverflowError, RecursionError, OSError, Image.DecompressionBombError)
 
 
-class Spread(NamedTuple):
-    """A histogram of some value of the validation examples, such as their error."""
-
-    title: str
-    edges: np.ndarray
-    counts: np.ndarray
+Spread = tuple[str, np.ndarray, np.ndarray]  # A histogram of the validation examples: its title, edges and counts.
+Scatter = tuple[str, np.ndarray, np.ndarray]  # An estimated number: its title, and true and predicted values.
 
 
 class ScoreTable(NamedTuple):
@@ -35,14 +31,6 @@ class ScoreTable(NamedTuple):
     remark: str
     keys: list[str]
     rows: list[tuple[str, list[float]]]
-
-
-class Scatter(NamedTuple):
-    """One estimated number, for some of the validation examples."""
-
-    title: str
-    true: np.ndarray
-    predicted: np.ndarray
 
 
 class Mistake(NamedTuple):
@@ -115,7 +103,7 @@ def _spread(spread: Any) -> Spread:
     fits = counts.ndim == 1 and 0 < len(counts) <= MOST_BARS and edges.shape == (len(counts) + 1,)
     if not (fits and (np.abs(edges) < LARGEST).all() and (np.diff(edges) > 0).all() and (counts >= 0).all()):
         raise ValueError("not a histogram")
-    return Spread(str(spread["title"]), edges, counts)
+    return str(spread["title"]), edges, counts
 
 
 def _score_table(scores: Any) -> ScoreTable:
@@ -134,7 +122,7 @@ def _scatter(plot: Any) -> Scatter:
     points = np.array([plot["true"], plot["predicted"]], float)[:, :MOST_DOTS]
     if points.ndim != 2 or not points.size or not (np.abs(points) < LARGEST).all():
         raise ValueError("not pairs of numbers")
-    return Scatter(str(plot["title"]), *points)
+    return str(plot["title"]), points[0], points[1]
 
 
 def _mistake(entry: Any) -> Mistake:

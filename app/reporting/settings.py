@@ -18,10 +18,8 @@ ABOUT_PATHS = "Paths start in the folder where this page was made. Of one that l
 
 def repeat_section(runs: Sequence[RunHistory]) -> Html:
     """Shows the command that trains each run again from the start, in a new folder."""
-    if len(runs) == 1:
-        return section("Repeat this run", _command(runs[0]), note(ABOUT_PATHS))
-    commands = (join(note(run.name), _command(run)) for run in runs)
-    return section("Repeat these runs", commands, note(ABOUT_PATHS))
+    commands = (join(note(run.name) if len(runs) > 1 else "", _command(run)) for run in runs)
+    return section("Repeat these runs" if len(runs) > 1 else "Repeat this run", commands, note(ABOUT_PATHS))
 
 
 def settings_section(run: RunHistory) -> Html:
@@ -95,9 +93,8 @@ def _survives_as_flag(name: str, value: Any, stored: Any) -> bool:
         parsed = Config.parse({name: texts if isinstance(value, Mapping) else texts[0]})[name]
     except UsageError:
         return False
-    return parsed == stored and all(
-        text.isprintable() and (name == "classes" or shown_text(text) == text) for text in texts
-    )
+    shows_no_path = name == "classes" or all(shown_text(text) == text for text in texts)
+    return parsed == stored and shows_no_path and "".join(texts).isprintable()
 
 
 def _settings(run: RunHistory) -> dict[str, Any]:

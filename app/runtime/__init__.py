@@ -9,6 +9,8 @@ from contextlib import contextmanager, nullcontext
 from ..console import shown
 from .programs import ProgramCache, compile_cache, why_not_cached
 
+QUIET = "3"
+
 
 def start_tensorflow(optimizer: str = "") -> ProgramCache | None:
     """Imports TensorFlow, unless that has been done. Returns the cache of compiled programs, if it gave it one.
@@ -18,7 +20,7 @@ def start_tensorflow(optimizer: str = "") -> ProgramCache | None:
     if "tensorflow" in sys.modules:
         return None
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", QUIET)
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     if optimizer.startswith("addons."):
@@ -30,19 +32,15 @@ def start_tensorflow(optimizer: str = "") -> ProgramCache | None:
         from ..engine.devices.hardware import reserve_logical_cpus
 
         reserve_logical_cpus()
-    if _wants_quiet():
+    if os.environ["TF_CPP_MIN_LOG_LEVEL"] == QUIET:
         tf.get_logger().setLevel("ERROR")
     return programs
-
-
-def _wants_quiet() -> bool:
-    return os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3"
 
 
 @contextmanager
 def hushed() -> Iterator[None]:
     """Holds back what native code writes to standard error, and shows it only if the block fails."""
-    if not _wants_quiet():
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != QUIET:
         yield
         return
     sys.stderr.flush()

@@ -21,7 +21,7 @@ from tapewright import console, display
 from tapewright.assembly.inputs.intervals import StepIntervals
 from tapewright.config import Config
 from tapewright.run.folder import RunFolder
-from tapewright.tasks.classification import Classification
+from tapewright.tasks.classification import Classification, idle_metrics
 from tapewright.training.status import NUMBER_WIDTH, Length, Status, describe_row, number
 
 SHORT = {"val_fraction": 1 / 3, "batch_size": 4, "train_for": "3ep", "learning_rate": 0.01}
@@ -96,7 +96,7 @@ def test_a_new_best_is_marked_and_top5_of_two_classes_is_only_in_the_json(shown_
     marked = [int(line.split()[1]) for line in lines if line.endswith("* best")]
     assert marked[0] == 4 and marked[-1] == runs.saved(folder, "best").step
     assert "top5" not in sent and all(row["top5_accuracy"] == 1 for row in scores)
-    assert [Classification(Config(), "abcdef"[:count]).idle_metrics() for count in (5, 6)] == [("top5_accuracy",), ()]
+    assert [idle_metrics(Classification(Config(), "abcdef"[:count])) for count in (5, 6)] == [("top5_accuracy",), ()]
     result = tapewright.evaluate(model_dir=folder, trust_code=True)
     assert "top5" not in result.describe() and result.as_json()["top5_accuracy"] == 1
     assert "macro_f1" in result.describe() and "macro_f1" not in sent

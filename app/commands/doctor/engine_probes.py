@@ -31,7 +31,6 @@ def _convolutional(x: KerasTensor) -> KerasTensor:
 
 
 def _transformer(x: KerasTensor) -> KerasTensor:
-    """Applies the layers of ViTs and ConvNeXts."""
     x = layers.Conv2D(16, 8, 8)(x)
     x = layers.LayerNormalization()(x + layers.DepthwiseConv2D(7, padding="same")(x))
     heads = ops.reshape(layers.Dense(48)(x), (-1, x.shape[1] * x.shape[2], 6, 8))
@@ -82,6 +81,7 @@ def train(
 
 
 def transformer(devices: str, precision: str, xla: bool) -> dict[str, Any]:
+    """Trains the layers of ViTs and ConvNeXts."""
     return train(devices, precision, xla, parts=1, body=_transformer)
 
 
