@@ -170,5 +170,6 @@ class Calibration(Classification):
 
 
 def _corners(boxes: tf.Tensor) -> tf.Tensor:
+    """Converts (x, y, width, height) to (ymin, xmin, ymax, xmax)."""
     x, y, width, height = tf.unstack(boxes, 4, axis=-1)
     return tf.stack([y, x, y + height, x + width], -1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import logging
 import os
 import re
@@ -10,7 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...config.commands import ExportOptions
 from ...errors import TapewrightError, UsageError
@@ -22,7 +24,6 @@ from ...safety.guard import Guard
 from ...safety.outputs import NO_ROOM, Output
 from ..common import find_run
 from .destination import BESIDE_A_FILE, Destination
-from .formats import FORMATS
 
 if TYPE_CHECKING:
     from ...assembly.trained_run import TrainedRun
@@ -31,6 +32,34 @@ log = logging.getLogger(__name__)
 
 QUOTED_CHARACTERS = 600
 MLIR_LOCATION = re.compile(r"<unknown>:0: note: .*|<unknown>:0: error: (loc\(.*?\): )?")
+
+
+class Format(NamedTuple):
+    """An export format: its `module` with `write` and `load`, and the packages that it `needs` from which `extra`."""
+
+    module: str
+    suffix: str  # Empty for a folder.
+    runtime: str
+    extra: str = ""
+    needs: tuple[str, ...] = ()
+
+    def require_extra(self) -> None:
+        if missing := [package for package in self.needs if importlib.util.find_spec(package) is None]:
+            raise UsageError(
+                f"Writing and checking a {self.suffix} file needs {' and '.join(missing)}. "
+                f"In Tapewright's checkout, run: pip install '.[{self.extra}]'"
+            )
+
+    def code(self) -> ModuleType:
+        return importlib.import_module(f".{self.module}", __package__)
+
+
+FORMATS = {
+    "saved_model": Format("saved_model", "", "TensorFlow"),
+    "tflite": Format("tflite_file", ".tflite", "LiteRT", "litert", ("ai_edge_litert",)),
+    "onnx": Format("onnx_file", ".onnx", "ONNX Runtime", "onnx", ("tf2onnx", "onnxruntime")),
+    "keras": Format("keras_file", ".keras", "Keras"),
+}
 
 
 @dataclass(frozen=True)
@@ -182,19 +211,16 @@ def _converting(failure: str) -> Iterator[None]:
     ) from cause
 
 
-def _without_folder(code: str) -> str:
-    return os.path.basename(code) if os.path.isabs(code) else code
-
-
 def _facts(trained: TrainedRun, name: str, quantize: str | None, outputs: list[str]) -> dict[str, Any]:
+    """Returns the manifest. It names the user's code without its folder, since an export is handed on."""
     from ...tasks.serving.hooks import image_facts
 
     config = trained.task.config
+    code = {"task": config.task, "model": config.model or ""}
     return {
         "format": name,
         "quantize": quantize,
-        "task": _without_folder(config.task),
-        "model": _without_folder(config.model or ""),
+        **{key: os.path.basename(named) if os.path.isabs(named) else named for key, named in code.items()},
         "step": trained.checkpoint.step,
         "input": {"name": "images", "dtype": "uint8", "shape": ["batch", "height", "width", 3], "channels": "RGB"},
         "image_size": list(config.size),

@@ -86,6 +86,7 @@ def _batches(images: Iterator[_Image], size: int) -> Iterator[list[_Image]]:
 
 
 def _unreadable(source: Source, example: int) -> Problem:
+    """Returns why this example's image could not be loaded."""
     return diagnose(source.images, int(source.image_ids[example]))
 
 

@@ -12,8 +12,10 @@ from ...assembly.inputs.memory import refuse_impossible_part
 from ...assembly.trained_run import TrainedRun
 from ...engine.network.network import Network
 from ...engine.step.layout import copy_variables
+from ...errors import UsageError
+from ...models.surgery.graph import first_output, has_kernel, intercepting, tensors_of
+from ...models.surgery.tuning import head_layers
 from ...tasks.presentation import Rows
-from .embeddings import head_of, with_embedding
 
 EMBEDDING = "the head's input"  # Its key among the rows, which no task's `decode` would use.
 Forward = Callable[[Any], tuple[Any, dict[str, tf.Tensor]]]  # From inputs to the outputs, and any embedding.
@@ -62,7 +64,7 @@ class Predictor:
         xla = self.task.config.xla == "on" and not self.task.framing.native_size
         if self._part_size == 1 and not (xla or self._hardware.on_gpu):
             with_constants = frozen(network.model)
-            return self._with_embedding(lambda inputs: tf.nest.map_structure(_as_float32, with_constants(inputs)))
+            return with_embedding(lambda inputs: _as_float32(with_constants(inputs)), self._head)
         with tf.device(device):
             variables = copy_variables(network.model.get_weights())
 
@@ -70,16 +72,7 @@ class Predictor:
             values = [tf.convert_to_tensor(variable) for variable in variables]
             return network(values, inputs).outputs
 
-        return tf.function(self._with_embedding(forward), jit_compile=xla, autograph=False)
-
-    def _with_embedding(self, forward: Callable[[Any], Any]) -> Forward:
-        def both(inputs: Any) -> tuple[Any, dict[str, tf.Tensor]]:
-            if self._head is None:
-                return forward(inputs), {}
-            outputs, embedding = with_embedding(forward, self._head, inputs)
-            return outputs, {EMBEDDING: embedding}
-
-        return both
+        return tf.function(with_embedding(forward, self._head), jit_compile=xla, autograph=False)
 
 
 def frozen(model: keras.Model) -> Callable[[tf.Tensor], Any]:
@@ -92,5 +85,39 @@ def frozen(model: keras.Model) -> Callable[[tf.Tensor], Any]:
     return lambda inputs: model.stateless_call(*tf.nest.map_structure(tf.constant, values), inputs, training=False)[0]
 
 
-def _as_float32(output: tf.Tensor) -> tf.Tensor:
-    return tf.cast(output, tf.float32) if output.dtype.is_floating else output
+def _as_float32(outputs: Any) -> Any:
+    return tf.nest.map_structure(lambda one: tf.cast(one, tf.float32) if one.dtype.is_floating else one, outputs)
+
+
+def head_of(model: keras.Model) -> keras.Layer:
+    """Returns the last layer with a kernel on the way to the first output."""
+    if len(getattr(model, "outputs", ())) > 1:
+        model = keras.Model(model.inputs, first_output(model))
+    heads = [layer for layer in head_layers(model) if has_kernel(layer)]
+    if len(heads) != 1:
+        raise UsageError(
+            f"--embeddings gives the input of the model's head, and this model has {len(heads)} heads. Leave it out."
+        )
+    return heads[0]
+
+
+def with_embedding(forward: Callable[[Any], Any], head: keras.Layer | None) -> Forward:
+    """Returns `forward`, which now also gives any `head`'s input: a vector an image, averaged over places and views.
+
+    It listens to the head's call. Cutting the graph there would fail for nested and subclassed models.
+    """
+    if head is None:
+        return lambda inputs: (forward(inputs), {})
+    seen = []
+
+    def listen(layer: keras.Layer, call: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        seen.append(tensors_of([arguments, keywords])[0])
+        return call(*arguments, **keywords)
+
+    def both(inputs: Any) -> tuple[Any, dict[str, tf.Tensor]]:
+        with intercepting([head], listen):
+            outputs = forward(inputs)
+        images, features = tf.shape(tensors_of(inputs)[0])[0], tf.cast(seen[-1], tf.float32)
+        return outputs, {EMBEDDING: tf.reduce_mean(tf.reshape(features, [images, -1, features.shape[-1]]), 1)}
+
+    return both

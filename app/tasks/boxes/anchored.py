@@ -17,7 +17,7 @@ from ..serving.hooks import Framing
 from ..serving.preprocessing import pad_to_multiple
 from . import keras_nms
 from .base import BoxTask, with_truth
-from .limits import USUAL_MAX_BOXES, box_counts, check_limits, limits_of, padded_length
+from .limits import Limits, box_counts, limits_of, padded_length
 from .scores import COCO_METRICS
 
 PADDED_MULTIPLE = 128  # The coarsest stride of the anchors.
@@ -37,18 +37,16 @@ class Detection(BoxTask):
     takes_logits = True
 
     @dataclass(frozen=True)
-    class Options(LossOptions):
+    class Options(Limits, LossOptions):
         """The keys of `--task_option` for detection."""
 
-        score_threshold: float = 0.05  # Boxes that score less are dropped.
-        iou_threshold: float = 0.3  # NMS drops a box that overlaps a better one by more.
-        max_boxes: int = USUAL_MAX_BOXES  # For each image. A new run raises it if the data needs more.
+        iou_threshold: float = 0.3
         min_crop_area: float = 0.4  # This and the next limit the share of an image that a training crop keeps.
         max_crop_area: float = 0.9
 
         def __post_init__(self) -> None:
-            super().__post_init__()
-            check_limits(self)
+            LossOptions.__post_init__(self)
+            Limits.__post_init__(self)
             if not 0 < self.min_crop_area <= self.max_crop_area <= 1:
                 raise UsageError("min_crop_area and max_crop_area must be above 0, at most 1, and in that order.")
 

@@ -29,8 +29,7 @@ class BoxTask(Task):
     """Boxes around objects, scored by average precision.
 
     A subclass gives a `framing` with `whole_images`, `transform`, `score`, `records` by `with_truth`, `preprocess`, and
-    `decode` with boxes as fractions of the image as it was given. Its `Options` have `score_threshold`, `iou_threshold`
-    and `max_boxes`.
+    `decode` with boxes as fractions of the image as it was given. Its `Options` extend `Limits`.
     """
 
     target_kind = "boxes"

@@ -24,7 +24,7 @@ from ..serving.hooks import Framing, resampling_of
 from ..serving.preprocessing import letterbox, letterbox_extent
 from . import keras_nms
 from .base import BoxTask, with_truth
-from .limits import USUAL_MAX_BOXES, box_counts, check_limits, limits_of, padded_length
+from .limits import Limits, box_counts, limits_of, padded_length
 from .scores import COCO_METRICS
 
 STRIDES = (4, 8, 16, 32, 64, 128)
@@ -44,12 +44,9 @@ class DenseDetection(BoxTask):
     framing = Framing("pad", whole_images=True)
 
     @dataclass(frozen=True)
-    class Options:
+    class Options(Limits):
         """The keys of `--task_option` for the dense detector."""
 
-        score_threshold: float = 0.05  # Boxes that score less are dropped.
-        iou_threshold: float = 0.5  # NMS drops a box that overlaps a better one by more.
-        max_boxes: int = USUAL_MAX_BOXES  # For each image. A new run raises it if the data needs more.
         zoom: float = 1.4  # Training makes an image up to this many times larger or smaller.
         trim: bool = True  # A square --image_size loses the rows or columns that no training image would fill.
         width: int = 96  # The channels of the pyramid and the head.
@@ -57,7 +54,7 @@ class DenseDetection(BoxTask):
         max_stride: int = 32
 
         def __post_init__(self) -> None:
-            check_limits(self)
+            super().__post_init__()
             if not (1 <= self.zoom <= LARGEST_ZOOM and 1 <= self.width <= WIDEST):
                 raise UsageError(f"zoom must be from 1 to {LARGEST_ZOOM}, and width from 1 to {WIDEST:,}.")
             if not ({self.min_stride, self.max_stride} <= {*STRIDES} and self.min_stride <= self.max_stride):

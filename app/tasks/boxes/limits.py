@@ -1,6 +1,7 @@
 """How many boxes a detector's fixed shapes hold. They follow the data, but one crowded image does not set them."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,23 +9,31 @@ import numpy as np
 from ...data.source import Source
 from ...errors import UsageError
 
-USUAL_MAX_BOXES, SPARE = 200, 1.5  # False boxes take places too, and new images may have more objects.
+SPARE = 1.5  # False boxes take places too, and new images may have more objects.
 # Up to these counts an image always gets room for all its boxes: as targets, and as detections.
 ALWAYS_PADDED, ALWAYS_FOUND = 256, 1000
 TIMES_THE_MEAN = 4
 MOST_BOXES, MOST_CONFIDENT_BOXES = 100_000, 10_000
 
 
+@dataclass(frozen=True)
+class Limits:
+    """The keys of `--task_option` that every detector has."""
+
+    score_threshold: float = 0.05  # Boxes that score less are dropped.
+    iou_threshold: float = 0.5  # NMS drops a box that overlaps a better one by more.
+    max_boxes: int = 200  # For each image. A new run raises it if the data needs more.
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.score_threshold <= 1 and 0 <= self.iou_threshold <= 1):
+            raise UsageError("score_threshold and iou_threshold must be from 0 to 1.")
+        if not 0 < self.max_boxes <= MOST_BOXES:
+            raise UsageError(f"max_boxes must be from 1 to {MOST_BOXES:,}.")
+
+
 def limits_of(options: Any) -> dict[str, Any]:
     """Returns those of a detector's options that NMS takes."""
     return {name: getattr(options, name) for name in ("score_threshold", "iou_threshold", "max_boxes")}
-
-
-def check_limits(options: Any) -> None:
-    if not (0 <= options.score_threshold <= 1 and 0 <= options.iou_threshold <= 1):
-        raise UsageError("score_threshold and iou_threshold must be from 0 to 1.")
-    if not 0 < options.max_boxes <= MOST_BOXES:
-        raise UsageError(f"max_boxes must be from 1 to {MOST_BOXES:,}.")
 
 
 def box_counts(source: Source, *, real: bool = False) -> np.ndarray:

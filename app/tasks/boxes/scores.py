@@ -8,7 +8,7 @@ import numpy as np
 from ...data.source import Source
 from ...models.detection.average_precision import DetectionScore, score_detections
 from ...models.detection.coco_metrics import SIZES, Annotated, Found, coco_metrics
-from ..presentation import Rows
+from ..presentation import Rows, rows_at
 
 BY_SIZE = tuple(f"map_{size}" for size in SIZES)
 COCO_METRICS = ("map", "map50", "map75", *BY_SIZE)
@@ -50,16 +50,16 @@ def coco_scores(records: Rows, val: Source | None, class_names: Sequence[str], *
     found, truths = [], []
     for image in order:
         scale = np.tile(scales[image], 2)
-        boxes, labels, scores = (records[key][image][: records["num_boxes"][image]] for key in Found._fields)
+        boxes, scores, labels = unpadded(rows_at(records, image))
         found.append(Found(boxes * scale, labels, scores))
         boxes, labels, ignored = true[image]
         stated = val.boxes.areas[val.boxes.rows(image)] if val and val.boxes else np.zeros(0)
         # Rounding undoes float32's error, which could move a box of 32×32 pixels over the edge of its size.
         boxes = np.round(boxes * scale, 3) if val else boxes
         truths.append(Annotated(boxes, labels, ignored, stated if len(stated) == len(boxes) else np.zeros(len(boxes))))
-    scores = coco_metrics(found, truths, len(class_names), limited=limited)
-    by_name = dict(zip(class_names, scores["per_class"], strict=True))
-    return scores | dict.fromkeys(() if val else BY_SIZE) | {"per_class": by_name}
+    metrics = coco_metrics(found, truths, len(class_names), limited=limited)
+    by_name = dict(zip(class_names, metrics["per_class"], strict=True))
+    return metrics | dict.fromkeys(() if val else BY_SIZE) | {"per_class": by_name}
 
 
 def unpadded(found: Rows) -> tuple[np.ndarray, ...]:

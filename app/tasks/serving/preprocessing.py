@@ -82,6 +82,7 @@ def _on_grey(images: Tensor, inner: tuple[Tensor, Tensor], places: list[Tensor],
 
 
 def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
+    """Pads the images with black, below and to the right, until each side is a multiple of this."""
     if images.shape[0] == 1:
         return geometry.pad_to_multiple(images, multiple)
     if not is_symbolic(images):  # TFLite does not pad bytes.

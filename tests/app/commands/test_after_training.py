@@ -16,8 +16,8 @@ from trained_runs import blotches, predict, trained_run
 import tapewright
 from tapewright import Config
 from tapewright.assembly.trained_run import TrainedRun, at_other_size, with_mirrored_view
-from tapewright.commands.export.formats import FORMATS
-from tapewright.commands.predict.embeddings import head_of, with_embedding
+from tapewright.commands.export import FORMATS
+from tapewright.commands.predict.predictor import EMBEDDING, head_of, with_embedding
 from tapewright.errors import UsageError
 from tapewright.models.catalog import describe
 from tapewright.run.folder import RunFolder
@@ -159,8 +159,8 @@ def test_of_several_outputs_the_first_keeps_its_place_and_gives_the_embedding():
     main = keras.Sequential([layers.Dense(2), layers.Activation("linear")])(hidden)
     model = keras.Model(images, {"main": main, "aux": layers.Dense(2)(layers.Flatten()(images))})
     task, batch = Classification(Config(image_size=2), "ab"), np.random.default_rng(0).normal(size=(3, 2, 2, 3))
-    outputs, embedding = with_embedding(with_mirrored_view(model, task), head_of(model), tf.constant(batch, tf.float32))
+    outputs, more = with_embedding(with_mirrored_view(model, task), head_of(model))(tf.constant(batch, tf.float32))
     views = (batch, batch[:, :, ::-1])
     expected = np.mean([tf.nn.softmax(model(view)["main"]) for view in views], 0)
     np.testing.assert_allclose(task.decode(outputs, None)["probabilities"], expected, atol=1e-6)
-    np.testing.assert_allclose(embedding, np.mean([keras.Model(images, hidden)(view) for view in views], 0), atol=1e-6)
+    np.testing.assert_allclose(more[EMBEDDING], np.mean([*map(keras.Model(images, hidden), views)], 0), atol=1e-6)

@@ -16,8 +16,7 @@ from runs import cli
 from trained_runs import FORMULA, blotches, predict, trained_run
 
 import tapewright
-from tapewright.commands.export import keras_file, saved_model
-from tapewright.commands.export.formats import FORMATS
+from tapewright.commands.export import FORMATS, keras_file, saved_model
 from tapewright.commands.export.serving import Servable
 from tapewright.config import Config
 from tapewright.data.transforms.crops import Fitted
