@@ -13,7 +13,8 @@ from sample_files import encode, pixels, problems_of, read, write, write_records
 from tapewright.data import limits
 from tapewright.data.errors import DataError
 from tapewright.data.formats.documents import read_yaml
-from tapewright.data.images.decode import decode, decode_pixels
+from tapewright.data.images.decode import decode
+from tapewright.data.images.pillow import decode_pixels
 from tapewright.data.io import files
 from tapewright.data.io.framing import masked_crc
 

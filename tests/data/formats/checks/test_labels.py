@@ -7,7 +7,7 @@ from sample_files import pictures, read, table, write_files
 from tapewright.data.errors import DataError
 from tapewright.data.formats.checks.labels import label_problems
 from tapewright.data.formats.plain.arrays import source_of_arrays
-from tapewright.data.images import ArrayImages
+from tapewright.data.images.stores import ArrayImages
 
 RNG = np.random.default_rng(0)
 TAGS = ("clear", "primary", "road", "water")
