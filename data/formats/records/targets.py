@@ -14,8 +14,8 @@ from ...targets import KINDS
 from ...targets.numbers import PACKED_VALUE
 from ...targets.tags import PACKED_TAGS, Tags
 from ..matrices.cells import with_cells
-from ..matrices.parsed import Cell, Column
 from ..options import ReadOptions
+from ..parsed import Cell, Column
 from .features import CLASS_TEXT, Label
 from .pack_manifest import Manifest, classes_of
 

@@ -16,7 +16,7 @@ from ...source import Boxes, Source
 from ...targets.base import PACKED_TARGET
 from ...targets.numbers import PACKED_VALUE
 from ..checks.segmentation import is_mask_column, segmentation_error
-from ..detection.cleaning import with_clean_boxes
+from ..detection.annotations import with_clean_boxes
 from ..listing.groups import GROUP_PREFIX, group_column_of, group_targets, may_hold_groups
 from ..options import ReadOptions
 from ..splits import chosen_note, declared_part, files_of_split

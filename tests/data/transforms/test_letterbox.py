@@ -5,7 +5,7 @@ import tensorflow as tf
 from tapewright.data.pipeline.order import DRAWS
 from tapewright.data.transforms.letterbox import Letterbox, ScaledCrop
 from tapewright.data.transforms.resampling import Resampling
-from tapewright.tasks.serving import letterbox
+from tapewright.tasks.serving import preprocessing
 
 SIZE = (48, 64)
 PIXELS = np.zeros((100, 200, 3), np.uint8)
@@ -54,5 +54,5 @@ def test_a_sliver_of_a_box_is_ignored(keep_ignored, labels):
 def test_an_exports_batch_has_the_very_bytes_of_evaluation(shape):
     images = tf.constant(np.random.default_rng(0).integers(0, 256, (2, *shape, 3), np.uint8))
     expected = Letterbox(SIZE, 3).vary(images[1], NOTES, None)
-    np.testing.assert_array_equal(letterbox.letterbox(images, SIZE, Resampling())[1], expected["image"])
-    np.testing.assert_array_equal(letterbox.extent(images, SIZE)[:2], expected["extent"])
+    np.testing.assert_array_equal(preprocessing.letterbox(images, SIZE, Resampling())[1], expected["image"])
+    np.testing.assert_array_equal(preprocessing.letterbox_extent(images, SIZE)[:2], expected["extent"])
