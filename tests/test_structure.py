@@ -17,7 +17,7 @@ FLOORS = {
         > images > source > targets > labels store > io > fingerprint limits > errors > checks""",
     "models": """__init__ pretrained > catalog > weights > networks user > detection spec > layers families > surgery
         > errors""",
-    "engine": """__init__ > trainer > loop > step > optimizers network > feed > devices totals > objective
+    "engine": """__init__ > trainer > loop > step > optimizers network > feed > devices objective
         > errors keras_private""",
 }
 
