@@ -112,7 +112,7 @@ class Task(Serving, Presentation):
         require_target(self, source)
         return choose_classes(source, self.config.classes)
 
-    def turns(self, source: Source) -> bool:
+    def _turns(self, source: Source) -> bool:
         """Returns whether `transform` turns these images by any angle, which loses their corners."""
         return False
 
@@ -183,34 +183,6 @@ class Task(Serving, Presentation):
                 return [*load(self._built_on), "The layers that the task adds start from random weights."]
             except ModelError as as_part:
                 raise ModelError(f"As the backbone's: {as_part}\nAs the whole model's: {as_whole}") from None
-
-    # OLD FORMS
-    own_resize = property(lambda self: self.framing.resize)
-    native_size = property(lambda self: self.framing.native_size)
-    infers_on_whole_images = property(lambda self: self.framing.whole_images)
-    transform_makes_targets = property(lambda self: self.framing.makes_targets)
-    several_inputs = property(lambda self: self._several_inputs, lambda self, v: setattr(self, "_several_inputs", v))
-    built_on = property(lambda self: self._built_on, lambda self, v: setattr(self, "_built_on", v))
-    lacks_fit = property(lambda self: getattr(self, "best_threshold", 0) is None)
-    dropped_aids: ClassVar[tuple[str, ...]] = ()
-    description = ""
-
-    def own_size(self, source: Source) -> bool:
-        return keeps_own_size(self, source)
-
-    def default_eval_crop(self, source: Source) -> float:
-        return default_eval_crop(self, source)
-
-    def check_classes(self, source: Source, classes: Sequence[str]) -> None:
-        pass
-
-    def options_for(self, train: Source, val: Source | None) -> dict[str, Any]:
-        return {}
-
-    def idle_metrics(self) -> tuple[str, ...]:
-        return ("top5_accuracy",) if "top5_accuracy" in self.metrics and self.num_outputs <= 5 else ()
-
-    # END OLD FORMS
 
     # Training and evaluation
 
@@ -297,12 +269,12 @@ def direction_of(metric: str, declared: Mapping[str, str]) -> str | None:
 
 def keeps_own_size(task: Task, source: Source) -> bool:
     """Returns whether training images that are all of one small size keep it, where --image_size is not given."""
-    return not (task.framing.whole_images or task.framing.windows or task.turns(source))
+    return not (task.framing.whole_images or task.framing.windows or task._turns(source))
 
 
 def default_eval_crop(task: Task, train: Source) -> float:
     """Returns the centred share that evaluation sees without --eval_crop."""
-    if train.labels is None and task.turns(train):
+    if train.labels is None and task._turns(train):
         return cornerless_crop(task.config.size)
     return 0.875 if task.config.augment in RESIZED_CROPS else 1.0
 

@@ -36,7 +36,6 @@ class Calibration(Classification):
     annotations, all 45 windows a face are cut.
     """
 
-    description = "Corrects a face's box, from patches or from box annotations"
     default_model = "calibration48"
     augmentations = ("none",)
     framing = Framing("stretch", makes_targets=True, windows=True)

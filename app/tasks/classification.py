@@ -35,7 +35,6 @@ class Classification(Task):
     are added. They, smoothing, mixing and class weights shape training only, and not the validation loss.
     """
 
-    description = "One label an image"
     aids: ClassVar[tuple[str, ...]] = AIDS
     metrics: ClassVar[tuple[str, ...]] = ("accuracy", "top5_accuracy", "mean_class_accuracy", "macro_f1", "auc")
     takes_logits = True

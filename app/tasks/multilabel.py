@@ -35,7 +35,6 @@ class Multilabel(Task):
     Each evaluation of a run chooses a threshold for each tag, which its checkpoints keep.
     """
 
-    description = "Any number of tags an image"
     target_kind = "tags"
     aids = AIDS
     metrics = ("map", "micro_f1", "macro_f1")

@@ -30,7 +30,6 @@ class Orientation(Task):
     It learns the sine and cosine, from images that are labelled with their angle, or upright ones, which it turns.
     """
 
-    description = "The angle that an image is turned by"
     default_model = "mobilenet_v1"
     augmentations = ("none",)
     framing = Framing("crop", makes_targets=True)  # Stretching would change the angle.
@@ -58,7 +57,7 @@ class Orientation(Task):
     def synthetic(self, size: geometry.Size, split: str) -> Source:
         return synthetic.landscapes((2 * max(size),) * 2, split)
 
-    def turns(self, source: Source) -> bool:
+    def _turns(self, source: Source) -> bool:
         return self._angles(source) is None
 
     def choose_classes(self, source: Source) -> tuple[str, ...]:

@@ -39,9 +39,7 @@ class Regression(Task):
     summed over the columns in that scale. Metrics, predictions and exports are in the columns' own units.
     """
 
-    description = "One or several numbers an image"
     target_kind = "values"
-    dropped_aids = ("label_smoothing",)
     metrics = ("mae", "rmse", "r2")
     takes_logits = True
     flip_invariant = True
@@ -64,9 +62,6 @@ class Regression(Task):
 
     def synthetic(self, size: geometry.Size, split: str) -> Source:
         return synthetic.measured_discs(size, split)
-
-    def check_classes(self, source: Source, classes: Sequence[str]) -> None:  # OLD FORM
-        require_same_columns(self, source, classes)
 
     def select(self, source: Source) -> Source:
         """Matches the run's columns by name, or else in order if they have none or the user named them."""

@@ -30,7 +30,6 @@ class Detection(BoxTask):
     box codes, the background's logit, and a logit a class.
     """
 
-    description = "Boxes around objects, scored by average precision"
     default_model = "faceboxes"
     framing = Framing("stretch", whole_images=True, native_size=True)
     metrics = ("ap50", "precision", "recall", *COCO_METRICS)

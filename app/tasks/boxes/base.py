@@ -47,9 +47,6 @@ class BoxTask(Task):
             return classes
         raise UsageError(f"The training data, from {source.where(0)} on, has not one box.")
 
-    def options_for(self, train: Source, val: Source | None) -> dict[str, Any]:  # OLD FORM
-        return options_for(self, train, val)
-
     def observe_validation(self, val: Source) -> None:
         self._validation, counts = val, box_counts(val, real=True)
         if beyond := np.count_nonzero(counts > getattr(self.options, "max_boxes", np.inf)):

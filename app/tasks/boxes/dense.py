@@ -38,7 +38,6 @@ class DenseDetection(BoxTask):
     Each image is scaled to fit in --image_size, so all shapes are fixed. The model gives [batch, points, 4 + classes].
     """
 
-    description = "Boxes, from a feature pyramid on the backbone of any convolutional --model"
     default_model = "resnet18"
     metrics = (*COCO_METRICS, "ap50", "precision", "recall")
     framing = Framing("pad", whole_images=True)
