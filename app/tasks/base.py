@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Literal, get_args, get_origin
+from typing import Any, ClassVar, Literal, cast, get_args, get_origin
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from ..config import Config
+from ..config import Config, Resolved
 from ..config.hints import did_you_mean
 from ..config.train import AUGMENTATIONS
 from ..data import synthetic
@@ -74,7 +74,8 @@ class Task(Serving, Presentation):
         """The keys of `--task_option`, with their defaults. A `Literal` lists a key's choices."""
 
     def __init__(self, config: Config, classes: Sequence[str] = (), class_names: Sequence[str] = ()) -> None:
-        self.config, self.classes, self.class_names = config, tuple(classes), tuple(class_names or classes)
+        self.config = cast(Resolved, config)  # A draft's is not yet settled.
+        self.classes, self.class_names = tuple(classes), tuple(class_names or classes)
         self.options: Any = _parse_options(self.Options, config)
         if config.augment not in (None, *self.augmentations) and not config.has_own_augmentation:
             raise UsageError(

@@ -216,7 +216,7 @@ def _facts(trained: TrainedRun, name: str, quantize: str | None, outputs: list[s
     from ...tasks.serving.hooks import image_facts
 
     config = trained.task.config
-    code = {"task": config.task, "model": config.model or ""}
+    code = {"task": config.task, "model": config.model}
     return {
         "format": name,
         "quantize": quantize,

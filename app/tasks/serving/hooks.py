@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ...config import Config
+from ...config import Config, Resolved
 from ...data.transforms.resampling import Resampling, is_symbolic
 from ...engine import Objective
 from ...errors import UsageError
@@ -34,7 +34,7 @@ class Framing(NamedTuple):
 class Serving(Objective):
     """The hooks of a `Task` that an export holds or is checked by. Only `keras.ops` can go into a .keras file."""
 
-    config: Config
+    config: Resolved
     flip_invariant: ClassVar[bool] = False  # A mirrored image has the same labels, so --tta=flip may be used.
     framing: ClassVar[Framing] = Framing()
     _several_inputs = False  # Whether the model takes several. Set when it is built.
