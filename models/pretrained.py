@@ -21,7 +21,6 @@ from .spec import ModelSpec
 from .weights import tf1_files, tf1_names
 from .weights.keras_files import load_application, load_keras_file
 from .weights.loading import HeadMismatch, Mismatch
-from .weights.loading import load_arrays as load_arrays
 from .weights.tf1 import load_tf1_checkpoint
 from .weights.timm_files import load_timm_file
 

@@ -42,6 +42,3 @@ def _source_anchors(source: Source, height: int | tf.Tensor, width: int | tf.Ten
     rows = centres(height)[:, None, None, None] * [1.0, 0.0, 1.0, 0.0]
     columns = centres(width)[None, :, None, None] * [0.0, 1.0, 0.0, 1.0]
     return tf.reshape(rows + columns + source.cell_anchors(), [-1, 4])
-
-
-_around_centre = Source.cell_anchors

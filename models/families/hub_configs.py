@@ -308,14 +308,3 @@ def _read_object(file: Path | None) -> dict[str, Any]:
             f"{file} is not a configuration of timm's or transformers': {error}. Fix it or move it away."
         ) from error
     return settings
-
-
-class Published:
-    """The former name of `read_config`."""
-
-    def __init__(self, weights: Path) -> None:
-        self.read = functools.partial(read_config, weights)
-
-    @classmethod
-    def beside(cls, weights: Path) -> "Published":
-        return cls(weights)

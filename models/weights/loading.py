@@ -19,9 +19,6 @@ class HeadMismatch(str):
     """A note which says that the head may be for other classes. A run stops at it unless it trains the head."""
 
 
-Doubt, HeadDoubt = Mismatch, HeadMismatch
-
-
 def load_arrays(
     model: keras.Model,
     arrays: Sequence[np.ndarray | None],

@@ -93,7 +93,7 @@ def test_a_users_task_gives_every_input_and_gets_every_output(tmp_path, photos):
 @pytest.mark.parametrize(("extra", "message"), [("label", "from labels"), ("age", "needs 'age'")])
 def test_inputs_that_need_more_than_an_image_are_not_made_up(extra, message):
     class Needy(any_models.Both):
-        several_inputs = True
+        _several_inputs = True
 
         def prepare(self, batch, seed, training):
             return [self.normalise(batch["image"]), 2 * batch[extra]], {}
