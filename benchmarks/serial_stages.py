@@ -31,7 +31,8 @@ def measure(folder: Path, settings: dict[str, Any], threads: int, steps: int) ->
     from tapewright.assembly.inputs.streams import feed_of, training_stream
     from tapewright.assembly.job import prepare_job
     from tapewright.engine import Split, open_hardware
-    from tapewright.engine.feed.feed import distribute, local_parts
+    from tapewright.engine.feed.feed import local_parts
+    from tapewright.engine.feed.prefetch import distribute
 
     shared = {"image_size": 224, "val_fraction": 0, "augment": "resized_crop", "data_threads": threads}
     job, hardware = prepare_job(Config(train_data=str(folder), **shared | settings)), open_hardware("cpu")

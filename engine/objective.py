@@ -15,7 +15,7 @@ Totals = dict[str, float]
 ADDED = "engine/added_loss"  # What the layers add to the loss, once for each example.
 EXAMPLES = "engine/examples"
 OWN_LOSS = "loss/"  # Begins the name of each of several losses.
-RESERVED_NAMES = ("loss", "weight", "penalty", "step", "steps", "split")  # In the sums, or in a line of the logs.
+RESERVED_NAMES = ("loss", "weight", "step", "steps", "split")  # In the sums, or in a line of the logs.
 
 
 class Terms(NamedTuple):

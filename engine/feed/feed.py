@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from ..devices.hardware import Hardware
 from ..errors import SetupError, either
-from .prefetch import distribute  # noqa: F401
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..devices.buffers import copy_variables
 from ..devices.hardware import Hardware
 from ..devices.tracing import program_of
 from ..errors import SetupError
@@ -27,17 +28,17 @@ class StagedFeed:
     parts: Feed
     finish: Callable[..., Any]
     resident: tuple[tf.Tensor, ...] = ()
-    _copies: dict[str, tuple[tf.Variable, ...]] = field(default_factory=dict, repr=False, compare=False)
+    _copies: dict[str, list[tf.Variable]] = field(default_factory=dict, repr=False, compare=False)
 
     def __call__(self, share: Share) -> tf.data.Dataset:
         return self.parts(share)
 
-    def resident_on(self, device: str) -> tuple[tf.Variable, ...]:
+    def resident_on(self, device: str) -> list[tf.Variable]:
         """Returns the resident tensors on a device, as variables: only those are sure to stay there in a loop."""
         if device not in self._copies:
             try:
                 with tf.device(device):
-                    self._copies[device] = tuple(tf.Variable(value, trainable=False) for value in self.resident)
+                    self._copies[device] = copy_variables(self.resident)
             except (tf.errors.ResourceExhaustedError, tf.errors.InternalError) as error:  # A copy fails as internal.
                 size = sum(value.shape.num_elements() * value.dtype.size for value in self.resident) / 2**30
                 raise SetupError(f"The data, {size:.1f} GiB, does not fit on a device.", topic="resident") from error

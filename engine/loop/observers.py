@@ -58,7 +58,9 @@ class Observer:
 
 def checked_observers(observers: Any) -> list[Observer]:
     """Returns the list that a user means by an argument: some observers, one, or None."""
-    listed = list(observers) if isinstance(observers, Iterable) else [] if observers is None else [observers]
+    if observers is None:
+        return []
+    listed = list(observers) if isinstance(observers, Iterable) else [observers]
     for observer in listed:
         if isinstance(observer, type) and issubclass(observer, Observer):
             raise SetupError(f"`observers` holds the class {observer.__name__}.", f"Give {observer.__name__}().")

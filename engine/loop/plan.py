@@ -71,8 +71,10 @@ class Plan:
 
 
 def _as_interval(name: str, given: Any) -> Interval:
-    if isinstance(given, Interval | None) or (isinstance(given, float) and given == math.inf):
-        return given if isinstance(given, Interval) else Interval()
+    if isinstance(given, Interval):
+        return given
+    if given is None or (isinstance(given, float) and given == math.inf):
+        return Interval()
     _check_amount(f"`{name}`", given, "Give a number of steps, or an Interval such as Interval(seconds=60).")
     return Interval(int(given) if given == int(given) else Fraction(str(given)))
 

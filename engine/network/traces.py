@@ -195,8 +195,8 @@ def sample(like: Any, traces: Traces, rows: int, rng: np.random.Generator, float
     def one(tensor: Any) -> Any:
         if not tf.is_tensor(tensor):
             return tensor
-        sides = zip(tensor.shape, traces.growing(tensor), strict=True)
-        shape = [n * rows // traces.rows[0] if grows else OPEN_SIDE if n is None else n for n, grows in sides]
+        sides = zip((OPEN_SIDE if n is None else n for n in tensor.shape), traces.growing(tensor), strict=True)
+        shape = [n * rows // traces.rows[0] if grows else n for n, grows in sides]
         if (known := tf.get_static_value(tensor)) is not None and list(np.shape(known)) == shape:
             return tf.constant(known, tensor.dtype)
         if tensor.dtype.is_floating and floats != "binary":

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -13,36 +14,34 @@ MUON = "muon"
 ADAM_OPTIONS = ("beta_1", "beta_2", "epsilon", "amsgrad")  # Those that go to the AdamW beside it.
 OWN_OPTIONS = ("momentum", "nesterov", "ns_steps")
 QUINTIC = (3.4445, -4.7750, 2.0315)  # The published iteration, which leaves singular values near 1.
-MOST_NS_STEPS = 100  # Each is traced anew for every matrix.
+MAX_NS_STEPS = 100  # Each is traced anew for every matrix.
 ADAM_RMS = 0.2  # About the root mean square of an AdamW step, so that one rate and one decay serve both.
 
 
+@dataclass
 class Muon:
     """The optimizer. It sees each of `weights` as a matrix of so many `rows`."""
 
-    def __init__(
-        self,
-        weights: list[tf.Variable],
-        rate: tf.Variable,
-        rows: Sequence[int],
-        momentum: float = 0.9,
-        nesterov: bool = True,
-        ns_steps: int = 5,
-    ) -> None:
-        if not (isinstance(ns_steps, int) and 0 < ns_steps <= MOST_NS_STEPS and 0 <= momentum < 1):
+    weights: list[tf.Variable]
+    rate: tf.Variable
+    rows: Sequence[int]
+    momentum: float = 0.9
+    nesterov: bool = True
+    ns_steps: int = 5
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.ns_steps, int) and 0 < self.ns_steps <= MAX_NS_STEPS and 0 <= self.momentum < 1):
             raise ValueError(
-                f"ns_steps must be a whole number from 1 to {MOST_NS_STEPS}, and momentum from 0 to below 1."
+                f"ns_steps must be a whole number from 1 to {MAX_NS_STEPS}, and momentum from 0 to below 1."
             )
-        self._rate, self._rows = rate, rows
-        self._momentum, self._nesterov, self._ns_steps = momentum, nesterov, ns_steps
-        self.variables = [tf.Variable(tf.zeros_like(weight), trainable=False) for weight in weights]
+        self.variables = [tf.Variable(tf.zeros_like(weight), trainable=False) for weight in self.weights]
 
     def apply_gradients(self, pairs: Sequence[tuple[tf.Tensor, tf.Variable]]) -> None:
-        for (gradient, weight), velocity, rows in zip(pairs, self.variables, self._rows, strict=True):
-            moved = self._momentum * tf.cast(velocity, gradient.dtype) + gradient
+        for (gradient, weight), velocity, rows in zip(pairs, self.variables, self.rows, strict=True):
+            moved = self.momentum * tf.cast(velocity, gradient.dtype) + gradient
             velocity.assign(tf.cast(moved, velocity.dtype))
-            matrix = tf.reshape(gradient + self._momentum * moved if self._nesterov else moved, [rows, -1])
-            step = orthogonalised(matrix, self._ns_steps) * (self._rate * ADAM_RMS * math.sqrt(max(matrix.shape)))
+            matrix = tf.reshape(gradient + self.momentum * moved if self.nesterov else moved, [rows, -1])
+            step = orthogonalised(matrix, self.ns_steps) * (self.rate * ADAM_RMS * math.sqrt(max(matrix.shape)))
             weight.assign_sub(tf.cast(tf.reshape(step, weight.shape), weight.dtype))
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..devices.tracing import trace, without_conditionals
 from ..errors import SetupError, brief
+from .selects import trace_with_selects
 
 SCHEDULES = ("polynomial", "exponential", "cosine", "piecewise", "constant")
 
@@ -91,10 +91,8 @@ class TracedRate(Rate):
         def rate(step: tf.Tensor) -> tf.Tensor:
             return tf.reshape(tf.cast(schedule(step), tf.float32), [])
 
-        specs = [tf.TensorSpec([], tf.int64)]
         try:
-            self._original = trace(rate, specs, xla=False)[1]  # It keeps any Python function in the graph alive.
-            self._program = trace(without_conditionals(self._original), specs, xla=False)[1]
+            self._program = trace_with_selects(rate, [tf.TensorSpec([], tf.int64)])
         except Exception as error:
             raise SetupError(
                 f"The learning-rate schedule failed: {brief(error)}",

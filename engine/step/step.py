@@ -4,6 +4,7 @@
 """
 
 import functools
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,8 @@ from .phases import trace_phases
 from .replicas import Replicas
 from .timing import LONGEST_LOOP_SECONDS, InputTimer
 from .update import Update
+
+log = logging.getLogger(__name__)
 
 
 class TrainStep:
@@ -85,6 +88,8 @@ class TrainStep:
         self.iterator = distribute(hardware, parts_for(self.split), self.split.accum_steps)
         self.loop = tf.function(self._loop, autograph=False)
         self._logged = sorted([*self.part.buffers.structure.terms, "penalty", "steps"])
+        for name in sorted(self.part.buffers.structure.terms.keys() & {"penalty", "learning_rate"}):
+            log.warning("In training, the engine's `%s` hides the metric of that name. Call it `mean_%s`.", name, name)
         self.cut_short: tuple[int, Totals] | None = None
         self._input_timer = InputTimer()
         self._once: Any = None

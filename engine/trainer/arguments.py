@@ -39,7 +39,7 @@ class Options:
 def whole_number(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value < least or float(value) % 1 != 0:
         raise SetupError(f"`{name}` is {described(value)}.", f"Give a whole number, at least {least}.")
-    return int(float(value)) if isinstance(value, float) else int(value)  # type: ignore[call-overload]
+    return int(value)  # type: ignore[call-overload]
 
 
 def check_model(model: Any) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -16,12 +17,21 @@ MEAN = keras.metrics.MeanMetricWrapper
 RESERVED = ("loss", "added_loss", "penalty", "learning_rate", "weight", "step", "steps", "split")
 
 
+@dataclass(eq=False)
 class Scorer:
     """A loss or metric as a function. A user's `takes_all` outputs and targets; one of Keras's gets one of each."""
 
-    def __init__(self, what: str, function: Callable[[Any, Any], Any], takes_all: bool) -> None:
-        self.what, self._function, self.takes_all = what, function, takes_all
-        self.is_by_example = _is_by_example(function)
+    what: str
+    function: Callable[[Any, Any], Any]
+    takes_all: bool = False
+    by_weight: bool = False  # Whether the sample weights divide a loss, and not the number of examples.
+
+    @property
+    def is_by_example(self) -> bool:
+        """Whether it is known not to compare examples, as is all of Keras's own code but the circle loss."""
+        function, owner = self.function, getattr(self.function, "__self__", None)
+        inner = getattr(owner, "fn", function) if _is_keras(function) else getattr(function, "func", function)
+        return inner is _accuracy or (_is_keras(inner) and inner.__name__ not in ("circle", "call"))
 
     def mean(self, targets: Any, outputs: Any, rows: int | None, weights: Any = None) -> tf.Tensor:
         """Returns each example's mean over whatever further axes its values have."""
@@ -36,7 +46,7 @@ class Scorer:
         # That error asks for a second trace, with AutoGraph.
         with explained(f"{self.what} failed on {shapes}", unless=tf.errors.OperatorNotAllowedInGraphError):
             given = (targets, outputs) if self.takes_all else _aligned(targets, outputs)
-            returned = self._function(*given)
+            returned = self.function(*given)
             values = tf.cast(returned, tf.float32)
         if not values.shape.rank or (rows and values.shape[0] not in (rows, None)):
             raise SetupError(
@@ -56,14 +66,6 @@ class Scorer:
         masks = [_spread(mask, values) for mask in found if mask is not None and mask.shape.rank <= values.shape.rank]
         return values, functools.reduce(tf.multiply, masks) if masks else None
 
-
-class Loss(Scorer):
-    """A Keras loss or a plain function, turned into the sums that parts and replicas can add up."""
-
-    def __init__(self, function: Callable[[Any, Any], Any], takes_all: bool, by_weight: bool = False) -> None:
-        super().__init__("The loss", function, takes_all)
-        self.by_weight = by_weight  # Whether the sample weights divide it, and not the number of examples.
-
     def terms(self, targets: Any, outputs: Any, weights: Any, rows: int | None) -> tuple[tf.Tensor, tf.Tensor | None]:
         """Returns the `loss` and `weight` of `Terms`, which give a whole batch the loss that Keras gives it."""
         values, mask = self._values(targets, outputs, rows, weights)
@@ -75,23 +77,24 @@ class Loss(Scorer):
         return _sum_each(values), _sum_each(divisor)
 
 
-def as_loss(given: Any) -> Loss:
+def as_loss(given: Any) -> Scorer:
     loss = _named(keras.losses.get, given, "loss", "'mse' or 'sparse_categorical_crossentropy'")
     if isinstance(loss, keras.losses.Loss):
         if loss.reduction == "sum":
             raise SetupError("A loss with reduction='sum' is not supported.", "Use the default, which is the mean.")
-        return Loss(_call_of(loss), False, loss.reduction == "mean_with_sample_weight")
+        return Scorer("The loss", _call_of(loss), by_weight=loss.reduction == "mean_with_sample_weight")
     if not callable(loss) or isinstance(loss, type | keras.metrics.Metric | keras.optimizers.Optimizer):
         raise SetupError(
             f"The loss is {described(loss)}.",
             f"Give a name such as 'mse', an object such as keras.losses.Huber(), {A_FUNCTION}, or an Objective.",
         )
-    return Loss(loss, not _is_keras(loss))
+    return Scorer("The loss", loss, takes_all=not _is_keras(loss))
 
 
 def as_metrics(given: Any, from_logits: bool) -> tuple[dict[str, Scorer], dict[str, keras.metrics.Metric]]:
     """Returns, by name, the metrics that are means over the examples, and the Keras metrics that are not."""
-    listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    given = () if given is None else given
+    listed = given if isinstance(given, list | tuple) else [given]
     means: dict[str, Scorer] = {}
     stateful: dict[str, keras.metrics.Metric] = {}
     for name, entry in given.items() if isinstance(given, Mapping) else [(_name_of(one), one) for one in listed]:
@@ -99,17 +102,17 @@ def as_metrics(given: Any, from_logits: bool) -> tuple[dict[str, Scorer], dict[s
             raise SetupError(f"A metric cannot be called {name!r}, which is taken.", "Give a dict, {name: metric}.")
         what = f"The metric {name}"
         if entry in ("accuracy", "acc"):
-            means[name] = Scorer(what, functools.partial(_accuracy, threshold=0.0 if from_logits else 0.5), False)
+            means[name] = Scorer(what, functools.partial(_accuracy, threshold=0.0 if from_logits else 0.5))
             continue
         metric = _named(keras.metrics.get, entry, "metric", "'accuracy' or 'mae'")
         if isinstance(metric, MEAN) and not _overrides(metric, MEAN, "update_state", "result"):
-            means[name] = Scorer(what, function_of(metric), False)
+            means[name] = Scorer(what, function_of(metric))
         elif isinstance(metric, keras.metrics.Metric):
             stateful[name] = metric
         elif isinstance(metric, keras.losses.Loss):
-            means[name] = Scorer(what, _call_of(metric), False)
+            means[name] = Scorer(what, _call_of(metric))
         elif callable(metric) and not isinstance(metric, type):
-            means[name] = Scorer(what, metric, not _is_keras(metric))
+            means[name] = Scorer(what, metric, takes_all=not _is_keras(metric))
         else:
             raise SetupError(f"A metric is {described(metric)}.", f"Give a name, a Keras metric, or {A_FUNCTION}.")
     return means, stateful
@@ -129,13 +132,6 @@ def _name_of(metric: Any) -> str:
 
 def _is_keras(function: Any) -> bool:
     return str(getattr(function, "__module__", "")).startswith("keras.") and hasattr(function, "__name__")
-
-
-def _is_by_example(function: Any) -> bool:
-    """Whether it is known not to compare examples, as is all of Keras's own code but the circle loss."""
-    owner = getattr(function, "__self__", None)
-    inner = getattr(owner, "fn", function) if _is_keras(function) else getattr(function, "func", function)
-    return inner is _accuracy or (_is_keras(inner) and inner.__name__ not in ("circle", "call"))
 
 
 def _accuracy(targets: tf.Tensor, outputs: tf.Tensor, threshold: float) -> tf.Tensor:

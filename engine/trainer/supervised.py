@@ -9,7 +9,7 @@ import tensorflow as tf
 from ..errors import SetupError, explained
 from ..keras_private import takes_logits
 from ..objective import Objective, Terms
-from .scorers import Loss, as_loss, as_metrics
+from .scorers import Scorer, as_loss, as_metrics
 
 
 class Supervised(Objective):
@@ -49,7 +49,7 @@ class Supervised(Objective):
         }
         if self._losses is None:
             return Terms(zeros, metrics=metrics)
-        if isinstance(self._losses, Loss) and self._losses.takes_all:
+        if isinstance(self._losses, Scorer) and self._losses.takes_all:
             return Terms(*self._losses.terms(targets, outputs, weights, rows), metrics)
         given = {"outputs": outputs, "loss": self._losses, "targets": targets, "sample weights": weights}
         scored = []
@@ -106,9 +106,9 @@ class Supervised(Objective):
 
 
 def _as_losses(given: Any) -> Any:
-    """Returns a `Loss` in the place of each loss that is not None."""
+    """Returns a `Scorer` in the place of each loss that is not None."""
 
-    def one(loss: Any) -> Loss | None:
+    def one(loss: Any) -> Scorer | None:
         return None if loss is None else as_loss(loss)
 
     if isinstance(given, Mapping):

@@ -1,8 +1,9 @@
 """The engine's pieces, put together for any Keras model and a plain `tf.data.Dataset`."""
 
+import functools
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -21,13 +22,12 @@ from ..loop.plan import Interval, Plan, Progress
 from ..loop.profiler import Profiler, StepRange, halts_for
 from ..loop.signals import one_run
 from ..network.randomness import zero_seed
-from ..objective import ADDED
+from ..objective import ADDED, Totals
 from ..optimizers.optimizers import as_rule
 from ..step.replicas import Replicas
 from ..step.step import TrainStep
 from . import arguments, logits
 from .datasets import Batches, TrainingData, make_evaluator, make_step
-from .step_metrics import StepMetrics
 from .validation import Validation
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,39 @@ log = logging.getLogger(__name__)
 Data: TypeAlias = tf.data.Dataset | Callable[[int], tf.data.Dataset]
 KEPT_EVALUATORS = 4
 TRACES = "tensorboard"
+
+
+class StepMetrics(Mapping[str, float]):
+    """Like a dict of `loss`, `penalty`, `learning_rate` and the metrics, as Python floats, for one step's batch.
+
+    The first look at it waits for the device to finish that step. It can be kept, and read later. If the step was
+    skipped, because its loss or gradient was not finite, the loss and the metrics are NaN.
+    """
+
+    def __init__(self, read: Callable[[], tuple[Totals, int]], train_step: TrainStep, step: int) -> None:
+        self._read, self._train_step, self._step = read, train_step, step
+
+    @functools.cached_property
+    def _values(self) -> dict[str, float]:
+        with explained_at_run_time("Training"):
+            totals, stuck = self._read()
+        if stuck >= DIVERGED_AFTER:
+            raise divergence(self._step, stuck)
+        return self._train_step.means(totals) | {"learning_rate": float(self._train_step.schedule(self._step - 1))}
+
+    def __getitem__(self, name: str) -> float:
+        if name not in self._values:
+            raise KeyError(f"{name!r} is not one of a training step's metrics: {', '.join(self)}.")
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(self._values)
 
 
 class Trainer:

@@ -7,9 +7,10 @@ from pathlib import Path
 ENGINE = Path(__file__).parents[2] / "engine"
 # The other private names are Python's and TensorFlow's.
 NOT_OF_KERAS = {
-    "devices/tracing.py": r"_get_function|_add_function_recursive",
+    "devices/tracing.py": r"_get_function",
     "feed/prefetch.py": r"_flat_structure|_variant_tensor",
     "loop/signals.py": r"_getframe|_exit",
+    "optimizers/selects.py": r"_get_function|_add_function_recursive",
     "step/hlo.py": r"_jit_compile",
     "trainer/dataset_copy.py": r"\w+",  # It reads the insides of data sets, and never holds an object of Keras's.
 }

@@ -137,6 +137,9 @@ def in_a_loop(step):
         python_if,
         nested,
         in_a_loop,
+        lambda step: tf.cond(step < 3, lambda: 0.1, lambda: 0),
+        lambda step: keras.ops.cond(step < 3, lambda: tf.cast(step, tf.float64) / 9, lambda: 0.5),
+        lambda step: tf.case([(step < 2, lambda: 0.1), (step >= 2, lambda: 0.2)], exclusive=True),
         optimizers.schedules.CosineDecay(0.0, 5, warmup_target=0.1, warmup_steps=3),
         optimizers.schedules.CosineDecayRestarts(0.1, 2),
         optimizers.schedules.PolynomialDecay(0.1, 3, cycle=True),
@@ -149,6 +152,15 @@ def test_a_schedule_keeps_its_values_and_loses_its_conditionals(schedule):
     )
     graph = tf.function(rate, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int64)).graph.as_graph_def()
     assert not {node.op for function in graph.library.function for node in function.node_def} & {"If", "StatelessIf"}
+
+
+def test_branches_of_unlike_types_are_allowed_only_in_a_schedule():
+    def unlike(step):
+        return tf.cond(step < 3, lambda: 0.1, lambda: 0)
+
+    as_rate(unlike)
+    with pytest.raises(TypeError, match="same number, type"):
+        tf.function(unlike, autograph=False)(tf.constant(1))
 
 
 def test_a_schedule_reads_its_variable_at_every_step_on_each_device():

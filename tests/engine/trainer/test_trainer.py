@@ -195,7 +195,15 @@ class NoTerms(Objective):
 
 class LogsPenalty(Objective):
     def score(self, outputs, targets):
-        return Terms(outputs[:, 0], metrics={"penalty": outputs[:, 1]})
+        return Terms(outputs[:, 0], metrics={"penalty": tf.ones_like(outputs[:, 1])})
+
+
+def test_a_metric_called_penalty_is_evaluated_and_its_absence_in_training_is_mentioned(caplog):
+    trainer = Trainer(toy.network(), LogsPenalty(), "sgd")
+    data = tf.data.Dataset.from_tensors((tf.ones([4, *trainer.replicas.network.model.input_shape[1:]]), tf.zeros(4)))
+    trainer.train(data, 1)
+    assert "hides the metric of that name. Call it `mean_penalty`" in caplog.text
+    assert trainer.evaluate(data)["penalty"] == 1
 
 
 @pytest.mark.parametrize(
@@ -210,7 +218,6 @@ class LogsPenalty(Objective):
         ({"loss": lambda y, out: y.numpy()}, {}, r"loss failed.*'numpy' \(test_trainer.py, line \d+\)"),
         ({"loss": [CROSS_ENTROPY] * 2}, {}, "2 entries in the loss"),
         ({"loss": NoTerms()}, {}, "Return Terms"),
-        ({"loss": LogsPenalty()}, {}, "cannot be called `penalty`"),
         ({"loss": None}, {}, "no layer calls `add_loss`"),
         ({"optimizer": keras.optimizers.SGD(), "learning_rate": 0.1}, {}, "rate of its own"),
         ({"learning_rate": "0.1"}, {}, "learning rate is '0.1'"),
