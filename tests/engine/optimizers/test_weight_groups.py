@@ -213,5 +213,5 @@ def test_muon_takes_its_flags():
     model = keras.Sequential([keras.Input([4]), *(layers.Dense(4) for _ in range(3))])
     replicas = make_replicas(model, rule=update_rule(model, config))
     muon, adam = (optimizer.inner for optimizer in replicas.first.optimizers)
-    assert (muon._momentum, muon._ns_steps, adam.beta_2) == (0.5, 3, 0.9)
+    assert (muon.momentum, muon.ns_steps, adam.beta_2) == (0.5, 3, 0.9)
     assert [(sorted(g.weights), g.rule.decay) for g in replicas.layout.groups] == [([2], 0.1), ([0, 1, 3, 4, 5], 0.1)]
