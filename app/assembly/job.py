@@ -26,7 +26,6 @@ from .inputs.features import from_features, head_alone
 from .inputs.intervals import StepIntervals
 from .inputs.memory import refuse_impossible_batch, refuse_impossible_part
 from .inputs.streams import feed_of
-from .network.devices import open_devices
 from .network.model import count_parameters
 
 log = logging.getLogger(__name__)
@@ -67,10 +66,11 @@ def open_job(
     """
     draft = resolve.Draft(config, resumed)
     draft.set(**instead)
-    draft.hardware = hardware or open_devices(draft.config)
+    if hardware:
+        draft.given["hardware"] = hardware
     if not load_first_weights:
-        draft.weights = None
-    draft.run(resolve.DEVICES)
+        draft.given["weights"] = None
+    draft.run(resolve.DEVICES).run(resolve.START)
     with doing("Reading the data"):
         data = draft.run(resolve.DATA).data
         check(Job(draft.task, data))
@@ -100,7 +100,7 @@ def prepare_job(
     draft = resolve.Draft(config, earlier, validate)
     draft.set(**instead)
     if source:
-        draft.source = source
+        draft.given["source"] = source
     draft.run(resolve.DATA)
     return Job(draft.task, draft.data)
 

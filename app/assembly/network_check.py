@@ -65,9 +65,8 @@ class NetworkCheck:
             except Exception:  # Made-up inputs need not suit it.
                 return None
         rows = [np.asarray(output, np.float32).ravel() for output in tf.nest.flatten(outputs)]
-        kept = np.concatenate(
-            [row[np.linspace(0, len(row) - 1, min(len(row), KEPT_VALUES), dtype=int)] for row in rows]
-        )
+        picks = [row[np.linspace(0, len(row) - 1, min(len(row), KEPT_VALUES), dtype=int)] for row in rows]
+        kept = np.concatenate(picks)
         return kept if np.isfinite(kept).all() else None
 
     def _agree(self, before: np.ndarray, now: np.ndarray | None) -> bool:

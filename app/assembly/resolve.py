@@ -1,7 +1,14 @@
 """Works out the settings that a request leaves open. The table below is the only place that decides a run's setting.
 
-It runs from top to bottom, in three stages. A row is a rule for one setting, or a step that makes or checks something.
-A rule gets the `Draft`, passes on what it needs of it, and returns a value.
+It runs from top to bottom. Each row gets the `Draft`, `d`, and passes on the inputs that it needs:
+
+    Fill(setting, rule)     sets the setting if it is still None or `auto`.
+    Adjust(setting, rule)   sets it in any case, so the rule may overrule a recipe.
+    Make(name, function)    makes `d.name`, such as the data or the model, for the rows below.
+    Do(function)            checks something, or applies settings to the model.
+
+A resumed run starts from its stored value of each setting that is marked `kept`, unless the user now asks for another.
+Where `kept` is a function, that says whether it does.
 """
 
 import copy
@@ -37,12 +44,15 @@ from .unused import warn_of_unused
 
 
 class Draft:
-    """A run while its settings are worked out: those so far, and what the table's steps have made."""
+    """A run while its settings are worked out. `config` has those so far, and the table's rows make the rest."""
 
     hardware: Hardware
     task: Task  # Only a draft: `real_task` makes the one that trains.
+    source: Source  # The training data, as it was read.
+    classes_and_names: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
     declared: Source | None  # The training data's own validation split, if it serves.
     data: Datasets
+    weights: Pretrained | None
     model: keras.Model
     replicas: Replicas
 
@@ -51,13 +61,12 @@ class Draft:
     ) -> None:
         self.config, self.earlier, self.validate = Resolved.of(config), earlier, validate
         self.stored = earlier.stored if earlier else None
-        self.kept: dict[str, Any] = {}
-        self.classes: tuple[str, ...] = ()
-        self.class_names: tuple[str, ...] = ()
+        self.kept = kept_values(config, earlier.stored) if earlier else {}
+        self.given: dict[str, Any] = {}  # What the caller has already, in place of a `Make` row's.
 
-    def run(self, rows: Iterable[Callable[["Draft"], object]]) -> Self:
+    def run(self, rows: Iterable["Row"]) -> Self:
         for row in rows:
-            row(self)
+            row.apply(self)
         return self
 
     def set(self, **values: Any) -> None:
@@ -65,76 +74,34 @@ class Draft:
         if hasattr(self, "task"):
             self.task.config = self.config
 
-    # These are made when a row first needs them, unless the caller has assigned them.
-
     @functools.cached_property
     def kind(self) -> type[Task]:
         return find_task(self.config.task)
 
     @functools.cached_property
-    def source(self) -> Source:
-        return reading.read(self.task, "train", self.validate)
-
-    @functools.cached_property
     def sample(self) -> Sample:
         return sample_of(self.source)
 
-    @functools.cached_property
-    def weights(self) -> Pretrained | None:
-        return None if self.stored else network.first_weights(self.config, self.task.class_names)
+    def new_task(self) -> Task:
+        return self.kind(self.config, *self.classes_and_names)
 
     def real_task(self) -> Task:
         """Returns a new task with the settings so far, since a user's `__init__` may have kept what it saw of them."""
-        task = self.kind(self.config, self.classes, self.class_names)
+        task = self.new_task()
         task.observe(self.data.train)
         return task
-
-    # The steps
-
-    def keep_stored(self) -> None:
-        self.kept = kept_values(self.config, self.stored) if self.stored else {}
-        self.set(**self.kept)
-
-    def make_task(self) -> None:
-        self.task = self.kind(self.config, self.classes, self.class_names)
-
-    def choose_classes(self) -> None:
-        self.classes, self.class_names = rules.classes_and_names(self.task, self.source, self.stored)
-
-    def read_declared_validation(self) -> None:
-        self.declared = declared_validation(self.task, self.source, self.validate)
-
-    def divide_data(self) -> None:
-        self.data = load_datasets(self.task, self.source, self.validate, self.declared, self.earlier)
-
-    def build_model(self) -> None:
-        weights, self.model = self.weights, network.build_network(self.task, for_gpu=self.hardware.on_gpu)
-        if weights:
-            network.load_first_weights(weights, self.model, self.task)
-
-    def check_outputs(self) -> None:
-        if not self.stored or self.config.allow_change:
-            network.refuse_last_activation(self.model, self.task)
-
-    def make_replicas(self) -> None:
-        formats = [source.format for source in self.data.splits.values()]
-        warn_of_unused(self.task, network.has_batch_norm(self.model), formats)
-        self.replicas = Replicas(self.model, self.hardware, network.update_rule(self.model, self.config))
 
 
 @dataclass(frozen=True)
 class Adjust:
-    """A rule that always runs, so it may overrule a recipe's value.
-
-    `kept` says when a resumed run starts from its stored value. True: unless the user now asks for another.
-    """
+    """A row that sets a setting."""
 
     setting: str
-    choose: Callable[[Draft], Any]
+    rule: Callable[[Draft], object]
     kept: bool | Callable[[Config, StoredRun], bool] = False
 
-    def __call__(self, draft: Draft) -> None:
-        draft.set(**{self.setting: self.choose(draft)})
+    def apply(self, draft: Draft) -> None:
+        draft.set(**{self.setting: self.rule(draft)})
 
     def is_kept(self, config: Config, stored: StoredRun) -> bool:
         if callable(self.kept):
@@ -143,11 +110,32 @@ class Adjust:
 
 
 class Fill(Adjust):
-    """A rule that runs only while its setting is None or `auto`."""
+    """A row that sets a setting which is still open."""
 
-    def __call__(self, draft: Draft) -> None:
+    def apply(self, draft: Draft) -> None:
         if getattr(draft.config, self.setting) in (None, "auto"):
-            super().__call__(draft)
+            super().apply(draft)
+
+
+@dataclass(frozen=True)
+class Make:
+    """A row that sets an attribute of the draft."""
+
+    name: str
+    make: Callable[[Draft], object]
+
+    def apply(self, draft: Draft) -> None:
+        setattr(draft, self.name, draft.given[self.name] if self.name in draft.given else self.make(draft))
+
+
+@dataclass(frozen=True)
+class Do:
+    """A row that runs only for its effect."""
+
+    apply: Callable[[Draft], object]
+
+
+Row = Adjust | Make | Do
 
 
 def _is_unchanged(config: Config, stored: StoredRun, *names: str) -> bool:
@@ -160,9 +148,8 @@ def _same_groups(config: Config, stored: StoredRun) -> bool:
 
 def _same_parts(config: Config, stored: StoredRun) -> bool:
     tries_again = config.accum_steps == "auto" and config.allow_change and "accum_steps" in config.asked
-    return (
-        _same_groups(config, stored) and _is_unchanged(config, stored, "accum_steps", "part_size") and not tries_again
-    )
+    is_unchanged = _same_groups(config, stored) and _is_unchanged(config, stored, "accum_steps", "part_size")
+    return is_unchanged and not tries_again
 
 
 def _same_hold_out(config: Config, stored: StoredRun) -> bool:
@@ -170,20 +157,22 @@ def _same_hold_out(config: Config, stored: StoredRun) -> bool:
     return reading.leaves_validation_open(config)
 
 
-Stage = tuple[Callable[[Draft], object], ...]
-
 # fmt: off
-DEVICES: Stage = (
+DEVICES: tuple[Row, ...] = (
+    Make("hardware", lambda d: devices.open_devices(d.config)),
     Fill("precision", lambda d: devices.auto_precision(d.hardware)),
     Fill("xla", lambda d: devices.auto_xla(d.config, d.hardware)),
     Adjust("augment_on", lambda d: devices.choose_augment_on(d.config, d.hardware)),
-    Draft.keep_stored,
-    Adjust("accept", lambda d: reading.accepted_for_known_data(d.config.accept) if d.stored else d.config.accept),
-    Adjust("norm_size", lambda d: d.config.norm_size if "norm_size" in d.kept else batch.fitted_norm_size(d.config)),
-    Adjust("part_size", lambda d: d.config.part_size if "norm_size" in d.kept else batch.fitted_part_size(d.config)),
-    lambda d: batch.check_batch(d.config),
 )
-DATA: Stage = (
+START: tuple[Row, ...] = (
+    # A resumed run takes back what it keeps. A recipe's groups and parts give way to the user's batch.
+    Do(lambda d: d.set(**d.kept)),
+    Adjust("accept", lambda d: reading.accepted_for_known_data(d.config.accept) if d.stored else d.config.accept),
+    Adjust("norm_size", lambda d: batch.fitted_norm_size(d.config, d.kept)),
+    Adjust("part_size", lambda d: batch.fitted_part_size(d.config, d.kept)),
+    Do(lambda d: batch.check_batch(d.config)),
+)
+DATA: tuple[Row, ...] = (
     # What the task's class decides. A mistake here is answered before the data is read.
     Adjust("model", lambda d: network.choose_model(d.config, d.kind.default_model, d.stored), kept=True),
     Fill("augment", lambda d: d.kind.augmentations[0], kept=True),
@@ -191,55 +180,65 @@ DATA: Stage = (
     Fill("decay_for", lambda d: None if d.config.train_for == "0" else d.config.train_for, kept=True),
     Adjust("model_option", lambda d: complete_options(d.config.model, d.config.model_option), kept=True),
     Adjust("label_smoothing", lambda d: rules.choose_label_smoothing(d.config, d.kind)),
-    lambda d: network.spec_of(d.config),
-    lambda d: rules.check_metric_and_fold(d.config, d.kind),
-    Draft.make_task,
+    Do(lambda d: network.spec_of(d.config)),  # It refuses an unknown model.
+    Do(lambda d: rules.check_metric_and_fold(d.config, d.kind)),
+    Make("task", Draft.new_task),
     Adjust("best_metric", lambda d: rules.choose_best_metric(d.task, d.stored)),
 
-    # What the training data decides, as it is read.
-    lambda d: d.source,
+    # What the training data decides.
+    Make("source", lambda d: reading.read(d.task, "train", d.validate)),
     Fill("pixel_range", lambda d: images.choose_pixel_range(d.source, d.sample), kept=True),
     Fill("alpha", lambda d: images.choose_alpha(d.source, d.sample), kept=True),
     Fill("group_column", lambda d: group_column_of(d.source), kept=True),
     Fill("val_data", lambda d: rules.choose_val_data(d.config, d.source)),
     Fill("val_fraction", lambda d: rules.choose_val_fraction(d.config, d.source, d.stored), kept=_same_hold_out),
     Adjust("classes", lambda d: rules.usable_classes(d.config, d.source), kept=True),
-    Draft.choose_classes,
+    Make("classes_and_names", lambda d: rules.classes_and_names(d.task, d.source, d.stored)),
     Adjust("image_size", lambda d: images.choose_size(d.task, d.source, d.stored), kept=True),
-    lambda d: try_own_augmentation(d.config),
-    Draft.make_task,  # Again, since `__init__` takes the classes.
+    Do(lambda d: try_own_augmentation(d.config)),
+
+    # How an image is framed. The task is made again, now with its classes.
+    Make("task", Draft.new_task),
     Adjust("augment", lambda d: images.fitted_augment(d.task, d.source, d.stored)),
     Fill("resize", lambda d: images.choose_resize(d.task, d.source, d.sample), kept=True),
     Adjust("eval_crop", lambda d: images.fitted_eval_crop(d.task, d.source, d.stored), kept=True),
 
-    # What the examples decide, once they are divided.
-    Draft.read_declared_validation,
+    # The split, and what its examples decide.
+    Make("declared", lambda d: declared_validation(d.task, d.source, d.validate)),
     Fill("val_fraction", lambda d: rules.default_val_fraction(d.config) if d.declared is None else None),
-    Draft.divide_data,
+    Make("data", lambda d: load_datasets(d.task, d.source, d.validate, d.declared, d.earlier)),
     Fill("eval_crop", lambda d: default_eval_crop(d.task, d.data.train)),
     Adjust("task_option", lambda d: rules.choose_task_options(d.task, d.data, d.stored), kept=True),
     Fill("mirror", lambda d: images.choose_mirror(d.task, d.data.sides), kept=True),
     Adjust("log_every", lambda d: StepIntervals(d.config, len(d.data.train)).log_every(d.stored)),
 )
-MODEL: Stage = (
-    lambda d: memory.refuse_impossible_batch(d.config.batch_size // d.hardware.workers, d.config),
-    Draft.build_model,
+MODEL: tuple[Row, ...] = (
+    # The model, and what its first weights decide.
+    Do(lambda d: memory.refuse_impossible_batch(d.config.batch_size // d.hardware.workers, d.config)),
+    Make("weights", lambda d: None if d.stored else network.first_weights(d.config, d.task.class_names)),
+    Make("model", lambda d: network.build_network(d.task, for_gpu=d.hardware.on_gpu)),
+    Do(lambda d: network.load_first_weights(d.weights, d.model, d.task)),
     Adjust("eval_crop", lambda d: images.published_eval_crop(d.task, d.data.train, d.weights)),
     Adjust("normalize", lambda d: network.choose_normalization(d.model, d.config, d.weights, d.stored), kept=True),
     Fill("interpolation", lambda d: images.choose_interpolation(d.weights), kept=True),
-    Draft.check_outputs,
-    lambda d: network.choose_what_learns(d.model, d.config),
+    Do(lambda d: network.refuse_last_activation(d.model, d.task, d.stored)),
+
+    # What learns.
+    Do(lambda d: network.choose_what_learns(d.model, d.config)),
     Adjust("cache_features", lambda d: features.choose_caching(d.task, d.data, d.model, d.hardware.workers), kept=True),
-    Draft.make_replicas,
+    Do(lambda d: warn_of_unused(d.task, network.has_batch_norm(d.model), [s.format for s in d.data.splits.values()])),
+    Make("replicas", lambda d: Replicas(d.model, d.hardware, network.update_rule(d.model, d.config))),
+
+    # How the batch is divided.
     Adjust("norm_size", lambda d: batch.choose_norm_size(d.config, d.replicas.network), kept=_same_groups),
     Adjust("part_size", lambda d: batch.choose_part_size(
         d.real_task() if d.config.accum_steps == "auto" else d.task,  # Only a trial traces the task.
         d.data.train, d.replicas, resumed=bool(d.stored)), kept=_same_parts),
     Adjust("accum_steps", lambda d: None, kept=_same_parts),  # The part size says it, on any number of devices.
-    lambda d: network.set_statistics_momentum(d.model, d.config),
+    Do(lambda d: network.set_statistics_momentum(d.model, d.config)),
 )
 # fmt: on
-RULES = [row for row in (*DEVICES, *DATA, *MODEL) if isinstance(row, Adjust)]
+RULES = [row for row in (*DEVICES, *START, *DATA, *MODEL) if isinstance(row, Adjust)]
 
 
 def kept_values(config: Config, stored: StoredRun) -> dict[str, Any]:
@@ -253,7 +252,7 @@ def _rules_for(*settings: str) -> list[Adjust]:
 
 def draft_task(config: Config) -> Task:
     """Returns a task without classes, for a command that only reads data with it."""
-    return Draft(config).run([*_rules_for("label_smoothing"), Draft.make_task]).task
+    return Draft(config).run(_rules_for("label_smoothing")).new_task()
 
 
 def resolve_only(task: Task, source: Source, *settings: str) -> Resolved:
@@ -265,9 +264,8 @@ def resolve_only(task: Task, source: Source, *settings: str) -> Resolved:
 
 def reopen(stored: StoredRun, **changes: Any) -> tuple[Resolved, Hardware]:
     """Returns a trained run's settings with these changes, and the devices that they ask for."""
-    draft = Draft(Resolved.of(Config(), **stored.resolved | changes, ever_asked=stored.asked))
-    draft.hardware = devices.open_devices(draft.config)
-    return draft.run(_rules_for("precision", "xla", "augment_on")).config, draft.hardware
+    draft = Draft(Resolved.of(Config(), **stored.resolved | changes, ever_asked=stored.asked)).run(DEVICES)
+    return draft.config, draft.hardware
 
 
 def variant(task: Task, **changes: Any) -> Task:

@@ -55,9 +55,8 @@ def choose_best_metric(task: Task, stored: StoredRun | None) -> str:
 
 def choose_val_data(config: Config, source: Source) -> str | None:
     """Returns generated validation data for generated training data, unless other validation is asked for."""
-    return (
-        SYNTHETIC if config.train_data == SYNTHETIC and leaves_validation_open(config) and not source.val_part else None
-    )
+    is_open = leaves_validation_open(config) and not source.val_part
+    return SYNTHETIC if config.train_data == SYNTHETIC and is_open else None
 
 
 def default_val_fraction(config: Config) -> float | None:

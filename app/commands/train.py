@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def run(config: Config, observers: Any = ()) -> TrainResult:
+    """Trains or resumes the run in --model_dir, and writes its report."""
     with shown("Starting"):  # For the moments between the activities that have names.
         return _train(config, observers)
 

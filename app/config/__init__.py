@@ -1,4 +1,4 @@
 """Settings: their defaults, parsers and help, and the recipes and files that they come from."""
 
-from .resolved import Resolved as Resolved
 from .train import Config as Config
+from .train import Resolved as Resolved

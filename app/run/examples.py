@@ -3,7 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +21,8 @@ class Side:
 
     images: Fingerprint
     paths: np.ndarray  # uint8: the files' paths below their shared folder, each ended by a zero.
-    targets: Mapping[str, np.ndarray] = field(default_factory=dict)
-    traits: Mapping[str, np.ndarray] = field(default_factory=dict)  # To find their copies in other data.
+    targets: Mapping[str, np.ndarray]
+    traits: Mapping[str, np.ndarray]  # To find their copies in other data.
 
     def path(self, row: int) -> str:
         """Returns the example's path or number, for a message."""

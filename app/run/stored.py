@@ -47,19 +47,9 @@ def read_stored_run(file: Path) -> StoredRun:
     once, lacking = Config.names("once"), Config.defaults()
     layers = (Config.parse(document[layer], str(file)) for layer in LAYERS)
     asked, settings, resolved = ({name: layer[name] for name in layer if name not in once} for layer in layers)
-    return StoredRun(
-        asked,
-        lacking | settings,
-        lacking | resolved,
-        tuple(document["classes"]),
-        tuple(document["class_names"]),
-        document["data"],
-        document["environment"],
-        document["versions"],
-        document["train_steps"],
-        str(document.get("scope", "")),
-        document["format"],
-    )
+    facts = {key: document[key] for key in ("data", "environment", "versions", "train_steps", "format")}
+    facts |= {key: tuple(document[key]) for key in ("classes", "class_names")}
+    return StoredRun(asked, lacking | settings, lacking | resolved, scope=str(document.get("scope", "")), **facts)
 
 
 def _flaw_of(document: dict[str, Any]) -> str | None:

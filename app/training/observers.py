@@ -1,9 +1,13 @@
 """What happens around the outer loop: checks on every worker, and logs and progress on the chief."""
 
+import base64
+import io
 import json
 import logging
 from fractions import Fraction
 from typing import Any
+
+import numpy as np
 
 from ..assembly.inputs.intervals import StepIntervals
 from ..console import DETAIL
@@ -18,13 +22,14 @@ from ..run.folder import RunFolder
 from ..run.metrics_writer import MetricsWriter
 from ..tasks import Task
 from ..tasks.classification import idle_metrics
+from ..tasks.drawing import marked
 from .status import NEW_BEST, Length, Status, describe_row, row_columns
-from .worst_examples import findings
 
 log = logging.getLogger(__name__)
 
 STARVED_SHARE, STARVED_LINES = 0.2, 2
 STARVED_STEPS = 30  # Unless the user chose the interval: a short run logs every step, and two prove nothing.
+WORST, THUMBNAIL, LARGE_THUMBNAIL = 12, 160, 320
 
 
 class Worker(Observer):
@@ -109,3 +114,23 @@ class Chief(Worker):
                 "`tapewright bench` with the same flags says where the time goes.",
                 100 * input_wait,
             )
+
+
+def findings(task: Task, stream: Stream, step: int, evaluation: Evaluation) -> dict[str, Any]:
+    """Returns the task's charts and the worst examples' pictures, so that a report needs no data and no TensorFlow."""
+    records = evaluation.records
+    badness = np.nan_to_num(task.badness(records))
+    ranked = np.argsort(-badness, kind="stable")
+    _, firsts = np.unique(stream.source.image_ids[ranked], return_index=True)  # One example an image.
+    worst = [int(example) for example in ranked[np.sort(firsts)[:WORST]] if badness[example] > 0]
+    mistakes = [_mistake(task, stream, place, {name: rows[place] for name, rows in records.items()}) for place in worst]
+    return {"step": step, "examples": len(badness), "charts": task.charts(records), "worst": mistakes}
+
+
+def _mistake(task: Task, stream: Stream, place: int, record: dict[str, np.ndarray]) -> dict[str, str]:
+    example, jpeg = stream.example(place), io.BytesIO()
+    marks = task.marks(example, record)
+    side = LARGE_THUMBNAIL if task.framing.whole_images else THUMBNAIL
+    marked(example["image"], marks, side).save(jpeg, "JPEG", quality=85)
+    where = stream.source.where(place)
+    return {"where": where, "caption": marks.caption, "jpeg": base64.b64encode(jpeg.getvalue()).decode()}

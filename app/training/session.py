@@ -117,6 +117,7 @@ class Session:
             refuse_hooks(model, HOOK_REMEDIES)
 
     def _check(self, job: Job) -> None:
+        """Refuses what the data and the stored run rule out, before the slow work on the model."""
         config, earlier = job.config, self._earlier
         self._plan, self._schedule = job.intervals.plan(), job.intervals.schedule()
         self._changed = False
@@ -127,6 +128,7 @@ class Session:
             raise UsageError("--patience needs validation data. Give --val_data or --val_fraction.")
 
     def run(self, lines: Transcript, started: float, users: Sequence[Observer], request: StopRequest) -> TrainResult:
+        """Opens the streams, compiles the step, writes the run's folder, and runs the loop."""
         job, replicas, plan, first_step = self.job, self.replicas, self._plan, self.replicas.step
         steps_left = max(0, plan.train_steps - first_step)
         # A run that has nothing left to do should not wait for its features.
@@ -136,8 +138,8 @@ class Session:
         self._train = training_stream(job.task, job.data.train, uses, features=features if steps_left else None)
         self._val = evaluator = None
         if job.data.val is not None:
-            passes = 1 + (steps_left / plan.eval_every if plan.eval_every else 0)
-            passes = float(passes) if steps_left else 0
+            on_the_way = steps_left / plan.eval_every if plan.eval_every else 0
+            passes = float(on_the_way + 1) if steps_left else 0
             if features and job.config.ema_decay:
                 features = backbone_features(job.task, replicas, evaluated=True)
             self._val = validation_stream(job.task, job.data.val, passes, None if evaluated else features)
@@ -182,6 +184,7 @@ class Session:
         return note
 
     def _open_folder(self, lines: Transcript) -> list[Observer]:
+        """Locks and stores the run, and returns the chief's observers."""
         folder, stack, job, first_step = self._folder, self._stack, self.job, self.replicas.step
         if not self._stored:
             stack.enter_context(folder.locked())
@@ -231,6 +234,7 @@ class Session:
                 log.warning("Could not write %s: %s.", self._folder.history_file, error.strerror)
 
     def _result(self, outcome: Outcome, first_step: int) -> TrainResult:
+        """Logs how the run ended, and returns its result."""
         best = Best(**asdict(outcome.best)) if outcome.best else None
         endings = {
             "finished": "Finished" if outcome.step > first_step or not self.note else "Already finished",

@@ -10,7 +10,7 @@ from ...console import progress
 from ...data.errors import DataError, Problem, refusal
 from ...data.images.scan import available_cores
 from ...data.look.components import components, equal_pairs
-from ...data.look.related import BY_PATH, Related, Traits, overlap, related
+from ...data.look.related import BY_PATH, Traits, overlap, related
 from ...data.look.traits import Looking, traits_of
 from ...data.source import Source
 from ...data.split import assign_folds, held_out
@@ -28,6 +28,9 @@ log = logging.getLogger(__name__)
 
 SAME_IMAGES = "are training images, copies of those, or images of the same subjects"
 MOST_OF_A_CLASS, FEW = 0.8, 5  # A class counts as having at least so few validation images.
+SCORES_ITSELF = Problem(
+    "the validation data", "it is the training data, so its scores say nothing of new images", fatal=False
+)
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,8 @@ def hold_out(task: Task, source: Source, earlier: Earlier | None) -> Sides:
     trained, validated = (earlier.rows_on(side, images) >= 0 if earlier else none for side in ("train", "val"))
     if earlier and earlier.splits_alike(task.config):
         if (trained | validated).all():
-            return _divided(source, validated & ~trained, _kept_traits(task, source, ~validated | trained, earlier))
+            in_val = validated & ~trained
+            return _divided(source, in_val, _kept_traits(task, source.take(np.flatnonzero(~in_val)), earlier))
         if earlier.examples is None and earlier.stored.format == 1:
             in_val = format_1.held_out(task, source)
             return _divided(source, in_val, _look(task, source)[0].take(np.flatnonzero(~in_val)))
@@ -66,9 +70,7 @@ def hold_out(task: Task, source: Source, earlier: Earlier | None) -> Sides:
         return Sides(source, traits, problems=(Problem(source.where(0), what, fatal=False),))
     in_val = _by_rule(task, source, groups)
     if earlier and earlier.examples:
-        with_trained, with_validated = (
-            np.isin(groups, groups[known & (groups >= 0)]) for known in (trained, validated)
-        )
+        with_trained, with_validated = (np.isin(groups, groups[side & (groups >= 0)]) for side in (trained, validated))
         in_val = (validated & ~trained) | (~with_trained & (with_validated | in_val))
         if not in_val.any():
             raise UsageError(
@@ -87,24 +89,19 @@ def with_separate_validation(task: Task, train: Source, val: Source | None, earl
     same_training = earlier and (earlier.rows_on("train", earlier.fingerprint(train), unchanged=True) >= 0).all()
     is_same = config.val_data == config.train_data != SYNTHETIC and not train.val_part
     if val is None or is_same or "overlap" in config.accept:
-        traits = _kept_traits(task, train, np.ones(len(train), bool), earlier if same_training else None)
-        what = "it is the training data, so its scores say nothing of new images"
-        return Sides(
-            train, traits, val, problems=(Problem("the validation data", what, fatal=False),) if is_same else ()
-        )
+        traits = _kept_traits(task, train, earlier if same_training else None)
+        return Sides(train, traits, val, problems=(SCORES_ITSELF,) if is_same else ())
     if earlier and is_format_1 and earlier.has("val", task.examples(val)):
         return Sides(train, _look(task, train)[0], val)
     if earlier and same_training and (known := _known_overlap(val, earlier)) is not None:
-        return _without(known, Sides(train, _kept_traits(task, train, np.ones(len(train), bool), earlier), val))
+        return _without(known, Sides(train, _kept_traits(task, train, earlier), val))
     of_train, of_val = _look(task, train, val)
     twins = overlap(of_train, of_val, _labels(train.labels, val))
     if (twins >= 0).any():
         _question_names(task, val, twins >= 0, overlap(of_train.by_pixels(), of_val) >= 0)
     if (twins >= 0).all():
         what = f"all validation images {SAME_IMAGES}, such as {train.where(twins[0])}"
-        refuse_unaccepted(
-            [refusal("overlap", val.where(0), f"{what}. Give other --val_data, or --val_fraction")], config.accept
-        )
+        _refuse(task, val, twins >= 0, f"{what}. Give other --val_data, or --val_fraction")
     overlaps = (twins >= 0) | _trained_before(task, earlier, val, of_val, twins < 0)
     twin = twins[overlaps.argmax()]
     return _without(overlaps, Sides(train, of_train, val), train.where(twin) if twin >= 0 else "")
@@ -118,26 +115,24 @@ def scored_part(task: Task, val: Source, earlier: Earlier) -> tuple[Source, int 
     config, stored = task.config, earlier.examples and earlier.examples["train"]
     if not stored:
         return val, None
-    overlaps = _known_overlap(val, earlier)
+    trained, overlaps = Traits(**stored.traits), _known_overlap(val, earlier)
     if overlaps is None:
-        overlaps = (
-            overlap(Traits(**stored.traits), _look(task, None, val)[0], _labels(stored.targets.get("labels"), val)) >= 0
-        )
+        overlaps = overlap(trained, _look(task, None, val)[0], _labels(stored.targets.get("labels"), val)) >= 0
     is_training_data = config.val_data == earlier.stored.resolved["train_data"] and config.val_data != SYNTHETIC
     if "overlap" in config.accept or overlaps.all() or (is_training_data and overlaps.mean() > 0.5):
         return val, int(overlaps.sum())
-    sides = _without(overlaps, Sides(val, Traits(**stored.traits), val))
-    for problem in sides.problems:
+    for problem in _without(overlaps, Sides(val, trained, val)).problems:
         log.warning("%s: %s.", problem.where, problem.what)
-    assert sides.val is not None
-    return sides.val, 0
+    return val.take(np.flatnonzero(~overlaps)) if overlaps.any() else val, 0
 
 
 def stored_hold_out(task: Task, source: Source, earlier: Earlier) -> Source:
     """Returns those of the training data's examples that the run held out, and none that came later."""
     if earlier.examples is None:
-        is_format_1 = earlier.stored.format == 1
-        in_val = format_1.held_out(task, source) if is_format_1 else _by_look(task, source)
+        if earlier.stored.format == 1:
+            in_val = format_1.held_out(task, source)
+        else:
+            in_val = _by_rule(task, source, _groups(task, source, _look(task, source)[0]))
         if earlier.has("val", task.examples(val := source.take(np.flatnonzero(in_val)))):
             return val
         raise UsageError(
@@ -160,9 +155,8 @@ def _look(task: Task, train: Source | None, val: Source | None = None) -> list[T
         return traits_of(train, val, looking, decode=all(each.format != SYNTHETIC for each in (train, val) if each))
 
 
-def _kept_traits(task: Task, source: Source, trains: np.ndarray, earlier: Earlier | None) -> Traits:
+def _kept_traits(task: Task, train: Source, earlier: Earlier | None) -> Traits:
     """Returns the traits of the examples that train, which a continued run has stored."""
-    train = source.take(np.flatnonzero(trains))
     if not (earlier and earlier.examples):
         return _look(task, train)[0]
     return Traits(**earlier.examples["train"].traits).take(earlier.rows_on("train", earlier.fingerprint(train)))
@@ -182,9 +176,7 @@ def _question_names(task: Task, val: Source, overlaps: np.ndarray, are_copies: n
             "training has. Give other --val_data, or --val_fraction; or, if each split has numbers of its own, "
             "--group_pattern=none --group_column=none"
         )
-        refuse_unaccepted(
-            [refusal("overlap", val.where(int(np.argmax(by_name & (labels == lost[0])))), what)], task.config.accept
-        )
+        _refuse(task, val, by_name & (labels == lost[0]), what)
 
 
 def _trained_before(
@@ -202,8 +194,13 @@ def _trained_before(
             "the weights that this run starts from have trained on most of its validation images, like this one. Give "
             "it the split that they had, other --val_data, or --val_fraction=0"
         )
-        refuse_unaccepted([refusal("overlap", source.where(int(np.argmax(seen & scored))), what)], config.accept)
+        _refuse(task, source, seen & scored, what)
     return seen
+
+
+def _refuse(task: Task, source: Source, marked: np.ndarray, what: str) -> None:
+    """Refuses an overlap, and names the first of the `marked` examples."""
+    refuse_unaccepted([refusal("overlap", source.where(int(marked.argmax())), what)], task.config.accept)
 
 
 def _known_overlap(val: Source, earlier: Earlier) -> np.ndarray | None:
@@ -220,24 +217,17 @@ def _groups(task: Task, source: Source, traits: Traits) -> np.ndarray:
         by_pattern = traits.subjects[:, [BY_PATH]] * np.uint64(config.group_pattern != "auto")
         traits = Traits(0 * traits.contents, traits.signatures[:, :0], by_pattern, 0 * traits.clips)
     found = related(traits, None if task.strata(source) is None else source.labels)
-    _mention(found)
-    keys = [found.groups, source.image_ids, *([] if own is None else [np.unique(own, return_inverse=True)[1]])]
-    return components(len(source), np.concatenate([equal_pairs(key, -1) for key in keys]))
-
-
-def _mention(found: Related) -> None:
     counts = {"have a copy or a near copy": found.copies, "share a subject or a clip": found.of_subjects}
     if said := [f"{count:,} examples {what}" for what, count in counts.items() if count]:
         log.info("  %s; each such group stays on one side of the split", " and ".join(said))
     if found.alike:
         log.info("  %s examples look too much alike to keep apart, and are held out in stretches", f"{found.alike:,}")
-
-
-def _by_look(task: Task, source: Source) -> np.ndarray:
-    return _by_rule(task, source, _groups(task, source, _look(task, source)[0]))
+    keys = [found.groups, source.image_ids, *([] if own is None else [np.unique(own, return_inverse=True)[1]])]
+    return components(len(source), np.concatenate([equal_pairs(key, -1) for key in keys]))
 
 
 def _by_rule(task: Task, source: Source, groups: np.ndarray) -> np.ndarray:
+    """Marks the share or the fold that the settings hold out, in whole groups."""
     config, strata = task.config, task.strata(source)
     how = (config.split_seed, groups, False if strata is None else strata)
     try:

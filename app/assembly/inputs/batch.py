@@ -1,6 +1,7 @@
-"""How a batch is split into parts, and whether it fits in memory."""
+"""How a batch is divided into parts, and into batch norm's groups."""
 
 import logging
+from collections.abc import Container
 
 from ...config import Config
 from ...data.pipeline import order
@@ -33,17 +34,18 @@ def check_batch(config: Config) -> None:
     norm_size_of(config.norm_size, config.batch_size)
 
 
-def fitted_norm_size(config: Config) -> int | str:
+def fitted_norm_size(config: Config, kept: Container[str]) -> int | str:
     """Returns --norm_size, or `auto` if it is a recipe's and does not divide the user's batch or part."""
     size, own_part = config.norm_size, config.part_size if "part_size" in config.ever_asked else None
-    misfits = size != "auto" and "norm_size" not in config.ever_asked and (own_part or config.batch_size) % int(size)
-    return "auto" if misfits else size
+    is_recipes = size != "auto" and "norm_size" not in config.ever_asked and "norm_size" not in kept
+    return "auto" if is_recipes and (own_part or config.batch_size) % int(size) else size
 
 
-def fitted_part_size(config: Config) -> int | None:
+def fitted_part_size(config: Config, kept: Container[str]) -> int | None:
     """Returns --part_size, or None if it is a recipe's and the user has a smaller batch or chose the groups."""
     size, asked = config.part_size, config.ever_asked
-    return None if size and "part_size" not in asked and (config.batch_size < size or "norm_size" in asked) else size
+    is_recipes = "part_size" not in asked and "norm_size" not in kept  # A run that keeps its groups keeps its parts.
+    return None if size and is_recipes and (config.batch_size < size or "norm_size" in asked) else size
 
 
 def choose_norm_size(config: Config, network: Network) -> int:

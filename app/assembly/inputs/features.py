@@ -94,65 +94,61 @@ def backbone_features(task: Task, replicas: Replicas, *, evaluated: bool = False
 
     Validation needs the `evaluated` weights: the average of a layer that once learned differs from the layer.
     """
-    return _Backbone(task, replicas, evaluated).features if task.config.cache_features == "on" else None
+    if task.config.cache_features != "on":
+        return None
+    config, devices, cut = task.config, len(replicas.local), _cut_of(replicas.network)
+    part_size, threads = config.part_size, config.data_threads or available_cores()
+    if not replicas.hardware.on_gpu:
+        part_size = min(part_size, max(2, PIXELS_A_CORE * available_cores() // math.prod(config.size)))
+    program = functools.cache(lambda: _on_all_devices(task, replicas, Network(cut.backbone), part_size, evaluated))
+    deterministic = is_deterministic()
 
-
-class _Backbone:
-    """Computes features with the weights that `replicas` hold, a part on each of this process's devices at a time."""
-
-    def __init__(self, task: Task, replicas: Replicas, evaluated: bool) -> None:
-        cut = cut_frozen(replicas.network.model)
-        assert isinstance(cut, Cut)
-        self._task, self._replicas, self._cut = task, replicas, cut
-        self._evaluated = evaluated
-        self._part_size = task.config.part_size or 1
-        if not replicas.hardware.on_gpu:
-            fitting = PIXELS_A_CORE * available_cores() // math.prod(task.config.size)
-            self._part_size = min(self._part_size, max(2, fitting))
-
-    def features(self, source: Source, transform: Transform) -> Features:
-        assert has_few_views(transform)
-        batch_size = self._part_size * len(self._replicas.local)
-        threads = self._task.config.data_threads or available_cores()
-        extract = functools.partial(self._extract, deterministic=is_deterministic())
-        with progress("Computing features") as tick, parallel_input():
-            return compute_features(source, transform, extract, batch_size, self._cut.shape, threads, tick)
-
-    def _extract(self, images: np.ndarray, deterministic: bool) -> np.ndarray:
+    def extract(images: np.ndarray) -> np.ndarray:
         set_determinism(deterministic)  # It was off only while the reading was set up.
         with tf.device("CPU:0"):
-            parts = [tf.constant(part) for part in np.split(images, len(self._replicas.local))]
-        return np.concatenate(self._on_all_devices(parts))
+            parts = [tf.constant(part) for part in np.split(images, devices)]
+        return np.concatenate(program()(parts))
 
-    @functools.cached_property
-    def _on_all_devices(self) -> Callable[[list[tf.Tensor]], list[tf.Tensor]]:
-        config, network = self._task.config, Network(self._cut.backbone)
+    def features(source: Source, transform: Transform) -> Features:
+        assert has_few_views(transform)
+        with progress("Computing features") as tick, parallel_input():
+            return compute_features(source, transform, extract, part_size * devices, cut.shape, threads, tick)
 
-        def backbone(values: list[tf.Tensor], images: tf.Tensor) -> tf.Tensor:
-            return network(values, self._task.normalise(images)).outputs
+    return features
 
-        weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in network.model.weights]
-        images = tf.TensorSpec([self._part_size, *config.size, 3], tf.uint8)
-        _, program = trace(backbone, (weights, images), config.xla == "on")
 
-        @tf.function(autograph=False)
-        def on_all_devices(parts: list[tf.Tensor]) -> list[tf.Tensor]:
-            features = []
-            for replica, part in zip(self._replicas.local, parts, strict=True):
-                with tf.device(replica.device):
-                    features.append(program(read_all((self._evaluated and replica.ema) or replica.model), part))
-            return features
+def _on_all_devices(task: Task, replicas: Replicas, network: Network, part_size: int, evaluated: bool) -> Callable:
+    """Returns a function that runs the backbone, `network`, on a part for each of this process's devices."""
 
-        return on_all_devices
+    def backbone(values: list[tf.Tensor], images: tf.Tensor) -> tf.Tensor:
+        return network(values, task.normalise(images)).outputs
+
+    weights = [tf.TensorSpec(variable.shape, variable.dtype) for variable in network.model.weights]
+    images = tf.TensorSpec([part_size, *task.config.size, 3], tf.uint8)
+    _, program = trace(backbone, (weights, images), task.config.xla == "on")
+
+    @tf.function(autograph=False)
+    def on_all_devices(parts: list[tf.Tensor]) -> list[tf.Tensor]:
+        features = []
+        for replica, part in zip(replicas.local, parts, strict=True):
+            with tf.device(replica.device):
+                features.append(program(read_all((evaluated and replica.ema) or replica.model), part))
+        return features
+
+    return on_all_devices
+
+
+def _cut_of(network: Network) -> Cut:
+    cut = cut_frozen(network.model)
+    assert isinstance(cut, Cut)  # `choose_caching` has seen to that.
+    return cut
 
 
 def from_features(task: Task, network: Network) -> tuple[Task, Network]:
     """Returns the task and the network for a stream whose images are features."""
-    cut = cut_frozen(network.model)
-    assert isinstance(cut, Cut)
     task = copy.copy(task)
     vars(task)["normalise"] = lambda features: features
-    return task, Network(cut.head)
+    return task, Network(_cut_of(network).head)
 
 
 def head_alone(task: Task, replicas: Replicas) -> tuple[Task, Replicas]:

@@ -48,9 +48,8 @@ def choose_alpha(source: Source, sample: Sample) -> str:
     """Returns the background that shows the transparent images best."""
     images = source.images
     alpha = images.conversion.alpha if isinstance(images, ArrayImages) else ground_for(sample.transparent)
-    return _chosen(
-        "alpha", alpha, (sample.transparent or alpha != "white") and "which shows the transparent images best"
-    )
+    matters = sample.transparent or alpha != "white"
+    return _chosen("alpha", alpha, matters and "which shows the transparent images best")
 
 
 def choose_size(task: Task, source: Source, stored: StoredRun | None) -> tuple[int, int]:

@@ -39,6 +39,8 @@ FeaturesOf = Callable[[Source, Transform], Features]
 
 
 def feed_of(stream: Stream) -> Feed:
+    """Returns the stream as the engine reads it."""
+
     def parts(share: Share) -> tf.data.Dataset:
         return stream.parts(share.example_numbers())
 
@@ -46,6 +48,7 @@ def feed_of(stream: Stream) -> Feed:
 
 
 def transform_of(task: Task, source: Source, training: bool) -> Transform:
+    """Returns the task's transform, with the run's decoding, resampling, mirroring and own augmentation."""
     config = task.config
     transform = task.transform(source, training).following(
         conversion_of(config), resampling_of(config), config.mirror != "off"
@@ -72,15 +75,8 @@ def training_stream(
         # The side follows the cache, and a run that resumes near its end must not change sides.
         uses = max(uses, StepIntervals(config, len(source)).train_steps * config.batch_size)
     cache = _open_cache(config, source, transform, uses, config.train_data)
-    return Stream(
-        source,
-        transform,
-        in_turn,
-        cache=cache,
-        stop_at_bad=exact and config.on_bad_example == "error",
-        side=side_of(config, source, transform, cache),
-        **options,
-    )
+    stops, side = exact and config.on_bad_example == "error", side_of(config, source, transform, cache)
+    return Stream(source, transform, in_turn, cache=cache, stop_at_bad=stops, side=side, **options)
 
 
 def validation_stream(task: Task, source: Source, passes: float, features: FeaturesOf | None = None) -> Stream:

@@ -101,8 +101,10 @@ def first_weights(config: Config, class_names: Sequence[str] | None = None) -> p
     )
 
 
-def load_first_weights(weights: pretrained.Pretrained, model: keras.Model, task: Task) -> None:
-    """Fills the model as the task says, and refuses weights that may not suit it."""
+def load_first_weights(weights: pretrained.Pretrained | None, model: keras.Model, task: Task) -> None:
+    """Fills the model with any first weights as the task says, and refuses those that may not suit it."""
+    if not weights:
+        return
     config = task.config
     refused = (Mismatch, HeadMismatch) if config.train_for == "0" else Mismatch
 
@@ -173,8 +175,10 @@ def choose_normalization(
     return "none"
 
 
-def refuse_last_activation(model: keras.Model, task: Task) -> None:
+def refuse_last_activation(model: keras.Model, task: Task, stored: StoredRun | None = None) -> None:
     """Refuses a model that ends in an activation, if the task's loss takes logits."""
+    if stored and not task.config.allow_change:  # The run's model has passed already.
+        return
     scored, find = {"--model": model}, ends.final_activation
     if len(getattr(model, "outputs", ())) > 1:
         if overrides(task, "score"):
@@ -184,9 +188,8 @@ def refuse_last_activation(model: keras.Model, task: Task) -> None:
         log.info("Of %d outputs the first is scored; auxiliary heads of its shape: %d.", 1 + len(others), len(heads))
         scored = {"--model": keras.Model(model.input, first)}
         for number, head in enumerate(heads if getattr(task.options, "aux_weight", True) else (), 1):
-            scored[f"Auxiliary head {number}, which --task_option=aux_weight=0 leaves out,"] = keras.Model(
-                model.input, head
-            )
+            title = f"Auxiliary head {number}, which --task_option=aux_weight=0 leaves out,"
+            scored[title] = keras.Model(model.input, head)
         if any(isinstance(layer, keras.Model) and len(tensors_of(layer.output)) > 1 for layer in model.layers):
             find = _squashed  # Which of an inner model's layers gives which output is not known.
     if not task.takes_logits or "model" in task.config.accept:
