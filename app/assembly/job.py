@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 from ..config import Config, Resolved
 from ..console import doing
@@ -42,7 +42,7 @@ class Job:
 
     @property
     def config(self) -> Resolved:
-        return cast(Resolved, self.task.config)
+        return self.task.config
 
     @property
     def intervals(self) -> StepIntervals:

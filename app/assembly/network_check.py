@@ -30,7 +30,7 @@ class NetworkCheck:
 
     def __init__(self, task: Task, model: keras.Model) -> None:
         config = self._config = task.config
-        self._is_needed = is_user_code(config.model or "") or overrides(task, "build_model")
+        self._is_needed = is_user_code(config.model) or overrides(task, "build_model")
         self._repeats: bool | None = None
         # Outputs are compared closely, so every command takes them in float32, and with nothing frozen.
         self._is_twin = self._is_needed and bool(config.precision != "float32" or config.freeze or config.freeze_bn)
@@ -47,7 +47,7 @@ class NetworkCheck:
         """Raises if the weights no longer give what the note holds."""
         if KEY in note and not self._agree(np.array(note[KEY]), self._outputs(weights)):
             config = self._config
-            code = config.model if is_user_code(config.model or "") else config.task
+            code = config.model if is_user_code(config.model) else config.task
             raise UsageError(
                 f"{code} no longer builds the network that the run trained: the same weights give other outputs. "
                 f"Undo the change to the code, or {remedy}."

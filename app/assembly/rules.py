@@ -42,7 +42,7 @@ def choose_label_smoothing(config: Config, kind: type[Task]) -> float:
 
 def choose_best_metric(task: Task, stored: StoredRun | None) -> str:
     """Returns the task's --best_metric, or `loss` if nothing says which way that improves. A run keeps its own."""
-    metric = task.config.best_metric or "loss"
+    metric = task.config.best_metric
     if direction_of(metric, task.directions) or (stored and metric == stored.resolved["best_metric"]):
         return metric
     unknown = f"The task does not say which way {metric} improves"

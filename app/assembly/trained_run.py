@@ -84,7 +84,7 @@ class TrainedRun:
         check_paths(self.checkpoint, model)
         model.set_weights(weights)
         refresh_normalization(model)
-        remedy = "give --model a copy of the code as it was" if is_user_code(task.config.model or "") else "train anew"
+        remedy = "give --model a copy of the code as it was" if is_user_code(task.config.model) else "train anew"
         NetworkCheck(task, model).verify(weights, self.checkpoint.note, remedy)
         if resized:
             model = at_other_size(model, build(self.task), trained_size, self.task.config.size)

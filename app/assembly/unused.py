@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from ..config import Config
+from ..config import Config, Resolved
 from ..models.catalog import describe, is_user_code
 from ..run.folder import RunFolder
 from ..tasks import Task
@@ -15,12 +15,12 @@ from ..tasks.serving.hooks import resize_mode
 
 log = logging.getLogger(__name__)
 
-Reason = Callable[[Config], str | None]
+Reason = Callable[[Resolved], str | None]
 """Returns why a setting has no effect in a resolved config, or None if it has one."""
 
 
 def _only_with(other: str, *values: str) -> Reason:
-    def reason(config: Config) -> str | None:
+    def reason(config: Resolved) -> str | None:
         value = getattr(config, other)
         is_used = str(value).lower() in map(str.lower, values)
         return None if is_used else f"with --{other}={value}; it is for {', '.join(values)}"
@@ -28,7 +28,7 @@ def _only_with(other: str, *values: str) -> Reason:
     return reason
 
 
-def _momentum(config: Config) -> str | None:
+def _momentum(config: Resolved) -> str | None:
     if "momentum" in config.optimizer_option:
         return "beside --optimizer_option=momentum"
     if config.optimizer_option.get("inner") == "SGDW":
@@ -36,25 +36,25 @@ def _momentum(config: Config) -> str | None:
     return _only_with("optimizer", "momentum", "nesterov", "muon", "addons.SGDW")(config)
 
 
-def _learning_rate(config: Config) -> str | None:
+def _learning_rate(config: Resolved) -> str | None:
     first = config.lr_values[0] if config.lr_schedule == "piecewise" and config.lr_values else config.learning_rate
     return None if math.isclose(config.learning_rate, first) else f"beside --lr_values, which begin at {first:g}"
 
 
-def _init_map(config: Config) -> str | None:
+def _init_map(config: Resolved) -> str | None:
     path = Path(config.init_from or "")  # Judged by its name: when a run resumes, the weights may be gone.
     is_other = path.suffix in (".safetensors", ".keras", ".h5") or RunFolder(path).history_file.exists()
     by_name = path.is_absolute() and not is_other
     return None if by_name else "unless --init_from names a TensorFlow 1 checkpoint"
 
 
-def _stochastic_depth(config: Config) -> str | None:
-    architecture = describe(config.model or "", config.model_option).architecture
+def _stochastic_depth(config: Resolved) -> str | None:
+    architecture = describe(config.model, config.model_option).architecture
     has_effect = architecture and architecture.HAS_BRANCHES
     return None if has_effect else f"with --model={config.model}; it is for ViTs, ConvNeXts, resnet18 and resnet50"
 
 
-def _needs_validation(config: Config) -> str | None:
+def _needs_validation(config: Resolved) -> str | None:
     return "without validation data" if config.val_fraction == 0 and not config.val_data else None
 
 
@@ -101,7 +101,7 @@ def warn_of_unused(task: Task, has_batch_norm: bool, formats: Collection[str] = 
             reason: str | None = f"with --task={config.task}{option}"
         elif name == "fit_folds" and not fits_to_validation(task):
             reason = f"with --task={config.task}, which fits nothing to the validation data"
-        elif name in FOR_BATCH_NORM or (name == "norm_size" and not is_user_code(config.model or "")):
+        elif name in FOR_BATCH_NORM or (name == "norm_size" and not is_user_code(config.model)):
             reason = None if has_batch_norm else "on a model without batch norm"
         elif name in FOR_IMAGE_STREAMS and config.cache_features == "on":
             reason = "while a frozen backbone's features are cached; see --cache_features"

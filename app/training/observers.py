@@ -80,7 +80,7 @@ class Chief(Worker):
             self._val_row = row  # Whether it is the best comes next.
 
     def on_evaluation(self, step: int, evaluation: Evaluation, is_best: bool) -> None:
-        row, metric = self._val_row, self._task.config.best_metric or "loss"
+        row, metric = self._val_row, self._task.config.best_metric
         log.log(DETAIL, "%s%s", describe_row(row, self._length, self._left_out), f"  {NEW_BEST}" if is_best else "")
         mark = Column(NEW_BEST if is_best else " " * len(NEW_BEST))
         show_fitted([*row_columns(row, self._length, self._left_out, metric), mark])

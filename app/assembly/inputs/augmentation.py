@@ -4,7 +4,7 @@ import logging
 
 import tensorflow as tf
 
-from ...config import Config
+from ...config import Config, Resolved
 from ...data.errors import DataError
 from ...data.pipeline.cache import Cache
 from ...data.pipeline.stream import Side
@@ -68,12 +68,12 @@ def _instead(config: Config) -> str:
     return " and ".join([*cache, "--augment_on=auto"] if "augment_on" in config.ever_asked else cache)
 
 
-def with_own_augmentation(transform: Transform, config: Config) -> Transform:
+def with_own_augmentation(transform: Transform, config: Resolved) -> Transform:
     """Returns a task's training transform, followed by the user's function if there is one."""
     return Augmented.after(transform, _function(config)) if config.has_own_augmentation else transform
 
 
-def try_own_augmentation(config: Config) -> None:
+def try_own_augmentation(config: Resolved) -> None:
     """Traces any function that --augment names, and explains its failure."""
     if not config.has_own_augmentation:
         return
@@ -89,8 +89,8 @@ def try_own_augmentation(config: Config) -> None:
         ) from error
 
 
-def _function(config: Config) -> Augmentation:
-    function = load_symbol(config.augment or "")
+def _function(config: Resolved) -> Augmentation:
+    function = load_symbol(config.augment)
     if not callable(function):
         raise UsageError(f"--augment={config.augment} is not a function. Name one that takes (image, seed).")
     return function

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Container
 
-from ...config import Config
+from ...config import Config, Resolved
 from ...data.pipeline import order
 from ...data.pipeline.cache import estimated_bytes
 from ...data.pipeline.stream import Stream
@@ -72,7 +72,7 @@ def norm_size_for_engine(config: Config) -> int | str:
 def choose_part_size(task: Task, train: Source, replicas: Replicas, *, resumed: bool) -> int:
     """Returns the size of a part: as small as the settings say, unless that would split a group."""
     config, hardware = task.config, replicas.hardware
-    group = group_size(replicas.network, task, int(config.norm_size))
+    group = group_size(replicas.network, task, config.norm_size)
     if config.accum_steps == "auto":
         return _largest_part(task, train, replicas)
     if not config.part_size:
@@ -82,9 +82,8 @@ def choose_part_size(task: Task, train: Source, replicas: Replicas, *, resumed: 
     return cut(config.batch_size, hardware, config.part_size, group).part_size
 
 
-def split_of(config: Config, hardware: Hardware) -> Split:
+def split_of(config: Resolved, hardware: Hardware) -> Split:
     """Returns the split of a job whose `part_size` has been worked out."""
-    assert config.part_size is not None
     return cut(config.batch_size, hardware, config.part_size, config.part_size)
 
 
@@ -96,13 +95,13 @@ def _largest_part(task: Task, train: Source, replicas: Replicas) -> int:
     stage, xla = DeviceStage(feed, hardware), config.xla == "on"
     spec = stage.spec(local_parts(hardware, feed, Split(1), 0).element_spec)
     reserved = estimated_bytes(train, transform) if config.cache == "device" else 0
-    objective, norm_size = stage.objective(task, xla), int(config.norm_size)
-    split = fitting_split(replicas, objective, spec, config.batch_size, norm_size, xla, reserved)
+    objective = stage.objective(task, xla)
+    split = fitting_split(replicas, objective, spec, config.batch_size, config.norm_size, xla, reserved)
     log.info("--accum_steps=auto: parts of %d fit in memory.", split.part_size)
     return split.part_size
 
 
-def describe_batch(config: Config, step: TrainStep) -> None:
+def describe_batch(config: Resolved, step: TrainStep) -> None:
     split, has_batch_norm = step.split, step.replicas.network.has_batch_norm
     log.info(
         "Batch    %d = %d device(s) × %d accumulation step(s) × parts of %d%s",
@@ -113,7 +112,7 @@ def describe_batch(config: Config, step: TrainStep) -> None:
         log.info("The loss compares examples, so each part runs twice and the loss sees the whole batch.")
     if idle := idle_devices(step):
         log.warning("%s", idle)
-    if has_batch_norm and int(config.norm_size) < SMALLEST_GOOD_GROUP:
+    if has_batch_norm and config.norm_size < SMALLEST_GOOD_GROUP:
         log.warning(
             "Batch norm takes %d example(s) together, and its statistics are poor under %d. Use a larger "
             "--batch_size, --part_size or --norm_size, or --freeze_bn with pretrained weights.",

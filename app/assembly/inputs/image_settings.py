@@ -62,7 +62,7 @@ def choose_size(task: Task, source: Source, stored: StoredRun | None) -> tuple[i
     return size if stored and size == stored.resolved["image_size"] else task.fit_size(size, source)
 
 
-def fitted_augment(task: Task, source: Source, stored: StoredRun | None) -> str | None:
+def fitted_augment(task: Task, source: Source, stored: StoredRun | None) -> str:
     """Returns --augment, or one without crops where a recipe's would cut off what the labels depend on."""
     augment, labels = task.config.augment, _whole_image_labels(task, source)
     if not (labels and augment in CROPS and augment != task.augmentations[0] and _is_recipes("augment", task, stored)):
@@ -93,7 +93,7 @@ def fitted_eval_crop(task: Task, source: Source, stored: StoredRun | None) -> fl
     return 1.0 if is_whole and _is_recipes("eval_crop", task, stored) else task.config.eval_crop
 
 
-def published_eval_crop(task: Task, source: Source, weights: Pretrained | None) -> float | None:
+def published_eval_crop(task: Task, source: Source, weights: Pretrained | None) -> float:
     """Returns --eval_crop: the first weights' own, if a classifier crops its images and nothing else gives one."""
     config, published = task.config, weights.eval_crop if weights else None
     is_given = "eval_crop" in config.ever_asked or (config.recipe and "eval_crop" in RECIPES[config.recipe].settings)

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ...config import Config
+from ...config import Config, Resolved
 from ...config.files import read_json_object
 from ...engine import UpdateRule
 from ...engine.loop.weight_paths import check_paths
@@ -51,9 +51,8 @@ def choose_model(config: Config, default: str, stored: StoredRun | None = None) 
     return asked
 
 
-def spec_of(config: Config) -> ModelSpec:
+def spec_of(config: Resolved) -> ModelSpec:
     """Returns what --model names, as the run's other settings shape it."""
-    assert config.model is not None
     return describe(config.model, config.model_option, config.stochastic_depth)
 
 
@@ -75,20 +74,18 @@ def _run_at(init_from: str) -> RunFolder | None:
     return RunFolder(path)
 
 
-def first_weights(config: Config, class_names: Sequence[str] | None = None) -> pretrained.Pretrained | None:
+def first_weights(config: Resolved, class_names: Sequence[str] = ()) -> pretrained.Pretrained | None:
     """Returns the weights of --init_from. Another run's head is kept only if it had these `class_names`, in order."""
     if not config.init_from:
         return None
     if not (folder := _run_at(config.init_from)):
         init_map = read_json_object(config.init_map) if config.init_map else None
-        return pretrained.resolve(
-            config.init_from, config.model or "", init_map, config.model_option, class_names or ()
-        )
+        return pretrained.resolve(config.init_from, config.model, init_map, config.model_option, class_names)
     stored, saved = folder.require(), read_checkpoint(folder, None)
-    same = class_names is None or tuple(class_names) in (stored.class_names, stored.classes)
+    same = tuple(class_names) in (stored.class_names, stored.classes)
     other_head = "" if same else "that run has other classes, or has them in another order"
     origin = f"step {saved.step} of {folder.path}"
-    ours = spec_of(config).architecture if config.model else None
+    ours = spec_of(config).architecture
     theirs = ours and describe(stored.resolved["model"], stored.resolved.get("model_option")).architecture
     notes = pretrained.check_architecture(ours, theirs, origin) if ours and theirs else []
 
@@ -152,10 +149,9 @@ def build_network(task: Task, *, for_gpu: bool = False, portable: bool = False) 
 
 
 def choose_normalization(
-    model: keras.Model, config: Config, weights: pretrained.Pretrained | None, stored: StoredRun | None = None
+    model: keras.Model, config: Resolved, weights: pretrained.Pretrained | None, stored: StoredRun | None = None
 ) -> str:
     """Returns what was asked for, else what the first weights were trained with, else what the model needs."""
-    assert config.model is not None
     if stored and config.normalize:  # A run that has begun is not checked again.
         return config.normalize
     of_weights = weights.normalize if weights else None
@@ -222,13 +218,13 @@ def choose_what_learns(model: keras.Model, config: Config) -> None:
                 variable.regularizer = _Sum([variable.regularizer, penalty]) if variable.regularizer else penalty
 
 
-def set_statistics_momentum(model: keras.Model, config: Config) -> None:
+def set_statistics_momentum(model: keras.Model, config: Resolved) -> None:
     if config.bn_momentum is not None:
         tuning.set_batch_norm_momentum(model, config.bn_momentum)
     if config.bn_momentum_per == "part":
         for layer in all_layers(model):
             if isinstance(layer, keras.layers.BatchNormalization):
-                layer.momentum **= config.batch_size // int(config.norm_size)
+                layer.momentum **= config.batch_size // config.norm_size
 
 
 def has_batch_norm(model: keras.Model) -> bool:

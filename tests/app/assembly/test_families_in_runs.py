@@ -11,6 +11,7 @@ from generated_networks import SMALL_CONVNEXT, SMALL_VIT, serve_as_hub, write_re
 
 import tapewright
 from tapewright import Config
+from tapewright.assembly.job import open_job
 from tapewright.assembly.network.model import build_network, first_weights
 from tapewright.assembly.unused import warn_of_unused
 from tapewright.engine.network.batch_norm import Groups
@@ -37,9 +38,9 @@ def test_a_transformer_is_exported(kind, vit_run):
     assert tapewright.export(model_dir=vit_run, format=kind).max_difference < 1e-5
 
 
-def test_a_runs_weights_start_another_run_at_another_size(vit_run, tmp_path):
-    runs.train(tmp_path, **QUICK | ONE_BLOCK | {"channels": 1, "init_from": vit_run, "train_for": 0})
-    pairs = zip(runs.saved(vit_run).evaluated_weights, runs.saved(tmp_path).evaluated_weights, strict=True)
+def test_a_runs_weights_start_another_run_at_another_size(vit_run):
+    _, replicas = open_job(Config(**QUICK | ONE_BLOCK, train_data="synthetic", channels=1, init_from=vit_run))
+    pairs = zip(runs.saved(vit_run).evaluated_weights, replicas.network.model.get_weights(), strict=True)
     assert [(old.shape, new.shape) for old, new in pairs if not np.array_equal(old, new)] == [((4, 48), (4, 64))]
 
 

@@ -142,14 +142,13 @@ def test_a_patient_with_one_training_image_is_found_under_another_title(tmp_path
 
 def test_what_the_weights_have_trained_on_is_not_scored_after_a_new_name_or_in_a_new_run(tmp_path):
     data, run = photos(tmp_path / "data", numbered(40)), tmp_path / "run"
-    train(run, train_data=data, train_for=1, val_fraction=0.25)
-    before = evaluate(run)
+    before = train(run, train_data=data, train_for=1, val_fraction=0.25).val["loss"]
     assert len(sides(data, init_from=run, val_fraction=0.25)[1]) == 10
     with pytest.raises(UsageError, match="have trained on most of its validation images"):
         sides(data, init_from=run, val_fraction=0.25, split_seed=1)
     photos(data, numbered(40), lambda number: (number + 2) % 40)
     after = evaluate(run)
-    assert (after.examples, after.loss) == (10, pytest.approx(before.loss, rel=1e-5))
+    assert (after.examples, after.loss) == (10, pytest.approx(before, rel=1e-5))
 
 
 def test_the_test_split_is_only_scored(tmp_path):

@@ -11,7 +11,7 @@ import tapewright
 from tapewright.assembly.datasets.reading import question_blank_images
 from tapewright.assembly.inputs.image_settings import sided_name
 from tapewright.assembly.inputs.streams import transform_of
-from tapewright.assembly.job import prepare_job
+from tapewright.assembly.job import open_job, prepare_job
 from tapewright.config import Config
 from tapewright.data.images.conversions import ground_for, range_for
 from tapewright.models.families.hub_configs import read_config
@@ -158,5 +158,4 @@ def test_the_choices_are_logged_kept_and_exported(tmp_path, capsys):
     assert (expected | {"pixel_range": [0, 1023], "interpolation": "bicubic"}).items() <= manifest.items()
     with pytest.raises(tapewright.UsageError, match="--mirror=off"):
         tapewright.evaluate(**run, tta="flip")
-    runs.train(tmp_path / "next", init_from=tmp_path / "run", train_for=0)
-    assert json.loads((tmp_path / "next" / "config.json").read_text())["resolved"]["interpolation"] == "bicubic"
+    assert open_job(Config(**runs.TINY, init_from=tmp_path / "run"))[0].config.interpolation == "bicubic"

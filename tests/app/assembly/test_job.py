@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import runs
 from PIL import Image
-from workplace import SETTINGS, own_model
+from workplace import SETTINGS, own_model, snapshot
 
 import tapewright
 from tapewright import Config, UsageError
@@ -65,6 +65,17 @@ def test_a_job_comes_back_with_every_setting_worked_out(home):
 def test_a_batch_that_does_not_divide_is_refused_before_the_data_is_read():
     with pytest.raises(SetupError, match="does not divide"):
         open_job(Config(train_data="nowhere", batch_size=30, accum_steps=4))
+
+
+@pytest.mark.parametrize("folder", ["run", "other"])
+@pytest.mark.parametrize("bad", [{"devices": "abacus"}, {"cache": "device", "augment_on": "host"}, {"accum_steps": 3}])
+def test_a_refused_command_changes_nothing_and_holds_no_lock(home, folder, bad):
+    before = snapshot(home)
+    with pytest.raises(tapewright.TapewrightError, match=r"abacus|no images to augment|does not divide"):
+        tapewright.train(model_dir=folder, train_data="photos", model="net.py:build", **bad)
+    assert snapshot(home) == before
+    with RunFolder(home / "run").locked():
+        pass
 
 
 def test_a_resumed_job_keeps_what_was_worked_out_and_loads_no_first_weights(home):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import pytest
-from runs import TINY_MODEL
+from runs import TINY_MODEL, class_folders
 
 import tapewright
 from tapewright import Config, UsageError
@@ -11,7 +11,7 @@ from tapewright.assembly.inputs.preprocess_check import check_preprocess
 from tapewright.data.transforms.crops import Fitted
 from tapewright.tasks import Classification, DenseDetection
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = pytest.mark.usefixtures("no_report", "no_near_copies")
 ZOOMS = """
 import tapewright.data.transforms.crops
 import tapewright.tasks
@@ -60,7 +60,7 @@ def test_predict_and_export_refuse_before_they_write(tmp_path):
     (tmp_path / "zoomed.py").write_text(ZOOMS)
     run = {"model_dir": tmp_path / "run", "trust_code": True}
     tapewright.train(**run, task=f"{tmp_path}/zoomed.py:Zoomed", model=TINY_MODEL, image_size=16, train_for=0)
-    tapewright.check(image_size=16, output=tmp_path / "images")
+    class_folders(tmp_path / "images", [("blue", 2)])
     with pytest.raises(UsageError, match="`transform` and `preprocess` disagree"):
         tapewright.export(**run, output=tmp_path / "model")
     with pytest.raises(UsageError, match="`transform` and `preprocess` disagree"):

@@ -1,5 +1,6 @@
 """A setting takes effect, or the user is told."""
 
+import json
 import logging
 import re
 from contextlib import nullcontext
@@ -16,7 +17,7 @@ from runs import class_folders, saved, train
 import tapewright
 from tapewright import Config, UsageError
 from tapewright.assembly.datasets.reading import usual_side
-from tapewright.assembly.job import prepare_job
+from tapewright.assembly.job import open_job, prepare_job
 from tapewright.assembly.network.model import build_network, choose_normalization, refuse_last_activation
 from tapewright.assembly.rules import choose_best_metric
 from tapewright.assembly.unused import warn_of_unused
@@ -57,8 +58,8 @@ def test_a_setting_that_is_not_used_gets_one_warning(settings, said, warnings):
 
 
 def test_a_config_file_that_lists_everything_draws_no_warning(tmp_path, warnings):
-    train(tmp_path, train_for=1, val_fraction=0)
-    warn_of_unused(Classification(Config(config=tmp_path / "config.json")), has_batch_norm=False)
+    (tmp_path / "all.json").write_text(json.dumps(Config(**runs.TINY, val_fraction=0).remembered()))
+    warn_of_unused(Classification(Config(config=tmp_path / "all.json")), has_batch_norm=False)
     assert warnings() == []
 
 
@@ -107,11 +108,10 @@ def test_a_changed_best_metric_reports_no_false_best(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(("classes", "kept"), [("blue,red", True), ("red,blue", False)])
-def test_another_runs_head_is_kept_only_for_the_same_classes(classes, kept, tmp_path):
-    data = {"train_data": class_folders(tmp_path / "photos"), "val_fraction": 0, "train_for": 1}
-    train(tmp_path / "first", **data)
-    train(tmp_path / "second", **data, init_from=tmp_path / "first", classes=classes, learning_rate=0, seed=1)
-    first, second = (saved(tmp_path / run).groups["model"] for run in ("first", "second"))
+def test_another_runs_head_is_kept_only_for_the_same_classes(classes, kept, home):
+    settings = {"train_data": "photos", "model": "net.py:build", "image_size": 8, "val_fraction": 0, "seed": 1}
+    second = open_job(Config(**settings, init_from="run", classes=classes))[1].network.model.get_weights()
+    first = saved(home / "run", "best").groups["model"]
     assert (np.array_equal(first[0], second[0]), np.array_equal(first[-2], second[-2])) == (True, kept)
 
 

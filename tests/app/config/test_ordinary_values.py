@@ -25,7 +25,7 @@ def test_any_path_trains_and_exports(name, tmp_path_factory, tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("cache", ["other", "shortcut/a/b"])
-def test_a_new_runs_cache_may_lie_anywhere_in_it(home, cache):
+def test_a_new_runs_cache_may_lie_anywhere_in_it(home, no_report, cache):
     Path("shortcut").symlink_to("other")
     settings = SETTINGS | {"train_data": "photos", "model": "net.py:build", "train_for": 1, "val_fraction": 0}
     tapewright.train(model_dir="other", cache=cache, **settings)
@@ -63,14 +63,14 @@ def test_a_stored_run_cannot_allow_its_own_change(home):
         tapewright.train(own_model(), seed=1)
 
 
-def test_an_image_that_gives_nan_is_left_out(home):
+def test_an_image_that_gives_nan_is_left_out(home, no_report):
     Path("net.py").write_text(
         Path("net.py")
         .read_text()
         .replace("layers.Conv2D", "layers.Lambda(lambda x: x / keras.ops.max(x, (1, 2, 3), True)), layers.Conv2D")
     )
     shutil.rmtree("run")
-    tapewright.train(own_model())
+    tapewright.train(own_model(), train_data="photos", image_size=8, train_for=0, val_fraction=0)
     Image.new("RGB", (9, 9)).save("new/black.png")
     result = tapewright.predict(own_model(), input="new")
     assert (result.images, [Path(problem["where"]).name for problem in result.unreadable]) == (2, ["black.png"])
@@ -113,7 +113,7 @@ def test_a_change_acts_as_its_keyword_would(change, received):
         api.train(change(Config(), batch_size=0))
 
 
-def test_a_changed_config_continues_a_run_with_only_its_change(home):
+def test_a_changed_config_continues_a_run_with_only_its_change(home, no_report):
     assert tapewright.train(dataclasses.replace(own_model(), keep_checkpoints=1)).resumed_from == 3
     stored = RunFolder(home / "run").require()
     assert stored.asked["keep_checkpoints"] == 1 and not {"normalize", "seed"} & stored.asked.keys()
