@@ -30,9 +30,9 @@ def run(options: EvaluateOptions) -> EvaluateResult:
     from ..assembly.inputs.streams import validation_stream
     from ..assembly.job import make_evaluator
     from ..assembly.trained_run import TrainedRun
+    from ..engine.devices.buffers import copy_variables
     from ..engine.loop.checkpoints import CheckpointFolder
     from ..engine.network.network import Network
-    from ..engine.step.layout import copy_variables
     from ..tasks.classification import idle_metrics
 
     trained = TrainedRun.open(folder, stored, options.checkpoint, **_changes(options, stored))

@@ -281,9 +281,13 @@ def default_eval_crop(task: Task, train: Source) -> float:
 
 
 def require_target(task: Task, source: Source) -> None:
-    """Raises a `UsageError` unless the examples have the task's `target_kind`."""
+    """Raises a `UsageError` unless the examples have the task's `target_kind`, or the rows that it `wanted`."""
     kind, found = task.target_kind, source.target.kind
-    if kind == found or (kind == "labels" and source.labels is not None):
+    if (
+        kind == found
+        or (source.target.by_column and found == task.wanted())
+        or (kind == "labels" and source.labels is not None)
+    ):
         return
     has = f"({source.format}) has none" if kind == "boxes" else f"has {HAS.get(found, HAS_NOTHING)}"
     raise UsageError(f"--task={task.config.task} needs {NEEDS.get(kind, kind)}, but {source.where(0)} {has}.")

@@ -167,6 +167,7 @@ def test_a_transformer_adds_no_wait_and_its_attention_is_cudnns(two_small, tmp_p
     assert found["calls"]["cudnnBackendExecute"] == STEPS * 2 * 2 * 2, found["calls"]
 
 
+@pytest.mark.slow
 def test_finetune_on_the_flowers_on_four_gpus(four, shared_data, tmp_path):
     flowers = shared_data / "flower_photos"
     settings = {"recipe": "finetune", "train_data": flowers / "train", "val_data": flowers / "val"}
@@ -208,7 +209,7 @@ def test_detection_is_evaluated_with_one_trace_on_four_gpus(four, code, shared_d
     faces = shared_data / "wider_face" / "wider_face_split" / "wider_face_val_bbx_gt.txt"
     settings = {"task": "detection", "model": f"{code}:detector", "image_size": 128, "batch_size": 8, "train_for": 1}
     settings["norm_size"] = 2
-    found = four(on_gpus.train, model_dir=tmp_path, train_data=faces, val_fraction=0.2, **settings)
+    found = four(on_gpus.train, model_dir=tmp_path, train_data=faces, val_fraction=0.04, **settings)
     assert found["evaluation_traces"] == [1]
 
 

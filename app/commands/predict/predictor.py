@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from ...assembly.inputs.memory import refuse_impossible_part
 from ...assembly.trained_run import TrainedRun
+from ...engine.devices.buffers import copy_variables
 from ...engine.network.network import Network
-from ...engine.step.layout import copy_variables
 from ...errors import UsageError
 from ...models.surgery.graph import first_output, has_kernel, intercepting, tensors_of
 from ...models.surgery.tuning import head_layers

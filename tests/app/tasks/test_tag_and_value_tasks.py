@@ -339,3 +339,13 @@ def test_fractional_angles_reach_the_loss(table):
     batch = {name: tf.constant(value[None]) for name, value in stream.example(1).items()}
     terms = job.task.score(tf.constant([[0.0, 1.0]]), job.task.prepare(batch, SEED, False)[1])
     assert float(terms.metrics["angle_error"][0]) == pytest.approx(8.75)
+
+
+def test_a_plain_task_gets_the_rows_that_it_wants(table, tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from tapewright.tasks import Task\nclass Rows(Task):\n    def wanted(self): return 'values'\n"
+    )
+    settings = {"train_data": table, "label_column": "grams,metres", "val_fraction": 0, "augment": "none"}
+    job = prepare_job(Config(task=f"{tmp_path}/own.py:Rows", **settings))
+    assert job.task.classes == COLUMNS
+    assert job.data.train.targets["values"] == pytest.approx(VALUES, rel=1e-5)
