@@ -176,7 +176,7 @@ DATA: tuple[Row, ...] = (
     # What the task's class decides. A mistake here is answered before the data is read.
     Adjust("model", lambda d: network.choose_model(d.config, d.kind.default_model, d.stored), kept=True),
     Fill("augment", lambda d: d.kind.augmentations[0], kept=True),
-    Fill("best_metric", lambda d: (*d.kind.metrics, "loss")[0]),
+    Adjust("best_metric", lambda d: d.config.best_metric or (*d.kind.metrics, "loss")[0]),
     Fill("decay_for", lambda d: None if d.config.train_for == "0" else d.config.train_for, kept=True),
     Adjust("model_option", lambda d: complete_options(d.config.model, d.config.model_option), kept=True),
     Adjust("label_smoothing", lambda d: rules.choose_label_smoothing(d.config, d.kind)),

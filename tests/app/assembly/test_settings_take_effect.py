@@ -81,6 +81,11 @@ def test_a_metric_of_unknown_direction_picks_no_checkpoint():
         choose_best_metric(Task(Config(best_metric="grades_off")), None)
 
 
+def test_auto_names_no_metric():
+    with pytest.raises(UsageError, match="--best_metric=auto is not one of loss, accuracy"):
+        prepare_job(Config(best_metric="auto"))
+
+
 @pytest.mark.parametrize("name", ["loss", "steps", "split"])
 def test_a_metric_cannot_take_a_name_of_the_engines(name):
     with pytest.raises(SetupError, match=f"mean_{name}"):
