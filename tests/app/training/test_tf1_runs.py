@@ -29,7 +29,7 @@ def test_the_original_faceboxes_gives_its_own_boxes_and_score(shared_data, tmp_p
     expected = [json.loads(line) for line in (old / "expected.jsonl").read_text().splitlines()]
     (tmp_path / "images.txt").write_text("\n".join(line["file"] for line in expected))
     images = {"input": tmp_path / "images.txt", "data_root": faces / "WIDER_val" / "images"}
-    found = tapewright.predict(model_dir=tmp_path / "run", **images).predictions
+    found = tapewright.predict(model_dir=tmp_path / "run", score_threshold=0.5, **images).predictions
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours["boxes"], theirs["boxes"], rtol=0, atol=0.1)
         np.testing.assert_allclose(ours["scores"], theirs["scores"], atol=1e-3)

@@ -127,7 +127,10 @@ def test_auto_accumulation_is_stored_and_small_parts_are_pointed_out(tmp_path, m
 
 
 def test_running_out_of_memory_names_the_flag(tmp_path, monkeypatch):
-    monkeypatch.setattr(TrainStep, "run", lambda *_: tf.zeros([2**46]))
+    def run_out(*_):  # A real allocation would be retried for ten seconds.
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor with shape[70368744177664]")
+
+    monkeypatch.setattr(TrainStep, "run", run_out)
     with pytest.raises(tapewright.TapewrightError, match="--accum_steps"):
         train(tmp_path)
 
