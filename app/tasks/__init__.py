@@ -13,12 +13,14 @@ from .multilabel import Multilabel
 from .orientation import Orientation
 from .presentation import Marks, Overlay, Prediction
 from .regression import Regression
+from .serving.hooks import Framing
 
 __all__ = [
     "Calibration",
     "Classification",
     "DenseDetection",
     "Detection",
+    "Framing",
     "Marks",
     "Multilabel",
     "Orientation",
