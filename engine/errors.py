@@ -70,7 +70,7 @@ def brief(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Whether a device ran out of memory. XLA's search for a convolution wraps that in an error of another kind."""
+    """Returns whether a device ran out of memory. XLA's search for a convolution wraps that in another error."""
     wrapped = isinstance(error, tf.errors.OpError) and "RESOURCE_EXHAUSTED" in error.message
     return wrapped or isinstance(error, tf.errors.ResourceExhaustedError)
 

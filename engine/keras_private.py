@@ -40,7 +40,7 @@ def set_mask(tensor: tf.Tensor, mask: tf.Tensor) -> None:
 
 
 def is_stock_batch_norm(layer: keras.layers.BatchNormalization) -> bool:
-    """Whether its class computes by Keras's own code."""
+    """Returns whether its class computes by Keras's own code."""
     kind, stock = type(layer), keras.layers.BatchNormalization
     return (kind.call, kind._moments) == (stock.call, stock._moments)
 
@@ -119,5 +119,5 @@ def on_probabilities(loss: keras.losses.Loss) -> keras.losses.Loss:
 
 
 def has_loss_weights(model: keras.Model) -> bool:
-    """Whether `compile` was given `loss_weights`."""
+    """Returns whether `compile` was given `loss_weights`."""
     return getattr(getattr(model, "_compile_loss", None), "_user_loss_weights", None) is not None

@@ -44,7 +44,7 @@ class NetworkCheck:
         return {KEY: outputs.tolist()} if outputs is not None and self._repeats else {}
 
     def verify(self, weights: Sequence[Any], note: Mapping[str, Any], remedy: str) -> None:
-        """Raises if the weights no longer give what the note holds."""
+        """Raises if the model's outputs differ from those that the checkpoint's note stores."""
         if KEY in note and not self._agree(np.array(note[KEY]), self._outputs(weights)):
             config = self._config
             code = config.model if is_user_code(config.model) else config.task

@@ -40,7 +40,7 @@ TASKS: dict[str, type[Task]] = {
     "calibration": Calibration,
     "orientation": Orientation,
 }
-TASK_FOR_TARGET = {
+TASK_FOR_TARGET = {  # A row for each kind of target.
     "images": "orientation",
     "labels": "classification",
     "tags": "multilabel",

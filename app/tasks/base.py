@@ -212,6 +212,7 @@ class Task(Serving, Presentation):
         config = self.config
         augment, crop = config.augment if training else "none", config.eval_crop or 1.0
         both: dict[str, Any] = {"mode": resize_mode(self), "shrink_to": config.shrink_to}
+        both["max_objects"] = source.target.most_objects()
         if augment in RESIZED_CROPS:
             return ResizedCrop(
                 config.size, config.min_crop_area, augment == "randaugment", canvas=config.canvas, **both
@@ -281,13 +282,9 @@ def default_eval_crop(task: Task, train: Source) -> float:
 
 
 def require_target(task: Task, source: Source) -> None:
-    """Raises a `UsageError` unless the examples have the task's `target_kind`, or the rows that it `wanted`."""
+    """Raises a `UsageError` unless the examples have the task's `target_kind`, or the kind that it `wanted`."""
     kind, found = task.target_kind, source.target.kind
-    if (
-        kind == found
-        or (source.target.by_column and found == task.wanted())
-        or (kind == "labels" and source.labels is not None)
-    ):
+    if found in (kind, task.wanted()) or (kind == "labels" and source.labels is not None):
         return
     has = f"({source.format}) has none" if kind == "boxes" else f"has {HAS.get(found, HAS_NOTHING)}"
     raise UsageError(f"--task={task.config.task} needs {NEEDS.get(kind, kind)}, but {source.where(0)} {has}.")

@@ -80,7 +80,7 @@ class Status(Activity):
         self._length, self._left_out, self._share = length, left_out, ""
 
     def turn_to(self, activity: str, done: int = 0, total: int = 0) -> None:
-        """Changes the title, given what `Observer.on_activity` gets."""
+        """Shows the loop's current activity as the title."""
         before, self.title = self.title, TITLES[activity]
         self._share = f"{done / total:.0%}" if total else ""
         if self.title != before:

@@ -59,11 +59,13 @@ def question(source: Source, examples: np.ndarray, levels: np.ndarray, conversio
     blank = is_blank(levels)
     suspects = examples[blank | (levels[:, 1] <= DARK_LEVEL)]
     if deep := _deep_ranges(source, suspects[:: max(1, len(suspects) // 8)]):
-        low, high = min(low for low, _ in deep.values()), max(high for _, high in deep.values())
+        # The advice must not clip the images that look right.
+        ranges = [*deep.values(), *_deep_ranges(source, examples[:: max(1, len(examples) // 16)]).values()]
+        low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
         what = (
             f"{len(suspects):,} {of} come out dark or blank. This one is 16-bit or float, and such images' values run"
+            f" from {low:g} to {high:g} here; give the range that matters, such as --pixel_range={low:g},{high:g}"
         )
-        what += f" from {low:g} to {high:g} here; give the range that matters, such as --pixel_range={low:g},{high:g}"
         return [_note(source.where(min(deep)), what, len(suspects) / len(examples))]
     if blank.any():
         first = int(examples[blank][0])

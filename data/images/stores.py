@@ -26,7 +26,7 @@ class FileImages:
     encoded = True
 
     def __init__(self, paths: Sequence[str], byte_sizes: np.ndarray | None = None) -> None:
-        """`byte_sizes` saves asking the disk again, for a caller that already has."""
+        """Lists the files. Give their `byte_sizes` if they are known, to save asking the disk again."""
         self.paths = paths
         self._byte_sizes = byte_sizes
 
@@ -129,7 +129,7 @@ class ArrayImages:
     encoded = False
 
     def __init__(self, pixels: np.ndarray, name: str, conversion: Conversion = ON_WHITE) -> None:
-        """`conversion` is how the pixels were made from the arrays that were stored."""
+        """Holds the pixels. `conversion` says how they were made from the stored arrays."""
         if pixels.dtype != np.uint8 or pixels.ndim != 4 or pixels.shape[3] not in (1, 3):
             raise ValueError(f"expected uint8 [count, height, width, 1 or 3], not {pixels.dtype} {pixels.shape}")
         self.pixels = np.ascontiguousarray(pixels)

@@ -67,7 +67,7 @@ def _without_lookalikes(signatures: np.ndarray, pairs: np.ndarray) -> np.ndarray
 
 
 def _turnless(signatures: np.ndarray) -> np.ndarray:
-    """Returns what mirroring and turning do not change of the signatures."""
+    """Returns signatures that are invariant to mirrors and quarter turns."""
     sizes = np.abs(signatures.astype(np.float32))
     return sizes + sizes[:, TRANSPOSED]
 

@@ -88,7 +88,7 @@ class FeatureStream(Stream):
     """The examples, mirrors and stand-ins of a `Stream` with these arguments, with features for each `image`."""
 
     def __init__(self, source: Source, transform: Transform, order: Order, **options: Any) -> None:
-        """`cache` must be the `Features` that were computed with `transform`."""
+        """Opens a stream whose `cache` is the `Features` that were computed with `transform`."""
         assert has_few_views(transform)
         super().__init__(source, _ChosenView(transform), order, **options)
         del options["cache"]

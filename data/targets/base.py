@@ -81,6 +81,10 @@ class Target:
         """
         return lambda example: {}
 
+    def most_objects(self) -> int:
+        """Returns the length of its longest list of objects, to which a batch must pad the others. 0 if it has none."""
+        return 0
+
     def cached_bytes(self) -> int:
         """Returns about how much memory `reader` takes when `cached`. It counts against the cache's limit."""
         return 0

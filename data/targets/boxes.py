@@ -99,6 +99,9 @@ class BoxTarget(Target):
 
         return read
 
+    def most_objects(self) -> int:
+        return int(np.diff(self.boxes.offsets).max(initial=1))
+
     @staticmethod
     def warped(example: Example, warp: Warp) -> Example:
         """Moves the boxes. One that an edge cuts to a sliver is ignored: it is neither an object nor background."""

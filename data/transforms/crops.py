@@ -23,6 +23,7 @@ class _Resizing(Transform):
 
     size: Size
     mode: str = field(default="crop", kw_only=True)  # As --resize.
+    max_objects: int = field(default=0, kw_only=True)  # As in `Warp`.
 
     @property
     def cache_key(self) -> str:
@@ -38,7 +39,8 @@ class _Resizing(Transform):
     def _warped(self, notes: Example, *warps: Warp) -> Example:
         """Moves a spatial target as `fix` moved its image, and then by these warps."""
         fixed = [fit_warp(notes[IMAGE_SIZE], self.fixed_size, self.mode)] if self.fixed_size else []
-        return warped(notes, *fixed, *warps)
+        padding = [Warp(self.size, max_objects=self.max_objects)] if self.max_objects else []
+        return warped(notes, *fixed, *warps, *padding)
 
 
 @dataclass(frozen=True)

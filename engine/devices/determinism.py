@@ -25,5 +25,5 @@ def parallel_input() -> Iterator[None]:
 
 
 def is_repeatable(dataset: tf.data.Dataset) -> bool:
-    """Whether its options say that the state outside it, such as the files that it reads, does not matter."""
+    """Returns whether its options say that the state outside it, such as the files that it reads, does not matter."""
     return dataset.options().experimental_external_state_policy == tf.data.experimental.ExternalStatePolicy.IGNORE

@@ -31,7 +31,7 @@ class Goal:
     scope: str = ""  # Names the validation data: values from another scope do not compare.
 
     def improves(self, metrics: Mapping[str, Any], best: Mapping[str, Any] | None) -> bool:
-        """Whether an evaluation's `metrics` are strictly better than those in `best`. NaN and infinity never are."""
+        """Returns whether these `metrics` are strictly better than those in `best`. NaN and infinity never are."""
         if self.metric not in metrics:
             raise SetupError(f"`{self.metric}` is not one of the metrics: {', '.join(metrics)}.", topic="best_metric")
         value = metrics[self.metric]
@@ -160,7 +160,7 @@ class Keeper:
         self._latest.set_aside_after(step)
 
     def improves_best(self, metrics: Mapping[str, Any]) -> bool:
-        """Whether `metrics` beat the best on the disk, which after a kill may be ahead of the resumed step."""
+        """Returns whether `metrics` beat the best on the disk, which after a kill may be ahead of the resumed step."""
         return self.goal.improves(metrics, self.best_metrics)
 
     def save_best(self, note: dict[str, Any]) -> None:

@@ -36,7 +36,7 @@ def check_paths(saved: Saved, model: keras.Model) -> None:
 
 
 def _changed_places(stored: Sequence[str], built: Sequence[str]) -> bool:
-    """Whether some name has left one place and come to another, whatever else was renamed."""
+    """Returns whether some name has left one place and come to another, whatever else was renamed."""
     changes = [(old, new) for old, new in zip(stored, built, strict=True) if old != new]
     return not {old for old, _ in changes}.isdisjoint(new for _, new in changes)
 

@@ -29,7 +29,7 @@ class Groups(NamedTuple):
 
 
 def is_batch_norm(layer: keras.Layer) -> bool:
-    """Whether the layer normalises by the statistics of its batch in training."""
+    """Returns whether the layer normalises by the statistics of its batch in training."""
     return isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
 
 

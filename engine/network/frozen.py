@@ -56,7 +56,7 @@ class Frozen:
 
 
 def _is_on(variable: tf.Variable, device: str) -> bool:
-    """Whether the variable is on the device. One of int32 counts as on any GPU: TensorFlow keeps it on the host."""
+    """Returns whether the variable is on the device. int32 counts as on any GPU, since it stays on the host."""
     own, wanted = (tf.DeviceSpec.from_string(name) for name in (variable.device, device))
     same = (own.device_type, own.device_index) == (wanted.device_type, wanted.device_index)
     return same or (variable.dtype == tf.int32 and wanted.device_type == "GPU")

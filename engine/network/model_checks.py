@@ -60,7 +60,7 @@ def _may_mix(layer: keras.Layer) -> bool:
 
 
 def _touches_batch_axis(operation: keras.Operation) -> bool:
-    """Whether its `axis` is the batch's, or it moves or pairs the open first axis, as a transposition does."""
+    """Returns whether its `axis` is the batch's, or it moves or pairs the open first axis, as a transposition does."""
     is_slice = type(operation).__name__ == "GetItem"  # One ties a bare weight into a graph, as in vision transformers.
     for node in () if is_slice else nodes_of(operation):
         given = [tensor.shape for tensor in node.input_tensors if tensor.shape[:1] == (None,)]

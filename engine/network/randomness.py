@@ -57,7 +57,7 @@ def normal_by_example(seed: tf.Tensor, shape: Sequence[int | tf.Tensor], draw: i
 
 
 def is_dropout(layer: keras.Layer) -> bool:
-    """Whether the layer drops values by Keras's own code. Attention layers hold such a one."""
+    """Returns whether the layer drops values by Keras's own code. Attention layers hold such a one."""
     return type(layer).call in STOCK_CALLS and 0 < layer.rate < 1
 
 

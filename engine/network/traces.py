@@ -55,7 +55,7 @@ class Traces:
         return self._growing(tensor.shape, self._other_shapes[id(tensor)])
 
     def is_open(self, tensor: tf.Tensor) -> bool:
-        """Whether a result's shape depends on more than the rows."""
+        """Returns whether a result's shape depends on more than the rows."""
         other = self._other_shapes[id(tensor)]
         if not (tensor.shape.is_fully_defined() and tensor.shape.rank == other.rank):
             return True
@@ -114,7 +114,7 @@ class Traces:
         return axes is not None and any(growing) and any(growing[axis] for axis in np.ravel(axes))
 
     def _is_mixed(self, tensor: tf.Tensor, other: tf.Tensor) -> bool:
-        """Whether a tensor that is made of examples has lost their axis or doubled it. A list's shape cannot tell."""
+        """Returns whether the tensor's axis of examples was reduced or duplicated. A list's shape cannot tell."""
         is_fixed = tensor.dtype != tf.variant and tensor.shape.num_elements() and tensor.shape == other.shape
         return bool(is_fixed) or sum(self._growing(tensor.shape, other.shape)) > 1
 
@@ -145,7 +145,7 @@ def with_rank_of(leading: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
 
 
 def is_end_to_end(tensor: tf.Tensor, rows: int) -> bool | None:
-    """Whether a first axis that is a multiple of `rows` is blocks of all examples, as joined views are.
+    """Returns whether a first axis that is a multiple of `rows` is blocks of all examples, as joined views are.
 
     It is False if each example's rows lie side by side, and None if the ops that made it do not show which.
     """
@@ -209,7 +209,7 @@ def sample(like: Any, traces: Traces, rows: int, rng: np.random.Generator, float
 
 
 def agree(left: Any, right: Any, tolerance: float) -> bool:
-    """Whether two nests of tensors are equal but for rounding, wherever the left one is finite."""
+    """Returns whether two nests of tensors are equal but for rounding, wherever the left one is finite."""
     for one, other in zip(tf.nest.flatten(left), tf.nest.flatten(right), strict=True):
         one, other = np.asarray(one, np.float64), np.asarray(other, np.float64)
         if one.shape != other.shape:

@@ -77,7 +77,7 @@ def _read_score(network: Network, objective: Objective, traces: Traces) -> tuple
 
 
 def _differs_in_pieces(network: Network, objective: Objective, traces: Traces) -> bool | None:
-    """Whether made-up outputs score otherwise in two pieces than whole. None if that cannot be told."""
+    """Returns whether made-up outputs score otherwise in two pieces than whole. None if that cannot be told."""
     like, rng, anything_finite = traces.results, np.random.default_rng(0), False
     copies = [_layout(leaf, traces).copies if tf.is_tensor(leaf) else 0 for leaf in tf.nest.flatten(like)]
 

@@ -34,7 +34,7 @@ class LossScale:
         self.variables = [self.scale, self.good_steps]
 
     def at_floor(self) -> tf.Tensor:
-        """Whether an overflow now is the model's fault and not the scale's."""
+        """Returns whether an overflow now is the model's fault and not the scale's."""
         return self.scale <= LEAST_SCALE
 
     def adjust(self, finite: tf.Tensor) -> None:

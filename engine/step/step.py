@@ -145,7 +145,7 @@ class TrainStep:
         return dict(zip(self._logged, self._totals.numpy().tolist(), strict=True))
 
     def _loop(self, iterator: Any, steps: tf.Tensor) -> None:
-        """The graph of `run`. Nothing in it comes back from a device, so the host is free to run ahead of a GPU."""
+        """Runs several steps in one graph. It reads nothing from a device, so the host may run ahead of a GPU."""
 
         def body(done: tf.Tensor) -> list[tf.Tensor]:
             batches, arrived = self._input_timer.next(iterator, after=done)
@@ -158,7 +158,7 @@ class TrainStep:
         tf.while_loop(lambda done: done < steps, body, [0], parallel_iterations=1)
 
     def _one_step(self, iterator: Any) -> tf.Tensor:
-        """The graph of `launch`. It returns the step's sums and the count of stuck steps, as one vector."""
+        """Runs one step, and returns its sums and the count of stuck steps, as one vector."""
         batches, first = next(iterator), self.replicas.first
         with tf.device("CPU:0"), tf.control_dependencies(tf.nest.flatten(batches, expand_composites=True)):
             arrived = tf.no_op()

@@ -106,7 +106,7 @@ def _fill_cache(cache: tf.data.Dataset) -> None:
 
 
 def _has_generator(node: tf.data.Dataset) -> bool:
-    """Whether it draws anew for each pass from a seeded generator. TensorFlow writes "no seed" as two zeros."""
+    """Returns whether it draws anew for each pass from a seeded generator. TensorFlow writes "no seed" as two zeros."""
     draws_anew = getattr(node, "_reshuffle_each_iteration", False) or getattr(node, "_rerandomize", False)
     return bool(draws_anew and (int(node._seed) or int(node._seed2)))
 

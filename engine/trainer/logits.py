@@ -30,12 +30,12 @@ PUSHED = (2, 8, 10**9)  # How many of the last weights. Pushing all can overflow
 
 
 def depends_on_outputs(loss: Any) -> bool:
-    """Whether any of these losses cares if it gets logits or probabilities."""
+    """Returns whether any of these losses cares if it gets logits or probabilities."""
     return any(_kind(one) for one in tf.nest.flatten(loss))
 
 
 def gives_probabilities(model: keras.Model, inputs: Any) -> bool:
-    """Whether a model with one output keeps it between 0 and 1, whatever its weights are."""
+    """Returns whether a model with one output keeps it between 0 and 1, whatever its weights are."""
     seen = [np.asarray(tf.cast(outputs, tf.float32)) for outputs in _trials(model, inputs)]
     return bool(seen) and _are_probabilities(seen)
 
@@ -112,12 +112,12 @@ def _leave_range(trials: list[np.ndarray]) -> bool:
 
 
 def _sum_to_one(values: np.ndarray) -> bool:
-    """Whether the rows look like a softmax's."""
+    """Returns whether the rows look like a softmax's."""
     is_plural = values.ndim > 1 and values.shape[-1] > 1
     return bool(is_plural and values.min() >= 0 and np.allclose(values.sum(-1), 1, atol=ROUNDING))
 
 
 def _are_probabilities(trials: list[np.ndarray]) -> bool:
-    """Whether the outputs sum to one, or move widely within 0 to 1. Those that hardly move may be logits."""
+    """Returns whether the outputs sum to one, or move widely within 0 to 1. Those that hardly move may be logits."""
     finite = np.concatenate([values[np.isfinite(values)] for values in trials])
     return _sum_to_one(trials[0]) or (not _leave_range(trials) and finite.size > 0 and np.ptp(finite) > 0.5)

@@ -343,5 +343,5 @@ class Trainer:
 
 
 def _has_weights(model: keras.Model) -> bool:
-    """Whether the model has been built. `build` on a subclass without its own says so, and makes no weights."""
+    """Returns whether the model has been built. `build` on a subclass without its own says so, and makes no weights."""
     return bool(model.built and model.weights)

@@ -70,9 +70,9 @@ def _remedy(fatal: list[Problem], usable: int, too_many: bool) -> str:
     if len(fatal) > usable:
         if sum("no such file" in problem.what for problem in fatal) > len(fatal) / 2:
             return "If the images are elsewhere, give their folder as --data_root or --val_root."
-        return "Mend them: they are too many to skip."
+        return "Repair them: they are too many to skip."
     room = f" --max_bad_fraction={math.ceil(100 * len(fatal) / (len(fatal) + usable)) / 100}" if too_many else ""
-    return f"Mend or remove them, or pass --on_bad_example=skip{room}."
+    return f"Repair or remove them, or pass --on_bad_example=skip{room}."
 
 
 def read(task: Task, split: str, validate: Validate = refuse_problems) -> Source:

@@ -85,7 +85,7 @@ def try_own_augmentation(config: Resolved) -> None:
     except Exception as error:
         raise UsageError(
             f"{name} failed. It is traced, and gets tensors: a uint8 image of shape {(*config.size, 3)}, and an int32 "
-            f"seed of shape (2,). Mend this error: {explain_failure(error)}"
+            f"seed of shape (2,). Fix this error: {explain_failure(error)}"
         ) from error
 
 

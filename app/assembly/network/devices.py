@@ -66,7 +66,7 @@ def auto_precision(hardware: Hardware) -> str:
 
 
 def environment(config: Config, hardware: Hardware) -> dict[str, Any]:
-    """Returns what changes the rounding of a run, but not its meaning."""
+    """Returns the hardware and the settings that affect only a run's rounding."""
     return {
         "devices": hardware.describe(),
         "part_size": config.part_size,

@@ -349,3 +349,16 @@ def test_a_plain_task_gets_the_rows_that_it_wants(table, tmp_path):
     job = prepare_job(Config(task=f"{tmp_path}/own.py:Rows", **settings))
     assert job.task.classes == COLUMNS
     assert job.data.train.targets["values"] == pytest.approx(VALUES, rel=1e-5)
+
+
+@pytest.mark.parametrize("augment", ["none", "resized_crop"])
+def test_a_plain_task_gets_the_boxes_that_it_wants_padded(augment, table, tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from tapewright.tasks import Task\nclass Boxed(Task):\n    def wanted(self): return 'boxes'\n"
+    )
+    rows = [f"{table.parent}/{image:03}.png,0,0,6,{6 - box},a" for image in range(4) for box in range(1 + image % 2)]
+    (tmp_path / "boxes.csv").write_text("\n".join(["file,xmin,ymin,xmax,ymax,label", *rows]))
+    job = job_of(f"{tmp_path}/own.py:Boxed", tmp_path / "boxes.csv", augment=augment, min_crop_area=0.9)
+    (part,) = training_stream(job.task, job.data.train, 0).parts(tf.data.Dataset.range(4).batch(4, drop_remainder=True))
+    assert part["boxes"].shape == (4, 2, 4)
+    assert sorted(np.sum(part["valid"], 1)) == [1, 1, 2, 2]
