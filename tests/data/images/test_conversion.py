@@ -14,6 +14,7 @@ from PIL import Image
 import tapewright
 from tapewright.data.errors import DataError
 from tapewright.data.formats.discovery import ReadOptions, read_source
+from tapewright.data.images.blank import question_sample
 from tapewright.data.images.decode import decode
 from tapewright.data.images.pillow import Conversion, decode_pixels
 
@@ -151,3 +152,11 @@ def test_arrays_packs_caches_and_prediction_convert_as_files_do(tmp_path):
     assert (scores(), scores(alpha="black", accept="blank")) == (6, 1)
     with pytest.raises(tapewright.UsageError, match="--alpha=white shows it"):
         scores(alpha="black")
+
+
+def test_the_range_that_is_advised_for_a_few_dark_images_clips_no_other(tmp_path):
+    (tmp_path / "a").mkdir()
+    for index, top in enumerate([200, 200, *[1000] * 10]):
+        Image.fromarray(np.uint16([[100, top]])).save(tmp_path / "a" / f"{index}.png")
+    (note,) = question_sample(read_source(str(tmp_path)), Conversion(pixel_range=(0, 1023)))
+    assert note.what.startswith("2 of 12 images") and note.what.endswith("--pixel_range=100,1000")
