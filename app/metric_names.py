@@ -10,7 +10,7 @@ HIGHER_IS_BETTER = re.compile(
     re.IGNORECASE,
 )
 SPELLINGS = {word.lower(): word for word in ("AP", "AP50", "mAP", "mAP50", "mAP75", "AUC", "F1", "IoU", "MAE", "RMSE")}
-SPELLINGS |= {"r2": "R²", "top5": "top-5"}
+SPELLINGS |= {"r2": "R²", "top5": "top-5", "miou": "mIoU", "dice": "Dice"}
 
 
 def direction_by_name(metric: str) -> str | None:

@@ -72,12 +72,14 @@ UNUSED: dict[str, Reason] = {
     "max_bad_fraction": _only_with("on_bad_example", "skip"),
     "split_seed": lambda config: None if config.holds_out else "when no validation data is held out",
     "val_root": lambda config: "when validation data is held out" if config.holds_out else _needs_validation(config),
+    "val_masks": lambda config: "when validation data is held out" if config.holds_out else _needs_validation(config),
     "group_column": lambda config: None if config.group_column == "none" else _needs_validation(config),
     "group_pattern": lambda config: None if config.group_pattern == "none" else _needs_validation(config),
     "best_metric": _needs_validation,
     "eval_every": _needs_validation,
 }
 FOR_BATCH_NORM = ("freeze_bn", "bn_momentum", "bn_momentum_per")
+FOR_MASKS = ("masks", "val_masks", "ignore_label")
 FOR_IMAGE_STREAMS = ("cache", "augment_on")
 FOR_FORMATS = {
     "image_column": ("list", "csv", "aflw", "tfrecord", "npz"),
@@ -99,6 +101,8 @@ def warn_of_unused(task: Task, has_batch_norm: bool, formats: Collection[str] = 
         if name in task.unused_settings or (name == "resize" and value not in ("auto", resize_mode(task))):
             option = f"; it has --task_option={name}=VALUE" if hasattr(task.options, name) else ""
             reason: str | None = f"with --task={config.task}{option}"
+        elif name in FOR_MASKS and task.wanted() != "masks":
+            reason = f"with --task={config.task}; it is for segmentation"
         elif name == "fit_folds" and not fits_to_validation(task):
             reason = f"with --task={config.task}, which fits nothing to the validation data"
         elif name in FOR_BATCH_NORM or (name == "norm_size" and not is_user_code(config.model)):

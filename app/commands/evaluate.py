@@ -13,7 +13,7 @@ from .common import find_run
 log = logging.getLogger(__name__)
 
 DATA_SETTINGS = (
-    *("train_data", "val_data", "data_root", "val_root"),
+    *("train_data", "val_data", "data_root", "val_root", "masks", "val_masks"),
     *("data_format", "image_column", "label_column", "box_format"),
 )
 KEPT_FOR_OTHER_DATA = ("on_bad_example", "encoding", "alpha", "pixel_range")

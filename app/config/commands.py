@@ -125,6 +125,8 @@ class EvaluateOptions(ReadingOptions):
     val_data: str | None = _as_in_train("val_data", "Data", "The data to score. Default: the run's own validation data")
     val_root: str | None = setting(None, v.path, "Data", "Like --data_root, for --val_data alone")
     train_data: str | None = setting(None, v.path, "Data", "Where the data is now, if validation was held out of it")
+    masks: str | None = setting(None, v.path, "Data", "Where --train_data's masks are now")
+    val_masks: str | None = _as_in_train("val_masks", "Data")
     label_column: str | None = _as_in_train("label_column", "Data")
     task_option: Mapping[str, Any] = setting({}, v.options, "Data",
         "KEY=VALUE in place of the run's, such as another table's decimal or separator; repeatable")

@@ -119,6 +119,23 @@ RECIPES: dict[str, Recipe] = {
             "eval_every": 250,
         },
     ),
+    "segment": Recipe(
+        "A class for each pixel, on a pretrained backbone, for a few hundred images with masks",
+        {
+            "task": "segmentation",
+            "model": "resnet18",
+            "init_from": "imagenet",
+            "image_size": 384,
+            "batch_size": 8,
+            "train_for": 1500,
+            "optimizer": "adamw",
+            "weight_decay": 0.05,
+            "learning_rate": 2e-3,
+            "lr_schedule": "cosine",
+            "warmup": 30,
+            "eval_every": 250,
+        },
+    ),
     "faceboxes": Recipe(
         "The FaceBoxes single-shot detector",
         {

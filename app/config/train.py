@@ -51,7 +51,8 @@ class Config(Settings):
     allow_change: bool = setting(False, v.boolean, "Run", "Continue a run with other settings or data", role="once")
 
     task: str = setting("classification", v.code_or_name, "Task",
-        "classification, multilabel, regression, detection, dense_detection, calibration, orientation or FILE.py:NAME")
+        "classification, multilabel, regression, detection, dense_detection, segmentation, calibration, orientation "
+        "or FILE.py:NAME")
     task_option: Mapping[str, Any] = setting({}, v.options, "Task", "KEY=VALUE for the task; repeatable")
     ignore_regions: bool = setting(True, v.boolean, "Task",
         "What lies inside a crowd or another ignored box counts neither in the loss nor in the score")
@@ -97,6 +98,12 @@ class Config(Settings):
         "A table's column of labels; for tags or numbers, several with commas", role="free")
     box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data",
         "What a box's numbers are, where the data does not say: xyxy, xywh or cxcywh (centre and size)", role="free")
+    masks: str | None = setting(None, v.path, "Data",
+        "The folder of --train_data's masks. Default: found beside the images", role="free")
+    val_masks: str | None = setting(None, v.path, "Data",
+        "The folder of --val_data's masks. Default: found beside the images", role="free")
+    ignore_label: int | None = setting(None, v.integer(0, 2**16 - 1), "Data",
+        "The id in a mask that is neither learned nor scored. Default: 255, if masks hold it beside other ids")
     encoding: str | None = setting(None, v.encoding, "Data",
         "The code page of text files that are not Unicode, such as cp1251 or shift_jis. Default: cp1252", role="free")
     accept: tuple[str, ...] = setting((), v.list_of(v.choice(*CHECKS)), "Data",
@@ -257,7 +264,7 @@ class Config(Settings):
 
     def scoring_only(self) -> Self:
         """Returns the settings for a run of no steps that was given only `val_data`, which then names its classes."""
-        return self.with_values(train_data=self.val_data, data_root=self.val_root or self.data_root)
+        return self.with_values(train_data=self.val_data, data_root=self.val_root or self.data_root, masks=self.val_masks)
 
     @property
     def folder(self) -> Path:

@@ -13,6 +13,7 @@ from .multilabel import Multilabel
 from .orientation import Orientation
 from .presentation import Marks, Overlay, Prediction
 from .regression import Regression
+from .segmentation.task import Segmentation
 from .serving.hooks import Framing
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Overlay",
     "Prediction",
     "Regression",
+    "Segmentation",
     "Task",
     "find_task",
 ]
@@ -37,6 +39,7 @@ TASKS: dict[str, type[Task]] = {
     "regression": Regression,
     "detection": Detection,
     "dense_detection": DenseDetection,
+    "segmentation": Segmentation,
     "calibration": Calibration,
     "orientation": Orientation,
 }
@@ -46,8 +49,10 @@ TASK_FOR_TARGET = {  # A row for each kind of target.
     "tags": "multilabel",
     "values": "regression",
     "boxes": "detection",
+    "masks": "segmentation",
 }
-BETTER_RECIPES = {"detection": "detect"}  # What serves most data better than the task that `task_for` gives.
+# What serves most data better than the task that `task_for` gives.
+BETTER_RECIPES = {"detection": "detect", "segmentation": "segment"}
 
 
 def description_of(kind: type[Task]) -> str:

@@ -39,6 +39,7 @@ HAS = {
     "tags": "tags; try --task=multilabel",
     "values": "numbers; try --task=regression",
     "boxes": "boxes; try --recipe=detect or --task=detection",
+    "masks": "masks; try --recipe=segment",
 }
 HAS_NOTHING = "no labels; name the file that lists them, or put the images in a folder for each class"
 
@@ -286,7 +287,7 @@ def require_target(task: Task, source: Source) -> None:
     kind, found = task.target_kind, source.target.kind
     if found in (kind, task.wanted()) or (kind == "labels" and source.labels is not None):
         return
-    has = f"({source.format}) has none" if kind == "boxes" else f"has {HAS.get(found, HAS_NOTHING)}"
+    has = f"({source.format}) has none" if kind in ("boxes", "masks") else f"has {HAS.get(found, HAS_NOTHING)}"
     raise UsageError(f"--task={task.config.task} needs {NEEDS.get(kind, kind)}, but {source.where(0)} {has}.")
 
 
