@@ -264,7 +264,8 @@ class Config(Settings):
 
     def scoring_only(self) -> Self:
         """Returns the settings for a run of no steps that was given only `val_data`, which then names its classes."""
-        return self.with_values(train_data=self.val_data, data_root=self.val_root or self.data_root, masks=self.val_masks)
+        root = self.val_root or self.data_root
+        return self.with_values(train_data=self.val_data, data_root=root, masks=self.val_masks)
 
     @property
     def folder(self) -> Path:

@@ -35,27 +35,27 @@ def _pyramid(maps: dict[int, KerasTensor], grid: Grid, width: int) -> dict[int, 
         if stride in maps:
             x = maps[stride]
         else:
-            x = _norm_relu(_conv(width, 3, f"pyramid{stride}_down", 2)(x), f"pyramid{stride}_down")
+            x = norm_relu(conv(width, 3, f"pyramid{stride}_down", 2)(x), f"pyramid{stride}_down")
         if stride >= strides[0]:
-            laterals[stride] = _norm(_conv(width, 1, f"pyramid{stride}_lateral")(x), f"pyramid{stride}_lateral")
+            laterals[stride] = norm(conv(width, 1, f"pyramid{stride}_lateral")(x), f"pyramid{stride}_lateral")
         stride *= 2
 
     levels, shapes = {}, dict(zip(strides, grid.shapes, strict=True))
     for stride in reversed(strides):
         name = f"pyramid{stride}"
-        terms = [_fitted(laterals[stride], shapes[stride], name)] if stride in laterals else []
+        terms = [fitted(laterals[stride], shapes[stride], name)] if stride in laterals else []
         if stride < strides[-1]:
-            terms.append(_fitted(layers.UpSampling2D(name=f"{name}_up")(x), shapes[stride], f"{name}_up"))
+            terms.append(fitted(layers.UpSampling2D(name=f"{name}_up")(x), shapes[stride], f"{name}_up"))
         x = layers.Add(name=f"{name}_add")(terms) if terms[1:] else terms[0]
-        levels[stride] = _norm_relu(_conv(width, 3, f"{name}_conv")(x), name)
+        levels[stride] = norm_relu(conv(width, 3, f"{name}_conv")(x), name)
     return dict(sorted(levels.items()))
 
 
 def _tower(levels: dict[int, KerasTensor], width: int, values: int, bias: float, name: str) -> KerasTensor:
     """Applies one head to all levels. They share its kernels, so an object teaches every size, but not its norms."""
     for depth in range(1, TOWER_DEPTH + 1):
-        conv = _conv(width, 3, f"{name}{depth}")
-        levels = {stride: _norm_relu(conv(x), f"{name}{depth}_{stride}") for stride, x in levels.items()}
+        shared = conv(width, 3, f"{name}{depth}")
+        levels = {stride: norm_relu(shared(x), f"{name}{depth}_{stride}") for stride, x in levels.items()}
     kernel, biases = keras.initializers.RandomNormal(stddev=0.01), keras.initializers.Constant(bias)
     last = layers.Conv2D(values, 1, kernel_initializer=kernel, bias_initializer=biases, dtype="float32", name=name)
     rows = [
@@ -65,7 +65,7 @@ def _tower(levels: dict[int, KerasTensor], width: int, values: int, bias: float,
     return layers.Concatenate(1, dtype="float32", name=f"{name}_concat")(rows) if rows[1:] else rows[0]
 
 
-def _fitted(x: KerasTensor, shape: tuple[int, int], name: str) -> KerasTensor:
+def fitted(x: KerasTensor, shape: tuple[int, int], name: str) -> KerasTensor:
     """Pads or crops a map to `shape`: backbones round their sizes in different ways, and some do not pad."""
     gaps = [wanted - side for wanted, side in zip(shape, x.shape[1:3], strict=True)]
     if max(gaps) > 0:
@@ -75,13 +75,13 @@ def _fitted(x: KerasTensor, shape: tuple[int, int], name: str) -> KerasTensor:
     return x
 
 
-def _conv(width: int, size: int, name: str, stride: int = 1) -> layers.Conv2D:
+def conv(width: int, size: int, name: str, stride: int = 1) -> layers.Conv2D:
     return layers.Conv2D(width, size, stride, "same", use_bias=False, name=name)
 
 
-def _norm(x: KerasTensor, name: str) -> KerasTensor:
+def norm(x: KerasTensor, name: str) -> KerasTensor:
     return layers.BatchNormalization(momentum=0.9, epsilon=1e-3, name=f"{name}_bn")(x)
 
 
-def _norm_relu(x: KerasTensor, name: str) -> KerasTensor:
-    return layers.ReLU(name=f"{name}_relu")(_norm(x, name))
+def norm_relu(x: KerasTensor, name: str) -> KerasTensor:
+    return layers.ReLU(name=f"{name}_relu")(norm(x, name))

@@ -15,7 +15,7 @@ def mask_scores(confusion: np.ndarray, class_names: Sequence[str]) -> dict[str, 
     occurs = np.flatnonzero(true + predicted)
     hits, both = hits[occurs], (true + predicted)[occurs]
     iou, dice = hits / (both - hits), 2 * hits / both
-    rows = zip(occurs, iou.tolist(), dice.tolist(), strict=True)
+    rows = zip(occurs.tolist(), iou.tolist(), dice.tolist(), strict=True)
     return {
         "miou": float(iou.sum() / max(1, len(occurs))),
         "pixel_accuracy": float(hits.sum() / max(1, true.sum())),
