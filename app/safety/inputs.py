@@ -17,6 +17,7 @@ from ..run.folder import RunFolder
 
 OUTPUTS = ("model_dir", "output", "draw", "dump_hlo", "cache")  # Every other setting that is a path is an input.
 DATA, IMAGES_ALONE, ROOTS = ("train_data", "val_data"), ("input", "examples"), ("data_root", "val_root")
+MASKS = ("masks", "val_masks")
 
 _other_files: ContextVar[Sequence[str]] = ContextVar("other_files", default=())
 
@@ -103,7 +104,7 @@ class Inputs:
             title, code = f"{owner}--{name}", value.rpartition(":")[0]
             if os.path.isfile(value) or code.endswith(".py"):
                 self._add_file(value if os.path.isfile(value) else code, title)
-            elif name in (*DATA, *IMAGES_ALONE):
+            elif name in (*DATA, *MASKS, *IMAGES_ALONE):
                 folder, pattern = split_glob(value)
                 self._add_area(Area(title, self._real(folder), pattern, name in IMAGES_ALONE))
             elif name in ROOTS:

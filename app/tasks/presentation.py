@@ -1,9 +1,10 @@
 """How a task's examples and results are shown: in `predict`'s output, on `check`'s sheet and in the report."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from ..data.transforms import geometry
 
@@ -18,12 +19,16 @@ class Marks(NamedTuple):
 
     Boxes are (ymin, xmin, ymax, xmax), as fractions of the image. True ones are green, and found ones red.
     `true_labels` has a class name for each true box, or is empty. On `check`'s sheet, each class gets its own colour.
+    A mask has the position of each pixel's class, and covers the image at any size.
     """
 
     caption: str
     true_boxes: Sequence[Sequence[float]] = ()
     found_boxes: Sequence[Sequence[float]] = ()
     true_labels: Sequence[str] = ()
+    mask: np.ndarray | None = None
+    mask_classes: Sequence[str] = ()
+    found_mask: np.ndarray | None = None
 
 
 class Prediction(NamedTuple):
@@ -56,6 +61,7 @@ class Presentation:
 
     classes: tuple[str, ...]
     class_names: tuple[str, ...]
+    gives_masks: ClassVar[bool] = False  # It has a `mask_image`, so `predict --output` may be a folder.
     _for_charts: tuple[Rows | None, Any] = (None, None)
 
     def minor_metrics(self) -> tuple[str, ...]:
@@ -80,6 +86,14 @@ class Presentation:
         """Turns what `line` returned into what `predict --draw` draws on the image."""
         cells = list(self.table_rows(line)[0].items())[:CAPTION_CELLS]
         return Overlay(", ".join(f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in cells))
+
+    def mask_image(self, prediction: Prediction) -> Image.Image:
+        """Returns what `predict --output=DIR` saves as an image's PNG, if the task `gives_masks`."""
+        raise NotImplementedError
+
+    def painted(self, pixels: np.ndarray, prediction: Prediction) -> np.ndarray:
+        """Returns the picture on which `predict --draw` draws the `overlay`. By default it is the image itself."""
+        return pixels
 
     def marks(self, example: Rows, record: Rows | None = None) -> Marks:
         """Returns the caption and the boxes for one example, which is as `transform` gave it.

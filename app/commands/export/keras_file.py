@@ -8,7 +8,6 @@ import keras
 import tensorflow as tf
 
 from ...errors import UsageError
-from ...tasks.serving.hooks import infer
 from ..predict.predictor import frozen
 from .serving import IMAGES, Runner, Servable, as_arrays
 
@@ -21,7 +20,7 @@ OWN_CODE = re.compile(
 def write(servable: Servable, path: Path) -> None:
     images = keras.Input(IMAGES.shape[1:], dtype="uint8", name=IMAGES.name)
     try:
-        outputs = infer(servable.task, servable.model, images)
+        outputs = servable.task.answers(servable.model, images)
     except (ValueError, TypeError) as error:
         if "KerasTensor" not in str(error):
             raise

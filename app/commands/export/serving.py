@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from ...tasks import Task
 from ...tasks.presentation import Rows
-from ...tasks.serving.hooks import infer
 from ..predict.predictor import frozen
 
 IMAGES = tf.TensorSpec([None, None, None, 3], tf.uint8, name="images")
@@ -35,7 +34,7 @@ class Servable:
                 return forward(inputs)
 
         def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
-            return infer(self.task, network, images)
+            return self.task.answers(network, images)
 
         return tf.function(serve, [IMAGES], autograph=False)
 

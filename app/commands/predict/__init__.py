@@ -29,14 +29,14 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-TABLE, JSON_LINES, FDDB, COCO = ".csv", ".jsonl", ".txt", ".json"
+TABLE, JSON_LINES, FDDB, COCO, FOLDER = ".csv", ".jsonl", ".txt", ".json", ""
 FOR_SCORERS = {FDDB: "FDDB", COCO: "COCO"}  # They hold boxes only, and the weak ones too.
 FIRST_DRAWINGS = 64  # Shown while the rest are still being made.
 
 
 @dataclass(frozen=True)
 class PredictResult(Result):
-    """What `predict` did with the checkpoint of `step`. The predictions are in the file `output`, or else here."""
+    """What `predict` did with the checkpoint of `step`. The predictions are in `output`, or else here."""
 
     step: int
     images: int  # Those that have a prediction.
@@ -64,7 +64,8 @@ def run(options: PredictOptions) -> PredictResult:
     _check_paths(options)
     folder, stored = find_run(options)
     guard = Guard(options, folder)
-    output = guard.output_file("output", Path(options.output), writers.PREDICTIONS) if options.output else None
+    to_file = options.output if _ending(options) != FOLDER else None
+    output = guard.output_file("output", Path(to_file), writers.PREDICTIONS) if to_file else None
 
     from ...assembly.datasets.reading import conversion_of, refuse_unaccepted
     from ...assembly.inputs.preprocess_check import check_preprocess
@@ -72,6 +73,7 @@ def run(options: PredictOptions) -> PredictResult:
     from ...data.images.blank import question_converted
     from .gallery import Gallery
     from .inputs import read_input
+    from .mask_files import MaskFiles
     from .pipeline import NOT_A_NUMBER, predictions
     from .predictor import EMBEDDING, Predictor
 
@@ -79,6 +81,7 @@ def run(options: PredictOptions) -> PredictResult:
     changes |= {name: value for name in ("alpha", "pixel_range") if (value := getattr(options, name))}
     trained = TrainedRun.open(folder, stored, options.checkpoint, tta=options.tta, **changes)
     task = trained.task
+    _check_task(options, task)
     if options.score_threshold is not None or _ending(options) not in FOR_SCORERS:
         task.keep_scores_from(options.score_threshold)
     source = read_input(options, task)
@@ -88,14 +91,16 @@ def run(options: PredictOptions) -> PredictResult:
     if options.embeddings and source.boxes is not None:
         raise UsageError("--embeddings gives one vector for each image, but this input has windows. Leave it out.")
     gallery = Gallery(Path(options.draw), guard, source, conversion) if options.draw else None
+    masks = MaskFiles(Path(options.output), guard, source) if options.output and not to_file else None
     rows = len(source) if source.boxes is None else len(source.boxes.corners)
     part_size = min(trained.part_size(options.batch_size), max(1, rows))
     predictor = Predictor(trained, part_size, embeddings=options.embeddings)
 
     unreadable = [_warned(problem) for problem in source.problems if problem.fatal]
-    done, sink = 0, output or writers.Spool()
+    done, sink = 0, None if masks else output or writers.Spool()
     with (
         gallery.output.drafting() if gallery else nullcontext(Path()) as drafts,
+        masks.output.drafting() if masks else nullcontext(Path()) as mask_drafts,
         _writer(options, task, source, sink) as write,
         progress("Predicting") as tick,
     ):
@@ -108,8 +113,10 @@ def run(options: PredictOptions) -> PredictResult:
             line, scores = task.line(prediction), _all_scores(task, prediction) if options.scores == "all" else {}
             write(source.where(example), line | scores | more)
             done += 1
+            if masks:
+                masks.save(mask_drafts, example, task.mask_image(prediction))
             if gallery:
-                gallery.save(drafts, example, task.overlay(line))
+                gallery.save(drafts, example, task, prediction, line)
                 if done >= FIRST_DRAWINGS and done.bit_count() == 1:  # Ever more seldom: each time rewrites the record.
                     gallery.output.publish()
         if not done and any(problem["what"] == NOT_A_NUMBER for problem in unreadable):
@@ -130,33 +137,52 @@ def run(options: PredictOptions) -> PredictResult:
 
 
 def _ending(options: PredictOptions) -> str:
-    return Path(options.output).suffix.lower() if options.output else JSON_LINES
+    """Returns the ending that names the format, or `FOLDER`. The dot of a name like `step0.5` begins no ending."""
+    if not options.output:
+        return JSON_LINES
+    ending = Path(options.output).suffix.lower()
+    return ending if ending[1:].isalpha() and not os.path.isdir(options.output) else FOLDER
 
 
 def _check_paths(options: PredictOptions) -> None:
     if options.input is None:
         raise UsageError("Give --input: an image, a folder, a glob or a list.")
-    if options.output and (_ending(options) not in (TABLE, JSON_LINES, *FOR_SCORERS) or os.path.isdir(options.output)):
-        raise UsageError(
-            f"--output={options.output} must be a file that ends in .csv, .jsonl or, for boxes, .json (COCO's results) "
-            "or .txt (FDDB's)."
-        )
+    if _ending(options) not in (TABLE, JSON_LINES, FOLDER, *FOR_SCORERS):
+        raise _unknown_output(options)
+    if options.output and options.draw and os.path.realpath(options.output) == os.path.realpath(options.draw):
+        raise UsageError("--output and --draw name the same place. Give each its own.")
     if options.embeddings and (scorer := FOR_SCORERS.get(_ending(options))):
         raise UsageError(
             f"{scorer}'s format has no place for --embeddings. Give an --output that ends in .csv or .jsonl."
         )
 
 
+def _check_task(options: PredictOptions, task: Task) -> None:
+    if _ending(options) == FOLDER and not task.gives_masks:
+        raise _unknown_output(options)
+    if options.embeddings and task.gives_masks:
+        raise UsageError(
+            "--embeddings gives one vector for each image, but this run has one for each pixel. Leave it out."
+        )
+
+
+def _unknown_output(options: PredictOptions) -> UsageError:
+    return UsageError(
+        f"--output={options.output} must be a file that ends in .csv, .jsonl or, for boxes, .json (COCO's results) "
+        "or .txt (FDDB's). Only a segmentation run writes a folder, of masks."
+    )
+
+
 @contextmanager
 def _writer(
-    options: PredictOptions, task: Task, source: Source, sink: Output | writers.Spool
+    options: PredictOptions, task: Task, source: Source, sink: Output | writers.Spool | None
 ) -> Iterator[writers.Writer]:
     """Gives the function that writes each line, in the format that --output's ending names."""
     from .coco_results import coco_results
     from .inputs import short_namer
 
-    if isinstance(sink, writers.Spool):
-        yield sink.write
+    if not isinstance(sink, Output):
+        yield (lambda where, line: None) if sink is None else sink.write
         return
     with sink.drafting() as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         if _ending(options) == FDDB:

@@ -13,9 +13,10 @@ from ...data.io.writing import make_folder
 from ...data.source import Source
 from ...safety.guard import Guard
 from ...safety.outputs import Kind
-from ...tasks import Overlay
+from ...tasks import Overlay, Prediction, Task
 from ...tasks.drawing import FOUND_COLOUR, TRUE_COLOUR, font_of, legible, wrapped
 from .inputs import common_folder
+from .writers import Line
 
 KEPT_EXTENSIONS = (".jpg", ".jpeg", ".png")
 SMALLEST_CAPTIONED_SIDE, MOST_CAPTION_LINES = 160, 4
@@ -31,14 +32,14 @@ class Gallery:
         files = [folder / self._name(example) for example in range(len(source))]
         self.output = guard.output_folder("draw", folder, DRAWINGS, files)
 
-    def save(self, drafts: Path, example: int, overlay: Overlay) -> None:
+    def save(self, drafts: Path, example: int, task: Task, prediction: Prediction, line: Line) -> None:
         pixels = decode_pixels(self._source.images.read(int(self._source.image_ids[example])), self._conversion)
         target, exif = drafts / self._name(example), Image.Exif()
         exif[ExifTags.Base.Software] = SIGNATURE
         kind = "PNG" if target.name.lower().endswith(".png") else "JPEG"
         try:
             make_folder(target.parent)
-            overlaid(pixels, overlay).save(target, kind, quality=92, exif=exif)
+            overlaid(task.painted(pixels, prediction), task.overlay(line)).save(target, kind, quality=92, exif=exif)
         except OSError as error:  # Or --output would be blamed.
             raise self.output.unwritable(error) from None
 

@@ -54,8 +54,15 @@ class Predictor:
         task, forward = self.task, self._forward(network, device)
 
         def program(images: tf.Tensor) -> dict[str, tf.Tensor]:
-            outputs, embedding = forward(task.model_inputs(task.preprocess(images) if self._whole else images))
-            return {**task.decode(outputs, images), **embedding}
+            embedding: dict[str, tf.Tensor] = {}
+
+            def run(inputs: Any) -> Any:
+                outputs, seen = forward(inputs)
+                embedding.update(seen)
+                return outputs
+
+            found = task.answers(run, images) if self._whole else task.decode(run(task.model_inputs(images)), images)
+            return {**found, **embedding}
 
         signature = [tf.TensorSpec([1, None, None, 3], tf.uint8)] if self._whole else None
         return tf.function(program, signature, autograph=False)

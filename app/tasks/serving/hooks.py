@@ -29,6 +29,7 @@ class Framing(NamedTuple):
     windows: bool = False  # The model sees patches, so `predict` runs it on each box of its input.
     whole_images: bool = False  # `decode` needs each image as it was given, so `predict` takes one at a time.
     native_size: bool = False  # The model takes any size, and evaluation takes each image at its own.
+    own_size: bool = False  # Evaluation takes one image at a time, at its own size, though the model has a fixed one.
 
 
 class Serving(Objective):
@@ -78,6 +79,15 @@ class Serving(Objective):
             return dict(zip(map(str, outputs), tensors, strict=True))
         return {f"outputs_{index}" if len(tensors) > 1 else "outputs": tensor for index, tensor in enumerate(tensors)}
 
+    def answers(self, network: Callable[[Any], Any], images: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Runs the whole of an export: `preprocess`, `model_inputs`, the `network` and `decode`. Traced.
+
+        Under `framing.whole_images`, `predict` calls it too, with a batch whose size is known to be 1.
+        """
+        prepared = self.preprocess(images)
+        outputs = network(self.model_inputs(prepared))
+        return dict(self.decode(outputs, images if self.framing.whole_images else prepared))
+
     def unrounded(self, values: np.ndarray, outputs: tf.Tensor) -> Any:
         """Returns these float32 constants of `decode` in a form that --quantize=float16 does not round."""
         if not ROUNDS_CONSTANTS.get():
@@ -99,12 +109,6 @@ class Serving(Objective):
 
         If that is not given, `predict` passes None for the run's best threshold, and `export` does not call it.
         """
-
-
-def infer(task: Serving, network: Callable[[Any], Any], images: tf.Tensor) -> dict[str, tf.Tensor]:
-    """Runs the whole of an export: `preprocess`, `model_inputs`, the `network` and `decode`. Traced."""
-    prepared = task.preprocess(images)
-    return dict(task.decode(network(task.model_inputs(prepared)), images if task.framing.whole_images else prepared))
 
 
 def has_several_inputs(model: keras.Model) -> bool:

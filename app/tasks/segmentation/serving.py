@@ -1,0 +1,156 @@
+"""From an image and the model to the mask at the image's own size, for evaluation, `predict` and the exports.
+
+One image on its own, as `predict` gives, goes through in tiles or bands, so that its logits are never all held. A batch
+takes the same arithmetic without loops, which not every format has.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from keras import ops
+from PIL import Image
+
+from ...data.images.scan import as_written
+from ...data.transforms.resampling import Tensor, is_symbolic, places_along
+from ...models.surgery.graph import tensors_of
+from ..base import Task
+from ..presentation import Line, Overlay, Prediction, Rows
+from ..serving.hooks import Framing
+from ..serving.preprocessing import length
+from . import tiles
+
+BAND = 2**21  # Logits at a time.
+TIES, SMALLEST_SHARE = 2, 0.01  # See `difference`.
+Network = Callable[[Any], Any]
+
+
+class MaskServing(Task):
+    """The hooks of segmentation that follow training. Its `mask` holds the data's own ids."""
+
+    framing = Framing("stretch", whole_images=True, own_size=True)
+    flip_invariant = True
+    gives_masks = True
+
+    @property
+    def tiled(self) -> bool:
+        """Whether the model sees tiles of --image_size at the image's own scale, in place of the whole, stretched."""
+        return self.options.tiles == "on"
+
+    @property
+    def ids(self) -> np.ndarray:
+        """What stands for each class in a mask: the data's own id, or where it has none, the class's position."""
+        numbered = all(label.isascii() and label.isdecimal() and int(label) < 2**16 for label in self.classes)
+        return _smallest(list(map(int, self.classes)) if numbered else range(len(self.classes)))
+
+    @property
+    def colours(self) -> list[list[int]] | None:
+        """Each class's red, green and blue, if the data's masks have a colour a class."""
+        return None
+
+    def find_mask(self, network: Network, image: tf.Tensor, values: np.ndarray | None = None) -> tf.Tensor:
+        """Returns each pixel's class for one uint8 image: its position, or its entry in `values`."""
+        values = _smallest(range(len(self.classes))) if values is None else values
+
+        def at(height: Tensor, width: Tensor, seen: tf.Tensor) -> tf.Tensor:
+            return mask_of(tensors_of(network(self.model_inputs(seen[None])))[0][0], height, width, values)
+
+        if self.tiled:
+            return tiles.one_by_one(partial(at, *self.config.size), image, self.config.size, values.dtype.name)
+        return at(tf.shape(image)[0], tf.shape(image)[1], self.preprocess(image[None])[0])
+
+    def answers(self, network: Network, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        if images.shape[0] == 1:
+            return {"mask": self.find_mask(network, images[0], self.ids)[None]}
+        return super().answers(network, images)
+
+    def preprocess(self, images: tf.Tensor) -> tf.Tensor:
+        return tiles.cut(images, self.config.size) if self.tiled else super().preprocess(images)
+
+    def merge_views(self, outputs: Any) -> Any:
+        logits = tensors_of(outputs)[0]
+        return (logits[:, 0] + ops.flip(logits[:, 1], 2)) / 2
+
+    def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
+        ids = tiles.take(self.ids.astype(np.int32), self.masks_from(tensors_of(outputs)[0], images), 0)
+        return {"mask": ops.cast(ids, self.ids.dtype.name)}
+
+    def masks_from(self, logits: Tensor, images: Tensor) -> Tensor:
+        """Returns each pixel's class position, from the logits of all that `preprocess` made of the images."""
+        if self.tiled:
+            masks = _best(logits, *((np.arange(side, dtype=np.int32), side) for side in self.config.size))
+            return tiles.join(masks, images, self.config.size)
+        return _best(logits, *((places_along(images, axis), length(images, axis)) for axis in (1, 2)))
+
+    def export_facts(self) -> dict[str, Any]:
+        """Returns what the mask's values mean, and any tiles, which the export cuts itself and holds all at once."""
+        cutting = {"size": list(self.config.size), "overlap": tiles.OVERLAP} if self.tiled else None
+        return {"class_ids": self.ids.tolist(), "class_colours": self.colours, "tiles": cutting}
+
+    def difference(self, expected: Rows, actual: Rows) -> float:
+        """Returns 1 - IoU, in the mean over the two masks' classes: a share of all pixels would miss a small object.
+
+        A few pixels may be ties, and a speck counts as if it had `SMALLEST_SHARE` of the image.
+        """
+        masks = expected["mask"], actual["mask"]
+        gaps = []
+        for value in np.union1d(*masks):
+            one, other = (mask == value for mask in masks)
+            gaps.append(max(0, (one ^ other).sum() - TIES) / max((one | other).sum(), SMALLEST_SHARE * one.size))
+        return float(np.mean(gaps))
+
+    def line(self, prediction: Prediction) -> Line:
+        mask, ids = prediction.found["mask"][0], self.ids
+        bands = np.array_split(mask, -(-mask.size // BAND))  # Counting makes a copy in 64 bits.
+        pixels = sum(np.bincount(band.ravel(), minlength=int(ids.max()) + 1)[ids] for band in bands)
+        return {"shares": dict(zip(self.class_names, np.divide(pixels, mask.size).tolist(), strict=True))}
+
+    def table_rows(self, line: Line) -> list[dict[str, Any]]:
+        return [line["shares"]]
+
+    def overlay(self, line: Line) -> Overlay:
+        return Overlay()
+
+    def mask_image(self, prediction: Prediction) -> Image.Image:
+        mask = prediction.found["mask"][0]
+        image = Image.fromarray(mask if mask.dtype == np.uint8 else mask.astype(np.uint16))
+        if self.colours:
+            image.putpalette(np.uint8(self.colours).tobytes())
+        return image
+
+
+def mask_of(logits: tf.Tensor, height: Tensor, width: Tensor, values: np.ndarray | None = None) -> tf.Tensor:
+    """Resizes one image's logits bilinearly, and returns each pixel's best class, or its entry in `values`."""
+    table = np.arange(logits.shape[-1], dtype=np.int32) if values is None else values
+    bands = (height - 1) // tf.maximum(BAND // (width * logits.shape[-1]), 1) + 1
+    rows = tf.reshape(tf.range(((height - 1) // bands + 1) * bands), [bands, -1])
+
+    def band(places: tf.Tensor) -> tf.Tensor:
+        return tf.gather(table, _best(logits[None], (places, height), (tf.range(width), width))[0])
+
+    masks = tf.map_fn(as_written(band), rows, parallel_iterations=1, fn_output_signature=tf.as_dtype(table.dtype))
+    return tf.reshape(masks, [-1, width])[:height]
+
+
+def _best(logits: Tensor, *sides: tuple[Tensor, Tensor]) -> Tensor:
+    """Returns the best class at some rows and columns of the resized logits. A side is (those places, its length)."""
+    for axis, (places, resized) in enumerate(sides, 1):
+        first, after, shares = _taps(places, resized, logits.shape[axis])
+        near, far = tiles.take(logits, first, axis), tiles.take(logits, after, axis)
+        logits = near + (far - near) * ops.reshape(shares, [-1, *[1] * (3 - axis)])
+    # ONNX cannot take the way in which Keras's treats a negative zero.
+    return ops.argmax(logits, -1) if is_symbolic(logits) else tf.argmax(logits, 3, tf.int32)
+
+
+def _taps(places: Tensor, resized: Tensor, extent: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the two logits that each place lies between, and the second's share."""
+    centres = (ops.cast(places, "float32") + 0.5) * float(extent) / ops.cast(resized, "float32") - 0.5
+    centres = ops.minimum(ops.relu(centres), extent - 1.0)
+    first = ops.cast(ops.floor(centres), "int32")
+    return first, ops.minimum(first + 1, extent - 1), centres - ops.floor(centres)
+
+
+def _smallest(ids: Any) -> np.ndarray:
+    return np.array(ids, np.uint8 if max(ids) < 256 else np.int32)
