@@ -32,8 +32,10 @@ def with_classes(source: Source, classes: Sequence[str], *, drop_others: bool) -
         examples, labels = target.occurrences()
         if (unknown := target.positions_in(classes)[labels] < 0).any():
             others = [target.names[label] for label in dict.fromkeys(labels[unknown].tolist())]
+            first = int(examples[unknown][0])
+            where = target.where(first) or source.where(first)
             raise DataError(
-                f"{source.where(examples[unknown][0])} has the label {others[0]!r}, which is not among the classes "
+                f"{where} has the label {others[0]!r}, which is not among the classes "
                 f"({some(classes)}). Labels outside them: {some(others)}. Correct them, or choose the classes with "
                 "--classes"
             )

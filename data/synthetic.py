@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image, ImageDraw
 
-from .fingerprint import Fingerprint, hashes
+from .fingerprint import Fingerprint, digest, hashes
+from .images.pairs import with_masks
 from .images.stores import ArrayImages
 from .limits import MAX_GENERATED_BYTES, check_bytes
 from .source import Source
@@ -85,6 +86,21 @@ def measured_discs(size: Size, split: str) -> Source:
     return _source(images, split).with_target(Numbers(("diameter", "height"), values), ordered=True)
 
 
+def masked_shapes(size: Size, split: str) -> Source:
+    """Generates a disc, a square and a triangle or fewer, one to a quarter. A mask's last few columns are ignored."""
+    rng, images = _canvases(size, split, 256)
+    names, masks = ("background", "disc", "square", "triangle"), []
+    for image in images:
+        pen = ImageDraw.Draw(mask := Image.new("L", image.size))
+        for label, quarter in zip(1 + rng.permutation(3)[: rng.randint(1, 4)], rng.permutation(4), strict=False):
+            left, top, right, bottom = _draw(rng, image, names[label], (0.3, 0.48), quarter)
+            SHAPES[names[label]](pen, (left, top, right - 1, bottom - 1), (int(label),))
+        pen.rectangle((mask.width - rng.randint(mask.width // 16 + 1), 0, mask.width, mask.height), 255)
+        masks.append(np.asarray(mask))
+    store = _Generated(np.stack(masks)[..., None], f"{SYNTHETIC} {split} masks")
+    return with_masks(_source(images, split), store, table=dict(enumerate(names)))
+
+
 def landscapes(size: Size, split: str) -> Source:
     """Generates upright, unlabelled images: a bright sky over dark ground, with shapes in front."""
     rng, images = _canvases(size, split, 512)
@@ -125,6 +141,9 @@ class _Generated(ArrayImages):
         """Returns a fingerprint of the names, not of the pixels: a newer Pillow may draw an edge differently."""
         names = (f"{self.name} {n} {self.pixels.shape}".encode() for n in range(len(self)))
         return Fingerprint.of_contents(hashes(names))
+
+    def stamp(self) -> str:
+        return digest(self.pixels)
 
 
 def _source(drawn: list[Image.Image], split: str) -> Source:

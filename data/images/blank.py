@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..errors import DataError, Problem, refusal
+from ..io.pictures import deep_values
 from ..source import Source
-from .pillow import BACKGROUNDS, Conversion, decode_pixels, deep_values
+from .pillow import BACKGROUNDS, Conversion, decode_pixels
 from .sample import SAMPLED_PIXELS, sample_of, sampled
 
 BLANK_SPREAD = 15  # What 12 bits come to when they are taken for 16.

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..errors import DataError
+from ..io.pictures import deep_values
 from ..source import Source
-from .pillow import deep_values, rgba_values, upright_size
+from .pillow import rgba_values, upright_size
 
 SAMPLES, SAMPLED_PIXELS = 128, 30_000_000
 LEAST_DECODED, KEPT_SIDE = 32, 1024

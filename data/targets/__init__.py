@@ -7,13 +7,14 @@ import numpy as np
 from .base import Example, Target, Unlabelled
 from .boxes import Boxes, BoxTarget, Windows
 from .classes import Classes
+from .masks import Masks
 from .numbers import Numbers
 from .tags import Tags
 from .warp import IMAGE_SIZE, Warp
 
 __all__ = ["IMAGE_SIZE", "KINDS", "Example", "Target", "Warp", "target_of", "warped"]
 
-KINDS: dict[str, type[Target]] = {target.kind: target for target in (Classes, BoxTarget, Tags, Numbers)}
+KINDS: dict[str, type[Target]] = {target.kind: target for target in (Classes, BoxTarget, Tags, Numbers, Masks)}
 
 
 def target_of(
@@ -33,7 +34,6 @@ def target_of(
 
 def warped(example: Example, *warps: Warp) -> Example:
     """Moves whichever targets the example has along with its image, by each warp in turn. Traced."""
-    for warp in warps:
-        for kind in sorted(KINDS.keys() & example.keys()):
-            example = KINDS[kind].warped(example, warp)
+    for kind in sorted(KINDS.keys() & example.keys()):
+        example = KINDS[kind].warped_in_turn(example, warps)
     return example

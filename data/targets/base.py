@@ -1,5 +1,6 @@
 """All that the rest of the code knows of a target, whatever its kind."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -28,6 +29,7 @@ class Target:
     kind: ClassVar[str]  # Its name in `KINDS` and in a pack. If it is spatial, also its key in an example.
     noun: ClassVar[str] = "labels"  # What messages call it,
     names_noun: ClassVar[str] = "classes"  # and its `names`.
+    counted_noun: ClassVar[str] = "examples"  # What `counts` counts.
     spatial: ClassVar[bool] = False  # It moves with the image, so it is read and warped an example at a time.
     by_column: ClassVar[bool] = False  # Every example has a value for each name, which is about the whole image.
 
@@ -93,6 +95,15 @@ class Target:
     def warped(example: Example, warp: Warp) -> Example:
         """Returns the example with this kind's tensors moved as its image was. Traced."""
         return example
+
+    @classmethod
+    def warped_in_turn(cls, example: Example, warps: Sequence[Warp]) -> Example:
+        """Returns the example after all these warps. Override it, and not `warped`, to apply them as one. Traced."""
+        return functools.reduce(cls.warped, warps, example)
+
+    def where(self, example: int) -> str | None:
+        """Returns the place of an example's annotation for a message, if it has a file of its own."""
+        return None
 
     def faults(self) -> dict[int, Problem]:
         """Reads whatever it keeps in files, and returns the examples that cannot be used."""

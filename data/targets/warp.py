@@ -45,7 +45,33 @@ class Warp:
             points = tf.where(self.flipped, points * [1.0, -1] + [0.0, 1], points)
         return points * self.extent + self.start
 
+    def origins(self, y: tf.Tensor, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns where float64 points of the canvas come from in the image, or NaN for those in the padding.
+
+        It undoes `points`. `y` and `x` are broadcast against each other only if there is a matrix.
+        """
+        size, start, extent = (_pair(each) for each in (self.size, self.start, self.extent))
+        y, x = (_within((place - start[n]) / extent[n]) for n, place in enumerate((y, x)))
+        if self.flipped is not None:
+            x = tf.where(self.flipped, 1 - x, x)
+        if self.matrix is not None:
+            (a, b, c, d, e, f), pixels = (tf.cast(entry, tf.float64) for entry in self.matrix), size * extent
+            y, x = (y - 0.5) * pixels[0], (x - 0.5) * pixels[1]
+            y, x = (d * x + e * y + f) / pixels[0] + 0.5, (a * x + b * y + c) / pixels[1] + 0.5
+        if self.window is not None:
+            top, left, bottom, right = tf.unstack(tf.cast(self.window, tf.float64))
+            y, x = top + y * (bottom - top), left + x * (right - left)
+        return _within(y), _within(x)
+
     def boxes(self, boxes: tf.Tensor) -> tf.Tensor:
         """Returns the upright boxes around where these boxes [count, 4] land."""
         corners = self.points(tf.gather(boxes, [[0, 1], [0, 3], [2, 1], [2, 3]], axis=1))
         return tf.concat([tf.reduce_min(corners, 1), tf.reduce_max(corners, 1)], 1)
+
+
+def _pair(numbers: tf.Tensor | tuple[int, int] | float) -> tf.Tensor:
+    return tf.broadcast_to(tf.cast(tf.convert_to_tensor(numbers), tf.float64), [2])
+
+
+def _within(fractions: tf.Tensor) -> tf.Tensor:
+    return tf.where(tf.abs(fractions - 0.5) <= 0.5, fractions, tf.constant(float("nan"), tf.float64))

@@ -1,0 +1,225 @@
+"""Masks as a target: their classes, their reading and warping in a stream, and their place in a pack."""
+
+import io
+import json
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from ...errors import DataError, Problem
+from ...io.pictures import opened
+from ...labels import label_matcher
+from ...store import Images
+from ..base import Example, Target
+from ..warp import Warp
+from .census import MOST_THREADS, Census
+from .coding import IGNORED, UNKNOWN, Coding, name_of
+from .decoding import COLOUR, PNG_HEADER, Way, mask_values, png_chunk, traced_values
+
+PACKED_CODING = "tapewright"  # The keyword of a packed PNG's text.
+ALIGNMENT = 32  # Pixels. TensorFlow slices without copying only at multiples of 64 bytes.
+TIE = 2e-7  # Windows are float32, so a centre that lies on the edge between two pixels may come out this much short.
+
+
+@dataclass(frozen=True)
+class Masks(Target):
+    """An example has `masks`: int16 [height, width], the class of each pixel or `IGNORED`.
+
+    `images.pairs.with_masks` makes one from a store of masks.
+    """
+
+    kind = noun = "masks"
+    counted_noun = "pixels"
+    spatial = True
+
+    store: Images
+    ids: np.ndarray  # int64 [examples], into `store`
+    coding: Coding
+    census: Census
+
+    @property
+    def values(self) -> tuple[int, ...]:
+        """The data's own id or colour of each class, or -1 for a class that it does not know."""
+        return self.coding.values
+
+    @property
+    def in_colour(self) -> bool:
+        """Whether `values` are colours, which `colour_of` gives."""
+        return self.coding.in_colour
+
+    # Choosing examples and classes
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.counts().any()
+
+    def take(self, examples: np.ndarray) -> Self:
+        return replace(self, ids=self.ids[examples])
+
+    def with_classes(self, names: tuple[str, ...]) -> Self:
+        """Returns the target numbered by these names. The pixels of other classes are ignored."""
+        return replace(self, names=names, coding=self.coding.renumbered(self.positions_in(names), len(names)))
+
+    def ignoring(self, label: int | str) -> Self:
+        """Returns the target without the class that has this name or value."""
+        is_it = label_matcher([str(label)])
+        spelled = ((name, name_of(value, self.in_colour)) for name, value in zip(self.names, self.values, strict=True))
+        return self.with_classes(tuple(name for name, value in spelled if max(is_it(name), is_it(value)) < 0))
+
+    def held(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns for each value in each mask: the example, the value, and its pixels there."""
+        examples, entries = self.census.entries_of(self.ids)
+        return examples, entries["colour" if self.coding.by_colour else "value"], entries["pixels"]
+
+    def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each class once for each mask that has it."""
+        examples, values, _ = self.held()
+        classes, count = self.coding.classes(values), max(1, len(self.names))
+        return np.divmod(np.unique((examples * count + classes)[classes >= 0]), count)
+
+    def counts(self) -> np.ndarray:
+        """Returns each class's pixels, at the masks' own size."""
+        _, values, pixels = self.held()
+        classes = self.coding.classes(values)
+        return np.bincount(classes[classes >= 0], pixels[classes >= 0], len(self.names)).astype(np.int64)
+
+    def strata(self, groups: int) -> np.ndarray:
+        """Returns for each example the rank of its class that the fewest masks have, counted from 1."""
+        examples, classes = self.occurrences()
+        ranks = np.argsort(np.argsort(-np.bincount(classes), kind="stable"))
+        strata = np.zeros(len(self.ids), np.int64)
+        np.maximum.at(strata, examples, 1 + ranks[classes])
+        return strata
+
+    # Training
+
+    def where(self, example: int) -> str:
+        return self.store.where(int(self.ids[example]))
+
+    def read(self, example: int) -> np.ndarray:
+        """Returns an example's mask at its own size. Raises `DataError` with the cause; the caller adds the place."""
+        index = int(self.ids[example])
+        classes = self.coding.classes(mask_values(self.store.read(index), self.coding.by_colour))
+        if classes.shape != tuple(self.census.masks["size"][index]) or classes.min() == UNKNOWN:
+            raise DataError("the mask was rewritten while in use")
+        return classes
+
+    def reader(self, cached: bool) -> Callable[[tf.Tensor], Example]:
+        rows = self.census.masks[self.ids]
+        sizes = tf.constant(rows["size"])
+        read = self._from_memory(rows["size"]) if cached else self._from_store(rows)
+        return lambda example: {self.kind: tf.ensure_shape(tf.reshape(read(example), sizes[example]), [None, None])}
+
+    def _from_store(self, rows: np.ndarray) -> Callable[[tf.Tensor], tf.Tensor]:
+        read, coding, ways = self.store.reader(), self.coding, set(map(Way, np.unique(rows["way"]).tolist()))
+        ids, how = tf.constant(self.ids, tf.int64), tf.constant(np.column_stack([rows["way"], rows["start"]]), tf.int32)
+
+        def classes(example: tf.Tensor) -> tf.Tensor:
+            way, start = tf.unstack(how[example])
+            values = tf.reshape(traced_values(read(ids[example]), way, start, ways, coding.by_colour), [-1])
+            if coding.stored[-1] < COLOUR // 256:
+                found = tf.gather(coding.classes(np.arange(-1, coding.stored[-1] + 1)), values + 1)
+            else:
+                places = tf.searchsorted(coding.stored, values)
+                is_known = tf.gather(coding.stored, places) == values
+                found = tf.where(is_known, tf.gather(coding.positions, places), np.int16(UNKNOWN))
+            is_sound = tf.reduce_min(found) > UNKNOWN
+            with tf.control_dependencies([tf.raw_ops.Assert(condition=is_sound, data=["the mask was rewritten"])]):
+                return tf.identity(found)
+
+        return classes
+
+    def _from_memory(self, sizes: np.ndarray) -> Callable[[tf.Tensor], tf.Tensor]:
+        _, firsts, row_of = np.unique(self.ids, return_index=True, return_inverse=True)
+        areas = sizes.prod(axis=1)[firsts]
+        ends = np.cumsum(areas + -areas % ALIGNMENT)
+        starts, flat = np.append(0, ends)[:-1], np.full(ends.max(initial=0), IGNORED, np.int16)
+
+        def fill(example: int, start: int, area: int) -> None:
+            with suppress(DataError):  # `faults` names it.
+                flat[start : start + area] = self.read(example).ravel()
+
+        with ThreadPoolExecutor(MOST_THREADS) as pool:
+            list(pool.map(fill, firsts, starts, areas))
+        pixels, spans = tf.constant(flat), tf.constant(np.column_stack([starts, areas])[row_of])
+        return lambda example: tf.slice(pixels, spans[example, :1], spans[example, 1:])
+
+    def cached_bytes(self) -> int:
+        return 2 * int(self.census.masks["size"][np.unique(self.ids)].prod(axis=1).sum())
+
+    @classmethod
+    def warped_in_turn(cls, example: Example, warps: Sequence[Warp]) -> Example:
+        """Gives each pixel the class under its centre, and ignores the padding. The mask is sampled only once."""
+        if not warps:
+            return example
+        mask, size = example[cls.kind], warps[-1].size
+        y, x = ((tf.range(side, dtype=tf.float64) + 0.5) / side for side in tf.unstack(tf.cast(size, tf.float64), 2))
+        y = y[:, None]
+        for warp in reversed(warps):
+            y, x = warp.origins(y, x)
+        height, width = tf.unstack(tf.shape(mask))
+        rows, columns = _nearest(y, height), _nearest(x, width)
+        if any(warp.matrix is not None for warp in warps):
+            moved = tf.gather(tf.reshape(mask, [-1]), rows * width + columns)
+        else:
+            moved = tf.gather(tf.gather(mask, rows[:, 0]), columns, axis=1)
+        moved = tf.where(tf.math.is_nan(y) | tf.math.is_nan(x), tf.cast(IGNORED, mask.dtype), moved)
+        return example | {cls.kind: tf.ensure_shape(moved, size if isinstance(size, tuple) else (None, None))}
+
+    def faults(self) -> dict[int, Problem]:
+        """Returns the masks that cannot be read. Unless the store has changed, the census knows which to try."""
+        is_same = self.store.stamp() == self.census.stamp
+        faults = {}
+        for example in np.flatnonzero((self.census.masks["entries"][self.ids] == 0) | (not is_same)).tolist():
+            try:
+                self.read(example)
+            except DataError as error:
+                faults[example] = Problem(self.where(example), str(error))
+        return faults
+
+    # Storing
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"masks/contents": self.store.fingerprint().keys[self.ids]}
+
+    def digested(self) -> dict[str, np.ndarray]:
+        """Returns the masks' contents and the classes' values, which change when a table does."""
+        return self.arrays() | {"masks/values": np.array(self.values, "<i8")}
+
+    def to_bytes(self, example: int, size: tuple[int, int]) -> bytes:
+        """Returns a PNG of the classes, counted from 1, whose text has their own values."""
+        try:
+            mask = self.read(example)
+        except DataError as error:
+            raise DataError(f"its mask, {self.where(example)}: {error}") from None
+        places = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(mask.shape, size, strict=True))
+        stored = (mask[np.ix_(*places)] - IGNORED).astype(np.uint8 if len(self.names) < 256 else np.uint16)
+        Image.fromarray(stored).save(file := io.BytesIO(), "PNG")
+        png, text = file.getvalue(), f"{PACKED_CODING}\0{json.dumps([self.values, self.in_colour])}"
+        return png[:PNG_HEADER] + png_chunk(b"tEXt", text.encode()) + png[PNG_HEADER:]
+
+    @classmethod
+    def unpack(cls, names: tuple[str, ...], stored: Images) -> Self:
+        ids = np.arange(len(stored))
+        census = Census.of(stored, ids)
+        first = int(np.argmax(census.masks["entries"] > 0))
+        try:
+            with opened(bytes(stored.read(first))) as image:
+                values, in_colour = json.loads(image.info[PACKED_CODING])
+        except DataError as error:
+            raise DataError(f"{stored.where(first)}: {error}") from None
+        numbers = np.arange(len(names) + 1, dtype=np.int32)
+        coding = Coding(numbers, (numbers + IGNORED).astype(np.int16), tuple(values), in_colour)
+        return cls(names, stored, ids, coding, census)
+
+
+def _nearest(fractions: tf.Tensor, pixels: tf.Tensor) -> tf.Tensor:
+    """Returns the pixel that each fraction of a side lies in, or 0 for NaN."""
+    known = tf.where(tf.math.is_nan(fractions), tf.zeros_like(fractions), fractions)
+    return tf.minimum(tf.cast((known + TIE) * tf.cast(pixels, tf.float64), tf.int32), pixels - 1)

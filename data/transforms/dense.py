@@ -1,0 +1,88 @@
+"""The training transform of a task that labels every pixel: a random scale, place, mirror and light."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from ..targets import Example, Warp, warped
+from .base import Transform
+from .geometry import GREY, Size, as_box, between, cut, fit, mirror, placed, share_of, to_bytes
+from .resampling import resize
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+def largest_size(sizes: np.ndarray) -> Size:
+    """Returns the greatest height and the greatest width among sizes [images, 2]."""
+    height, width = np.max(sizes, axis=0).tolist()
+    return height, width
+
+
+@dataclass(frozen=True)
+class Zoomed(Transform):
+    """An image at a random scale, which is cropped or padded to `size` at a random place, mirrored and relit.
+
+    Attributes:
+        size: The example's height and width.
+        largest: The images' `largest_size`, if a scale of 1 stretches each to `size`. With None it is their own.
+        zoom: The least and the greatest scale.
+        flip: Whether half of the examples are mirrored.
+        jitter: The share by which brightness, contrast and saturation may change.
+    """
+
+    size: Size
+    largest: Size | None = None
+    zoom: tuple[float, float] = (0.75, 1.5)
+    flip: bool = True
+    jitter: float = 0.2
+
+    @property
+    def fixed_size(self) -> Size | None:
+        """Holds all the detail that the greatest scale shows, so that a cache need not hold large photographs."""
+        if self.largest is None:
+            return None
+        height, width = (min(self.largest[n], math.ceil(self.size[n] * self.zoom[1])) for n in (0, 1))
+        return height, width
+
+    @property
+    def cache_key(self) -> str:
+        return super().cache_key + (f" stretch {self.fixed_size} {self.resampling}" if self.fixed_size else "")
+
+    def fix(self, data: tf.Tensor) -> tf.Tensor:
+        pixels = super().fix(data)
+        return fit(pixels, self.fixed_size, "stretch", self.resampling) if self.fixed_size else pixels
+
+    def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
+        # Only the window that is shown is resized, so the cost does not grow with the image.
+        shape = tf.shape(pixels)[:2]
+        scale = tf.exp(between(draws[1], math.log(self.zoom[0]), math.log(self.zoom[1])))
+        scaled = _rounded(tf.cast(self.size if self.largest else shape, tf.float32) * scale)
+        shown = tf.minimum(scaled, self.size)
+        extent = _rounded(tf.cast(shape, tf.float64) * (shown / scaled))
+        window = tf.concat([_anywhere(shape - extent, draws[2:4]), extent], 0)
+        corner, flipped = _anywhere(self.size - shown, draws[2:4]), draws[0] < (0.5 if self.flip else 0.0)
+        values = resize(cut(pixels, window), shown, self.resampling)
+        if self.jitter:
+            values = _relit(values, between(draws[8:11], 1 - self.jitter, 1 + self.jitter))
+        start, share = share_of(corner, self.size), share_of(shown, self.size)
+        moved = warped(notes, Warp(self.size, as_box(window, shape), None, flipped, start, share))
+        return moved | {"image": placed(mirror(to_bytes(values), flipped), corner, self.size)}
+
+
+def _rounded(sides: tf.Tensor) -> tf.Tensor:
+    return tf.maximum(1, tf.cast(tf.round(sides), tf.int32))
+
+
+def _anywhere(room: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+    """Returns whole numbers from 0 to `room`, each as likely."""
+    return tf.minimum(tf.cast(draws * tf.cast(room + 1, tf.float32), tf.int32), room)
+
+
+def _relit(values: tf.Tensor, gains: tf.Tensor) -> tf.Tensor:
+    """Scales the brightness, the contrast and the saturation by these three gains, in one product."""
+    brightness, contrast, saturation = tf.unstack(gains, 3)
+    mixing = saturation * tf.eye(3) + (1 - saturation) * tf.constant(LUMA)[:, None]
+    mixed = tf.reshape(tf.matmul(tf.reshape(values, [-1, 3]), brightness * contrast * mixing), tf.shape(values))
+    return tf.clip_by_value(mixed + GREY * brightness * (1 - contrast), 0, 255)
