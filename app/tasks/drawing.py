@@ -1,5 +1,6 @@
-"""Draws examples, boxes and captions for people to look at."""
+"""Draws examples, boxes, masks and captions for people to look at."""
 
+import colorsys
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import matplotlib
 import numpy as np
 from matplotlib.ft2font import FT2Font
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from .presentation import Marks
 
@@ -21,10 +22,51 @@ CAPTION_HEIGHT, CAPTION_LINES, GAP = 20, 3, 16  # The height is that of one line
 CAPTION_SIZE, TAG_SIZE = 15, 12
 CARD_COLOUR = (38, 42, 50)
 MARGIN = 0.4  # Around an image whose boxes reach outside it.
+# For the first classes of masks. The very first is often the background, and is dull.
+MASK_COLOURS = (
+    "#465064 #e6194b #3cb44b #ffe119 #4363d8 #f58231 #911eb4 #42d4f4 #f032e6 #bfef45 #fabed4 #469990 #9a6324 #dcbeff "
+    "#800000 #aaffc3 #808000 #000075 #ffd8b1"
+)
+HATCH, LEGEND_CLASSES = 8, 40  # The pixels from one stripe to the next; the most that a legend names.
+
+
+def mask_colours(count: int) -> np.ndarray:
+    """Returns uint8 [count, 3]. A class's colour follows from its position alone."""
+    chosen = [ImageColor.getrgb(colour) for colour in MASK_COLOURS.split()]
+    further = (colorsys.hsv_to_rgb(n * 0.618 % 1, 1 - n % 3 / 4, 255 - n % 4 * 40) for n in range(count))
+    return np.array([*chosen, *further], np.uint8)[:count]
+
+
+def painted(pixels: np.ndarray, mask: np.ndarray, opacity: float = 0.5) -> np.ndarray:
+    """Returns the image tinted by a mask of classes, of any size. What is ignored is hatched in white."""
+    sides = zip(mask.shape, pixels.shape, strict=False)
+    mask = mask[np.ix_(*((2 * np.arange(new) + 1) * old // (2 * new) for old, new in sides))].astype(np.int32)
+    tint = Image.fromarray(mask_colours(max(0, mask.max()) + 1)[mask.clip(0)])
+    tinted = np.array(Image.blend(Image.fromarray(pixels), tint, opacity))
+    rows, columns = np.nonzero(mask < 0)
+    tinted[rows, columns] = np.where((rows + columns)[:, None] % HATCH, pixels[rows, columns], 255)
+    return tinted
+
+
+def legend(names: Sequence[str], width: int) -> Image.Image:
+    """Returns the first classes' colours and names, on white, in lines of this width."""
+    font, places, left, top = font_of(CAPTION_SIZE), [], 0.0, 0
+    for name in names[:LEGEND_CLASSES]:
+        text = wrapped(name, font, max(CELL // 4, min(CELL, width - CAPTION_HEIGHT)), 1)[0]
+        length = CAPTION_HEIGHT + font.getlength(text)
+        if left and left + length > width:
+            left, top = 0, top + CAPTION_HEIGHT
+        places.append((left, top, text))
+        left += length + GAP
+    pen = ImageDraw.Draw(image := Image.new("RGB", (width, top + CAPTION_HEIGHT), "white"))
+    for (left, top, text), colour in zip(places, mask_colours(len(places)).tolist(), strict=True):
+        pen.rectangle((left, top + 1, left + CAPTION_SIZE, top + 1 + CAPTION_SIZE), tuple(colour))
+        pen.text((left + CAPTION_HEIGHT, top), text, "black", font)
+    return image
 
 
 def marked(pixels: np.ndarray, marks: Marks, side: int, classes: Sequence[str] = ()) -> Image.Image:
-    """Returns the image with its boxes, with a longer side of `side`. Each of `classes` has its own colour."""
+    """Returns the image with its boxes or mask, with a longer side of `side`. Each of `classes` has a colour."""
     boxes = [np.nan_to_num(np.reshape(boxes, (-1, 4))) for boxes in (marks.true_boxes, marks.found_boxes)]
     if any((group < -0.01).any() or (group > 1.01).any() for group in boxes):
         margins = [(round(MARGIN * length),) * 2 for length in pixels.shape[:2]]
@@ -33,6 +75,8 @@ def marked(pixels: np.ndarray, marks: Marks, side: int, classes: Sequence[str] =
     scale = side / max(pixels.shape[:2])
     width, height = (max(1, round(length * scale)) for length in (pixels.shape[1], pixels.shape[0]))
     image = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR)
+    if marks.mask is not None:
+        image = Image.fromarray(painted(np.asarray(image), marks.mask))
     pen = ImageDraw.Draw(image)
     true, found = (np.clip(group, 0, 1)[:, [1, 0, 3, 2]] * ([width - 1, height - 1] * 2) for group in boxes)
     colour_of = {name: CLASS_COLOURS[place % len(CLASS_COLOURS)] for place, name in enumerate(classes)}
@@ -50,6 +94,8 @@ def sheet(examples: Sequence[tuple[np.ndarray, Marks]], columns: int = 5) -> Ima
     side = CELL_WITH_BOXES if classes else CELL
     cards = [_card(marked(pixels, marks, side, classes), marks.caption) for pixels, marks in examples]
     rows = [cards[start : start + columns] for start in range(0, len(cards), columns)]
+    if names := examples[0][1].mask_classes:
+        rows.insert(0, [legend(names, columns * (side + GAP) - GAP)])
     tops = np.cumsum([GAP, *(max(card.height for card in row) + GAP for row in rows)]).tolist()
     page = Image.new("RGB", (columns * (side + GAP) + GAP, tops[-1]), "white")
     for row, top in zip(rows, tops, strict=False):

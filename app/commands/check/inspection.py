@@ -81,7 +81,8 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
         task = _large_enough(job.task, facts["train"]["sizes"].get("median", [0]))
         _draw_samples(task, job.data.train.take(np.flatnonzero(shown)), output)
     tolerated = config.max_bad_fraction if config.on_bad_example == "skip" else 0
-    problems = _as_refusals(list(dict.fromkeys(problems + _class_problems(facts, job.task))), config)
+    problems += _class_problems(facts, job.task, job.data.train.target.counted_noun)
+    problems = _as_refusals(list(dict.fromkeys(problems)), config)
     would_stop = max(bad_shares) > tolerated or any(problem.fatal and problem.check for problem in problems)
     return facts | {"images": image_facts(job.task)}, problems, would_stop
 
@@ -115,9 +116,9 @@ def _facts(task: Task, source: Source, seen: survey.Survey) -> dict[str, Any]:
     }
 
 
-def _class_problems(facts: dict[str, dict[str, Any]], task: Task) -> list[Problem]:
+def _class_problems(facts: dict[str, dict[str, Any]], task: Task, counted: str) -> list[Problem]:
     problems = [
-        Problem(f"class {name}", f"has no examples in {split}", fatal=False)
+        Problem(f"class {name}", f"has no {counted} in {split}", fatal=False)
         for split, found in facts.items()
         for name, count in found["classes"].items()
         if not count
@@ -125,7 +126,7 @@ def _class_problems(facts: dict[str, dict[str, Any]], task: Task) -> list[Proble
     counts = {name: count for name, count in facts["train"]["classes"].items() if count}
     if counts and max(counts.values()) >= IMBALANCE * min(counts.values()):
         rare, common = (pick(counts, key=counts.__getitem__) for pick in (min, max))
-        what = f"imbalance: it has {counts[rare]:,} examples, and {common} has {counts[common]:,}"
+        what = f"imbalance: it has {counts[rare]:,} {counted}, and {common} has {counts[common]:,}"
         what += "; consider --balance=loss" if "balance" in task.aids and task.config.balance == "none" else ""
         problems.append(Problem(f"class {rare}", what, fatal=False))
     return problems
