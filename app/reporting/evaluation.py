@@ -64,7 +64,16 @@ def _mistakes_section(found: Findings, names: Sequence[str], charts: list[Html])
     scope = f"{counted(found.examples, 'validation example')} at step {found.step:,}."
     said = f"None, among {scope}" if found.worst == [] else f"Among {scope}"
     said += " The images are the worst, in order." if worst else ""
+    if worst and found.colours:
+        said += " The truth is on the left, and the prediction on the right. Hatched pixels are not scored."
+        layout, overview = "gallery masks", _legend(names, found.colours)
     return section("Mistakes", note(said), overview, grid(charts, map(_image, worst), class_=layout))
+
+
+def _legend(names: Sequence[str], colours: Sequence[str]) -> Html:
+    patches = (tag("i", class_="swatch patch", style=f"color:{colour}") for colour in colours[:MOST_ROWS])
+    labels = (cut(name, 30) for name in names)
+    return tag("ul", (tag("li", *pair) for pair in zip(patches, labels, strict=False)), class_="legend")
 
 
 def _precision_recall_card(runs: Sequence[RunHistory]) -> Html:

@@ -53,6 +53,7 @@ class Findings(NamedTuple):
     worst: list[Mistake] | None
     scores: ScoreTable | None
     scatter: list[Scatter] | None
+    colours: list[str] | None  # Of each class in the worst examples' masks, as CSS writes them.
 
 
 def read_findings(path: Path, classes: int) -> Findings | None:
@@ -82,6 +83,7 @@ def read_findings(path: Path, classes: int) -> Findings | None:
         checked("worst", lambda entries: list(map(_mistake, entries[:MOST_MISTAKES])), document),
         checked("scores", _score_table, charts),
         checked("scatter", lambda plots: list(map(_scatter, plots[:MOST_PLOTS])), charts),
+        checked("colours", lambda rows: [f"#{bytes(rgb).hex()}" for rgb in _triples(rows, classes)], charts),
     )
 
 
@@ -90,6 +92,10 @@ def _confusion(rows: Any, classes: int) -> np.ndarray | None:
     if (cells < 0).any() or (cells[:, :2] >= classes).any():
         raise ValueError("not a count of two of the run's classes")
     return cells[cells[:, 2] > 0] if cells[:, 2].any() else None
+
+
+def _triples(rows: Any, count: int) -> list[list[int]]:
+    return np.array(rows, np.uint8).reshape(count, 3).tolist()
 
 
 def _precision_recall(rows: Any) -> Series:

@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from ..assembly.inputs.intervals import StepIntervals
 from ..console import DETAIL
@@ -20,7 +21,7 @@ from ..engine.loop.evaluate import Evaluation
 from ..results import plain
 from ..run.folder import RunFolder
 from ..run.metrics_writer import MetricsWriter
-from ..tasks import Task
+from ..tasks import Marks, Task
 from ..tasks.classification import idle_metrics
 from ..tasks.drawing import marked
 from .status import NEW_BEST, Length, Status, describe_row, row_columns
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 STARVED_SHARE, STARVED_LINES = 0.2, 2
 STARVED_STEPS = 30  # Unless the user chose the interval: a short run logs every step, and two prove nothing.
 WORST, THUMBNAIL, LARGE_THUMBNAIL = 12, 160, 320
+PAIRED_THUMBNAIL, PAIR_GAP = 256, 4
 
 
 class Worker(Observer):
@@ -127,10 +129,22 @@ def findings(task: Task, stream: Stream, step: int, evaluation: Evaluation) -> d
     return {"step": step, "examples": len(badness), "charts": task.charts(records), "worst": mistakes}
 
 
+def _side_by_side(pixels: np.ndarray, marks: Marks) -> Image.Image:
+    """Returns the image under its true mask, and to the right of that, under the one that was found."""
+    true, found = (marked(pixels, marks._replace(mask=mask), PAIRED_THUMBNAIL) for mask in (marks.mask, marks.found_mask))
+    pair = Image.new("RGB", (2 * true.width + PAIR_GAP, true.height), "grey")
+    pair.paste(true)
+    pair.paste(found, (true.width + PAIR_GAP, 0))
+    return pair
+
+
 def _mistake(task: Task, stream: Stream, place: int, record: dict[str, np.ndarray]) -> dict[str, str]:
     example, jpeg = stream.example(place), io.BytesIO()
     marks = task.marks(example, record)
     side = LARGE_THUMBNAIL if task.framing.whole_images else THUMBNAIL
-    marked(example["image"], marks, side).save(jpeg, "JPEG", quality=85)
+    if marks.found_mask is None:
+        marked(example["image"], marks, side).save(jpeg, "JPEG", quality=85)
+    else:
+        _side_by_side(example["image"], marks).save(jpeg, "JPEG", quality=70)
     where = stream.source.where(place)
     return {"where": where, "caption": marks.caption, "jpeg": base64.b64encode(jpeg.getvalue()).decode()}

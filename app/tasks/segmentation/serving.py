@@ -117,7 +117,7 @@ class MaskServing(Task):
         mask = prediction.found["mask"][0]
         image = Image.fromarray(mask if mask.dtype == np.uint8 else mask.astype(np.uint16))
         if self.colours:
-            image.putpalette(np.uint8(self.colours).tobytes())
+            image.putpalette(np.array(self.colours, np.uint8).tobytes())
         return image
 
 

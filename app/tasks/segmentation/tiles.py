@@ -38,13 +38,6 @@ def layout(images: Tensor, axis: int, tile: int) -> Layout:
     return Layout(ops.minimum(numbers * stride, last_start), owners, places - ops.minimum(owners * stride, last_start))
 
 
-def spans(side: int, tile: int) -> list[tuple[int, int, int]]:
-    """Returns for each tile along a side: its start, and the first and the end of the pixels that it decides."""
-    starts, owners, _ = map(np.asarray, layout(tf.zeros([1, side, 1, 1]), 1, tile))
-    edges = np.searchsorted(owners, np.arange(len(starts) + 1)).tolist()
-    return list(zip(starts.tolist(), edges[:-1], edges[1:], strict=True))
-
-
 def one_by_one(mask_of_tile: Callable[[tf.Tensor], tf.Tensor], image: tf.Tensor, size: Size, dtype: str) -> tf.Tensor:
     """Returns the mask of one image, holding one tile at a time."""
     rows, columns = (layout(image[None], axis, size[axis - 1]) for axis in (1, 2))
@@ -62,16 +55,15 @@ def one_by_one(mask_of_tile: Callable[[tf.Tensor], tf.Tensor], image: tf.Tensor,
     )
 
 
-def cut(images: Tensor, size: Size, fill: int = GREY) -> Tensor:
+def cut(images: Tensor, size: Size) -> Tensor:
     """Returns all the tiles of a batch, by image, row and column, in operations that every format exports."""
-    channels = images.shape[-1]
-    padded = ops.pad(ops.cast(images, "float32") - fill, [[0, 0], [0, size[0]], [0, size[1]], [0, 0]])
+    padded = ops.pad(ops.cast(images, "float32") - GREY, [[0, 0], [0, size[0]], [0, size[1]], [0, 0]])
     tops, lefts = (layout(images, axis, size[axis - 1]).starts for axis in (1, 2))
     tops = ops.reshape(_numbers(images), [-1, 1]) * length(padded, 1) + tops
     rows = ops.reshape(tops, [-1, 1, 1, 1]) + np.arange(size[0], dtype=np.int32)[:, None]
     columns = ops.reshape(lefts, [-1, 1, 1]) + np.arange(size[1], dtype=np.int32)
-    pixels = take(ops.reshape(padded, [-1, channels]), ops.reshape(rows * length(padded, 2) + columns, [-1]), 0)
-    return ops.cast(ops.reshape(pixels, [-1, *size, channels]) + fill, images.dtype)
+    pixels = take(ops.reshape(padded, [-1, 3]), ops.reshape(rows * length(padded, 2) + columns, [-1]), 0)
+    return ops.cast(ops.reshape(pixels, [-1, *size, 3]) + GREY, "uint8")
 
 
 def join(masks: Tensor, images: Tensor, size: Size) -> Tensor:
