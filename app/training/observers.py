@@ -131,7 +131,9 @@ def findings(task: Task, stream: Stream, step: int, evaluation: Evaluation) -> d
 
 def _side_by_side(pixels: np.ndarray, marks: Marks) -> Image.Image:
     """Returns the image under its true mask, and to the right of that, under the one that was found."""
-    true, found = (marked(pixels, marks._replace(mask=mask), PAIRED_THUMBNAIL) for mask in (marks.mask, marks.found_mask))
+    true, found = (
+        marked(pixels, marks._replace(mask=mask), PAIRED_THUMBNAIL) for mask in (marks.mask, marks.found_mask)
+    )
     pair = Image.new("RGB", (2 * true.width + PAIR_GAP, true.height), "grey")
     pair.paste(true)
     pair.paste(found, (true.width + PAIR_GAP, 0))

@@ -110,12 +110,13 @@ def _spread(source: Source, count: int) -> Source:
 
 def _whole(task: Task, source: Source, *, shrunk: bool = True) -> list[np.ndarray]:
     decode = replace(whole_images(task.config), shrink_to=task.config.shrink_to if shrunk else 0).fix
-    return [image for _, batch in scan(source.images, source.image_ids, decode, 1) for image in batch]
+    batches = scan(source.images, source.image_ids, decode, 1)
+    return [task.export_example(image) for _, batch in batches for image in batch]
 
 
 def _views(task: Task, source: Source) -> list[np.ndarray]:
     """Returns the images as evaluation cuts or turns them, since the model may not be made for whole ones."""
-    if task.framing.native_size:
+    if task.framing.native_size or task.framing.own_size:
         return []
     stream, views = Stream(source, transform_of(task, source, training=False), order.in_order(len(source))), []
     for place in range(len(source)):

@@ -4,7 +4,8 @@ One image on its own, as `predict` gives, goes through in tiles or bands, so tha
 takes the same arithmetic without loops, which not every format has.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,15 +15,19 @@ from keras import ops
 from PIL import Image
 
 from ...data.images.scan import as_written
+from ...data.source import Source
+from ...data.targets.masks import Masks, colour_of
 from ...data.transforms.resampling import Tensor, is_symbolic, places_along
 from ...models.surgery.graph import tensors_of
 from ..base import Task
+from ..drawing import painted
 from ..presentation import Line, Overlay, Prediction, Rows
 from ..serving.hooks import Framing
 from ..serving.preprocessing import length
 from . import tiles
 
 BAND = 2**21  # Logits at a time.
+LARGEST_EXAMPLE = 1024  # Pixels along a side.
 TIES, SMALLEST_SHARE = 2, 0.01  # See `difference`.
 Network = Callable[[Any], Any]
 
@@ -33,22 +38,35 @@ class MaskServing(Task):
     framing = Framing("stretch", whole_images=True, own_size=True)
     flip_invariant = True
     gives_masks = True
+    _values: Sequence[int] = ()  # Each class's own id or colour in the training data.
+    _in_colour = False
 
     @property
     def tiled(self) -> bool:
         """Whether the model sees tiles of --image_size at the image's own scale, in place of the whole, stretched."""
-        return self.options.tiles == "on"
+        return bool(self.options.tiles)
 
     @property
     def ids(self) -> np.ndarray:
-        """What stands for each class in a mask: the data's own id, or where it has none, the class's position."""
-        numbered = all(label.isascii() and label.isdecimal() and int(label) < 2**16 for label in self.classes)
-        return _smallest(list(map(int, self.classes)) if numbered else range(len(self.classes)))
+        """What stands for each class in a mask: the data's own id, or for colours, the class's position."""
+        is_own = self._values and not self._in_colour and 0 <= min(self._values) <= max(self._values) < 2**16
+        return _smallest(self._values if is_own else range(len(self.classes)))
 
     @property
     def colours(self) -> list[list[int]] | None:
         """Each class's red, green and blue, if the data's masks have a colour a class."""
-        return None
+        return [list(colour_of(max(0, value))) for value in self._values] if self._in_colour else None
+
+    def observe(self, train: Source) -> None:
+        if isinstance(train.target, Masks):
+            self._values, self._in_colour = list(map(int, train.target.values)), train.target.in_colour
+
+    def to_remember(self) -> dict[str, Any]:
+        return {"mask_values": self._values, "in_colour": self._in_colour}
+
+    def restore_memory(self, memory: Mapping[str, Any]) -> None:
+        if not self._values:  # The data of --init_from's run may have had other ids.
+            self._values, self._in_colour = memory.get("mask_values", ()), memory.get("in_colour", False)
 
     def find_mask(self, network: Network, image: tf.Tensor, values: np.ndarray | None = None) -> tf.Tensor:
         """Returns each pixel's class for one uint8 image: its position, or its entry in `values`."""
@@ -89,6 +107,15 @@ class MaskServing(Task):
         cutting = {"size": list(self.config.size), "overlap": tiles.OVERLAP} if self.tiled else None
         return {"class_ids": self.ids.tolist(), "class_colours": self.colours, "tiles": cutting}
 
+    def export_example(self, image: np.ndarray) -> np.ndarray:
+        """Returns a few tiles from the middle of a large image, or every few pixels: an export holds all logits."""
+        if self.tiled:
+            height, width = (min(side, 2 * tile) for side, tile in zip(image.shape, self.config.size, strict=False))
+            top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
+            return image[top : top + height, left : left + width].copy()
+        step = math.ceil(max(image.shape) / max(LARGEST_EXAMPLE, 2 * max(self.config.size)))
+        return image[::step, ::step].copy()
+
     def difference(self, expected: Rows, actual: Rows) -> float:
         """Returns 1 - IoU, in the mean over the two masks' classes: a share of all pixels would miss a small object.
 
@@ -115,10 +142,17 @@ class MaskServing(Task):
 
     def mask_image(self, prediction: Prediction) -> Image.Image:
         mask = prediction.found["mask"][0]
+        if self.colours and mask.dtype != np.uint8:  # Too many for a palette.
+            return Image.fromarray(np.array(self.colours, np.uint8)[mask])
         image = Image.fromarray(mask if mask.dtype == np.uint8 else mask.astype(np.uint16))
         if self.colours:
             image.putpalette(np.array(self.colours, np.uint8).tobytes())
         return image
+
+    def painted(self, pixels: np.ndarray, prediction: Prediction) -> np.ndarray:
+        positions = np.zeros(int(self.ids.max()) + 1, np.int16)
+        positions[self.ids] = range(len(self.ids))
+        return painted(pixels, positions[prediction.found["mask"][0]])
 
 
 def mask_of(logits: tf.Tensor, height: Tensor, width: Tensor, values: np.ndarray | None = None) -> tf.Tensor:

@@ -99,6 +99,10 @@ class Serving(Objective):
         """Returns further JSON for an export's manifest, and for an ONNX file's metadata."""
         return {}
 
+    def export_example(self, image: np.ndarray) -> np.ndarray:
+        """Returns what an export is checked and calibrated on, of one image. By default that is all of it."""
+        return image
+
     def difference(self, expected: Rows, actual: Rows) -> float:
         """Returns how far an export's `decode` of one image is from the checkpoint's; 1 is a wholly other answer."""
         gaps = [np.abs(1.0 * actual[name] - rows).max() / max(1, np.abs(rows).max()) for name, rows in expected.items()]
