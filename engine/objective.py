@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from .errors import SetupError, described
@@ -112,6 +113,14 @@ class Objective:
         example. The rows of all examples reach the `Evaluator`'s `summarise`, and `Evaluation.records`.
         """
         return {}
+
+    def condense(self, records: dict[str, np.ndarray], first: int) -> dict[str, np.ndarray]:
+        """Returns what to keep of the `records` of some consecutive examples, still with a row for each. Not traced.
+
+        An evaluation calls it as the rows arrive, in order, so it can sum up large ones in place of keeping them.
+        `first` is the number of the first of these examples: 0 begins a new evaluation.
+        """
+        return records
 
 
 def means_of(totals: Totals, batch_size: int, least_weight: float = 1.0) -> dict[str, float]:

@@ -138,7 +138,8 @@ def make_evaluator(
         log.warning("--fit_folds=1 scores thresholds on the examples that chose them. For fair scores, give it 5.")
     task.observe_validation(stream.source)
     objective, network = from_features(task, network) if isinstance(stream, FeatureStream) else (task, network)
-    part_size, xla = (1, False) if task.framing.native_size else (part_size, task.config.xla == "on")
+    objective._evaluated, one_by_one = network.model, task.framing.native_size or task.framing.own_size
+    part_size, xla = (1, False) if one_by_one else (part_size, task.config.xla == "on")
     refuse_impossible_batch(part_size * len(hardware.devices), task.config)
     if not (hardware.on_gpu or isinstance(stream, FeatureStream)):
         refuse_impossible_part(network.model, task, part_size, training=False)

@@ -209,6 +209,7 @@ DATA: tuple[Row, ...] = (
     Make("data", lambda d: load_datasets(d.task, d.source, d.validate, d.declared, d.earlier)),
     Fill("eval_crop", lambda d: default_eval_crop(d.task, d.data.train)),
     Adjust("task_option", lambda d: rules.choose_task_options(d.task, d.data, d.stored), kept=True),
+    Make("task", Draft.new_task),  # With those options.
     Fill("mirror", lambda d: images.choose_mirror(d.task, d.data.sides), kept=True),
     Adjust("log_every", lambda d: StepIntervals(d.config, len(d.data.train)).log_every(d.stored)),
 )

@@ -12,7 +12,6 @@ from ..errors import UsageError
 from ..run.stored import StoredRun
 from ..tasks import Task
 from ..tasks.base import direction_of
-from ..tasks.boxes.base import options_for
 from ..tasks.regression import drops_smoothing, require_same_columns
 from .datasets.job_data import Datasets
 from .datasets.reading import display_names, leaves_validation_open
@@ -102,4 +101,4 @@ def choose_task_options(task: Task, data: Datasets, stored: StoredRun | None) ->
     """Returns --task_option with the keys that the task takes from the examples. A run keeps its own."""
     given = task.config.task_option
     is_kept = stored and given == stored.resolved["task_option"]
-    return given if is_kept else {**options_for(task, data.train, data.val), **given}
+    return given if is_kept else {**task._options_for(data.train, data.val), **given}

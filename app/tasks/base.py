@@ -69,6 +69,7 @@ class Task(Serving, Presentation):
     unused_settings: ClassVar[tuple[str, ...]] = ("ignore_regions", "coco_limit")  # Giving one draws a warning.
     takes_logits: ClassVar[bool] = False  # The loss takes raw outputs, so a last activation is refused.
     _built_on: keras.Model | None = None  # The network of --model, if `build_model` made another from its layers.
+    _evaluated: keras.Model  # What the evaluator runs, for `records` that need more than one call of it.
 
     @dataclass(frozen=True)
     class Options:
@@ -144,6 +145,10 @@ class Task(Serving, Presentation):
     def examples(self, source: Source) -> Source:
         """Returns the examples to go through, which may be more or fewer, for each side of the hold-out."""
         return source
+
+    def _options_for(self, train: Source, val: Source | None) -> dict[str, Any]:
+        """Returns the keys of --task_option that follow from a new run's examples."""
+        return {}
 
     # The model
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -96,8 +97,6 @@ class Evaluator:
         if fetched is None:
             return None
         rows = tf.nest.map_structure(lambda *pieces: np.concatenate(pieces), *fetched)
-        real = rows.pop("real", slice(self.examples))
-        rows = tf.nest.map_structure(lambda values: values[real], rows)
         sums = {name: float(values.sum(dtype=np.float64)) for name, values in rows["terms"].items()}
         weight = max(least_weight(self._objective), sums.pop("weight"))
         losses = ["loss", *(name for name in sums if name.startswith(OWN_LOSS))]
@@ -113,7 +112,7 @@ class Evaluator:
         interrupted: Callable[[], bool],
         tick: Callable[[int, int], None],
     ) -> list[dict[str, Any]] | None:
-        """Returns the rows of each part or batch, on the host, or None if it was interrupted."""
+        """Returns the real rows of each part or batch, on the host, or None if it was interrupted."""
         # The step holds on to the variables: as arguments, hundreds of them would cost more than a GPU's work.
         compiles = list(map(id, tf.nest.flatten(variables))) != list(map(id, tf.nest.flatten(self._variables)))
         if compiles:
@@ -123,7 +122,19 @@ class Evaluator:
         fetched: list[dict[str, Any]] = []
         pending: Sequence[Any] = ()
         whole = self._gathering and _WholeBatches(functools.partial(self._score_whole, read_all(variables[0])))
-        ended = False
+        ended, kept = False, 0
+
+        def keep(pieces: list[dict[str, Any]]) -> None:
+            """Drops the padding, and lets the objective condense the records."""
+            nonlocal kept
+            for piece in pieces:
+                real = piece.pop("real", slice(None if self.examples is None else self.examples - kept))
+                rows = tf.nest.map_structure(operator.itemgetter(real), piece)
+                if count := len(rows["terms"]["loss"]):
+                    rows["records"] = self._objective.condense(rows["records"], kept)
+                if count or not fetched:
+                    fetched.append(rows)
+                kept += count
 
         def advance(first: int | None) -> Sequence[Any]:
             nonlocal ended
@@ -131,7 +142,7 @@ class Evaluator:
             for on_device in pending:  # One batch late, so that the device always has work.
                 rows = tf.nest.map_structure(lambda tensor: tensor.numpy(), on_device)
                 ended = self.examples is None and not rows["real"].any()
-                fetched.extend(whole.add(rows) if whole else [rows])
+                keep(whole.add(rows) if whole else [rows])
             return launched
 
         in_time = functools.partial(self._hardware.in_time, what="an evaluation step")
@@ -143,7 +154,8 @@ class Evaluator:
                 return None
             pending = in_time(functools.partial(advance, done), compiles=compiles and not done)
         in_time(functools.partial(advance, None))
-        return fetched + whole.finish() if whole else fetched
+        keep(whole.finish() if whole else [])
+        return fetched
 
     def _part(self, values: list[tf.Tensor], batch: Any, seed: tf.Tensor) -> dict[str, Any]:
         batch, real_size = unwrap(cast_to(self._parts.element_spec, batch))

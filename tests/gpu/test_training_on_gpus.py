@@ -132,6 +132,15 @@ def test_the_dense_detector_trains_without_waiting_and_is_evaluated_with_one_tra
     assert_never_waits(found["calls"], 2 * found["buffers"])
 
 
+@pytest.mark.parametrize("tiles", [False, slow(True)])
+def test_segmentation_trains_without_waiting_and_is_evaluated_with_one_trace(tiles, two_small, tmp_path):
+    settings = TINY | {"task": "segmentation", "model": "small_cnn", "task_option": {"width": 8, "tiles": tiles}}
+    settings |= {"image_size": 16, "precision": "mixed_float16", "batch_size": 8, "accum_steps": 2, "train_for": 1}
+    found = two_small(on_gpus.train, model_dir=tmp_path, val_fraction=0.004, **settings)
+    assert (found["result"], found["evaluation_traces"]) == (("finished", 1), [1])
+    assert_never_waits(found["calls"], 2 * found["buffers"])
+
+
 def test_auxiliary_heads_in_grey_and_an_own_augmentation_add_no_wait(two_small, code, tmp_path):
     settings = TINY | {"model": f"{any_models.__file__}:with_heads", "channels": 1, "augment": f"{code}:brighter"}
     found = two_small(on_gpus.train, model_dir=tmp_path, **settings | {"train_for": 1, "val_fraction": 0})

@@ -47,6 +47,14 @@ class BoxTask(Task):
             return classes
         raise UsageError(f"The training data, from {source.where(0)} on, has not one box.")
 
+    def _options_for(self, train: Source, val: Source | None) -> dict[str, Any]:
+        if "max_boxes" in self.config.task_option or not hasattr(self.options, "max_boxes"):
+            return {}
+        counts = np.concatenate([box_counts(source, real=True) for source in (train, val) if source])
+        limit = max(self.options.max_boxes, min(max_boxes_for(counts), MOST_BOXES))
+        log.info("max_boxes=%d, because an image has up to %s objects.", limit, f"{counts.max():,}")
+        return {"max_boxes": limit}
+
     def observe_validation(self, val: Source) -> None:
         self._validation, counts = val, box_counts(val, real=True)
         if beyond := np.count_nonzero(counts > getattr(self.options, "max_boxes", np.inf)):
@@ -150,16 +158,6 @@ class BoxTask(Task):
     def _average_precisions(self, records: Rows) -> tuple[DetectionScore, dict[str, Any]]:
         coco = coco_scores(records, self._validation, self.class_names, limited=self.config.coco_limit)
         return self._score(records), coco
-
-
-def options_for(task: Task, train: Source, val: Source | None) -> dict[str, Any]:
-    """Returns the keys of --task_option that follow from a new run's examples: a detector's `max_boxes`."""
-    if task.target_kind != "boxes" or "max_boxes" in task.config.task_option or not hasattr(task.options, "max_boxes"):
-        return {}
-    counts = np.concatenate([box_counts(source, real=True) for source in (train, val) if source])
-    limit = max(task.options.max_boxes, min(max_boxes_for(counts), MOST_BOXES))
-    log.info("max_boxes=%d, because an image has up to %s objects.", limit, f"{counts.max():,}")
-    return {"max_boxes": limit}
 
 
 def with_truth(found: Detections, targets: Example) -> Example:
