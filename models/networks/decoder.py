@@ -9,6 +9,7 @@ from .pyramid import conv, fitted, norm, norm_relu
 FULL_WIDTH_STRIDE = 8  # Each finer level has four times the places, so it gets half the channels.
 COARSEST_STRIDE = 32
 LEAST_WIDTH = 8
+HEAD_GAIN = 3.0  # The logits grow this much faster, so a short run is not spent on becoming confident.
 
 
 def segmenter(backbone: keras.Model, classes: int, width: int, finest: int) -> keras.Model:
@@ -31,6 +32,7 @@ def segmenter(backbone: keras.Model, classes: int, width: int, finest: int) -> k
         x = layers.ReLU(name=f"{name}_in")(x)
         x = norm_relu(conv(_width_at(max(finest, stride // 2), width), 3, f"{name}_conv")(x), name)
         stride //= 2
+    x = layers.Rescaling(HEAD_GAIN, name="decoder_gain")(x)
     small = keras.initializers.RandomNormal(stddev=0.01)
     logits = layers.Conv2D(classes, 1, kernel_initializer=small, dtype="float32", name="head")(x)
     model = keras.Model(images, logits, name=backbone.name.removesuffix("_features") + "_segmenter")

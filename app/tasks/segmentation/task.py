@@ -76,8 +76,8 @@ class Segmentation(MaskCharts, MaskServing):
         if len(classes := super().choose_classes(source)) > 1:
             return classes
         raise UsageError(
-            f"The masks, from that of {source.where(0)} on, leave {len(classes)} class(es) to learn. Segmentation needs "
-            "two, such as the background and an object: see that neither --ignore_label nor --classes takes one away."
+            f"The masks, from that of {source.where(0)} on, leave {len(classes)} class(es) to learn. Segmentation "
+            "needs two, such as the background and an object. Check any --ignore_label and --classes."
         )
 
     def fit_size(self, size: Size, source: Source) -> Size:
@@ -102,7 +102,7 @@ class Segmentation(MaskCharts, MaskServing):
         if not training:
             return Transform()
         size, augment, zoom = self.config.size, self.config.augment, self.options.zoom
-        largest = None if self.tiled else largest_size(source.sizes)
+        largest = None if self.tiled else largest_size(np.asarray(source.sizes))
         if augment == "crop":
             return Zoomed(size, largest, (1 / zoom, zoom))
         return Zoomed(size, largest, (1, 1), flip=augment == "flip", jitter=0)

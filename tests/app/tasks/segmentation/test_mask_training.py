@@ -7,7 +7,6 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 from runs import TINY_MODEL, difference
-
 from sklearn import metrics
 from whole_batch import gradients_both_ways
 
@@ -92,19 +91,27 @@ def test_the_decoder_fits_any_backbone_at_an_odd_size(name, stride):
 
 def test_the_gradient_on_parts_with_unequal_ignored_pixels_is_the_whole_batchs(spots):
     rng = np.random.default_rng(0)
-    batch = {"image": rng.integers(0, 256, (4, 16, 16, 3), np.uint8), "masks": rng.integers(0, 3, (4, 16, 16), np.int16)}
+    batch = {
+        "image": rng.integers(0, 256, (4, 16, 16, 3), np.uint8),
+        "masks": rng.integers(0, 3, (4, 16, 16), np.int16),
+    }
     for mask, rows in zip(batch["masks"], (0, 16, 3, 12), strict=True):
         mask[:rows] = -1
     plain = {"optimizer": "sgd", "weight_decay": 0, "layer_decay": 1, "freeze_bn": True}
     job, replicas = open_job(Config(**SEGMENT | spots | plain, devices="cpu:2", accum_steps=2, batch_size=4))
     for found, expected in gradients_both_ways(job.task, replicas, batch, rate=1e4):
-        assert (largest := np.abs(expected).max()) > 0
+        largest = np.abs(expected).max()
+        assert largest > 0
         np.testing.assert_allclose(found, expected, atol=1e-4 * largest)
 
 
 @pytest.mark.parametrize(
     ("tiles", "tta"),
-    [(True, "flip"), (False, "none"), *(pytest.param(*c, marks=pytest.mark.slow) for c in [(True, "none"), (False, "flip")])],
+    [
+        (True, "flip"),
+        (False, "none"),
+        *(pytest.param(*c, marks=pytest.mark.slow) for c in [(True, "none"), (False, "flip")]),
+    ],
 )
 def test_the_scores_are_scikit_learns_on_predicts_masks(tiles, tta, spots, tmp_path):
     settings = SEGMENT | spots | {"task_option": {"width": 32, "tiles": tiles}, "train_for": 40, "warmup": 0}
