@@ -23,6 +23,7 @@ TURN_WORDS = ("rotation", "angle", "theta")
 # Never taken for the label, even when no other column is left.
 OTHER_WORDS = (*_ROW_NUMBER_WORDS, "width", "height", "url", "isvalid", *SPLIT_WORDS, *CORNER_WORDS)
 COLUMN_WORDS = {*IMAGE_WORDS, *LABEL_WORDS, *SPLIT_WORDS, *CORNER_WORDS, "x", "y", "w", "h", "width", "height"}
+COLUMN_WORDS.add("encodedpixels")  # Kaggle's run lengths.
 
 
 def word(cell: str) -> str:

@@ -21,12 +21,14 @@ from .column_words import LABEL_WORDS, OTHER_WORDS, word
 from .detection.box_tables import named_box_columns
 from .listing.groups import group_targets
 from .listing.lookup import find_all
+from .masks.folders import has_mask_files
 from .options import ReadOptions
 from .parsed import Findings
 from .plain.lists import class_columns
 from .readers import FORMATS, PLAIN, detect_format
 from .splits import NO_VAL_PART, ValPart, split_folders, split_named, split_of_folder
 from .tables.columns import group_columns, no_label_columns, split_column
+from .tables.mask_columns import mask_column, run_column
 from .tables.rows import open_table
 from .tables.table import IMAGE_EXTENSION, JSON_LINES, Table, cell_at
 
@@ -58,16 +60,24 @@ class Contents(Findings):
     beside: list[Table] = field(default_factory=list)  # Tables that give no labels, but may give groups.
 
     def read(self, options: ReadOptions) -> Source:
-        source = FORMATS[self.format].read(self.paths, options)
+        row = FORMATS[self.format]
+        if not (read := row.read_masks if options.reads_masks else row.read):
+            raise DataError(
+                f"{self.paths[0]}: it is read as {self.format}, in which masks are not read. Save the images and their "
+                "masks as files, in the folders `images` and `masks`"
+            )
+        source = read(self.paths, options)
         if self.keeps:
             source = source.take(np.flatnonzero([self.keeps(source.where(example)) for example in range(len(source))]))
-        for table in self.beside if source.format == "folders" and options.needs_labels else ():
+        for table in self.beside if source.format in ("folders", "masks") and options.needs_labels else ():
             source = replace(source, targets={**_groups_in(table, source, options), **source.targets})
         return self.added_to(source)
 
 
 def look_inside(path: Path, options: ReadOptions, above: tuple[Path, ...] = ()) -> Contents:
     """Returns what to read of a folder. `above` are those that led to it, in case a link leads back to one."""
+    if options.reads_masks and path.is_dir() and (paired := _with_mask_files(path, options)):
+        return paired
     found = Contents([path], detect_format([path], options))
     if found.format not in PLAIN or not path.is_dir() or path.resolve() in above:
         return found
@@ -78,19 +88,29 @@ def look_inside(path: Path, options: ReadOptions, above: tuple[Path, ...] = ()) 
     class_folders = _children_and_images(splits["train"][0])[0] if splits else children
     has_classes = len(list(islice(filter(holds_images, class_folders), 2))) == 2
     tables = _winning_tables(path, named, has_classes, bool(splits), options)
-    problems = [] if tables else _unused_label_files(path, named, options)
+    problems = [] if tables or options.reads_masks else _unused_label_files(path, named, options)
 
     if "train" in (parts := _parts(tables, splits)):
         found = _wanted_part(parts, options, above)
     else:
         if not loose and not has_classes and (unpacked := _unpacked_archive(children, options, above)):
             found = unpacked
-        elif found.format == "pictures" and options.needs_labels:
+        elif found.format == "pictures" and options.needs_labels and not options.reads_masks:
             refuse_mask_files(path, loose)
         if has_classes:
             found = _labelled_apart(children, options) or found
         _split_by_lists(found, named, options)
     return replace(found, problems=problems + found.problems, beside=found.beside + [file.table for file in named])
+
+
+def _with_mask_files(folder: Path, options: ReadOptions) -> Contents | None:
+    """Returns the folder whole if its images have masks in it or under --masks, unless tables list most pairs."""
+    if not (count := has_mask_files(folder)) and not options.masks:
+        return None
+    tables = [file.table for file in _label_files(folder, options)]
+    of_pairs = [table for table in tables if table.path.suffix != ".txt" and mask_column(table, options) is not None]
+    listed = sum(1 for table in of_pairs for _ in table.rows())
+    return None if listed > count / 2 else Contents([folder], "masks", beside=tables)
 
 
 def _wanted_part(parts: dict[str, Part], options: ReadOptions, above: tuple[Path, ...]) -> Contents:
@@ -140,6 +160,9 @@ def _winning_tables(
 ) -> list[LabelFile]:
     """Returns the tables to take labels from. Class folders yield only to those that say so, and list most images."""
     found = [file for file in named if file.table.width > 1]
+    if options.reads_masks:
+        pairs = [file for file in found if mask_column(file.table, options) is not None]
+        return pairs or [file for file in found if run_column(file.table) is not None]
     stating = [file for file in found if file.states_labels]
     if options.wanted == "images" and not (options.label_column or options.named_groups):
         return []
@@ -176,7 +199,7 @@ def _labelled_apart(children: list[Path], options: ReadOptions) -> Contents | No
     """Returns the folders or their files of labels, if each folder brings its own, as batches of work do."""
     first, parent = next(filter(holds_images, children)), children[0].parent
     if (format_name := detect_format([first], options)) in _BESIDE_IMAGES:
-        if options.wanted == "boxes":
+        if options.wanted in ("boxes", "masks"):
             batches = [child for child in children if detect_format([child], options) == format_name]
             return Contents(batches, format_name)
         what = f"its folders hold boxes ({format_name}), yet are taken as classes. --task=detection reads the boxes"

@@ -20,9 +20,12 @@ from ..io.files import is_litter, split_glob
 from ..io.text import Decoding, decoding
 from ..source import CocoIds, Source
 from .checks.labels import spelling_problems
-from .checks.segmentation import refuse_listed_masks
+from .checks.segmentation import HoldsMasks, refuse_listed_masks, segmentation_error
 from .contents import Contents, look_inside
 from .listing.groups import with_chosen_groups
+from .masks.folders import has_mask_files
+from .masks.labelme import is_labelme
+from .masks.pairing import named_masks
 from .matrices.cells import as_wanted
 from .options import ReadOptions
 from .plain.angles import with_checked_angles
@@ -35,9 +38,12 @@ _TABLES = ("list", "csv")
 
 def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
     """Reads a path, a glob or a `FILE.py:FUNCTION` loader. Entries that cannot be used are left in `problems`."""
+    spec, options = _with_masks_as_data(spec, options)
     with _opened(spec, options) as (contents, encodings):
         source = contents.read(options)
-    if contents.format in _TABLES and not (options.format or options.pictures_only):
+        if source.format == "pictures" and options.needs_labels and not (options.format or options.angles):
+            _refuse_unread_masks(spec)
+    if contents.format in _TABLES and not (options.format or options.pictures_only or options.reads_masks):
         assert isinstance(source.images, FileImages)
         refuse_listed_masks(spec, source.images.paths)
     source = as_wanted(source, spec, options) if options.reads_matrix else source
@@ -45,6 +51,31 @@ def read_source(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
     source = with_chosen_groups(source, spec, options)
     problems = spelling_problems(source, options.known_labels, encodings) if options.needs_labels else []
     return replace(source, notes=(*encodings.notes(), *source.notes), problems=(*source.problems, *problems))
+
+
+def read_as_it_suits(spec: str, options: ReadOptions) -> Source:
+    """Reads the data as `read_source` does, or with its masks if they are named, or if it is refused for them."""
+    with suppress(HoldsMasks):
+        if not options.masks:
+            return read_source(spec, options)
+    return read_source(spec, replace(options, wanted="masks"))
+
+
+def _with_masks_as_data(spec: str, options: ReadOptions) -> tuple[str, ReadOptions]:
+    """Where --masks names annotations, such as a COCO file, returns those as the data and the images as their root."""
+    if options.reads_masks and options.masks and os.path.isdir(spec) and not named_masks(options.masks):
+        return options.masks, replace(options, root=spec, masks=None)
+    return spec, options
+
+
+def _refuse_unread_masks(spec: str) -> None:
+    """Refuses images that were read without labels, if they have masks."""
+    if not (folder := Path(os.path.abspath(spec))).is_dir():
+        return
+    if count := has_mask_files(folder):
+        raise segmentation_error(spec, f"{count:,} of its images have masks")
+    if is_labelme(folder):
+        raise segmentation_error(spec, "LabelMe's files outline shapes in its images")
 
 
 def read_pictures(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
@@ -66,7 +97,8 @@ class FilesRead(NamedTuple):
 
 
 def files_read(spec: str, options: ReadOptions, *, images: bool) -> FilesRead:
-    """Returns the images, or else the text files, of this data and of its own validation split."""
+    """Returns the images and any masks, or else the text files, of this data and of its own validation split."""
+    spec, options = _with_masks_as_data(spec, options)
     with _opened(spec, options) as (contents, encodings):
         if images and FORMATS[contents.format].holds_images:
             return FilesRead([], searched=False)
@@ -81,6 +113,8 @@ def files_read(spec: str, options: ReadOptions, *, images: bool) -> FilesRead:
 
 def _with_every_image(contents: Contents, options: ReadOptions) -> Source:
     """Reads a table or a loader without its labels if need be: tags or numbers would be refused, with their images."""
+    if options.reads_masks:
+        return contents.read(replace(options, files_only=True))
     read = FORMATS[contents.format].read
     if contents.format in _TABLES:
         with suppress(DataError):
@@ -105,7 +139,7 @@ def _contents_of(spec: str, options: ReadOptions) -> Contents:
     if options.format is not None and options.format not in FORMATS:
         raise DataError(f"--data_format={options.format} is not one of {', '.join(FORMATS)}")
     paths = _expand(spec)
-    if len(paths) == 1 and paths[0].is_dir() and not options.pictures_only and options.format not in PLAIN:
+    if len(paths) == 1 and paths[0].is_dir() and not options.pictures_only and options.format not in (*PLAIN, "masks"):
         found = look_inside(paths[0], replace(options, format=None))
         if options.format in (None, found.format):
             return found

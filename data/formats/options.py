@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Wanted = Literal["labels", "boxes", "images", "tags", "values"]
+Wanted = Literal["labels", "boxes", "images", "tags", "values", "masks"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,14 @@ class ReadOptions:
     decimal_mark: str | None = None
     angles: bool = False  # Labels that are mostly numbers are degrees, so any other is a bad one.
     known_labels: tuple[str, ...] = ()  # For validation data: the tags or columns that training found.
+    masks: str | None = None  # Where the masks are, if they are not found by their names.
+    ignore_label: int | str | None = None  # The id or the class of the pixels that are neither learned nor scored.
+    files_only: bool = False  # For the guard of outputs: masks are listed among the images, and none is opened.
+
+    @property
+    def reads_masks(self) -> bool:
+        """Whether an example has a class for each pixel."""
+        return self.wanted == "masks" and not self.pictures_only
 
     @property
     def reads_matrix(self) -> bool:

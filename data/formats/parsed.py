@@ -16,6 +16,7 @@ from .cell_text import NO_LABEL
 from .splits import NO_VAL_PART, ValPart, wanted_split
 
 Cell = str | tuple[str, ...]  # A tuple is a list that the format has already cut, as a record's is.
+Runs = dict[str, Any]  # Some pixels of an image, as the COCO library holds them.
 Refusal = tuple[str, int | None, str]  # Its check, the first example that it concerns if any, and the cause.
 
 
@@ -114,9 +115,17 @@ def sides_of(numbers: Sequence[float], box_format: str) -> tuple[float, float, f
     return (x, y, third, fourth) if box_format == "xyxy" else (x, y, x + third, y + fourth)
 
 
+class Shape(NamedTuple):
+    """One outlined object. Its pixels are ignored if it has no label."""
+
+    label: str | None
+    runs: Callable[[tuple[int, int]], Runs]  # Its pixels, in an image of this height and width.
+    where: str
+
+
 @dataclass
 class AnnotatedPicture:
-    """An image as an annotation file names it, with its boxes. `where` is its place in that file."""
+    """An image as an annotation file names it, with its boxes or shapes. `where` is its place in that file."""
 
     name: str
     where: str
@@ -125,6 +134,7 @@ class AnnotatedPicture:
     other_names: tuple[str, ...] = ()  # Tried in turn if `name` is not found.
     groups: dict[str, str] = field(default_factory=dict)  # Its cell in each column that may hold groups.
     id: Any = None  # As COCO's file has it.
+    shapes: list[Shape] = field(default_factory=list)
 
 
 @dataclass
@@ -137,7 +147,7 @@ class Annotations(Findings):
     fractions: bool = False
     located: bool = False  # The names are paths that have been looked for already.
     corner_assumed: bool = False  # The data gives a size and a point, and does not say which point.
-    categories: dict[str, Any] = field(default_factory=dict)  # A COCO file's ids, by class name.
+    categories: dict[str, Any] = field(default_factory=dict)  # The data's own ids, by class name.
 
 
 def with_findings(source: Source, notes: Iterable[str] = (), problems: Iterable[Problem] = ()) -> Source:

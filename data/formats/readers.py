@@ -16,6 +16,11 @@ from .detection.coco import coco_files, parse_coco
 from .detection.face_lists import face_list_format, fddb_files, parse_fddb, parse_wider, wider_files
 from .detection.voc import faceboxes_files, is_image_set, read_faceboxes, read_voc, voc_files
 from .detection.yolo import is_yolo, read_yolo
+from .masks.coco import read_coco_masks
+from .masks.folders import read_mask_folders
+from .masks.labelme import is_labelme, read_labelme
+from .masks.tables import read_mask_tables
+from .masks.yolo import read_yolo_masks
 from .options import ReadOptions
 from .plain.folders import read_folders, read_unlabelled
 from .plain.idx import idx_rank, read_idx
@@ -27,22 +32,26 @@ from .records.pack_manifest import MANIFEST_NAME
 from .records.tfrecord import read_tfrecords, shards_among
 from .tables.table import JSON_LINES
 
+Reader = Callable[[Sequence[Path], ReadOptions], Source]
+
 
 class Format(NamedTuple):
     """One value of --data_format."""
 
-    read: Callable[[Sequence[Path], ReadOptions], Source]
+    read: Reader
     claims: Callable[[Path, ReadOptions], object] | None = None  # True for a folder that has its annotations.
     holds_images: bool = False  # They are inside its files.
+    read_masks: Reader | None = None  # In place of `read`, for a task that wants masks.
 
 
 # To add a format, write its reader and give it a row. The first that claims a folder reads it.
 FORMATS = {
-    "folders": Format(read_folders),
-    "pictures": Format(read_unlabelled),
-    "list": Format(read_lists, lambda folder, _: is_cub(folder)),
-    "csv": Format(read_csv),
-    "tfrecord": Format(read_tfrecords, holds_images=True),
+    "folders": Format(read_folders, read_masks=read_mask_folders),
+    "pictures": Format(read_unlabelled, read_masks=read_mask_folders),
+    "masks": Format(read_unlabelled, read_masks=read_mask_folders),
+    "list": Format(read_lists, lambda folder, _: is_cub(folder), read_masks=partial(read_mask_tables, "list")),
+    "csv": Format(read_csv, read_masks=partial(read_mask_tables, "csv")),
+    "tfrecord": Format(read_tfrecords, holds_images=True, read_masks=read_tfrecords),
     "idx": Format(read_idx, holds_images=True),
     "npz": Format(read_npz, holds_images=True),
     "loader": Format(read_loader),
@@ -51,8 +60,13 @@ FORMATS = {
     "aflw": Format(read_aflw),
     "voc": Format(read_voc, voc_files),
     "faceboxes": Format(read_faceboxes, faceboxes_files),
-    "coco": Format(partial(read_annotation_files, "coco", coco_files, parse_coco), coco_files),
-    "yolo": Format(read_yolo, is_yolo),
+    "coco": Format(
+        partial(read_annotation_files, "coco", coco_files, parse_coco), coco_files, read_masks=read_coco_masks
+    ),
+    "yolo": Format(read_yolo, is_yolo, read_masks=read_yolo_masks),
+    "labelme": Format(
+        read_unlabelled, lambda folder, how: how.reads_masks and is_labelme(folder), read_masks=read_labelme
+    ),
 }
 PLAIN = ("folders", "pictures")  # What a folder is if no other format claims it.
 _NOT_READ = {
@@ -85,6 +99,8 @@ def detect_format(paths: Sequence[Path], options: ReadOptions) -> str:
         several_folders = len({path.parent for path in paths}) > 1
         if not options.pictures_only and len(images) < len(files) and is_yolo(images[0].parent, options):
             return "yolo"
+        if options.reads_masks and any(map(is_labelme, set(files) - set(images))):
+            return "labelme"
         return "folders" if several_folders and not options.pictures_only else "pictures"
     return _of_file(next((file for file in files if file.stat().st_size), files[0]), options)
 
@@ -95,7 +111,8 @@ def _of_folder(folder: Path, options: ReadOptions) -> str:
     if (folder / MANIFEST_NAME).exists():
         return "tfrecord"
     for name, row in FORMATS.items():
-        if row.claims and not options.pictures_only and row.claims(folder, options):
+        serves = row.read_masks if options.reads_masks else not options.pictures_only
+        if row.claims and serves and row.claims(folder, options):
             return name
     # Records or arrays that lie among the images they were made from are read only when named.
     if sum(map(_has_images, folders[:_PROBED_FILES])) < 2:
@@ -132,15 +149,19 @@ def _of_file(path: Path, options: ReadOptions) -> str:
         raise DataError(f"{path}: name the pack's folder, not this file")
     if path.suffix.lower() in JSON_LINES:
         return table_format(path, options)
+    if options.reads_masks and is_labelme(path):
+        return "labelme"
     text = read_text(path, characters=2**14).lstrip()
     if text.startswith(("<?xml", "<!")) or text.lower().startswith("<annotation"):
         return "voc"
     if text[:1] in ("{", "[") and text[1:].lstrip()[:1] in ('"', "{", "}", "]") and path.suffix != ".yaml":
         return "faceboxes" if '"bndbox"' in text or '"object"' in text.partition('"categories"')[0][:300] else "coco"
-    if is_image_set(path):
+    if is_image_set(path) and not options.reads_masks:
         return "voc"
     if path.suffix.lower() == ".json":
         return "coco"
     if not is_cub(path) and is_yolo(path, options):
         return "yolo"
+    if options.reads_masks:
+        return table_format(path, options)
     return face_list_format(path) or table_format(path, options)

@@ -10,7 +10,7 @@ from ...config.recipes import RECIPES
 from ...data.checks import CHECKS
 from ...data.errors import Problem
 from ...data.formats.checks.labels import decoding_problems, label_problems
-from ...data.formats.discovery import ReadOptions, read_source
+from ...data.formats.discovery import ReadOptions, read_as_it_suits, read_source
 from ...data.formats.listing.class_names import read_class_names
 from ...data.images.blank import question_clipping, question_sample
 from ...data.images.pillow import Conversion
@@ -75,8 +75,11 @@ def _remedy(fatal: list[Problem], usable: int, too_many: bool) -> str:
     return f"Repair or remove them, or pass --on_bad_example=skip{room}."
 
 
-def read(task: Task, split: str, validate: Validate = refuse_problems) -> Source:
-    """Returns the `train` or `val` data, as it is on the disk. Without `--val_data`, both are in `--train_data`."""
+def read(task: Task, split: str, validate: Validate = refuse_problems, *, any_task: bool = False) -> Source:
+    """Returns the `train` or `val` data, as it is on the disk. Without `--val_data`, both are in `--train_data`.
+
+    `any_task` says that the task may still be chosen to suit the data, so that what only another reads is not refused.
+    """
     config, training = task.config, split == "train"
     spec = config.train_data if training else config.val_data or config.train_data
     if spec == SYNTHETIC:
@@ -84,7 +87,7 @@ def read(task: Task, split: str, validate: Validate = refuse_problems) -> Source
             raise UsageError("Generated data has no columns for --group_column. Give --train_data, or leave it out.")
         side = usual_side(task)
         return task.synthetic(config.image_size or (side, side), split)
-    source = read_source(spec, read_options(task, split))
+    source = (read_as_it_suits if any_task else read_source)(spec, read_options(task, split))
     if training and task.labels_are_classes(source):
         source = replace(source, problems=(*label_problems(source, spec, config.classes), *source.problems))
     announce(source, f"--{split}_data" if training or config.val_data else "Validation data", config, validate)
@@ -116,6 +119,8 @@ def read_options(task: Task, split: str) -> ReadOptions:
         pixel_range=config.pixel_range,
         wanted=task.wanted(),
         known_labels=() if training else task.classes,
+        masks=config.masks if training or not config.val_data else config.val_masks,
+        ignore_label=config.ignore_label,
     )
     return task.adjust_reading(options)
 

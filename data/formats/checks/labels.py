@@ -46,7 +46,7 @@ _NOT_WESTERN = re.compile(
 
 def label_problems(source: Source, where: str, chosen: Sequence[str] = ()) -> list[Problem]:
     """Returns a refusal for each sign that the labels are no classes. `chosen` are those of --classes."""
-    if source.target.by_column or not len(labels := source.target.occurrences()[1]):
+    if source.target.by_column or source.target.kind == "masks" or not len(labels := source.target.occurrences()[1]):
         return []
     totals = np.bincount(labels, minlength=len(source.label_names)).tolist()
     counts = {name: count for name, count in zip(source.label_names, totals, strict=True) if count}

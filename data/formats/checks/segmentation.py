@@ -10,28 +10,34 @@ from PIL import Image
 from ...errors import DataError
 from ..splits import without_split
 
-_MASKS = re.compile(
+MASK_FOLDERS = re.compile(
     r"(binary|image|class|semantic|instance|pixel)?"
     r"(masks?|seg(mentation)?s?(class|object|map|mask)?s?|labels?|ann(ot(ation)?)?s?|gt(fine)?|groundtruths?|trimaps?)"
 )
+_LAST_WORDS = (["masks"], ["segmentation"])  # As in `lung_masks`.
 _IMAGES = re.compile(r"(jpegimages|raw|original)?|photos?|frames?|inputs?|originals|rgb|leftbit|scans?")
 _MASK_COLUMN = re.compile(r"mask|segment|rle$|^rle|encodedpixels")
 _MASK_AFFIX = re.compile(r"[-_. ](mask|seg|segmentation|gt|label)([-_]?\d)?$|^(mask|seg|gt)(?=[-_]?\d)", re.IGNORECASE)
 _IMAGE_AFFIX = re.compile(r"[-_. ](image|img|sat|rgb)$|^(image|img)(?=[-_]?\d)", re.IGNORECASE)
 _MASK_COLOURS = 32
+TO_SEGMENT = "--task=segmentation or --recipe=segment learns masks"
 AS_CLASSES = "If they are classes, pass --data_format=folders"
 _PROBED_PAIRS, _PROBED_NAMES, _PROBED_FILES = 4, 200, 500
 _PROBED_PIXELS = 2**24
 
 
+class HoldsMasks(DataError):
+    """The data is for segmentation, and was read for another task."""
+
+
 def segmentation_error(where: object, evidence: str, otherwise: str = "") -> DataError:
     remedy = f". {otherwise}" if otherwise else ""
-    return DataError(f"{where}: this is segmentation data, which Tapewright does not train on: {evidence}{remedy}")
+    return HoldsMasks(f"{where}: this is segmentation data: {evidence}. {TO_SEGMENT}{remedy}")
 
 
 def is_mask_folder(name: str) -> bool:
     words = without_split(name)
-    return _MASKS.fullmatch("".join(words)) is not None or words[-1:] in (["masks"], ["segmentation"])
+    return MASK_FOLDERS.fullmatch("".join(words)) is not None or words[-1:] in _LAST_WORDS
 
 
 def _is_image_folder(name: str) -> bool:

@@ -43,17 +43,22 @@ def read_annotation_files(
     format_name: str, files_in: FilesIn, parse: Parser, paths: Sequence[Path], options: ReadOptions
 ) -> Source:
     """Reads a format in which each file annotates many images."""
+    return source_of_annotations(format_name, parsed_files(paths, files_in, parse, options), options)
+
+
+def parsed_files(paths: Sequence[Path], files_in: FilesIn, parse: Parser, options: ReadOptions) -> list[Annotations]:
+    """Returns the annotations of each file of the wanted split."""
     files = annotation_files(paths, files_in, options)
     parts = [parse(file, options) for file in files]
     parts[0].notes += chosen_note(paths, files)
     parts[0].val_part = declared_part(paths, files_in, options)
-    return source_of_annotations(format_name, parts, options)
+    return parts
 
 
 def source_of_annotations(format_name: str, parts: Sequence[Annotations], options: ReadOptions) -> Source:
     """Finds the images and their sizes, and returns them with their boxes."""
     findings = Findings.joined(parts)
-    found, notes = _find_images(parts, options, findings), findings.notes
+    found, notes = find_images(parts, options, findings), findings.notes
     coco = _coco_ids(found, parts) if format_name == "coco" else None
     if options.pictures_only:
         paths = unique(path for path, _, _ in found)
@@ -133,7 +138,8 @@ def _id_ranks(images: Sequence[AnnotatedPicture]) -> np.ndarray | None:
     return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
 
 
-def _find_images(parts: Sequence[Annotations], options: ReadOptions, findings: Findings) -> list[Found]:
+def find_images(parts: Sequence[Annotations], options: ReadOptions, findings: Findings) -> list[Found]:
+    """Returns the entries whose images are found, and rejects the others."""
     finder, found = Finder(), []
     for part in parts:
         names = [name for image in part.pictures for name in (image.name, *image.other_names)]

@@ -20,7 +20,7 @@ from ..parsed import AnnotatedPicture, Annotations, Box, sides_of
 from ..splits import files_of_split
 from .annotations import add_turn_refusal, marks_of
 
-_UNUSED = frozenset({"segmentation", "keypoints", "coco_url", "flickr_url", "date_captured", "license"})
+UNUSED_KEYS = frozenset({"keypoints", "coco_url", "flickr_url", "date_captured", "license"})
 _PROBED_BOXES, _PROBED_CHARACTERS = 1000, 2**14
 _COCO_KEY = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')
 Entry = dict[str, Any]  # An image, an annotation or a category.
@@ -41,10 +41,7 @@ def _is_coco(path: Path) -> bool:
 
 
 def parse_coco(path: Path, options: ReadOptions) -> Annotations:
-    content = read_json(path, _UNUSED)
-    images, boxes, categories = (_section(path, content, key) for key in ("images", "annotations", "categories"))
-    if not images:
-        raise _foreign_json_error(path, content)
+    images, boxes, categories = sections_of(path, read_json(path, UNUSED_KEYS | {"segmentation"}))
     if boxes and not any(entry.get("bbox") for entry in boxes) and not options.pictures_only:
         are_objects = any("segments_info" in entry or "category_id" in entry for entry in boxes)
         if are_objects and re.search(r'"(segmentation|segments_info)"', read_text(path)):
@@ -52,6 +49,32 @@ def parse_coco(path: Path, options: ReadOptions) -> Annotations:
         raise DataError(f"{path}: its annotations have no `bbox`; give the `instances` file")
     if not options.box_format and not options.pictures_only:
         _refuse_corners(path, boxes)
+    annotations, pictures, names = coco_pictures(path, images, boxes, categories, options)
+    for position, entry in enumerate(boxes):
+        try:
+            picture_of(entry, pictures).boxes.append(_box(entry, names, options.box_format or "xywh"))
+        except DataError as error:
+            annotations.reject(f"{path}, annotations[{position}]", error)
+    for position, entry in enumerate(boxes[:_PROBED_BOXES]):
+        if turned := [key for key in TURN_WORDS if as_number(entry.get(key))]:
+            add_turn_refusal(annotations, f"{path}, annotations[{position}]", turned[0])
+            break
+    annotations.pictures = list(pictures.values())
+    return annotations
+
+
+def sections_of(path: Path, content: Any) -> list[list[Entry]]:
+    """Returns the file's images, annotations and categories."""
+    sections = [_section(path, content, key) for key in ("images", "annotations", "categories")]
+    if not sections[0]:
+        raise _foreign_json_error(path, content)
+    return sections
+
+
+def coco_pictures(
+    path: Path, images: list[Entry], boxes: list[Entry], categories: list[Entry], options: ReadOptions
+) -> tuple[Annotations, dict[str, AnnotatedPicture], dict[str, str]]:
+    """Returns the file's annotations without any image yet, its images by id, and its classes' names by id."""
     annotations = Annotations(folders_near(path, path.stem.removeprefix("instances_"), options, ["data"]))
     names = _category_names(path, categories, boxes)
     annotations.classes = [names[key] for key in sort_labels(names)]
@@ -70,19 +93,26 @@ def parse_coco(path: Path, options: ReadOptions) -> Annotations:
         size = (round(as_number(entry.get("height")) or 0), round(as_number(entry.get("width")) or 0))
         groups = {title: str(entry[title]) for title in annotations.groups if entry.get(title) is not None}
         pictures[key] = AnnotatedPicture(name.strip(), where, stated_size=size, groups=groups, id=entry["id"])
-    for position, entry in enumerate(boxes):
-        try:
-            if (key := _key(entry.get("image_id"))) not in pictures:
-                raise DataError(f"no image has the id {entry.get('image_id')!r}")
-            pictures[key].boxes.append(_box(entry, names, options.box_format or "xywh"))
-        except DataError as error:
-            annotations.reject(f"{path}, annotations[{position}]", error)
-    for position, entry in enumerate(boxes[:_PROBED_BOXES]):
-        if turned := [key for key in TURN_WORDS if as_number(entry.get(key))]:
-            add_turn_refusal(annotations, f"{path}, annotations[{position}]", turned[0])
-            break
-    annotations.pictures = list(pictures.values())
-    return annotations
+    return annotations, pictures, names
+
+
+def picture_of(entry: Entry, pictures: dict[str, AnnotatedPicture]) -> AnnotatedPicture:
+    if (key := _key(entry.get("image_id"))) not in pictures:
+        raise DataError(f"no image has the id {entry.get('image_id')!r}")
+    return pictures[key]
+
+
+def category_of(entry: Entry, names: dict[str, str]) -> str:
+    category = _key(entry.get("category_id"))
+    if not category or (names and category not in names):
+        raise DataError(f"no category has the id {entry.get('category_id')!r}")
+    return names.get(category, category)
+
+
+def heading_of(categories: list[Entry], boxes: list[Entry]) -> str | None:
+    """Returns the id of Roboflow's category 0, which is only a heading, often named like a class."""
+    is_heading = any(_key(entry.get("id")) == "0" and entry.get("supercategory") == "none" for entry in categories)
+    return "0" if is_heading and all(_key(box.get("category_id")) != "0" for box in boxes) else None
 
 
 def _section(path: Path, content: Any, key: str) -> list[Entry]:
@@ -105,10 +135,8 @@ def _category_names(path: Path, categories: list[Entry], boxes: list[Entry]) -> 
         name = str(entry.get("name") or key)
         if not key or names.setdefault(key, name) != name:
             raise DataError(f"{path}: the category {name!r} needs an `id` of its own")
-    # Roboflow's category 0 is only a heading, often named like a class.
-    headings = {"0"} - {_key(box.get("category_id")) for box in boxes}
-    is_heading = any(_key(entry.get("id")) in headings and entry.get("supercategory") == "none" for entry in categories)
-    keys = [key for key in names if not (is_heading and key in headings)]
+    heading = heading_of(categories, boxes)
+    keys = [key for key in names if key != heading]
     return names | dict(zip(keys, told_apart(keys, [tidy_label(names[key]) for key in keys]), strict=True))
 
 
@@ -132,13 +160,11 @@ def _refuse_corners(path: Path, boxes: list[Entry]) -> None:
 
 
 def _box(entry: Entry, names: dict[str, str], box_format: str) -> Box:
-    bbox, category = entry.get("bbox"), _key(entry.get("category_id"))
+    bbox = entry.get("bbox")
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise DataError("`bbox` is not [x, y, width, height]")
-    if not category or (names and category not in names):
-        raise DataError(f"no category has the id {entry.get('category_id')!r}")
-    area = as_number(entry.get("area")) or 0.0
-    return Box(*sides_of(numbers(bbox), box_format), names.get(category, category), area=area, **marks_of(entry))
+    label, area = category_of(entry, names), as_number(entry.get("area")) or 0.0
+    return Box(*sides_of(numbers(bbox), box_format), label, area=area, **marks_of(entry))
 
 
 def _foreign_json_error(path: Path, content: Any) -> DataError:
@@ -148,7 +174,7 @@ def _foreign_json_error(path: Path, content: Any) -> DataError:
     if {"data", "annotations"} <= keys or "annotation_id" in keys:
         what = "this is Label Studio's own JSON; export boxes as COCO, YOLO or Pascal VOC, and classes as CSV"
     elif "shapes" in keys:
-        what = "this is LabelMe's JSON, which outlines shapes for segmentation; convert boxes to COCO or Pascal VOC"
+        return segmentation_error(path, "this is LabelMe's JSON", "For boxes, convert it to COCO or Pascal VOC")
     elif "annotations" in keys and keys & {"image", "imagefilename"}:
         what = "this is Create ML's JSON; export the boxes as COCO, YOLO or Pascal VOC"
     else:

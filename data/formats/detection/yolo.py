@@ -12,7 +12,7 @@ from ...io.files import Finder, Walk, file_size, files_ending, has_image_extensi
 from ...io.text import content_lines, place, unquote
 from ...labels import whole_number
 from ...source import Source
-from ..cell_text import as_number, number_cells, numbers
+from ..cell_text import as_number, is_number, number_cells, numbers
 from ..listing.lookup import find_moved, is_url
 from ..options import ReadOptions
 from ..parsed import AnnotatedPicture, Annotations, Box, Findings, sides_of
@@ -39,6 +39,16 @@ def is_yolo(path: Path, options: ReadOptions) -> bool:
 
 
 def read_yolo(paths: Sequence[Path], options: ReadOptions) -> Source:
+    annotations, pairs, classes, where = yolo_pairs(paths, options)
+    _add_pictures(annotations, pairs, classes, options)
+    if options.split == "train" and not options.pictures_only:
+        classes.refuse_header(box.label for image in annotations.pictures for box in image.boxes)
+    check_unlabelled(annotations, pairs, where, options)
+    return source_of_annotations("yolo", [annotations], options)
+
+
+def yolo_pairs(paths: Sequence[Path], options: ReadOptions) -> tuple[Annotations, list[Pair], YoloClasses, Path]:
+    """Returns annotations without any image yet, the wanted split's files, the classes, and that split's place."""
     config = config_in(paths[0]) if paths[0].is_dir() else next(filter(is_config, paths[:1]), None)
     if config:
         places, val_part = places_in(config, options)
@@ -56,14 +66,10 @@ def read_yolo(paths: Sequence[Path], options: ReadOptions) -> Source:
     pairs = [pair for where in places for pair in _pairs(where, rootless, annotations.notes)]
     if not pairs:
         raise DataError(f"{places[0]}: no images or YOLO label files here")
-    _add_pictures(annotations, pairs, classes, options)
-    if options.split == "train" and not options.pictures_only:
-        classes.refuse_header(box.label for image in annotations.pictures for box in image.boxes)
-    _check_unlabelled(annotations, pairs, places[0], options)
-    return source_of_annotations("yolo", [annotations], options)
+    return annotations, pairs, classes, places[0]
 
 
-def _check_unlabelled(annotations: Annotations, pairs: list[Pair], where: Path, options: ReadOptions) -> None:
+def check_unlabelled(annotations: Annotations, pairs: list[Pair], where: Path, options: ReadOptions) -> None:
     """Notes the images that have no label file, and refuses the data if they are many."""
     unlabelled = [image for image, labels in pairs if not labels.is_file()]
     if len(unlabelled) == len(pairs) and not options.pictures_only:
@@ -87,7 +93,11 @@ def _is_label_file(path: Path) -> bool:
     except DataError:
         return False
     boxes = (row[1:5] for row in rows if len(row) >= 5 and whole_number(row[0]) is not None)
-    return any(all(0 < (as_number(cell) or 0) <= 1.5 for cell in box) for box in boxes)
+    polygons = (row[1:] for row in rows if len(row) >= 7 and len(row) % 2 and whole_number(row[0]) is not None)
+    return any(all(0 < (as_number(cell) or 0) <= 1.5 for cell in box) for box in boxes) or any(
+        all(is_number(cell) and 0 <= numbers([cell])[0] <= 1 for cell in points) and "." in "".join(points)
+        for points in polygons  # Their points may lie on the image's edge.
+    )
 
 
 def _twin(folder: Path, old: str, new: str) -> Path:
@@ -174,7 +184,7 @@ def _add_pictures(annotations: Annotations, pairs: list[Pair], classes: YoloClas
     polygons: Counter[tuple[int, bool]] = Counter()  # By their length, and whether they could be a box with points.
     for image, file in pairs:
         boxes, before = [], len(annotations.problems)
-        for line, cells in _lines(file, annotations):
+        for line, cells in label_lines(file, annotations):
             try:
                 boxes.append(_box(cells[:5] if box_first else cells, classes, options.box_format or "cxcywh"))
                 if not box_first and len(cells) > 5:
@@ -202,7 +212,7 @@ def _has_points_in_box(values: list[float]) -> bool:
     return all(abs(px - x) <= 0.6 * width and abs(py - y) <= 0.6 * height for px, py in points)
 
 
-def _lines(file: Path, findings: Findings) -> list[tuple[int, list[str]]]:
+def label_lines(file: Path, findings: Findings) -> list[tuple[int, list[str]]]:
     try:
         return [(line, number_cells(text)) for line, text in content_lines(file)] if file.is_file() else []
     except DataError as error:
@@ -213,7 +223,7 @@ def _lines(file: Path, findings: Findings) -> list[tuple[int, list[str]]]:
 def _are_tracked(files: Iterable[Path]) -> bool:
     """Returns whether there are long lines, and each is a box, a score and a track."""
     verdict, unreported = False, Findings()
-    for cells in (cells for file in files for _, cells in _lines(file, unreported) if len(cells) > 6):
+    for cells in (cells for file in files for _, cells in label_lines(file, unreported) if len(cells) > 6):
         extras = [as_number(cell) for cell in cells[5:]]
         if not (verdict := len(extras) == 2 and any(extra is not None and extra.is_integer() for extra in extras)):
             break
@@ -225,8 +235,7 @@ def _box(cells: list[str], classes: YoloClasses, box_format: str) -> Box:
     if number is None or number < 0 or len(values) < 4 or len(values) % 2:
         hint = "; if a score or a track follows the box, pass --box_format=cxcywh" if len(values) == 5 else ""
         raise DataError(f"a line needs `class centre_x centre_y width height`, or a class and a polygon's points{hint}")
-    if classes.names and number not in classes.names:
-        raise DataError(f"the class {number} is not among the {len(classes.names)} that {classes.origin} names")
+    classes.refuse_unknown(number)
     if max(values[:4]) > 1.5:
         raise DataError("the numbers are not fractions of the image; divide pixels by the width or height")
     if max(values) > 1.5:

@@ -31,6 +31,10 @@ class YoloClasses:
     keypoints: bool = False  # The numbers after a box are points, not a polygon.
     may_have_header: bool = False
 
+    def refuse_unknown(self, number: int) -> None:
+        if self.names and number not in self.names:
+            raise DataError(f"the class {number} is not among the {len(self.names)} that {self.origin} names")
+
     def refuse_header(self, used: Iterable[str]) -> None:
         """Refuses names whose first may be a header, unless the labels in use need every one."""
         names = list(self.names.values())

@@ -33,7 +33,7 @@ def table_format(path: Path, options: ReadOptions) -> str:
     if is_cub(path):
         return "list"
     table = open_table(path, options)
-    if options.reads_matrix:  # Four numbers are then no box.
+    if options.reads_matrix or options.reads_masks:  # Four numbers are then no box.
         return "list" if table.separator == SPACES else "csv"
     if options.label_column is None and set(LABEL_WORDS).isdisjoint(table.words) and is_face_table(table):
         return "aflw"

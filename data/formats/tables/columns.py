@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from ...errors import DataError
 from ...labels import some
 from ..cell_text import answer_in, is_flag, is_number, is_set
-from ..checks.segmentation import is_mask_column, is_named_as_mask, segmentation_error
+from ..checks.segmentation import TO_SEGMENT, HoldsMasks, is_mask_column, is_named_as_mask, segmentation_error
 from ..column_words import IMAGE_WORDS, LABEL_WORDS, OTHER_WORDS, SPLIT_WORDS, VALIDATION_FLAGS, word
 from ..listing.groups import is_no_label, may_hold_groups
 from ..listing.lookup import is_url
@@ -33,9 +33,9 @@ def image_column(table: Table, exists: CellTest, options: ReadOptions) -> int:
     if (column := _by_word(table, IMAGE_WORDS, named or columns)) is not None:
         return column
     if named:
-        raise DataError(
-            f"{table.path}: {table.titles(named)} all name images. Masks are segmentation data, which Tapewright "
-            "does not train on; otherwise choose one with --image_column"
+        raise HoldsMasks(
+            f"{table.path}: {table.titles(named)} all name images; choose one with --image_column. If another holds "
+            f"masks, {TO_SEGMENT}"
         )
     found = [sum(map(exists, set(filter(None, table.cells(at)[:20])))) for at in columns]
     if (urls := url_column(table)) is not None:

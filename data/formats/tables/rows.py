@@ -12,6 +12,7 @@ from ..options import ReadOptions
 from ..parsed import Findings
 from .columns import group_columns, image_column, split_column, split_in_cell, url_column
 from .dialect import read_table
+from .mask_columns import MASK_TITLES, recut, with_image_column
 from .table import JSON_LINES, SPACES, Row, Table, cell_at, names_picture, read_box_list, read_json_lines
 
 _IMAGE_FOLDERS = ("Images", "jpg", "JPEGImages", "{0}_images", "{0}/{0}")  # With the split's name.
@@ -30,11 +31,18 @@ def open_table(path: Path, options: ReadOptions) -> Table:
     if path.suffix.lower() in JSON_LINES:
         table = read_json_lines(path)
     else:
-        named = (options.image_column, options.label_column, *options.label_columns, options.named_groups)
+        named: tuple[str | None, ...] = (
+            options.image_column,
+            options.label_column,
+            *options.label_columns,
+            options.named_groups,
+        )
+        named += MASK_TITLES if options.wanted == "masks" else ()
         table = read_box_list(path) or read_table(path, exists, [name for name in named if name])
     if not table.sample:
         raise DataError(f"{path}: the file {'has a header, but no entries' if table.header else 'is empty'}")
-    image = image_column(table, exists, options)
+    table = recut(table)
+    image = image_column(table, exists, with_image_column(table, options) if options.wanted == "masks" else options)
     if options.root is None and url_column(table) == image:
         refuse_urls([cells[image] for cells in table.sample if image < len(cells)], path)
     return replace(table, image=image, folders=folders)
