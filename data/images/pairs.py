@@ -11,7 +11,8 @@ from ..source import Source
 from ..store import Images
 from ..targets.masks import Masks
 from ..targets.masks.census import MOST_VALUES, Census, count_values
-from ..targets.masks.coding import UNKNOWN, Table, find_coding, name_of
+from ..targets.masks.coding import UNKNOWN, Table, find_coding
+from ..targets.masks.decoding import name_of
 from .pillow import upright_size
 from .stores import FileImages
 

@@ -15,6 +15,7 @@ from ...io.pictures import TO_UPRIGHT, deep_values, opened, orientation_of
 
 COLOUR = 2**24  # A value from here on is a colour's three bytes. One below it is an id, and so is a grey.
 NEGATIVE = -1  # The value of all ids below 0.
+WHITE = 255
 JPEG_TINT = 48  # A JPEG whose channels differ by more is in colour.
 PNG_HEADER = 33  # The signature and the first chunk.
 
@@ -53,6 +54,11 @@ def value_of(colour: Sequence[int]) -> int:
 def colour_of(value: int) -> tuple[int, int, int]:
     """Returns the colour (red, green, blue) that has this value."""
     return (value >> 16 & 255, value >> 8 & 255, value & 255) if value >= COLOUR else (value, value, value)
+
+
+def name_of(value: int, in_colour: bool) -> str:
+    """Returns the name of a class that has only its value."""
+    return "#{:02x}{:02x}{:02x}".format(*colour_of(value)) if in_colour else str(value)
 
 
 def decode_mask(data: bytes | np.ndarray) -> Decoded:

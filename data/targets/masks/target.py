@@ -19,8 +19,8 @@ from ...store import Images
 from ..base import Example, Target
 from ..warp import Warp
 from .census import MOST_THREADS, Census
-from .coding import IGNORED, UNKNOWN, Coding, name_of
-from .decoding import COLOUR, PNG_HEADER, Way, mask_values, png_chunk, traced_values
+from .coding import IGNORED, UNKNOWN, Coding
+from .decoding import COLOUR, PNG_HEADER, Way, mask_values, name_of, png_chunk, traced_values
 
 PACKED_CODING = "tapewright"  # The keyword of a packed PNG's text.
 ALIGNMENT = 32  # Pixels. TensorFlow slices without copying only at multiples of 64 bytes.
