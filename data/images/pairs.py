@@ -71,7 +71,7 @@ def _mismatch(source: Source, example: int, store: Images, index: int, size: tup
             count_values(store.read(index))
         except DataError as error:
             return Problem(store.where(index), str(error))
-        return Problem(store.where(index), "the mask could not be read before; save it again")
+        return Problem(store.where(index), "the mask changed while it was read")
     try:
         if source.sizes is not None:
             wanted = tuple(source.sizes[example].tolist())

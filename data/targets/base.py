@@ -32,6 +32,7 @@ class Target:
     counted_noun: ClassVar[str] = "examples"  # What `counts` counts.
     spatial: ClassVar[bool] = False  # It moves with the image, so it is read and warped an example at a time.
     by_column: ClassVar[bool] = False  # Every example has a value for each name, which is about the whole image.
+    needs_names: ClassVar[bool] = False  # Validation data can be read rightly only with the training data's names.
 
     names: tuple[str, ...]  # The source's `label_names`.
 
@@ -159,7 +160,7 @@ class Matrix(Target):
     """A row for each example, with a column for each name. A source carries it in `targets`, under its kind."""
 
     dtype: ClassVar[type]
-    by_column = True
+    by_column = needs_names = True
 
     rows: np.ndarray
 

@@ -44,8 +44,11 @@ class Census:
             return np.concatenate([masks.view("<i8"), *(entries.view("<i8") for _, entries in found)])
 
         numbers = remembered(digest("masks", LAYOUT, stamp, len(store), ids), read_all)
-        masks, entries = np.split(numbers, [len(store) * MASK.itemsize // 8])
-        return cls(masks.view(MASK), entries.view(ENTRY), stamp)
+        start = len(store) * MASK.itemsize // 8
+        failed = ids[numbers[:start].view(MASK)["entries"][ids] == 0]
+        if any(len(entries) for _, entries in _counted(store, failed)):  # The disk had failed, and not the file.
+            numbers = read_all()
+        return cls(numbers[:start].view(MASK), numbers[start:].view(ENTRY), stamp)
 
     def entries_of(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the entries of these masks, and before them the position in `ids` that each belongs to."""

@@ -95,7 +95,7 @@ def _coded(totals: Totals, table: Table, ignore: str | None, known: Sequence[str
     in_colour = _has_colours(table) or values[-1] >= COLOUR or (not table and any(name[:1] == "#" for name in known))
     is_soft = table.keys() <= {0, 1, WHITE} and not in_colour and signs.is_soft(totals)
     cut = {value: WHITE * (value >= THRESHOLD) for value in range(WHITE + 1)} if is_soft else {}
-    classes = _classes(sorted({cut.get(value, value) for value in values}), table, in_colour, known)
+    classes = _classes(sorted({cut.get(value, value) for value in values} - {NEGATIVE}), table, in_colour, known)
     if ignore is not None:
         is_it = label_matcher([ignore])
         spelled = {value: (name_of(value, in_colour), classes.get(value) or "") for value in (*classes, *values)}
@@ -112,7 +112,7 @@ def _coded(totals: Totals, table: Table, ignore: str | None, known: Sequence[str
     ignored = [name_of(value, in_colour) for value in totals.values[coded == IGNORED].tolist()]
     note = f"the masks hold {'colours' if in_colour else 'ids'}"
     note += f"; neither learned nor scored: {', '.join(ignored[:8])}" if ignored else ""
-    strays = None if table or known else signs.stray(totals.take(coded >= 0), in_colour)
+    strays = None if table or known else signs.stray(totals, coded >= 0, in_colour)
     return Found(names, coding, note, signs.compressed(totals) or strays)
 
 

@@ -6,10 +6,12 @@ import numpy as np
 
 from .decoding import COLOUR, WHITE, colour_of, name_of
 
-NEAR_COLOUR, NEAR_END = 4, 32  # Levels within which two colours look alike, and a grey looks black or white.
+NEAR, NEAR_END = 4, 32  # Levels within which two colours look alike, and a grey looks black or white.
 THIN = 0.1  # A value of which a smaller share is solid lies only in lines and specks.
 MOST_THIN = 2  # So many classes may be lines, such as cracks and borders, or as many as are solid.
 RARE, FAR_RARER = 1e-4, 20  # As a share of all pixels, and as a factor.
+SPECK = 4  # Pixels in a mask.
+OPPOSITE = -0.995  # A cosine.
 MOST_COMPARED = 1024  # Colours.
 Doubt = tuple[int, str] | None
 """A mask whose values may be no classes, and why."""
@@ -33,9 +35,6 @@ class Totals(NamedTuple):
         columns = (entries["pixels"], entries["solid"], np.ones(len(held)), lossy[owners])
         pixels, solid, masks, jpegs = (np.bincount(row_of, column[order]) for column in columns)
         return cls(values, pixels, solid, masks, jpegs, owners[order][firsts])
-
-    def take(self, rows: np.ndarray) -> "Totals":
-        return Totals(*(column[rows] for column in self))
 
     def solid_share(self, rows: np.ndarray) -> float:
         return float(self.solid[rows].sum() / max(1, self.pixels[rows].sum()))
@@ -91,29 +90,40 @@ def compressed(totals: Totals) -> Doubt:
     return int(totals.first[rows[-1]]), what
 
 
-def stray(totals: Totals, in_colour: bool) -> Doubt:
-    """Doubts a value that looks like a blend of classes, or like a slip of the brush."""
+def stray(totals: Totals, is_class: np.ndarray, in_colour: bool) -> Doubt:
+    """Doubts a class whose value looks like a blend of others, or like a slip of the brush."""
     values, pixels = totals.values, totals.pixels
-    is_thin = totals.solid < THIN * pixels
-    if is_thin.sum() > max(MOST_THIN, int((~is_thin).sum())):
-        row = int(np.argmax(is_thin))
+    is_solid = totals.solid >= THIN * pixels
+    is_thin, colours = is_class & ~is_solid, np.array(list(map(colour_of, values.tolist())), float)
+    is_blend = is_thin
+    if is_thin.sum() <= max(MOST_THIN, int(is_solid.sum())):
+        is_blend = is_thin & (colours.max(1) >= NEAR_END)
+        is_blend[is_blend] = [_is_between(colour, colours[is_solid][:MOST_COMPARED]) for colour in colours[is_blend]]
+    if is_blend.any():
+        row = int(np.argmax(is_blend))
         return int(totals.first[row]), (
-            f"it holds {name_of(int(values[row]), in_colour)}, one of {is_thin.sum():,} values that lie only along "
+            f"it holds {name_of(int(values[row]), in_colour)}, one of {is_blend.sum():,} value(s) that lie only along "
             "edges: the masks were smoothed or compressed. Export them again, and resize them by nearest neighbour"
         )
-    is_stray = is_thin & (pixels < RARE * pixels.sum())
-    if in_colour:
-        colours = np.array(list(map(colour_of, values.tolist())))
-        for row in range(min(len(values), MOST_COMPARED)):
-            commoner = colours[pixels > FAR_RARER * pixels[row]]
-            is_stray[row] |= (np.abs(commoner - colours[row]).max(1) <= NEAR_COLOUR).any() and is_thin[row]
+    is_stray = is_thin & ((pixels < RARE * pixels.sum()) | (pixels < SPECK * totals.masks))
+    if in_colour:  # Dark colours may be ids in one channel, which do lie close together.
+        for row in np.flatnonzero(is_class & (is_thin | (colours.max(1) > 2 * NEAR_END)))[:MOST_COMPARED]:
+            is_stray[row] |= (np.abs(colours[pixels > FAR_RARER * pixels[row]] - colours[row]).max(1) <= NEAR).any()
     else:  # A rare class would have the next id.
-        is_stray &= (totals.masks == 1) & ~np.isin(values - 1, values) & (values > 1)
+        is_stray &= ~np.isin(values - 1, values) & (values > 1)
     if not is_stray.any():
         return None
     row = int(np.argmax(is_stray))
     what = f"it holds the stray value {name_of(int(values[row]), in_colour)}, which only {int(pixels[row]):,} pixel(s)"
     return int(totals.first[row]), f"{what} of all masks have. Correct them"
+
+
+def _is_between(colour: np.ndarray, others: np.ndarray) -> bool:
+    """Returns whether the colour is a mixture of two others, and looks like neither."""
+    ways = others - colour
+    lengths = np.linalg.norm(ways, axis=1, keepdims=True)
+    directions = (ways / lengths.clip(1))[lengths[:, 0] > 2 * NEAR]
+    return bool((directions @ directions.T < OPPOSITE).any())
 
 
 def white_object(owners: np.ndarray, held: np.ndarray) -> Doubt:

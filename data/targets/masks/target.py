@@ -36,7 +36,7 @@ class Masks(Target):
 
     kind = noun = "masks"
     counted_noun = "pixels"
-    spatial = True
+    spatial = needs_names = True
 
     store: Images
     ids: np.ndarray  # int64 [examples], into `store`

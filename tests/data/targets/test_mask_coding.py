@@ -130,7 +130,9 @@ SOUND, IN_COLOUR, OBJECT = saved(classes()), saved(COLOURS[classes()]), classes(
 FAULTS = {
     "blends": (IN_COLOUR, saved(smoothed(COLOURS[classes()])), {}, True, "smoothed"),
     "blended ids": (SOUND, saved(smoothed(np.uint8([0, 1, 255])[classes()])), {}, True, "smoothed"),
-    "a stray colour": (IN_COLOUR, saved(with_pixel(COLOURS[classes()], (61, 16, 152))), {}, True, "#3d1098"),
+    "one blend": (saved(255 * OBJECT), saved(255 * OBJECT | np.roll(128 * OBJECT, 1, 0)), {}, True, "smoothed"),
+    "a colour that is off": (IN_COLOUR, saved(np.uint8([*COLOURS[:2], (62, 16, 152)])[classes()]), {}, True, "#3e1098"),
+    "a stray colour": (IN_COLOUR, saved(with_pixel(COLOURS[classes()], GREEN)), {}, True, "#00c800"),
     "a stray id": (SOUND, saved(with_pixel(classes(), 77)), {}, True, "stray value 77"),
     "ids as JPEG": (SOUND, saved(classes(), "JPEG"), {}, True, "JPEG"),
     "white as JPEG among ids": (SOUND, saved(255 * OBJECT, "JPEG"), {}, True, "JPEG"),

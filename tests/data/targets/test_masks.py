@@ -77,7 +77,7 @@ def test_a_mask_lies_on_its_image_and_padding_is_ignored(source, transform):
     greys, masks = part["image"][..., 0].astype(int), part["masks"]
     is_plain = np.isin(greys, (0, 200))  # Only a blend at an edge is neither, or the 100 of class 1.
     assert np.mean(masks[is_plain] == greys[is_plain] // 100) > 0.998
-    assert np.mean(np.abs(greys - 100 * masks)[masks >= 0] > 50) < 0.03
+    assert np.mean(np.abs(greys - 100 * masks)[masks >= 0] > 110) < 0.01
     assert (greys[masks == IGNORED] == GREY).all()
     assert len({mask.tobytes() for mask in masks}) > COUNT
 
