@@ -49,8 +49,9 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
         bad_shares.append(missing / max(1, missing + len(source)))
 
     try:
-        source, suited = reading.read(draft_task(config), "train", collect), config.task
-        if not {"task", "recipe", "model_dir"} & config.asked.keys() and (suited := task_for(source)) != config.task:
+        any_task = not {"task", "recipe", "model_dir"} & config.asked.keys()
+        source, suited = reading.read(draft_task(config), "train", collect, any_task=any_task), config.task
+        if any_task and (suited := task_for(source)) != config.task:
             what = f"its labels suit --task={suited}, and it is checked as that; training needs the flag"
             what += f", or --recipe={BETTER_RECIPES[suited]}" if suited in BETTER_RECIPES else ""
             problems.append(Problem("the data", what, fatal=False))

@@ -11,6 +11,7 @@ from ...labels import some
 from ...source import TEXT, Source
 from ...store import Images
 from ...targets import KINDS
+from ...targets.masks import Masks
 from ...targets.numbers import PACKED_VALUE
 from ...targets.tags import PACKED_TAGS, Tags
 from ..matrices.cells import with_cells
@@ -65,6 +66,12 @@ def with_unpacked(source: Source, kinds: Sequence[str], stored: Images, manifest
     if kinds[0] not in KINDS:
         raise DataError(f"{source.where(0)}: the pack holds {kinds[0]}, which this Tapewright cannot read; upgrade it")
     return source.with_target(KINDS[kinds[0]].unpack(source.label_names, stored))
+
+
+def without_ignored(source: Source, options: ReadOptions) -> Source:
+    """Returns a pack's source without the class of --ignore_label, if it holds masks."""
+    target, label = source.target, options.ignore_label
+    return source.with_target(target.ignoring(label)) if isinstance(target, Masks) and label is not None else source
 
 
 def join_columns(

@@ -26,7 +26,7 @@ from .index import ShardIndex, index_shard
 from .names import Naming, as_written, name_labels
 from .pack_manifest import Manifest, classes_of, read_manifest
 from .shard_sets import family_of, missing_shards
-from .targets import join_columns, packed_kind, with_record_lists, with_unpacked
+from .targets import join_columns, packed_kind, with_record_lists, with_unpacked, without_ignored
 
 _SHARD_NAME = re.compile(r".*(\.tfrecords?|\.tfrec|\.records?|-of-\d+)(\.gz)?", re.IGNORECASE)
 _FULL_SHARD = 10  # Records. Beside such shards, an empty one is a copy that failed.
@@ -87,6 +87,7 @@ def read_tfrecords(paths: Sequence[Path], options: ReadOptions) -> Source:
     if kinds and not options.pictures_only:
         stored = RecordImages(shards, plain_files, np.concatenate([index.annotations for index in indexes]), True)
         source = with_unpacked(replace(source, sizes=entries["size"].copy()), kinds, stored, manifests)
+        source = without_ignored(source, options)
     elif (entries["label"] >= 0).any():
         source = replace(source, labels=naming.positions[entries["label"]])
         source = _without(source, entries["label"] < 0, "the record has no label")
