@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,6 +47,7 @@ class Inputs:
 
     def __init__(self, settings: Settings, runs: Sequence[RunFolder]) -> None:
         self.unread_loader: str | None = None  # It is not trusted, so its images are not known.
+        self.with_masks = False  # The data is read for its masks. Only the task knows, so a command sets it.
         self._real = functools.cache(lambda path: Path(os.path.realpath(path)))
         self._files: dict[Path, str] = {}
         self._areas: dict[Path, list[Area]] = {}
@@ -90,7 +92,8 @@ class Inputs:
         for title, spec, options in self._data:
             try:
                 with suppress(DataError):  # Data that has gone is in no danger, and faults are the reader's to tell.
-                    found = files_read(spec, options, images=images)
+                    how = replace(options, wanted="masks") if self.with_masks else options
+                    found = files_read(spec, how, images=images)
                     places = [place for file in found.files for place in self._add_file(file, f"a file of {title}")]
                     for folder in {place.parent for place in places} if images else ():
                         self._add_image_folder(folder, title, None if found.searched else spec)
@@ -154,6 +157,7 @@ def _read_options(values: Mapping[str, Any], name: str) -> ReadOptions:
         group_column=values.get("group_column") or "auto",
         box_format=values.get("box_format"),
         encoding=values.get("encoding"),
+        masks=values.get({"train_data": "masks", "val_data": "val_masks"}.get(name, "")),
         split="train" if name == "train_data" else "val",
         pictures_only=name in IMAGES_ALONE,
     )

@@ -82,6 +82,7 @@ def run(options: PredictOptions) -> PredictResult:
     trained = TrainedRun.open(folder, stored, options.checkpoint, tta=options.tta, **changes)
     task = trained.task
     _check_task(options, task)
+    guard.inputs.with_masks = task.gives_masks
     if options.score_threshold is not None or _ending(options) not in FOR_SCORERS:
         task.keep_scores_from(options.score_threshold)
     source = read_input(options, task)

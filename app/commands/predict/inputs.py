@@ -36,7 +36,8 @@ def read_input(options: PredictOptions, task: Task) -> Source:
         alpha=task.config.alpha,
         pixel_range=task.config.pixel_range,
     )
-    source = read_pictures(options.input, options=how)
+    # Masks that lie among the images are then left out.
+    source = read_pictures(options.input, options=replace(how, wanted="masks") if task.gives_masks else how)
     if task.framing.windows and source.format not in WITHOUT_BOXES:
         try:
             annotated = read_source(options.input, how)
