@@ -94,7 +94,8 @@ def _unknown_values(masks: Masks) -> dict[int, Problem]:
     unknown: dict[int, list[str]] = {}
     for example, value in zip(examples[is_unknown].tolist(), values[is_unknown].tolist(), strict=True):
         unknown.setdefault(example, []).append(name_of(value, masks.in_colour))
-    remedy = "which the table of classes lacks; correct the mask or the table, or give it as --ignore_label"
+    remedy = "which the table of classes lacks; correct the mask or the table"
+    remedy += "" if masks.in_colour else ", or give it as --ignore_label"
     return {at: Problem(masks.where(at), f"it holds {some(names, 3)}, {remedy}") for at, names in unknown.items()}
 
 

@@ -75,10 +75,12 @@ def _notes(notes: list[dict[str, Any]]) -> list[str]:
 
 def _split(name: str, facts: dict[str, Any]) -> list[str]:
     sizes = ", ".join(f"{kind} {height}×{width}" for kind, (height, width) in facts["sizes"].items())
-    counts = [f"  {count:>9,}  {label}" for label, count in sorted(facts["classes"].items(), key=lambda item: -item[1])]
+    by_count = sorted(facts["classes"].items(), key=lambda item: -item[1])
+    width = max([11, *(len(f"  {count:,}") for _, count in by_count)])
+    counts = [f"{count:>{width},}  {label}" for label, count in by_count]
     if len(counts) > CLASSES_SHOWN:
         half = CLASSES_SHOWN // 2
-        counts[half:-half] = [f"{'…':>11}  {len(counts) - CLASSES_SHOWN:,} more classes; --json lists them"]
+        counts[half:-half] = [f"{'…':>{width}}  {len(counts) - CLASSES_SHOWN:,} more classes; --json lists them"]
     spans = "  {}: from {min:.7g} to {max:.7g}, median {median:.7g}"
     ranges = [spans.format(column, **found) for column, found in facts.get("values", {}).items()]
     return [f"{name}: {facts['examples']:,} examples; {sizes}", *counts, *ranges]

@@ -138,11 +138,12 @@ def _large_enough(task: Task, usual_size: list[int]) -> Task:
     config, side = task.config, min(CELL, *usual_size)
     if CHOOSE_THE_SIZE & config.asked.keys() or side <= max(config.size):
         return task
+    size = tuple(round(side * length / max(config.size)) for length in config.size)
     log.info(
         "The samples are drawn at %d×%d. %s would see %d×%d; give --image_size to see that.",
-        *(side, side, config.model, *config.size),
+        *(*size, config.model, *config.size),
     )
-    return variant(task, image_size=(side, side))
+    return variant(task, image_size=size)
 
 
 def _draw_samples(task: Task, source: Source, file: Path) -> None:

@@ -95,7 +95,8 @@ def _coded(totals: Totals, table: Table, ignore: str | None, known: Sequence[str
     in_colour = _has_colours(table) or values[-1] >= COLOUR or (not table and any(name[:1] == "#" for name in known))
     is_soft = table.keys() <= {0, 1, WHITE} and not in_colour and signs.is_soft(totals)
     cut = {value: WHITE * (value >= THRESHOLD) for value in range(WHITE + 1)} if is_soft else {}
-    classes = _classes(sorted({cut.get(value, value) for value in values} - {NEGATIVE}), table, in_colour, known)
+    present = sorted({cut.get(value, value) for value in values} - {NEGATIVE})
+    classes = _classes(present, table, in_colour, () if is_soft else known)
     if ignore is not None:
         is_it = label_matcher([ignore])
         spelled = {value: (name_of(value, in_colour), classes.get(value) or "") for value in (*classes, *values)}

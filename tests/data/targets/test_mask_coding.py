@@ -176,6 +176,8 @@ def test_validation_data_is_read_with_the_classes_of_training(tmp_path):
     np.testing.assert_array_equal(read(2 * OBJECT, ("0", "1", "2")).target.read(0), 2 * OBJECT)
     np.testing.assert_array_equal(read(rgb(255 * OBJECT), ("#c80000", "#000000", "#ffffff")).target.read(0), OBJECT + 1)
     assert "255 may be the object" in read(255 * OBJECT, ("0", "1")).problems[0].what
+    with pytest.raises(DataError, match=r"masks/0\.png has the label '255'"):
+        read(smoothed(255 * OBJECT), ("0", "1"))
     with pytest.raises(DataError, match=r"masks/0\.png has the label '2'"):
         read(classes(), ("0", "1"))
 
