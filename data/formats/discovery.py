@@ -23,7 +23,7 @@ from .checks.labels import spelling_problems
 from .checks.segmentation import HoldsMasks, refuse_listed_masks, segmentation_error
 from .contents import Contents, look_inside
 from .listing.groups import with_chosen_groups
-from .masks.folders import has_mask_files
+from .masks.folders import has_mask_files, without_masks
 from .masks.labelme import is_labelme
 from .masks.pairing import named_masks
 from .matrices.cells import as_wanted
@@ -80,7 +80,8 @@ def _refuse_unread_masks(spec: str) -> None:
 
 def read_pictures(spec: str, options: ReadOptions = _DEFAULTS) -> Source:
     """Reads the images to predict on. Folders are searched to any depth, and a listed file stays in though missing."""
-    return read_source(spec, replace(options, split="val", pictures_only=True))
+    source = read_source(spec, replace(options, split="val", pictures_only=True))
+    return without_masks(source) if options.wanted == "masks" and source.format == "pictures" else source
 
 
 def read_coco_ids(spec: str, options: ReadOptions) -> CocoIds | None:

@@ -156,7 +156,7 @@ def _of_file(path: Path, options: ReadOptions) -> str:
         return "voc"
     if text[:1] in ("{", "[") and text[1:].lstrip()[:1] in ('"', "{", "}", "]") and path.suffix != ".yaml":
         return "faceboxes" if '"bndbox"' in text or '"object"' in text.partition('"categories"')[0][:300] else "coco"
-    if is_image_set(path) and not options.reads_masks:
+    if is_image_set(path) and options.wanted != "masks":
         return "voc"
     if path.suffix.lower() == ".json":
         return "coco"

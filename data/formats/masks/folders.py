@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from boltons.iterutils import bucketize, unique
 
 from ...errors import DataError
@@ -14,6 +15,7 @@ from ...source import Source
 from ..checks.segmentation import is_mask_of
 from ..listing.lookup import find_all, missing_file
 from ..options import ReadOptions
+from ..parsed import with_findings
 from ..splits import split_named, split_of_folder
 from ..tables.rows import open_table
 from ..tables.table import cell_at
@@ -26,10 +28,26 @@ _FEW_STRAYS = 4  # Such as a logo or a sheet of samples.
 
 
 def has_mask_files(folder: Path) -> int:
-    """Returns how many of the folder's images have a mask in it, or 0 if that is not true of most masks."""
-    images, masks = images_and_masks(_files_in([folder], Walk()))
-    count = len(paired(_likely(images), masks))
-    return count if 2 * count > min(len(images), len(masks)) else 0
+    """Returns how many of the folder's images have a mask in it."""
+    return len(_own_pairs(_files_in([folder], Walk()))[2])
+
+
+def without_masks(source: Source) -> Source:
+    """Returns the images to predict on, without the masks that were found with them."""
+    paths = [source.where(example) for example in range(len(source))]
+    images, _, pairs = _own_pairs(_placed(paths))
+    if not pairs:
+        return source
+    kept = {image.path for image in images}
+    source = with_findings(source, [f"left out {len(paths) - len(kept):,} masks"])
+    return source.take(np.flatnonzero([path in kept for path in paths]))
+
+
+def _own_pairs(files: list[File]) -> tuple[list[File], list[File], Pairs]:
+    """Returns the images, the masks and their pairs. There are none if most fail to pair, as classes would."""
+    images, masks = images_and_masks(files)
+    pairs = paired(_likely(images), masks) if masks else {}
+    return images, masks, pairs if 2 * len(pairs) > min(len(images), len(masks)) else {}
 
 
 def read_mask_folders(paths: Sequence[Path], options: ReadOptions) -> Source:
@@ -37,9 +55,8 @@ def read_mask_folders(paths: Sequence[Path], options: ReadOptions) -> Source:
     walk, found = Walk(), MaskFiles()
     if not (files := _files_in(paths, walk)):
         raise DataError(f"{paths[0]}: no images here")
-    images, masks = ([], []) if options.masks else images_and_masks(files)
-    is_whole = 2 * len(pairs := paired(_likely(images), masks)) > min(len(images), len(masks))
-    if not is_whole:
+    images, masks, pairs = _own_pairs([] if options.masks else files)
+    if not (is_whole := bool(pairs)):
         images, masks = masks_elsewhere([file.path for file in files], options)
         pairs = paired(_likely(images), masks)
     refuse_unpaired(paths[0], images, masks, pairs)
@@ -72,6 +89,10 @@ def refuse_unpaired(where: object, images: Sequence[File], masks: Sequence[File]
 
 def _files_in(paths: Sequence[Path], walk: Walk) -> list[File]:
     files = [file for at in paths for file in (walk.pictures(at) if at.is_dir() else walk.pictures_among([str(at)]))]
+    return _placed(files)
+
+
+def _placed(files: list[str]) -> list[File]:
     return files_under(os.path.commonpath(list(map(os.path.dirname, files))), files) if files else []
 
 

@@ -11,7 +11,9 @@ from boltons.iterutils import bucketize
 
 from ...errors import DataError
 from ...io.files import Walk, split_glob
+from ..checks.segmentation import MASK_FOLDERS
 from ..options import ReadOptions
+from ..splits import without_split
 from .file_names import IMAGE, MASK, File, files_under, folder_named, has_mask_affix, of_best_kind, spellings
 
 Pairs = dict[str, list[str]]  # The masks that fit each image. It should have one.
@@ -71,22 +73,40 @@ def masks_elsewhere(images: Sequence[str], options: ReadOptions) -> tuple[list[F
             masks = [mask for mask in masks if has_mask_affix(mask.path)]
         taken = {mask.path for mask in masks}
         return files_under(folder, [image for image in images if image not in taken]), of_best_kind(masks)
-    for above in list(Path(folder, "image").parents)[: _MOST_LEVELS_UP + 1]:
-        inner, files = Walk().entries(above)
-        near = [file for child in inner if _holds_masks(child) for file in Walk().pictures(child)]
-        near = near or list(filter(has_mask_affix, Walk().pictures_among(files) if str(above) == folder else ()))
-        found = files_under(str(above), images)
+    for below in list(Path(folder, "image").parents)[:_MOST_LEVELS_UP]:
+        above = str(below.parent)
+        found = files_under(above, images)
         splits = {None, *(image.folder.split for image in found)}
-        masks = [mask for mask in files_under(str(above), near) if splits == {None} or mask.folder.split in splits]
+        near = _masks_within(below) if str(below) == folder else []
+        near = near or [mask for child in _siblings(below) for mask in _masks_in(Path(child), below)]
+        masks = [mask for mask in files_under(above, near) if splits == {None} or mask.folder.split in splits]
         if masks := of_best_kind(masks):
             return found, masks
-        if folder_named(above.name).rest and str(above) != folder:  # This is the data set's own folder.
+        if folder_named(below.name).rest:  # Further up lie other data sets.
             break
     return files_under(folder, images), []
 
 
-def _holds_masks(folder: str) -> bool:
-    return folder_named(os.path.basename(folder)).role == MASK
+def _siblings(folder: Path) -> list[str]:
+    return Walk().entries(folder.parent)[0] if os.access(folder.parent, os.R_OK) else []
+
+
+def _masks_within(folder: Path) -> list[str]:
+    """Returns the masks that lie among the images, or in a folder beside them."""
+    inner, files = Walk().entries(folder)
+    named = [mask for child in inner for mask in _masks_in(Path(child), folder)]
+    return named or Walk().pictures_among(list(filter(has_mask_affix, files)))
+
+
+def _masks_in(folder: Path, of_images: Path) -> list[str]:
+    """Returns the files of a folder that is named for masks, and not for another data set as `lung_masks` may be."""
+    if folder == of_images or folder_named(folder.name).role != MASK:
+        return []
+    is_plain = MASK_FOLDERS.fullmatch("".join(without_split(folder.name))) is not None
+    if not (is_plain or folder.name.startswith(of_images.name) or not folder_named(of_images.name).rest):
+        return []
+    files = files_under(str(folder.parent), Walk().pictures(folder))
+    return [file.path for file in files if file.folder.role == MASK and (is_plain or file.folder.kind == folder.name)]
 
 
 def named_masks(spec: str) -> list[str]:

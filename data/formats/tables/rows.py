@@ -23,6 +23,8 @@ def open_table(path: Path, options: ReadOptions) -> Table:
     if path.is_dir():
         raise DataError(f"{path} is a folder; with --data_format={options.format}, name the list file")
     folders = [*folders_near(path, path.stem, options, _IMAGE_FOLDERS), Path.cwd()]
+    if options.wanted == "masks" and path.parent.parent.name == "ImageSets":
+        folders.insert(1, path.parents[2] / "JPEGImages")
     finder, roots = Finder(), candidate_roots(folders, options)
 
     def exists(name: str) -> bool:
