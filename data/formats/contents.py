@@ -104,13 +104,17 @@ def look_inside(path: Path, options: ReadOptions, above: tuple[Path, ...] = ()) 
 
 
 def _with_mask_files(folder: Path, options: ReadOptions) -> Contents | None:
-    """Returns the folder whole if its images have masks in it or under --masks, unless tables list most pairs."""
+    """Returns the folder whole if its images have masks in it or under --masks, unless tables pair or split most."""
     if not (count := has_mask_files(folder)) and not options.masks:
         return None
     tables = [file.table for file in _label_files(folder, options)]
-    of_pairs = [table for table in tables if table.path.suffix != ".txt" and mask_column(table, options) is not None]
-    listed = sum(1 for table in of_pairs for _ in table.rows())
+    telling = [table for table in tables if table.path.suffix != ".txt" and _pairs_or_splits(table, options)]
+    listed = sum(1 for table in telling for _ in table.rows())
     return None if listed > count / 2 else Contents([folder], "masks", beside=tables)
+
+
+def _pairs_or_splits(table: Table, options: ReadOptions) -> bool:
+    return mask_column(table, options) is not None or split_column(table, ()) is not None
 
 
 def _wanted_part(parts: dict[str, Part], options: ReadOptions, above: tuple[Path, ...]) -> Contents:
@@ -161,7 +165,7 @@ def _winning_tables(
     """Returns the tables to take labels from. Class folders yield only to those that say so, and list most images."""
     found = [file for file in named if file.table.width > 1]
     if options.reads_masks:
-        pairs = [file for file in found if mask_column(file.table, options) is not None]
+        pairs = [file for file in found if _pairs_or_splits(file.table, options)]
         return pairs or [file for file in found if run_column(file.table) is not None]
     stating = [file for file in found if file.states_labels]
     if options.wanted == "images" and not (options.label_column or options.named_groups):

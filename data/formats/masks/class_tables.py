@@ -12,7 +12,7 @@ from PIL import ImageColor
 from ...errors import DataError
 from ...images.stores import FileImages
 from ...io.files import files_ending
-from ...io.text import is_comment, place, read_lines, read_text
+from ...io.text import is_comment, place, read_text
 from ...labels import tidy_label, whole_number
 from ...targets.masks import value_of
 from ...targets.masks.census import ENTRY, count_values
@@ -110,7 +110,7 @@ def read_colours(file: Path) -> list[Entry]:
     """Returns the classes of a table with colours, as three numbers or as `#3c1098`; none for any other file."""
     is_document = file.suffix.lower() in (".json", ".yaml", ".yml")
     rows = list(_rows_of_document(file) if is_document else _rows_of_text(file))
-    first = next((at for at, (_, cells) in enumerate(rows) if _colour_in(cells, [])), len(rows))
+    first = next((at for at, (_, cells) in enumerate(rows) if _is_row(cells)), len(rows))
     headers = (
         [word(cell) for cell in cells] for _, cells in reversed(rows[:first]) if len(list(filter(None, cells))) > 1
     )
@@ -129,9 +129,15 @@ def read_colours(file: Path) -> list[Entry]:
     return entries
 
 
+def _is_row(cells: list[str]) -> bool:
+    """Returns whether the cells are meant as a class with its colour, and not as a title."""
+    return sum(whole_number(cell) is not None for cell in cells) > 1 or any(map(_HEX.fullmatch, cells))
+
+
 def _rows_of_text(file: Path) -> Iterator[tuple[int, list[str]]]:
     """Yields each line's cells. A colour's numbers are three cells however they are joined."""
-    for number, line in read_lines(file):
+    text = re.sub('"[^"]*"', lambda quoted: " ".join(quoted[0].split()), read_text(file))
+    for number, line in enumerate(text.split("\n"), 1):
         if line.strip(",;| \t") and not is_comment(line):
             pieces = _PIECE.findall(_TRIPLE.sub(r"\1 \2 \3", line.strip()))
             yield number, [cell for piece in pieces for cell in _cells(piece, alone=len(pieces) == 1)]

@@ -49,10 +49,14 @@ def _runs(outline: Any, size: tuple[int, int]) -> Runs:
         return polygon_runs(outline if isinstance(outline[0], list) else [outline], size)
     if not isinstance(outline, dict) or not isinstance(counts := outline.get("counts"), str | list):
         raise DataError("its `segmentation` is neither polygons nor run lengths")
-    if outline.get("size") != list(size):
-        raise DataError(f"its runs have the `size` {outline.get('size')}, and the image's height and width are {size}")
+    if not isinstance(stated := outline.get("size"), list) or _whole(stated) != list(size):
+        raise DataError(f"its runs have the `size` {stated}, and the image's height and width are {size}")
     if isinstance(counts, str):
         pixels_of(runs := {"size": list(size), "counts": counts})  # Only decoding checks them.
         return runs
-    lengths = [whole_number(str(count)) for count in counts]
-    return counted_runs([-1 if length is None else length for length in lengths], size)
+    return counted_runs(_whole(counts), size)
+
+
+def _whole(values: list[Any]) -> list[int]:
+    """Returns the numbers, with -1 for anything but a whole one."""
+    return [-1 if (number := whole_number(str(value))) is None else number for value in values]

@@ -57,7 +57,7 @@ def folder_named(path: str) -> Folder:
             found = found._replace(role=MASK, kind=name)
         elif _IMAGE_FOLDERS.search(spaced.lower()):
             found = found._replace(role=IMAGE, kind=name)
-        elif not split:
+        elif words or not split:
             found = found._replace(rest=(*found.rest, name))
         found = found._replace(split=split or found.split)
     return found

@@ -165,10 +165,10 @@ def _base_with_lists(folder: Path, root: Path) -> Path | None:
 
 
 def _lists_in(base: Path) -> dict[str | None, Path]:
-    """Returns the list of each split, if there is one for training."""
+    """Returns the list of each split, if there is one for training. Exports leave empty ones for the others."""
     for name in _LIST_FOLDERS:
         files = [file for file in files_ending(base / name, (".txt", ".csv")) if split_of_folder(file.stem)]
-        lists = {split_named(file.name): file for file in files if file.stat().st_size}
+        lists = {split_named(file.name): file for file in files}
         if lists.keys() & {"train", "trainval"}:
-            return lists
+            return {split: file for split, file in lists.items() if split == "train" or file.stat().st_size}
     return {}

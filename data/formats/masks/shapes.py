@@ -68,9 +68,11 @@ def source_of_shapes(
         entries.setdefault(path, []).append(picture)
     if options.files_only:
         return source_of_paths(format_name, list(entries), found)
-    used = (shape.label for part in parts for picture in part.pictures for shape in picture.shapes if shape.label)
+    used = {shape.label for part in parts for picture in part.pictures for shape in picture.shapes if shape.label}
+    if entries and not (used or found.problems) and options.split == "train":
+        raise DataError(f"{next(iter(entries.values()))[0].where}: neither this image nor any other has an object")
     stated = {name: key for part in parts for name, key in part.categories.items()}
-    ids = _ids_of([*(name for part in parts for name in part.classes), *sorted(set(used))], stated)
+    ids = _ids_of([*(name for part in parts for name in part.classes), *sorted(used)], stated)
     void = 255 if max(ids.values()) < 255 else _MOST_ID + 1
     values: dict[str | None, int] = dict([(None, void), *ids.items()])
     drawn = {path: _drawn(path, pictures, values, in_order) for path, pictures in entries.items()}

@@ -25,10 +25,12 @@ def recut(table: Table) -> Table:
         return [*(_FILE.findall(cells[0]) or cells[:1]), *cells[1:]]
 
     def image_and_class(cells: list[str]) -> list[str]:
-        return [*cells[0].rpartition("_")[::2], *cells[1:]]
+        at = joined[0]
+        return [*cells[:at], *cell_at(cells, at).rpartition("_")[::2], *cells[at + 1 :]]
 
-    if "encodedpixels" in table.words and table.words[0] in _IMAGE_AND_CLASS:
-        header, cut = ["image", "class", *table.header[1:]], image_and_class
+    joined = [at for at, title in enumerate(table.words) if title in _IMAGE_AND_CLASS]
+    if joined and "encodedpixels" in table.words:
+        header, cut = [*table.header[: joined[0]], "image", "class", *table.header[joined[0] + 1 :]], image_and_class
     elif table.separator == SPACES and table.mostly(0, lambda cell: len(_FILE.findall(cell)) > 1):
         header, cut = [], files
     else:

@@ -103,6 +103,9 @@ def test_pascal_vocs_lists_choose_the_images(tmp_path):
     assert numbers_of(masks_of(tmp_path / "V/ImageSets/Segmentation/val.txt")) == [2, 11]
     (tmp_path / "V/SegmentationClass/10.png").unlink()
     assert "10.png: it has no mask" in problems_of(masks_of(tmp_path))[0]
+    write_files(tmp_path, {"V/ImageSets/Segmentation/train.txt": ""})
+    with pytest.raises(DataError, match=r"train\.txt: the file is empty"):
+        masks_of(tmp_path)
 
 
 def test_cityscapes_has_its_19_classes(tmp_path):
@@ -166,6 +169,9 @@ def test_a_table_in_the_folder_gives_splits_and_groups(tmp_path):
     source = masks_of(write_files(tmp_path / "a", pairs() | {"a.csv": table("image,mask,split,patient_id", rows)}))
     assert (numbers_of(source), groups_of(source).tolist()) == ([1, 10, 11], ["0", "1", "1"])
     assert numbers_of(masks_of(tmp_path / "a", split="val")) == [2]
+    rows = [(f"{at}.png", "val" if at == 2 else "train") for at in NUMBERS]
+    write_files(tmp_path / "c", pairs() | {"a.csv": table("file,split", rows)})
+    assert numbers_of(masks_of(tmp_path / "c", split="val")) == [2]
     beside = table("file,patient_id", [(f"{at}.png", at // 10) for at in NUMBERS])
     source = masks_of(write_files(tmp_path / "b", pairs() | {"metadata.csv": beside}))
     assert groups_of(source).tolist() == ["0", "1", "1", "0"]
