@@ -123,7 +123,7 @@ def _label_file(image: Path) -> Path:
     """Returns the image's label file, in `labels` or beside it. If it has none, returns where that would be."""
     folders, stem = (_twin(image.parent, "images", "labels"), image.parent), os.path.splitext(image.name)[0]
     files = (folder / f"{stem}{extension}" for extension in (".txt", ".TXT") for folder in folders)
-    return next(filter(Path.is_file, files), None) or folders[0] / f"{stem}.txt"
+    return next(filter(os.path.isfile, files), None) or folders[0] / f"{stem}.txt"
 
 
 def _split_folder(path: Path, options: ReadOptions) -> Path:

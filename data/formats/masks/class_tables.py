@@ -16,6 +16,7 @@ from ...io.text import is_comment, place, read_text
 from ...labels import tidy_label, whole_number
 from ...targets.masks import value_of
 from ...targets.masks.census import ENTRY, count_values
+from ...targets.masks.decoding import COLOUR
 from ..column_words import word
 from ..documents import read_json, read_yaml
 from ..listing.class_names import read_names
@@ -54,8 +55,11 @@ def table_near(masks: Sequence[str], top: str, found: Findings, options: ReadOpt
     for files in (list(filter(_is_class_table, files_ending(folder, _EXTENSIONS))) for folder in folders):
         coloured = [(file, entries) for file in files if (entries := read_colours(file))]
         if files:
-            found.notes.append(f"class names are from {coloured[0][0] if coloured else files[0]}")
             seen = _values_in(masks[:: max(1, len(masks) // _PROBED_MASKS)])
+            if not coloured and (seen["value"] >= COLOUR).any():
+                found.warn(files[0], "it gives no colours, so it does not name the classes of these masks")
+                return None
+            found.notes.append(f"class names are from {coloured[0][0] if coloured else files[0]}")
             return _by_colour_or_id(*coloured[0], seen) if coloured else _by_id(files[0], seen, options)
     return None
 

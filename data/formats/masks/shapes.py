@@ -34,7 +34,7 @@ def polygon_runs(polygons: Sequence[Any], size: tuple[int, int]) -> Runs:
     except (ValueError, TypeError):
         raise DataError("a polygon is not a list of numbers, two for each point") from None
     if not all((np.abs(each) <= _MOST_OUTSIDE * max(size)).all() for each in points):
-        raise DataError("a polygon reaches far outside the image")
+        raise DataError("a polygon has a point that is missing, or far outside the image")
     flat = [each.ravel().tolist() for each in points if len(each) > 2]
     return coco.merge(coco.frPyObjects(flat, *size)) if flat else counted_runs([size[0] * size[1]], size)
 

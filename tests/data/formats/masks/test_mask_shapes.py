@@ -135,6 +135,13 @@ def test_kaggles_runs_go_down_the_columns_from_1(tmp_path, header):
     assert (source.label_names, source.target.values) == (("background", "1", "3"), (0, 1, 3))
 
 
+def test_runs_may_come_before_the_image(tmp_path):
+    rows = [(kaggle_runs(mask := drawn(polygon(at), LARGE)), f"{at}.png") for at in range(2)]
+    rows[0] = (" ".join(f"{start} 1" for start in range(1, 960, 3)), "0.png")  # Longer than a file's name may be.
+    write_files(tmp_path, {"a.csv": table("EncodedPixels,ImageId", rows), "0.png": IMAGE, "1.png": IMAGE})
+    assert masks_of(tmp_path / "a.csv")[1][1].sum() == mask.sum()
+
+
 def test_runs_that_would_draw_stripes_go_along_the_rows(tmp_path):
     rows = [(f"{at}.png", kaggle_runs(drawn(LARGE).T), at // 2) for at in range(4)]
     write_files(tmp_path, {"a.csv": table("img,rle_mask,patient_id", rows)} | {row[0]: IMAGE for row in rows})
