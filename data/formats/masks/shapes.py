@@ -69,8 +69,6 @@ def source_of_shapes(
     if options.files_only:
         return source_of_paths(format_name, list(entries), found)
     used = {shape.label for part in parts for picture in part.pictures for shape in picture.shapes if shape.label}
-    if entries and not (used or found.problems) and options.split == "train":
-        raise DataError(f"{next(iter(entries.values()))[0].where}: neither this image nor any other has an object")
     stated = {name: key for part in parts for name, key in part.categories.items()}
     ids = _ids_of([*(name for part in parts for name in part.classes), *sorted(used)], stated)
     void = 255 if max(ids.values()) < 255 else _MOST_ID + 1
@@ -78,10 +76,15 @@ def source_of_shapes(
     drawn = {path: _drawn(path, pictures, values, in_order) for path, pictures in entries.items()}
     files = {path: file for path, file in drawn.items() if isinstance(file, bytes)}
     found.problems += [problem for problem in drawn.values() if isinstance(problem, Problem)]
-    table: dict[int, str | None] = {0: BACKGROUND} | {number: name for name, number in ids.items()} | {void: None}
+    table: dict[int, str | None] = {number: name for name, number in ids.items()} | {0: BACKGROUND, void: None}
     store = EncodedMasks(list(files.values()), [entries[path][0].where for path in files])
     groups = {path: entries[path][0].groups for path in files}
-    return source_of_masks(format_name, list(files), store, table, found, groups, options)
+    source = source_of_masks(format_name, list(files), store, table, found, groups, options)
+    is_sound = len(source) and not any(problem.fatal for problem in source.problems)
+    if is_sound and options.split == "train" and source.target.counts()[1:].sum() <= len(source):
+        what = "neither this image nor any other has an object of more than a pixel. Outlines are given in pixels"
+        raise DataError(f"{store.where(0)}: {what}")
+    return source
 
 
 def _ids_of(labels: Sequence[str], stated: Mapping[str, Any]) -> dict[str, int]:
@@ -95,9 +98,8 @@ def _ids_of(labels: Sequence[str], stated: Mapping[str, Any]) -> dict[str, int]:
         numbers = list(range(len(names)))
     if len(names) > _MOST_ID:
         raise DataError(f"{len(names):,} classes are over the limit of {_MOST_ID:,} for masks")
-    return background | dict(
-        sorted(zip(names, (n + (0 in numbers) for n in numbers), strict=True), key=lambda at: at[1])
-    )
+    shift = 0 in numbers
+    return background | {name: number + shift for number, name in sorted(zip(numbers, names, strict=True))}
 
 
 def _drawn(

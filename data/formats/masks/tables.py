@@ -109,6 +109,8 @@ def _parse_runs(table: Table, column: int, options: ReadOptions) -> Annotations:
     by_rows = _go_along_rows([(picture.name, text) for picture, _, text, _ in objects], table, options)
     way = "along the rows, since down the columns they would draw stripes" if by_rows else "down the columns"
     annotations.notes.append(f"the runs in {table.titles([column])} are read {way}")
+    named = "all are of one class" if label is None else f"their classes are {table.titles([label])}"
+    annotations.notes.append(f"{named}; --label_column names another column")
     for picture, name, text, where in objects:
         runs = _unnamed if name in NO_LABEL else partial(_runs, text, by_rows)
         picture.shapes.append(Shape(None if name in NO_LABEL else name, runs, where))
@@ -119,9 +121,16 @@ def _parse_runs(table: Table, column: int, options: ReadOptions) -> Annotations:
 def _class_column(table: Table, runs: int, options: ReadOptions) -> int | None:
     if options.label_column:
         return None if options.label_column == "none" else named_column(table, options.label_column, "--label_column")
-    titled = (at for title in LABEL_WORDS for at in table.columns_by_word.get(title, ()))
-    untitled = (at for at in range(table.width) if not table.has_titles and table.width == 3)
-    return next((at for at in (*titled, *untitled) if at not in (table.image, runs)), None)
+    others = [at for at in range(table.width) if at not in (table.image, runs)]
+    if titled := [at for title in LABEL_WORDS for at in table.columns_by_word.get(title, ()) if at in others]:
+        return titled[0]
+    images = table.cells(table.image)
+    for at in others:
+        cells = table.cells(at)
+        if len(set(zip(images, cells, strict=True))) > len(set(images)) and len(set(cells)) <= len(cells) / 2:
+            what = f"{table.titles([at])} differs among an image's rows, and may be their class"
+            raise DataError(f"{table.path}: {what}. Pass --label_column={at + 1} if it is, or else --label_column=none")
+    return None
 
 
 def _unnamed(size: tuple[int, int]) -> Runs:

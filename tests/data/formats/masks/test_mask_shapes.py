@@ -142,6 +142,20 @@ def test_runs_may_come_before_the_image(tmp_path):
     assert masks_of(tmp_path / "a.csv")[1][1].sum() == mask.sum()
 
 
+def test_a_column_that_may_hold_classes_is_asked_about(tmp_path):
+    rows = [(f"{at // 2}.png", ("dent", "rust")[at % 2], f"{1 + 24 * at} 9") for at in range(4)]
+    write_files(tmp_path, {"a.csv": table("id,defect,rle", rows), "0.png": IMAGE, "1.png": IMAGE})
+    with pytest.raises(DataError, match="--label_column=2"):
+        masks_of(tmp_path / "a.csv")
+    assert masks_of(tmp_path / "a.csv", label_column="defect")[0].label_names == ("background", "dent", "rust")
+    assert masks_of(tmp_path / "a.csv", label_column="none")[0].label_names == ("background", "object")
+
+
+def test_cocos_polygons_in_fractions_are_refused(tmp_path):
+    with pytest.raises(DataError, match="given in pixels"):
+        masks_of(write_files(tmp_path, coco([(0, 7, [[0.1, 0.1, 0.9, 0.1, 0.9, 0.9]], {})])))
+
+
 def test_runs_that_would_draw_stripes_go_along_the_rows(tmp_path):
     rows = [(f"{at}.png", kaggle_runs(drawn(LARGE).T), at // 2) for at in range(4)]
     write_files(tmp_path, {"a.csv": table("img,rle_mask,patient_id", rows)} | {row[0]: IMAGE for row in rows})
@@ -190,7 +204,7 @@ def test_labelmes_shapes_lie_in_their_order(tmp_path):
     third = labelme(("cat", "line", [0, 12, 40, 12]), path="..\\photos\\other.png")
     files = {"json/0.json": first, "json/1.json": second, "json/2.json": third}
     source, masks = masks_of(write_files(tmp_path, files | {f"photos/{name}.png": IMAGE for name in (0, 1, "other")}))
-    assert source.label_names == ("_background_", "cat", "dog")
+    assert source.label_names == ("background", "cat", "dog")
     np.testing.assert_array_equal(masks[0], 2 * (drawn(LARGE) - drawn(SMALL)))
     assert (masks[1] == 1).sum() == pytest.approx(np.pi * 64, rel=0.05)
     assert np.argwhere(masks[1] == IGNORED).tolist() == [[2, 1], [3, 2], [4, 3]]
