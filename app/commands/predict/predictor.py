@@ -46,8 +46,10 @@ class Predictor:
         for start, (device, program) in zip(range(0, len(images), self._part_size), itertools.cycle(self._programs)):
             part = images[start : start + self._part_size]
             # The last part is padded, as in evaluation: another shape could round differently.
+            padded = part + part[-1:] * (self._part_size - len(part))
+            batch = np.stack(padded) if len(padded) > 1 else part[0][None]  # A whole scan is too large to copy.
             with tf.device(device):
-                launched.append(program(np.stack(part + part[-1:] * (self._part_size - len(part)))))
+                launched.append(program(batch))
         return {name: np.concatenate([part[name] for part in launched])[: len(images)] for name in launched[0]}
 
     def _program(self, network: Network, device: str) -> Callable[[np.ndarray], dict[str, tf.Tensor]]:

@@ -26,7 +26,7 @@ from ..serving.hooks import Framing
 from ..serving.preprocessing import length
 from . import tiles
 
-BAND = 2**21  # Logits at a time.
+BAND = 2**21  # Logits or pixels at a time.
 LARGEST_EXAMPLE = 1024  # Pixels along a side.
 TIES, SMALLEST_SHARE = 2, 0.01  # See `difference`.
 Network = Callable[[Any], Any]
@@ -130,8 +130,7 @@ class MaskServing(Task):
 
     def line(self, prediction: Prediction) -> Line:
         mask, ids = prediction.found["mask"][0], self.ids
-        bands = np.array_split(mask, -(-mask.size // BAND))  # Counting makes a copy in 64 bits.
-        pixels = sum(np.bincount(band.ravel(), minlength=int(ids.max()) + 1)[ids] for band in bands)
+        pixels = sum(np.bincount(band.ravel(), minlength=int(ids.max()) + 1)[ids] for band in _bands(mask))
         return {"shares": dict(zip(self.class_names, np.divide(pixels, mask.size).tolist(), strict=True))}
 
     def table_rows(self, line: Line) -> list[dict[str, Any]]:
@@ -152,7 +151,8 @@ class MaskServing(Task):
     def painted(self, pixels: np.ndarray, prediction: Prediction) -> np.ndarray:
         positions = np.zeros(int(self.ids.max()) + 1, np.int16)
         positions[self.ids] = range(len(self.ids))
-        return painted(pixels, positions[prediction.found["mask"][0]])
+        bands = zip(_bands(pixels), _bands(prediction.found["mask"][0]), strict=True)
+        return np.concatenate([painted(band, positions[mask]) for band, mask in bands])
 
 
 def mask_of(logits: tf.Tensor, height: Tensor, width: Tensor, values: np.ndarray | None = None) -> tf.Tensor:
@@ -184,6 +184,12 @@ def _taps(places: Tensor, resized: Tensor, extent: int) -> tuple[Tensor, Tensor,
     centres = ops.minimum(ops.relu(centres), extent - 1.0)
     first = ops.cast(ops.floor(centres), "int32")
     return first, ops.minimum(first + 1, extent - 1), centres - ops.floor(centres)
+
+
+def _bands(image: np.ndarray) -> list[np.ndarray]:
+    """Returns views of some rows each, since counting and indexing make copies in 64 bits."""
+    rows = max(1, BAND // image.shape[1])
+    return [image[top : top + rows] for top in range(0, len(image), rows)]
 
 
 def _smallest(ids: Any) -> np.ndarray:

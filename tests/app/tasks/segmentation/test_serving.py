@@ -52,7 +52,7 @@ def write_pairs(folder, count, coding, seed):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     @functools.cache
-    def trained(name="ids"):
+    def trained(name):
         home = tmp_path_factory.mktemp(name)
         write_pairs(home / "train", 16, CODINGS[name], 0)
         tapewright.train(
@@ -71,7 +71,7 @@ def run(tmp_path_factory):
         )
         return home / "run"
 
-    return trained
+    return lambda name="ids": trained(name)
 
 
 def val(run, name="images"):
