@@ -4,6 +4,7 @@ One image on its own, as `predict` gives, goes through in tiles or bands, so tha
 takes the same arithmetic without loops, which not every format has.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -49,8 +50,10 @@ class MaskServing(Task):
     @property
     def ids(self) -> np.ndarray:
         """What stands for each class in a mask: the data's own id, or for colours, the class's position."""
-        is_own = self._values and not self._in_colour and 0 <= min(self._values) <= max(self._values) < 2**16
-        return _smallest(self._values if is_own else range(len(self.classes)))
+        if self._in_colour or not self._values:
+            return _smallest(range(len(self.classes)))
+        unused = (value for value in itertools.count() if value not in self._values)  # For a class that the data lacks.
+        return _smallest([value if value >= 0 else next(unused) for value in self._values])
 
     @property
     def colours(self) -> list[list[int]] | None:

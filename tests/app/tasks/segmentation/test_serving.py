@@ -215,6 +215,10 @@ def test_tiles_cover_an_image_and_no_pixel_comes_from_an_inner_edge(size):
     assert both_ways(lambda pixels: 0 * pixels[..., 0] + middle)[:, 2:-2, 3:-3].all()
 
 
+def test_a_class_that_the_data_lacks_takes_no_others_id():
+    assert MaskServing.ids.fget(SimpleNamespace(_values=[5, -1, 0], _in_colour=False)).tolist() == [5, 1, 0]
+
+
 def test_a_mirrored_views_logits_are_mirrored_back():
     logits = np.random.default_rng(0).normal(size=(1, 3, 4, 2)).astype(np.float32)
     merged = MaskServing.merge_views(None, tf.stack([logits, 3 * logits[:, :, ::-1]], 1))
