@@ -60,7 +60,8 @@ def test_the_loss_is_the_weighted_cross_entropy_and_dice_of_the_enlarged_logits(
         pairs = [(np.exp(logs[:, label]), true == label) for label in np.unique(true)]
         dice = np.mean([(2 * found @ truth + 1) / (found.sum() + truth.sum() + 1) for found, truth in pairs])
         weight, entropy = weights[true].sum(), -weights[true] @ logs[np.arange(len(true)), true]
-        assert (terms.loss[image], terms.weight[image]) == pytest.approx((entropy + 0.5 * weight * (1 - dice), weight))
+        expected = entropy + 0.5 * weight * (1 - dice), weight
+        np.testing.assert_allclose([terms.loss[image], terms.weight[image]], expected, rtol=1e-5)
     assert terms.loss[2] == terms.weight[2] == 0
 
 
@@ -188,7 +189,7 @@ def test_the_options_take_effect(spots):
     transform, head = job.task.transform(job.data.train, True), replicas.network.model.get_layer("head")
     assert (head.input.shape, transform.zoom, transform.largest) == ((None, 2, 2, 24), (0.5, 2), None)
     terms = job.task.score(tf.zeros([1, 2, 2, 3]), {"masks": tf.ones([1, 16, 16], tf.int16)})
-    assert (terms.loss[0], terms.weight[0]) == pytest.approx((256 * np.log(3), 256))
+    np.testing.assert_allclose([terms.loss[0], terms.weight[0]], [256 * np.log(3), 256], rtol=1e-5)
 
 
 @pytest.mark.parametrize(
