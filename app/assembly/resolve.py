@@ -218,6 +218,7 @@ MODEL: tuple[Row, ...] = (
     Do(lambda d: memory.refuse_impossible_batch(d.config.batch_size // d.hardware.workers, d.config)),
     Make("weights", lambda d: None if d.stored else network.first_weights(d.config, d.task.class_names)),
     Make("model", lambda d: network.build_network(d.task, for_gpu=d.hardware.on_gpu)),
+    Do(lambda d: d.task._initialise(d.model, d.data.train)),
     Do(lambda d: network.load_first_weights(d.weights, d.model, d.task)),
     Adjust("eval_crop", lambda d: images.published_eval_crop(d.task, d.data.train, d.weights)),
     Adjust("normalize", lambda d: network.choose_normalization(d.model, d.config, d.weights, d.stored), kept=True),

@@ -175,6 +175,9 @@ class Task(Serving, Presentation):
         """Raises if `score` could not use the outputs of the model that `build_model` returned."""
         check_model(self, model)
 
+    def _initialise(self, model: keras.Model, train: Source) -> None:
+        """Sets the first weights that follow from the training examples, before those of --init_from are loaded."""
+
     def load_first_weights(self, load: Callable[[keras.Model], list[str]], model: keras.Model) -> list[str]:
         """Fills the model from --init_from by calling `load`, and returns the notes for the log that it gives.
 

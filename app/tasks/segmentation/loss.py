@@ -15,6 +15,12 @@ def class_weights(pixels: np.ndarray, power: float) -> np.ndarray:
     return (weights / (weights @ shares or 1)).astype(np.float32)
 
 
+def prior_logits(pixels: np.ndarray, power: float) -> np.ndarray:
+    """Returns the logits that suit the weighted cross-entropy best while nothing is known of a pixel."""
+    logits = (1 - power) * np.log(np.maximum(pixels / max(1, pixels.sum()), RAREST_SHARE))
+    return (logits - logits.mean()).astype(np.float32)
+
+
 def mask_loss(logits: tf.Tensor, masks: tf.Tensor, weights: np.ndarray, dice: float) -> Terms:
     """Returns the terms of logits [batch, h, w, classes], enlarged to masks [batch, height, width] of class positions.
 

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 MULTIPLE = 32  # Most backbones halve an image five times.
 USUAL_STRIDE, SMALL_INPUT = 4, 128 * 128  # Up to this many pixels, half the stride costs little.
-SAMPLED_MASKS, LEAST_KEPT_IOU = 16, 0.9
+SAMPLED_MASKS, LEAST_KEPT_IOU = 16, 0.85
 MEGAPIXEL = 10**6
 
 

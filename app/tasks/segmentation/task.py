@@ -21,7 +21,7 @@ from ...models.networks.decoder import segmenter
 from ...models.spec import ModelSpec
 from ..presentation import Rows
 from .charts import MaskCharts
-from .loss import class_weights, mask_loss
+from .loss import class_weights, mask_loss, prior_logits
 from .scale import scale_options, shaped_like
 from .scores import Tally, confusion_of, mask_scores
 from .serving import MaskServing, mask_of
@@ -93,6 +93,12 @@ class Segmentation(MaskCharts, MaskServing):
 
     def check_outputs(self, model: keras.Model) -> None:
         """Checks nothing, since the task made the outputs itself."""
+
+    def _initialise(self, model: keras.Model, train: Source) -> None:
+        """Starts at the classes' shares. A model that must first learn those may never come to find a rare class."""
+        head = model.layers[-1]
+        if getattr(head, "bias", None) is not None and head.bias.shape == (self.num_outputs,):
+            head.bias.assign(prior_logits(train.target.counts(), self.options.balance))
 
     def observe(self, train: Source) -> None:
         super().observe(train)

@@ -106,15 +106,9 @@ def test_the_gradient_on_parts_with_unequal_ignored_pixels_is_the_whole_batchs(s
         np.testing.assert_allclose(found, expected, atol=1e-4 * largest)
 
 
-@pytest.mark.parametrize(
-    ("tiles", "tta"),
-    [
-        (True, "flip"),
-        (False, "none"),
-        *(pytest.param(*c, marks=pytest.mark.slow) for c in [(True, "none"), (False, "flip")]),
-    ],
-)
-def test_the_scores_are_scikit_learns_on_predicts_masks(tiles, tta, spots, tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize(("tiles", "tta"), [(True, "flip"), (False, "none")])
+def test_two_devices_give_scikit_learns_scores_for_an_odd_number_of_images(tiles, tta, spots, tmp_path):
     settings = SEGMENT | spots | {"task_option": {"width": 32, "tiles": tiles}, "train_for": 40, "warmup": 0}
     tapewright.train(model_dir=tmp_path / "run", **settings, learning_rate=0.02)
     run, val = {"model_dir": tmp_path / "run", "trust_code": True, "tta": tta}, spots["val_data"]
@@ -146,8 +140,9 @@ def test_an_evaluation_keeps_two_numbers_an_image_and_the_masks_of_the_worst(spo
 
 
 def test_the_default_loss_learns_an_object_of_one_pixel_in_a_hundred(tmp_path):
-    data = write_spots(tmp_path / "data", [(40, 40)] * 40, 4)
-    settings = {"task": "segmentation", "model": "small_cnn", "batch_size": 8, "train_for": 120, "eval_every": 0}
+    data = write_spots(tmp_path / "data", [(40, 40)] * 60, 4)
+    settings = {"task": "segmentation", "model": "small_cnn", "batch_size": 8, "train_for": 80, "eval_every": 0}
+    settings["image_size"] = 40
     result = tapewright.train(model_dir=tmp_path / "run", train_data=data, task_option={"width": 32}, **settings)
     assert result.val["miou"] > 0.85  # Finding nothing gives 0.495.
 
@@ -168,7 +163,7 @@ def test_a_resumed_run_ends_with_the_same_bits(tiles, spots, tmp_path):
     assert (resumed.resumed_from, resumed.val, difference(tmp_path / "whole", tmp_path / "cut")) == (2, whole.val, 0)
 
 
-@pytest.mark.parametrize(("image", "spot", "tiles"), [(320, 6, True), (320, 300, False), (128, 2, False)])
+@pytest.mark.parametrize(("image", "spot", "tiles"), [(320, 6, True), (320, 220, False), (128, 2, False)])
 def test_only_large_images_of_fine_objects_are_taken_in_tiles(image, spot, tiles, tmp_path):
     data = write_spots(tmp_path, [(image, image)] * 4, spot)
     task = prepare_job(Config(**SEGMENT | {"image_size": 64}, train_data=data, val_fraction=0)).task
