@@ -22,6 +22,11 @@ def choose_classes(source: Source, only: Sequence[str] = ()) -> tuple[str, ...]:
     chosen = tuple(used[position_of(name)] for name in only)
     if len(set(chosen)) < len(chosen):
         raise DataError(f"--classes names a class twice: {','.join(only)}")
+    if (background := source.target.background) in used and background not in chosen:
+        raise DataError(
+            f"--classes leaves out {background!r}, so the model would give its pixels to the other classes. Add it, "
+            "or pass --ignore_label=0 if that is meant"
+        )
     return chosen
 
 

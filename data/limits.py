@@ -6,6 +6,7 @@ MAX_PIXELS = 175_000_000  # TensorFlow's decoders stop at 2**29 bytes of output,
 MAX_IMAGE_BYTES = 512 * 2**20
 MAX_RECORD_BYTES = MAX_IMAGE_BYTES + 16 * 2**20
 MAX_LINE_CHARACTERS = 2**17
+MAX_RUNS_CHARACTERS = 2**26  # In a line, where masks are read: it may hold all the run lengths of a scan.
 MAX_ANNOTATION_BYTES = 2 * 2**30
 MAX_XML_BYTES = 16 * 2**20
 MAX_ARRAY_BYTES = 32 * 2**30

@@ -18,6 +18,7 @@ from ..errors import DataError
 from ..images.stores import FileImages
 from ..io.files import is_litter, split_glob
 from ..io.text import Decoding, decoding
+from ..limits import MAX_LINE_CHARACTERS, MAX_RUNS_CHARACTERS
 from ..source import CocoIds, Source
 from .checks.labels import spelling_problems
 from .checks.segmentation import HoldsMasks, refuse_listed_masks, segmentation_error
@@ -129,8 +130,9 @@ def _with_every_image(contents: Contents, options: ReadOptions) -> Source:
 @contextmanager
 def _opened(spec: str, options: ReadOptions) -> Iterator[tuple[Contents, Decoding]]:
     """Yields what to read. Within it, the files' encodings are recorded, and an `OSError` becomes a `DataError`."""
+    longest_line = MAX_RUNS_CHARACTERS if options.wanted == "masks" else MAX_LINE_CHARACTERS
     try:
-        with decoding(options.encoding) as encodings:
+        with decoding(options.encoding, longest_line) as encodings:
             yield _contents_of(spec, options), encodings
     except OSError as error:
         raise DataError(f"{error.filename or spec}: cannot read it: {error.strerror or error}") from None

@@ -13,6 +13,7 @@ from ..targets.masks import Masks
 from ..targets.masks.census import MOST_VALUES, Census, count_values
 from ..targets.masks.coding import UNKNOWN, Table, find_coding
 from ..targets.masks.decoding import name_of
+from .outlines import question_exif_turns
 from .pillow import upright_size
 from .stores import FileImages
 
@@ -61,7 +62,8 @@ def with_masks(
     source = source.with_target(
         masks, sizes=rows["size"].astype(np.int32), ordered=True, notes=notes, problems=problems
     )
-    return _without(source, _unknown_values(masks))
+    source = _without(source, _unknown_values(masks))
+    return question_exif_turns(source) if type(source.images) is FileImages else source
 
 
 def _mismatch(source: Source, example: int, store: Images, index: int, size: tuple[int, ...]) -> Problem | None:

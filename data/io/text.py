@@ -26,6 +26,7 @@ class Decoding:
     """The encodings of the files that make up one data set."""
 
     code_page: str | None = None
+    longest_line: int = MAX_LINE_CHARACTERS
     found: dict[Path, str] = field(default_factory=dict)
 
     @property
@@ -51,9 +52,9 @@ _decoding: ContextVar[Decoding] = ContextVar("decoding")
 
 
 @contextmanager
-def decoding(code_page: str | None = None) -> Iterator[Decoding]:
+def decoding(code_page: str | None = None, longest_line: int = MAX_LINE_CHARACTERS) -> Iterator[Decoding]:
     """Within this, text that is not Unicode is read in `code_page`, and each file's encoding is found once."""
-    token = _decoding.set(Decoding(code_page))
+    token = _decoding.set(Decoding(code_page, longest_line))
     try:
         yield _decoding.get()
     finally:
@@ -66,11 +67,14 @@ def place(path: Path, line: int) -> str:
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yields each line with its number, without its end."""
+    limit = _decoding.get(Decoding()).longest_line
     with _opened(path, MAX_ANNOTATION_BYTES) as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+        for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), 1):
             line = line.rstrip("\n")
-            if len(line) > MAX_LINE_CHARACTERS:
-                raise DataError(f"{place(path, number)}: over the limit of {MAX_LINE_CHARACTERS:,} characters")
+            if len(line) > limit:
+                may_be_runs = limit == MAX_LINE_CHARACTERS and re.search(r"(\d+,? ){20}", line[-300:])
+                hint = ". Longer run lengths are read under --task=segmentation" if may_be_runs else ""
+                raise DataError(f"{place(path, number)}: over the limit of {limit:,} characters{hint}")
             yield number, line.strip(_INVISIBLE)
 
 

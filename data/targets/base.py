@@ -102,6 +102,11 @@ class Target:
         """Returns the example after all these warps. Override it, and not `warped`, to apply them as one. Traced."""
         return functools.reduce(cls.warped, warps, example)
 
+    @property
+    def background(self) -> str | None:
+        """The class that may stand for whatever is no object, if there is one."""
+        return None
+
     def where(self, example: int) -> str | None:
         """Returns the place of an example's annotation for a message, if it has a file of its own."""
         return None

@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ...errors import DataError
 from ...labels import whole_number
 from ...source import Source
@@ -46,7 +48,11 @@ def _parse(path: Path, options: ReadOptions) -> Annotations:
 
 def _runs(outline: Any, size: tuple[int, int]) -> Runs:
     if isinstance(outline, list) and any(outline):
-        return polygon_runs(outline if isinstance(outline[0], list) else [outline], size)
+        polygons = outline if isinstance(outline[0], list) else [outline]
+        runs = polygon_runs(polygons, size)
+        if max(map(np.size, polygons)) < 6:
+            raise DataError("its `segmentation` has fewer than three points, so it is no outline")
+        return runs
     if not isinstance(outline, dict) or not isinstance(counts := outline.get("counts"), str | list):
         raise DataError("its `segmentation` is neither polygons nor run lengths")
     if not isinstance(stated := outline.get("size"), list) or _whole(stated) != list(size):

@@ -25,6 +25,7 @@ BACKGROUND = "background"
 _BACKGROUND_NAMES = (BACKGROUND, "_background_", "__background__")
 _MOST_OUTSIDE = 10  # In sides of the image. The library's memory grows with a polygon's perimeter.
 _MOST_ID = 2**16 - 2
+Areas = list[tuple[int, str]]  # Each shape's pixels, and its place.
 
 
 def polygon_runs(polygons: Sequence[Any], size: tuple[int, int]) -> Runs:
@@ -73,18 +74,19 @@ def source_of_shapes(
     ids = _ids_of([*(name for part in parts for name in part.classes), *sorted(used)], stated)
     void = 255 if max(ids.values()) < 255 else _MOST_ID + 1
     values: dict[str | None, int] = dict([(None, void), *ids.items()])
-    drawn = {path: _drawn(path, pictures, values, in_order) for path, pictures in entries.items()}
+    areas: Areas = []
+    drawn = {path: _drawn(path, pictures, values, in_order, areas) for path, pictures in entries.items()}
     files = {path: file for path, file in drawn.items() if isinstance(file, bytes)}
     found.problems += [problem for problem in drawn.values() if isinstance(problem, Problem)]
     table: dict[int, str | None] = {number: name for name, number in ids.items()} | {0: BACKGROUND, void: None}
+    if areas and max(areas)[0] <= 1 and options.split == "train":
+        raise DataError(f"{areas[0][1]}: no object here covers more than a pixel. Outlines are given in pixels")
+    if len(empty := [where for area, where in areas if not area]) > len(areas) / 3:
+        what = f"like this one, {len(empty):,} of {len(areas):,} outlines cover nothing or lie outside their images"
+        found.add_refusal("masks", empty[0], what)
     store = EncodedMasks(list(files.values()), [entries[path][0].where for path in files])
     groups = {path: entries[path][0].groups for path in files}
-    source = source_of_masks(format_name, list(files), store, table, found, groups, options)
-    is_sound = len(source) and not any(problem.fatal for problem in source.problems)
-    if is_sound and options.split == "train" and source.target.counts()[1:].sum() <= len(source):
-        what = "neither this image nor any other has an object of more than a pixel. Outlines are given in pixels"
-        raise DataError(f"{store.where(0)}: {what}")
-    return source
+    return source_of_masks(format_name, list(files), store, table, found, groups, options)
 
 
 def _ids_of(labels: Sequence[str], stated: Mapping[str, Any]) -> dict[str, int]:
@@ -103,9 +105,9 @@ def _ids_of(labels: Sequence[str], stated: Mapping[str, Any]) -> dict[str, int]:
 
 
 def _drawn(
-    path: str, pictures: list[AnnotatedPicture], ids: Mapping[str | None, int], in_order: bool
+    path: str, pictures: list[AnnotatedPicture], ids: Mapping[str | None, int], in_order: bool, areas: Areas
 ) -> bytes | Problem:
-    """Returns the image's mask as a PNG file, or why it has none."""
+    """Returns the image's mask as a PNG file, or why it has none. Adds each shape's area and place to `areas`."""
     where = pictures[0].where
     try:
         size = upright_size(path)
@@ -115,7 +117,8 @@ def _drawn(
         layers = []
         for shape in (shape for picture in pictures for shape in picture.shapes):
             where = shape.where
-            layers.append((shape.runs(canvas), shape))
+            layers.append((runs := shape.runs(canvas), shape))
+            areas.append((int(coco.area(runs)), where))
         mask = np.zeros(canvas, np.uint8 if ids[None] == 255 else np.uint16, order="F")
         for runs, shape in layers if in_order else sorted(layers, key=lambda layer: -int(coco.area(layer[0]))):
             mask[pixels_of(runs)] = ids[shape.label and tidy_label(shape.label)]

@@ -9,8 +9,10 @@ from pathlib import Path
 
 import numpy as np
 from boltons.iterutils import unique
+from PIL import Image
 
 from ...errors import DataError
+from ...images.outlines import question_turns
 from ...images.pillow import upright_size
 from ...io.files import Finder, Walk
 from ...io.text import place
@@ -32,7 +34,8 @@ from .pairing import Pairs, masks_elsewhere, paired
 from .shapes import counted_runs, pixel_runs, pixels_of, source_of_shapes
 from .sources import MaskFiles, source_of_files
 
-_PROBED_MASKS = 8
+_PROBED_MASKS = 32
+_BY_ROWS = "rle_by_rows"  # A title.
 _OBJECT = "object"  # The class, where a table has only one.
 
 
@@ -42,7 +45,12 @@ def read_mask_tables(format_name: str, paths: Sequence[Path], options: ReadOptio
     columns = [None if mask_column(table, options) is not None else run_column(table) for table in tables]
     if None not in columns:
         parts = [_parse_runs(table, at, options) for table, at in zip(tables, columns, strict=True) if at is not None]
-        return source_of_shapes(format_name, parts, options)
+        source = source_of_shapes(format_name, parts, options)
+        if source.sizes is None or _is_titled_by_rows(tables[0], columns[0] or 0):
+            return source
+        squares = np.flatnonzero(source.sizes[:, 0] == source.sizes[:, 1]).tolist()
+        cause = f"if the runs went along the rows. If they do, title their column `{_BY_ROWS}`"
+        return question_turns(source, dict.fromkeys(squares, Image.Transpose.TRANSPOSE), cause)
     found = MaskFiles()
     pairs: Pairs = {}
     for table in tables:
@@ -106,8 +114,9 @@ def _parse_runs(table: Table, column: int, options: ReadOptions) -> Annotations:
         picture = pictures.setdefault(name, AnnotatedPicture(name, where, groups=groups))
         if cells[column] not in (*NO_LABEL, "-1", "[]", "1 0"):
             objects.append((picture, _OBJECT if label is None else label_key(cells[label]), cells[column], where))
-    by_rows = _go_along_rows([(picture.name, text) for picture, _, text, _ in objects], table, options)
-    way = "along the rows, since down the columns they would draw stripes" if by_rows else "down the columns"
+    texts = [(picture.name, text) for picture, _, text, _ in objects]
+    by_rows = _is_titled_by_rows(table, column) or _go_along_rows(texts, table, options)
+    way = "along the rows" if by_rows else "down the columns"
     annotations.notes.append(f"the runs in {table.titles([column])} are read {way}")
     named = "all are of one class" if label is None else f"their classes are {table.titles([label])}"
     annotations.notes.append(f"{named}; --label_column names another column")
@@ -152,6 +161,10 @@ def _runs(text: str, by_rows: bool, size: tuple[int, int]) -> Runs:
     return pixel_runs(pixels_of(runs).T) if by_rows else runs
 
 
+def _is_titled_by_rows(table: Table, column: int) -> bool:
+    return column in table.columns_titled(_BY_ROWS)
+
+
 def _go_along_rows(objects: list[tuple[str, str]], table: Table, options: ReadOptions) -> bool:
     """Returns whether the runs go along the rows: read the wrong way, an oblong image's objects fall into stripes."""
     probed = objects[:: max(1, len(objects) // _PROBED_MASKS)]
@@ -159,6 +172,7 @@ def _go_along_rows(objects: list[tuple[str, str]], table: Table, options: ReadOp
     edges = np.zeros(2)
     for (_, text), (path, _) in zip(probed, hits, strict=True):
         with suppress(DataError):
-            masks = [pixels_of(_runs(text, by_rows, upright_size(path))) for by_rows in (False, True)]
-            edges += [np.diff(mask, axis=0).sum() + np.diff(mask, axis=1).sum() for mask in masks]
+            if len(set(size := upright_size(path))) > 1:
+                masks = [pixels_of(_runs(text, by_rows, size)) for by_rows in (False, True)]
+                edges += [np.diff(mask, axis=0).sum() + np.diff(mask, axis=1).sum() for mask in masks]
     return bool(1.5 * edges[1] < edges[0])

@@ -12,17 +12,17 @@ from ..options import ReadOptions
 from .columns import named_column
 from .table import IMAGE_EXTENSION, SPACES, Row, Table, cell_at, names_picture
 
-_FILE = re.compile(rf"\s*(.+?{IMAGE_EXTENSION})(?:\s+|$)", re.IGNORECASE)
-_RUNS = re.compile(r"\[?\s*[0-9]{1,12}(?:[\s,]+[0-9]{1,12})*\s*\]?")
+_FILE = re.compile(rf"(\S.*?{IMAGE_EXTENSION})(?:\s+|$)|.+", re.IGNORECASE)
+_RUNS = re.compile(r"\[?\s*[0-9]{1,12}(?:[\s,]+[0-9]{1,12})*+\s*\]?")
 _IMAGE_AND_CLASS = ("imageidclassid", "imagelabel")  # Kaggle's, for cells such as `0002cc93b.jpg_1`.
-MASK_TITLES = ("rle", "rlemask", "segmentation", "mask", "maskpath")
+MASK_TITLES = ("rle", "rlemask", "rlebyrows", "segmentation", "mask", "maskpath")
 
 
 def recut(table: Table) -> Table:
     """Parts two files that only a space divides, as in SegNet's lists, and an image from the class behind its name."""
 
     def files(cells: list[str]) -> list[str]:
-        return [*(_FILE.findall(cells[0]) or cells[:1]), *cells[1:]]
+        return [*(_files_in(cells[0]) or cells[:1]), *cells[1:]]
 
     def image_and_class(cells: list[str]) -> list[str]:
         at = joined[0]
@@ -31,7 +31,7 @@ def recut(table: Table) -> Table:
     joined = [at for at, title in enumerate(table.words) if title in _IMAGE_AND_CLASS]
     if joined and "encodedpixels" in table.words:
         header, cut = [*table.header[: joined[0]], "image", "class", *table.header[joined[0] + 1 :]], image_and_class
-    elif table.separator == SPACES and table.mostly(0, lambda cell: len(_FILE.findall(cell)) > 1):
+    elif table.separator == SPACES and table.mostly(0, lambda cell: len(_files_in(cell)) > 1):
         header, cut = [], files
     else:
         return table
@@ -41,6 +41,10 @@ def recut(table: Table) -> Table:
 
     sample = list(map(cut, table.sample))
     return replace(table, header=header, sample=sample, width=max(len(header), *map(len, sample)), own_rows=rows)
+
+
+def _files_in(cell: str) -> list[str]:
+    return list(filter(None, _FILE.findall(cell)))  # Its `.+` takes any rest at once, which keeps the search linear.
 
 
 def files_columns(table: Table) -> list[int]:
@@ -73,7 +77,7 @@ def mask_column(table: Table, options: ReadOptions) -> int | None:
 def run_column(table: Table) -> int | None:
     """Returns the column of run lengths: one titled so, or else one of lists of whole numbers of unequal lengths."""
     lengths = {
-        at: [len(run_numbers(cell)) for cell in table.cells(at) if cell not in NO_LABEL] for at in range(table.width)
+        at: [_count_of_numbers(cell) for cell in table.cells(at) if cell not in NO_LABEL] for at in range(table.width)
     }
     titled = (at for at, title in enumerate(table.words) if is_mask_column(title) and max(lengths[at], default=2) > 1)
     shaped = (
@@ -85,6 +89,10 @@ def run_column(table: Table) -> int | None:
 def run_numbers(cell: str) -> list[int]:
     """Returns the whole numbers that the cell lists, or none if it holds anything else."""
     return list(map(int, re.findall("[0-9]+", cell))) if _RUNS.fullmatch(cell) else []
+
+
+def _count_of_numbers(cell: str) -> int:
+    return len(run_numbers(cell[:1000]))  # A cell may hold millions.
 
 
 def _seems_masks(table: Table, column: int) -> bool:

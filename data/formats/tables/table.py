@@ -112,10 +112,13 @@ class Table:
                 continue
             # A quoted cell may run on, so the reader takes as many lines as it needs.
             texts = chain([line + "\n"], (later + "\n" for _, later in lines))
+            usual = csv.field_size_limit(max(csv.field_size_limit(), len(line)))  # It was within our own limit.
             try:
                 cells = next(csv.reader(texts, delimiter=self.separator, skipinitialspace=True))
             except csv.Error:
                 raise DataError(f"{place(self.path, number)}: a quotation mark here is never closed") from None
+            finally:
+                csv.field_size_limit(usual)
             yield number, list(map(_bare, cells))
 
     def _split_at_spaces(self, line: str) -> list[str]:

@@ -14,7 +14,7 @@ from ...io.memo import remembered
 from ...store import Images
 from .decoding import decode_mask
 
-LAYOUT = 1  # Part of the key under which a census is remembered: raise it when its content changes.
+LAYOUT = 2  # Part of the key under which a census is remembered: raise it when its content changes.
 MOST_VALUES = 4096  # In one mask.
 MOST_THREADS = 8  # Each holds a few copies of a mask.
 MASK = np.dtype([("size", "<i8", 2), ("way", "<i8"), ("start", "<i8"), ("lossy", "<i8"), ("entries", "<i8")])

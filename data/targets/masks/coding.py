@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ...labels import label_matcher
+from ...labels import some
 from . import signs
-from .decoding import COLOUR, NEGATIVE, WHITE, name_of
+from .decoding import COLOUR, NEGATIVE, WHITE, name_of, values_named
 from .signs import Doubt, Totals
 
 IGNORED = -1  # In place of a class: the pixel is neither learned nor scored.
@@ -70,6 +70,9 @@ def find_coding(
         doubt = found.doubt or (signs.recoloured(owners[in_palette], entries[in_palette]) if is_indexed else None)
         if ignore != str(WHITE) and WHITE not in table and found.coding.classes(np.array(WHITE)) == IGNORED:
             doubt = doubt or signs.white_object(owners, held)
+        if not (doubt or table or known or found.coding.in_colour):
+            is_class = found.coding.classes(held) >= 0
+            doubt = signs.instances(owners[is_class], held[is_class])
         return found._replace(coding=replace(found.coding, by_colour=by_colour), doubt=doubt)
 
     found = reading(signs.colours_count(entries, _has_colours(table)))
@@ -97,24 +100,28 @@ def _coded(totals: Totals, table: Table, ignore: str | None, known: Sequence[str
     cut = {value: WHITE * (value >= THRESHOLD) for value in range(WHITE + 1)} if is_soft else {}
     present = sorted({cut.get(value, value) for value in values} - {NEGATIVE})
     classes = _classes(present, table, in_colour, () if is_soft else known)
-    if ignore is not None:
-        is_it = label_matcher([ignore])
-        spelled = {value: (name_of(value, in_colour), classes.get(value) or "") for value in (*classes, *values)}
-        classes |= {value: None for value, spellings in spelled.items() if 0 in map(is_it, spellings)}
+    unwanted = [] if ignore is None else values_named(ignore, dict.fromkeys(values) | classes)
+    classes |= dict.fromkeys(unwanted)
     names = tuple(dict.fromkeys(name for name in classes.values() if name is not None))
     own = {name: value for value, name in reversed(classes.items())}
     classes |= {NEGATIVE: None} | {value: classes[to] for value, to in cut.items() if to in classes}
     position_of = {None: IGNORED} | {name: at for at, name in enumerate(names)}
     positions = np.array([position_of[classes[value]] for value in sorted(classes)]).astype(np.int16)
     coding = Coding(np.array(sorted(classes), np.int32), positions, tuple(own[name] for name in names), in_colour)
+    # Validation data may lack the id, and 255 is passed out of habit.
+    is_idle = not (unwanted or known or ignore in (None, str(WHITE)))
+    idle = (0, f"no mask holds --ignore_label={ignore}; their classes are {some(names)}") if is_idle else None
     if is_soft:
-        return Found(names, coding, f"the masks are black and white, and are cut at {THRESHOLD}", None)
+        return Found(names, coding, f"the masks are black and white, and are cut at {THRESHOLD}", idle)
     coded = coding.classes(totals.values)
     ignored = [name_of(value, in_colour) for value in totals.values[coded == IGNORED].tolist()]
     note = f"the masks hold {'colours' if in_colour else 'ids'}"
     note += f"; neither learned nor scored: {', '.join(ignored[:8])}" if ignored else ""
-    strays = None if table or known else signs.stray(totals, coded >= 0, in_colour)
-    return Found(names, coding, note, signs.compressed(totals) or strays)
+    doubt = signs.compressed(totals) or idle
+    if not (doubt or table or known):
+        doubt = signs.stray(totals, coded >= 0, in_colour)
+        doubt = doubt or (None if in_colour or WHITE in unwanted else signs.white_among_greys(totals))
+    return Found(names, coding, note, doubt)
 
 
 def _classes(present: list[int], table: Table, in_colour: bool, known: Sequence[str]) -> dict[int, str | None]:

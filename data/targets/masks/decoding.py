@@ -2,7 +2,7 @@
 
 import enum
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from PIL import Image
 
 from ...errors import DataError
 from ...io.pictures import TO_UPRIGHT, deep_values, opened, orientation_of
+from ...labels import label_matcher
 
 COLOUR = 2**24  # A value from here on is a colour's three bytes. One below it is an id, and so is a grey.
 NEGATIVE = -1  # The value of all ids below 0.
@@ -59,6 +60,13 @@ def colour_of(value: int) -> tuple[int, int, int]:
 def name_of(value: int, in_colour: bool) -> str:
     """Returns the name of a class that has only its value."""
     return "#{:02x}{:02x}{:02x}".format(*colour_of(value)) if in_colour else str(value)
+
+
+def values_named(label: str, classes: Mapping[int, str | None]) -> list[int]:
+    """Returns the value that an id or a colour stands for, or failing that, those of the class with this name."""
+    is_it = label_matcher([label])
+    own = [value for value in classes if label == str(value) or label.lower() == name_of(value, True)]
+    return own or [value for value, name in classes.items() if name and is_it(name) == 0]
 
 
 def decode_mask(data: bytes | np.ndarray) -> Decoded:
@@ -196,9 +204,11 @@ def _of_channels(library: Any, red: Any, green: Any, blue: Any) -> Any:
 
 
 def _of_layer(library: Any, red: Any, green: Any, blue: Any, alpha: Any) -> Any:
-    """Returns the values of a layer that may be transparent, where it is 0. Black paint counts by its alpha."""
+    """Returns the values of a layer that may be transparent, where it is 0. Black or white paint is its alpha."""
     least, most = (np.min, np.max) if library is np else (tf.reduce_min, tf.reduce_max)
     values = _of_channels(library, red, green, blue)
     painted = library.where(alpha > 0, values, 0)
-    shown = library.where((most(painted) == 0) & (least(alpha) == 0), alpha, painted)
-    return library.where(most(alpha) == 0, values, shown)  # A fourth channel of zeros is no alpha.
+    is_plain = (most(painted) == 0) | (most(library.where(alpha > 0, abs(values - WHITE), 0)) == 0)
+    shown = library.where(is_plain & (least(alpha) == 0), alpha, painted)
+    # Zeros beside a drawing are no alpha. Beside one colour they are an empty layer.
+    return library.where((most(alpha) == 0) & (least(values) < most(values)), values, shown)

@@ -13,6 +13,9 @@ RARE, FAR_RARER = 1e-4, 20  # As a share of all pixels, and as a factor.
 SPECK = 4  # Pixels in a mask.
 OPPOSITE = -0.995  # A cosine.
 MOST_COMPARED = 1024  # Colours.
+VISIBLE = 16  # Levels between greys that were chosen to be told apart, as ids are not.
+MOST_NESTED = 4  # So many classes may each occur only with the one before, as a tumour does with its organ.
+PER_CLASS = 1000  # Cityscapes and KITTI count each class's objects from a multiple of this.
 Doubt = tuple[int, str] | None
 """A mask whose values may be no classes, and why."""
 
@@ -54,9 +57,37 @@ def is_soft(totals: Totals) -> bool:
 
 
 def white_is_a_class(present: list[int]) -> bool:
-    """Returns whether 255 is the last of evenly spread greys, such as black and white, or an id amid others."""
-    steps = np.diff([0, *(value for value in present if value)])
-    return bool(len(steps) and present[-1] == WHITE and np.ptp(steps) <= 2) or {254, 256} <= set(present)
+    """Returns whether 255 is the last of widely spread greys, such as black and white, or an id amid others."""
+    steps = _steps_to_white(present)
+    return bool(len(steps) and (np.ptp(steps) <= 2 or steps.min() >= VISIBLE)) or {254, 256} <= set(present)
+
+
+def white_among_greys(totals: Totals) -> Doubt:
+    """Doubts that 255 is a class, where the greys below it are spread widely but not evenly."""
+    steps = _steps_to_white(totals.values.tolist())
+    if not len(steps) or np.ptp(steps) <= 2 or steps.min() < VISIBLE:
+        return None
+    what = "it holds 255 beside other greys, and that would be a class. If it means unlabelled, pass --ignore_label=255"
+    return int(totals.first[-1]), what
+
+
+def _steps_to_white(present: list[int]) -> np.ndarray:
+    return np.diff([0, *(value for value in present if value > 0)] if present[-1:] == [WHITE] else [0])
+
+
+def instances(owners: np.ndarray, ids: np.ndarray) -> Doubt:
+    """Doubts ids that number objects: each mask counts up to another number, or has ids that no other has."""
+    owners, ids = owners[ids > 0], ids[ids > 0]
+    counts, masks_with = np.bincount(owners), np.unique(ids, return_counts=True)[1]
+    if len(masks_with) <= MOST_NESTED:
+        return None
+    keys = owners * COLOUR + ids
+    follows = np.isin(keys - 1, keys)
+    counts_up = (follows | (ids % PER_CLASS <= 1)).all() and follows.any() and len(np.unique(counts[counts > 0])) > 2
+    if not counts_up and not (masks_with.max() == 1 and np.sum(counts > 1) > 2):
+        return None
+    what = f"its {counts.max():,} ids seem to number objects, and each would be a class. Give a class's objects one id"
+    return int(counts.argmax()), what
 
 
 def colours_count(entries: np.ndarray, has_table: bool) -> bool:

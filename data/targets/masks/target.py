@@ -14,13 +14,12 @@ from PIL import Image
 
 from ...errors import DataError, Problem
 from ...io.pictures import opened
-from ...labels import label_matcher
 from ...store import Images
 from ..base import Example, Target
 from ..warp import Warp
 from .census import MOST_THREADS, Census
 from .coding import IGNORED, UNKNOWN, Coding
-from .decoding import COLOUR, PNG_HEADER, Way, mask_values, name_of, png_chunk, traced_values
+from .decoding import COLOUR, PNG_HEADER, Way, mask_values, png_chunk, traced_values, values_named
 
 PACKED_CODING = "tapewright"  # The keyword of a packed PNG's text.
 ALIGNMENT = 32  # Pixels. TensorFlow slices without copying only at multiples of 64 bytes.
@@ -59,6 +58,10 @@ class Masks(Target):
     def is_empty(self) -> bool:
         return not self.counts().any()
 
+    @property
+    def background(self) -> str | None:
+        return self.names[self.values.index(0)] if 0 in self.values else None
+
     def take(self, examples: np.ndarray) -> Self:
         return replace(self, ids=self.ids[examples])
 
@@ -68,9 +71,9 @@ class Masks(Target):
 
     def ignoring(self, label: int | str) -> Self:
         """Returns the target without the class that has this name or value."""
-        is_it = label_matcher([str(label)])
-        spelled = ((name, name_of(value, self.in_colour)) for name, value in zip(self.names, self.values, strict=True))
-        return self.with_classes(tuple(name for name, value in spelled if max(is_it(name), is_it(value)) < 0))
+        name_by_value = dict(zip(self.values, self.names, strict=True))
+        ignored = {name_by_value[value] for value in values_named(str(label), name_by_value)}
+        return self.with_classes(tuple(name for name in self.names if name not in ignored))
 
     def held(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns for each value in each mask: the example, the value, and its pixels there."""

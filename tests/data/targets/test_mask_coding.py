@@ -63,6 +63,7 @@ WAYS = {
     "opaque": (lambda ids: layer(rgb(ids), 255), (0, 1, 2), True),
     "paint on a layer": (lambda ids: layer(np.uint8([GREEN, RED])[ids], 128 * ids), (0, value_of(RED)), True),
     "alpha alone": (lambda ids: layer(rgb(0 * ids), 255 * ids), (0, 255), True),
+    "alpha on white": (lambda ids: layer(rgb(0 * ids + 255), ids), (0, 1, 2), True),
     "float TIFF": (lambda ids: saved(np.float32(ids), "TIFF"), (0, 1, 2), False),
     "GIF": (lambda ids: saved(ids, "GIF", COLOURS), (0, 1, 2), False),
     "turned by EXIF": (turned, (0, 1, 2), False),
@@ -154,6 +155,55 @@ def test_a_fault_gets_one_message_that_names_the_mask(tmp_path, sound, last, opt
     assert problem.where == str(tmp_path / "masks" / "7.png")
     assert said in problem.what
     assert (problem.check, len(source)) == (("classes", 8) if may_be_right else ("", 7))
+
+
+def test_an_empty_layer_is_background_whatever_its_colour(tmp_path):
+    source = paired(tmp_path, [layer(np.full((*SIZE, 3), 255, np.uint8), alpha) for alpha in (255 * OBJECT, 0)])
+    np.testing.assert_array_equal(in_graph(source.target)[0], [OBJECT, 0 * OBJECT])
+    assert source.target.counts()[1] == OBJECT.sum()
+
+
+@pytest.mark.parametrize(
+    ("ids", "doubted"),
+    [
+        ([range(1, count) for count in (3, 7, 5)], True),
+        ([range(26000, 26000 + count) for count in (2, 6, 4)], True),
+        ([(300, 301), (302, 303), (304, 305)], True),
+        ([range(1, count) for count in (2, 3, 4)], False),
+        ([range(1, 7), (1, 2), (1, 2, 4)], False),
+    ],
+)
+def test_ids_that_number_objects_are_doubted(tmp_path, ids, doubted):
+    masks = [np.uint16([0, *each, *[0] * 8])[np.indices(SIZE)[1] // 6] for each in ids]
+    problems = paired(tmp_path, list(map(saved, masks))).problems
+    assert ["number objects" in problem.what for problem in problems] == [True] * doubted
+
+
+def test_white_beside_uneven_greys_is_asked_about(tmp_path):
+    masks = [saved(np.uint8([0, 76, 255])[classes()])]
+    asked, told = paired(tmp_path, masks), paired(tmp_path, masks, ignore=255)
+    assert (asked.label_names, [problem.check for problem in asked.problems]) == (("0", "76", "255"), ["classes"])
+    assert (told.label_names, told.problems) == (("0", "76"), ())
+
+
+def test_ignore_label_means_one_value_that_the_masks_hold(tmp_path):
+    shifted = {0: "background", 1: "0", 2: "1"}  # As YOLO's classes are.
+    assert paired(tmp_path, [SOUND], table=shifted, ignore=1).label_names == ("background", "1")
+    assert paired(tmp_path, [SOUND], table=shifted).target.ignoring(0).names == ("0", "1")
+    assert "--ignore_label=11" in paired(tmp_path, [SOUND], ignore=11).problems[0].what
+    assert paired(tmp_path, [SOUND], ignore=255).problems == ()
+    assert paired(tmp_path, [SOUND], ignore=11, known=("0", "1", "2")).problems == ()
+    on_black = saved(np.uint8([(0, 0, 0), RED, GREEN])[classes()])
+    assert paired(tmp_path, [on_black], ignore=0).label_names == ("#00c800", "#c80000")
+
+
+@pytest.mark.parametrize(("orientation", "turns", "width"), [(3, 2, 48), (6, 1, 32)])
+def test_a_mask_that_ignores_a_turn_which_keeps_the_size_is_refused(tmp_path, orientation, turns, width):
+    upright = classes()[:, :width]
+    images = [encode(100 * np.rot90(upright, turns), orientation=orientation)]
+    assert paired(tmp_path, [saved(upright)], images).problems == ()
+    (problem,) = paired(tmp_path, [saved(np.rot90(upright, turns))], images).problems
+    assert (problem.check, problem.where) == ("masks", str(tmp_path / "masks" / "0.png"))
 
 
 def test_lines_of_one_pixel_are_a_class(tmp_path):

@@ -9,7 +9,7 @@ from sample_files import encode, read
 
 from tapewright.assembly.datasets.identity import differences, identity, side_of
 from tapewright.data import survey, synthetic
-from tapewright.data.classes import with_classes
+from tapewright.data.classes import choose_classes, with_classes
 from tapewright.data.errors import DataError
 from tapewright.data.pack import write_shards
 from tapewright.data.pipeline import cache, order
@@ -60,11 +60,13 @@ def test_warps_in_turn_equal_a_crop_a_mirror_a_padding_and_a_turn():
     np.testing.assert_array_equal(moved(crop, padding, turn), np.rot90(wanted))
 
 
+@pytest.mark.parametrize("cached", [False, pytest.param(True, marks=slow)])
 @pytest.mark.parametrize(
     "transform",
     [
         Zoomed((40, 40), SIZE, jitter=0),
         Zoomed((24, 40), zoom=(0.6, 2), jitter=0, shrink_to=24),
+        pytest.param(Zoomed((14, 18), SIZE, jitter=0), marks=slow),
         Fitted((40, 40), flip=True, mode="pad"),
         pytest.param(ResizedCrop((40, 40), 0.5, canvas=56), marks=slow),
         pytest.param(ScaledCrop((40, 40), crop=False), marks=slow),
@@ -72,14 +74,21 @@ def test_warps_in_turn_equal_a_crop_a_mirror_a_padding_and_a_turn():
     ],
     ids=lambda transform: type(transform).__name__,
 )
-def test_a_mask_lies_on_its_image_and_padding_is_ignored(source, transform):
-    part = part_of(Stream(source, transform, order.shuffled(COUNT, 0)), 16)
-    greys, masks = part["image"][..., 0].astype(int), part["masks"]
-    is_plain = np.isin(greys, (0, 200))  # Only a blend at an edge is neither, or the 100 of class 1.
-    assert np.mean(masks[is_plain] == greys[is_plain] // 100) > 0.998
-    assert np.mean(np.abs(greys - 100 * masks)[masks >= 0] > 110) < 0.01
-    assert (greys[masks == IGNORED] == GREY).all()
-    assert len({mask.tobytes() for mask in masks}) > COUNT
+def test_a_mask_lies_on_its_image_and_padding_is_ignored(tmp_path, transform, cached):
+    """Each pixel is a class of its own, and its red and green say where it is."""
+    rows, columns = np.indices(SIZE)
+    image = encode(np.dstack([8 * rows, 5 * columns, 0 * rows]).astype(np.uint8), "PNG")
+    ids = rows * SIZE[1] + columns
+    source = paired(tmp_path, [saved(np.uint16(ids))], [image], table={at: str(at) for at in range(ids.size)})
+    held = cache.in_memory(source, transform, 1, 2**22) if cached else None
+    part = part_of(Stream(source, transform, order.shuffled(1, 0), cache=held), 16)
+    for shown, mask in zip(part["image"], part["masks"], strict=True):
+        is_inner = np.isin(mask, ids[3:-3, 3:-3]) & (shown[..., 2] == 0)  # Edges are blended with the padding.
+        misses = (shown[..., :2] / [8, 5] - np.dstack(np.divmod(mask, SIZE[1])))[is_inner]
+        assert is_inner.mean() > 0.25
+        assert np.abs(misses).max() < 0.85  # The nearest pixel is up to 0.5 away. A shift by half of one makes that 1.
+        assert (shown[mask == IGNORED] == GREY).all()
+    assert len({mask.tobytes() for mask in part["masks"]}) > 1
 
 
 def test_a_large_image_is_cropped_at_its_own_scale_and_only_its_light_changes(tmp_path):
@@ -146,6 +155,9 @@ def test_other_classes_than_the_chosen_are_ignored(source):
     target = with_classes(source, ("14", "0"), drop_others=True).target
     assert target.values == (14, 0)
     np.testing.assert_array_equal(target.read(1), np.array([1, IGNORED, 0])[classes(1)])
+    with pytest.raises(DataError, match=r"leaves out '0'.*--ignore_label=0"):
+        choose_classes(source, ("7", "14"))
+    assert choose_classes(source.with_target(source.target.ignoring(0)), ("14", "7")) == ("14", "7")
 
 
 @pytest.mark.parametrize("short_side", [0, 20])

@@ -10,6 +10,7 @@ from sample_files import encode, pixels, problems_of, read, table, write_files
 
 from tapewright.data.errors import DataError
 from tapewright.data.formats.listing.groups import groups_of
+from tapewright.data.limits import MAX_LINE_CHARACTERS
 from tapewright.data.targets.masks import IGNORED
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
@@ -96,6 +97,7 @@ def test_masks_may_name_the_annotations_of_resized_images(tmp_path):
     [
         ([], "neither polygons nor run lengths"),
         ([[1, 2, 3, 4, 5, 6, 7]], "two for each point"),
+        ([[2, 2, 20, 10]], "fewer than three points"),
         ([[0, 0, 1e12, 0, 5, 5]], "far outside"),
         ({"size": SIZE, "counts": [5, 5]}, "cover 10 pixels"),
         ({"size": SIZE, "counts": "55"}, "cannot be read"),
@@ -154,6 +156,35 @@ def test_a_column_that_may_hold_classes_is_asked_about(tmp_path):
 def test_cocos_polygons_in_fractions_are_refused(tmp_path):
     with pytest.raises(DataError, match="given in pixels"):
         masks_of(write_files(tmp_path, coco([(0, 7, [[0.1, 0.1, 0.9, 0.1, 0.9, 0.9]], {})])))
+
+
+def test_many_polygons_outside_their_images_are_refused(tmp_path):
+    write_files(tmp_path, coco([(0, 7, [LARGE], {}), (0, 7, [[value + 50 for value in SMALL]], {})]))
+    (problem,) = read(tmp_path, wanted="masks").problems
+    assert (problem.check, problem.where[-14:]) == ("masks", "annotations[1]")
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_long_runs_from_the_first_pixel_to_the_last(tmp_path, quote):
+    mask = np.random.default_rng(0).integers(0, 2, (300, 400), np.uint8)
+    mask[0, 0] = mask[-1, -1] = 1
+    text = f"id,encoding\nscan,{quote}{kaggle_runs(mask)}{quote}\n"
+    write_files(tmp_path, {"train.csv": text, "train/scan.png": encode(mask, "PNG")})
+    assert len(text) > MAX_LINE_CHARACTERS
+    np.testing.assert_array_equal(masks_of(tmp_path)[1], [mask])
+    with pytest.raises(DataError, match=r"over the limit.*--task=segmentation"):
+        read(tmp_path / "train.csv")
+
+
+def test_a_square_image_shows_runs_along_the_rows_and_a_title_says_so(tmp_path):
+    mask = drawn(SMALL)[:, 3:27]
+    tables = {"down.csv": ("rle", mask), "along.csv": ("rle", mask.T), "told.csv": ("rle_by_rows", mask.T)}
+    files = {name: table(f"id,{title}", [("0.png", kaggle_runs(runs))]) for name, (title, runs) in tables.items()}
+    write_files(tmp_path, files | {"0.png": encode(200 * mask, "PNG")})
+    for name in ("down.csv", "told.csv"):
+        np.testing.assert_array_equal(masks_of(tmp_path / name)[1], [mask])
+    (problem,) = read(tmp_path / "along.csv", wanted="masks").problems
+    assert problem.check == "masks" and "rle_by_rows" in problem.what
 
 
 def test_runs_that_would_draw_stripes_go_along_the_rows(tmp_path):
