@@ -107,6 +107,9 @@ class Target:
         """The class that may stand for whatever is no object, if there is one."""
         return None
 
+    def refuse_unlike(self, training: Self) -> None:
+        """Raises if this validation data was read in a way that contradicts the training data."""
+
     def where(self, example: int) -> str | None:
         """Returns the place of an example's annotation for a message, if it has a file of its own."""
         return None

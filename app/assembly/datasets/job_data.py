@@ -91,7 +91,10 @@ def load_datasets(
     if val is None and config.holds_out:
         sides = hold_out(task, train, earlier)
     else:
-        sides = with_separate_validation(task, train, None if val is None else _selected(task, val), earlier)
+        if val is not None:
+            val = _selected(task, val)
+            val.target.refuse_unlike(train.target)
+        sides = with_separate_validation(task, train, val, earlier)
     return Datasets(task.examples(sides.train), None if sides.val is None else task.examples(sides.val), sides, earlier)
 
 

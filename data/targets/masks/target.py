@@ -19,7 +19,7 @@ from ..base import Example, Target
 from ..warp import Warp
 from .census import MOST_THREADS, Census
 from .coding import IGNORED, UNKNOWN, Coding
-from .decoding import COLOUR, PNG_HEADER, Way, mask_values, png_chunk, traced_values, values_named
+from .decoding import COLOUR, PNG_HEADER, WHITE, Way, mask_values, png_chunk, traced_values, values_named
 
 PACKED_CODING = "tapewright"  # The keyword of a packed PNG's text.
 ALIGNMENT = 32  # Pixels. TensorFlow slices without copying only at multiples of 64 bytes.
@@ -74,6 +74,13 @@ class Masks(Target):
         name_by_value = dict(zip(self.values, self.names, strict=True))
         ignored = {name_by_value[value] for value in values_named(str(label), name_by_value)}
         return self.with_classes(tuple(name for name in self.names if name not in ignored))
+
+    def refuse_unlike(self, training: Self) -> None:
+        """Raises if 255 was taken for the object for want of any other, though training ignores it."""
+        if WHITE in self.values and WHITE not in training.values and WHITE in training.held()[1]:
+            examples, values, _ = self.held()
+            what = "255 would be the object here, but training ignores it. Save all masks alike, or pass"
+            raise DataError(f"{self.where(examples[np.argmax(values == WHITE)])}: {what} --ignore_label=255")
 
     def held(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns for each value in each mask: the example, the value, and its pixels there."""

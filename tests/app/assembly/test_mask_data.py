@@ -1,10 +1,12 @@
 """The flags that say where masks are, and the hold-out of images that have them."""
 
 import numpy as np
+import pytest
 from sample_files import encode, pixels, table, write_files
 
 import tapewright
 from tapewright.assembly.job import prepare_job
+from tapewright.data.errors import DataError
 
 MASK = encode(np.uint8(np.arange(32 * 32).reshape(32, 32) // 342), "PNG", mode="L")  # Three bands.
 
@@ -28,6 +30,16 @@ def test_masks_val_masks_and_ignore_label(tmp_path):
     places = {"train_data": "one", "masks": "two", "val_data": "three", "val_masks": "four"}
     data = data_of(**{flag: tmp_path / name for flag, name in places.items()}, ignore_label=2)
     assert (data.train.target.counts().tolist(), data.val.target.counts().tolist()) == ([4 * 342] * 2, [2 * 342] * 2)
+
+
+def test_what_training_ignores_is_no_object_in_validation(tmp_path):
+    files = pairs("ab", "train/images", "train/masks") | pairs("c", "val/images", "val/masks", first=2)
+    for name, ids in {"train/masks/a": (0, 1, 255), "train/masks/b": (0, 1, 1), "val/masks/c": (0, 0, 255)}.items():
+        files[f"{name}.png"] = encode(np.uint8(ids)[np.indices((32, 32))[0] // 11], "PNG", mode="L")
+    write_files(tmp_path, files | {"classes.txt": "road\ncrack\n"})
+    with pytest.raises(DataError, match=r"c\.png: 255 would be the object"):
+        data_of(train_data=tmp_path)
+    assert data_of(train_data=tmp_path, ignore_label=255).val.target.counts().tolist() == [22 * 32, 0]
 
 
 def test_clips_groups_and_copies_stay_on_one_side(tmp_path):
