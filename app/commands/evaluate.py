@@ -77,6 +77,8 @@ def _changes(options: EvaluateOptions, stored: StoredRun) -> dict[str, Any]:
         changes |= dict.fromkeys(DATA_SETTINGS[2:])  # They described the run's own data.
         if stored.resolved["group_column"].isdecimal():  # A name still says which column is not the label.
             changes["group_column"] = "none"
+    elif options.val_data not in (None, stored.resolved["val_data"]):  # The training images, so their own masks.
+        changes["val_masks"] = stored.resolved.get("masks")
     changes["task_option"] = {**stored.resolved["task_option"], **options.task_option}
     changes["fit_folds"] = options.fit_folds or stored.resolved["fit_folds"]
     given = {name: getattr(options, name) for name in (*DATA_SETTINGS, *KEPT_FOR_OTHER_DATA)}

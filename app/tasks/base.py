@@ -150,6 +150,10 @@ class Task(Serving, Presentation):
         """Returns the keys of --task_option that follow from a new run's examples."""
         return {}
 
+    def _mirrored_classes(self, train: Source) -> tuple[int, int] | None:
+        """Returns two classes that the targets show to be each other's mirror image, if there are any."""
+        return None
+
     # The model
 
     @property

@@ -117,6 +117,8 @@ def choose_mirror(task: Task, sides: Sides) -> str:
         reason = f"since {sided!r} names a side"
     elif has_classes and (mirrored := mirrored_classes(sides.traits.signatures, np.asarray(source.labels))):
         reason = "since a mirrored {!r} looks like {!r}".format(*(source.label_names[label] for label in mirrored))
+    elif mirrored := task._mirrored_classes(source):
+        reason = "since a mirrored {!r} lies where {!r} does".format(*(task.class_names[at] for at in mirrored))
     elif _whole_image_labels(task, source) == "numbers" and config.augment != "flip" and not _has_own_frame(task):
         reason = "since a number may depend on the side"
     said = config.augment in ("flip", *CROPS) and (reason or "since no label seems to have a side")

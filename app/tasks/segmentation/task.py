@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import keras
 import numpy as np
@@ -11,7 +11,7 @@ import tensorflow as tf
 from ...config import Config
 from ...data import synthetic
 from ...data.source import Source
-from ...data.targets.masks import IGNORED
+from ...data.targets.masks import IGNORED, Masks
 from ...data.transforms import Example, Transform
 from ...data.transforms.dense import Zoomed, largest_size
 from ...data.transforms.geometry import Size, placed
@@ -25,6 +25,7 @@ from .loss import class_weights, mask_loss, prior_logits
 from .scale import scale_options, shaped_like
 from .scores import Tally, confusion_of, mask_scores
 from .serving import MaskServing, mask_of
+from .sides import mirrored_pair
 
 WIDEST, LARGEST_ZOOM = 1024, 4
 
@@ -86,6 +87,9 @@ class Segmentation(MaskCharts, MaskServing):
 
     def _options_for(self, train: Source, val: Source | None) -> dict[str, Any]:
         return scale_options(train, self.config.size, self.config.task_option)
+
+    def _mirrored_classes(self, train: Source) -> tuple[int, int] | None:
+        return None if self.tiled else mirrored_pair(cast(Masks, train.target), len(train))  # A tile has no side.
 
     def build_model(self, spec: ModelSpec) -> keras.Model:
         backbone = spec.features(self.model_input_shape)
