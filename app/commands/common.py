@@ -41,6 +41,10 @@ def settings_without_a_run(config: Config) -> Config:
     return config
 
 
-def guard_of(config: Config) -> Guard:
-    """Returns the guard of such a command's outputs, given those settings."""
-    return Guard(config, RunFolder(config.folder)) if config.model_dir else Guard(config)
+def guard_of(config: Config, *, any_task: bool = False) -> Guard:
+    """Returns the guard of such a command's outputs, given those settings. `any_task` may yet suit the data."""
+    from ..tasks import find_task
+
+    guard = Guard(config, RunFolder(config.folder)) if config.model_dir else Guard(config)
+    guard.inputs.with_masks = any_task or find_task(config.task).gives_masks
+    return guard

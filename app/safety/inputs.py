@@ -47,7 +47,7 @@ class Inputs:
 
     def __init__(self, settings: Settings, runs: Sequence[RunFolder]) -> None:
         self.unread_loader: str | None = None  # It is not trusted, so its images are not known.
-        self.with_masks = False  # The data is read for its masks. Only the task knows, so a command sets it.
+        self.with_masks = False  # The data may be read for its masks. Only the task knows, so a command sets it.
         self._real = functools.cache(lambda path: Path(os.path.realpath(path)))
         self._files: dict[Path, str] = {}
         self._areas: dict[Path, list[Area]] = {}
@@ -89,11 +89,11 @@ class Inputs:
 
         from ..data.formats.discovery import files_read
 
-        for title, spec, options in self._data:
+        masked = [(title, spec, replace(how, wanted="masks")) for title, spec, how in self._data if self.with_masks]
+        for title, spec, options in (*masked, *self._data):
             try:
                 with suppress(DataError):  # Data that has gone is in no danger, and faults are the reader's to tell.
-                    how = replace(options, wanted="masks") if self.with_masks else options
-                    found = files_read(spec, how, images=images)
+                    found = files_read(spec, options, images=images)
                     places = [place for file in found.files for place in self._add_file(file, f"a file of {title}")]
                     for folder in {place.parent for place in places} if images else ():
                         self._add_image_folder(folder, title, None if found.searched else spec)

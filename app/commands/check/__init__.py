@@ -44,12 +44,14 @@ class CheckResult(Result):
 def run(options: CheckOptions) -> CheckResult:
     file = Path(options.output) / "samples.png" if options.output else None
     config = settings_without_a_run(options)
-    output = file and guard_of(config).output_folder("output", file.parent, Kind("sheet", _is_sheet), [file])
+    any_task = not {"task", "recipe", "model_dir"} & config.asked.keys()  # The data then says which.
+    sheet = Kind("sheet", _is_sheet)
+    output = file and guard_of(config, any_task=any_task).output_folder("output", file.parent, sheet, [file])
 
     from .inspection import inspect
 
     with output.drafting() if output else nullcontext() as drafts:
-        facts, problems, would_stop = inspect(config, drafts and drafts / "samples.png")
+        facts, problems, would_stop = inspect(config, drafts and drafts / "samples.png", any_task=any_task)
         samples = str(file) if drafts and any(drafts.iterdir()) else None
     listed = [asdict(problem) for problem in sorted(problems, key=lambda problem: problem.fatal)]
     return CheckResult(facts.get("train"), facts.get("val"), listed, would_stop, samples, facts.get("images"))

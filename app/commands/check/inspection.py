@@ -35,7 +35,9 @@ SAMPLES = 30
 CHOOSE_THE_SIZE = {"image_size", "model", "recipe", "model_dir"}
 
 
-def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, Any]], list[Problem], bool]:
+def inspect(
+    config: Config, output: Path | None, *, any_task: bool
+) -> tuple[dict[str, dict[str, Any]], list[Problem], bool]:
     """Returns facts by split, every problem, and whether training would stop.
 
     What stops the data from being read at all is one more problem.
@@ -49,7 +51,6 @@ def inspect(config: Config, output: Path | None) -> tuple[dict[str, dict[str, An
         bad_shares.append(missing / max(1, missing + len(source)))
 
     try:
-        any_task = not {"task", "recipe", "model_dir"} & config.asked.keys()
         source, suited = reading.read(draft_task(config), "train", collect, any_task=any_task), config.task
         if any_task and (suited := task_for(source)) != config.task:
             what = f"its labels suit --task={suited}, and it is checked as that; training needs the flag"

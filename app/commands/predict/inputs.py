@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path, PurePath
 
+import numpy as np
+
 from ...config.commands import PredictOptions
 from ...data.errors import DataError, refusal
 from ...data.formats.discovery import read_pictures, read_source
@@ -38,6 +40,9 @@ def read_input(options: PredictOptions, task: Task) -> Source:
     )
     # Masks that lie among the images are then left out.
     source = read_pictures(options.input, options=replace(how, wanted="masks") if task.gives_masks else how)
+    if task.gives_masks and source.format == "pictures":  # Nor may they count for the folder that the images share.
+        paths = [source.where(example) for example in range(len(source))]
+        source = replace(source, images=FileImages(paths), image_ids=np.arange(len(paths)))
     if task.framing.windows and source.format not in WITHOUT_BOXES:
         try:
             annotated = read_source(options.input, how)

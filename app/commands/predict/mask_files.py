@@ -26,9 +26,8 @@ class MaskFiles:
         target, notes = drafts / self._names[example], PngImagePlugin.PngInfo()
         notes.add_text("Software", SIGNATURE)
         make_folder(target.parent)
-        mask.save(
-            target, "PNG", pnginfo=notes, bits=8
-        )  # Or a short palette would give fewer, which some readers scale.
+        # A short palette would give fewer bits, which some readers scale.
+        mask.save(target, "PNG", pnginfo=notes, bits=8)
 
 
 def mask_names(source: Source) -> list[str]:

@@ -46,7 +46,11 @@ def predictions(source: Source, predictor: Predictor) -> Iterator[tuple[int, Pre
 def _read(source: Source, predictor: Predictor) -> Iterator[_Image]:
     config = predictor.task.config
     window = Window(config.size, resampling=resampling_of(config))
-    threads = config.data_threads or available_cores()
+    # Each thread holds an image, which may be a whole scan. One a device keeps up with a model that gives masks.
+    batches_ahead, cores = (
+        (0, predictor.batch_size) if predictor.task.gives_masks else (BATCHES_AHEAD, available_cores())
+    )
+    threads = config.data_threads or cores
     with tf.device("CPU"):
         read, decode = source.images.reader(), whole_images(config).fix
         if source.boxes is not None:
@@ -65,7 +69,7 @@ def _read(source: Source, predictor: Predictor) -> Iterator[_Image]:
             return example, tf.shape(pixels)[:2], patches
 
         loaded = tf.data.Dataset.from_tensor_slices(source.image_ids).enumerate().map(as_written(load), threads)
-        ahead = loaded.ignore_errors().prefetch(BATCHES_AHEAD * predictor.batch_size)
+        ahead = loaded.ignore_errors().prefetch(batches_ahead * predictor.batch_size)
         iterator = on_threads(ahead, threads).as_numpy_iterator()
     return (_Image(int(example), size, images) for example, size, images in iterator)
 
@@ -97,7 +101,7 @@ def _prediction(source: Source, image: _Image, found: Rows, shrink_to: int) -> P
             height, width = upright_size(source.images.read(int(source.image_ids[image.example])))
         except DataError:
             return _unreadable(source, image.example)
-    if any((values != values).any() for values in found.values()):
+    if any(values.dtype.kind not in "iu" and (values != values).any() for values in found.values()):
         return Problem(source.where(image.example), NOT_A_NUMBER)
     windows = None if source.boxes is None else source.boxes.corners[source.boxes.rows(image.example)]
     return Prediction(found, (height, width), windows)

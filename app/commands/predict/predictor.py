@@ -18,6 +18,7 @@ from ...models.surgery.tuning import head_layers
 from ...tasks.presentation import Rows
 
 EMBEDDING = "the head's input"  # Its key among the rows, which no task's `decode` would use.
+SOUNDNESS = "the logits' soundness"  # Another such key: NaN if any logit of a mask was not finite, or else 0.
 Forward = Callable[[Any], tuple[Any, dict[str, tf.Tensor]]]  # From inputs to the outputs, and any embedding.
 
 
@@ -54,17 +55,24 @@ class Predictor:
 
     def _program(self, network: Network, device: str) -> Callable[[np.ndarray], dict[str, tf.Tensor]]:
         task, forward = self.task, self._forward(network, device)
+        with tf.device(device):  # A mask cannot hold a NaN, and only a variable gets one out of the loop over tiles.
+            soundness = tf.Variable([0.0]) if task.gives_masks else None
 
         def program(images: tf.Tensor) -> dict[str, tf.Tensor]:
             embedding: dict[str, tf.Tensor] = {}
+            if soundness is not None:
+                soundness.assign([0.0])
 
             def run(inputs: Any) -> Any:
                 outputs, seen = forward(inputs)
                 embedding.update(seen)
+                if soundness is not None:
+                    is_finite = tf.reduce_all(tf.math.is_finite(tensors_of(outputs)[0]))
+                    soundness.assign_add(tf.where(is_finite, [0.0], [np.nan]))
                 return outputs
 
             found = task.answers(run, images) if self._whole else task.decode(run(task.model_inputs(images)), images)
-            return {**found, **embedding}
+            return {**found, **embedding} | ({} if soundness is None else {SOUNDNESS: soundness.read_value()})
 
         signature = [tf.TensorSpec([1, None, None, 3], tf.uint8)] if self._whole else None
         return tf.function(program, signature, autograph=False)

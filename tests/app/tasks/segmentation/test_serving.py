@@ -18,6 +18,7 @@ from sklearn import metrics
 
 import tapewright
 from tapewright import UsageError
+from tapewright.assembly.network_check import NetworkCheck
 from tapewright.commands.export import FORMATS
 from tapewright.tasks.segmentation import serving, tiles
 from tapewright.tasks.segmentation.serving import MaskServing, mask_of
@@ -121,13 +122,39 @@ def test_masks_keep_their_paths_never_share_a_name_and_stand_upright(run, tmp_pa
 
 
 def test_only_its_own_unchanged_masks_are_replaced(run, tmp_path):
-    first = predicted(run(), tmp_path / "out")
+    first = predicted(run(), tmp_path / "out", input=val(run()).parent)  # The masks there are no inputs.
+    assert len(first) == 5
     Image.fromarray(0 * first[1]).save(tmp_path / "out/01.png")
     with pytest.raises(UsageError, match=r"01\.png, which was changed"):
         predicted(run(), tmp_path / "out")
     for masks in (run().parent / "train/masks", val(run(), "masks")):
         with pytest.raises(UsageError, match="Nothing was changed"):
             predicted(run(), masks, overwrite=True)
+
+
+@pytest.mark.parametrize("settings", [{}, {"task": "segmentation"}])
+def test_checks_sheet_is_kept_out_of_masks_that_lie_beside_the_images(tmp_path, settings):
+    write_pairs(tmp_path, 6, CODINGS["ids"], 0)
+    with pytest.raises(UsageError, match="Nothing was changed"):
+        tapewright.check(train_data=tmp_path / "images", output=tmp_path / "masks", **settings)
+
+
+@pytest.mark.parametrize("name", ["ids", slow("tiles")])
+def test_an_image_for_which_the_model_gives_nan_is_left_out(run, tmp_path, monkeypatch, name):
+    folder, normalise = run(name), MaskServing.normalise
+
+    def nan_for_white(task, images):
+        return normalise(task, images) + tf.where(tf.reduce_max(images) == 255, np.nan, 0)
+
+    monkeypatch.setattr(MaskServing, "normalise", nan_for_white)
+    monkeypatch.setattr(NetworkCheck, "verify", lambda *_: None)
+    pixels = np.array(Image.open(shutil.copytree(val(folder), tmp_path / "in") / "01.png"))
+    pixels[:8, :8] = 255  # In the first tile only.
+    Image.fromarray(pixels).save(tmp_path / "in/01.png")
+    done = tapewright.predict(model_dir=folder, input=tmp_path / "in", output=tmp_path / "out", trust_code=True)
+    assert done.unreadable == [{"where": str(tmp_path / "in/01.png"), "what": "the model gives NaN for it"}]
+    assert done.exit_status == 2
+    assert sorted(path.stem for path in (tmp_path / "out").glob("*.png")) == ["00", "02", "03", "04"]
 
 
 @pytest.mark.slow
