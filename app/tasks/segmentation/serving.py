@@ -15,7 +15,6 @@ import tensorflow as tf
 from keras import ops
 from PIL import Image
 
-from ...data.images.scan import as_written
 from ...data.source import Source
 from ...data.targets.masks import Masks, colour_of
 from ...data.transforms.resampling import Tensor, is_symbolic, places_along
@@ -167,7 +166,7 @@ def mask_of(logits: tf.Tensor, height: Tensor, width: Tensor, values: np.ndarray
     def band(places: tf.Tensor) -> tf.Tensor:
         return tf.gather(table, _best(logits[None], (places, height), (tf.range(width), width))[0])
 
-    masks = tf.map_fn(as_written(band), rows, parallel_iterations=1, fn_output_signature=tf.as_dtype(table.dtype))
+    masks = tiles.each(band, rows, table.dtype)
     return tf.reshape(masks, [-1, width])[:height]
 
 

@@ -5,7 +5,7 @@ is blended, so no logits outlive their tile. An image smaller than a tile lies a
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -38,20 +38,31 @@ def layout(images: Tensor, axis: int, tile: int) -> Layout:
     return Layout(ops.minimum(numbers * stride, last_start), owners, places - ops.minimum(owners * stride, last_start))
 
 
+def each(function: Callable[[tf.Tensor], tf.Tensor], items: tf.Tensor, dtype: Any) -> tf.Tensor:
+    """Stacks a function's result for one item after another. `tf.map_fn` would ask a GPU whether to go on."""
+    total = tf.shape(items)[0]
+    _, results = tf.while_loop(
+        as_written(lambda at, _: at < total),
+        as_written(lambda at, results: (at + 1, results.write(at, function(items[at])))),
+        (0, tf.TensorArray(tf.as_dtype(dtype), total)),
+        parallel_iterations=1,
+    )
+    return results.stack()
+
+
 def one_by_one(mask_of_tile: Callable[[tf.Tensor], tf.Tensor], image: tf.Tensor, size: Size, dtype: str) -> tf.Tensor:
     """Returns the mask of one image, holding one tile at a time."""
     rows, columns = (layout(image[None], axis, size[axis - 1]) for axis in (1, 2))
 
-    def each(function: Callable[[tf.Tensor], tf.Tensor], starts: tf.Tensor) -> tf.Tensor:
-        return tf.map_fn(as_written(function), starts, parallel_iterations=1, fn_output_signature=tf.as_dtype(dtype))
-
     def band(top: tf.Tensor) -> tf.Tensor:
-        masks = each(lambda left: mask_of_tile(geometry.placed(image, -tf.stack([top, left]), size)), columns.starts)
+        masks = each(
+            lambda left: mask_of_tile(geometry.placed(image, -tf.stack([top, left]), size)), columns.starts, dtype
+        )
         side_by_side = tf.reshape(tf.transpose(masks, [1, 0, 2]), [size[0], -1])
         return tf.gather(side_by_side, columns.owners * size[1] + columns.offsets, axis=1)
 
     return tf.gather(
-        tf.reshape(each(band, rows.starts), [-1, tf.shape(image)[1]]), rows.owners * size[0] + rows.offsets
+        tf.reshape(each(band, rows.starts, dtype), [-1, tf.shape(image)[1]]), rows.owners * size[0] + rows.offsets
     )
 
 
