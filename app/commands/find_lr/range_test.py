@@ -22,7 +22,7 @@ def sweep(config: Config, first: float, last: float, steps: int) -> tuple[list[f
     """Returns the rate and the loss of each step that was not skipped."""
     job, replicas = open_job(config)
     uses, features = steps * config.batch_size, backbone_features(job.task, replicas)
-    if config.cache_features == "auto" and uses <= count_views(job.task, job.data.train, training=True):
+    if features and config.cache_features == "auto" and uses <= count_views(job.task, job.data.train, training=True):
         features = None  # The run would gain from them, but the sweep is too short.
     stream = training_stream(job.task, job.data.train, uses, exact=False, features=features)
     schedule = Schedule("exponential", first, decay_every=steps - 1, decay_rate=last / first)

@@ -139,6 +139,14 @@ def test_checks_sheet_is_kept_out_of_masks_that_lie_beside_the_images(tmp_path, 
         tapewright.check(train_data=tmp_path / "images", output=tmp_path / "masks", **settings)
 
 
+def test_find_lr_sweeps_where_features_cannot_be_cached(tmp_path):
+    data = write_pairs(tmp_path / "data", 8, CODINGS["ids"], 0)
+    settings = {"task": "segmentation", "model": TINY_MODEL, "image_size": 16, "batch_size": 4}
+    swept = tapewright.find_lr(**settings, train_data=data, sweep_steps=10, output=tmp_path / "plot.png")
+    assert len(swept.losses) >= 3
+    assert np.isfinite(swept.losses[:3]).all()
+
+
 @pytest.mark.parametrize("name", ["ids", slow("tiles")])
 def test_an_image_for_which_the_model_gives_nan_is_left_out(run, tmp_path, monkeypatch, name):
     folder, normalise = run(name), MaskServing.normalise
