@@ -51,6 +51,8 @@ class Predictor:
             batch = np.stack(padded) if len(padded) > 1 else part[0][None]  # A whole scan is too large to copy.
             with tf.device(device):
                 launched.append(program(batch))
+        if self.task.gives_masks and len(launched) == 1 and not self._hardware.on_gpu:  # Nor is its mask copied.
+            return {name: np.asarray(memoryview(rows)) for name, rows in launched[0].items()}
         return {name: np.concatenate([part[name] for part in launched])[: len(images)] for name in launched[0]}
 
     def _program(self, network: Network, device: str) -> Callable[[np.ndarray], dict[str, tf.Tensor]]:
