@@ -30,6 +30,7 @@ LEARNS = {
     "imagenet": (SMALL | {"min_crop_area": 0.8, "warmup": 20, "learning_rate": 0.02}, "accuracy", 0.5),
     "finegrained": (SMALL | {"batch_size": 64, "train_for": 50, "learning_rate": 0.02}, "accuracy", 0.6),
     "vgg_bn": (SMALL, "accuracy", 0.6),
+    "segment": (SMALL | {"image_size": 32, "batch_size": 8, "train_for": 150}, "miou", 0.8),
     "faceboxes": (QUICK | {"image_size": 128, "batch_size": 8, "train_for": 80}, "ap50", 0.3),
     "calibration48": (QUICK | {"image_size": 12, "train_for": 150}, "iou_after", 0.7),
     "orientation": (SMALL | {"train_for": 60}, "angle_error", 20),

@@ -191,7 +191,7 @@ def test_the_options_take_effect(spots):
     ("settings", "message"),
     [
         ({"shrink_to": 8}, "--shrink_to=0"),
-        ({"classes": "1"}, "needs two"),
+        ({"classes": "0"}, "needs two"),
         ({"task_option": {"zoom": 0.5}}, "zoom must be"),
         ({"task_option": {"balance": 2}}, "balance must be"),
     ],
