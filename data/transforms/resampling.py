@@ -123,28 +123,33 @@ def weighted(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def line_along(images: Tensor, axis: int) -> Tensor:
-    return images[0, :, 0, 0] if axis == 1 else images[0, 0, :, 0]
+    return images[tuple(slice(None) if at == axis else 0 for at in range(4))]
 
 
 def places_along(images: Tensor, axis: int) -> Tensor:
-    """Returns 0, 1, 2 and so on, down or across a batch. Keras's `arange` takes no symbolic length."""
+    """Returns 0, 1, 2 and so on, along one axis of a batch. Keras's `arange` takes no symbolic length."""
     if is_symbolic(images):
         return ops.cumsum(ops.ones_like(line_along(images, axis), "int32"), 0) - 1
     return tf.range(tf.shape(images)[axis])
 
 
+def take(values: Tensor, places: Tensor, axis: int) -> Tensor:
+    """Gathers along an axis. Keras's `take` would first wrap negative places around."""
+    if is_symbolic(values) or is_symbolic(places):
+        return ops.take(values, places, axis)
+    return tf.gather(values, places, axis=axis)
+
+
 def _box_sums(images: Tensor, first: Tensor, beyond: Tensor, width: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     """Returns the sums of `width` pixels from each `first`, and what each gains by moving one pixel on."""
 
-    def take(places: Tensor) -> Tensor:
-        # Keras's `take` would first wrap negative places around.
-        taken = ops.take(images, places, axis) if is_symbolic(images) else tf.gather(images, places, axis=axis)
-        return ops.cast(taken, "float32")
+    def at(places: Tensor) -> Tensor:
+        return ops.cast(take(images, places, axis), "float32")
 
     if isinstance(width, int):
-        return take(first), take(beyond) - take(first)
+        return at(first), at(beyond) - at(first)
     offsets = ops.nonzero(places_along(images, axis) < width)[0] if is_symbolic(images) else tf.range(width)
-    return ops.sum(take(ops.reshape(offsets, [-1, 1]) + first), axis), take(beyond) - take(first)
+    return ops.sum(at(ops.reshape(offsets, [-1, 1]) + first), axis), at(beyond) - at(first)
 
 
 def _divided(values: Tensor, count: Tensor) -> Tensor:

@@ -7,7 +7,6 @@ import numpy as np
 from ..base import Task
 from ..drawing import mask_colours
 from ..presentation import Marks, Rows, score_table
-from .scores import mask_scores
 
 
 class MaskCharts(Task):
@@ -23,6 +22,6 @@ class MaskCharts(Task):
         return records["wrong"]
 
     def charts(self, records: Rows) -> dict[str, Any]:
-        rows = mask_scores(self._kept_for_charts(records), self.class_names)["per_class"]
+        rows = self._kept_for_charts(records)
         table = score_table("class", "the lowest IoU first", dict(sorted(rows.items(), key=lambda row: row[1]["iou"])))
         return {**table, "colours": mask_colours(len(self.classes)).tolist()}

@@ -17,7 +17,7 @@ from PIL import Image
 
 from ...data.source import Source
 from ...data.targets.masks import Masks, colour_of
-from ...data.transforms.resampling import Tensor, is_symbolic, places_along
+from ...data.transforms.resampling import Tensor, is_symbolic, places_along, take
 from ...models.surgery.graph import tensors_of
 from ..base import Task
 from ..drawing import painted
@@ -94,7 +94,7 @@ class MaskServing(Task):
         return (logits[:, 0] + ops.flip(logits[:, 1], 2)) / 2
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        ids = tiles.take(self.ids.astype(np.int32), self.masks_from(tensors_of(outputs)[0], images), 0)
+        ids = take(self.ids.astype(np.int32), self.masks_from(tensors_of(outputs)[0], images), 0)
         return {"mask": ops.cast(ids, self.ids.dtype.name)}
 
     def masks_from(self, logits: Tensor, images: Tensor) -> Tensor:
@@ -174,7 +174,7 @@ def _best(logits: Tensor, *sides: tuple[Tensor, Tensor]) -> Tensor:
     """Returns the best class at some rows and columns of the resized logits. A side is (those places, its length)."""
     for axis, (places, resized) in enumerate(sides, 1):
         first, after, shares = _taps(places, resized, logits.shape[axis])
-        near, far = tiles.take(logits, first, axis), tiles.take(logits, after, axis)
+        near, far = take(logits, first, axis), take(logits, after, axis)
         logits = near + (far - near) * ops.reshape(shares, [-1, *[1] * (3 - axis)])
     # ONNX cannot take the way in which Keras's treats a negative zero.
     return ops.argmax(logits, -1) if is_symbolic(logits) else tf.argmax(logits, 3, tf.int32)

@@ -66,10 +66,6 @@ class Segmentation(MaskCharts, MaskServing):
             raise UsageError(f"--task={config.task} gives each mask at its image's own size. Pass --shrink_to=0.")
         self._weights, self._tally = np.ones(len(classes), np.float32), Tally()
 
-    @property
-    def tiled(self) -> bool:
-        return self.options.tiles
-
     def synthetic(self, size: Size, split: str) -> Source:
         return synthetic.masked_shapes(size, split)
 
@@ -149,7 +145,9 @@ class Segmentation(MaskCharts, MaskServing):
 
     def summarise(self, records: Rows) -> dict[str, Any]:
         records["found"] = self._tally.found()
-        return mask_scores(self._keep_for_charts(records, self._tally.confusion), self.class_names)
+        scores = mask_scores(self._tally.confusion, self.class_names)
+        self._keep_for_charts(records, scores["per_class"])
+        return scores
 
 
 def _stretched(mask: tf.Tensor, size: Size) -> tf.Tensor:

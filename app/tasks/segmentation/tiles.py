@@ -14,7 +14,7 @@ from keras import ops
 from ...data.images.scan import as_written
 from ...data.transforms import geometry
 from ...data.transforms.geometry import GREY
-from ...data.transforms.resampling import Size, Tensor, is_symbolic, places_along
+from ...data.transforms.resampling import Size, Tensor, is_symbolic, places_along, take
 from ..serving.preprocessing import count, length
 
 OVERLAP = 0.25  # Of a tile's side.
@@ -70,7 +70,7 @@ def cut(images: Tensor, size: Size) -> Tensor:
     """Returns all the tiles of a batch, by image, row and column, in operations that every format exports."""
     padded = ops.pad(ops.cast(images, "float32") - GREY, [[0, 0], [0, size[0]], [0, size[1]], [0, 0]])
     tops, lefts = (layout(images, axis, size[axis - 1]).starts for axis in (1, 2))
-    tops = ops.reshape(_numbers(images), [-1, 1]) * length(padded, 1) + tops
+    tops = ops.reshape(places_along(images, 0), [-1, 1]) * length(padded, 1) + tops
     rows = ops.reshape(tops, [-1, 1, 1, 1]) + np.arange(size[0], dtype=np.int32)[:, None]
     columns = ops.reshape(lefts, [-1, 1, 1]) + np.arange(size[1], dtype=np.int32)
     pixels = take(ops.reshape(padded, [-1, 3]), ops.reshape(rows * length(padded, 2) + columns, [-1]), 0)
@@ -80,21 +80,7 @@ def cut(images: Tensor, size: Size) -> Tensor:
 def join(masks: Tensor, images: Tensor, size: Size) -> Tensor:
     """Returns the masks of a batch, from those of the tiles that `cut` gave."""
     rows, columns = (layout(images, axis, size[axis - 1]) for axis in (1, 2))
-    bands = ops.reshape(_numbers(images), [-1, 1]) * count(rows.starts) + rows.owners
+    bands = ops.reshape(places_along(images, 0), [-1, 1]) * count(rows.starts) + rows.owners
     down = (bands * count(columns.starts) * size[0] + rows.offsets) * size[1]
     across = columns.owners * (size[0] * size[1]) + columns.offsets
     return take(ops.reshape(masks, [-1]), ops.expand_dims(down, 2) + across, 0)
-
-
-def take(values: Tensor, places: Tensor, axis: int) -> Tensor:
-    """Gathers. Keras's `take` would first wrap negative places around."""
-    if is_symbolic(values) or is_symbolic(places):
-        return ops.take(values, places, axis)
-    return tf.gather(values, places, axis=axis)
-
-
-def _numbers(images: Tensor) -> Tensor:
-    """Returns each image's place in its batch."""
-    if is_symbolic(images):
-        return ops.cumsum(ops.ones_like(images[:, 0, 0, 0], "int32"), 0) - 1
-    return tf.range(tf.shape(images)[0])
