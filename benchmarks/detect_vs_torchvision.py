@@ -10,7 +10,7 @@ import argparse
 import json
 from pathlib import Path
 
-from harness import command_line, race, timed_json
+from harness import race_recipe
 
 
 def main() -> None:
@@ -22,18 +22,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1)
     flags = parser.parse_args()
 
-    def run(side: str, folder: str, seed: int) -> dict:
-        budget = [f"--image_size={flags.image_size}", f"--train_for={flags.steps}", f"--seed={seed}"]
-        if side == "tapewright":
-            places = [f"--train_data={flags.bccd}", f"--model_dir={folder}"]
-            return timed_json(command_line("train", "--recipe=detect", *places, *budget))
-        script = [flags.torch_python, str(Path(__file__).with_name("detect_side.py"))]
-        return timed_json([*script, f"--voc={flags.bccd}", f"--checkpoint={folder}/fcos.pt", *budget])
-
-    def scores(vals: list[dict]) -> dict:
-        return {metric: [val[metric] for val in vals] for metric in ("map50", "map")}
-
-    print(json.dumps(race(run, ["torchvision"], flags.rounds, scores)))
+    ours, theirs = ["--recipe=detect", f"--train_data={flags.bccd}"], f"--voc={flags.bccd}"
+    print(json.dumps(race_recipe(flags, ours, "torchvision", "detect_side.py", theirs, ["map50", "map"])))
 
 
 if __name__ == "__main__":

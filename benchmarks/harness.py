@@ -1,5 +1,6 @@
 """What the benchmarks of whole commands share."""
 
+import argparse
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from turns import ratio, summary
@@ -47,6 +49,21 @@ def race(
         side: {"seconds": summary(seconds[side]), **scores([each["val"] for each in runs[side]])} for side in runs
     }
     return result | {f"speed_over_{peer}": ratio(seconds[peer], seconds["tapewright"]) for peer in peers}
+
+
+def race_recipe(
+    flags: argparse.Namespace, ours: Sequence[str], peer: str, script: str, data: str, metrics: Sequence[str]
+) -> dict[str, Any]:
+    """Races `train` with the flags `ours` against a peer's script with the flag `data`, at one size and length."""
+
+    def run(side: str, folder: str, seed: int) -> dict[str, Any]:
+        budget = [f"--image_size={flags.image_size}", f"--train_for={flags.steps}", f"--seed={seed}"]
+        if side == "tapewright":
+            return tapewright("train", *ours, f"--model_dir={folder}", *budget)
+        command = [flags.torch_python, str(Path(__file__).with_name(script))]
+        return timed_json([*command, data, f"--checkpoint={folder}/weights.pt", *budget])
+
+    return race(run, [peer], flags.rounds, lambda vals: {name: [val[name] for val in vals] for name in metrics})
 
 
 def cost_of(command: str, *flags: str) -> dict[str, float]:

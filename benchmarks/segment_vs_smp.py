@@ -10,7 +10,7 @@ import argparse
 import json
 from pathlib import Path
 
-from harness import command_line, race, timed_json
+from harness import race_recipe
 
 
 def main() -> None:
@@ -22,18 +22,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1)
     flags = parser.parse_args()
 
-    def run(side: str, folder: str, seed: int) -> dict:
-        budget = [f"--image_size={flags.image_size}", f"--train_for={flags.steps}", f"--seed={seed}"]
-        if side == "tapewright":
-            data = [f"--train_data={flags.camvid}", "--ignore_label=11"]
-            return timed_json(command_line("train", "--recipe=segment", f"--model_dir={folder}", *data, *budget))
-        script = [flags.torch_python, str(Path(__file__).with_name("segment_side.py"))]
-        return timed_json([*script, f"--camvid={flags.camvid}", f"--checkpoint={folder}/fpn.pt", *budget])
-
-    def scores(vals: list[dict]) -> dict:
-        return {metric: [val[metric] for val in vals] for metric in ("miou", "pixel_accuracy")}
-
-    print(json.dumps(race(run, ["smp"], flags.rounds, scores)))
+    ours, theirs = ["--recipe=segment", f"--train_data={flags.camvid}", "--ignore_label=11"], f"--camvid={flags.camvid}"
+    print(json.dumps(race_recipe(flags, ours, "smp", "segment_side.py", theirs, ["miou", "pixel_accuracy"])))
 
 
 if __name__ == "__main__":
