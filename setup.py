@@ -43,6 +43,7 @@ setup(
         "pyyaml>=6",
         "beautifulsoup4>=4.13",
         "faster-coco-eval>=1.8",
+        "faiss-cpu>=1.11",
     ],
     extras_require={
         # cuDNN 9.11 dropped Pascal and Volta; 9.10 is also what TensorFlow is built against.

@@ -209,10 +209,15 @@ class CheckOptions(Config):
     HELP: ClassVar = {
         "model_dir": "A run whose data to check, with its settings. Nothing is written to it",
         "seed": "Decides which samples are drawn, and how they are augmented",
-        "model": "The model that you will train; it decides the default --image_size",
+        "model": "The model that you will train; it decides the default --image_size. --audit uses its features",
+        "init_from": "The weights whose features --audit uses. Default: the model's ImageNet weights, or DINOv2",
+        "devices": "Where --audit runs its model: auto, gpu:0 or cpu",
     }
 
-    output: str | None = setting(None, v.path, "Check", "A folder for a sheet of augmented samples")
+    audit: bool = setting(False, v.boolean, "Check",
+        "Also look for wrong labels and near copies, in a pretrained model's features")
+    output: str | None = setting(None, v.path, "Check",
+        "A folder for a sheet of augmented samples, and for the page and the table of --audit")
     overwrite: bool = setting(False, v.boolean, "Check", OVERWRITE_HELP, role="once")
 
 
