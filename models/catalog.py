@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import ModelError
 from .families import hub
-from .families.architectures import FAMILIES, Architecture, ConvNeXt, ViT
+from .families.architectures import FAMILIES, Architecture, ConvNeXt, EfficientNet, MobileNetV3, ViT
 from .families.hub_configs import TIMM_NETWORKS, read_config
 from .networks import applications
 from .spec import DETECTION_EXTRAS, Builder, InputShape, ModelSpec
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 def _builder(function: str, *first: Any, **options: Any) -> Builder:
     """Returns a builder for `FILE.FUNCTION` of `networks/`. It imports that file, and so TensorFlow, when called."""
-    file, name = function.split(".")
+    file, name = function.rsplit(".", 1)
 
     def build(input_shape: InputShape, num_outputs: int) -> keras.Model:
         network = getattr(importlib.import_module(f".networks.{file}", __package__), name)
@@ -39,7 +39,9 @@ def _builder(function: str, *first: Any, **options: Any) -> Builder:
 def _family_builder(architecture: Architecture, name: str, stochastic_depth: float = 0) -> Builder:
     if not architecture.HAS_BRANCHES:
         return _builder("densenet.densenet161")
-    return _builder(f"{architecture.FAMILY}.build", architecture, name, stochastic_depth=stochastic_depth)
+    family, is_mobile = architecture.FAMILY, isinstance(architecture, MobileNetV3 | EfficientNet)
+    function = f"mobile.inverted_residuals.{family}" if is_mobile else f"{family}.build"
+    return _builder(function, architecture, name, stochastic_depth=stochastic_depth)
 
 
 def _member(
@@ -60,6 +62,11 @@ _DINOV2 = ViT(patch=14, pool="token_and_mean", layer_scale=1.0)
 _MEMBERS: list[tuple[str, Architecture, str, str, str]] = [
     ("resnet18", TIMM_NETWORKS["resnet18"], "ResNet-18, as in timm", "imagenet", "timm/resnet18.a1_in1k"),
     ("resnet50", TIMM_NETWORKS["resnet50"], "ResNet-50 v1.5, as in timm", "imagenet", "timm/resnet50.a1_in1k"),
+    ("mobilenet_v3_small", MobileNetV3(large=False), "MobileNetV3-Small, as in timm", "imagenet",
+        "timm/mobilenetv3_small_100.lamb_in1k"),
+    ("mobilenet_v3_large", MobileNetV3(), "MobileNetV3-Large, as in timm", "imagenet",
+        "timm/mobilenetv3_large_100.ra_in1k"),
+    ("efficientnet_b0", EfficientNet(), "EfficientNet-B0, as in timm", "imagenet", "timm/efficientnet_b0.ra_in1k"),
     ("convnext_atto", TIMM_NETWORKS["convnext_atto"], "ConvNeXt-Atto", "imagenet", "timm/convnext_atto.d2_in1k"),
     ("convnext_tiny", ConvNeXt(), "ConvNeXt-Tiny", "imagenet", "timm/convnext_tiny.in12k_ft_in1k"),
     ("convnext_small", TIMM_NETWORKS["convnext_small"], "ConvNeXt-Small", "imagenet",
@@ -83,9 +90,9 @@ MODELS: dict[str, ModelSpec] = {
         "densenet.densenet161", "DenseNet-161, as in timm", 224, "imagenet", "hf://timm/densenet161.tv_in1k"
     ),
     "vgg_bn": _single("vgg.vgg_bn", "VGG-A with batch norm", 224, "vgg", flattens=True),
-    "mobilenet_v1": _single("mobilenet.mobilenet_v1", "MobileNet v1, width 1", 227, "symmetric"),
+    "mobilenet_v1": _single("mobile.mobilenet_v1.mobilenet_v1", "MobileNet v1, width 1", 227, "symmetric"),
     "mobilenet_v1_slim": _single(
-        "mobilenet.mobilenet_v1_slim", "MobileNet v1 with ReLU6, as in TF-Slim", 224, "symmetric"
+        "mobile.mobilenet_v1.mobilenet_v1_slim", "MobileNet v1 with ReLU6, as in TF-Slim", 224, "symmetric"
     ),
     "calibration48": _single(
         "calibration_net.calibration48", "Box corrector of a cascade face detector", 48, "per_image", flattens=True

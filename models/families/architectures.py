@@ -34,7 +34,7 @@ OPTION_TYPES: dict[str, tuple[Callable[[Any], Any], str]] = {
 
 @dataclass(frozen=True)
 class Architecture:
-    """The base of the families. Each has its file in `networks/`."""
+    """The base of the families. Each has its builder in `networks/`."""
 
     FAMILY: ClassVar[str]
     HAS_BRANCHES: ClassVar[bool] = True  # Residual ones, which stochastic depth can drop.
@@ -142,4 +142,35 @@ class DenseNet161(Architecture):
     HAS_BRANCHES = False
 
 
-FAMILIES: dict[str, Architecture] = {kind.FAMILY: kind() for kind in (ViT, ConvNeXt, ResNet, DenseNet161)}
+@dataclass(frozen=True)
+class MobileNetV3(Architecture):
+    """A MobileNetV3, Large or Small. `width` is a factor on its numbers of channels."""
+
+    FAMILY = "mobilenet_v3"
+
+    large: bool = True
+    width: float = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_size(0, int(4_000_000 * min(self.width, 1e6) ** 2))
+
+
+@dataclass(frozen=True)
+class EfficientNet(Architecture):
+    """An EfficientNet. `width` and `depth` are factors on B0's numbers of channels and of blocks."""
+
+    FAMILY = "efficientnet"
+
+    width: float = 1
+    depth: float = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        width, depth = min(self.width, 1e6), min(self.depth, 1e6)
+        self._check_size(int(16 * depth), int(4_000_000 * width**2 * max(depth, 0.5)))
+
+
+FAMILIES: dict[str, Architecture] = {
+    kind.FAMILY: kind() for kind in (ViT, ConvNeXt, ResNet, DenseNet161, MobileNetV3, EfficientNet)
+}

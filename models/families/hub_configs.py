@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 
 from ..errors import ModelError
 from . import hub
-from .architectures import Architecture, ConvNeXt, DenseNet161, ResNet, ViT
+from .architectures import Architecture, ConvNeXt, DenseNet161, EfficientNet, MobileNetV3, ResNet, ViT
 
 IMAGENET_STATISTICS = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
 UNCROPPED_SIDE = 384  # From this size on, transformers' ConvNeXt processor ignores its crop_pct.
-WE_HAVE = "ViT, DeiT, DINOv2, ConvNeXt, ResNet and DenseNet-161"
+WE_HAVE = "ViT, DeiT, DINOv2, ConvNeXt, ResNet, DenseNet-161, MobileNetV3 and EfficientNet"
 
 TRANSFORMERS_KINDS = ("vit", "deit", "dinov2", "dinov2_with_registers", "convnext", "resnet")
 TIMM_VIT = re.compile(
@@ -37,6 +37,12 @@ TIMM_NETWORKS: dict[str, Architecture] = {
     "resnet101": ResNet((3, 4, 23, 3)),
     "resnet152": ResNet((3, 8, 36, 3)),
     "densenet161": DenseNet161(),
+    **{f"mobilenetv3_small_{percent:03}": MobileNetV3(False, percent / 100) for percent in (50, 75, 100)},
+    **{f"mobilenetv3_large_{percent:03}": MobileNetV3(True, percent / 100) for percent in (75, 100)},
+    **{
+        f"efficientnet_b{number}": EfficientNet(*factors)
+        for number, factors in enumerate(((1, 1), (1, 1.1), (1.1, 1.2), (1.2, 1.4), (1.4, 1.8), (1.6, 2.2)))
+    },
 }
 # From an argument of timm's to our option. None is for one that only changes how the weights are stored.
 TIMM_ARGUMENTS: dict[str, dict[str, str | None]] = {
@@ -50,7 +56,6 @@ TIMM_ARGUMENTS: dict[str, dict[str, str | None]] = {
         "conv_mlp": None,
     },
     "resnet": {"layers": "depths"},
-    "densenet": {},
 }
 TIMM_IGNORED = re.compile(r"num_classes|in_chans|global_pool|(\w+_)?drop_(\w+_)?rate")
 
@@ -185,7 +190,7 @@ def _timm_network(settings: dict[str, Any]) -> Architecture:
         raise _Unsupported(f"the architecture '{name}'")
     for place in (settings, arguments):
         _require(place, global_pool="token" if isinstance(base, ViT) else "avg")
-    known, options = TIMM_ARGUMENTS[base.FAMILY], {}
+    known, options = TIMM_ARGUMENTS.get(base.FAMILY, {}), {}
     for key, value in arguments.items():
         if key not in known and not TIMM_IGNORED.fullmatch(key):
             raise _Unsupported(f"the option {key}={json.dumps(value)}")

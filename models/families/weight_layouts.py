@@ -30,6 +30,8 @@ class TimmLayout:
         """Returns the tensor with its axes in Keras's order."""
         if key.endswith(".embeddings"):
             return array
+        if array.ndim == 4 and ".conv_dw." in key:
+            return array.transpose(2, 3, 0, 1)
         return array.transpose(2, 3, 1, 0) if array.ndim == 4 else array.T
 
     def _renamed(self, key: str) -> str:
@@ -70,11 +72,15 @@ class ConvNeXtLayout(TimmLayout):
     def arrange(self, key: str, array: np.ndarray) -> np.ndarray:
         if key.endswith(".embeddings"):
             return array[None]
-        if array.ndim == 4 and ".conv_dw." in key:
-            return array.transpose(2, 3, 0, 1)
         if array.shape[2:] == (1, 1) and ".mlp." in key:  # The smallest networks hold dense layers as convolutions.
             array = array[:, :, 0, 0]
         return super().arrange(key, array)
+
+
+class MobileNetV3Layout(TimmLayout):
+    def arrange(self, key: str, array: np.ndarray) -> np.ndarray:
+        is_dense = key == "conv_head.weight" and array.shape[2:] == (1, 1)  # It follows the global pool.
+        return super().arrange(key, array[:, :, 0, 0] if is_dense else array)
 
 
 @dataclass(frozen=True)
@@ -133,4 +139,9 @@ class ViTLayout(TimmLayout):
         return {f"{TOKENS}.embeddings": tokens, f"{TABLE}.embeddings": positions[of_tokens:].reshape(rows, -1)}
 
 
-LAYOUTS = {"vit": ViTLayout(), "convnext": ConvNeXtLayout(), "resnet": ResNetLayout()}
+LAYOUTS = {
+    "vit": ViTLayout(),
+    "convnext": ConvNeXtLayout(),
+    "resnet": ResNetLayout(),
+    "mobilenet_v3": MobileNetV3Layout(),
+}

@@ -5,8 +5,8 @@ import math
 import keras
 from keras import KerasTensor, layers
 
-from ..spec import InputShape
-from .blocks import classifier
+from ...spec import InputShape
+from ..blocks import classifier
 
 # (filters, stride)
 BLOCKS = ((64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1))

@@ -1,0 +1,1 @@
+"""Networks of depthwise convolutions, made for phones and cameras."""
