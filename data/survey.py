@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from .errors import Problem
 from .images.blank import is_blank
-from .images.decode import decode
+from .images.decode import LEAST_SIDE, decode, decode_with_size
 from .images.pillow import AS_STORED, Conversion
 from .images.scan import Tick, scan
 from .pipeline.bad_examples import diagnose
@@ -33,9 +33,12 @@ def survey(source: Source, threads: int, tick: Tick | None = None, conversion: C
     """Decodes every image, and reads whatever the target keeps in files."""
 
     def describe(data: tf.Tensor) -> tf.Tensor:
-        pixels = decode(data, conversion=conversion)
-        height, width, _ = tf.unstack(tf.shape(pixels, tf.int64))
-        least, greatest = (tf.cast(pick(pixels), tf.int64) for pick in (tf.reduce_min, tf.reduce_max))
+        pixels, size = decode_with_size(data, LEAST_SIDE, conversion)
+        height, width = tf.unstack(tf.cast(size, tf.int64))
+        levels = _levels(pixels)
+        # A smaller scale would hide a few stars in a black sky.
+        may_hide = is_blank(levels) & (tf.shape(pixels)[0] < size[0])
+        least, greatest = tf.unstack(tf.cond(may_hide, lambda: _levels(decode(data, 0, conversion)), lambda: levels))
         # Images that decoding left blank are alike without being copies, so their files are compared.
         print_of = tf.cond(
             is_blank(tf.stack([least, greatest])), *(partial(tf.fingerprint, x[None]) for x in (data, pixels))
@@ -50,6 +53,10 @@ def survey(source: Source, threads: int, tick: Tick | None = None, conversion: C
     facts, faults = facts[image_of], source.target.faults()
     facts[list(faults)] = 0
     return Survey(facts[:, :2], facts[:, 2], [*problems, *faults.values()], facts[:, 3:])
+
+
+def _levels(pixels: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.stack([tf.reduce_min(pixels), tf.reduce_max(pixels)]), tf.int64)
 
 
 def duplicates(source: Source, seen: Survey) -> list[Problem]:

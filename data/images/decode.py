@@ -16,6 +16,7 @@ from .pillow import AS_STORED, Conversion, decode_pixels, over_background, stret
 _MAY_HAVE_ALPHA = r"\C{25}[\x04\x06]\C*|\C*tRNS\C*"  # A PNG's colour type, or its chunk of transparent colours.
 _PNG_GREY, _PNG_RGB = 0, 2
 _JPEG_SCALES = (1, 2, 4, 8)
+LEAST_SIDE = 360  # No scale leaves less, so that only large photographs are scaled, and a window moves by little.
 _DCT = "INTEGER_ACCURATE"  # As Pillow's.
 # libjpeg upsamples colour at a window's edge as if the image ended there, so a wider one is decoded.
 _WINDOW_MARGIN = (2, 8)
@@ -26,23 +27,39 @@ def decode(data: tf.Tensor, short_side: int = 0, conversion: Conversion = AS_STO
 
     With `short_side`, a JPEG is decoded at 1/2, 1/4 or 1/8 scale if its short side stays at least that long.
     """
+    return decode_with_size(data, short_side, conversion)[0]
+
+
+def decode_with_size(
+    data: tf.Tensor, short_side: int = 0, conversion: Conversion = AS_STORED
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns what `decode` does, and the upright height and width at full scale."""
     data = tf.convert_to_tensor(data)
     if data.dtype == tf.uint8:
-        return tf.ensure_shape(tf.tile(data, [1, 1, 3 // tf.shape(data)[2]]), [*data.shape[:2], 3])
+        pixels = tf.ensure_shape(tf.tile(data, [1, 1, 3 // tf.shape(data)[2]]), [*data.shape[:2], 3])
+        return pixels, tf.shape(pixels)[:2]
     size, orientation = _inspect_jpeg(data)
 
     def jpeg() -> tf.Tensor:
-        return exif.turn_upright(_stored_jpeg(data, size, short_side), orientation)
+        stored = _at_scale(lambda scale: tf.io.decode_jpeg(data, 3, scale, dct_method=_DCT), size, short_side)
+        return exif.turn_upright(stored, orientation)
 
     with whole_branches():
         pixels = tf.cond(orientation != UNKNOWN, jpeg, lambda: _decode_other(data, conversion))
-    return tf.ensure_shape(pixels, [None, None, 3])
+    whole = tf.where(orientation != UNKNOWN, exif.swap_sides(size, orientation), tf.shape(pixels)[:2])
+    return tf.ensure_shape(pixels, [None, None, 3]), whole
 
 
 def decode_window(
-    data: tf.Tensor, choose_window: Callable[[tf.Tensor], tf.Tensor], conversion: Conversion = AS_STORED
+    data: tf.Tensor,
+    choose_window: Callable[[tf.Tensor], tf.Tensor],
+    short_side: int = 0,
+    conversion: Conversion = AS_STORED,
 ) -> tf.Tensor:
-    """Decodes only the window (y, x, height, width) that `choose_window` picks from (height, width)."""
+    """Returns the window (y, x, height, width) of what `decode` gives that `choose_window` picks from its size.
+
+    Of a JPEG it decodes little else.
+    """
     data = tf.convert_to_tensor(data)
 
     def chosen(size: tf.Tensor) -> tf.Tensor:
@@ -57,17 +74,36 @@ def decode_window(
     size, orientation = _inspect_jpeg(data)
 
     def jpeg() -> tf.Tensor:
-        upright = exif.swap_sides(size, orientation)
+        scaled = -(-size // scale_of(size, short_side)) if short_side else size
+        upright = exif.swap_sides(scaled, orientation)
         corner, extent = exif.stored_window(chosen(upright), upright, orientation)
         # Decoding stops at the last row asked for, so it would pass a file that is cut short below the window.
         margin = tf.where(_ends_with(data, JPEG_END), _WINDOW_MARGIN, [MAX_PIXELS, _WINDOW_MARGIN[1]])
-        first, last = tf.maximum(corner - _WINDOW_MARGIN, 0), tf.minimum(corner + extent + margin, size)
-        wider = tf.io.decode_and_crop_jpeg(data, tf.concat([first, last - first], 0), 3, dct_method=_DCT)
+        first, last = tf.maximum(corner - _WINDOW_MARGIN, 0), tf.minimum(corner + extent + margin, scaled)
+        crop = partial(tf.io.decode_and_crop_jpeg, data, tf.concat([first, last - first], 0), 3, dct_method=_DCT)
+        wider = _at_scale(lambda scale: crop(ratio=scale), size, short_side)
         return exif.turn_upright(_slice(wider, corner - first, extent), orientation)
 
     with whole_branches():
         window = tf.cond(orientation != UNKNOWN, jpeg, lambda: cut(_decode_other(data, conversion)))
     return tf.ensure_shape(window, [None, None, 3])
+
+
+def scale_of(size: tf.Tensor, short_side: int) -> tf.Tensor:
+    """Returns by how much `decode` shrinks a JPEG of this height and width."""
+    return tf.gather(_JPEG_SCALES, _halvings(size, short_side))
+
+
+def _halvings(size: tf.Tensor, short_side: int) -> tf.Tensor:
+    long_enough = tf.reduce_min(size) >= [scale * short_side for scale in _JPEG_SCALES[1:]]
+    return tf.reduce_sum(tf.cast(long_enough, tf.int32))
+
+
+def _at_scale(decode_at: Callable[[int], tf.Tensor], size: tf.Tensor, short_side: int) -> tf.Tensor:
+    """Decodes at the smallest scale that leaves `short_side`. A decoder's scale is fixed when it is traced."""
+    if not short_side:
+        return decode_at(1)
+    return tf.switch_case(_halvings(size, short_side), [partial(decode_at, scale) for scale in _JPEG_SCALES])
 
 
 def _slice(pixels: tf.Tensor, corner: tf.Tensor, extent: tf.Tensor) -> tf.Tensor:
@@ -93,14 +129,6 @@ def _inspect_jpeg(data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     is_jpeg = (tf.strings.substr(data, 0, 3) == b"\xff\xd8\xff") & (tf.strings.length(data) > 22)
     with whole_branches():
         return tf.cond(is_jpeg, inspect, lambda: (tf.zeros([2], tf.int32), tf.constant(UNKNOWN)))
-
-
-def _stored_jpeg(data: tf.Tensor, size: tf.Tensor, short_side: int) -> tf.Tensor:
-    at_scale = [partial(tf.io.decode_jpeg, data, 3, scale, dct_method=_DCT) for scale in _JPEG_SCALES]
-    if not short_side:
-        return at_scale[0]()
-    long_enough = tf.reduce_min(size) >= [scale * short_side for scale in _JPEG_SCALES[1:]]
-    return tf.switch_case(tf.reduce_sum(tf.cast(long_enough, tf.int32)), at_scale)
 
 
 def _is_plain_png(data: tf.Tensor, conversion: Conversion) -> tf.Tensor:

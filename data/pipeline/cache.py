@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..errors import DataError
+from ..images.decode import scale_of
 from ..images.pillow import upright_size
 from ..images.scan import Tick, scan
 from ..images.stores import ArrayImages
@@ -84,6 +85,9 @@ def estimated_bytes(source: Source, transform: Transform) -> int:
     sizes = np.array([transform.fixed_size] if transform.fixed_size else sample_sizes(source) or [(0, 0)], float)
     if transform.shrink_to and not transform.fixed_size:
         sizes *= np.minimum(1, transform.shrink_to / np.maximum(1, sizes.min(axis=1, keepdims=True)))
+    elif transform.decoded_side and not transform.fixed_size:
+        # Other formats than JPEG are decoded whole. `in_memory` then stops at its limit.
+        sizes /= [[int(scale_of(size, transform.decoded_side))] for size in sizes]
     return int(3 * sizes.prod(axis=1).mean() * len(np.unique(source.image_ids))) + source.target.cached_bytes()
 
 

@@ -6,11 +6,13 @@ from typing import Self
 
 import tensorflow as tf
 
-from ..images.decode import decode
+from ..images.decode import LEAST_SIDE, decode
 from ..images.pillow import AS_STORED, Conversion
 from ..targets import Example
 from .geometry import Size, shrink
 from .resampling import Resampling
+
+SPARE = 2  # Decoded pixels for each of the example's, along a side. The resize then does most of the averaging.
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,21 @@ class Transform:
         return None
 
     @property
+    def needed_side(self) -> int:
+        """The short side at which an image holds all the detail that an example shows; 0 if every pixel may count."""
+        return 0
+
+    @property
+    def decoded_side(self) -> int:
+        """The short side down to which a JPEG may be decoded at a smaller scale; 0 for none. That antialiases."""
+        return self.shrink_to or (
+            max(self.needed_side, LEAST_SIDE) if self.needed_side and self.resampling.antialias else 0
+        )
+
+    @property
     def cache_key(self) -> str:
         """Names a cache on the disk. If you override `fix`, add to it whatever else its result depends on."""
-        return f"decoded {self.shrink_to} {self.conversion}"
+        return f"decoded {self.shrink_to} {self.decoded_side} {self.conversion}"
 
     @property
     def varies_batches(self) -> bool:
@@ -64,7 +78,7 @@ class Transform:
 
     def fix(self, data: tf.Tensor) -> tf.Tensor:
         """Gets a file's bytes or raw pixels, and returns uint8 [height, width, 3]. A cache calls it only once."""
-        pixels = decode(data, self.shrink_to, self.conversion)
+        pixels = decode(data, self.decoded_side, self.conversion)
         return shrink(pixels, self.shrink_to) if self.shrink_to else pixels
 
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:

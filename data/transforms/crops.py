@@ -1,12 +1,13 @@
 """The usual transforms of a classifier: a resize or a random crop, and a mirror."""
 
+import math
 from dataclasses import dataclass, field
 
 import tensorflow as tf
 
 from ..images.decode import decode_window
 from ..targets import IMAGE_SIZE, Example, Warp, warped
-from .base import Transform
+from .base import SPARE, Transform
 from .geometry import as_box, centre, cut, first_allowed, fit, fit_warp, mirror, random_windows, to_bytes, with_margin
 from .randaugment import rand_augment, rand_warps
 from .resampling import Size
@@ -24,6 +25,10 @@ class _Resizing(Transform):
     size: Size
     mode: str = field(default="crop", kw_only=True)  # As --resize.
     max_objects: int = field(default=0, kw_only=True)  # As in `Warp`.
+
+    @property
+    def needed_side(self) -> int:
+        return SPARE * max(self.fixed_size or self.size)
 
     @property
     def cache_key(self) -> str:
@@ -117,6 +122,12 @@ class ResizedCrop(_Resizing):
         return height, width
 
     @property
+    def needed_side(self) -> int:
+        """Without a canvas, the smallest window of a 4:3 photograph keeps as many pixels as the example has."""
+        smallest = 0 if self.canvas else math.ceil(math.sqrt(math.prod(self.size) / self.min_area * 3 / 4))
+        return max(super().needed_side, smallest)
+
+    @property
     def varies_on_device(self) -> bool:
         # A subclass's own may take only one image.
         return type(self).vary is ResizedCrop.vary and self._window_mode != "pad"
@@ -136,7 +147,7 @@ class ResizedCrop(_Resizing):
     def __call__(self, data: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
         if self.shrink_to or self.canvas or IMAGE_SIZE in notes:
             return super().__call__(data, notes, draws)
-        window = decode_window(data, lambda size: self._window(size, draws), conversion=self.conversion)
+        window = decode_window(data, lambda size: self._window(size, draws), self.decoded_side, self.conversion)
         return self._finish(self._resized(window), notes, draws)
 
     @property

@@ -45,6 +45,10 @@ class Augmented(Transform):
         return self.inner.fixed_size
 
     @property
+    def needed_side(self) -> int:
+        return self.inner.needed_side
+
+    @property
     def cache_key(self) -> str:
         return self.inner.cache_key
 

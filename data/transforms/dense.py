@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..targets import Example, Warp, warped
-from .base import Transform
+from .base import SPARE, Transform
 from .geometry import GREY, Size, as_box, between, cut, fit, mirror, placed, share_of, to_bytes
 from .resampling import resize
 
@@ -45,6 +45,10 @@ class Zoomed(Transform):
             return None
         height, width = (min(self.largest[n], math.ceil(self.size[n] * self.zoom[1])) for n in (0, 1))
         return height, width
+
+    @property
+    def needed_side(self) -> int:
+        return SPARE * max(self.fixed_size or (0,))
 
     @property
     def cache_key(self) -> str:

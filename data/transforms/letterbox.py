@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from ..targets import Example, Warp, warped
-from .base import Transform
+from .base import SPARE, Transform
 from .geometry import GREY, Size, between, fitted_size, mirror, placed, share_of, to_bytes
 from .resampling import Resampling, resize
 
@@ -29,6 +29,10 @@ class Letterbox(Transform):
     size: Size
     max_boxes: int = 0
 
+    @property
+    def needed_side(self) -> int:
+        return SPARE * max(self.size)
+
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
         extent = share_of(_inner(pixels, self.size), self.size)
         moved = warped(notes, Warp(self.size, extent=extent, max_objects=self.max_boxes))
@@ -45,6 +49,10 @@ class ScaledCrop(Transform):
     crop: bool = True
     zoom: float = 1.4
     keep_ignored: bool = True  # Otherwise the data's ignored boxes are dropped, and become background.
+
+    @property
+    def needed_side(self) -> int:
+        return math.ceil(max(SPARE, self.zoom) * max(self.size))
 
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
         inner, corner = _inner(pixels, self.size), tf.zeros([2], tf.int32)
