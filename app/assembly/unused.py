@@ -66,6 +66,7 @@ UNUSED: dict[str, Reason] = {
     "learning_rate": _learning_rate,
     "momentum": _momentum,
     "init_map": _init_map,
+    **dict.fromkeys(("teacher_weight", "temperature"), lambda config: None if config.teacher else "without --teacher"),
     "stochastic_depth": _stochastic_depth,
     "min_crop_area": _only_with("augment", *RESIZED_CROPS),
     "canvas": _only_with("augment", *RESIZED_CROPS),

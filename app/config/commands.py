@@ -230,6 +230,7 @@ class PackOptions(Config):
         *ONLY_FOR_A_RUN, "train_for", *FOR_SCORING, "val_fraction", "split_seed", "balance", "cache",
         "data_threads", "image_size", "augment", "min_crop_area", "mixup", "cutmix", "eval_crop", "normalize",
         "channels", "canvas", "augment_on", "folds", "fold", "antialias", "interpolation", "mirror",
+        "teacher", "unlabelled",
     )
     HELP: ClassVar = {
         "model_dir": "A run whose data to pack, with its settings. Nothing is written to it",

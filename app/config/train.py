@@ -87,6 +87,11 @@ class Config(Settings):
         "A path or a glob in any format, FILE.py:FUNCTION, or synthetic", role="free")
     val_data: str | None = setting(None, _data, "Data",
         "Validation data, in any form that --train_data takes", role="free")
+    teacher: str | None = setting(None, v.path, "Data",
+        "A run whose answers to learn too, for classes, tags or numbers. By default the task, the labelled data and "
+        "its split are the teacher's", role="free")
+    unlabelled: str | None = setting(None, v.path, "Data",
+        "More images for --teacher to answer for: a folder at any depth, a glob, a list or a pack", role="free")
     data_root: str | None = setting(None, v.path, "Data",
         "What a list's paths are relative to. Default: the list's folder", role="free")
     val_root: str | None = setting(None, v.path, "Data",
@@ -205,6 +210,10 @@ class Config(Settings):
     clip_norm: float = setting(0.0, v.real(), "Optimizer", "The largest norm of a whole batch's gradient; 0 for any")
     ema_decay: float = setting(0.0, _share, "Optimizer", "Evaluate and export a moving average of the weights")
     label_smoothing: float = setting(0.0, _share, "Optimizer", "The share of a label that is spread over all classes")
+    teacher_weight: float = setting(0.5, v.real(0, 1), "Optimizer",
+        "The share of a labelled image's loss that comes from --teacher; the rest comes from its label")
+    temperature: float = setting(2.0, v.real(0.1, 100), "Optimizer",
+        "Divides the logits of --teacher and of the student, so that unlikely classes count too")
     layer_decay: float = setting(1.0, v.real(0, 1, above=True), "Optimizer",
         "Each block learns at this share of the next one's rate")
 
@@ -242,7 +251,7 @@ class Config(Settings):
         from_file = self.parse(read_config_file(file), file) if file else {}
         from_file.pop("trust_code", None)  # Only the user can give that.
         asked = overlay(from_file, given)
-        recipe = asked.get("recipe", None if "train_data" in asked else "quickstart")
+        recipe = asked.get("recipe", None if asked.keys() & {"train_data", "teacher"} else "quickstart")
         layered = overlay(self.defaults() | self._recipe(recipe), asked)
         layered |= _weights_of_repository(asked, given if "model" in given else asked)
         layered |= dropped_penalty(layered, asked)

@@ -17,7 +17,7 @@ from ..models.user.importer import UntrustedCode
 from ..run.folder import RunFolder
 
 OUTPUTS = ("model_dir", "output", "draw", "dump_hlo", "cache")  # Every other setting that is a path is an input.
-DATA, IMAGES_ALONE, ROOTS = ("train_data", "val_data"), ("input", "examples"), ("data_root", "val_root")
+DATA, IMAGES_ALONE, ROOTS = ("train_data", "val_data"), ("input", "examples", "unlabelled"), ("data_root", "val_root")
 MASKS = ("masks", "val_masks")
 
 _other_files: ContextVar[Sequence[str]] = ContextVar("other_files", default=())
@@ -112,7 +112,7 @@ class Inputs:
                 self._add_area(Area(title, self._real(folder), pattern, name in IMAGES_ALONE))
             elif name in ROOTS:
                 self._add_image_folder(self._real(value), title, values.get("train_data") or values.get("input"))
-            elif name == "init_from":
+            elif name in ("init_from", "teacher"):
                 self._add_run(RunFolder(Path(value)))
             if name in (*DATA, *IMAGES_ALONE):
                 self._data.append((title, value, _read_options(values, name)))

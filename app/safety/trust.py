@@ -37,6 +37,9 @@ def _refusal(reference: str, options: Settings) -> UsageError:
     folder = RunFolder(options.folder if isinstance(options, Config) else Path(values["model_dir"]))
     if stored := folder.stored():
         files[folder.config_file] = stored.resolved
+    for teacher in filter(None, [held.get("teacher") for held in (values, *files.values())]):
+        if taught_by := RunFolder(Path(teacher)).stored():
+            files[RunFolder(Path(teacher)).config_file] = taught_by.resolved
     namers = ((file, f"{name}: ") for file, held in files.items() for name, value in held.items() if value == reference)
     origin, name = next(namers, (next(iter(files), "A file"), ""))
     return UsageError(f"{origin} names Python code to run ({name}{reference}). If you trust it, add --trust_code.")
