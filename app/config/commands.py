@@ -159,7 +159,13 @@ class ExportOptions(RunOptions):
     format: str | None = setting(None, v.choice("saved_model", "tflite", "onnx", "keras"), "Export",
         "saved_model, tflite, onnx or keras. Default: by the ending of --output, else saved_model")
     output: str | None = setting(None, v.path, "Export", "Where to write. Default: in the run's folder, under export/")
-    quantize: str | None = setting(None, v.choice("float16", "int8"), "Export", "float16 or int8, for tflite")
+    quantize: str | None = setting(None, v.choice("float16", "int8"), "Export",
+        "float16 or int8, for tflite and onnx. With --input_size, an int8 tflite is integer throughout")
+    input_size: tuple[int, int] | None = setting(None, v.image_size, "Export",
+        "N or HEIGHTxWIDTH: take one image of this size, so that all shapes are fixed. At the model's own size the "
+        "export does not resize. Default: any batch of any size")
+    nms: bool = setting(True, v.boolean, "Export",
+        "Suppress a detector's overlapping boxes. --nonms gives every candidate's box and scores")
     score_threshold: float | None = setting(None, v.real(0, 1), "Export",
         "The lowest score of a box or tag that the export gives. Default: the run's own")
     examples: str | None = setting(None, v.path, "Export",
