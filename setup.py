@@ -39,6 +39,7 @@ setup(
         "filelock>=3.15",
         "boltons>=24",
         "psutil>=6",
+        "optuna>=5",
         "google-crc32c>=1.6",
         "pyyaml>=6",
         "beautifulsoup4>=4.13",

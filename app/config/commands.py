@@ -3,12 +3,14 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from ..errors import UsageError
 from . import parsers as v
 from .fields import ARGUMENTS, Settings, setting
 from .hints import did_you_mean
+from .search import searches
 from .train import GROUNDS, PRECISIONS, RESIZES, Config
 
 SWEEPS = ("xla", "precision", "batch_size", "devices")
@@ -123,6 +125,8 @@ class EvaluateOptions(ReadingOptions):
     """The settings of `evaluate`."""
 
     val_data: str | None = _as_in_train("val_data", "Data", "The data to score. Default: the run's own validation data")
+    split: str = setting("val", v.choice("val", "test"), "Data",
+        "val or test: which part to score, of data that has both. test looks in the training data by default")
     val_root: str | None = setting(None, v.path, "Data", "Like --data_root, for --val_data alone")
     train_data: str | None = setting(None, v.path, "Data", "Where the data is now, if validation was held out of it")
     masks: str | None = setting(None, v.path, "Data", "Where --train_data's masks are now")
@@ -270,6 +274,34 @@ class FindLrOptions(Config):
     sweep_steps: int = setting(100, v.integer(10, 2000), "Sweep", "The steps from one to the other")
     output: str | None = setting(None, v.path, "Sweep", "The plot's file. Default: find_lr.png")
     overwrite: bool = setting(False, v.boolean, "Sweep", OVERWRITE_HELP, role="once")
+
+
+@dataclass(frozen=True, init=False)
+class TuneOptions(Config):
+    """The settings of `tune`: `train`'s, which all trials share, and what to search."""
+
+    GROUPS = ("Tune", *STEP_GROUPS, "Schedule", "Logs and checkpoints")
+    UNLISTED = ("allow_change", "cluster", "profile")
+    HELP: ClassVar = {
+        "model_dir": "The study's folder, with a run for each trial; a study that is there is continued. "
+        "Default: runs/RECIPE-tune",
+        "devices": "A trial runs on each at once: auto (every GPU, else the CPU), gpu:0,1, cpu, or cpu:2 for two trials",
+        "stop_after": "Pause the study after a time (90s, 10m, 2h), or each trial after so many steps or epochs",
+        "folds": "With --fold: all trials validate on that one of so many folds",
+    }
+
+    search: Mapping[str, Any] = setting({}, searches, "Tune",
+        "NAME=A,B,C or NAME=LOW..HIGH, for any train flag; repeatable. A range over a factor of 10 or more has a log "
+        "scale. 'NAME=A;B' if the values hold commas")
+    trials: int | None = setting(None, v.integer(1, 10_000), "Tune",
+        "How many trials the study has in all; more extends it. No choices are tried twice. Default: 20")
+    prune: bool = setting(True, v.boolean, "Tune", "Stop a trial early once it lags behind the others")
+    test_data: str | None = setting(None, v.path, "Tune",
+        "Data that only the best trial is scored on, once. Default: the training data's test split, if it has one")
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.model_dir or f"runs/{self.recipe or 'default'}-tune").absolute()
 
 
 @dataclass(frozen=True, init=False)

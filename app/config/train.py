@@ -37,6 +37,7 @@ class Config(Settings):
 
     asked: ClassVar[dict[str, Any]]  # What the user chose: the keywords and the config file's settings.
     ever_asked: ClassVar[dict[str, Any]]  # `asked`, together with what was chosen when the run was started before.
+    scores_test: ClassVar[bool] = False  # Under `evaluate --split=test`: the test part stands for the validation data.
 
     model_dir: str | None = setting(None, v.path, "Run",
         "The run's folder; a run that is there is continued. Default: runs/RECIPE, else runs/default", role="once")
@@ -116,7 +117,7 @@ class Config(Settings):
     val_fraction: float | None = setting(None, _share, "Data",
         "The share held out for validation; 0 for none. Default: the data's own validation split, else 0.1")
     folds: int | None = setting(None, v.integer(2, 1000), "Data",
-        "Cross-validation: cut the training data into this many folds, and hold out the one that --fold names")
+        "Cross-validation: cut the training data into this many folds, and train a run for each, or for --fold")
     fold: int | None = setting(None, v.integer(0, 999), "Data", "The fold that this run validates on, from 0")
     group_column: str = setting("auto", v.group_column, "Data",
         "A column whose examples stay on one side of the hold-out or in one fold: its name, none, or auto for one "
@@ -279,7 +280,7 @@ class Config(Settings):
     @property
     def folder(self) -> Path:
         """The run's folder: `model_dir`, or its default."""
-        fold = "" if self.fold is None else f"-fold{self.fold}"
+        fold = f"-fold{self.fold}" if self.fold is not None else "-folds" if self.folds else ""
         return Path(self.model_dir or f"runs/{self.recipe or 'default'}{fold}").absolute()
 
     @property
