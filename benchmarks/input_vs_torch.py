@@ -25,7 +25,7 @@ AUGMENTS = ("resized_crop", "crop", "randaugment")
 
 @dataclass(frozen=True)
 class Ours:
-    data: str  # A folder that `make_data` writes.
+    data: str  # A folder that `main` writes.
     against: tuple[str, ...]  # The sides to give ratios to. `torchvision` is the faster of the peer's two.
     settings: dict[str, Any] = field(default_factory=dict)
 
@@ -39,28 +39,27 @@ OURS = {
 }
 
 
-def make_data(photos: Path, folder: Path, count: int) -> float:
-    """Writes the same images as `plain` files, as `turned` ones and as `records`. Gives a file's mean kilobytes."""
-    from tapewright.data.formats.discovery import read_source
-    from tapewright.data.pack import write_shards
+def write_photos(photos: Path, folder: Path, count: int, size: tuple[int, int], across: int) -> float:
+    """Writes the same images of this width and height as `plain` files and as `turned` ones.
 
+    Each is `across` photos wide and high: one that was enlarged would lack the detail that decoding spends its time
+    on. Returns a file's mean kilobytes.
+    """
     files, rng = sorted(photos.rglob("*.jpg")), np.random.default_rng(0)
     if not files:
         raise SystemExit(f"{photos} has no .jpg files.")
     portrait = Image.Exif()
     portrait[ExifTags.Base.Orientation] = 6  # As a phone that is held upright writes it.
     for number in range(count):
-        # Four photos side by side: one that was enlarged would lack the detail that decoding spends its time on.
-        image, tile = Image.new("RGB", (WIDTH, HEIGHT)), (WIDTH // 2, (HEIGHT + 1) // 2)
-        for at, file in enumerate(rng.choice(len(files), 4)):
+        image, tile = Image.new("RGB", size), (-(-size[0] // across), -(-size[1] // across))
+        for at, file in enumerate(rng.choice(len(files), across**2)):
             with Image.open(files[file]) as photo:
-                image.paste(ImageOps.fit(photo, tile), (at % 2 * tile[0], at // 2 * tile[1]))
+                image.paste(ImageOps.fit(photo, tile), (at % across * tile[0], at // across * tile[1]))
         stored = {"plain": (image, b""), "turned": (image.transpose(Image.Transpose.ROTATE_90), portrait)}
         for kind, (pixels, exif) in stored.items():
             path = folder / kind / "ab"[number % 2] / f"{number}.jpg"
             path.parent.mkdir(parents=True, exist_ok=True)
             pixels.save(path, quality=QUALITY, exif=exif)
-    write_shards(read_source(str(folder / "plain")), folder / "records")
     return sum(file.stat().st_size for file in (folder / "plain").rglob("*.jpg")) / count / 1000
 
 
@@ -128,8 +127,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2.0, help="of each turn")
     flags = parser.parse_args()
     start_tensorflow()
+    from tapewright.data.formats.discovery import read_source
+    from tapewright.data.pack import write_shards
+
     with tempfile.TemporaryDirectory() as folder:
-        kilobytes = make_data(flags.folder, Path(folder), flags.images)
+        kilobytes = write_photos(flags.folder, Path(folder), flags.images, (WIDTH, HEIGHT), across=2)
+        write_shards(read_source(f"{folder}/plain"), Path(folder, "records"))
         results = {augment: compare(Path(folder), augment, flags) for augment in flags.augments}
     print(json.dumps(results | {"kilobytes_an_image": round(kilobytes, 1), "cores": len(os.sched_getaffinity(0))}))
 

@@ -285,7 +285,7 @@ class TuneOptions(Config):
     HELP: ClassVar = {
         "model_dir": "The study's folder, with a run for each trial; a study that is there is continued. "
         "Default: runs/RECIPE-tune",
-        "devices": "A trial runs on each at once: auto (every GPU, else the CPU), gpu:0,1, cpu, or cpu:2 for two trials",
+        "devices": "A trial runs on each at once: auto (every GPU, else the CPU), gpu:0,1, cpu or cpu:2",
         "stop_after": "Pause the study after a time (90s, 10m, 2h), or each trial after so many steps or epochs",
         "folds": "With --fold: all trials validate on that one of so many folds",
     }

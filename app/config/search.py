@@ -174,7 +174,9 @@ def _range(setting: str, key: str, low: str, low_unit: str, high: str, unit: str
         whole = all(re.fullmatch(r"[-+]?\d+", end) for end in (low, high))
     else:
         parsed = [_parsed(setting, f"{end:.15g}{unit}") for end in ends]
-        if isinstance(parsed[0], bool) or (not isinstance(parsed[0], int | float) and not _is_sized(setting, parsed[0])):
+        if isinstance(parsed[0], bool) or (
+            not isinstance(parsed[0], int | float) and not _is_sized(setting, parsed[0])
+        ):
             raise ValueError(f"--{setting} takes no number, so it has no range. List its choices with commas")
         whole = not (unit or isinstance(parsed[0], float))
     if whole and not key and ends[1] - ends[0] < ALL_CHECKED:
