@@ -1,5 +1,6 @@
 """Finds the largest part that fits in a device's memory."""
 
+import os
 import resource
 from collections.abc import Callable
 from pathlib import Path
@@ -28,10 +29,14 @@ VIEWS = ("Identity", "IdentityN", "Reshape", "Squeeze", "ExpandDims", "StopGradi
 
 
 def host_memory() -> int:
-    """Returns the machine's memory in bytes, or the limit of its container or of this process."""
+    """Returns the machine's memory in bytes, or the limit of its container or of this process.
+
+    Processes that share the machine say how many they are in TAPEWRIGHT_SHARERS, and get a share each.
+    """
     limits = [text for path in CGROUP_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
     addresses = resource.getrlimit(resource.RLIMIT_AS)[0]
-    return min([psutil.virtual_memory().total, *map(int, limits), *([addresses] if addresses > 0 else [])])
+    share = min([psutil.virtual_memory().total, *map(int, limits)]) // int(os.environ.get("TAPEWRIGHT_SHARERS", 1))
+    return min(share, addresses) if addresses > 0 else share
 
 
 def largest_split(batch_size: int, hardware: Hardware, group: int, fits: Callable[[int], bool]) -> Split:
