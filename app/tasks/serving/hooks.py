@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from ...config import Config, Resolved
-from ...data.transforms.resampling import Resampling, is_symbolic
+from ...data.transforms import geometry
+from ...data.transforms.resampling import Resampling, Size, is_symbolic
 from ...engine import Objective
 from ...errors import UsageError
 from ...models.surgery.graph import tensors_of
@@ -88,11 +89,16 @@ class Serving(Objective):
         outputs = network(self.model_inputs(prepared))
         return dict(self.decode(outputs, images if self.framing.whole_images else prepared))
 
+    def is_sound(self, found: Rows) -> bool:
+        """Returns whether `decode`'s rows for one image are an answer. `predict` leaves out an image that gives NaN."""
+        return not any(rows.dtype.kind not in "iu" and (rows != rows).any() for rows in found.values())
+
     def unrounded(self, values: np.ndarray, outputs: tf.Tensor) -> Any:
         """Returns these float32 constants of `decode` in a form that --quantize=float16 does not round."""
         if not ROUNDS_CONSTANTS.get():
             return values
-        zero = tf.minimum(tf.shape(outputs)[0], 0)  # The converter cannot know it, and so cannot fold the integers.
+        # The converter cannot know this zero, and so cannot fold the integers.
+        zero = tf.minimum(tf.cast(tf.reshape(outputs, [-1])[0] > 0, tf.int32), 0)
         return tf.bitcast(np.asarray(values, np.float32).view(np.int32) + zero, tf.float32)
 
     def export_facts(self) -> dict[str, Any]:
@@ -103,10 +109,25 @@ class Serving(Objective):
         """Returns what an export is checked and calibrated on, of one image. By default that is all of it."""
         return image
 
+    def input_steps(self, size: Size) -> tuple[str, Size]:
+        """Returns how a caller brings an image to --input_size: a --resize, and the size whose centre is then cut."""
+        if self.framing.native_size:
+            return "pad", size
+        crop = self.config.eval_crop if size == self.config.size and not self.framing.whole_images else None
+        return resize_mode(self), geometry.with_margin(size, crop or 1.0)
+
     def difference(self, expected: Rows, actual: Rows) -> float:
         """Returns how far an export's `decode` of one image is from the checkpoint's; 1 is a wholly other answer."""
         gaps = [np.abs(1.0 * actual[name] - rows).max() / max(1, np.abs(rows).max()) for name, rows in expected.items()]
         return float(np.max(gaps))
+
+    def accuracy_lost(self, expected: Rows, actual: Rows) -> float | None:
+        """Returns how much less likely the export is to be right on one image, if the checkpoint's outputs tell."""
+        return None
+
+    def keep_all_boxes(self) -> None:
+        """Makes `decode` leave out NMS, for --nonms. Called before tracing."""
+        raise UsageError(f"--nonms is for detectors, and --task={self.config.task} has no NMS. Leave it out.")
 
     def keep_scores_from(self, threshold: float | None, *, exporting: bool = False) -> None:
         """Makes `decode` drop scores below --score_threshold. Called before tracing.

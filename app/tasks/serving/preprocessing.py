@@ -5,6 +5,7 @@ image on its own, as `predict` gives, takes evaluation's, which is faster.
 """
 
 import math
+from contextvars import ContextVar
 
 import numpy as np
 import tensorflow as tf
@@ -19,12 +20,25 @@ from ...data.transforms.resampling import (
     Resampling,
     Size,
     Tensor,
+    box_width,
     is_symbolic,
     line_along,
     resize_batch,
 )
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # As in JPEG and Pillow. They sum to 1, so a grey image stays.
+FIXED_SHAPES = ContextVar("fixed_shapes", default=False)  # True while an export of one --input_size is traced.
+IN_INTEGERS = ContextVar("in_integers", default=False)  # True if that export may hold no float, as well.
+
+
+def is_single(images: Tensor) -> bool:
+    """Returns whether this is one image as `predict` gives it, which may go through branches and loops."""
+    return images.shape[0] == 1 and not FIXED_SHAPES.get()
+
+
+def is_fitted(images: Tensor, size: Size) -> bool:
+    """Returns whether the export takes this very size, so that its caller has done the resizing."""
+    return FIXED_SHAPES.get() and tuple(images.shape[1:3]) == tuple(size)
 
 
 def length(images: Tensor, axis: int) -> Tensor:
@@ -38,8 +52,12 @@ def count(vector: Tensor) -> Tensor:
 
 def fit(images: Tensor, size: Size, crop: float, mode: str, how: Resampling) -> Tensor:
     """Resizes the images as --resize says, so that `size` is the centred share `crop` of them."""
+    if is_fitted(images, size):
+        return images
     outer = geometry.with_margin(size, crop)
-    if images.shape[0] == 1:
+    if IN_INTEGERS.get():
+        return geometry.centre(_fit_by_layers(images, outer, mode, how), size)
+    if is_single(images):
         return geometry.centre(geometry.fit(images[0], outer, mode, how), size)[None]
     sides = length(images, 1), length(images, 2)
     places = [np.arange(side, dtype=np.float32) + (whole - side) // 2 for side, whole in zip(size, outer, strict=True)]
@@ -54,7 +72,11 @@ def fit(images: Tensor, size: Size, crop: float, mode: str, how: Resampling) -> 
 
 def letterbox(images: Tensor, size: Size, how: Resampling) -> Tensor:
     """Scales the images to fit in `size`, at the top left of a grey canvas."""
-    if images.shape[0] == 1:
+    if is_fitted(images, size):
+        return images
+    if IN_INTEGERS.get():
+        return _fit_by_layers(images, size, "pad", how, centred=False)
+    if is_single(images):
         return letterboxing.letterbox(images[0], size, how)[None]
     inner = geometry.fitted_size(length(images, 1), length(images, 2), size)
     return _on_grey(images, inner, [np.arange(side, dtype=np.float32) for side in size], how)
@@ -81,9 +103,26 @@ def _on_grey(images: Tensor, inner: tuple[Tensor, Tensor], places: list[Tensor],
     return ops.cast((values - GREY) * shown + GREY, "uint8")
 
 
+def _fit_by_layers(images: tf.Tensor, size: Size, mode: str, how: Resampling, *, centred: bool = True) -> tf.Tensor:
+    """Resizes a fixed shape by a pool and a bilinear resize, which have integer kernels. It gives floats."""
+    height, width = sides = tuple(images.shape[1:3])
+    with tf.init_scope():
+        rows, columns = map(int, geometry.cropped_size(height, width, size)) if mode == "crop" else sides
+        inner = [*map(int, geometry.fitted_size(height, width, size))] if mode == "pad" else size
+        box = [int(box_width(*pair)) if how.antialias else 1 for pair in zip((rows, columns), inner, strict=True)]
+    values = geometry.centre(tf.cast(images, tf.float32), (rows, columns))
+    if pooled := max(box) > 1:
+        values = tf.nn.avg_pool2d(values, box, 1, "VALID")
+    values = tf.raw_ops.ResizeBilinear(images=values, size=inner, align_corners=pooled, half_pixel_centers=not pooled)
+    gaps = np.subtract(size, inner)
+    before = gaps // 2 * centred
+    margins = [(0, 0), *zip(before, gaps - before, strict=True), (0, 0)]
+    return tf.pad(values, np.array(margins, np.int32), constant_values=GREY) if gaps.any() else values
+
+
 def pad_to_multiple(images: Tensor, multiple: int) -> Tensor:
     """Pads the images with black, below and to the right, until each side is a multiple of this."""
-    if images.shape[0] == 1:
+    if is_single(images):
         return geometry.pad_to_multiple(images, multiple)
     if not is_symbolic(images):  # TFLite does not pad bytes.
         padded = tf.cast(geometry.pad_to_multiple(tf.cast(images, tf.float32), multiple), tf.uint8)
