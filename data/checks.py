@@ -7,6 +7,7 @@ CHECKS = {
     "classes": "what would become the classes looks like measurements, tags, ids, splits or pairs of images",
     "coco_results": "predictions do not fit the categories or the image sizes of the file that gives their ids",
     "incomplete": "shards, label files, columns or cells are missing, or many images are left out",
+    "join": "several data sets label the same images differently, or may mean different things by a class's number",
     "masks": "masks seem to lie turned on their images, or many outlines cover nothing",
     "model": "the model ends in an activation, or scales pixels that have been scaled already",
     "outliers": "a few numbers lie far from all others, or all may be in another unit",

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 from ..errors import UsageError
 from . import parsers
+from .data_parts import PER_PART, each_of
 from .hints import setting_hint
 
 ARGUMENTS = "Arguments"  # The group of a setting that is given without a flag.
@@ -121,6 +122,8 @@ def flag_words(settings: Mapping[str, Any]) -> list[str]:
             flags.append(f"--{name}" if value else f"--no{name}")
         elif isinstance(value, Mapping):
             flags += [f"--{name}={_option(key, item)}" for key, item in value.items()]
+        elif name in PER_PART and value:
+            flags += [f"--{name}={each}" for each in each_of(value)]
         elif name == "image_size" and isinstance(value, list | tuple):
             flags.append(f"--{name}=" + "x".join(map(str, dict.fromkeys(value))))
         else:

@@ -1,4 +1,4 @@
-"""Reads the JSON files that settings come from."""
+"""Reads the JSON and YAML files that settings come from."""
 
 import json
 from pathlib import Path
@@ -51,7 +51,11 @@ def check_format(document: dict[str, Any], path: str | Path) -> None:
 
 
 def read_config_file(path: str) -> dict[str, Any]:
-    """Returns the settings, not yet parsed, of a plain JSON object, a run's config.json or FaceBoxes's."""
+    """Returns the settings, not yet parsed, of a YAML file, a plain JSON object, a run's config.json or FaceBoxes's."""
+    if Path(path).suffix.lower() in (".yaml", ".yml"):
+        from .yaml_file import read_yaml_settings  # Most commands start without its imports.
+
+        return read_yaml_settings(path, MAX_CONFIG_BYTES)
     document = read_json_object(path)
     if "format" in document:
         check_format(document, path)

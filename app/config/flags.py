@@ -9,6 +9,7 @@ from absl import flags
 from ..errors import UsageError
 from . import parsers
 from .commands import variations
+from .data_parts import data_sets, folders
 from .fields import Settings, flag_words
 from .train import Config, overlay
 
@@ -70,8 +71,9 @@ def define_settings(
         elif parse in REPEATABLE:
             flags.DEFINE_multi_string(name, default, text, flag_values, module_name=MODULE)
         else:
-            parser = _Parser(options, name, as_typed)
-            flags.DEFINE(parser, name, default, text, flag_values, _Serializer(name), MODULE)
+            kind = _Repeated if parse in (data_sets, folders) else flags.Flag
+            flag = kind(_Parser(options, name, as_typed), _Serializer(name), name, default, text)
+            flags.DEFINE_flag(flag, flag_values, MODULE)
 
 
 def _ours(flag_values: flags.FlagValues) -> dict[str, flags.Flag]:
@@ -81,6 +83,14 @@ def _ours(flag_values: flags.FlagValues) -> dict[str, flags.Flag]:
 def _default(options: type[Settings], name: str) -> Any:
     metadata = options.declared()[name].metadata
     return [] if metadata["parse"] in REPEATABLE else metadata["default"]
+
+
+class _Repeated(flags.Flag):
+    """A flag that has one value if it is given once, and else all of them."""
+
+    def parse(self, argument: Any) -> None:
+        self._arguments: list[Any] = [*self._arguments, argument] if self.present else [argument]
+        super().parse(self._arguments if self.present else argument)
 
 
 class _Parser(flags.ArgumentParser):
@@ -100,4 +110,4 @@ class _Serializer(flags.ArgumentSerializer):
         self._name = name
 
     def serialize(self, value: Any) -> str:
-        return flag_words({self._name: value})[0].partition("=")[2]
+        return "\n".join(flag_words({self._name: value})).partition("=")[2]
