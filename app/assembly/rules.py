@@ -28,8 +28,8 @@ def check_metric_and_fold(config: Config, kind: type[Task]) -> None:
         raise UsageError(f"--fold={config.fold} needs --folds, the number of folds, such as --folds=5.")
     if config.folds and config.fold not in range(config.folds):
         raise UsageError(
-            f"--folds={config.folds} needs a --fold from 0 to {config.folds - 1}. Train a run for each, and give them "
-            "all to `tapewright report`."
+            f"--folds={config.folds} needs a --fold from 0 to {config.folds - 1}. Only `train` takes all folds at "
+            "once."
         )
 
 

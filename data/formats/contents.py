@@ -119,7 +119,7 @@ def _pairs_or_splits(table: Table, options: ReadOptions) -> bool:
 
 def _wanted_part(parts: dict[str, Part], options: ReadOptions, above: tuple[Path, ...]) -> Contents:
     """Returns the contents of the wanted split's part."""
-    val = parts.get("val") or parts.get("test")
+    val = (options.prefers_test and parts.get("test")) or parts.get("val") or parts.get("test")
     path, within = val if val and options.split == "val" else parts["train"]
     found = look_inside(path, options, above)
     found.notes.insert(0, f"read {path.name}, for the images in {within.name}" if within else f"read {path.name}")
@@ -146,7 +146,7 @@ def _unpacked_archive(children: list[Path], options: ReadOptions, above: tuple[P
 def _split_by_lists(found: Contents, named: list[LabelFile], options: ReadOptions) -> None:
     """Lets lists of names, such as `train.txt` and `test.txt`, divide class folders into splits."""
     lists = {file.split: file.table for file in named if file.table.width == 1}
-    val = lists.get("val") or lists.get("test")
+    val = (options.prefers_test and lists.get("test")) or lists.get("val") or lists.get("test")
     if found.format == "folders" and not found.val_part and "train" in lists and val:
         wanted = lists["train"] if options.split == "train" else val
         found.val_part = NO_VAL_PART if wanted is val else ValPart(val.path.name, "val" not in lists)

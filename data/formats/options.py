@@ -15,6 +15,7 @@ class ReadOptions:
     image_column: str | None = None
     label_column: str | None = None
     split: Literal["train", "val"] = "train"  # Which part to take, where one file or folder holds both.
+    prefers_test: bool = False  # With the split `val`: take the test part, where the data has both.
     pictures_only: bool = False  # For prediction: a list's labels are not needed, and its missing files stay in.
     box_format: str | None = None  # xyxy, xywh or cxcywh.
     encoding: str | None = None  # Of text that is not Unicode.
@@ -29,6 +30,11 @@ class ReadOptions:
     masks: str | None = None  # Where the masks are, if they are not found by their names.
     ignore_label: int | str | None = None  # The id or the class of the pixels that are neither learned nor scored.
     files_only: bool = False  # For the guard of outputs: masks are listed among the images, and none is opened.
+
+    @property
+    def purpose(self) -> str:
+        """The part to look for first: train, val or test."""
+        return "test" if self.prefers_test and self.split == "val" else self.split
 
     @property
     def reads_masks(self) -> bool:

@@ -20,6 +20,7 @@ _SPLIT_OF_WORD = {
     "trainval": "trainval",
 }
 _PREFERENCE = {"train": ("train", "trainval", "val", "test"), "val": ("val", "test", "trainval", "train")}
+_PREFERENCE["test"] = ("test", *_PREFERENCE["val"])
 _FILLERS = "set|data|dataset|split|images?|imgs?|pics|pictures|files|folder|dir|jpe?g|png"
 _FOLDER_WORD = re.compile(rf"(trainval|train|val|test|eval|dev|holdout)(?:ing|id|idation|uation)?(?:{_FILLERS})?")
 FilesIn = Callable[[Path, ReadOptions], list[Path]]  # Finds a format's files for the wanted split in a folder.
@@ -82,7 +83,7 @@ def _split_in(name: str) -> str | None:
 
 
 def wanted_split(present: Collection[str | None], purpose: str) -> str | None:
-    """Returns the one of these splits that best serves `train` or `val`. What is not marked at all is for training."""
+    """Returns the one of these splits that best serves `train`, `val` or `test`. What is not marked is for training."""
     if None in present and purpose == "train" and "train" not in present:
         return None
     if purpose == "val" and {"train", "trainval", "test"}.intersection(present) == {"trainval", "test"}:
@@ -92,7 +93,7 @@ def wanted_split(present: Collection[str | None], purpose: str) -> str | None:
 
 def files_of_split(files: Sequence[Path], options: ReadOptions) -> list[Path]:
     """Returns those of a folder's files that are for the wanted split."""
-    wanted = wanted_split({split_named(file.name) for file in files}, options.split)
+    wanted = wanted_split({split_named(file.name) for file in files}, options.purpose)
     return [file for file in files if split_named(file.name) == wanted]
 
 

@@ -112,6 +112,7 @@ def read_options(task: Task, split: str) -> ReadOptions:
         image_column=config.image_column,
         label_column=config.label_column,
         split="train" if training else "val",
+        prefers_test=not training and config.scores_test,
         group_column=config.group_column,
         box_format=config.box_format,
         encoding=config.encoding,

@@ -1,6 +1,7 @@
 """Builds a run's model: its precision, its first weights, and what of it learns."""
 
 import logging
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -31,6 +32,8 @@ from ...tasks import Task
 from ...tasks.base import adopt_model, overrides
 
 log = logging.getLogger(__name__)
+
+BUILDING = threading.RLock()  # A build seeds the process's generators and draws from them, so one runs at a time.
 
 
 def choose_model(config: Config, default: str, stored: StoredRun | None = None) -> str:
@@ -136,14 +139,14 @@ def build_network(task: Task, *, for_gpu: bool = False, portable: bool = False) 
         built.append(spec.build(input_shape, num_outputs))
         return built[-1]
 
-    keras.utils.set_random_seed(config.seed)
-    previous = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(config.precision)
-    try:
-        with tf.device("CPU:0"):  # The engine makes its own copies on the devices.
+    with BUILDING, tf.device("CPU:0"):  # The engine makes its own copies on the devices.
+        keras.utils.set_random_seed(config.seed)
+        previous = keras.config.dtype_policy()
+        keras.config.set_dtype_policy(config.precision)
+        try:
             model = tuned(lambda: task.build_model(replace(spec, build=build)), portable=portable, for_gpu=for_gpu)
-    finally:
-        keras.config.set_dtype_policy(previous)
+        finally:
+            keras.config.set_dtype_policy(previous)
     adopt_model(task, model, built)
     return model
 

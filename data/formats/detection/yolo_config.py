@@ -70,7 +70,7 @@ def config_in(folder: Path) -> Path | None:
 def places_in(config: Path, options: ReadOptions) -> tuple[list[Path], ValPart]:
     """Returns the folders or lists of the wanted split, and what training leaves for validation."""
     content = _read(config)
-    keys = ("train",) if options.split == "train" else ("val", "valid", "test")
+    keys = ("train",) if options.split == "train" else (options.purpose, "val", "valid", "test")
     named = next((content[key] for key in keys if content.get(key)), None)
     if not named:
         raise DataError(f"{config}: it has no `{keys[0]}` entry; add one, or name the images' folder")

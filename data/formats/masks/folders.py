@@ -109,7 +109,7 @@ def _of_wanted_split(
     present = {image.folder.split for image in images if image.path in pairs or image.folder.split in ("train", "val")}
     split = next(iter(present))
     if len(present) > 1:
-        split = found.take_split(present, lambda name: f"the {name or 'unmarked'} images", options.split)
+        split = found.take_split(present, lambda name: f"the {name or 'unmarked'} images", options.purpose)
     likely = {image.path for image in _likely(images)}
     example = next(iter(pairs))
     chosen = []
@@ -148,7 +148,7 @@ def _listed(pairs: Pairs, root: str, found: MaskFiles, options: ReadOptions) -> 
             return None
         lists = _lists_in(base)
         names = {split: f"the images of {file.name}" for split, file in lists.items()}
-        file = lists[found.take_split(set(lists), names.__getitem__, options.split)]
+        file = lists[found.take_split(set(lists), names.__getitem__, options.purpose)]
         within = replace(options, root=os.path.commonpath(inner), image_column=None, group_column="none")
         table = open_table(file, within)
         rows = [(line, cell_at(cells, table.image)) for line, cells in table.rows()]

@@ -51,7 +51,7 @@ def read_labelme(paths: Sequence[Path], options: ReadOptions) -> Source:
     image_of = {file: image for image, files in paired(image_files, document_files).items() for file in files}
     split = next(iter(present := {file.folder.split for file in document_files}), None)
     if len(present) > 1:
-        split = found.take_split(present, lambda name: f"the {name or 'unmarked'} images", options.split)
+        split = found.take_split(present, lambda name: f"the {name or 'unmarked'} images", options.purpose)
     finder, seen = Finder(), set()
     for file in (Path(file.path) for file in document_files if file.folder.split == split):
         image = image_of.get(str(file))

@@ -97,7 +97,7 @@ def _of_wanted_split(classes: ClassFolders, listing: Listing, options: ReadOptio
             if not (slash and (split := split_of_folder(top))):
                 return classes
             inner[image] = split
-    wanted = listing.take_split(set(inner.values()), "each class's {} folder".format, options.split)
+    wanted = listing.take_split(set(inner.values()), "each class's {} folder".format, options.purpose)
     return {folder: [image for image in images if inner[image] == wanted] for folder, images in classes.items()}
 
 

@@ -29,7 +29,7 @@ from .arrays import source_of_arrays
 
 _IMAGE_WORDS = ("images", "image", "imgs", "x", "data", "arr_0")
 _LABEL_WORDS = ("labels", "label", "y", "targets", "target", "arr_1")
-_SPLIT_WORDS = {"train": ("train",), "val": ("val", "valid", "validation", "test")}
+_SPLIT_WORDS = {"train": ("train",), "val": ("val", "valid", "validation", "test"), "test": ("test",)}
 
 
 def read_npz(paths: Sequence[Path], options: ReadOptions) -> Source:
@@ -87,7 +87,7 @@ def _choose_keys(path: Path, keys: list[str], options: ReadOptions) -> tuple[str
         return next((by_lower[name] for name in names if name in by_lower), None)
 
     # A file of test images alone serves any purpose, but training images never stand in for validation.
-    for split in (*_SPLIT_WORDS[options.split], "", *_SPLIT_WORDS["val"]):
+    for split in (*_SPLIT_WORDS[options.purpose], "", *_SPLIT_WORDS["val"]):
         if (image_key := find(_IMAGE_WORDS, split)) and options.image_column in (None, image_key):
             return image_key, options.label_column or find(_LABEL_WORDS, split)
     if options.image_column or (len(keys) == 1 and options.split == "train"):

@@ -76,7 +76,7 @@ def _rows_of_split(table: Table, column: int, found: Findings, options: ReadOpti
     marks = {cell for _, cells in table.rows() for cell in cells[column : column + 1]}
     split_of = {cell: split_in_cell(table, column, cell) for cell in marks}
     marked = f"the rows whose {table.header[column]!r} column marks them as"
-    wanted = found.take_split(set(split_of.values()) - {None}, lambda split: f"{marked} {split}", options.split)
+    wanted = found.take_split(set(split_of.values()) - {None}, lambda split: f"{marked} {split}", options.purpose)
     for line, cells in table.rows():
         if (split := split_of[cells[column]] if column < len(cells) else None) == wanted:
             yield line, cells
