@@ -114,7 +114,7 @@ def _setup(run: RunHistory) -> dict[str, Any]:
     """Returns what the folds of one cross-validation have in common: their settings, and the data's size."""
     stored = run.stored
     settings = {name: stored.resolved[name] for name in Config.names("fixed", "free") if name not in MAY_DIFFER}
-    examples = sum(facts["examples"] for facts in stored.data.values())
+    examples = sum(facts["examples"] for split, facts in stored.data.items() if split in ("train", "val"))
     return settings | {"data": f"of {examples:,} examples in {len(stored.classes):,} classes"}
 
 

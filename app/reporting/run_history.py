@@ -61,11 +61,13 @@ class RunHistory:
         return {key: float(series.y[-1]) for key, series in self.val.items()}
 
     def direction(self) -> int:
-        """Returns 1 if the best score is the highest of those it beat, -1 if it is the lowest, and else 0.
+        """Returns 1 if the run's metric improves upwards, -1 if downwards, and 0 if that is not known.
 
-        A run does not store which way its metric improves. A resume may change the metric or the data, so evaluations
-        from before both the last resume and the best step do not count.
+        An older run does not store it, and is judged by the scores that its best one beat. A resume may change the
+        metric or the data, so evaluations from before both the last resume and the best step do not count.
         """
+        if self.stored.direction:
+            return -1 if self.stored.direction == "min" else 1
         if not self.best or self.best.metric not in self.val:
             return 0
         steps, scores = self.val[self.best.metric]

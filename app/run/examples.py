@@ -11,7 +11,7 @@ import numpy as np
 from ..data.fingerprint import Fingerprint
 from ..data.io.writing import atomic_write
 
-SIDES = ("train", "val", "left_out")
+SIDES = ("train", "val", "left_out", "unlabelled", "taught")
 QUICKLY = 1  # zlib's level.
 
 
@@ -31,7 +31,10 @@ class Side:
 
 
 Examples = dict[str, Side]
-"""By the names in `SIDES`. `left_out` is the validation data that overlaps with training, and is not scored."""
+"""By the names in `SIDES`. `left_out` is the validation data that overlaps with training, and is not scored.
+
+A run with a teacher has its `unlabelled` images, and as `taught` the teacher's answer for each image that trains.
+"""
 
 
 def write_examples(file: Path, examples: Examples) -> None:

@@ -28,6 +28,7 @@ class StoredRun:
     train_steps: int
     scope: str = ""  # Names the validation data and its preprocessing. Only scores of one scope compare.
     format: int = FORMAT
+    direction: str = ""  # Which way the best metric improves: max or min. Older runs do not say.
 
     def require_worked_out(self, file: Path) -> None:
         """Raises if a setting that the run's model needs is missing. A default would give other results."""
@@ -49,7 +50,8 @@ def read_stored_run(file: Path) -> StoredRun:
     asked, settings, resolved = ({name: layer[name] for name in layer if name not in once} for layer in layers)
     facts = {key: document[key] for key in ("data", "environment", "versions", "train_steps", "format")}
     facts |= {key: tuple(document[key]) for key in ("classes", "class_names")}
-    return StoredRun(asked, lacking | settings, lacking | resolved, scope=str(document.get("scope", "")), **facts)
+    facts |= {key: str(document.get(key, "")) for key in ("scope", "direction")}
+    return StoredRun(asked, lacking | settings, lacking | resolved, **facts)
 
 
 def _flaw_of(document: dict[str, Any]) -> str | None:
