@@ -67,8 +67,7 @@ class Conv2D(keras.layers.Conv2D):
             return _on_patches(inputs, tf.convert_to_tensor(kernel))
         if _has_geometry(self, *PLAIN_3X3) and _suits_winograd(inputs, self.filters):
             return winograd.convolve(inputs, tf.convert_to_tensor(kernel))
-        if inputs.shape[0] == 1 and _is_float32_on_cpu(inputs) and os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0":
-            # For a lone image TensorFlow asks oneDNN for a layout that only its reference code has, 100 times slower.
+        if _is_slow_alone(inputs, kernel):
             return super().convolution_op(tf.concat([inputs, inputs], 0), kernel)[:1]
         return super().convolution_op(inputs, kernel)
 
@@ -171,6 +170,14 @@ def _has_geometry(layer: keras.layers.Conv2D, size: int, stride: int, padding: s
 def _suits_winograd(inputs: tf.Tensor, filters: int) -> bool:
     """Returns whether Winograd's form gains. It magnifies rounding errors, so it needs a CPU's true float32."""
     return _is_float32_on_cpu(inputs) and inputs.shape.is_fully_defined() and winograd.saves_work(inputs.shape, filters)
+
+
+def _is_slow_alone(inputs: tf.Tensor, kernel: keras.Variable) -> bool:
+    """Returns whether it is a lone image that oneDNN would convolve in its reference code, 100 times slower."""
+    if inputs.shape[0] != 1 or not _is_float32_on_cpu(inputs) or os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":
+        return False
+    values = tf.convert_to_tensor(kernel)  # Only for a constant does TensorFlow let oneDNN choose the layout.
+    return not (tf.is_symbolic_tensor(values) and values.op.type == "Const")
 
 
 def _is_float32_on_cpu(inputs: tf.Tensor) -> bool:

@@ -12,11 +12,25 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
+from keras.src.backend.common import global_state
 from keras.src.ops import nn
 from keras.src.utils import naming
 
 AttentionOperation = nn.DotProductAttention  # What `keras.ops.dot_product_attention` leaves in a functional model.
 reset_layer_names = naming.reset_uids
+
+
+@contextmanager
+def keras_state_apart() -> Iterator[None]:
+    """Gives the block fresh layer names, seeds and scopes in Keras, and then puts this thread's own back."""
+    state = vars(global_state.GLOBAL_STATE_TRACKER)
+    before = dict(state)
+    state.clear()
+    try:
+        yield
+    finally:
+        state.clear()
+        state.update(before)
 
 
 def tensors_of(structure: Any) -> list[Any]:
