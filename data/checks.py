@@ -13,6 +13,7 @@ CHECKS = {
     "outliers": "a few numbers lie far from all others, or all may be in another unit",
     "overlap": "images, their copies or their subjects are in both training and validation",
     "preprocess": "a task's `preprocess` gives other pixels than its `transform` gives in evaluation",
+    "quantize": "a quantised export has lost accuracy against the checkpoint",
     "shrink_to": "an export gives other answers for images that were not shrunk as the run shrank its own",
     "spelling": "labels differ only in case or punctuation, or look wrongly decoded",
     "tags": "cells may have been cut into tags at the wrong places",

@@ -14,6 +14,7 @@ from .targets.boxes import Boxes
 
 TEXT = np.dtypes.StringDType()  # Each cell takes its own length. With `str`, all would take the longest's.
 RESERVED_TARGETS = ("image", "label", "boxes", "box_labels", "ignored")  # An example's own keys.
+_BY_EXAMPLE = ("image_ids", "sizes", "annotated_sizes", "id_ranks", "undivided")
 
 
 class CocoImage(NamedTuple):
@@ -58,6 +59,7 @@ class Source:
     units: Mapping[str, str] = field(default_factory=dict)  # Of the columns of numbers whose cells state one.
     coco: CocoIds | None = None  # Of the COCO file that this was read from.
     annotations: Target | None = None  # A target of a kind that has no field of its own.
+    undivided: np.ndarray | None = None  # bool [examples] of joined data: those whose part adds nothing to `val_part`.
 
     def __post_init__(self) -> None:
         for name, column in self.targets.items():
@@ -93,7 +95,7 @@ class Source:
 
     def take(self, examples: np.ndarray) -> "Source":
         """Returns the examples at these positions, which may repeat."""
-        rows = {name: getattr(self, name) for name in ("image_ids", "sizes", "annotated_sizes", "id_ranks")}
+        rows = {name: getattr(self, name) for name in _BY_EXAMPLE}
         return self.with_target(
             self.target.take(examples),
             targets={name: column[examples] for name, column in self.targets.items()},

@@ -28,8 +28,7 @@ def check_metric_and_fold(config: Config, kind: type[Task]) -> None:
         raise UsageError(f"--fold={config.fold} needs --folds, the number of folds, such as --folds=5.")
     if config.folds and config.fold not in range(config.folds):
         raise UsageError(
-            f"--folds={config.folds} needs a --fold from 0 to {config.folds - 1}. Only `train` takes all folds at "
-            "once."
+            f"--folds={config.folds} needs a --fold from 0 to {config.folds - 1}. Only `train` takes all folds at once."
         )
 
 
@@ -71,7 +70,7 @@ def choose_val_fraction(config: Config, source: Source, stored: StoredRun | None
         log.info(
             "  %s is the test split, so it chooses nothing: a tenth of the training data validates. After training, "
             "score it with `tapewright evaluate --val_data=%s`.",
-            *(source.val_part, config.train_data),
+            *(source.val_part, config.train_data if isinstance(config.train_data, str) else "DATA"),
         )
         return DEFAULT_VAL_FRACTION
     return None if source.val_part else default_val_fraction(config)

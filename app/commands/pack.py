@@ -62,7 +62,8 @@ def run(options: PackOptions) -> PackResult:
     if options.split == "val":
         if not (left_out or config.val_data):
             raise UsageError(f"--split=val: {config.train_data} has no validation split. Leave the flag out.")
-        source = reading.read(type(task)(config, all_labels) if source.target.needs_names else task, "val")
+        reader = type(task)(config, all_labels) if source.target.needs_names else task
+        source = reading.read(reader, "val", spares=False)
     config = resolve_only(task, source, "group_column", "classes")
     classes = choose_classes(source, config.classes)
     names = reading.display_names(config, classes, all_labels)

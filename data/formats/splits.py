@@ -19,8 +19,11 @@ _SPLIT_OF_WORD = {
     **dict.fromkeys(("test", "testing"), "test"),
     "trainval": "trainval",
 }
-_PREFERENCE = {"train": ("train", "trainval", "val", "test"), "val": ("val", "test", "trainval", "train")}
-_PREFERENCE["test"] = ("test", *_PREFERENCE["val"])
+_PREFERENCE = {
+    "train": ("train", "trainval", "val", "test"),
+    "val": ("val", "test", "trainval", "train"),
+    "test": ("test", "val", "trainval", "train"),
+}
 _FILLERS = "set|data|dataset|split|images?|imgs?|pics|pictures|files|folder|dir|jpe?g|png"
 _FOLDER_WORD = re.compile(rf"(trainval|train|val|test|eval|dev|holdout)(?:ing|id|idation|uation)?(?:{_FILLERS})?")
 FilesIn = Callable[[Path, ReadOptions], list[Path]]  # Finds a format's files for the wanted split in a folder.

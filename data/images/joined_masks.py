@@ -34,10 +34,6 @@ class JoinedMasks(Masks):
         whole = tuple(replace(part, ids=np.arange(len(part.store))) for part in parts)
         return cls(names, store, ids, coding, census, whole)
 
-    def refuse_unlike(self, training: Self) -> None:
-        for part in self.parts:
-            replace(part, ids=np.flatnonzero(part.census.masks["entries"])).refuse_unlike(training)
-
     def read(self, example: int) -> np.ndarray:
         index = int(self.ids[example])
         at = int(np.searchsorted(self.store.starts, index, "right")) - 1

@@ -11,8 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from ..errors import DataError
-from ..fingerprint import Fingerprint, digest
+from ..fingerprint import Fingerprint, digest, hashes
 from ..io.framing import FOOTER, HEADER, frame
+from ..io.memo import remembered
 
 SPAN = np.dtype(
     [
@@ -125,6 +126,17 @@ class RecordImages:
 
     def stamp(self) -> str:
         return digest(self.encoded, self.spans["shape"], self._fingerprint.contents)
+
+    def content_hashes(self) -> np.ndarray:
+        """Returns for each image the hash that it would have as a file or in an array. That reads them all, once."""
+
+        def content(index: int) -> bytes:
+            try:
+                return bytes(self.read(index))
+            except DataError:
+                return os.fsencode(self.where(index))
+
+        return remembered(digest("contents", self.stamp()), lambda: hashes(map(content, range(len(self)))))
 
     @cached_property
     def _fingerprint(self) -> Fingerprint:

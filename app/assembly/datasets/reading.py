@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ...config import Config
+from ...config.data_parts import data_parts
 from ...config.recipes import RECIPES
 from ...data.checks import CHECKS
 from ...data.errors import Problem
 from ...data.formats.checks.labels import decoding_problems, label_problems
 from ...data.formats.discovery import ReadOptions, read_as_it_suits, read_source
+from ...data.formats.joining.data_sets import Request
 from ...data.formats.listing.class_names import read_class_names
 from ...data.images.blank import question_clipping, question_sample
 from ...data.images.pillow import Conversion
@@ -21,6 +23,7 @@ from ...data.synthetic import SYNTHETIC
 from ...errors import UsageError
 from ...models.catalog import describe, is_user_code
 from ...tasks import Task
+from .joined import joined_training, joined_validation
 
 log = logging.getLogger(__name__)
 
@@ -75,10 +78,13 @@ def _remedy(fatal: list[Problem], usable: int, too_many: bool) -> str:
     return f"Repair or remove them, or pass --on_bad_example=skip{room}."
 
 
-def read(task: Task, split: str, validate: Validate = refuse_problems, *, any_task: bool = False) -> Source:
+def read(
+    task: Task, split: str, validate: Validate = refuse_problems, *, any_task: bool = False, spares: bool = True
+) -> Source:
     """Returns the `train` or `val` data, as it is on the disk. Without `--val_data`, both are in `--train_data`.
 
     `any_task` says that the task may still be chosen to suit the data, so that what only another reads is not refused.
+    Unless it `spares`, a part of joined data that has no validation split gives no share of itself to the others'.
     """
     config, training = task.config, split == "train"
     spec = config.train_data if training else config.val_data or config.train_data
@@ -87,13 +93,31 @@ def read(task: Task, split: str, validate: Validate = refuse_problems, *, any_ta
             raise UsageError("Generated data has no columns for --group_column. Give --train_data, or leave it out.")
         side = usual_side(task)
         return task.synthetic(config.image_size or (side, side), split)
-    source = (read_as_it_suits if any_task else read_source)(spec, read_options(task, split))
+    source = read_unchecked(task, split, any_task=any_task, spares=spares)
     if training and task.labels_are_classes(source):
-        source = replace(source, problems=(*label_problems(source, spec, config.classes), *source.problems))
+        source = replace(source, problems=(*label_problems(source, str(spec), config.classes), *source.problems))
     announce(source, f"--{split}_data" if training or config.val_data else "Validation data", config, validate)
     if not len(source):
         raise UsageError(f"{spec} holds no examples that can be used.")
     return source
+
+
+def read_unchecked(task: Task, split: str, *, any_task: bool = False, spares: bool = True) -> Source:
+    """Returns the `train` or `val` data with its problems, and logs nothing. Several data sets are joined."""
+    reader, wanted = read_as_it_suits if any_task else read_source, requests(task, split)
+    if len(wanted) == 1:
+        return reader(*wanted[0])
+    if split == "train":
+        return joined_training(wanted, reader)
+    return joined_validation(task, requests(task, "train"), wanted, spares=spares)
+
+
+def requests(task: Task, split: str) -> list[Request]:
+    """Returns each data set that holds `train` or `val` examples, and how to read those."""
+    config, options = task.config, _options(task, split)
+    parts = data_parts(config.values(), "val_data" if split != "train" and config.val_data else "train_data")
+    val_root = None if split == "train" else config.val_root
+    return [(spec, replace(options, root=val_root or root, masks=masks)) for spec, root, masks in parts]
 
 
 def announce(source: Source, title: str, config: Config, validate: Validate) -> None:
@@ -105,9 +129,13 @@ def announce(source: Source, title: str, config: Config, validate: Validate) -> 
 
 
 def read_options(task: Task, split: str) -> ReadOptions:
+    """Returns how to read a split's first data set."""
+    return requests(task, split)[0][1]
+
+
+def _options(task: Task, split: str) -> ReadOptions:
     config, training = task.config, split == "train"
     options = ReadOptions(
-        root=config.data_root if training else config.val_root or config.data_root,
         format=config.data_format,
         image_column=config.image_column,
         label_column=config.label_column,
@@ -120,7 +148,6 @@ def read_options(task: Task, split: str) -> ReadOptions:
         pixel_range=config.pixel_range,
         wanted=task.wanted(),
         known_labels=() if training else task.classes,
-        masks=config.masks if training or not config.val_data else config.val_masks,
         ignore_label=config.ignore_label,
     )
     return task.adjust_reading(options)

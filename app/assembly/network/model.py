@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import keras
 import numpy as np
@@ -13,23 +13,21 @@ import tensorflow as tf
 from ...config import Config, Resolved
 from ...config.files import read_json_object
 from ...engine import UpdateRule
-from ...engine.loop.weight_paths import check_paths
 from ...engine.trainer.logits import gives_probabilities
 from ...errors import UsageError
 from ...models import pretrained
 from ...models.catalog import describe, is_user_code, tuned
 from ...models.errors import ModelError
-from ...models.families import hub
 from ...models.spec import InputShape, ModelSpec
 from ...models.surgery import ends, tuning
 from ...models.surgery.graph import all_layers, is_kernel, made_up_inputs, tensors_of
-from ...models.weights.loading import HeadMismatch, Mismatch, load_arrays
+from ...models.weights.loading import HeadMismatch, Mismatch
 from ...models.weights.tf1_names import FAMILIES
-from ...run.checkpoints import read_checkpoint
-from ...run.folder import RunFolder
 from ...run.stored import StoredRun
-from ...tasks import Task
+from ...tasks import Task, find_task
 from ...tasks.base import adopt_model, overrides
+from .parent import run_at
+from .parent_weights import weights_of_run
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +41,7 @@ def choose_model(config: Config, default: str, stored: StoredRun | None = None) 
     """
     if not config.init_from or (stored and config.model):
         return config.model or default
-    run = _run_at(config.init_from)
+    run = run_at(config.init_from)
     suited = run.require().resolved["model"] if run else pretrained.model_for(config.init_from)
     asked = config.model or (suited if suited and not run else default)
     if any((family.model, family.stands_in_for) == (suited, asked) for family in FAMILIES):
@@ -59,46 +57,18 @@ def spec_of(config: Resolved) -> ModelSpec:
     return describe(config.model, config.model_option, config.stochastic_depth)
 
 
-def _run_at(init_from: str) -> RunFolder | None:
-    """Returns the run that --init_from names, or None for other weights. A TensorFlow 1 checkpoint goes first."""
-    path = Path(init_from)
-    if not (path.is_absolute() and path.is_dir()) or pretrained.tf1_checkpoint(init_from):
-        return None
-    if (path / hub.WEIGHTS).exists() and not RunFolder(path).checkpoints.exists():
-        raise UsageError(
-            f"--init_from={path} is a folder of timm's or transformers', not a run. Give its weights, "
-            f"--init_from={path / hub.WEIGHTS}, with a --model of that architecture."
-        )
-    if not RunFolder(path).config_file.exists():
-        raise UsageError(
-            f"--init_from={path} holds no run (it has no config.json) and no TensorFlow 1 checkpoint (it has no .index "
-            "file). Give the folder that has one of those, or a weights file."
-        )
-    return RunFolder(path)
-
-
 def first_weights(config: Resolved, class_names: Sequence[str] = ()) -> pretrained.Pretrained | None:
-    """Returns the weights of --init_from. Another run's head is kept only if it had these `class_names`, in order."""
+    """Returns the weights of --init_from. Their head serves those of the `class_names` that it knows."""
     if not config.init_from:
         return None
-    if not (folder := _run_at(config.init_from)):
-        init_map = read_json_object(config.init_map) if config.init_map else None
-        return pretrained.resolve(config.init_from, config.model, init_map, config.model_option, class_names)
-    stored, saved = folder.require(), read_checkpoint(folder, None)
-    same = tuple(class_names) in (stored.class_names, stored.classes)
-    other_head = "" if same else "that run has other classes, or has them in another order"
-    origin = f"step {saved.step} of {folder.path}"
-    ours = spec_of(config).architecture
-    theirs = ours and describe(stored.resolved["model"], stored.resolved.get("model_option")).architecture
-    notes = pretrained.check_architecture(ours, theirs, origin) if ours and theirs else []
+    if folder := run_at(config.init_from):
+        return weights_of_run(folder, config, class_names, partial(_network_for, config))
+    init_map = read_json_object(config.init_map) if config.init_map else None
+    return pretrained.resolve(config.init_from, config.model, init_map, config.model_option, class_names)
 
-    def load(model: keras.Model) -> list[str]:
-        check_paths(saved, model)
-        return load_arrays(model, saved.evaluated_weights, origin, other_head) + notes
 
-    return pretrained.Pretrained(
-        stored.resolved["normalize"], load, saved.note.get("memory") if same else None, stored.resolved["interpolation"]
-    )
+def _network_for(config: Resolved, classes: Sequence[str]) -> keras.Model:
+    return build_network(find_task(config.task)(config, classes))
 
 
 def load_first_weights(weights: pretrained.Pretrained | None, model: keras.Model, task: Task) -> None:

@@ -47,13 +47,14 @@ def joined(sources: Sequence[Source]) -> Source:
 
 
 def with_joined_classes(sources: Sequence[Source]) -> list[Source]:
-    """Returns the sources numbered by the classes of them all: sorted, unless a source states an order."""
-    if len(nouns := unique(source.target.kind for source in sources)) > 1:
-        raise DataError(f"data with {nouns[0]} cannot be joined with data that has {nouns[1]}")
+    """Returns the sources numbered by the classes of them all: sorted, unless a source states another order."""
+    if len(kinds := unique(source.target.kind for source in sources)) > 1:
+        raise DataError(f"data with {kinds[0]} cannot be joined with data that has {kinds[1]}")
     stated_first = sorted(sources, key=lambda source: not source.ordered)
     own = (source.label_names if source.ordered else sort_labels(source.label_names) for source in stated_first)
     names = unique((name for each in own for name in each), label_key)
-    names = tuple(names if stated_first[0].ordered else sort_labels(names))
+    has_own_order = any(s.ordered and list(s.label_names) != sort_labels(s.label_names) for s in sources)
+    names = tuple(names if has_own_order else sort_labels(names))
     return [
         each if each.label_names == names else each.with_target(each.target.with_classes(names)) for each in sources
     ]

@@ -1,0 +1,64 @@
+"""Several --train_data as one data set, and the validation data that comes with them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from ...data.errors import DataError
+from ...data.formats.discovery import read_source
+from ...data.formats.joining.agreement import Part
+from ...data.formats.joining.data_sets import Reader, Request, has_validation, join_parts, read_parts
+from ...data.look.traits import named_groups
+from ...data.source import Source
+from ...data.split import held_out
+from ...tasks import Task
+
+USUAL_SHARE = 0.1
+
+
+def joined_training(requests: Sequence[Request], read: Reader = read_source) -> Source:
+    """Returns the training parts of these data sets as one."""
+    return join_parts(_with_examples(read_parts(requests, read)), requests[0][1])
+
+
+def joined_validation(task: Task, training: Sequence[Request], val: Sequence[Request], *, spares: bool) -> Source:
+    """Returns the validation splits of the data sets that have one, or else their test splits.
+
+    If it `spares`, it also has a share of each data set that has none, so that all classes are scored.
+    """
+    parts, wants_test = _with_examples(read_parts(training)), val[0][1].prefers_test
+    has_split = [has_validation(part.source) and not wants_test for part in parts]
+    has_split = has_split if any(has_split) else [bool(part.source.val_part) for part in parts]
+    if not any(has_split):
+        raise DataError(f"none of {', '.join(part.spec for part in parts)} has a validation split. Give --val_data")
+    found = _with_examples(read_parts([request for request, has in zip(val, has_split, strict=True) if has]))
+    if spares and not wants_test and (in_val := spared(task, train := join_parts(parts, training[0][1]))).any():
+        share = train.take(np.flatnonzero(in_val))
+        found.append(Part("a tenth of the data that has no such split", replace(share, notes=(), problems=())))
+    return join_parts(found, val[0][1])
+
+
+def spared(task: Task, train: Source) -> np.ndarray:
+    """Marks the share that validates of those data sets which have no validation split, where others have one."""
+    in_val = np.zeros(len(train), bool)
+    if train.undivided is not None and len(rows := np.flatnonzero(train.undivided)):
+        own = train.take(rows)
+        groups, strata = named_groups(own, task.config.group_pattern, trains=False), task.strata(own)
+        with suppress(DataError):  # Too few to give any up. The other data sets still validate.
+            in_val[rows] = held_out(own, USUAL_SHARE, task.config.split_seed, groups, False if strata is None else strata)
+    return in_val
+
+
+def without_spared(task: Task, train: Source) -> Source:
+    """Returns the examples that train, when the data's own validation splits serve."""
+    return train if train.undivided is None else train.take(np.flatnonzero(~spared(task, train)))
+
+
+def _with_examples(parts: list[Part]) -> list[Part]:
+    for spec, source in parts:
+        if not len(source):
+            cause = next((f": {problem.where}: {problem.what}" for problem in source.problems if problem.fatal), "")
+            raise DataError(f"{spec} holds no examples that can be used{cause}. Give its own --data_root, if it needs one")
+    return parts

@@ -1,0 +1,117 @@
+"""The examples that a run's first weights have met: in the run of --init_from, and in those that it started from."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...config import Config
+from ...config.data_parts import data_parts
+from ...data.classes import with_classes
+from ...data.errors import DataError
+from ...data.fingerprint import Fingerprint, rows_in
+from ...data.look.related import Traits
+from ...data.source import Source
+from ...data.synthetic import SYNTHETIC
+from ...errors import UsageError
+from ...run.examples import Examples, read_examples
+from ...run.folder import RunFolder
+from ...run.stored import StoredRun
+from ...tasks import Task, find_task
+from . import format_1
+from .earlier import fingerprint_of
+from .identity import side_of
+from .reading import read_unchecked
+
+log = logging.getLogger(__name__)
+
+CHOOSE_THE_SHARE = ("val_fraction", "folds", "fold", "split_seed")
+DECIDE_THE_EXAMPLES = (
+    *("task", "task_option", "train_data", "data_root", "data_format", "image_column", "label_column", "box_format"),
+    *("encoding", "group_column", "classes", *CHOOSE_THE_SHARE),
+)
+
+
+class Ancestor(NamedTuple):
+    """A run whose training went into the first weights."""
+
+    stored: StoredRun
+    examples: Examples
+
+
+def ancestors(config: Config, traits_of: Callable[[Source], Traits]) -> list[Ancestor]:
+    """Returns the runs that have trained the first weights, the latest first."""
+    found = []
+    for folder, stored in _runs_behind(config.init_from):
+        if stored.train_steps and (examples := read_examples(folder.examples_file)):
+            found.append(Ancestor(stored, examples))
+        elif stored.train_steps and stored.resolved["train_data"] != SYNTHETIC:
+            if examples := _found_again(stored, config, traits_of):
+                found.append(Ancestor(stored, examples))
+            else:
+                log.warning(
+                    "%s has no list of its examples, and its data cannot be read. If it trained on images that "
+                    "validate now, the scores are too good.",
+                    folder.path,
+                )
+    return found
+
+
+def on_their_sides(
+    config: Config, runs: list[Ancestor], images: Fingerprint, groups: np.ndarray, in_val: np.ndarray
+) -> np.ndarray:
+    """Returns the hold-out with the images that the parent had where it had them, unless the user asks for another."""
+    if not runs or "overlap" in config.accept:
+        return in_val
+    (stored, examples), asked = runs[0], config.ever_asked.keys() & CHOOSE_THE_SHARE
+    if "val" not in examples or any(getattr(config, name) != stored.resolved[name] for name in asked):
+        return in_val
+    with_trained, with_validated = (
+        np.isin(groups, groups[rows_in(images.keys, examples[side].images.keys) >= 0]) for side in ("train", "val")
+    )
+    kept = ~with_trained & (with_validated | in_val)
+    return kept if with_validated.any() and kept.any() and not kept.all() else in_val
+
+
+def _runs_behind(init_from: str | None) -> Iterator[tuple[RunFolder, StoredRun]]:
+    met = set()
+    while init_from and init_from not in met and (stored := (folder := RunFolder(Path(init_from))).stored()):
+        met.add(init_from)
+        yield folder, stored
+        init_from = stored.resolved["init_from"]
+
+
+def _found_again(stored: StoredRun, config: Config, traits_of: Callable[[Source], Traits]) -> Examples | None:
+    """Returns the examples of a run that has no list of them, from its own data or from ours if that has them.
+
+    If its data has changed since, all of it counts as trained on.
+    """
+    settings = {name: stored.resolved[name] for name in DECIDE_THE_EXAMPLES}
+    ours = ({"train_data": part.spec, "data_root": part.root} for part in data_parts(config.values()))
+    for place in ({}, *ours):
+        with suppress(DataError, UsageError):
+            task = find_task(settings["task"])(Config(**settings | place), stored.classes)
+            source = _of_its_classes(task, read_unchecked(task, "train"))
+            in_val = format_1.held_out(task, source) if task.config.holds_out else np.zeros(len(source), bool)
+            sides = {"train": source.take(np.flatnonzero(~in_val)), "val": source.take(np.flatnonzero(in_val))}
+            if len(task.examples(sides["train"])) != stored.data["train"]["examples"]:
+                sides = {} if place else {"train": source}
+            if sides:
+                return {
+                    name: side_of(side, fingerprint_of(side, None), traits_of(side) if name == "train" else None)
+                    for name, side in sides.items()
+                    if len(side)
+                }
+    return None
+
+
+def _of_its_classes(task: Task, source: Source) -> Source:
+    """Returns what the run's task chose of the data, without any classes that have been added since."""
+    has_classes = task.classes and task.target_kind != "values"
+    source = task.select(with_classes(source, task.classes, drop_others=True) if has_classes else source)
+    if not len(source):
+        raise DataError("it has none of the run's classes")
+    return source
