@@ -1,6 +1,7 @@
 """Reads the JSON and YAML files that settings come from."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,10 @@ from ..errors import UsageError
 
 FORMAT = 2
 NOW_AUTO = frozenset({"alpha", "augment_on", "cache_features", "group_column", "ignore_regions", "pixel_range"})
+# What a run may take over from the run of --init_from.
+OF_THE_PIXELS = ("normalize", "channels", "interpolation", "antialias", "alpha", "pixel_range")
+OF_THE_FRAME = ("image_size", "resize", "eval_crop", "shrink_to")
+ADOPTED = ("task", "task_option", "model", "model_option", *OF_THE_PIXELS, *OF_THE_FRAME)
 MAX_CONFIG_BYTES = 16 * 2**20  # A run's config holds its class names.
 
 
@@ -61,10 +66,17 @@ def read_config_file(path: str) -> dict[str, Any]:
         check_format(document, path)
         # An older format's defaults give way to today's, for the settings that now follow from the data.
         old = () if document["format"] == FORMAT else NOW_AUTO.difference(document.get("asked") or ())
-        return {name: value for name, value in document["settings"].items() if name not in (*old, "reader_version")}
+        settings = document["settings"] | _adopted(document)
+        return {name: value for name, value in settings.items() if name not in (*old, "reader_version")}
     if document.keys() & {"model_params", "input_pipeline_params"}:
         return _from_faceboxes(document, path)
     return document
+
+
+def _adopted(run: dict[str, Any]) -> dict[str, Any]:
+    """Returns what a run took over from another, which its `settings` do not show."""
+    has_parent = os.path.isdir(str(run["settings"].get("init_from"))) and isinstance(run.get("resolved"), dict)
+    return {name: run["resolved"][name] for name in ADOPTED if has_parent and name in run["resolved"]}
 
 
 def _from_faceboxes(document: dict[str, Any], path: str) -> dict[str, Any]:

@@ -47,7 +47,9 @@ def spared(task: Task, train: Source) -> np.ndarray:
         own = train.take(rows)
         groups, strata = named_groups(own, task.config.group_pattern, trains=False), task.strata(own)
         with suppress(DataError):  # Too few to give any up. The other data sets still validate.
-            in_val[rows] = held_out(own, USUAL_SHARE, task.config.split_seed, groups, False if strata is None else strata)
+            in_val[rows] = held_out(
+                own, USUAL_SHARE, task.config.split_seed, groups, False if strata is None else strata
+            )
     return in_val
 
 
@@ -60,5 +62,7 @@ def _with_examples(parts: list[Part]) -> list[Part]:
     for spec, source in parts:
         if not len(source):
             cause = next((f": {problem.where}: {problem.what}" for problem in source.problems if problem.fatal), "")
-            raise DataError(f"{spec} holds no examples that can be used{cause}. Give its own --data_root, if it needs one")
+            raise DataError(
+                f"{spec} holds no examples that can be used{cause}. Give its own --data_root, if it needs one"
+            )
     return parts

@@ -1,11 +1,13 @@
 """The run that --init_from names, and the settings that a new run takes over from it."""
 
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
 from ...config import Config
 from ...config.fields import as_flags
+from ...config.files import ADOPTED, OF_THE_FRAME, OF_THE_PIXELS
 from ...config.recipes import RECIPES
 from ...errors import UsageError
 from ...models import pretrained
@@ -16,11 +18,8 @@ from ...tasks import find_task
 
 log = logging.getLogger(__name__)
 
-OF_THE_PIXELS = ("normalize", "channels", "interpolation", "antialias", "alpha", "pixel_range")
-# Each holds for the same task only, and only while the user gives none of the settings that it was chosen with.
-OF_THE_FRAME = {"image_size": (), "resize": (), "eval_crop": ("resize",), "shrink_to": ("image_size",)}
+CHOSEN_WITH = {"eval_crop": "resize", "shrink_to": "image_size"}  # If the user gives the second, the first is open.
 OPTIONS = {"model_option": "model", "task_option": "task"}  # With the setting that each belongs to.
-ADOPTED = ("task", "model", *OF_THE_PIXELS, *OF_THE_FRAME)  # The table of rules keeps the options on a resume.
 FOLLOW_THE_DATA = ("max_boxes",)  # Options that the new data decides again.
 
 
@@ -49,8 +48,7 @@ def adopted_settings(config: Config, stored: StoredRun | None = None, *, quietly
     They outrank a recipe's, but for its task. A resumed run has its own, so that run may be gone.
     """
     if stored:
-        unasked = [name for name in ADOPTED if name not in config.ever_asked and config.init_from]
-        return {name: stored.resolved[name] for name in unasked if getattr(config, name) == stored.settings[name]}
+        return _of_its_own(config, stored) if os.path.isabs(config.init_from or "") else {}
     if not (config.init_from and (folder := run_at(config.init_from))):
         return {}
     adopted = _of_parent(config, folder.require())
@@ -58,15 +56,26 @@ def adopted_settings(config: Config, stored: StoredRun | None = None, *, quietly
         log.info("From %s: %s", folder.path, " ".join(as_flags(news)))
     # The rules fit a recipe's size and crop to the data, and leave alone those that were asked for.
     as_asked = {name: adopted[name] for name in ("image_size", "eval_crop") if name in adopted}
-    return adopted | {"ever_asked": as_asked | config.ever_asked}
+    return adopted | {"ever_asked": config.ever_asked | as_asked}
+
+
+def _of_its_own(config: Config, stored: StoredRun) -> dict[str, Any]:
+    unasked = [name for name in ADOPTED if config.ever_asked.get(name) is None]
+    kept = {name: stored.resolved[name] for name in unasked if getattr(config, name) == stored.settings[name]}
+    for name, owner in OPTIONS.items():
+        is_same = kept.get(owner, getattr(config, owner)) == stored.resolved[owner]
+        own = kept.pop(name, getattr(config, name))
+        kept |= {name: {**stored.resolved[name], **own}} if is_same else {}
+    return kept
 
 
 def _of_parent(config: Config, parent: StoredRun) -> dict[str, Any]:
-    asked, theirs = config.ever_asked, parent.resolved
+    asked = {name: value for name, value in config.ever_asked.items() if value is not None}
+    theirs = parent.resolved
     recipe = RECIPES[config.recipe].settings if config.recipe else {}
     names = ["model", *OF_THE_PIXELS]
     if config.task == theirs["task"] or not ("task" in asked or "task" in recipe):
-        names += ["task", *(name for name, chosen_with in OF_THE_FRAME.items() if asked.keys().isdisjoint(chosen_with))]
+        names += ["task", *(name for name in OF_THE_FRAME if CHOSEN_WITH.get(name) not in asked)]
     elif "image_size" not in recipe and find_task(config.task).target_kind not in ("boxes", "masks"):
         names += ["image_size"]
     adopted = {name: theirs[name] for name in names if name not in asked and theirs[name] not in (None, "auto")}

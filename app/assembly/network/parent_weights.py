@@ -59,7 +59,9 @@ def completed(memory: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, An
 
 def _rows(stored: StoredRun, names: Sequence[str]) -> np.ndarray:
     """Returns each name's place among the run's names, or among its labels if more are there, or -1."""
-    found = [np.array(list(map(label_matcher(theirs), names)), np.int64) for theirs in (stored.class_names, stored.classes)]
+    found = [
+        np.array(list(map(label_matcher(theirs), names)), np.int64) for theirs in (stored.class_names, stored.classes)
+    ]
     return max(found, key=lambda rows: np.count_nonzero(rows >= 0))
 
 

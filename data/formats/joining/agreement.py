@@ -63,7 +63,9 @@ def unit_problems(parts: Sequence[Part]) -> list[Problem]:
         for at, name in enumerate(small.source.label_names):
             units = [part.source.units.get(name, "") for part in (small, large)]
             if all(units) and units[0].casefold() != units[1].casefold():
-                raise DataError(f"{name!r} is in {units[0]} in {small.spec}, but in {units[1]} in {large.spec}. Convert one")
+                raise DataError(
+                    f"{name!r} is in {units[0]} in {small.spec}, but in {units[1]} in {large.spec}. Convert one"
+                )
             lows, highs = (np.abs(part.source.targets[Numbers.kind][:, at]) for part in (small, large))
             if lows.max() < highs.min() and 0 < OTHER_UNIT * np.median(lows) < np.median(highs):
                 what = f"{name!r} is usually {np.median(highs):g} here, but {np.median(lows):g} in {small.spec}"

@@ -71,7 +71,7 @@ def has_validation(source: Source) -> bool:
 
 
 def _with_splits(whole: Source, parts: Sequence[Part], part_of: np.ndarray) -> Source:
-    """Says what the parts set aside, and marks the examples of those that have no validation split beside some that do."""
+    """Says what the parts set aside. If only some have a validation split, it marks the examples of the others."""
     validated = np.array([has_validation(part.source) for part in parts])
     divided = [part for part in parts if (has_validation(part.source) if validated.any() else part.source.val_part)]
     return replace(

@@ -41,7 +41,9 @@ def without_repeats(source: Source, specs: Sequence[str], part_of: np.ndarray) -
                 problems.append(Problem(where, f"{what}, and count with both", fatal=False))
         if (is_repeated := same >= 0).any():
             twins[earlier[is_repeated]] = later[same[is_repeated]]
-            notes.append(f"{is_repeated.sum():,} example(s) of {specs[first]} are in {specs[second]} too, and count once")
+            notes.append(
+                f"{is_repeated.sum():,} example(s) of {specs[first]} are in {specs[second]} too, and count once"
+            )
     return with_findings(_handed_on(source, twins), notes, problems).take(np.flatnonzero(twins < 0))
 
 
