@@ -4,10 +4,10 @@ import base64
 from collections.abc import Sequence
 
 from .charts import Line, Scale, histogram, line_chart, scatter_plot
-from .confusion import list_cards, matrix_card, scores_card
+from .confusion import box_cards, list_cards, matrix_card, scores_card
 from .findings import Findings, Mistake, ScoreTable
 from .formatting import counted, number, shortened, title_of
-from .markup import Html, card, cut, grid, line_style, note, section, table, tag
+from .markup import Html, card, cut, grid, join, line_style, note, section, table, tag
 from .paths import shown_path
 from .run_history import RunHistory
 
@@ -67,6 +67,12 @@ def _mistakes_section(found: Findings, names: Sequence[str], charts: list[Html])
     if worst and found.colours:
         said += " The truth is on the left, and the prediction on the right. Hatched pixels are not scored."
         layout, overview = "gallery masks", _legend(names, found.colours)
+    if boxes := found.box_confusion:
+        matrix, sums = box_cards(boxes.cells, names, boxes.threshold)
+        charts, overview = [], grid(matrix, grid(sums, charts, class_="stack"), class_="with-aside")
+        if worst:
+            key = note("Thin boxes are right, thick ones are wrong, and dashed ones were missed.")
+            layout, overview = "gallery boxes", join(overview, key, _legend(names, boxes.colours))
     return section("Mistakes", note(said), overview, grid(charts, map(_image, worst), class_=layout))
 
 

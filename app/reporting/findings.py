@@ -42,6 +42,14 @@ class Mistake(NamedTuple):
     longer_side: int
 
 
+class BoxConfusion(NamedTuple):
+    """A detector's confusion matrix at a score threshold, and its classes' colours."""
+
+    cells: np.ndarray  # As in `Findings.confusion`. One more class stands for nothing.
+    threshold: float
+    colours: list[str]
+
+
 class Findings(NamedTuple):
     """The content of findings.json: charts and the worst examples of the best evaluation. A part may be missing."""
 
@@ -54,6 +62,7 @@ class Findings(NamedTuple):
     scores: ScoreTable | None
     scatter: list[Scatter] | None
     colours: list[str] | None  # Of each class in the worst examples' masks, as CSS writes them.
+    box_confusion: BoxConfusion | None = None
 
 
 def read_findings(path: Path, classes: int) -> Findings | None:
@@ -83,7 +92,8 @@ def read_findings(path: Path, classes: int) -> Findings | None:
         checked("worst", lambda entries: list(map(_mistake, entries[:MOST_MISTAKES])), document),
         checked("scores", _score_table, charts),
         checked("scatter", lambda plots: list(map(_scatter, plots[:MOST_PLOTS])), charts),
-        checked("colours", lambda rows: [f"#{bytes(rgb).hex()}" for rgb in _triples(rows, classes)], charts),
+        checked("colours", lambda rows: _colours(rows, classes), charts),
+        checked("box_confusion", lambda chart: _box_confusion(chart, classes), charts),
     )
 
 
@@ -94,8 +104,15 @@ def _confusion(rows: Any, classes: int) -> np.ndarray | None:
     return cells[cells[:, 2] > 0] if cells[:, 2].any() else None
 
 
-def _triples(rows: Any, count: int) -> list[list[int]]:
-    return np.array(rows, np.uint8).reshape(count, 3).tolist()
+def _box_confusion(chart: Any, classes: int) -> BoxConfusion | None:
+    cells = _confusion(chart["cells"], classes + 1)
+    return (
+        None if cells is None else BoxConfusion(cells, float(chart["threshold"]), _colours(chart["colours"], classes))
+    )
+
+
+def _colours(rows: Any, count: int) -> list[str]:
+    return [f"#{bytes(rgb).hex()}" for rgb in np.array(rows, np.uint8).reshape(count, 3).tolist()]
 
 
 def _precision_recall(rows: Any) -> Series:

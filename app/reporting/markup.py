@@ -1,13 +1,21 @@
 """The report's building blocks, on htpy. It escapes every string that is not `Html`, so a name stays text."""
 
+import re
 from collections.abc import Iterable, Sequence
+from importlib.resources import files
+from pathlib import Path
 
 import htpy
 from markupsafe import Markup as Html
 
+from ..display import printable
+from ..safety.outputs import start_of
 from .formatting import shortened
 
 COLOURS, DASHES = 8, 3
+# A second guard behind the escaping: the browser runs no script and fetches nothing.
+CONTENT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+OWN_HEAD = re.compile('<!doctype html>\n<html lang="en"><head>.* · Tapewright</title><style>'.encode())
 
 Child = str | Iterable[str]
 
@@ -28,6 +36,25 @@ def tag(name: str, /, *children: Child, **attributes: str | float | None) -> Htm
         if value is not None and value != ""
     }
     return Html(htpy.VoidElement(name)(**texts) if name in ("img", "meta") else htpy.Element(name)(**texts)[children])
+
+
+def page(title: str, *children: Child) -> str:
+    """Returns a whole page that needs no other file."""
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=CONTENT_POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", title, " · Tapewright"),
+        tag("style", Html(files(__package__).joinpath("report.css").read_text(encoding="utf-8"))),
+    )
+    whole = tag("html", head, tag("body", tag("main", *children)), lang="en")
+    return printable(f"<!doctype html>\n{whole}\n")  # Control characters are not allowed in HTML.
+
+
+def is_page(file: Path) -> bool:
+    """Returns whether the file begins as `page` begins one."""
+    return bool(OWN_HEAD.match(start_of(file)))
 
 
 def section(title: str, *children: Child) -> Html:

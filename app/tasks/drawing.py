@@ -1,25 +1,21 @@
 """Draws examples, boxes, masks and captions for people to look at."""
 
 import colorsys
-import functools
+import itertools
+import math
 from collections.abc import Sequence
-from pathlib import Path
 
-import matplotlib
 import numpy as np
-from matplotlib.ft2font import FT2Font
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw
 
-from .presentation import Marks
+from .box_drawing import FOUND_COLOUR, TRUE_COLOUR, Outline, class_colour, draw_boxes, write
+from .lettering import font_of, legible, wrapped  # noqa: F401
+from .presentation import Marks, Overlay
 
-# Pillow's own font has no letters beyond ASCII.
-FONT_FILE = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
-TRUE_COLOUR, FOUND_COLOUR = (40, 220, 80), (255, 50, 50)
-# For true boxes that carry their class. All are light enough for black text.
-CLASS_COLOURS = (TRUE_COLOUR, (255, 215, 0), (0, 220, 255), (255, 130, 255), (255, 150, 50), (170, 170, 255))
 CELL, CELL_WITH_BOXES = 288, 448
 CAPTION_HEIGHT, CAPTION_LINES, GAP = 20, 3, 16  # The height is that of one line.
 CAPTION_SIZE, TAG_SIZE = 15, 12
+SMALLEST_CAPTIONED_SIDE, SMALLEST_TAGGED_SIDE, MOST_CAPTION_LINES = 160, 128, 4
 CARD_COLOUR = (38, 42, 50)
 MARGIN = 0.4  # Around an image whose boxes reach outside it.
 # For the first classes of masks. The very first is often the background, and is dull.
@@ -50,7 +46,7 @@ def painted(pixels: np.ndarray, mask: np.ndarray, opacity: float = 0.5) -> np.nd
 
 def legend(names: Sequence[str], width: int) -> Image.Image:
     """Returns the first classes' colours and names, on white, in lines of this width."""
-    font, places, left, top = font_of(CAPTION_SIZE), [], 0.0, 0
+    font, places, left, top = font_of(CAPTION_SIZE, "".join(names[:LEGEND_CLASSES])), [], 0.0, 0
     for name in names[:LEGEND_CLASSES]:
         text = wrapped(name, font, max(CELL // 4, min(CELL, width - CAPTION_HEIGHT)), 1)[0]
         length = CAPTION_HEIGHT + font.getlength(text)
@@ -66,8 +62,12 @@ def legend(names: Sequence[str], width: int) -> Image.Image:
 
 
 def marked(pixels: np.ndarray, marks: Marks, side: int, classes: Sequence[str] = ()) -> Image.Image:
-    """Returns the image with its boxes or mask, with a longer side of `side`. Each of `classes` has a colour."""
-    boxes = [np.nan_to_num(np.reshape(boxes, (-1, 4))) for boxes in (marks.true_boxes, marks.found_boxes)]
+    """Returns the image with its boxes or mask, with a longer side of `side`.
+
+    `classes` give the boxes their colours, if the marks name none.
+    """
+    groups = (marks.true_boxes, marks.found_boxes, [box.corners for box in marks.judged])
+    boxes = [np.nan_to_num(np.reshape(group, (-1, 4))) for group in groups]
     if any((group < -0.01).any() or (group > 1.01).any() for group in boxes):
         margins = [(round(MARGIN * length),) * 2 for length in pixels.shape[:2]]
         pixels = np.pad(pixels, [*margins, (0, 0)], constant_values=128)
@@ -77,15 +77,40 @@ def marked(pixels: np.ndarray, marks: Marks, side: int, classes: Sequence[str] =
     image = Image.fromarray(pixels).resize((width, height), Image.Resampling.BILINEAR)
     if marks.mask is not None:
         image = Image.fromarray(painted(np.asarray(image), marks.mask))
-    pen = ImageDraw.Draw(image)
-    true, found = (np.clip(group, 0, 1)[:, [1, 0, 3, 2]] * ([width - 1, height - 1] * 2) for group in boxes)
-    colour_of = {name: CLASS_COLOURS[place % len(CLASS_COLOURS)] for place, name in enumerate(classes)}
-    colours = [colour_of.get(name, TRUE_COLOUR) for name in marks.true_labels] + [TRUE_COLOUR] * len(true)
-    for corners, colour in (*zip(true, colours, strict=False), *((corners, FOUND_COLOUR) for corners in found)):
-        if (corners[:2] <= corners[2:]).all():
-            pen.rectangle(corners.tolist(), outline=colour, width=2)
-    _tag_boxes(pen, width, list(zip(true, marks.true_labels, colours, strict=False)))
+    true, found, judged = (np.clip(group, 0, 1)[:, [1, 0, 3, 2]] * ([width - 1, height - 1] * 2) for group in boxes)
+    places = {name: place for place, name in enumerate(marks.box_classes or classes)}
+    outlines = [Outline(corners, FOUND_COLOUR) for corners in found]
+    for at in np.argsort(-np.prod(true[:, 2:] - true[:, :2], 1), kind="stable"):  # The largest are tagged first.
+        name = marks.true_labels[at] if at < len(marks.true_labels) else ""
+        outlines.append(Outline(true[at], class_colour(places[name]) if name in places else TRUE_COLOUR, name))
+    for corners, box in zip(judged, marks.judged, strict=True):
+        outlines.append(Outline(corners, class_colour(box.label), box.mistake, 2 if box.mistake else 1, box.is_missed))
+    draw_boxes(image, outlines, TAG_SIZE)
     return image
+
+
+def overlaid(pixels: np.ndarray, overlay: Overlay) -> Image.Image:
+    """Returns what `predict --draw` saves. Lines and letters grow with the image, and a tiny one is enlarged."""
+    image = Image.fromarray(pixels)
+    least = SMALLEST_CAPTIONED_SIDE if overlay.caption else SMALLEST_TAGGED_SIDE if any(overlay.box_captions) else 1
+    zoom = math.ceil(least / max(image.size))
+    image = image.resize((zoom * image.width, zoom * image.height), Image.Resampling.NEAREST)
+    side, count = max(image.size), len(overlay.boxes)
+    colours = [*map(class_colour, overlay.box_classes)] or [FOUND_COLOUR] * count
+    styles = zip(colours, [*overlay.box_captions, *[""] * count], strict=False)
+    outlines = []
+    for boxes, own in ((overlay.boxes, styles), (overlay.given_boxes, itertools.repeat((TRUE_COLOUR, "")))):
+        for box, style in zip(np.nan_to_num(np.reshape(boxes, (-1, 4))) * zoom, own, strict=False):
+            corners = np.concatenate([box[:2], np.maximum(box[:2], box[2:] - 1)])
+            outlines.append(Outline(corners, *style, width=max(1, round(side / 350))))
+    draw_boxes(image, outlines, max(10, side // 70, min(13, side // 40)))
+    large = max(13, side // 25)
+    lines = wrapped(
+        overlay.caption, font_of(large, overlay.caption), max(image.width - 4, 6 * large), MOST_CAPTION_LINES
+    )
+    for row, text in enumerate(filter(None, lines)):
+        write(ImageDraw.Draw(image), (0, 1.2 * large * row), text, large, (0, 0, 0))
+    return image.rotate(np.nan_to_num(overlay.turn), Image.Resampling.BICUBIC, expand=True)
 
 
 def sheet(examples: Sequence[tuple[np.ndarray, Marks]], columns: int = 5) -> Image.Image:
@@ -104,61 +129,11 @@ def sheet(examples: Sequence[tuple[np.ndarray, Marks]], columns: int = 5) -> Ima
     return page
 
 
-def _tag_boxes(pen: ImageDraw.ImageDraw, width: int, boxes: list[tuple[np.ndarray, str, tuple[int, int, int]]]) -> None:
-    """Writes each box's class above it, the largest first.
-
-    In a crowd, a tag is left out if it would hide another tag, or a box so small that little of it would show.
-    """
-    font, height = font_of(TAG_SIZE), TAG_SIZE + 3
-    taken = [corners for corners, _, _ in boxes if corners[3] - corners[1] < 2 * height]
-    named = set()
-    for corners, name, colour in sorted(boxes, key=lambda box: -np.prod(box[0][2:] - box[0][:2])):
-        text = wrapped(name, font, width // 2, 1)[0]
-        length = font.getlength(text) + 4
-        left = max(0, min(corners[0], width - length))
-        top = corners[1] - height if corners[1] >= height else corners[1]
-        place = np.array([left, top, left + length, top + height - 1])
-        others = np.reshape([other for other in taken if other is not corners], (-1, 4))
-        if name not in named or not ((others[:, :2] < place[2:]) & (others[:, 2:] > place[:2])).all(1).any():
-            pen.rectangle(place.tolist(), colour)
-            pen.text((left + 2, top), text, "black", font)
-            taken.append(place)
-            named.add(name)
-
-
 def _card(image: Image.Image, caption: str) -> Image.Image:
-    font, width = font_of(CAPTION_SIZE), max(image.width, CELL // 2)
+    font, width = font_of(CAPTION_SIZE, caption), max(image.width, CELL // 2)
     lines = wrapped(caption, font, width - 12, CAPTION_LINES) if caption.strip() else []
     card = Image.new("RGB", (width, image.height + len(lines) * CAPTION_HEIGHT + 6 * bool(lines)), CARD_COLOUR)
     card.paste(image, ((width - image.width) // 2, 0))
     for index, line in enumerate(lines):
         ImageDraw.Draw(card).text((6, image.height + 3 + index * CAPTION_HEIGHT), line, "white", font)
     return card
-
-
-@functools.cache
-def font_of(size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(FONT_FILE, size)
-
-
-def legible(text: str) -> str:
-    """Returns the text on one line, with escapes for what the font lacks: as boxes, all names would look alike."""
-    return "".join(letter if ord(letter) in _letters() else ascii(letter)[1:-1] for letter in " ".join(text.split()))
-
-
-def wrapped(text: str, font: ImageFont.FreeTypeFont, width: int, most: int) -> list[str]:
-    """Returns the text in at most `most` lines of this width, broken at spaces where it has them."""
-    rest = legible(text)
-    lines: list[str] = []
-    while font.getlength(rest[:width]) > width:
-        end = next(end for end in range(1, width + 1) if font.getlength(rest[: end + 1] + "...") > width)
-        if len(lines) == most - 1:
-            return [*lines, rest[:end] + "..."]
-        end = space if (space := rest.rfind(" ", 0, end + 1)) > 0 else end
-        lines, rest = [*lines, rest[:end]], rest[end:].lstrip()
-    return [*lines, rest]
-
-
-@functools.cache
-def _letters() -> frozenset[int]:
-    return frozenset(FT2Font(FONT_FILE).get_charmap())

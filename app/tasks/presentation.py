@@ -14,11 +14,21 @@ CAPTION_CELLS = 4
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
+class Judged(NamedTuple):
+    """A box on one of the report's mistakes: a detection, or a true box that none matched."""
+
+    corners: Sequence[float]  # As in `Marks`.
+    label: int  # The position of its class, which gives its colour.
+    mistake: str = ""  # Its tag. A right detection has none, and a thinner line.
+    is_missed: bool = False  # It is then dashed.
+
+
 class Marks(NamedTuple):
     """What to draw on an example in `check`'s sheet or the report. `Task.marks` returns it.
 
     Boxes are (ymin, xmin, ymax, xmax), as fractions of the image. True ones are green, and found ones red.
-    `true_labels` has a class name for each true box, or is empty. On `check`'s sheet, each class gets its own colour.
+    `true_labels` has a class name for each true box, or is empty. Such a box has its class's colour: that of its place
+    in `box_classes`, or without those, among the names on `check`'s sheet.
     A mask has the position of each pixel's class, and covers the image at any size.
     """
 
@@ -29,6 +39,8 @@ class Marks(NamedTuple):
     mask: np.ndarray | None = None
     mask_classes: Sequence[str] = ()
     found_mask: np.ndarray | None = None
+    box_classes: Sequence[str] = ()
+    judged: Sequence[Judged] = ()
 
 
 class Prediction(NamedTuple):
@@ -54,6 +66,7 @@ class Overlay(NamedTuple):
     box_captions: Sequence[str] = ()
     given_boxes: Sequence[Sequence[float]] = ()
     turn: float = 0.0  # Degrees, counter-clockwise.
+    box_classes: Sequence[int] = ()  # The position of each box's class, which gives its colour. Without any, red.
 
 
 class Presentation:
@@ -110,7 +123,7 @@ class Presentation:
     def charts(self, records: Rows) -> dict[str, Any]:
         """Returns the report's charts, from the best evaluation's `records`.
 
-        They are any of `confusion`, `precision_recall`, `spread`, `scores` and `scatter`: see docs/run-format.md.
+        They are those that docs/run-format.md lists, such as `confusion`, `precision_recall` and `scores`.
         """
         return {}
 

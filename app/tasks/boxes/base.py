@@ -13,12 +13,14 @@ from ...data.source import Source
 from ...data.transforms import Example, geometry
 from ...errors import UsageError
 from ...models.detection.average_precision import DetectionScore
+from ...models.detection.confusion import confusion_cells
 from ...models.detection.nms import Detections
 from ..base import Task
 from ..presentation import Line, Marks, Overlay, Prediction, Rows, box_rows, rows_at, score_table
 from ..serving.hooks import USUAL_THRESHOLD
 from .limits import MOST_BOXES, MOST_CONFIDENT_BOXES, box_counts, limits_of, max_boxes_for
-from .scores import box_difference, coco_scores, detection_score, unpadded
+from .mistakes import confusion_chart, confusion_matrix, mistake_marks
+from .scores import ImageBoxes, box_difference, coco_scores, detection_score, found_and_true, unpadded
 
 log = logging.getLogger(__name__)
 
@@ -87,6 +89,7 @@ class BoxTask(Task):
             "threshold": self._threshold,
             "class_ap50": {self.class_names[label]: value for label, value in score.class_ap50.items()},
             **coco,
+            "confusion": confusion_matrix(self._confusion(records), len(self.class_names)),
         }
         if scores.get(best := self.config.best_metric or "", 0) is None:
             scores[best] = np.nan  # The best needs a number.
@@ -115,19 +118,18 @@ class BoxTask(Task):
         return box_rows(line)
 
     def overlay(self, line: Line) -> Overlay:
-        found = zip(line["labels"], line["scores"], strict=True)
-        captions = [f"{label} {score:.0%}" if self.num_outputs > 1 else f"{score:.0%}" for label, score in found]
-        return Overlay(boxes=line["boxes"], box_captions=captions)
+        captions = [f"{label} {score:.0%}" for label, score in zip(line["labels"], line["scores"], strict=True)]
+        classes = list(map(self.class_names.index, line["labels"]))
+        return Overlay(boxes=line["boxes"], box_captions=captions, box_classes=classes)
 
     def marks(self, example: Rows, record: Rows | None = None) -> Marks:
+        if record is not None:
+            [image] = self._above_threshold({name: np.asarray(value)[None] for name, value in record.items()})
+            return mistake_marks(image, self.class_names, regions=self.config.ignore_regions)
         valid = example["valid"] & ~example["ignored"]
-        truth = example["boxes"][valid].tolist()
-        if record is None:
-            names = [self.class_names[label] for label in example["box_labels"][valid]]
-            counts = ", ".join(f"{name}: {count}" for name, count in Counter(names).most_common())
-            return Marks(counts or "no boxes", truth, true_labels=names)
-        found = record["boxes"][(record["scores"] >= self._thresholds(record)) & (record["scores"] > 0)].tolist()
-        return Marks(f"{len(truth)} true (green), {len(found)} found (red)", truth, found)
+        names = [self.class_names[label] for label in example["box_labels"][valid]]
+        counts = ", ".join(f"{name}: {count}" for name, count in Counter(names).most_common()) or "no boxes"
+        return Marks(counts, example["boxes"][valid].tolist(), true_labels=names, box_classes=self.class_names)
 
     def badness(self, records: Rows) -> np.ndarray:
         """Returns each image's count of missed and false boxes."""
@@ -142,6 +144,7 @@ class BoxTask(Task):
         return {
             "precision_recall": np.column_stack([score.curve.recall, score.curve.precision])[reached].tolist(),
             **score_table("class", "COCO's average precision, the lowest first", dict(rows)),
+            **confusion_chart(self._confusion(records), len(self.class_names), self._threshold),
         }
 
     @property
@@ -154,6 +157,13 @@ class BoxTask(Task):
     def _score(self, records: Rows, *, above_threshold: bool = False) -> DetectionScore:
         lowest = self._thresholds(records)[:, None] if above_threshold else 0.0
         return detection_score(records, self._validation, lowest, regions=self.config.ignore_regions)
+
+    def _above_threshold(self, records: Rows) -> list[ImageBoxes]:
+        return found_and_true(records, self._validation, self._thresholds(records)[:, None])
+
+    def _confusion(self, records: Rows) -> np.ndarray:
+        images = self._above_threshold(records)
+        return confusion_cells(images, len(self.class_names), regions=self.config.ignore_regions)
 
     def _average_precisions(self, records: Rows) -> tuple[DetectionScore, dict[str, Any]]:
         coco = coco_scores(records, self._validation, self.class_names, limited=self.config.coco_limit)

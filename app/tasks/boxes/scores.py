@@ -13,13 +13,20 @@ from ..presentation import Rows, rows_at
 BY_SIZE = tuple(f"map_{size}" for size in SIZES)
 COCO_METRICS = ("map", "map50", "map75", *BY_SIZE)
 TIED_SCORES = 1e-6
+ImageBoxes = tuple[Sequence[np.ndarray], Sequence[np.ndarray]]  # What was found, and the truth.
 
 
 def detection_score(records: Rows, val: Source | None, lowest: np.ndarray | float, *, regions: bool) -> DetectionScore:
     """Scores the detections that reach `lowest`, which may be a column with a number for each image."""
+    found, truths = zip(*found_and_true(records, val, lowest), strict=True)
+    return score_detections(found, truths, regions=regions)
+
+
+def found_and_true(records: Rows, val: Source | None, lowest: np.ndarray | float) -> list[ImageBoxes]:
+    """Returns each image's (boxes, scores, labels) that reach `lowest`, and its true (boxes, labels, ignored)."""
     kept = (np.arange(records["scores"].shape[1]) < records["num_boxes"][:, None]) & (records["scores"] >= lowest)
     found = [[records[name][row][mask] for name in ("boxes", "scores", "labels")] for row, mask in enumerate(kept)]
-    return score_detections(found, [_truth(records, row, val) for row in range(len(kept))], regions=regions)
+    return [(own, _truth(records, row, val)) for row, own in enumerate(found)]
 
 
 def _truth(records: Rows, row: int, val: Source | None) -> tuple[np.ndarray, ...]:

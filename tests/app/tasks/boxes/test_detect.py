@@ -232,3 +232,23 @@ def test_the_options_reach_the_transform(annotations):
     job = prepare_job(Config(task="dense_detection", model=TINY_MODEL, train_data=annotations, task_option="zoom=2"))
     assert type(job.task) is DenseDetection
     assert job.task.transform(job.data.train, True).zoom == 2
+
+
+@pytest.mark.parametrize("kind", [Detection, DenseDetection])
+def test_the_confusion_matrix_has_misses_and_false_alarms(kind):
+    boxes = np.float32([[[0, 0, 0.2, 0.2], [0.3, 0.3, 0.5, 0.5], [0.6, 0.6, 0.8, 0.8], [0.8, 0, 1, 0.2]]])
+    records = {"boxes": boxes[:, [0, 1, 3, 0, 2]], "labels": np.array([[0, 0, 1, 0, 1]]), "num_boxes": np.array([5])}
+    records |= {"scores": np.array([[0.9, 0.8, 0.7, 0.6, 0.2]]), "true_box_labels": np.array([[0, 1, 1, 1]])}
+    records |= {"true_boxes": boxes, "true_ignored": np.arange(4)[None] == 3, "true_valid": np.ones((1, 4), bool)}
+    task = kind(Config(), ["a", "b"])
+    assert task.summarise(records)["confusion"] == [[1, 0, 0], [1, 0, 1], [1, 0, 0]]
+    task.restore_memory({"threshold": 0.1})
+    assert task.charts(records)["box_confusion"]["cells"] == [[0, 0, 1], [1, 0, 1], [1, 1, 1], [2, 0, 1]]
+
+
+def test_the_report_draws_the_matrix_that_evaluate_gives(run, tmp_path):
+    matrix = np.array(tapewright.evaluate(model_dir=run()).confusion)
+    tapewright.report(model_dir=run(), output=tmp_path / "report.html")
+    hints = re.findall(r"<title>([^<]*) taken for ([^<]*): ([\d,]+) ", (tmp_path / "report.html").read_text())
+    assert [int(count.replace(",", "")) for *_, count in hints] == matrix[matrix > 0].tolist()
+    assert any(true == "(false alarm)" or found == "(missed)" for true, found, _ in hints)
