@@ -21,6 +21,8 @@ KEPT_FOR_OTHER_DATA = ("on_bad_example", "encoding", "alpha", "pixel_range")
 
 def run(options: EvaluateOptions) -> EvaluateResult:
     folder, stored = find_run(options)
+    if options.split == "test" and not options.val_data:
+        options = options.with_values(val_data=options.train_data or stored.resolved["train_data"])
 
     import tensorflow as tf
 
@@ -45,7 +47,7 @@ def run(options: EvaluateOptions) -> EvaluateResult:
     if options.val_data:
         question_blank_images(source, task.config)
     stream, model = validation_stream(task, source, passes=1), trained.model()
-    is_own = is_own or options.val_data in (None, stored.resolved["val_data"])
+    is_own = is_own or (options.split == "val" and options.val_data in (None, stored.resolved["val_data"]))
     part_size = trained.part_size(options.batch_size)
     evaluator = make_evaluator(task, Network(model), hardware, stream, part_size, was_tuned_here=is_own)
     variables = []
@@ -71,6 +73,7 @@ def _changes(options: EvaluateOptions, stored: StoredRun) -> dict[str, Any]:
     changes = {
         name: getattr(options, name) for name in ("devices", "precision", "xla", "data_threads", "tta", "image_size")
     }
+    changes["scores_test"] = options.split == "test"
     accepted = (*stored.settings["accept"], *options.accept)
     changes["accept"] = accepted if options.val_data else accepted_for_known_data(accepted)
     if options.val_data and options.val_data not in (stored.resolved["val_data"], stored.resolved["train_data"]):
