@@ -31,6 +31,8 @@ def each_of(value: Any) -> tuple[Any, ...]:
 
 def data_sets(value: Any) -> str | Several | None:
     """Parses --train_data. An empty one discards those before it, so that a script's default can be replaced."""
+    if not each_of(value):
+        raise ValueError("the list is empty")
     specs: list[str] = []
     for spec in map(parsers.path_or("synthetic"), each_of(value)):
         specs = [*specs, spec] if spec else []

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -35,39 +34,31 @@ DECIDE_THE_EXAMPLES = (
 )
 
 
-class Ancestor(NamedTuple):
-    """A run whose training went into the first weights."""
-
-    stored: StoredRun
-    examples: Examples
-
-
-def ancestors(config: Config, traits_of: Callable[[Source], Traits]) -> list[Ancestor]:
-    """Returns the runs that have trained the first weights, the latest first."""
-    found = []
+def examples_behind(config: Config, traits_of: Callable[[Source], Traits]) -> Iterator[Examples]:
+    """Yields the examples of each run that has trained the first weights."""
     for folder, stored in _runs_behind(config.init_from):
-        if stored.train_steps and (examples := read_examples(folder.examples_file)):
-            found.append(Ancestor(stored, examples))
-        elif stored.train_steps and stored.resolved["train_data"] != SYNTHETIC:
-            if examples := _found_again(stored, config, traits_of):
-                found.append(Ancestor(stored, examples))
-            else:
-                log.warning(
-                    "%s has no list of its examples, and its data cannot be read. If it trained on images that "
-                    "validate now, the scores are too good.",
-                    folder.path,
-                )
-    return found
+        examples = read_examples(folder.examples_file)
+        if not examples and stored.resolved["train_data"] == SYNTHETIC:
+            continue
+        if examples := examples or _found_again(stored, config, traits_of):
+            yield examples
+        else:
+            log.warning(
+                "%s has no list of its examples, and its data cannot be read. If it trained on images that validate "
+                "now, the scores are too good.",
+                folder.path,
+            )
 
 
-def on_their_sides(
-    config: Config, runs: list[Ancestor], images: Fingerprint, groups: np.ndarray, in_val: np.ndarray
-) -> np.ndarray:
-    """Returns the hold-out with the images that the parent had where it had them, unless the user asks for another."""
-    if not runs or "overlap" in config.accept:
+def on_their_sides(config: Config, images: Fingerprint, groups: np.ndarray, in_val: np.ndarray) -> np.ndarray:
+    """Returns the hold-out with the parent's images on the sides that they had, unless the user asks for another."""
+    if "overlap" in config.accept or not (parent := next(_runs_behind(config.init_from), None)):
         return in_val
-    (stored, examples), asked = runs[0], config.ever_asked.keys() & CHOOSE_THE_SHARE
-    if "val" not in examples or any(getattr(config, name) != stored.resolved[name] for name in asked):
+    (folder, stored), asked = parent, config.ever_asked.keys() & CHOOSE_THE_SHARE
+    if any(getattr(config, name) != stored.resolved[name] for name in asked):
+        return in_val
+    examples = read_examples(folder.examples_file) or _found_again(stored, config, lambda _: None) or {}
+    if "val" not in examples:
         return in_val
     with_trained, with_validated = (
         np.isin(groups, groups[rows_in(images.keys, examples[side].images.keys) >= 0]) for side in ("train", "val")
@@ -77,14 +68,16 @@ def on_their_sides(
 
 
 def _runs_behind(init_from: str | None) -> Iterator[tuple[RunFolder, StoredRun]]:
+    """Yields the run that gave the first weights, the one that gave it its own, and so on, if they took any step."""
     met = set()
     while init_from and init_from not in met and (stored := (folder := RunFolder(Path(init_from))).stored()):
         met.add(init_from)
-        yield folder, stored
+        if stored.train_steps:
+            yield folder, stored
         init_from = stored.resolved["init_from"]
 
 
-def _found_again(stored: StoredRun, config: Config, traits_of: Callable[[Source], Traits]) -> Examples | None:
+def _found_again(stored: StoredRun, config: Config, traits_of: Callable[[Source], Traits | None]) -> Examples | None:
     """Returns the examples of a run that has no list of them, from its own data or from ours if that has them.
 
     If its data has changed since, all of it counts as trained on.
