@@ -52,7 +52,7 @@ class TrainedRun:
     ) -> "TrainedRun":
         """Opens a checkpoint, with `changes` in place of stored settings. By default it runs in float32 on the CPU."""
         plain = {"devices": "cpu", "cluster": "none", "precision": "float32", "xla": "off", "cache": "auto"}
-        changes["deterministic"] = False  # It is for gradients, and would make prediction read one file at a time.
+        changes.setdefault("deterministic", False)  # It is for gradients, and makes prediction read files in turn.
         changes["image_size"] = image_size or stored.resolved["image_size"]
         config, hardware = reopen(stored, **plain | changes)
         task = find_task(config.task)(config, stored.classes, stored.class_names)

@@ -38,7 +38,10 @@ def settings_without_a_run(config: Config) -> Config:
         stored = folder.require()
         config = config.over(stored.settings | {"cluster": "none"}, stored.asked)
     start_tensorflow(config.optimizer)
-    return config
+
+    from ..assembly.datasets.teacher import following_teacher
+
+    return config if config.model_dir and folder.stored() else following_teacher(config)
 
 
 def guard_of(config: Config, *, any_task: bool = False) -> Guard:

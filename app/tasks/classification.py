@@ -11,13 +11,15 @@ from keras import ops
 
 from ..class_scores import class_scores, macro_auc
 from ..data.source import Source
+from ..data.targets.classes import Classes
 from ..data.transforms import Example
 from ..engine import Terms
 from ..errors import UsageError
 from ..models.spec import DETECTION_EXTRAS
 from ..models.surgery.graph import first_output, tensors_of
-from .base import AIDS, Task, check_model, mixed
+from .base import AIDS, Task, check_model
 from .presentation import Line, Marks, Overlay, Prediction, Rows, by_name
+from .teaching import ANSWERS, SOFT, Teachable, blended, divergence, mixed_with_teacher
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +30,7 @@ TOP = 5
 AUXILIARY_WEIGHT = 0.4  # As for slim's Inception networks.
 
 
-class Classification(Task):
+class Classification(Teachable):
     """One label an image.
 
     The loss is the cross-entropy of the model's first output. Others of that shape are auxiliary heads, whose losses
@@ -95,16 +97,25 @@ class Classification(Task):
         shares = tf.one_hot(batch["label"], self.num_outputs)
         if not training:
             return images, {**targets, "shares": shares, "wanted": shares}
-        images, shares = mixed(self, images, shares, seed)
+        soft = None
+        if ANSWERS in batch:  # An image counts by the teacher's probability that it is of any of these classes.
+            known = tf.minimum(tf.reduce_sum(tf.exp(batch[ANSWERS]), -1, keepdims=True), 1.0)
+            soft = known * tf.nn.softmax(batch[ANSWERS] / self.config.temperature)
+        images, shares, taught = mixed_with_teacher(self, images, shares, soft, batch, seed)
         wanted = shares + self.config.label_smoothing * (1 / self.num_outputs - shares)
         if self._class_weights is not None:
-            wanted *= tf.reduce_sum(shares * self._class_weights, -1, keepdims=True)
+            weight = tf.reduce_sum(shares * self._class_weights, -1, keepdims=True)
+            wanted *= weight
+            taught |= {SOFT: weight * taught[SOFT]} if taught else {}
         aux_weight = tf.constant(getattr(self.options, "aux_weight", AUXILIARY_WEIGHT), tf.float32)
-        return images, {**targets, "shares": shares, "wanted": wanted, "aux_weight": aux_weight}
+        return images, {**targets, **taught, "shares": shares, "wanted": wanted, "aux_weight": aux_weight}
 
     def score(self, outputs: tf.Tensor, targets: Example) -> Terms:
         def cross_entropy(logits: tf.Tensor) -> tf.Tensor:
-            return -tf.reduce_sum(targets["wanted"] * tf.nn.log_softmax(logits), -1)
+            loss = -tf.reduce_sum(targets["wanted"] * tf.nn.log_softmax(logits), -1)
+            if SOFT not in targets:
+                return loss
+            return blended(loss, divergence(targets[SOFT], logits, self.config.temperature), targets)
 
         outputs, *others = tensors_of(outputs)
         loss = cross_entropy(outputs)
@@ -113,6 +124,13 @@ class Classification(Task):
                 loss += targets["aux_weight"] * cross_entropy(head)
         accuracy = tf.reduce_sum(targets["shares"] * tf.one_hot(tf.argmax(outputs, -1), self.num_outputs), -1)
         return Terms(loss, metrics={"accuracy": accuracy})
+
+    def answers_as_teacher(self, outputs: Any) -> tf.Tensor:
+        """Returns the logarithms of the probabilities."""
+        return tf.nn.log_softmax(tensors_of(outputs)[0])
+
+    def likeliest_target(self, answers: np.ndarray) -> Classes:
+        return Classes(self.classes, answers.argmax(1).astype(np.int32))
 
     def records(self, outputs: tf.Tensor, targets: Example) -> Example:
         outputs = tensors_of(outputs)[0]

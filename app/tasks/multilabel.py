@@ -15,20 +15,23 @@ from ..data.classes import choose_classes, with_classes
 from ..data.formats.options import ReadOptions
 from ..data.labels import label_key, some
 from ..data.source import Source
+from ..data.targets.tags import Tags
 from ..data.transforms import Example, geometry
 from ..engine import Terms
 from ..errors import UsageError
-from .base import AIDS, Task, mixed, require_target
+from ..models.surgery.graph import tensors_of
+from .base import AIDS, require_target
 from .presentation import Line, Marks, Overlay, Prediction, Rows, score_table
 from .serving.hooks import USUAL_THRESHOLD
 from .tag_scores import best_thresholds, precision_by_recall, tag_scores
+from .teaching import ANSWERS, SOFT, Teachable, blended, divergence, mixed_with_teacher
 
 log = logging.getLogger(__name__)
 
 NAMED_SEPARATORS = {"auto": None, "none": "", "space": " "}
 
 
-class Multilabel(Task):
+class Multilabel(Teachable):
     """Any number of tags an image.
 
     The loss is the sum of each tag's binary cross-entropy. Smoothing, mixing and class weights shape training only.
@@ -99,14 +102,28 @@ class Multilabel(Task):
         yes = tf.cast(batch["tags"], tf.float32)
         if not training:
             return images, {**targets, "yes": yes, "no": 1 - yes}
-        images, yes = mixed(self, images, yes, seed)
+        soft = tf.sigmoid(batch[ANSWERS] / self.config.temperature) if ANSWERS in batch else None
+        images, yes, taught = mixed_with_teacher(self, images, yes, soft, batch, seed)
         weight = 1.0 if self._weights is None else (1 - yes) * self._weights[0] + yes * self._weights[1]
         yes += self.config.label_smoothing * (0.5 - yes)
-        return images, {**targets, "yes": weight * yes, "no": weight * (1 - yes)}
+        if taught:  # Each tag is a choice between two classes.
+            taught[SOFT] = tf.stack([weight * taught[SOFT], weight * (1 - taught[SOFT])], -1)
+        return images, {**targets, **taught, "yes": weight * yes, "no": weight * (1 - yes)}
 
     def score(self, outputs: tf.Tensor, targets: Example) -> Terms:
         losses = targets["yes"] * tf.nn.softplus(-outputs) + targets["no"] * tf.nn.softplus(outputs)
-        return Terms(tf.reduce_sum(losses, -1))
+        loss = tf.reduce_sum(losses, -1)
+        if SOFT in targets:
+            logits = tf.stack([outputs, tf.zeros_like(outputs)], -1)
+            loss = blended(loss, tf.reduce_sum(divergence(targets[SOFT], logits, self.config.temperature), -1), targets)
+        return Terms(loss)
+
+    def answers_as_teacher(self, outputs: Any) -> tf.Tensor:
+        """Returns the logits."""
+        return tensors_of(outputs)[0]
+
+    def likeliest_target(self, answers: np.ndarray) -> Tags:
+        return Tags(self.classes, answers > 0)
 
     def records(self, outputs: tf.Tensor, targets: Example) -> Example:
         return {"tags": targets["tags"], "probabilities": tf.sigmoid(outputs)}

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -19,8 +19,10 @@ from ..data.targets.numbers import Numbers
 from ..data.transforms import Example, geometry
 from ..engine import Terms
 from ..errors import UsageError
+from ..models.surgery.graph import tensors_of
 from .base import Task, require_target
 from .presentation import CAPTION_CELLS, Line, Marks, Overlay, Prediction, Rows, by_name, score_table
+from .teaching import ANSWERS, Teachable, blended
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ PLOTTED_COLUMNS, PLOTTED_EXAMPLES = 12, 1000
 Scale = list[Any]  # A column's unit, and the least, the median and the most of its sizes.
 
 
-class Regression(Task):
+class Regression(Teachable):
     """One or several numbers an image.
 
     The label columns are the task's `classes`. The model learns them standardised by the training data, and the loss is
@@ -41,6 +43,7 @@ class Regression(Task):
 
     target_kind = "values"
     metrics = ("mae", "rmse", "r2")
+    unused_settings: ClassVar[tuple[str, ...]] = (*Task.unused_settings, "temperature")
     takes_logits = True
     flip_invariant = True
     _will_learn = False  # Whether `mean` and `deviation` are those of data that is about to be trained on.
@@ -105,10 +108,26 @@ class Regression(Task):
         self.mean, self.deviation = np.where(far, self.mean, mean), np.where(far, self.deviation, deviation)
 
     def score(self, outputs: tf.Tensor, targets: Example) -> Terms:
-        errors = tf.abs(outputs - (targets["values"] - self.mean) / self.deviation)
-        near = tf.minimum(errors, 1.0)
-        losses = {"mse": tf.square(errors), "huber": near * (errors - near / 2), "mae": errors}[self.options.loss]
-        return Terms(tf.reduce_sum(losses, -1), metrics={"mae": tf.reduce_mean(errors * self.deviation, -1)})
+        def errors_and_loss(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            errors = tf.abs(outputs - (values - self.mean) / self.deviation)
+            near = tf.minimum(errors, 1.0)
+            losses = {"mse": tf.square(errors), "huber": near * (errors - near / 2), "mae": errors}[self.options.loss]
+            return errors, tf.reduce_sum(losses, -1)
+
+        errors, loss = errors_and_loss(targets["values"])
+        if ANSWERS in targets:
+            loss = blended(loss, errors_and_loss(targets[ANSWERS])[1], targets)
+        return Terms(loss, metrics={"mae": tf.reduce_mean(errors * self.deviation, -1)})
+
+    def answers_as_teacher(self, outputs: Any) -> tf.Tensor:
+        """Returns the numbers, in their own units."""
+        return self._in_own_units(tensors_of(outputs)[0])
+
+    def likeliest_target(self, answers: np.ndarray) -> Numbers:
+        return Numbers(self.classes, answers)
+
+    def check_teacher(self, teacher: Task, name: str) -> None:
+        self._refuse_other_units(teacher.to_remember().get("scales", {}), name)
 
     def records(self, outputs: tf.Tensor, targets: Example) -> Example:
         return {"true": targets["values"], "predicted": self._in_own_units(outputs)}
@@ -163,10 +182,14 @@ class Regression(Task):
         selected = source.with_target(columns, ordered=True, units=units)
         scales = _scales_of(selected)
         self._scales = self._scales or scales
+        self._refuse_other_units(scales, source.where(0))
+        return selected
+
+    def _refuse_other_units(self, scales: dict[str, Scale], where: str) -> None:
         for name in filter(self._scales.__contains__, scales):
             pair = sorted((scales[name], self._scales[name]), key=lambda scale: scale[2])
             (unit, _, median, most), (other_unit, least, other_median, _) = pair
-            start = f"{name!r} of {source.where(0)} cannot be compared with the run's other data"
+            start = f"{name!r} of {where} cannot be compared with the run's other data"
             if unit and other_unit and unit.casefold() != other_unit.casefold():
                 raise UsageError(f"{start}: one is in {unit}, and one in {other_unit}. Convert them to one unit.")
             if most < least and 0 < OTHER_UNIT * median < other_median and "outliers" not in self.config.accept:
@@ -174,7 +197,6 @@ class Regression(Task):
                     f"{start}: one is usually {median:g}, and one {other_median:g}. Convert them to one unit. If it is "
                     "right as it is, pass --accept=outliers."
                 )
-        return selected
 
     def _in_own_units(self, outputs: tf.Tensor) -> tf.Tensor:
         mean, deviation = (self.unrounded(values[None], outputs) for values in (self.mean, self.deviation))

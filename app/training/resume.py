@@ -45,6 +45,7 @@ def refuse_changes(job: Job, earlier: Earlier, settings: Config) -> bool:
     ]
     if job.intervals.train_steps < stored.train_steps:
         changes.append(f"--train_for: {stored.resolved['train_for']} → {config.train_for}, which is shorter")
+    changes += _of_the_teaching(job, earlier)
     others = [split for split in ("train", "val") if not earlier.has(split, job.data.splits.get(split))]
     changes += [f"--{split}_data: other examples {_how_they_differ(job, earlier, split)}" for split in others]
     listed = "".join(f"\n  {change}" for change in changes)
@@ -59,6 +60,18 @@ def refuse_changes(job: Job, earlier: Earlier, settings: Config) -> bool:
     if changes:
         log.warning("Continuing with other settings:%s", listed)
     return bool(changes)
+
+
+def _of_the_teaching(job: Job, earlier: Earlier) -> list[str]:
+    """Returns how the teacher and the unlabelled images have changed. Where they are does not matter."""
+    before, now, changes = earlier.stored.data, job.data.identities, []
+    if before.get("taught", {}).get("digest") != now.get("taught", {}).get("digest"):
+        paths = earlier.stored.resolved["teacher"], job.config.teacher
+        how = f"{paths[1]} has other weights now" if paths[0] == paths[1] else " → ".join(map(_shown, paths))
+        changes.append(f"--teacher: {how}")
+    if before.get("unlabelled") != now.get("unlabelled"):
+        changes.append(f"--unlabelled: other images {_how_they_differ(job, earlier, 'unlabelled')}")
+    return changes
 
 
 def _how_they_differ(job: Job, earlier: Earlier, split: str) -> str:

@@ -13,6 +13,7 @@ import keras
 import tensorflow as tf
 
 from ..assembly.datasets.earlier import Earlier, bad_files
+from ..assembly.datasets.teacher import following_teacher
 from ..assembly.inputs.features import backbone_features, suggest_probe
 from ..assembly.inputs.streams import training_stream, validation_stream
 from ..assembly.job import Job, describe_job, make_evaluator, make_step, open_job
@@ -54,6 +55,8 @@ def train(
 ) -> TrainResult:
     """Trains or resumes the run. Nothing is written until the settings, the data and the model are accepted."""
     users = checked_observers(observers)
+    if not (stored and folder.has_saved()):
+        settings = following_teacher(settings)
     only_val_data = settings.val_data and "train_data" not in settings.ever_asked
     if only_val_data and settings.train_for == "0":
         settings = settings.scoring_only()

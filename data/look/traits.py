@@ -9,9 +9,10 @@ import numpy as np
 from ..errors import DataError
 from ..fingerprint import MIXER, MOST_READ, digest, hashes
 from ..formats.listing.groups import groups_of
+from ..images.joined import are_files
 from ..images.pillow import Conversion
 from ..images.scan import Tick
-from ..images.stores import ArrayImages, FileImages
+from ..images.stores import ArrayImages
 from ..io.memo import remembered
 from ..source import Source
 from .file_names import by_convention, by_pattern
@@ -31,13 +32,14 @@ class Looking:
     threads: int
     group_pattern: str = "auto"
     tick: Tick | None = None
+    thorough: bool = False  # Every image is decoded, however many there are.
 
 
 def traits_of(train: Source | None, val: Source | None, looking: Looking, *, decode: bool = True) -> list[Traits]:
     """Returns the traits of each source that is given, which can be compared with one another's."""
     sources = [source for source in (train, val) if source is not None]
     is_large = any(not isinstance(s.images, ArrayImages) and len(np.unique(s.image_ids)) > MOST_READ for s in sources)
-    decode = decode and (not is_large or _sample_has_copies(sources, looking))
+    decode = decode and (looking.thorough or not is_large or _sample_has_copies(sources, looking))
     return [_traits(source, looking, decode, is_large, source is train) for source in sources]
 
 
@@ -53,14 +55,14 @@ def _traits(source: Source, looking: Looking, decode: bool, is_large: bool, trai
     ids, row_of = np.unique(source.image_ids, return_inverse=True)
     signatures = _signatures(source, ids, looking) if decode else np.zeros((len(ids), 0), np.int8)
     subjects, originals, clips, places = np.zeros((4, len(ids)), np.uint64)
-    if isinstance(source.images, FileImages):
-        paths = [source.images.paths[image] for image in ids.tolist()]
+    if len(files := np.flatnonzero(are_files(source.images)[ids])):
+        paths = [source.images.where(image) for image in ids[files].tolist()]
         if is_large or not trains:  # Most contents of large data are unread.
-            places = hashes(map(os.fsencode, paths))
+            places[files] = hashes(map(os.fsencode, paths))
         if looking.group_pattern == "auto":
-            subjects, originals, clips = by_convention(paths)
+            subjects[files], originals[files], clips[files] = by_convention(paths)
         elif looking.group_pattern != "none":
-            subjects = by_pattern(paths, looking.group_pattern)
+            subjects[files] = by_pattern(paths, looking.group_pattern)
     if trains and (pattern := looking.group_pattern) not in ("auto", "none") and not subjects.any():
         raise DataError(f"--group_pattern={pattern} is found in no image's path, such as {source.where(0)}")
     subjects = subjects[row_of]

@@ -16,6 +16,7 @@ from ...run.examples import Examples
 from ...tasks import Task
 from .earlier import Earlier, fingerprint_of
 from .identity import identity, side_of
+from .lessons import Lessons, load_lessons, open_teacher
 from .reading import Validate, announce, leaves_validation_open, read, read_options, refuse_problems
 from .sides import Sides, hold_out, scored_part, stored_hold_out, with_separate_validation
 
@@ -24,21 +25,27 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Datasets:
-    """A run's training examples, and its validation examples if it has any, as its task has made them of `sides`."""
+    """A run's training examples, and its validation examples if it has any, as its task has made them of `sides`.
+
+    With a teacher, `train` is all that its `lessons` go through, and `splits` has only the labelled examples.
+    """
 
     train: Source
     val: Source | None
     sides: Sides
     earlier: Earlier | None = None
+    lessons: Lessons | None = None
 
     @property
     def splits(self) -> dict[str, Source]:
-        return {"train": self.train} | ({} if self.val is None else {"val": self.val})
+        train = self.lessons.labelled if self.lessons else self.train
+        return {"train": train} | ({} if self.val is None else {"val": self.val})
 
     @functools.cached_property
     def identities(self) -> dict[str, dict]:
         """Each split's count and digest, which say on a resume whether this is the same data."""
-        return {name: identity(source, fingerprint_of(source, self.earlier)) for name, source in self.splits.items()}
+        found = {name: identity(source, fingerprint_of(source, self.earlier)) for name, source in self.splits.items()}
+        return found | (self.lessons.identities(self.earlier) if self.lessons else {})
 
     def examples(self) -> Examples:
         """Returns what the run's folder keeps."""
@@ -47,7 +54,7 @@ class Datasets:
             name: side_of(source, fingerprint_of(source, self.earlier), self.sides.traits if name == "train" else None)
             for name, source in sides.items()
             if source is not None
-        }
+        } | (self.lessons.examples(self.earlier) if self.lessons else {})
 
 
 def declared_validation(task: Task, train: Source, validate: Validate) -> Source | None:
@@ -87,6 +94,7 @@ def load_datasets(
 ) -> Datasets:
     """Returns a run's examples, from the training data as read (`source`) and any validation split of its own."""
     config, train = task.config, _selected(task, source)
+    teacher = open_teacher(task, earlier) if config.teacher else None
     val = read(task, "val", validate) if declared is None and config.val_data else declared
     if val is None and config.holds_out:
         sides = hold_out(task, train, earlier)
@@ -95,7 +103,9 @@ def load_datasets(
             val = _selected(task, val)
             val.target.refuse_unlike(train.target)
         sides = with_separate_validation(task, train, val, earlier)
-    return Datasets(task.examples(sides.train), None if sides.val is None else task.examples(sides.val), sides, earlier)
+    train, val = task.examples(sides.train), None if sides.val is None else task.examples(sides.val)
+    lessons = load_lessons(task, *teacher, train, sides, validate) if teacher else None
+    return Datasets(lessons.images if lessons else train, val, sides, earlier, lessons)
 
 
 def read_validation(task: Task, earlier: Earlier, validate: Validate = refuse_problems) -> tuple[Source, int | None]:
@@ -115,7 +125,7 @@ def split_problems(task: Task, data: Datasets) -> list[Problem]:
     """Returns what a reader of the validation scores should know."""
     problems = list(data.sides.problems)
     if task.config.folds and task.classes and data.val:
-        unseen = np.flatnonzero((data.train.target.counts() == 0) & (data.val.target.counts() > 0))
+        unseen = np.flatnonzero((data.splits["train"].target.counts() == 0) & (data.val.target.counts() > 0))
         if names := [task.class_names[label] for label in unseen]:
             what = f"this fold has every example of {labels.some(names)}, so training has none"
             problems.append(Problem("the split", what, fatal=False))

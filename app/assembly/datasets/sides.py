@@ -17,7 +17,7 @@ from ...data.split import assign_folds, held_out
 from ...data.synthetic import SYNTHETIC
 from ...engine.devices.determinism import parallel_input
 from ...errors import UsageError
-from ...run.examples import read_examples
+from ...run.examples import Examples, read_examples
 from ...run.folder import RunFolder
 from ...tasks import Task
 from . import format_1
@@ -55,7 +55,7 @@ def hold_out(task: Task, source: Source, earlier: Earlier | None) -> Sides:
             return _divided(source, in_val, _kept_traits(task, source.take(np.flatnonzero(~in_val)), earlier))
         if earlier.examples is None and earlier.stored.format == 1:
             in_val = format_1.held_out(task, source)
-            return _divided(source, in_val, _look(task, source)[0].take(np.flatnonzero(~in_val)))
+            return _divided(source, in_val, look(task, source)[0].take(np.flatnonzero(~in_val)))
     elif earlier and earlier.examples is None:
         raise UsageError(
             "This run has no list of its examples yet, so another hold-out might score it on images that it has "
@@ -63,13 +63,14 @@ def hold_out(task: Task, source: Source, earlier: Earlier | None) -> Sides:
         )
     else:
         validated = none
-    (traits,) = _look(task, source)
+    (traits,) = look(task, source)
     groups = _groups(task, source, traits)
     if len(source) > 1 and not groups.any() and not {"val_fraction", "folds"} & task.config.ever_asked.keys():
         what = "all images are copies of one, or show one subject, so none is held out. Give --val_data for a score"
         return Sides(source, traits, problems=(Problem(source.where(0), what, fatal=False),))
     in_val = _by_rule(task, source, groups)
     if earlier and earlier.examples:
+        trained = trained | (earlier.rows_on("unlabelled", images) >= 0)  # They have been labelled since.
         with_trained, with_validated = (np.isin(groups, groups[side & (groups >= 0)]) for side in (trained, validated))
         in_val = (validated & ~trained) | (~with_trained & (with_validated | in_val))
         if not in_val.any():
@@ -92,10 +93,10 @@ def with_separate_validation(task: Task, train: Source, val: Source | None, earl
         traits = _kept_traits(task, train, earlier if same_training else None)
         return Sides(train, traits, val, problems=(SCORES_ITSELF,) if is_same else ())
     if earlier and is_format_1 and earlier.has("val", task.examples(val)):
-        return Sides(train, _look(task, train)[0], val)
+        return Sides(train, look(task, train)[0], val)
     if earlier and same_training and (known := _known_overlap(val, earlier)) is not None:
         return _without(known, Sides(train, _kept_traits(task, train, earlier), val))
-    of_train, of_val = _look(task, train, val)
+    of_train, of_val = look(task, train, val)
     twins = overlap(of_train, of_val, _labels(train.labels, val))
     if (twins >= 0).any():
         _question_names(task, val, twins >= 0, overlap(of_train.by_pixels(), of_val) >= 0)
@@ -117,7 +118,7 @@ def scored_part(task: Task, val: Source, earlier: Earlier) -> tuple[Source, int 
         return val, None
     trained, overlaps = Traits(**stored.traits), _known_overlap(val, earlier)
     if overlaps is None:
-        overlaps = overlap(trained, _look(task, None, val)[0], _labels(stored.targets.get("labels"), val)) >= 0
+        overlaps = _trained_on(earlier.examples, val, look(task, None, val)[0], by_names=True)
     is_training_data = config.val_data == earlier.stored.resolved["train_data"] and config.val_data != SYNTHETIC
     if "overlap" in config.accept or overlaps.all() or (is_training_data and overlaps.mean() > 0.5):
         return val, int(overlaps.sum())
@@ -132,7 +133,7 @@ def stored_hold_out(task: Task, source: Source, earlier: Earlier) -> Source:
         if earlier.stored.format == 1:
             in_val = format_1.held_out(task, source)
         else:
-            in_val = _by_rule(task, source, _groups(task, source, _look(task, source)[0]))
+            in_val = _by_rule(task, source, _groups(task, source, look(task, source)[0]))
         if earlier.has("val", task.examples(val := source.take(np.flatnonzero(in_val)))):
             return val
         raise UsageError(
@@ -147,18 +148,21 @@ def stored_hold_out(task: Task, source: Source, earlier: Earlier) -> Source:
 
 
 @parallel_input()
-def _look(task: Task, train: Source | None, val: Source | None = None) -> list[Traits]:
-    """Returns the traits by which copies and shared subjects are found, for each source that is given."""
-    config = task.config
+def look(task: Task, train: Source | None, val: Source | None = None, *, thorough: bool = False) -> list[Traits]:
+    """Returns the traits by which copies and shared subjects are found, for each source that is given.
+
+    If `thorough`, every image is decoded, however many there are.
+    """
+    config, threads = task.config, task.config.data_threads or available_cores()
     with progress("Looking for copies") as tick:
-        looking = Looking(conversion_of(config), config.data_threads or available_cores(), config.group_pattern, tick)
+        looking = Looking(conversion_of(config), threads, config.group_pattern, tick, thorough)
         return traits_of(train, val, looking, decode=all(each.format != SYNTHETIC for each in (train, val) if each))
 
 
 def _kept_traits(task: Task, train: Source, earlier: Earlier | None) -> Traits:
     """Returns the traits of the examples that train, which a continued run has stored."""
     if not (earlier and earlier.examples):
-        return _look(task, train)[0]
+        return look(task, train)[0]
     return Traits(**earlier.examples["train"].traits).take(earlier.rows_on("train", earlier.fingerprint(train)))
 
 
@@ -182,19 +186,35 @@ def _question_names(task: Task, val: Source, overlaps: np.ndarray, are_copies: n
 def _trained_before(
     task: Task, earlier: Earlier | None, source: Source, traits: Traits, scored: np.ndarray
 ) -> np.ndarray:
-    """Marks what the weights have trained on, in this run or in the one of --init_from. Refuses most of `scored`."""
+    """Marks what this run, the one of --init_from or the teacher has trained on. Refuses most of `scored`."""
     config, seen = task.config, np.zeros(len(source), bool)
     parent = read_examples(RunFolder(Path(config.init_from)).examples_file) if config.init_from else None
-    for examples in (parent, earlier.examples if earlier else None):
-        if examples and "overlap" not in config.accept:
-            trained, labels = Traits(**examples["train"].traits), examples["train"].targets.get("labels")
-            seen |= overlap(trained.by_pixels(), traits, _labels(labels, source)) >= 0
-    if seen[scored].sum() > scored.sum() / 2:
-        what = (
-            "the weights that this run starts from have trained on most of its validation images, like this one. Give "
-            "it the split that they had, other --val_data, or --val_fraction=0"
-        )
-        _refuse(task, source, seen & scored, what)
+    teacher = RunFolder(Path(config.teacher)) if config.teacher else None
+    has_learned = teacher and (stored := teacher.stored()) and stored.train_steps
+    learners = {
+        "the weights that this run starts from have": (parent, earlier.examples if earlier else None),
+        "the weights of this run's teacher have": (
+            read_examples(teacher.examples_file) if teacher and has_learned else None,
+        ),
+    }
+    for who, runs in learners.items() if "overlap" not in config.accept else ():
+        for examples in runs:
+            seen |= _trained_on(examples, source, traits, by_names=False)
+        if seen[scored].sum() > scored.sum() / 2:
+            what = (
+                f"{who} trained on most of its validation images, like this one. Give it the split that they had, "
+                "other --val_data, or --val_fraction=0"
+            )
+            _refuse(task, source, seen & scored, what)
+    return seen
+
+
+def _trained_on(examples: Examples | None, source: Source, traits: Traits, *, by_names: bool) -> np.ndarray:
+    """Marks the examples that are related to any that a stored run has trained on, with a label or without."""
+    seen = np.zeros(len(source), bool)
+    for side in (examples[name] for name in ("train", "unlabelled") if examples and name in examples):
+        trained, labels = Traits(**side.traits), _labels(side.targets.get("labels"), source)
+        seen |= overlap(trained if by_names else trained.by_pixels(), traits, labels) >= 0
     return seen
 
 

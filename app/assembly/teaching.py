@@ -1,0 +1,143 @@
+"""Gets the teacher's answer for each image that trains. It sees an image once, at its own size and in its own way.
+
+The run keeps the answers, so a resume has the same ones on any hardware. The user's cache keeps them for other runs.
+"""
+
+import functools
+import itertools
+import logging
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import tensorflow as tf
+
+from ..console import progress
+from ..data.fingerprint import digest, rows_in
+from ..data.images.scan import available_cores, scan
+from ..data.io.memo import remembered
+from ..data.source import Source
+from ..engine.devices.buffers import copy_variables
+from ..engine.devices.hardware import Hardware
+from ..engine.network.network import Network
+from ..errors import UsageError
+from ..tasks import Task
+from ..tasks.teaching import Teachable
+from .datasets.earlier import fingerprint_of
+from .datasets.job_data import Datasets
+from .datasets.teacher import Teacher
+from .inputs.features import PIXELS_A_CORE
+from .inputs.intervals import StepIntervals
+from .inputs.streams import whole_images
+from .trained_run import TrainedRun
+
+log = logging.getLogger(__name__)
+
+# The answers are cached in chunks, so that a kill loses little. The cache holds only so many entries.
+LEAST_CHUNK, MOST_CHUNKS = 1024, 16
+
+
+def taught(data: Datasets, task: Task, hardware: Hardware, *, pretend: bool = False) -> Datasets:
+    """Returns the data with any teacher's answers. With `pretend` they are zeros, which cost as much to learn."""
+    if not (lessons := data.lessons):
+        return data
+    assert isinstance(task, Teachable)
+    source, config = lessons.images, task.config
+    answers = np.zeros((len(source), len(task.classes)), np.float32)
+    missing = np.arange(0 if pretend else len(source))
+    if not pretend and (kept := lessons.kept_answers(data.earlier)):
+        rows = rows_in(fingerprint_of(source, None).keys, kept[0].keys)
+        answers, missing = kept[1][rows], np.flatnonzero(rows < 0)
+    if len(missing):
+        if lessons.teacher is None:
+            raise UsageError(
+                f"The run has no answer for {source.where(missing[0])}, and its teacher is no longer in "
+                f"{config.teacher}. Give --teacher the folder where it is now."
+            )
+        threads = config.data_threads or available_cores()
+        answers[missing] = _answers(lessons.teacher, lessons.digest, source.take(missing), hardware, threads)
+    lessons = lessons.answered(task, answers)
+    unlabelled = len(source) - len(lessons.labelled)
+    log.info(
+        "Teacher  %s, for %s labelled and %s unlabelled images",
+        config.teacher,
+        f"{len(lessons.labelled):,}",
+        f"{unlabelled:,}",
+    )
+    seen = StepIntervals(config, len(source)).train_steps * config.batch_size
+    if seen < len(source) and "train_for" not in config.ever_asked:
+        log.warning("--train_for=%s shows the student only %s of them. Try 5ep.", config.train_for, f"{seen:,}")
+    return replace(data, train=lessons.images, lessons=lessons)
+
+
+def _answers(teacher: Teacher, name: str, source: Source, hardware: Hardware, threads: int) -> np.ndarray:
+    """Returns the answers for these examples, from the cache or from the teacher, whose digest is `name`."""
+    images = fingerprint_of(source, None)
+    stamp = "" if images.is_whole else source.images.stamp()  # Other files may have the same names and sizes.
+    model = functools.cache(lambda: _Answering(teacher, hardware))
+    found, size = [], max(LEAST_CHUNK, -(-len(source) // MOST_CHUNKS))
+
+    def compute(start: int) -> np.ndarray:
+        chunk = source.take(np.arange(start, min(start + size, len(source))))
+        return model().answers(chunk, threads, lambda done: tick(start + done, len(source)))
+
+    with progress("Asking the teacher") as tick:
+        for start in range(0, len(source), size):
+            key = digest("answers", name, hardware.on_gpu, stamp, images.keys[start : start + size])
+            found.append(remembered(key, functools.partial(compute, start)))
+    return np.concatenate(found)
+
+
+class _Answering:
+    """The teacher's model, with its weights on each of this process's devices."""
+
+    def __init__(self, teacher: Teacher, hardware: Hardware) -> None:
+        self._teacher, config = teacher, teacher.task.config
+        trained = TrainedRun(teacher.folder, teacher.stored, teacher.task, hardware, teacher.checkpoint)
+        network, self._part_size = Network(trained.single_view_model()), config.part_size
+        if not hardware.on_gpu:
+            self._part_size = max(2, min(config.part_size, PIXELS_A_CORE * available_cores() // math.prod(config.size)))
+        self._programs = [(device, self._program(network, device)) for device in hardware.devices]
+
+    def _program(self, network: Network, device: str) -> Callable[[np.ndarray], tf.Tensor]:
+        task = self._teacher.task
+        with tf.device(device):
+            variables = copy_variables(network.model.get_weights())
+
+        def program(images: tf.Tensor) -> tf.Tensor:
+            values = [tf.convert_to_tensor(variable) for variable in variables]
+            return task.answers_as_teacher(network(values, task.model_inputs(images)).outputs)
+
+        return tf.function(program, autograph=False)
+
+    def answers(self, source: Source, threads: int, tick: Callable[[int], None]) -> np.ndarray:
+        """Returns a row for each example. That of an unreadable image is zeros; the stream will report it."""
+        teacher, images = self._teacher, self._prepared(source, threads)
+        found = np.zeros((len(source), len(teacher.columns)), np.float32)
+        while launched := [part for program in self._programs if (part := self._launch(*program, images))]:
+            for rows, answers in launched:
+                found[rows] = answers.numpy()[: len(rows), teacher.columns]
+            tick(rows[-1] + 1)
+        if not (is_finite := np.isfinite(found).all(1)).all():
+            where = source.where(int(is_finite.argmin()))
+            raise UsageError(f"--teacher={teacher.folder.path} gives NaN for {where}. Give another teacher.")
+        return found
+
+    def _prepared(self, source: Source, threads: int) -> Iterator[tuple[int, np.ndarray]]:
+        """Yields each example that can be read, with its pixels as `predict` would show them to the teacher."""
+        task, decode = self._teacher.task, whole_images(self._teacher.task.config).fix
+        for rows, batch in scan(
+            source.images, source.image_ids, lambda data: task.preprocess(decode(data)[None])[0], threads
+        ):
+            yield from zip(rows.tolist(), batch, strict=True)
+
+    def _launch(
+        self, device: str, program: Callable[[np.ndarray], tf.Tensor], images: Iterator[tuple[int, np.ndarray]]
+    ) -> tuple[list[int], tf.Tensor] | None:
+        """Starts the next part, if any is left. The last one is padded, since another shape could round differently."""
+        if not (part := list(itertools.islice(images, self._part_size))):
+            return None
+        rows, pixels = zip(*part, strict=True)
+        with tf.device(device):
+            return list(rows), program(np.stack(pixels + pixels[:1] * (self._part_size - len(pixels))))
