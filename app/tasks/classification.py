@@ -174,6 +174,12 @@ class Classification(Teachable):
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"probabilities": ops.softmax(tensors_of(outputs)[0])}
 
+    def accuracy_lost(self, expected: Rows, actual: Rows) -> float | None:
+        """Returns how much less likely the checkpoint finds the export's class than its own."""
+        if "probabilities" not in expected:  # A subclass decodes in its own way.
+            return None
+        return float(expected["probabilities"].max() - expected["probabilities"].flat[actual["probabilities"].argmax()])
+
     def minor_metrics(self) -> tuple[str, ...]:
         return ("macro_f1", "auc")
 

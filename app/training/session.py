@@ -224,6 +224,7 @@ class Session:
                 {"python": platform.python_version()} | {p: version(p) for p in ("tapewright", "keras", "numpy")},
                 self._plan.train_steps,
                 self.keeper.goal.scope,
+                direction="max" if self.keeper.goal.maximise else "min",
             )
         )
         if not self._stored:

@@ -49,7 +49,8 @@ def _of_images(source: Source, former_sizes: Mapping[str, int]) -> str:
         return hashlib.sha256(sizes.tobytes() + b"".join(os.fsencode(name) + b"\0" for name in names)).hexdigest()
     if isinstance(images, RecordImages):
         return hashlib.sha256(images.spans["length"].tobytes() + images.spans["checksum"].tobytes()).hexdigest()
-    assert isinstance(images, ArrayImages)
+    if not isinstance(images, ArrayImages):
+        return ""  # Joined data, which that format never had.
     if source.format == SYNTHETIC:
         return f"{images.name} {images.pixels.shape}"
     digest = hashlib.sha256(repr(images.pixels.shape).encode())

@@ -8,7 +8,6 @@ import numpy as np
 
 from ...data import labels
 from ...data.errors import DataError, Problem
-from ...data.formats.discovery import read_source
 from ...data.images.stores import FileImages
 from ...data.source import Source
 from ...errors import UsageError
@@ -16,8 +15,9 @@ from ...run.examples import Examples
 from ...tasks import Task
 from .earlier import Earlier, fingerprint_of
 from .identity import identity, side_of
+from .joined import without_spared
 from .lessons import Lessons, load_lessons, open_teacher
-from .reading import Validate, announce, leaves_validation_open, read, read_options, refuse_problems
+from .reading import Validate, announce, leaves_validation_open, read, read_unchecked, refuse_problems
 from .sides import Sides, hold_out, scored_part, stored_hold_out, with_separate_validation
 
 log = logging.getLogger(__name__)
@@ -63,13 +63,13 @@ def declared_validation(task: Task, train: Source, validate: Validate) -> Source
     if not leaves_validation_open(config):
         return None
     try:
-        val = read_source(config.train_data, read_options(task, "val"))
-        flaw = _flaw_of(val, train, task)
+        val = read_unchecked(task, "val")
+        flaw = _flaw_of(val, without_spared(task, train), task)
     except (DataError, UsageError) as error:
         flaw = str(error).rstrip(".")
     if flaw:
         what = f"a tenth of the training data is held out, since {train.val_part} cannot serve for validation: {flaw}"
-        validate(replace(train, problems=(Problem(config.train_data, what, fatal=False),)), config)
+        validate(replace(train, problems=(Problem(str(config.train_data), what, fatal=False),)), config)
         return None
     announce(val, f"Validation data ({train.val_part})", config, validate)
     return val
@@ -93,7 +93,7 @@ def load_datasets(
     task: Task, source: Source, validate: Validate, declared: Source | None, earlier: Earlier | None
 ) -> Datasets:
     """Returns a run's examples, from the training data as read (`source`) and any validation split of its own."""
-    config, train = task.config, _selected(task, source)
+    config, train = task.config, _selected(task, source if declared is None else without_spared(task, source))
     teacher = open_teacher(task, earlier) if config.teacher else None
     val = read(task, "val", validate) if declared is None and config.val_data else declared
     if val is None and config.holds_out:

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -17,11 +16,11 @@ from ...data.split import assign_folds, held_out
 from ...data.synthetic import SYNTHETIC
 from ...engine.devices.determinism import parallel_input
 from ...errors import UsageError
-from ...run.examples import Examples, read_examples
-from ...run.folder import RunFolder
+from ...run.examples import Examples
 from ...tasks import Task
 from . import format_1
 from .earlier import Earlier, fingerprint_of
+from .lineage import examples_behind, on_their_sides
 from .reading import conversion_of, refuse_unaccepted
 
 log = logging.getLogger(__name__)
@@ -80,6 +79,7 @@ def hold_out(task: Task, source: Source, earlier: Earlier | None) -> Sides:
                 "--model_dir."
             )
     else:
+        in_val = on_their_sides(task.config, images, groups, in_val)
         in_val &= ~np.isin(groups, groups[in_val & _trained_before(task, None, source, traits, in_val)])
     return _divided(source, in_val, traits.take(np.flatnonzero(~in_val)))
 
@@ -188,21 +188,22 @@ def _trained_before(
 ) -> np.ndarray:
     """Marks what this run, the one of --init_from or the teacher has trained on. Refuses most of `scored`."""
     config, seen = task.config, np.zeros(len(source), bool)
-    parent = read_examples(RunFolder(Path(config.init_from)).examples_file) if config.init_from else None
-    teacher = RunFolder(Path(config.teacher)) if config.teacher else None
-    has_learned = teacher and (stored := teacher.stored()) and stored.train_steps
+    if "overlap" in config.accept:
+        return seen
+
+    def behind(run: str | None) -> list[Examples | None]:
+        return list(examples_behind(config.with_values(init_from=run), lambda their: look(task, their)[0]))
+
     learners = {
-        "the weights that this run starts from have": (parent, earlier.examples if earlier else None),
-        "the weights of this run's teacher have": (
-            read_examples(teacher.examples_file) if teacher and has_learned else None,
-        ),
+        "the weights that this run starts from": [*behind(config.init_from), earlier.examples if earlier else None],
+        "the weights of this run's teacher": behind(config.teacher),
     }
-    for who, runs in learners.items() if "overlap" not in config.accept else ():
+    for who, runs in learners.items():
         for examples in runs:
             seen |= _trained_on(examples, source, traits, by_names=False)
         if seen[scored].sum() > scored.sum() / 2:
             what = (
-                f"{who} trained on most of its validation images, like this one. Give it the split that they had, "
+                f"{who} have trained on most of its validation images, like this one. Give it the split that they had, "
                 "other --val_data, or --val_fraction=0"
             )
             _refuse(task, source, seen & scored, what)

@@ -58,9 +58,9 @@ def read_unlabelled(task: Task, sides: Sides, validate: Validate) -> tuple[Sourc
 
 def _read(config: Config, *, with_groups: bool) -> Source:
     """Returns the images alone. A table keeps its column of groups, if it has the one that validation has."""
-    spec = str(config.unlabelled)
+    spec, root = str(config.unlabelled), config.data_root if isinstance(config.data_root, str) else None
     options = ReadOptions(
-        config.data_root, encoding=config.encoding, alpha=config.alpha, pixel_range=config.pixel_range, wanted="images"
+        root, encoding=config.encoding, alpha=config.alpha, pixel_range=config.pixel_range, wanted="images"
     )
     source = read_source(spec, replace(options, pictures_only=True))
     if with_groups and source.format in WITH_COLUMNS:

@@ -74,7 +74,7 @@ def training_stream(
     if may_use_device(config, source, transform) and (uses or config.augment_on == "device"):
         # The side follows the cache, and a run that resumes near its end must not change sides.
         uses = max(uses, StepIntervals(config, len(source)).train_steps * config.batch_size)
-    cache = _open_cache(config, source, transform, uses, config.train_data)
+    cache = _open_cache(config, source, transform, uses, str(config.train_data))
     stops, side = exact and config.on_bad_example == "error", side_of(config, source, transform, cache)
     return Stream(source, transform, in_turn, cache=cache, stop_at_bad=stops, side=side, **options)
 

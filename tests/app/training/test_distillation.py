@@ -87,7 +87,7 @@ def test_a_student_learns_from_unlabelled_images_and_needs_its_teacher_only_once
     for colour, other in zip(COLOURS, COLOURS[1:] + COLOURS[:1], strict=True):  # Only the teacher is right.
         paint(tmp_path / "wrong" / other, colour, 1, 3)
     settings = student(root, teacher=teacher, train_data=tmp_path / "wrong", val_data=root / "val", teacher_weight=1)
-    settings |= {"train_for": 40, "learning_rate": 0.02}
+    settings |= {"recipe": "distil", "init_from": None, "train_for": 60, "warmup": 5, "learning_rate": 0.02}
     assert tapewright.train(model_dir=whole, **settings).val["accuracy"] == 1
     tapewright.train(model_dir=broken, stop_after=10, **settings)
 
