@@ -6,19 +6,36 @@ from typing import Any
 
 from ..config import Config
 from ..console import Transcript, doing, shown, transcript
-from ..errors import DivergedError, TapewrightError
-from ..results import TrainResult
+from ..errors import DivergedError, TapewrightError, UsageError
+from ..results import Result, TrainResult
 from ..run.folder import RunFolder
+from ..run.study import Trial, read_study
 from ..runtime import start_tensorflow
 from ..safety.guard import Guard
 
 log = logging.getLogger(__name__)
 
 
-def run(config: Config, observers: Any = ()) -> TrainResult:
-    """Trains or resumes the run in --model_dir, and writes its report."""
+def run(config: Config, observers: Any = ()) -> Result:
+    """Trains or resumes the run in --model_dir, or all its folds, and writes the report."""
+    if _wants_all_folds(config):
+        if observers:
+            raise UsageError("Each fold has a process of its own, which `observers` cannot watch. Give one `fold`.")
+        from .tune.folds import train_folds
+
+        return train_folds(config)
     with shown("Starting"):  # For the moments between the activities that have names.
         return _train(config, observers)
+
+
+def _wants_all_folds(config: Config) -> bool:
+    """Returns whether --folds comes without a --fold, or the folder is that of such a command. Refuses a search's."""
+    if not (study := read_study(config.folder)):
+        return bool(config.folds) and config.fold is None and not RunFolder(config.folder).stored()
+    if study.search or config.fold is not None:
+        inner = config.folder / study.name(study.best or Trial(config.fold or 0, {}))
+        raise UsageError(f"{config.folder} holds several runs. Give --model_dir one of them, such as {inner}.")
+    return True
 
 
 def _train(config: Config, observers: Any) -> TrainResult:

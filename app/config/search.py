@@ -68,13 +68,19 @@ class Axis:
             return self.range.high - self.range.low + 1 if self.range.whole else math.inf
         return len(self.choices)
 
+    def describe(self) -> str:
+        """Returns the name and the values, in words."""
+        values = [self.label(point) for point in self.landmarks()]
+        scale = ", on a log scale" if self.range and self.range.log else ""
+        return f"{self.name}: {(' to ' if self.range else ', ').join(values)}{scale}"
+
     def landmarks(self) -> Sequence[float]:
         """Returns the points that stand for all: every choice, or the ends of the range."""
         return (self.range.low, self.range.high) if self.range else range(len(self.choices))
 
     def has(self, point: object) -> bool:
         ends, kinds = self.landmarks(), int if self.size < math.inf else int | float
-        return isinstance(point, kinds) and ends[0] <= point <= ends[-1]  # type: ignore[operator]
+        return isinstance(point, kinds) and ends[0] <= point <= ends[-1]
 
     def value(self, point: float) -> Any:
         """Returns the parsed value at a point. For a `key`, that is the key's value alone."""
@@ -174,9 +180,7 @@ def _range(setting: str, key: str, low: str, low_unit: str, high: str, unit: str
         whole = all(re.fullmatch(r"[-+]?\d+", end) for end in (low, high))
     else:
         parsed = [_parsed(setting, f"{end:.15g}{unit}") for end in ends]
-        if isinstance(parsed[0], bool) or (
-            not isinstance(parsed[0], int | float) and not _is_sized(setting, parsed[0])
-        ):
+        if type(parsed[0]) not in (int, float) and not _is_sized(setting, parsed[0]):
             raise ValueError(f"--{setting} takes no number, so it has no range. List its choices with commas")
         whole = not (unit or isinstance(parsed[0], float))
     if whole and not key and ends[1] - ends[0] < ALL_CHECKED:

@@ -22,7 +22,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
 from .formatting import number, tick_label
-from .markup import Html, svg, tag
+from .markup import Html, join, svg, tag
 from .series import Series, thin
 
 WIDTH, HEIGHT = 340, 200
@@ -52,8 +52,18 @@ class Mark(NamedTuple):
     y: float | None = None
 
 
+class Dots(NamedTuple):
+    """Circles of one look, each with a tooltip. Without a `radius` they have no y, and are ticks along the top."""
+
+    x: Sequence[float]
+    y: Sequence[float]
+    style: str
+    hints: Sequence[str]
+    radius: float
+
+
 class Scale(NamedTuple):
-    """The range of an axis. `kind` is linear, whole (for ticks at whole numbers only) or log."""
+    """The range of an axis. `kind` is linear, whole (for ticks at whole numbers only), log or named (no ticks)."""
 
     low: float
     high: float
@@ -126,8 +136,19 @@ def scatter_plot(title: str, true: np.ndarray, predicted: np.ndarray) -> Html:
     return _chart(f"{title}: predicted against true", "true", scale, scale, shapes)
 
 
-def _chart(description: str, x_title: str, x: Scale, y: Scale, shapes: Sequence[_Shape]) -> Html:
-    """Returns the geometry of matplotlib's drawing, with our own classes and tooltips."""
+def dot_chart(title: str, x_title: str, x: Scale, y: Scale, groups: Sequence[Dots], names: Sequence[str] = ()) -> Html:
+    """Draws groups of dots. `names` stand at x = 0, 1, 2 and so on, in place of numbers."""
+    shapes = [_Shape(*dots) for dots in groups if dots.radius and dots.x]
+    for dots in (dots for dots in groups if not dots.radius):
+        ticks = zip(dots.x, dots.hints, strict=True)
+        shapes += [_Shape([at, at], [0.98, 1.04], dots.style, [hint], upright=True) for at, hint in ticks]
+    places = ((LEFT + (RIGHT - LEFT) * (at - x.low) / (x.high - x.low), name) for at, name in enumerate(names))
+    labels = join(tag("text", name, x=at, y=BOTTOM + 15, class_="tick") for at, name in places)
+    return _chart(title, x_title, x._replace(kind="named") if names else x, y, shapes, labels)
+
+
+def _chart(description: str, x_title: str, x: Scale, y: Scale, shapes: Sequence[_Shape], labels: str = "") -> Html:
+    """Returns the geometry of matplotlib's drawing, with our own classes, tooltips and any `labels`."""
     with _drawing, matplotlib.style.context(["default", STYLE]):  # A user's matplotlibrc must not reach the page.
         root = ElementTree.fromstring(re.sub(r'(?<=\d\.\d\d)\d+(?=[ "])', "", _render(x, y, shapes)))
     by_id = {name: _Shape((), (), name) for name in ("gridline", "axis")} | {str(i): s for i, s in enumerate(shapes)}
@@ -146,12 +167,12 @@ def _chart(description: str, x_title: str, x: Scale, y: Scale, shapes: Sequence[
     for text in root.iterfind(".//{*}text"):
         style = "tick end" if "anchor: end" in text.attrib["style"] else "tick"
         parts.append(tag("text", text.text or "", x=text.get("x"), y=text.get("y"), class_=style))
-    return svg(description, WIDTH, HEIGHT, parts, tag("text", x_title, x=(LEFT + RIGHT) / 2, y=HEIGHT - 7))
+    return svg(description, WIDTH, HEIGHT, parts, labels, tag("text", x_title, x=(LEFT + RIGHT) / 2, y=HEIGHT - 7))
 
 
 def _render(x: Scale, y: Scale, shapes: Sequence[_Shape]) -> str:
     """Returns matplotlib's SVG, in which each shape is a group with its index as the id."""
-    axes = _axes("log" if y.kind == "log" else "linear")
+    axes = _axes(*("log" if scale.kind == "log" else "linear" for scale in (x, y)))
     for line in list(axes.lines):
         line.remove()
     axes.set(xlim=x[:2], ylim=y[:2])
@@ -166,10 +187,10 @@ def _render(x: Scale, y: Scale, shapes: Sequence[_Shape]) -> str:
 
 
 @functools.cache  # Making axes and their ticks takes longer than drawing a chart on them.
-def _axes(y_scale: str) -> Axes:
+def _axes(x_scale: str, y_scale: str) -> Axes:
     figure = Figure((WIDTH / 72, HEIGHT / 72), dpi=72, frameon=False)  # SVG's unit is then a pixel.
     box = (LEFT / WIDTH, 1 - BOTTOM / HEIGHT, (RIGHT - LEFT) / WIDTH, (BOTTOM - TOP) / HEIGHT)
-    axes = figure.add_axes(box, yscale=y_scale)
+    axes = figure.add_axes(box, xscale=x_scale, yscale=y_scale)
     axes.grid(gid="gridline", zorder=0)
     axes.spines["bottom"].set_gid("axis")
     for axis in (axes.xaxis, axes.yaxis):
@@ -181,7 +202,7 @@ def _axes(y_scale: str) -> Axes:
 def _set_ticks(axis: Axis, scale: Scale) -> None:
     low, high, kind = scale
     by_powers = LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,), numticks=TICKS + 1)
-    axis.set_major_locator(by_powers if kind == "log" else _locator(kind))
+    axis.set_major_locator({"log": by_powers, "named": NullLocator()}.get(kind) or _locator(kind))
     noise = 0 if kind == "log" else 1e-9 * (high - low)  # Or zero may be labelled 1e-16.
     axis.set_major_formatter(lambda value, _: tick_label(value if abs(value) > noise else 0))
 

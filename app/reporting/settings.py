@@ -6,6 +6,7 @@ from typing import Any
 from ..config import Config
 from ..config.fields import as_flags, as_text, flag_words
 from ..errors import UsageError
+from ..run.folder import RunFolder
 from ..run.stored import StoredRun
 from .formatting import MISSING, shortened
 from .markup import Html, card, grid, join, line_style, note, section, swatch, table, tag
@@ -54,19 +55,28 @@ def differences_section(runs: Sequence[RunHistory]) -> Html:
     return section("Settings that differ", content)
 
 
-def _command(run: RunHistory) -> Html:
-    """Returns the `train` command with this run's settings. It wraps on the screen only, so it pastes as one line."""
-    folder, needed = run.folder, _needed_settings(run.stored)
-    flags = {}
+def command_block(folder: RunFolder, model_dir: str) -> Html:
+    """Shows the command that trains a run again. It wraps on the screen only, so it pastes as one line."""
+    words = command_words(folder, model_dir, private=True)
+    return tag("pre", Html(" ").join(tag("span", word) for word in words), class_="card command")
+
+
+def command_words(folder: RunFolder, model_dir: str, *, private: bool) -> list[str]:
+    """Returns the `train` command with a run's settings, quoted for a shell. If `private`, it shows no outer path."""
+    needed, flags = _needed_settings(folder.require()), {}
     for name, value in needed.items():
-        shown = shown_path(value) if isinstance(value, str) and value[:1] == "/" else value
-        if _survives_as_flag(name, shown, value):
+        shown = shown_path(value) if private and isinstance(value, str) and value[:1] == "/" else value
+        if _survives_as_flag(name, shown, value, private):
             flags[name] = shown
     if flags.keys() != needed.keys():  # Such as a path elsewhere, or a class with a comma in its name.
-        flags = {"config": shown_path(folder.config_file.absolute(), kept=2), **flags}
-    name = "".join(without_names((folder.path.absolute().name,))) or "run"
-    words = ["tapewright", "train", *as_flags({"model_dir": f"runs/{name}-again", **flags})]
-    return tag("pre", Html(" ").join(tag("span", word) for word in words), class_="card command")
+        file = folder.config_file.absolute()
+        flags = {"config": shown_path(file, kept=2) if private else str(file), **flags}
+    return ["tapewright", "train", *as_flags({"model_dir": model_dir, **flags})]
+
+
+def _command(run: RunHistory) -> Html:
+    name = "".join(without_names((run.folder.path.absolute().name,))) or "run"
+    return command_block(run.folder, f"runs/{name}-again")
 
 
 def _needed_settings(stored: StoredRun) -> dict[str, Any]:
@@ -84,8 +94,8 @@ def _needed_settings(stored: StoredRun) -> dict[str, Any]:
     return needed
 
 
-def _survives_as_flag(name: str, value: Any, stored: Any) -> bool:
-    """Returns whether the value, written as a flag, reads back as the stored one and shows no outer path."""
+def _survives_as_flag(name: str, value: Any, stored: Any, private: bool) -> bool:
+    """Returns whether the value, written as a flag, reads back as the stored one and shows no `private` path."""
     if isinstance(value, bool):
         return True
     texts = [flag.partition("=")[2] for flag in flag_words({name: value})]
@@ -93,7 +103,7 @@ def _survives_as_flag(name: str, value: Any, stored: Any) -> bool:
         parsed = Config.parse({name: texts if isinstance(value, Mapping) else texts[0]})[name]
     except UsageError:
         return False
-    shows_no_path = name == "classes" or all(shown_text(text) == text for text in texts)
+    shows_no_path = not private or name == "classes" or all(shown_text(text) == text for text in texts)
     return parsed == stored and shows_no_path and "".join(texts).isprintable()
 
 

@@ -14,19 +14,26 @@ from ..data.io.writing import PARTIAL, copy_whole, is_hard_linked, write_whole
 from ..errors import UsageError
 from ..results import plain
 from .stored import StoredRun, read_stored_run
+from .study import read_study
 
 LOCK = ".lock"
 LINKS_SHOWN = 10
 LEFT_BY_SYSTEMS = (".DS_Store", "Thumbs.db", "lost+found")
 # Left by an attempt that ended before its config was whole, or by a cache that has the run's folder for its own.
-LEFT_BY_AN_ATTEMPT = re.compile(rf"\.?config\.json(\.\w+)?\{PARTIAL}|\.?[0-9a-f]{{16}}(\.lock|-[0-9a-f]{{16}}\..+)")
+LEFT_BY_AN_ATTEMPT = re.compile(
+    rf"\.?(config|study)\.json(\.\w+)?\{PARTIAL}|\.?[0-9a-f]{{16}}(\.lock|-[0-9a-f]{{16}}\..+)"
+)
 
 
 class RunFolder:
-    """The paths of a run's files, and the ways to read and lock them. The folder need not exist yet."""
+    """The paths of a run's files, and the ways to read and lock them. The folder need not exist yet.
+
+    The folder of a search stands for its best trial, whose folder is then the `path`.
+    """
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self._study = study = read_study(path)
+        self.path = path = path / study.name(study.best) if study and study.best else path
         self.config_file, self.metrics_file = path / "config.json", path / "metrics.jsonl"
         self.history_file, self.findings_file = path / "history.jsonl", path / "findings.json"
         self.examples_file = path / "examples.npz"
@@ -45,6 +52,9 @@ class RunFolder:
     def require(self) -> StoredRun:
         if stored := self.stored():
             return stored
+        if self._study and not self._study.best:
+            lacks = "a search with no finished trial" if self._study.search else "a run for each fold"
+            raise UsageError(f"{self.path} holds {lacks}. Give the folder of one of the runs in it.")
         raise UsageError(f"{self.path} holds no run: it has no config.json. Give the folder that `train` wrote.")
 
     def refuse_other_content(self, cache: str) -> None:
