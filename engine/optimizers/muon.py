@@ -12,7 +12,7 @@ from ..keras_private import all_layers, graph_of, nodes_of, origin_of, own_weigh
 
 MUON = "muon"
 ADAM_OPTIONS = ("beta_1", "beta_2", "epsilon", "amsgrad")  # Those that go to the AdamW beside it.
-OWN_OPTIONS = ("momentum", "nesterov", "ns_steps")
+OWN_OPTIONS = ("momentum", "nesterov", "ns_steps", "normalize")
 QUINTIC = (3.4445, -4.7750, 2.0315)  # The published iteration, which leaves singular values near 1.
 MAX_NS_STEPS = 100  # Each is traced anew for every matrix.
 ADAM_RMS = 0.2  # About the root mean square of an AdamW step, so that one rate and one decay serve both.
@@ -20,7 +20,11 @@ ADAM_RMS = 0.2  # About the root mean square of an AdamW step, so that one rate 
 
 @dataclass
 class Muon:
-    """The optimizer. It sees each of `weights` as a matrix of so many `rows`."""
+    """The optimizer. It sees each of `weights` as a matrix of so many `rows`.
+
+    With `normalize`, each step first scales a matrix so that its columns have a mean square length of 1, and then moves
+    it by the rate times an orthogonal one. That suits kernels before batch norm, whose scale changes nothing.
+    """
 
     weights: list[tf.Variable]
     rate: tf.Variable
@@ -28,6 +32,7 @@ class Muon:
     momentum: float = 0.9
     nesterov: bool = True
     ns_steps: int = 5
+    normalize: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.ns_steps, int) and 0 < self.ns_steps <= MAX_NS_STEPS and 0 <= self.momentum < 1):
@@ -41,7 +46,10 @@ class Muon:
             moved = self.momentum * tf.cast(velocity, gradient.dtype) + gradient
             velocity.assign(tf.cast(moved, velocity.dtype))
             matrix = tf.reshape(gradient + self.momentum * moved if self.nesterov else moved, [rows, -1])
-            step = orthogonalised(matrix, self.ns_steps) * (self.rate * ADAM_RMS * math.sqrt(max(matrix.shape)))
+            rate = self.rate if self.normalize else self.rate * ADAM_RMS * math.sqrt(max(matrix.shape))
+            step = orthogonalised(matrix, self.ns_steps) * rate
+            if self.normalize:
+                weight.assign(tf.math.l2_normalize(weight) * math.sqrt(matrix.shape[1]))
             weight.assign_sub(tf.cast(tf.reshape(step, weight.shape), weight.dtype))
 
 

@@ -56,11 +56,12 @@ class UpdateRule:
     rate_scales: Sequence[float] | None = None  # Factors on the rate, by trainable variable.
     learning_rate: Any = None  # A number or a schedule. Default: that of the `Trainer` or the `TrainStep`.
     every: int = 1  # The weights move at each step that is a multiple of this, by that step's gradient.
+    rate_factor: float = 1.0  # Multiplies the rate, so that the entries of a dict can share one schedule.
 
     def __post_init__(self) -> None:
         if isinstance(self.every, bool) or not isinstance(self.every, numbers.Integral) or self.every < 1:
             raise SetupError(f"`every` is {described(self.every)}.", "Give a whole number of steps, at least 1.")
-        for name in ("momentum", "weight_decay", "clip_norm", "ema_decay"):
+        for name in ("momentum", "weight_decay", "clip_norm", "ema_decay", "rate_factor"):
             if not isinstance(getattr(self, name) or 0, numbers.Real):
                 raise SetupError(f"`{name}` is {getattr(self, name)!r}.", "Give a number.")
         if not isinstance(self.options, Mapping) or (self.options and not isinstance(self.optimizer, str)):

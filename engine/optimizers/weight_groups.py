@@ -136,7 +136,8 @@ def _inheriting(own: UpdateRule, outer: UpdateRule) -> UpdateRule:
     """Fills in what an entry leaves open from the rule around the dict. A Keras optimizer keeps its rate and decay."""
     keeps = {"learning_rate": own.is_template, "weight_decay": own.decays_itself}
     unset = [name for name in INHERITED if getattr(own, name) is None and not keeps.get(name)]
-    return replace(own, **{name: getattr(outer, name) for name in unset}, every=own.every * outer.every)
+    own = replace(own, every=own.every * outer.every, rate_factor=own.rate_factor * outer.rate_factor)
+    return replace(own, **{name: getattr(outer, name) for name in unset})
 
 
 def _muon_groups(rule: UpdateRule, weights: dict[int, keras.Variable], entry: int, model: keras.Model) -> list[Group]:

@@ -45,8 +45,8 @@ class Update:
         finite = tf.math.is_finite(norm + _norm([*state.values()]) + loss + penalty)
 
         gradients = self._clipped(gradients, norm)
-        for rate, schedule in zip(replica.rates, self._schedules, strict=True):
-            rate.assign(tf.cast(schedule(replica.step), tf.float32))
+        for rate, schedule, group in zip(replica.rates, self._schedules, self._layout.groups, strict=True):
+            rate.assign(tf.cast(schedule(replica.step), tf.float32) * group.rule.rate_factor)
         self._apply(gradients, self._written_weights(sums), state, finite)
 
         skipped = tf.cast(~finite, tf.int64)

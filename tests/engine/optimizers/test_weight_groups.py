@@ -102,6 +102,22 @@ def test_muon_matches_numpy(tmp_path):
     assert distance(ours, weights) < 1e-5
 
 
+def test_muon_with_normalised_weights_and_a_factor_on_its_rate_matches_numpy(tmp_path):
+    keras.utils.set_random_seed(0)
+    dense = [layers.Dense(12, "tanh"), layers.Dense(5, "tanh", name="hidden"), layers.Dense(toy.CLASSES)]
+    model = keras.Sequential([keras.Input([toy.FEATURES]), *dense])
+    muon = UpdateRule("muon", 0.0, {"normalize": True, "ns_steps": 1}, weight_decay=0, rate_factor=24)
+    rule = UpdateRule({"hidden/kernel": muon, ".*": UpdateRule("sgd", rate_factor=0)}, learning_rate=0.01)
+    ours = trained_and_resumed(model, rule, tmp_path)
+    kernel = dense[1].kernel
+    for x, y in zip(*batches(STEPS), strict=True):
+        u, s, v = np.linalg.svd(gradients_of(model, x, y)[2], full_matrices=False)
+        s /= np.linalg.norm(s)
+        change = u * (3.4445 * s - 4.7750 * s**3 + 2.0315 * s**5) @ v
+        kernel.assign(kernel.numpy() * np.sqrt(5) / np.linalg.norm(kernel.numpy()) - 0.24 * change)
+    assert distance(ours, model.get_weights()) < 1e-5
+
+
 def test_muon_leaves_out_embeddings_depthwise_kernels_and_every_head():
     tokens = keras.Input([5], dtype="int32")
     x = layers.DepthwiseConv1D(3, depth_multiplier=2)(layers.Embedding(9, 3)(tokens))
