@@ -81,6 +81,7 @@ _MEMBERS: list[tuple[str, Architecture, str, str, str]] = [
 # fmt: on
 MODELS: dict[str, ModelSpec] = {
     "small_cnn": _single("small_cnn.small_cnn", "A few conv and batch-norm blocks", 32, "symmetric"),
+    "airbench": _single("airbench.airbench", "Learns small images in few FLOPs", 32, "0.47,0.47,0.47/0.25,0.25,0.25"),
     **{member[0]: _member(*member) for member in _MEMBERS},
     "resnet50_v2": _single("resnet.resnet50_v2", "Pre-activation ResNet-50", 224, "symmetric", "keras:ResNet50V2"),
     "resnet50_v2_slim": _single(
