@@ -57,6 +57,21 @@ def draws(places: tf.Tensor, seed: int) -> tf.Tensor:
     )
 
 
+def alternating(count: int, seed: int) -> Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]:
+    """Returns a traceable function from places, their examples and their `draws` to draws that alternate by epoch.
+
+    An example's first number, which decides the mirror, is then below a half in every other epoch. It is still uniform.
+    """
+    with tf.device("CPU"):
+        first_halves = tf.constant(np.random.RandomState(seed).randint(0, 2, count), tf.int64)
+
+    def alternate(places: tf.Tensor, examples: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
+        halves = tf.cast((tf.gather(first_halves, examples) + places // count) % 2, tf.float32)
+        return tf.concat([(halves[:, None] + numbers[:, :1]) / 2, numbers[:, 1:]], 1)
+
+    return alternate
+
+
 def _nth_of_epochs(places: tf.Tensor, count: int | tf.Tensor, seed: int, lane: int | tf.Tensor) -> tf.Tensor:
     zeros = tf.zeros_like(places)
     names = tf.strings.reduce_join(

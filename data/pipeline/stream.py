@@ -14,7 +14,7 @@ from ..transforms import Transform
 from ..transforms.custom import Augmented
 from .bad_examples import ATTEMPTS, BadExamples
 from .cache import Cache
-from .order import Order, draws
+from .order import Order, alternating, draws
 
 PARTS_IN_FLIGHT = 2
 THREADS_A_PART = 8
@@ -37,16 +37,19 @@ class Stream:
         tolerated_share: float = 0.0,
         stop_at_bad: bool = False,
         side: Side = "host",
+        alternate_mirror: bool = False,
     ) -> None:
         """Opens a stream that notes a bad example in `bad` and replaces it, or with `stop_at_bad` raises an `OpError`.
 
-        Unless `side` is the host, `parts` stops short of the random stage, which `finish` adds.
+        Unless `side` is the host, `parts` stops short of the random stage, which `finish` adds. With
+        `alternate_mirror`, a transform that mirrors at random mirrors each example in every other epoch.
         """
         self.side = side
         self._stop_at_bad = stop_at_bad
         self.source, self.transform, self.cache = source, transform, cache
         self.bad = BadExamples(source, tolerated_share)
         self._order, self._seed, self._threads = order, seed, threads or available_cores()
+        self._alternate = alternating(len(source), seed) if alternate_mirror else None
         with tf.device("CPU"):
             self._read_target = source.target.reader(cached=bool(cache and not isinstance(cache.pixels, np.memmap)))
             numbers = {name: rows for name, rows in source.targets.items() if rows.dtype.kind not in "UT"}
@@ -102,8 +105,9 @@ class Stream:
         return tf.function(load, autograph=False)
 
     def _request(self, places: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        examples = self._order(places)
-        return examples if self._stand_ins is None else tf.gather(self._stand_ins, examples), draws(places, self._seed)
+        examples, numbers = self._order(places), draws(places, self._seed)
+        numbers = self._alternate(places, examples, numbers) if self._alternate else numbers
+        return examples if self._stand_ins is None else tf.gather(self._stand_ins, examples), numbers
 
     def _load(self, example: tf.Tensor, numbers: tf.Tensor, transform: Transform | None = None) -> Example:
         transform = transform or self.transform

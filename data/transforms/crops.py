@@ -50,11 +50,15 @@ class _Resizing(Transform):
 
 @dataclass(frozen=True)
 class Fitted(_Resizing):
-    """An image, resized by `mode` so that `size` is the centred share `crop` of it. It may be mirrored and shifted."""
+    """An image, resized by `mode` so that `size` is the centred share `crop` of it. It may be mirrored and shifted.
+
+    With `reflect`, a shift reaches that many pixels past the image's edges, and finds the image reflected there.
+    """
 
     crop: float = 1.0
     flip: bool = False
     shift: bool = False
+    reflect: int = field(default=0, kw_only=True)
 
     @property
     def fixed_size(self) -> Size:
@@ -82,6 +86,8 @@ class Fitted(_Resizing):
 
     @property
     def _padding(self) -> list[int]:
+        if self.reflect:
+            return [min(self.reflect, side - 1) for side in self.fixed_size]
         return [side // PADDED_SHARE if self.fixed_size == self.size else 0 for side in self.size]
 
     def _corner(self, draws: tf.Tensor) -> tf.Tensor:
@@ -91,7 +97,8 @@ class Fitted(_Resizing):
 
     def _shifted(self, pixels: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
         if any(self._padding):
-            pixels = tf.pad(pixels, [[0, 0]] * (pixels.shape.rank - 3) + [[n, n] for n in self._padding] + [[0, 0]])
+            margins = [[0, 0]] * (pixels.shape.rank - 3) + [[n, n] for n in self._padding] + [[0, 0]]
+            pixels = tf.pad(pixels, margins, "REFLECT" if self.reflect else "CONSTANT")
         (height, width), corner = pixels.shape[-3:-1], self._corner(draws)
         if pixels.shape.rank == 4:
             return cut_batch(pixels, corner, self.size)
