@@ -27,6 +27,7 @@ from .inputs.intervals import StepIntervals
 from .inputs.memory import refuse_impossible_batch, refuse_impossible_part
 from .inputs.streams import feed_of
 from .network.model import count_parameters
+from .teaching import taught
 
 log = logging.getLogger(__name__)
 
@@ -75,10 +76,12 @@ def open_job(
         data = draft.run(resolve.DATA).data
         check(Job(draft.task, data))
         if not resumed:
-            for source in [data.train] if draft.config.holds_out else data.splits.values():
+            for source in [data.splits["train"]] if draft.config.holds_out else data.splits.values():
                 reading.question_blank_images(source, draft.config)
     with doing("Building the model"):
-        task = draft.run(resolve.MODEL).real_task()
+        draft.run(resolve.MODEL)
+        data = draft.data = taught(data, draft.task, draft.hardware, pretend=not load_first_weights)
+        task = draft.real_task()
         if not draft.hardware.on_gpu:
             refuse_impossible_part(draft.model, task, draft.config.part_size, training=True)
         if draft.weights and draft.weights.memory:

@@ -49,6 +49,25 @@ RECIPES: dict[str, Recipe] = {
             "log_every": 20,
         },
     ),
+    "distil": Recipe(
+        "A pretrained MobileNetV3, small enough for a phone, that learns from --teacher on --unlabelled photographs",
+        {
+            "model": "mobilenet_v3_large",
+            "init_from": "imagenet",
+            "augment": "resized_crop",
+            "image_size": 128,
+            "min_crop_area": 0.35,
+            "batch_size": 32,
+            "train_for": 500,
+            "optimizer": "adamw",
+            "weight_decay": 0.05,
+            "learning_rate": 2e-3,
+            "layer_decay": 0.9,
+            "lr_schedule": "cosine",
+            "warmup": 50,
+            "eval_every": 0,  # So few labels would pick a checkpoint by chance.
+        },
+    ),
     "imagenet": Recipe(
         "ResNet-50 from scratch, the standard 90 epochs",
         {

@@ -50,7 +50,7 @@ def detector(tmp_path_factory):
 
 
 def test_every_recipe_is_tried():
-    assert {*LEARNS, "quickstart", "detect"} == set(RECIPES)  # test_detect.py has a run that learns.
+    assert {*LEARNS, "quickstart", "detect", "distil"} == set(RECIPES)  # The last two learn in tests of their own.
 
 
 @pytest.mark.parametrize("recipe", [name for name in LEARNS if name not in MUST_LEARN])
