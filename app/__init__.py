@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from .api import available, bench, check, doctor, evaluate, export, find_lr, pack, predict, report, train
+from .api import available, bench, check, doctor, evaluate, export, find_lr, pack, predict, report, train, tune
 from .config import Config
 from .config.flags import config_from_flags, define_flags
 from .errors import DivergedError, TapewrightError, UsageError
@@ -26,6 +26,7 @@ __all__ = [
     "predict",
     "report",
     "train",
+    "tune",
 ]
 
 

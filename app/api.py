@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .commands.pack import PackResult
     from .commands.predict import PredictResult
     from .commands.report import ReportResult
+    from .commands.tune import TuneResult
     from .engine import Observer
     from .results import EvaluateResult, ListResult, TrainResult
 
@@ -43,8 +44,18 @@ def train(config: Given = None, /, *, observers: Iterable[Observer] = (), **sett
 
     Each of the `observers` hears of the run's rows, evaluations and checkpoints; in a cluster, on the first worker
     only. If one raises, the run is saved and the error passed on.
+
+    With `folds` and no `fold` it trains them all, each in a process of its own, and returns a `FoldsResult`.
     """
     return _run("train", config, settings, observers=observers or ())
+
+
+def tune(config: Given = None, /, **settings: Any) -> TuneResult:
+    """Searches over `train`'s settings, or continues the study in `model_dir`. Each trial has a process of its own.
+
+    `search` maps names to lists of choices or to ranges, as in `{"learning_rate": "1e-4..1e-2", "mixup": [0, 0.2]}`.
+    """
+    return _run("tune", config, settings)
 
 
 def evaluate(config: Given = None, /, **settings: Any) -> EvaluateResult:
@@ -115,7 +126,7 @@ def _run(command: str, config: Given, settings: dict[str, Any], **objects: Any) 
     functions = {name: value for name, value in latest.items() if isinstance(value, FunctionName)}
     with using(functions.values()):
         result = run_command(command, chosen, named, **objects)
-    if command == "train":
+    if command in ("train", "tune"):
         _functions_of_runs[folder] = functions
     return result
 

@@ -22,6 +22,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "train": Command(Config, "Train, or continue the run in --model_dir"),
+    "tune": Command(options.TuneOptions, "Search over train's flags, with a trial on each GPU at once"),
     "evaluate": Command(options.EvaluateOptions, "Score a run on its own or other validation data"),
     "predict": Command(options.PredictOptions, "Run a trained model on images"),
     "export": Command(options.ExportOptions, "Write a trained model as SavedModel, TFLite, ONNX or Keras"),
