@@ -112,9 +112,9 @@ def make_step(
     job: Job, replicas: Replicas, stream: Stream, schedule: Schedule, feed: Feed | None = None, **options: Any
 ) -> TrainStep:
     """Returns the job's step. A `feed` takes the place of the stream's, and `options` that of the job's settings."""
-    config = job.config
+    config, norm_size = job.config, norm_size_for_engine(job.config, replicas.network)
     task, replicas = head_alone(job.task, replicas) if isinstance(stream, FeatureStream) else (job.task, replicas)
-    options = {"seed": config.seed, "xla": config.xla == "on", "norm_size": norm_size_for_engine(config)} | options
+    options = {"seed": config.seed, "xla": config.xla == "on", "norm_size": norm_size} | options
     return TrainStep(replicas, task, feed or feed_of(stream), split_of(config, replicas.hardware), schedule, **options)
 
 

@@ -38,7 +38,7 @@ from .inputs import batch, features, memory
 from .inputs import image_settings as images
 from .inputs.augmentation import try_own_augmentation
 from .inputs.intervals import StepIntervals
-from .network import devices
+from .network import devices, weight_groups, whitening
 from .network import model as network
 from .unused import warn_of_unused
 
@@ -179,6 +179,7 @@ DATA: tuple[Row, ...] = (
     Adjust("best_metric", lambda d: d.config.best_metric or (*d.kind.metrics, "loss")[0]),
     Fill("decay_for", lambda d: None if d.config.train_for == "0" else d.config.train_for, kept=True),
     Adjust("model_option", lambda d: complete_options(d.config.model, d.config.model_option), kept=True),
+    Adjust("weight_group", lambda d: weight_groups.choose_groups(d.config)),
     Adjust("label_smoothing", lambda d: rules.choose_label_smoothing(d.config, d.kind)),
     Do(lambda d: network.spec_of(d.config)),  # It refuses an unknown model.
     Do(lambda d: rules.check_metric_and_fold(d.config, d.kind)),
@@ -207,6 +208,7 @@ DATA: tuple[Row, ...] = (
     Make("declared", lambda d: declared_validation(d.task, d.source, d.validate)),
     Fill("val_fraction", lambda d: rules.default_val_fraction(d.config) if d.declared is None else None),
     Make("data", lambda d: load_datasets(d.task, d.source, d.validate, d.declared, d.earlier)),
+    Adjust("batch_size", lambda d: batch.fitted_batch_size(d.config, len(d.data.train), d.kept), kept=True),
     Fill("eval_crop", lambda d: default_eval_crop(d.task, d.data.train)),
     Adjust("task_option", lambda d: rules.choose_task_options(d.task, d.data, d.stored), kept=True),
     Make("task", Draft.new_task),  # With those options.
@@ -223,13 +225,15 @@ MODEL: tuple[Row, ...] = (
     Adjust("eval_crop", lambda d: images.published_eval_crop(d.task, d.data.train, d.weights)),
     Adjust("normalize", lambda d: network.choose_normalization(d.model, d.config, d.weights, d.stored), kept=True),
     Fill("interpolation", lambda d: images.choose_interpolation(d.weights), kept=True),
+    Do(lambda d: None if d.stored else whitening.fit_stem(d.model, d.task, d.data.train)),
     Do(lambda d: network.refuse_last_activation(d.model, d.task, d.stored)),
 
     # What learns.
     Do(lambda d: network.choose_what_learns(d.model, d.config)),
     Adjust("cache_features", lambda d: features.choose_caching(d.task, d.data, d.model, d.hardware.workers), kept=True),
     Do(lambda d: warn_of_unused(d.task, network.has_batch_norm(d.model), [s.format for s in d.data.splits.values()])),
-    Make("replicas", lambda d: Replicas(d.model, d.hardware, network.update_rule(d.model, d.config))),
+    Make("replicas", lambda d: Replicas(d.model, d.hardware, weight_groups.with_groups(
+        network.update_rule(d.model, d.config), d.model, d.config))),
 
     # How the batch is divided.
     Adjust("norm_size", lambda d: batch.choose_norm_size(d.config, d.replicas.network), kept=_same_groups),

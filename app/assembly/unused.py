@@ -54,6 +54,10 @@ def _stochastic_depth(config: Resolved) -> str | None:
     return None if has_effect else f"with --model={config.model}; it is for ViTs, ConvNeXts, resnet18 and resnet50"
 
 
+def _alternate_mirror(config: Resolved) -> str | None:
+    return _only_with("mirror", "on")(config) or _only_with("augment", "flip", "crop", *RESIZED_CROPS)(config)
+
+
 def _needs_validation(config: Resolved) -> str | None:
     return "without validation data" if config.val_fraction == 0 and not config.val_data else None
 
@@ -68,6 +72,8 @@ UNUSED: dict[str, Reason] = {
     "init_map": _init_map,
     **dict.fromkeys(("teacher_weight", "temperature"), lambda config: None if config.teacher else "without --teacher"),
     "stochastic_depth": _stochastic_depth,
+    "alternate_mirror": _alternate_mirror,
+    "max_shift": _only_with("augment", "crop"),
     "min_crop_area": _only_with("augment", *RESIZED_CROPS),
     "canvas": _only_with("augment", *RESIZED_CROPS),
     "max_bad_fraction": _only_with("on_bad_example", "skip"),
@@ -104,6 +110,8 @@ def warn_of_unused(task: Task, has_batch_norm: bool, formats: Collection[str] = 
             reason: str | None = f"with --task={config.task}{option}"
         elif name in FOR_MASKS and task.wanted() != "masks":
             reason = f"with --task={config.task}; it is for segmentation"
+        elif name == "max_shift" and task.wanted() in ("boxes", "masks"):
+            reason = f"with --task={config.task}, which crops in its own way"
         elif name == "fit_folds" and not fits_to_validation(task):
             reason = f"with --task={config.task}, which fits nothing to the validation data"
         elif name in FOR_BATCH_NORM or (name == "norm_size" and not is_user_code(config.model)):

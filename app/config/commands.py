@@ -94,8 +94,9 @@ class RunOptions(Settings):
     trust_code: bool = setting(False, v.boolean, "Run", "Run the Python that the run's config names")
     image_size: tuple[int, int] | None = setting(None, v.image_size, "Images",
         "N or HxW: run the model at this size, if its weights allow. Default: the size that it trained at")
-    tta: str = setting("none", v.choice("none", "flip"), "Images",
-        "Test-time augmentation: none, or flip to average over each image and its mirror image")
+    tta: str = setting("none", v.choice("none", "flip", "flip_shift"), "Images",
+        "Test-time augmentation: none; flip averages over each image and its mirror image; flip_shift over six views, "
+        "with shifts of a pixel")
 
 
 @dataclass(frozen=True, init=False)

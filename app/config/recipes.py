@@ -11,6 +11,7 @@ class Recipe(NamedTuple):
 
     description: str
     settings: dict[str, Any]
+    epoch_steps: int = 0  # Its batch is halved while an epoch has fewer steps.
 
 
 RECIPES: dict[str, Recipe] = {
@@ -84,6 +85,30 @@ RECIPES: dict[str, Recipe] = {
             "warmup": "5ep",
             "log_every": 100,
         },
+    ),
+    "cifar10": Recipe(
+        "Small images from scratch, in few FLOPs",
+        {
+            "model": "airbench",
+            "augment": "crop",
+            "max_shift": 2,
+            "alternate_mirror": True,
+            "cache": "device",
+            "batch_size": 2000,
+            "norm_size": 125,
+            "train_for": "11ep",
+            "optimizer": "muon",
+            "momentum": 0.6,
+            "learning_rate": 0.01,
+            # Airbench's rates, for a mean loss. The last two groups lose 2.7% a step to their decay, at first.
+            "weight_group": {
+                "block._conv": "rate:24,normalize:true,ns_steps:3",
+                "block._bn|whiten": "optimizer:nesterov,momentum:0.85,rate:10600,weight_decay:0.00025",
+                "head": "optimizer:nesterov,momentum:0.85,rate:2.05,weight_decay:1.3",
+            },
+            "label_smoothing": 0.2,
+        },
+        epoch_steps=20,
     ),
     "finegrained": Recipe(
         "Fine-tunes ResNet-50 v2 or DenseNet-161 on look-alike classes, 12 parts of 32 a step",

@@ -151,6 +151,11 @@ class Config(Settings):
         "after the resize. Default: crop for detection, else none")
     mirror: str = setting("auto", v.switch, "Images",
         "Whether the built-in augmentations mirror: on, off, or auto (unless the labels may depend on the side)")
+    alternate_mirror: bool = setting(False, v.boolean, "Images",
+        "Mirror each image in every other epoch, not at random, so that a short run sees both sides equally")
+    max_shift: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Images",
+        "The pixels that --augment=crop may shift past an image's edge, which is reflected. 0: within --eval_crop's "
+        "margin, or without one by an eighth, over black")
     min_crop_area: float = setting(0.08, v.real(0, 1, above=True), "Images",
         "The smallest share of an image that resized_crop keeps")
     canvas: int = setting(0, v.integer(0, v.LARGEST_SIDE), "Images",
@@ -204,6 +209,9 @@ class Config(Settings):
         "sgd, momentum, nesterov, adam, adamw, muon, addons.NAME and the others that `list` shows")
     optimizer_option: Mapping[str, Any] = setting({}, v.options, "Optimizer",
         "KEY=VALUE for the optimizer, such as beta_2=0.99; repeatable")
+    weight_group: Mapping[str, Any] = setting({}, v.options, "Optimizer",
+        "REGEX=FACTOR on the rate of the weights whose paths it finds, or REGEX=KEY:VALUE,... with rate (a factor), "
+        "optimizer, momentum, weight_decay and the optimizer's options; repeatable, and the first match wins")
     momentum: float = setting(0.9, v.real(0, 1), "Optimizer", "Used by momentum, nesterov, muon and addons.SGDW")
     l2: float = setting(0.0, v.real(), "Optimizer", "Adds this times the kernels' sum of squares to the loss")
     weight_decay: float | None = setting(None, v.real(), "Optimizer",
@@ -356,6 +364,8 @@ def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, A
         same_owner = later.get(owner, earlier.get(owner)) == earlier.get(owner, later.get(owner))
         if name in merged:
             merged[name] = {**(earlier.get(name, {}) if same_owner else {}), **later.get(name, {})}
+    if "weight_group" in merged:
+        merged["weight_group"] = {**earlier.get("weight_group", {}), **later.get("weight_group", {})}
     rates = earlier.get("lr_values")
     if rates and rates[0] and "learning_rate" in later and "lr_values" not in later:
         # Rounded, so that rescaling them a second time changes nothing.

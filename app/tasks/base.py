@@ -230,7 +230,8 @@ class Task(Serving, Presentation):
             return ResizedCrop(
                 config.size, config.min_crop_area, augment == "randaugment", canvas=config.canvas, **both
             )
-        return Fitted(config.size, crop, augment in ("flip", "crop"), augment == "crop", **both)
+        flip, shift = augment in ("flip", "crop"), augment == "crop"
+        return Fitted(config.size, crop, flip, shift, reflect=config.max_shift, **both)
 
     def prepare(self, batch: Example, seed: tf.Tensor, training: bool) -> tuple[tf.Tensor, Example]:
         """Returns the model's inputs and the targets for `score`, from a part as `transform` made it. Traced.

@@ -1,9 +1,11 @@
 """How a batch is divided into parts, and into batch norm's groups."""
 
 import logging
+import math
 from collections.abc import Container
 
 from ...config import Config, Resolved
+from ...config.recipes import RECIPES
 from ...data.pipeline import order
 from ...data.pipeline.cache import estimated_bytes
 from ...data.pipeline.stream import Stream
@@ -32,6 +34,20 @@ def check_batch(config: Config) -> None:
     elif config.accum_steps != "auto":
         Split(config.batch_size, 1, int(config.accum_steps or 1))
     norm_size_of(config.norm_size, config.batch_size)
+
+
+def fitted_batch_size(config: Config, examples: int, kept: Container[str]) -> int:
+    """Returns --batch_size. A recipe's is halved, down to one group, while an epoch has fewer steps than it wants."""
+    size, steps = config.batch_size, RECIPES[config.recipe].epoch_steps if config.recipe else 0
+    if "batch_size" in kept or "batch_size" in config.ever_asked:
+        return size
+    group = 1 if config.norm_size == "auto" else int(config.norm_size)
+    parts = config.accum_steps if isinstance(config.accum_steps, int) else 1
+    while examples < steps * size and size % (2 * math.lcm(group, config.part_size or parts)) == 0:
+        size //= 2
+    if size < config.batch_size:
+        log.info("Chose --batch_size=%d, since the recipe's would leave an epoch too few steps.", size)
+    return size
 
 
 def fitted_norm_size(config: Config, kept: Container[str]) -> int | str:
@@ -63,9 +79,10 @@ def choose_norm_size(config: Config, network: Network) -> int:
     return auto_norm_size(part) if part and part % size else size
 
 
-def norm_size_for_engine(config: Config) -> int | str:
+def norm_size_for_engine(config: Config, network: Network) -> int | str:
     """Returns --norm_size if it was chosen, else `auto`: a number lets the engine cut a model that mixes examples."""
-    usual = config.norm_size in (auto_norm_size(config.batch_size), config.batch_size)
+    is_unused = config.norm_size == config.batch_size and not network.has_batch_norm
+    usual = is_unused or config.norm_size == auto_norm_size(config.batch_size)
     return "auto" if usual and "norm_size" not in config.ever_asked else config.norm_size
 
 

@@ -28,6 +28,7 @@ LEARNS = {
     "probe": (SMALL | {"model": TINY_MODEL, "train_for": 300, "l2": 1e-4, "learning_rate": 0.02}, "accuracy", 0.4),
     "finetune": (SMALL | {"min_crop_area": 0.8}, "accuracy", 0.6),
     "imagenet": (SMALL | {"min_crop_area": 0.8, "warmup": 20, "learning_rate": 0.02}, "accuracy", 0.5),
+    "cifar10": (SMALL, "accuracy", 0.6),  # test_cifar10_recipe.py has its own network.
     "finegrained": (SMALL | {"batch_size": 64, "train_for": 50, "learning_rate": 0.02}, "accuracy", 0.6),
     "vgg_bn": (SMALL, "accuracy", 0.6),
     "segment": (SMALL | {"image_size": 32, "batch_size": 8, "train_for": 150}, "miou", 0.8),
