@@ -53,7 +53,7 @@ def _one_or_several(values: list[str]) -> str | Several | None:
 def data_parts(settings: Mapping[str, Any], name: str = "train_data") -> list[DataPart]:
     """Returns the data sets that the setting of this name holds, each with its root and its masks."""
     specs = each_of(settings.get(name))
-    if name != "train_data":
+    if name != "train_data" and len(specs) == 1:  # Only the training data has several, also when it is scored.
         # Other data shares the training data's root, unless each part has its own.
         roots = {part.root for part in data_parts(settings)}
         root = (name == "val_data" and settings.get("val_root")) or (roots.pop() if len(roots) == 1 else None)

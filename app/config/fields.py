@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from ..errors import UsageError
 from . import parsers
-from .data_parts import PER_PART, each_of
+from .data_parts import PER_PART, Several, each_of
 from .hints import setting_hint
 
 ARGUMENTS = "Arguments"  # The group of a setting that is given without a flag.
@@ -106,7 +106,8 @@ class Settings:
 
 
 def as_text(value: Any) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    is_listed = isinstance(value, list | tuple) and not isinstance(value, Several)
+    return ",".join(map(str, value)) if is_listed else str(value)
 
 
 def as_flags(settings: Mapping[str, Any]) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -24,20 +25,37 @@ def joined_training(requests: Sequence[Request], read: Reader = read_source) -> 
 
 
 def joined_validation(task: Task, training: Sequence[Request], val: Sequence[Request], *, spares: bool) -> Source:
-    """Returns the validation splits of the data sets that have one, or else their test splits.
+    """Returns the validation splits of the data sets that have one, or their test splits if those are asked for.
 
-    If it `spares`, it also has a share of each data set that has none, so that all classes are scored.
+    If it `spares`, the first also have a share of each data set that has none, so that all classes are scored.
     """
-    parts, wants_test = _with_examples(read_parts(training)), val[0][1].prefers_test
-    has_split = [has_validation(part.source) and not wants_test for part in parts]
-    has_split = has_split if any(has_split) else [bool(part.source.val_part) for part in parts]
+    parts, options = _with_examples(read_parts(training)), val[0][1]
+    has_split = [
+        _has_test(part.source, request) if options.prefers_test else has_validation(part.source)
+        for part, request in zip(parts, val, strict=True)
+    ]
+    if not (any(has_split) or options.prefers_test):  # As for one data set, a test split then stands in.
+        has_split = [part.source.val_is_test for part in parts]
     if not any(has_split):
-        raise DataError(f"none of {', '.join(part.spec for part in parts)} has a validation split. Give --val_data")
-    found = _with_examples(read_parts([request for request, has in zip(val, has_split, strict=True) if has]))
-    if spares and not wants_test and (in_val := spared(task, train := join_parts(parts, training[0][1]))).any():
-        share = train.take(np.flatnonzero(in_val))
-        found.append(Part("a tenth of the data that has no such split", replace(share, notes=(), problems=())))
-    return join_parts(found, val[0][1])
+        raise DataError(f"none of {', '.join(part.spec for part in parts)} has a {options.purpose} split")
+    found = _with_examples(read_parts(list(compress(val, has_split))))
+    if (
+        spares
+        and not options.prefers_test
+        and (in_val := spared(task, train := join_parts(parts, training[0][1]))).any()
+    ):
+        share = replace(train.take(np.flatnonzero(in_val)), notes=(), problems=(), val_part="")
+        found.append(Part("a tenth of the data that has no such split", share))
+    return join_parts(found, options)
+
+
+def _has_test(train: Source, request: Request) -> bool:
+    """Returns whether the data has a test split. Asked for one that it lacks, a reader gives its validation split."""
+    if not has_validation(train):
+        return train.val_is_test
+    spec, options = request
+    test, val = (read_source(spec, replace(options, prefers_test=prefers)) for prefers in (True, False))
+    return list(map(test.where, range(len(test)))) != list(map(val.where, range(len(val))))
 
 
 def spared(task: Task, train: Source) -> np.ndarray:
