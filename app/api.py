@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from .commands import COMMANDS, run_command
 from .config import Config
+from .config.data_parts import each_of
 from .config.fields import Settings
 from .config.train import overlay
 from .models.user.functions import FunctionName
@@ -114,7 +115,7 @@ def _run(command: str, config: Given, settings: dict[str, Any], **objects: Any) 
     given = _keywords(config) if isinstance(config, Settings) else config or {}
     of_config = config.parse(given) if isinstance(config, Config) else {}
     if isinstance(config, Config) and not issubclass(options, Config):
-        named = [value for value in given.values() if isinstance(value, str)]
+        named = [text for value in given.values() for text in each_of(value) if isinstance(text, str)]
         shared = ("trust_code", *(SHARED_WITH_EVALUATE if command == "evaluate" else ()))
         given = {name: given[name] for name in shared if name in given} | {"model_dir": type(config)(**given).folder}
     elif isinstance(config, Settings):

@@ -27,6 +27,7 @@ from .inputs.intervals import StepIntervals
 from .inputs.memory import refuse_impossible_batch, refuse_impossible_part
 from .inputs.streams import feed_of
 from .network.model import count_parameters
+from .network.parent_weights import completed
 from .teaching import taught
 
 log = logging.getLogger(__name__)
@@ -85,7 +86,7 @@ def open_job(
         if not draft.hardware.on_gpu:
             refuse_impossible_part(draft.model, task, draft.config.part_size, training=True)
         if draft.weights and draft.weights.memory:
-            task.restore_memory(draft.weights.memory)
+            task.restore_memory(completed(draft.weights.memory, task.to_remember()))
     return Job(task, data), draft.replicas
 
 

@@ -38,7 +38,7 @@ from .inputs import batch, features, memory
 from .inputs import image_settings as images
 from .inputs.augmentation import try_own_augmentation
 from .inputs.intervals import StepIntervals
-from .network import devices, weight_groups, whitening
+from .network import devices, parent, weight_groups, whitening
 from .network import model as network
 from .unused import warn_of_unused
 
@@ -173,6 +173,8 @@ START: tuple[Row, ...] = (
     Do(lambda d: batch.check_batch(d.config)),
 )
 DATA: tuple[Row, ...] = (
+    Do(lambda d: d.set(**parent.adopted_settings(d.config, d.stored))),  # What the run of --init_from decides.
+
     # What the task's class decides. A mistake here is answered before the data is read.
     Adjust("model", lambda d: network.choose_model(d.config, d.kind.default_model, d.stored), kept=True),
     Fill("augment", lambda d: d.kind.augmentations[0], kept=True),
@@ -258,7 +260,9 @@ def _rules_for(*settings: str) -> list[Adjust]:
 
 def draft_task(config: Config) -> Task:
     """Returns a task without classes, for a command that only reads data with it."""
-    return Draft(config).run(_rules_for("label_smoothing")).new_task()
+    draft = Draft(config)
+    draft.set(**parent.adopted_settings(config, quietly=True))
+    return draft.run(_rules_for("label_smoothing")).new_task()
 
 
 def resolve_only(task: Task, source: Source, *settings: str) -> Resolved:

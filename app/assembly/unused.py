@@ -100,7 +100,7 @@ def warn_of_unused(task: Task, has_batch_norm: bool, formats: Collection[str] = 
 
     A config file may list every setting, so there only what differs from usual counts.
     """
-    config = task.config
+    config, formats = task.config, [name for joined in formats for name in joined.split(" + ")]
     usual = Config(recipe=config.recipe, train_data=config.train_data)
     for name, value in config.asked.items():
         if value is None or (name not in config.given and value == getattr(usual, name, value)):

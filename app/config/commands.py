@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from ..errors import UsageError
 from . import parsers as v
+from .data_parts import data_sets, folders
 from .fields import ARGUMENTS, Settings, setting
 from .hints import did_you_mean
 from .search import searches
@@ -129,8 +130,11 @@ class EvaluateOptions(ReadingOptions):
     split: str = setting("val", v.choice("val", "test"), "Data",
         "val or test: which part to score, of data that has both. test looks in the training data by default")
     val_root: str | None = setting(None, v.path, "Data", "Like --data_root, for --val_data alone")
-    train_data: str | None = setting(None, v.path, "Data", "Where the data is now, if validation was held out of it")
-    masks: str | None = setting(None, v.path, "Data", "Where --train_data's masks are now")
+    train_data: str | tuple[str, ...] | None = setting(
+        None, data_sets, "Data", "Where the data is now, if validation was held out of it; all of it, if it was joined"
+    )
+    masks: str | tuple[str, ...] | None = setting(None, folders, "Data", "Where --train_data's masks are now")
+    data_root: str | tuple[str, ...] | None = _as_in_train("data_root", "Data")  # type: ignore[assignment]
     val_masks: str | None = _as_in_train("val_masks", "Data")
     label_column: str | None = _as_in_train("label_column", "Data")
     task_option: Mapping[str, Any] = setting({}, v.options, "Data",

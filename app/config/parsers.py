@@ -16,6 +16,7 @@ Parser = Callable[[Any], Any]
 SECONDS = {"s": 1, "m": 60, "h": 3600}
 NORMALIZATIONS = ("unit", "symmetric", "imagenet", "caffe", "vgg", "per_image", "none")
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
+YES, NO = ("true", "yes", "on"), ("false", "no", "off")
 LARGEST_SIDE, LARGEST_BATCH = 16384, 2**20
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")  # One slash, because `Path("gs://b")` drops the other.
 _SPAN = re.compile(r"([0-9]{1,15}(?:\.[0-9]{0,15})?|\.[0-9]{1,15}) *(ep|s|m|h|)")
@@ -47,7 +48,14 @@ def weights(value: Any) -> str | None:
 
 def cache(value: Any) -> str | None:
     word = str(value).lower()
-    return "none" if word in ("none", "off", "false") else word if word in ("auto", "memory", "device") else path(value)
+    if word in ("none", *NO, *YES):
+        return "auto" if word in YES else "none"
+    return word if word in ("auto", "memory", "device") else path(value)
+
+
+def layers(value: Any) -> str:
+    """Parses --freeze. As a pattern, `no` would be found in every `norm`."""
+    return "" if str(value).lower() in ("none", *NO) else text(value)
 
 
 def code_or_name(value: Any) -> str:
@@ -102,9 +110,9 @@ def group_column(value: Any) -> str:
 
 
 def boolean(value: Any) -> bool:
-    if str(value).lower() not in ("true", "false", "1", "0"):
+    if str(value).lower() not in (*YES, *NO, "1", "0"):
         raise ValueError("give true or false")
-    return str(value).lower() in ("true", "1")
+    return str(value).lower() in (*YES, "1")
 
 
 def real(low: float = 0, high: float = math.inf, *, above: bool = False, below: bool = False) -> Parser:
@@ -149,7 +157,8 @@ def choice(*options: str) -> Parser:
 
 
 def switch(value: Any) -> str:
-    return choice("auto", "on", "off")({"true": "on", "false": "off"}.get(str(value).lower(), value))
+    word = str(value).lower()
+    return choice("auto", "on", "off")("on" if word in YES else "off" if word in NO else word)
 
 
 def list_of(item: Parser) -> Parser:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from ..data.checks import CHECKS
 from ..errors import UsageError
 from . import parsers as v
+from .data_parts import data_parts, data_sets, folders
 from .fields import Settings, setting
 from .files import read_config_file
 from .recipes import RECIPES, dropped_penalty
@@ -43,7 +44,7 @@ class Config(Settings):
         "The run's folder; a run that is there is continued. Default: runs/RECIPE, else runs/default", role="once")
     recipe: str | None = setting(None, v.choice(*RECIPES), "Run", f"Ready-made settings: {', '.join(RECIPES)}")
     config: str | None = setting(None, v.path, "Run",
-        "A JSON file of settings, a run's config.json, or FaceBoxes's", role="once")
+        "A JSON or YAML file of settings, a run's config.json, or FaceBoxes's", role="once")
     seed: int = setting(0, v.integer(0, 2**32 - 1), "Run", "Decides the first weights, the order and all randomness")
     train_for: str = setting("10ep", v.length_or_zero, "Run",
         "Steps (500) or epochs (3ep) to train; more extends a run. 0 scores and saves the first weights", role="free")
@@ -71,10 +72,11 @@ class Config(Settings):
     stochastic_depth: float = setting(0.0, _share, "Model",
         "How often the last residual branch is dropped in training; earlier ones less often. 0.1 is usual")
     init_from: str | None = setting(None, v.weights, "Model",
-        "First weights: a run, a file, a TensorFlow 1 checkpoint, hf://REPO or imagenet; empty for none")
+        "First weights: a run, a file, a TensorFlow 1 checkpoint, hf://REPO or imagenet; empty for none. A run also "
+        "brings its task, its model and its preprocessing")
     init_map: str | None = setting(None, v.path, "Model",
         "A JSON file of {regular expression: replacement}, from a TensorFlow 1 checkpoint's names to weight paths")
-    freeze: str = setting("", v.text, "Model", "Layers that do not learn: backbone, or a regular expression")
+    freeze: str = setting("", v.layers, "Model", "Layers that do not learn: backbone, or a regular expression")
     cache_features: str = setting("auto", v.switch, "Model",
         "Run a frozen backbone once and train the head on its features: auto (if that saves work), on or off. "
         "It changes no result beyond rounding", role="free")
@@ -84,8 +86,9 @@ class Config(Settings):
         "step, or part: statistics move once a step, so a momentum per part is raised to the number of groups")
     trust_code: bool = setting(False, v.boolean, "Run", "Run Python that only a stored config names", role="once")
 
-    train_data: str = setting("synthetic", _data, "Data",
-        "A path or a glob in any format, FILE.py:FUNCTION, or synthetic", role="free")
+    train_data: str = setting("synthetic", data_sets, "Data",
+        "A path or a glob in any format, FILE.py:FUNCTION, or synthetic. Several are joined, with their classes by "
+        "name; an empty one discards those before it", role="free")
     val_data: str | None = setting(None, _data, "Data",
         "Validation data, in any form that --train_data takes", role="free")
     teacher: str | None = setting(None, v.path, "Data",
@@ -93,8 +96,9 @@ class Config(Settings):
         "its split are the teacher's", role="free")
     unlabelled: str | None = setting(None, v.path, "Data",
         "More images for --teacher to answer for: a folder at any depth, a glob, a list or a pack", role="free")
-    data_root: str | None = setting(None, v.path, "Data",
-        "What a list's paths are relative to. Default: the list's folder", role="free")
+    data_root: str | tuple[str, ...] | None = setting(None, folders, "Data",
+        "What a list's paths are relative to: once, or once for each --train_data. Default: the list's folder",
+        role="free")
     val_root: str | None = setting(None, v.path, "Data",
         "What the paths in --val_data's list are relative to. Default: --data_root", role="free")
     data_format: str | None = setting(None, v.text, "Data",
@@ -104,8 +108,8 @@ class Config(Settings):
         "A table's column of labels; for tags or numbers, several with commas", role="free")
     box_format: str | None = setting(None, v.choice(*v.BOX_FORMATS), "Data",
         "What a box's numbers are, where the data does not say: xyxy, xywh or cxcywh (centre and size)", role="free")
-    masks: str | None = setting(None, v.path, "Data",
-        "The folder of --train_data's masks. Default: found beside the images", role="free")
+    masks: str | tuple[str, ...] | None = setting(None, folders, "Data",
+        "The folder of --train_data's masks: once, or once for each. Default: found beside the images", role="free")
     val_masks: str | None = setting(None, v.path, "Data",
         "The folder of --val_data's masks. Default: found beside the images", role="free")
     ignore_label: int | None = setting(None, v.integer(0, 2**16 - 1), "Data",
@@ -282,8 +286,8 @@ class Config(Settings):
 
     def scoring_only(self) -> Self:
         """Returns the settings for a run of no steps that was given only `val_data`, which then names its classes."""
-        root = self.val_root or self.data_root
-        return self.with_values(train_data=self.val_data, data_root=root, masks=self.val_masks)
+        ((spec, root, masks),) = data_parts(self.values(), "val_data")
+        return self.with_values(train_data=spec, data_root=root, masks=masks)
 
     @property
     def folder(self) -> Path:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..config.data_parts import DataPart, data_parts, each_of
 from ..config.fields import Settings
 from ..data.errors import DataError
 from ..data.formats.options import ReadOptions
@@ -101,7 +102,8 @@ class Inputs:
                 self.unread_loader = spec
 
     def _add_settings(self, values: Mapping[str, Any], owner: str) -> None:
-        for name, value in values.items():
+        training = data_parts(values)
+        for name, value in ((key, each) for key in values for each in each_of(values[key])):
             if name in OUTPUTS or not (isinstance(value, str) and os.path.isabs(value)):
                 continue
             title, code = f"{owner}--{name}", value.rpartition(":")[0]
@@ -111,11 +113,13 @@ class Inputs:
                 folder, pattern = split_glob(value)
                 self._add_area(Area(title, self._real(folder), pattern, name in IMAGES_ALONE))
             elif name in ROOTS:
-                self._add_image_folder(self._real(value), title, values.get("train_data") or values.get("input"))
+                listing = next((part for part in training if part.root == value), training[0]).spec
+                self._add_image_folder(self._real(value), title, listing or values.get("input"))
             elif name in ("init_from", "teacher"):
                 self._add_run(RunFolder(Path(value)))
             if name in (*DATA, *IMAGES_ALONE):
-                self._data.append((title, value, _read_options(values, name)))
+                parts = (part for part in data_parts(values, name) if part.spec == value)
+                self._data += [(title, value, _read_options(values, name, part)) for part in parts]
 
     def _add_run(self, run: RunFolder) -> None:
         self._runs.append(run)
@@ -147,17 +151,17 @@ class Inputs:
         return any(run.is_relative_to(folder) and path.is_relative_to(run) for run in begun)
 
 
-def _read_options(values: Mapping[str, Any], name: str) -> ReadOptions:
+def _read_options(values: Mapping[str, Any], name: str, part: DataPart) -> ReadOptions:
     """Returns the options that decide which files of the data are read."""
     return ReadOptions(
-        root=(name == "val_data" and values.get("val_root")) or values.get("data_root"),
+        root=part.root,
         format=values.get("data_format"),
         image_column=values.get("image_column"),
         label_column=values.get("label_column"),
         group_column=values.get("group_column") or "auto",
         box_format=values.get("box_format"),
         encoding=values.get("encoding"),
-        masks=values.get({"train_data": "masks", "val_data": "val_masks"}.get(name, "")),
+        masks=part.masks,
         split="train" if name == "train_data" else "val",
         pictures_only=name in IMAGES_ALONE,
     )

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..config import Config
+from ..config.data_parts import each_of
 from ..config.fields import Settings
 from ..data.formats.plain.importer import trust_check
 from ..errors import UsageError
@@ -19,7 +20,7 @@ from ..run.folder import RunFolder
 def trusting(options: Settings, also_named: Iterable[str] = ()) -> Iterator[None]:
     """Within the block, only the code that the user named may run, or any under --trust_code."""
     given = options.given  # Flags and keywords, and nothing from a config file or a stored run.
-    named = [text for text in (*given.values(), *also_named) if isinstance(text, str)]
+    named = [text for value in (*given.values(), *also_named) for text in each_of(value) if isinstance(text, str)]
     token = trust_check.set(importer.running)
     try:
         with importer.allowing_only(None if given.get("trust_code") else named):
@@ -37,9 +38,11 @@ def _refusal(reference: str, options: Settings) -> UsageError:
     folder = RunFolder(options.folder if isinstance(options, Config) else Path(values["model_dir"]))
     if stored := folder.stored():
         files[folder.config_file] = stored.resolved
-    for teacher in filter(None, [held.get("teacher") for held in (values, *files.values())]):
-        if taught_by := RunFolder(Path(teacher)).stored():
-            files[RunFolder(Path(teacher)).config_file] = taught_by.resolved
-    namers = ((file, f"{name}: ") for file, held in files.items() for name, value in held.items() if value == reference)
+    for run in filter(
+        None, [held.get(name) for held in (values, *files.values()) for name in ("teacher", "init_from")]
+    ):
+        if other := RunFolder(Path(run)).stored():
+            files[RunFolder(Path(run)).config_file] = other.resolved
+    namers = ((file, f"{name}: ") for file, held in files.items() for name in held if reference in each_of(held[name]))
     origin, name = next(namers, (next(iter(files), "A file"), ""))
     return UsageError(f"{origin} names Python code to run ({name}{reference}). If you trust it, add --trust_code.")

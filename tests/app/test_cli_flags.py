@@ -81,8 +81,7 @@ def test_a_wrong_command_line_gets_one_line(run, words):
 @pytest.mark.parametrize(
     "words",
     [
-        "check --train_data=a --train_data=b",
-        "train --train_data a --data_root=x --train_data b --data_root=y",
+        "train --train_data x --data_format=a --train_data y --data_format=b",
         "evaluate --val_data=a --val_data=b",
         "predict --input=a --input=b",
         "check --label_column=a --label_column=b",
@@ -91,17 +90,17 @@ def test_a_wrong_command_line_gets_one_line(run, words):
 )
 def test_a_second_data_set_is_refused(run, words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "flags").write_text("--train_data=a\n--train_data=b\n")
+    (tmp_path / "flags").write_text("--val_data=a\n--val_data=b\n")
     status, _, errors = run(*words.split())
     assert status == 2 and "is given twice, as a and b" in errors
 
 
-@pytest.mark.parametrize("defaults", ["--train_data=a --batch_size=4", "--flagfile=flags"])
+@pytest.mark.parametrize("defaults", ["--val_data=a --batch_size=4", "--flagfile=flags"])
 def test_data_after_a_scripts_defaults_replaces_theirs_aloud(run, defaults, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "flags").write_text("--train_data=a\n")
-    errors = run("check", *defaults.split(), "--train_data=b")[2]
-    assert "--train_data=b replaces --train_data=a" in errors and "b: no such file" in errors
+    (tmp_path / "flags").write_text("--val_data=a\n")
+    errors = run("check", *defaults.split(), "--val_data=b")[2]
+    assert "--val_data=b replaces --val_data=a" in errors and "b: no such file" in errors
 
 
 def test_flags_may_come_before_the_command(run, tmp_path):

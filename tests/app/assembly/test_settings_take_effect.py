@@ -112,12 +112,12 @@ def test_a_changed_best_metric_reports_no_false_best(tmp_path, capsys):
     assert (best.step, best.metric) == (8, "loss")
 
 
-@pytest.mark.parametrize(("classes", "kept"), [("blue,red", True), ("red,blue", False)])
-def test_another_runs_head_is_kept_only_for_the_same_classes(classes, kept, home):
+@pytest.mark.parametrize(("classes", "rows"), [("blue,red", [0, 1]), ("red,blue", [1, 0])])
+def test_another_runs_head_follows_the_order_of_the_classes(classes, rows, home):
     settings = {"train_data": "photos", "model": "net.py:build", "image_size": 8, "val_fraction": 0, "seed": 1}
     second = open_job(Config(**settings, init_from="run", classes=classes))[1].network.model.get_weights()
     first = saved(home / "run", "best").groups["model"]
-    assert (np.array_equal(first[0], second[0]), np.array_equal(first[-2], second[-2])) == (True, kept)
+    assert np.array_equal(first[0], second[0]) and np.array_equal(first[-2][:, rows], second[-2])
 
 
 @pytest.mark.parametrize(("recipe", "side"), [("orientation", 227), ("vgg_bn", 224), ("quickstart", 32), (None, 224)])

@@ -37,6 +37,21 @@ def test_flags_mean_what_they_do_on_our_command_line(words):
     assert (theirs, theirs.given) == (ours, ours.given)
 
 
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("--train_data=/a", "/a"),
+        ("--train_data=/a,b --seed=1 --train_data /c", ("/a,b", "/c")),
+        ("--train_data=/a --train_data= --train_data=/b", "/b"),
+    ],
+)
+def test_training_data_is_one_text_or_several(words, expected):
+    values = parsed(*words.split())
+    assert values.train_data == config_from_flags(values).train_data == expected
+    assert Config(**parse_flags("train", words.split())[0]).train_data == expected
+    assert parsed(*values.flags_into_string().splitlines()).train_data == expected
+
+
 def test_a_flag_that_is_not_given_is_left_to_the_file_the_recipe_and_the_stored_run(tmp_path):
     (tmp_path / "c.json").write_text('{"recipe": "finetune", "seed": 3}')
     values = parsed(f"--config={tmp_path / 'c.json'}", "--learning_rate=0.5")
