@@ -30,17 +30,37 @@ def decode_pixels(data: bytes | np.ndarray, conversion: Conversion = AS_STORED) 
         return np.repeat(data, 3, axis=2) if data.shape[2] == 1 else data
     deep = deep_values(data) if conversion.pixel_range else None
     with opened(data) as image:
-        turn = TO_UPRIGHT.get(orientation_of(image))
-        image.load()
-        opacity = None if conversion.alpha == "drop" else _opacity(image)
-        if deep is None or not conversion.pixel_range:
-            rgb = _to_rgb(image)
-        else:
-            rgb = Image.fromarray(stretch(deep, *conversion.pixel_range)).convert("RGB")
-        if opacity is not None:
-            blended = over_background(np.asarray(rgb, np.int32), opacity, conversion.alpha)
-            rgb = Image.fromarray(blended.astype(np.uint8))
-        return np.asarray(rgb if turn is None else rgb.transpose(turn))
+        return pixels_of(image, conversion, deep)
+
+
+def pixels_of(image: Image.Image, conversion: Conversion, deep: np.ndarray | None = None) -> np.ndarray:
+    """Returns what `decode_pixels` does, of an open image, which it may change. `deep` are its `deep_values`."""
+    turn = TO_UPRIGHT.get(orientation_of(image))
+    image.load()
+    opacity = None if conversion.alpha == "drop" else _opacity(image)
+    if deep is not None or is_deep(image):
+        image = Image.fromarray(levels_of(np.asarray(image) if deep is None else deep, conversion.pixel_range))
+    image.info.pop("transparency", None)
+    rgb = image if image.mode == "RGB" else image.convert("RGB")
+    if opacity is not None:
+        blended = over_background(np.asarray(rgb, np.int32), opacity, conversion.alpha)
+        rgb = Image.fromarray(blended.astype(np.uint8))
+    return np.asarray(rgb if turn is None else rgb.transpose(turn))
+
+
+def levels_of(values: np.ndarray, pixel_range: tuple[float, float] | None) -> np.ndarray:
+    """Maps floats or deep integers to bytes. Without a `pixel_range`, they must be from 0 to 1, or of 16 bits."""
+    if pixel_range:
+        return stretch(values, *pixel_range)
+    top = 1 if values.dtype.kind == "f" else 65535
+    if not (values.min() >= 0 and values.max() <= top):
+        known = values[np.isfinite(values)]
+        low, high = (known.min(), known.max()) if known.size else (0, top)
+        raise DataError(
+            f"its values are not all within 0 to {top}; give the range that matters, such as "
+            f"--pixel_range={low:g},{high if high > low else low + 1:g}"
+        )
+    return (np.rint(values * 255) if top == 1 else values >> 8).astype(np.uint8)
 
 
 def over_background(colours: Any, opacity: Any, background: str) -> Any:
@@ -74,19 +94,3 @@ def _opacity(image: Image.Image) -> np.ndarray | None:
     if is_deep(image):  # One value is named as transparent.
         return 255 * (np.asarray(image) != image.info["transparency"]).astype(np.int32)[..., None]
     return np.asarray(image.convert("RGBA"), np.int32)[..., 3:]
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if is_deep(image):
-        values = np.asarray(image)
-        top = 1 if image.mode == "F" else 65535
-        if not (values.min() >= 0 and values.max() <= top):
-            known = values[np.isfinite(values)]
-            low, high = (known.min(), known.max()) if known.size else (0, top)
-            raise DataError(
-                f"its values are not all within 0 to {top}; give the range that matters, such as "
-                f"--pixel_range={low:g},{high if high > low else low + 1:g}"
-            )
-        image = Image.fromarray((np.rint(values * 255) if image.mode == "F" else values >> 8).astype(np.uint8))
-    image.info.pop("transparency", None)
-    return image if image.mode == "RGB" else image.convert("RGB")
