@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import keras
-from keras import ops
 
 from ..engine.devices.hardware import Hardware
 from ..engine.loop.checkpoints import Saved
@@ -20,7 +19,7 @@ from ..run.checkpoints import read_checkpoint
 from ..run.folder import RunFolder
 from ..run.stored import StoredRun
 from ..tasks import Task, find_task
-from ..tasks.serving.hooks import has_several_inputs
+from ..tasks.serving import views
 from .network.model import build_network
 from .network_check import NetworkCheck
 from .resolve import reopen, variant
@@ -58,8 +57,7 @@ class TrainedRun:
         task = find_task(config.task)(config, stored.classes, stored.class_names)
         if config.image_size != stored.resolved["image_size"]:
             _check_other_size(task)
-        if tta == "flip":
-            _check_flip(task)
+        views.check_views(task, tta)
         saved = read_checkpoint(folder, checkpoint)
         task.restore_memory(saved.note.get("memory", {}))
         return cls(folder, stored, task, hardware, saved, tta)
@@ -69,7 +67,7 @@ class TrainedRun:
         return self.with_views(self.single_view_model(portable=portable))
 
     def with_views(self, model: keras.Model) -> keras.Model:
-        return with_mirrored_view(model, self.task) if self.tta == "flip" else model
+        return views.with_views(model, self.task, self.task.model_input_shape, self.tta)
 
     def single_view_model(self, *, portable: bool = False) -> keras.Model:
         """Returns the model at --image_size, with the checkpoint's weights: their moving average, if there is one."""
@@ -123,34 +121,3 @@ def at_other_size(trained: keras.Model, model: keras.Model, old: tuple[int, int]
 def _flattened_grids(model: keras.Model) -> list[tuple[int, ...]]:
     layers = (layer for layer in all_layers(model) if isinstance(layer, keras.layers.Flatten))
     return [tuple((layer.get_build_config() or {}).get("input_shape", ()))[1:] for layer in layers]
-
-
-def _check_flip(task: Task) -> None:
-    config = task.config
-    if task.framing.native_size or not task.flip_invariant:
-        may_say = ":" in config.task and not task.framing.native_size
-        own = " If they are, say so in the task: flip_invariant = True." if may_say else ""
-        raise UsageError(
-            f"--tta=flip needs labels that are the same for a mirrored image, unlike those of --task={config.task}. "
-            f"Leave it out.{own}"
-        )
-    if config.mirror == "off":
-        raise UsageError(
-            "--tta=flip needs labels that are the same for a mirrored image, and the run has --mirror=off. Leave it "
-            "out. If they are the same, train with --mirror=on."
-        )
-    if config.augment == "none" and not config.init_from:
-        log.warning("The run never saw a mirrored image (--augment=none), so --tta=flip may lower its scores.")
-
-
-def with_mirrored_view(model: keras.Model, task: Task) -> keras.Model:
-    """Returns a model that also sees each image mirrored. It adds only stock operations, which every format has."""
-    if has_several_inputs(model):
-        raise UsageError("--tta=flip needs a model whose only input is the image. Leave it out.")
-    images = keras.Input(task.model_input_shape, name="images")
-    # One call on twice the batch: a second call would add the layers' losses twice.
-    outputs = model(ops.reshape(ops.stack([images, ops.flip(images, 2)], 1), (-1, *images.shape[1:])))
-    by_view = keras.tree.map_structure(lambda rows: ops.reshape(rows, (-1, 2, *rows.shape[1:])), outputs)
-    if isinstance(by_view, dict):  # Keras sorts the keys, and the first output is the one that is scored.
-        by_view = {name: by_view[name] for name in model.output}
-    return keras.Model(images, task.merge_views(by_view), name=f"{model.name}_flip")

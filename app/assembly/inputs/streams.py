@@ -69,6 +69,7 @@ def training_stream(
     is_balanced = config.balance == "sample"
     in_turn = order.balanced_classes(source, config.seed) if is_balanced else order.shuffled(len(source), config.seed)
     options: dict = {"seed": config.seed, "threads": config.data_threads, "tolerated_share": _tolerated_share(config)}
+    options["alternate_mirror"] = config.alternate_mirror
     if features:
         return FeatureStream(source, transform, in_turn, cache=features(source, transform), **options)
     if may_use_device(config, source, transform) and (uses or config.augment_on == "device"):

@@ -15,13 +15,14 @@ from trained_runs import blotches, predict, trained_run
 
 import tapewright
 from tapewright import Config
-from tapewright.assembly.trained_run import TrainedRun, at_other_size, with_mirrored_view
+from tapewright.assembly.trained_run import TrainedRun, at_other_size
 from tapewright.commands.export import FORMATS
 from tapewright.commands.predict.predictor import EMBEDDING, head_of, with_embedding
 from tapewright.errors import UsageError
 from tapewright.models.catalog import describe
 from tapewright.run.folder import RunFolder
 from tapewright.tasks import Classification
+from tapewright.tasks.serving.views import with_views
 
 POOLED = """
 import keras
@@ -159,7 +160,8 @@ def test_of_several_outputs_the_first_keeps_its_place_and_gives_the_embedding():
     main = keras.Sequential([layers.Dense(2), layers.Activation("linear")])(hidden)
     model = keras.Model(images, {"main": main, "aux": layers.Dense(2)(layers.Flatten()(images))})
     task, batch = Classification(Config(image_size=2), "ab"), np.random.default_rng(0).normal(size=(3, 2, 2, 3))
-    outputs, more = with_embedding(with_mirrored_view(model, task), head_of(model))(tf.constant(batch, tf.float32))
+    viewed = with_views(model, task, task.model_input_shape, "flip")
+    outputs, more = with_embedding(viewed, head_of(model))(tf.constant(batch, tf.float32))
     views = (batch, batch[:, :, ::-1])
     expected = np.mean([tf.nn.softmax(model(view)["main"]) for view in views], 0)
     np.testing.assert_allclose(task.decode(outputs, None)["probabilities"], expected, atol=1e-6)
