@@ -25,7 +25,7 @@ from .writers import Line
 
 if TYPE_CHECKING:
     from ...data.source import Source
-    from ...tasks import Prediction, Task
+    from ...tasks import Task
 
 log = logging.getLogger(__name__)
 
@@ -69,33 +69,25 @@ def run(options: PredictOptions) -> PredictResult:
 
     from ...assembly.datasets.reading import conversion_of, refuse_unaccepted
     from ...assembly.inputs.preprocess_check import check_preprocess
-    from ...assembly.trained_run import TrainedRun
     from ...data.images.blank import question_converted
     from .gallery import Gallery
     from .inputs import read_input
+    from .lines import NOT_A_NUMBER, line_of, open_trained
     from .mask_files import MaskFiles
-    from .pipeline import NOT_A_NUMBER, predictions
-    from .predictor import EMBEDDING, Predictor
+    from .pipeline import predictions, predictor_for
 
-    changes = {name: getattr(options, name) for name in ("devices", "precision", "xla", "data_threads", "image_size")}
-    changes |= {name: value for name in ("alpha", "pixel_range") if (value := getattr(options, name))}
-    trained = TrainedRun.open(folder, stored, options.checkpoint, tta=options.tta, **changes)
+    trained = open_trained(options, folder, stored, keeps_weak=_ending(options) in FOR_SCORERS)
     task = trained.task
-    _check_task(options, task)
+    if _ending(options) == FOLDER and not task.gives_masks:
+        raise _unknown_output(options)
     guard.inputs.with_masks = task.gives_masks
-    if options.score_threshold is not None or _ending(options) not in FOR_SCORERS:
-        task.keep_scores_from(options.score_threshold)
     source = read_input(options, task)
     conversion = conversion_of(task.config)
     refuse_unaccepted([*source.problems, *question_converted(source, conversion)], options.accept)
     check_preprocess(task, source, options.accept)
-    if options.embeddings and source.boxes is not None:
-        raise UsageError("--embeddings gives one vector for each image, but this input has windows. Leave it out.")
     gallery = Gallery(Path(options.draw), guard, source, conversion) if options.draw else None
     masks = MaskFiles(Path(options.output), guard, source) if options.output and not to_file else None
-    rows = len(source) if source.boxes is None else len(source.boxes.corners)
-    part_size = min(trained.part_size(options.batch_size), max(1, rows))
-    predictor = Predictor(trained, part_size, embeddings=options.embeddings)
+    predictor = predictor_for(source, trained, options)
 
     unreadable = [_warned(problem) for problem in source.problems if problem.fatal]
     done, sink = 0, None if masks else output or writers.Spool()
@@ -110,9 +102,8 @@ def run(options: PredictOptions) -> PredictResult:
             if isinstance(prediction, Problem):
                 unreadable.append(_warned(prediction))
                 continue
-            more = {"embedding": prediction.found.pop(EMBEDDING)[0].tolist()} if options.embeddings else {}
-            line, scores = task.line(prediction), _all_scores(task, prediction) if options.scores == "all" else {}
-            write(source.where(example), line | scores | more)
+            line, extras = line_of(task, prediction, options)
+            write(source.where(example), line | extras)
             done += 1
             if masks:
                 masks.save(mask_drafts, example, task.mask_image(prediction))
@@ -158,15 +149,6 @@ def _check_paths(options: PredictOptions) -> None:
         )
 
 
-def _check_task(options: PredictOptions, task: Task) -> None:
-    if _ending(options) == FOLDER and not task.gives_masks:
-        raise _unknown_output(options)
-    if options.embeddings and task.gives_masks:
-        raise UsageError(
-            "--embeddings gives one vector for each image, but this run has one for each pixel. Leave it out."
-        )
-
-
 def _unknown_output(options: PredictOptions) -> UsageError:
     return UsageError(
         f"--output={options.output} must be a file that ends in .csv, .jsonl or, for boxes, .json (COCO's results) "
@@ -202,13 +184,6 @@ def _table_rows(options: PredictOptions, task: Task, line: Line) -> list[dict[st
     embedding = own.pop("embedding") if options.embeddings else ()
     columns = {f"embedding_{place}": value for place, value in enumerate(embedding)}
     return [row | columns for row in ([own["probabilities"]] if options.scores == "all" else task.table_rows(own))]
-
-
-def _all_scores(task: Task, prediction: Prediction) -> Line:
-    scores = prediction.found.get("probabilities")
-    if scores is None or prediction.windows is not None or scores.shape[1:] != (len(task.class_names),):
-        raise UsageError("--scores=all needs one probability a class for each image, unlike here. Leave it out.")
-    return {"probabilities": dict(zip(task.class_names, scores[0].tolist(), strict=True))}
 
 
 def _warned(problem: Problem) -> dict[str, str]:

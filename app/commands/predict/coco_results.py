@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from ...assembly.datasets.reading import read_options, refuse_unaccepted
+from ...assembly.datasets.reading import refuse_unaccepted, requests
 from ...config.commands import PredictOptions
 from ...data.errors import DataError, Problem, refusal
 from ...data.formats.detection.annotations import drawn_size
@@ -71,12 +71,11 @@ def coco_results(file: TextIO, options: PredictOptions, task: Task, source: Sour
 
 def _known_ids(task: Task, source: Source) -> Iterator[CocoIds]:
     """Yields the ids of --input, and then those of the run's files. A training file is large, and seldom needed."""
-    config = task.config
     if source.coco:
         yield source.coco
-    for spec, split in ((config.val_data or config.train_data, "val"), (config.train_data, "train")):
+    for spec, options in (*requests(task, "val"), *requests(task, "train")):
         with suppress(DataError):  # It may be gone.
-            if spec != SYNTHETIC and (ids := read_coco_ids(spec, read_options(task, split))):
+            if spec != SYNTHETIC and (ids := read_coco_ids(spec, options)):
                 yield ids
 
 

@@ -38,9 +38,9 @@ def read_input(options: PredictOptions, task: Task) -> Source:
         alpha=task.config.alpha,
         pixel_range=task.config.pixel_range,
     )
-    # Masks that lie among the images are then left out.
     source = read_pictures(options.input, options=replace(how, wanted="masks") if task.gives_masks else how)
-    if task.gives_masks and source.format == "pictures":  # Nor may they count for the folder that the images share.
+    if source.format == "pictures" and len(source) < len(source.images):
+        # Masks among the images were left out, and must not count for the folder that the images share.
         paths = [source.where(example) for example in range(len(source))]
         source = replace(source, images=FileImages(paths), image_ids=np.arange(len(paths)))
     if task.framing.windows and source.format not in WITHOUT_BOXES:

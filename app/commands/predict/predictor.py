@@ -15,10 +15,10 @@ from ...engine.network.network import Network
 from ...errors import UsageError
 from ...models.surgery.graph import first_output, has_kernel, intercepting, tensors_of
 from ...models.surgery.tuning import head_layers
-from ...tasks.presentation import Rows
+from ...tasks.presentation import Rows, rows_at
 
 EMBEDDING = "the head's input"  # Its key among the rows, which no task's `decode` would use.
-SOUNDNESS = "the logits' soundness"  # Another such key: NaN if any logit of a mask was not finite, or else 0.
+LARGE_RESULT = 2**20  # Values. So many, as in a scan's mask, are not copied out of their tensor.
 Forward = Callable[[Any], tuple[Any, dict[str, tf.Tensor]]]  # From inputs to the outputs, and any embedding.
 
 
@@ -42,7 +42,11 @@ class Predictor:
         return pixels if self._whole else self.task.preprocess(pixels[None])[0]
 
     def __call__(self, images: list[np.ndarray]) -> Rows:
-        """Returns what the task decodes, with a row for each image that is `ready`."""
+        """Returns what the task decodes, with a row for each image that is `ready`. Their shapes must agree."""
+        return joined(self.each(images))
+
+    def each(self, images: list[np.ndarray]) -> list[Rows]:
+        """Returns what the task decodes of each image that is `ready`, as one row. Any threads may call it."""
         launched = []
         for start, (device, program) in zip(range(0, len(images), self._part_size), itertools.cycle(self._programs)):
             part = images[start : start + self._part_size]
@@ -51,30 +55,22 @@ class Predictor:
             batch = np.stack(padded) if len(padded) > 1 else part[0][None]  # A whole scan is too large to copy.
             with tf.device(device):
                 launched.append(program(batch))
-        if self.task.gives_masks and len(launched) == 1 and not self._hardware.on_gpu:  # Nor is its mask copied.
-            return {name: np.asarray(memoryview(rows)) for name, rows in launched[0].items()}
-        return {name: np.concatenate([part[name] for part in launched])[: len(images)] for name in launched[0]}
+        parts = [{name: _as_array(rows) for name, rows in part.items()} for part in launched]
+        return [rows_at(part, slice(at, at + 1)) for part in parts for at in range(self._part_size)][: len(images)]
 
     def _program(self, network: Network, device: str) -> Callable[[np.ndarray], dict[str, tf.Tensor]]:
         task, forward = self.task, self._forward(network, device)
-        with tf.device(device):  # A mask cannot hold a NaN, and only a variable gets one out of the loop over tiles.
-            soundness = tf.Variable([0.0]) if task.gives_masks else None
 
         def program(images: tf.Tensor) -> dict[str, tf.Tensor]:
             embedding: dict[str, tf.Tensor] = {}
-            if soundness is not None:
-                soundness.assign([0.0])
 
             def run(inputs: Any) -> Any:
                 outputs, seen = forward(inputs)
                 embedding.update(seen)
-                if soundness is not None:
-                    is_finite = tf.reduce_all(tf.math.is_finite(tensors_of(outputs)[0]))
-                    soundness.assign_add(tf.where(is_finite, [0.0], [np.nan]))
                 return outputs
 
             found = task.answers(run, images) if self._whole else task.decode(run(task.model_inputs(images)), images)
-            return {**found, **embedding} | ({} if soundness is None else {SOUNDNESS: soundness.read_value()})
+            return {**found, **embedding}
 
         signature = [tf.TensorSpec([1, None, None, 3], tf.uint8)] if self._whole else None
         return tf.function(program, signature, autograph=False)
@@ -92,6 +88,18 @@ class Predictor:
             return network(values, inputs).outputs
 
         return tf.function(with_embedding(forward, self._head), jit_compile=xla, autograph=False)
+
+
+def joined(several: list[Rows]) -> Rows:
+    """Returns these rows one after another. A single set is not copied."""
+    if len(several) == 1:
+        return several[0]
+    return {name: np.concatenate([rows[name] for rows in several]) for name in several[0]}
+
+
+def _as_array(rows: tf.Tensor) -> np.ndarray:
+    is_shared = rows.shape.num_elements() > LARGE_RESULT and rows.dtype.is_integer and "CPU" in rows.backing_device
+    return np.asarray(memoryview(rows)) if is_shared else rows.numpy()
 
 
 def frozen(model: keras.Model) -> Callable[[tf.Tensor], Any]:

@@ -17,13 +17,13 @@ from PIL import Image
 
 from ...data.source import Source
 from ...data.targets.masks import Masks, colour_of
-from ...data.transforms.resampling import Tensor, is_symbolic, places_along, take
+from ...data.transforms.resampling import Size, Tensor, is_symbolic, places_along, take
 from ...models.surgery.graph import tensors_of
 from ..base import Task
 from ..drawing import painted
 from ..presentation import Line, Overlay, Prediction, Rows
 from ..serving.hooks import Framing
-from ..serving.preprocessing import length
+from ..serving.preprocessing import FIXED_SHAPES, is_fitted, is_single, length
 from . import tiles
 
 BAND = 2**21  # Logits or pixels at a time.
@@ -70,24 +70,38 @@ class MaskServing(Task):
         if not self._values:  # The data of --init_from's run may have had other ids.
             self._values, self._in_colour = memory.get("mask_values", ()), memory.get("in_colour", False)
 
-    def find_mask(self, network: Network, image: tf.Tensor, values: np.ndarray | None = None) -> tf.Tensor:
-        """Returns each pixel's class for one uint8 image: its position, or its entry in `values`."""
+    def find_mask(self, network: Network, image: tf.Tensor, values: np.ndarray | None = None) -> tiles.Checked:
+        """Returns each pixel's class for one uint8 image, as its position or its entry in `values`, and any flaws."""
         values = _smallest(range(len(self.classes))) if values is None else values
 
-        def at(height: Tensor, width: Tensor, seen: tf.Tensor) -> tf.Tensor:
-            return mask_of(tensors_of(network(self.model_inputs(seen[None])))[0][0], height, width, values)
+        def at(height: Tensor, width: Tensor, seen: tf.Tensor) -> tiles.Checked:
+            logits = tensors_of(network(self.model_inputs(seen)))[0]
+            flaws = tf.cast(~tf.reduce_all(tf.math.is_finite(logits)), tf.float32)
+            return masks_of(logits, height, width, values), flaws
 
         if self.tiled:
-            return tiles.one_by_one(partial(at, *self.config.size), image, self.config.size, values.dtype.name)
-        return at(tf.shape(image)[0], tf.shape(image)[1], self.preprocess(image[None])[0])
+            return tiles.in_batches(partial(at, *self.config.size), image, self.config.size, values.dtype.name)
+        masks, flaws = at(tf.shape(image)[0], tf.shape(image)[1], self.preprocess(image[None]))
+        return masks[0], flaws
 
     def answers(self, network: Network, images: tf.Tensor) -> dict[str, tf.Tensor]:
-        if images.shape[0] == 1:
-            return {"mask": self.find_mask(network, images[0], self.ids)[None]}
-        return super().answers(network, images)
+        """A mask cannot hold a NaN, so `predict` gets an empty one for an image whose logits are not finite."""
+        if not is_single(images):
+            return super().answers(network, images)
+        mask, flaws = self.find_mask(network, images[0], self.ids)
+        return {"mask": mask[None, : tf.where(flaws > 0, 0, tf.shape(mask)[0])]}
+
+    def is_sound(self, found: Rows) -> bool:
+        return super().is_sound(found) and all(rows.size for rows in found.values())
 
     def preprocess(self, images: tf.Tensor) -> tf.Tensor:
-        return tiles.cut(images, self.config.size) if self.tiled else super().preprocess(images)
+        return tiles.cut(images, self.config.size) if self._cuts(images) else super().preprocess(images)
+
+    def _cuts(self, images: Tensor) -> bool:
+        return self.tiled and not is_fitted(images, self.config.size)
+
+    def input_steps(self, size: Size) -> tuple[str, Size]:
+        return ("cut", size) if self.tiled else super().input_steps(size)
 
     def merge_views(self, outputs: Any) -> Any:
         logits = tensors_of(outputs)[0]
@@ -99,9 +113,11 @@ class MaskServing(Task):
 
     def masks_from(self, logits: Tensor, images: Tensor) -> Tensor:
         """Returns each pixel's class position, from the logits of all that `preprocess` made of the images."""
-        if self.tiled:
+        if self._cuts(images):
             masks = _best(logits, *((np.arange(side, dtype=np.int32), side) for side in self.config.size))
             return tiles.join(masks, images, self.config.size)
+        if FIXED_SHAPES.get() and not is_symbolic(logits):  # One op, which has an integer kernel.
+            return tf.argmax(tf.image.resize(logits, images.shape[1:3]), 3, tf.int32)
         return _best(logits, *((places_along(images, axis), length(images, axis)) for axis in (1, 2)))
 
     def export_facts(self) -> dict[str, Any]:
@@ -157,17 +173,18 @@ class MaskServing(Task):
         return np.concatenate([painted(band, positions[mask]) for band, mask in bands])
 
 
-def mask_of(logits: tf.Tensor, height: Tensor, width: Tensor, values: np.ndarray | None = None) -> tf.Tensor:
-    """Resizes one image's logits bilinearly, and returns each pixel's best class, or its entry in `values`."""
-    table = np.arange(logits.shape[-1], dtype=np.int32) if values is None else values
-    bands = (height - 1) // tf.maximum(BAND // (width * logits.shape[-1]), 1) + 1
+def masks_of(logits: tf.Tensor, height: Tensor, width: Tensor, values: np.ndarray | None = None) -> tf.Tensor:
+    """Resizes a batch's logits bilinearly, and returns each pixel's best class, or its entry in `values`."""
+    images, classes = tf.shape(logits)[0], logits.shape[-1]
+    table = np.arange(classes, dtype=np.int32) if values is None else values
+    bands = (height - 1) // tf.maximum(BAND // (images * width * classes), 1) + 1
     rows = tf.reshape(tf.range(((height - 1) // bands + 1) * bands), [bands, -1])
 
     def band(places: tf.Tensor) -> tf.Tensor:
-        return tf.gather(table, _best(logits[None], (places, height), (tf.range(width), width))[0])
+        return tf.gather(table, _best(logits, (places, height), (tf.range(width), width)))
 
-    masks = tiles.each(band, rows, table.dtype)
-    return tf.reshape(masks, [-1, width])[:height]
+    [masks] = tiles.each(band, rows, table.dtype)
+    return tf.reshape(tf.transpose(masks, [1, 0, 2, 3]), [images, -1, width])[:, :height]
 
 
 def _best(logits: Tensor, *sides: tuple[Tensor, Tensor]) -> Tensor:

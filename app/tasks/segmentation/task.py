@@ -24,7 +24,7 @@ from .charts import MaskCharts
 from .loss import class_weights, mask_loss, prior_logits
 from .scale import scale_options, shaped_like
 from .scores import Tally, confusion_of, mask_scores
-from .serving import MaskServing, mask_of
+from .serving import MaskServing, masks_of
 from .sides import mirrored_pair
 
 WIDEST, LARGEST_ZOOM = 1024, 4
@@ -132,9 +132,9 @@ class Segmentation(MaskCharts, MaskServing):
     def records(self, outputs: tf.Tensor, targets: Example) -> Example:
         truth = targets["truth"]
         if self.tiled:
-            found = tf.cast(self.find_mask(self._evaluated, targets["whole"]), tf.int32)
+            found = tf.cast(self.find_mask(self._evaluated, targets["whole"])[0], tf.int32)
         else:
-            found = mask_of(outputs[0], tf.shape(truth)[0], tf.shape(truth)[1])
+            found = masks_of(outputs, tf.shape(truth)[0], tf.shape(truth)[1])[0]
         confusion = confusion_of(truth, found, self.num_outputs)
         return {"confusion": confusion[None], "found": _stretched(found, self.config.size)[None]}
 

@@ -4,6 +4,7 @@ Each pixel takes its class from one tile, in which it has context on every side:
 is blended, so no logits outlive their tile. An image smaller than a tile lies at the top left of a grey one.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,12 +13,13 @@ import tensorflow as tf
 from keras import ops
 
 from ...data.images.scan import as_written
-from ...data.transforms import geometry
 from ...data.transforms.geometry import GREY
 from ...data.transforms.resampling import Size, Tensor, is_symbolic, places_along, take
 from ..serving.preprocessing import count, length
 
 OVERLAP = 0.25  # Of a tile's side.
+PIXELS_AT_ONCE, MOST_AT_ONCE = 2**18, 16  # In a batch of tiles.
+Checked = tuple[tf.Tensor, tf.Tensor]  # Masks, and a float that is above 0 if any of their logits was not finite.
 
 
 class Layout(NamedTuple):
@@ -38,32 +40,39 @@ def layout(images: Tensor, axis: int, tile: int) -> Layout:
     return Layout(ops.minimum(numbers * stride, last_start), owners, places - ops.minimum(owners * stride, last_start))
 
 
-def each(function: Callable[[tf.Tensor], tf.Tensor], items: tf.Tensor, dtype: Any) -> tf.Tensor:
-    """Stacks a function's result for one item after another. `tf.map_fn` would ask a GPU whether to go on."""
+def each(function: Callable[[tf.Tensor], Any], items: tf.Tensor, *dtypes: Any) -> list[tf.Tensor]:
+    """Stacks each of a function's results for one item after another. `tf.map_fn` would ask a GPU whether to go on."""
     total = tf.shape(items)[0]
-    _, results = tf.while_loop(
-        as_written(lambda at, _: at < total),
-        as_written(lambda at, results: (at + 1, results.write(at, function(items[at])))),
-        (0, tf.TensorArray(tf.as_dtype(dtype), total)),
-        parallel_iterations=1,
-    )
-    return results.stack()
+
+    def step(at: tf.Tensor, stacks: list[tf.TensorArray]) -> tuple[tf.Tensor, list[tf.TensorArray]]:
+        results = tf.nest.flatten(function(items[at]))
+        return at + 1, [stack.write(at, result) for stack, result in zip(stacks, results, strict=True)]
+
+    empty = [tf.TensorArray(tf.as_dtype(dtype), total) for dtype in dtypes]
+    _, stacks = tf.while_loop(as_written(lambda at, _: at < total), as_written(step), (0, empty), parallel_iterations=1)
+    return [stack.stack() for stack in stacks]
 
 
-def one_by_one(mask_of_tile: Callable[[tf.Tensor], tf.Tensor], image: tf.Tensor, size: Size, dtype: str) -> tf.Tensor:
-    """Returns the mask of one image, holding one tile at a time."""
+def in_batches(masks_of: Callable[[tf.Tensor], Checked], image: tf.Tensor, size: Size, dtype: str) -> Checked:
+    """Returns the mask of one image, holding a few tiles at a time. Their number follows from their size alone."""
+    (height, width), at_once = size, int(np.clip(PIXELS_AT_ONCE // math.prod(size), 1, MOST_AT_ONCE))
     rows, columns = (layout(image[None], axis, size[axis - 1]) for axis in (1, 2))
+    across = tf.size(columns.starts)
+    total = tf.size(rows.starts) * across
+    numbers = tf.minimum(tf.range((total + at_once - 1) // at_once * at_once), total - 1)  # The last one fills up.
+    corners = tf.stack([tf.gather(rows.starts, numbers // across), 3 * tf.gather(columns.starts, numbers % across)], 1)
+    lines = tf.reshape(image, [tf.shape(image)[0], -1])  # Whole rows of bytes move fastest.
+    lacking = tf.maximum([height, 3 * width] - tf.shape(lines), 0)
+    lines = tf.pad(lines, tf.stack([0 * lacking, lacking], 1), constant_values=GREY)
 
-    def band(top: tf.Tensor) -> tf.Tensor:
-        masks = each(
-            lambda left: mask_of_tile(geometry.placed(image, -tf.stack([top, left]), size)), columns.starts, dtype
-        )
-        side_by_side = tf.reshape(tf.transpose(masks, [1, 0, 2]), [size[0], -1])
-        return tf.gather(side_by_side, columns.owners * size[1] + columns.offsets, axis=1)
+    def batch(some: tf.Tensor) -> Checked:
+        pieces = [tf.slice(lines, corner, [height, 3 * width]) for corner in tf.unstack(some)]
+        return masks_of(tf.reshape(tf.concat(pieces, 0), [at_once, *size, 3]))
 
-    return tf.gather(
-        tf.reshape(each(band, rows.starts, dtype), [-1, tf.shape(image)[1]]), rows.owners * size[0] + rows.offsets
-    )
+    masks, flaws = each(batch, tf.reshape(corners, [-1, at_once, 2]), dtype, tf.float32)
+    line_numbers = (rows.owners[:, None] * across + tf.range(across)) * height + rows.offsets[:, None]
+    side_by_side = tf.reshape(tf.gather(tf.reshape(masks, [-1, width]), line_numbers), [-1, across * width])
+    return tf.gather(side_by_side, columns.owners * width + columns.offsets, axis=1), tf.reduce_sum(flaws)
 
 
 def cut(images: Tensor, size: Size) -> Tensor:

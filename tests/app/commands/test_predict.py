@@ -13,6 +13,7 @@ from tapewright import cli
 from tapewright.data.transforms import geometry
 from tapewright.errors import UsageError
 from tapewright.tasks import Classification
+from tapewright.tasks.drawing import class_colour
 
 pytestmark = pytest.mark.xdist_group("trained_runs")
 
@@ -137,7 +138,8 @@ def test_an_fddb_submission_names_images_as_the_fold_does(run, tmp_path):
     np.testing.assert_allclose(np.stack([x, y, x + width, y + height], 1), line["boxes"], atol=0.5)
     assert [float(row.split()[4]) for row in rows] == line["scores"]
     left, _, right, bottom = line["boxes"][0]
-    assert Image.open(tmp_path / "drawn" / "000.png").getpixel((int((left + right) / 2), int(bottom - 1))) == RED
+    drawn = Image.open(tmp_path / "drawn" / "000.png").getpixel((int((left + right) / 2), int(bottom - 1)))
+    assert drawn == class_colour(("disc", "square").index(line["labels"][0]))
 
 
 def corrected(window, probabilities):
