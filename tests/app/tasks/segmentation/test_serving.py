@@ -18,10 +18,9 @@ from sklearn import metrics
 
 import tapewright
 from tapewright import UsageError
-from tapewright.assembly.network_check import NetworkCheck
 from tapewright.commands.export import FORMATS
 from tapewright.tasks.segmentation import serving, tiles
-from tapewright.tasks.segmentation.serving import MaskServing, mask_of
+from tapewright.tasks.segmentation.serving import MaskServing, masks_of
 
 pytestmark = pytest.mark.xdist_group("mask_serving")
 
@@ -102,6 +101,12 @@ def test_scikit_learn_on_predicts_masks_gives_evaluates_numbers(run, tmp_path, n
     assert scores.miou > 0.6
 
 
+@pytest.mark.parametrize("name", ["ids", slow("tiles"), slow("colours")])
+def test_a_loaded_model_gives_the_masks_as_arrays_on_two_devices(run, tmp_path, name):
+    lines = tapewright.load(run(name), trust_code=True, devices="cpu:2").predict(read_all(val(run(name))))
+    np.testing.assert_equal([line["mask"] for line in lines], predicted(run(name), tmp_path))
+
+
 def test_masks_keep_their_paths_never_share_a_name_and_stand_upright(run, tmp_path):
     picture, exif = Image.open(val(run()) / "00.png"), Image.Exif()
     (tmp_path / "in/deep").mkdir(parents=True)
@@ -149,13 +154,16 @@ def test_find_lr_sweeps_where_features_cannot_be_cached(tmp_path):
 
 @pytest.mark.parametrize("name", ["ids", slow("tiles")])
 def test_an_image_for_which_the_model_gives_nan_is_left_out(run, tmp_path, monkeypatch, name):
-    folder, normalise = run(name), MaskServing.normalise
+    folder, find_mask = run(name), MaskServing.find_mask
 
-    def nan_for_white(task, images):
-        return normalise(task, images) + tf.where(tf.reduce_max(images) == 255, np.nan, 0)
+    def nan_for_white(task, network, *more):
+        def spoilt(inputs):  # At the end, since a fused ReLU turns NaN into 0.
+            white = task.normalise(tf.constant(255, tf.uint8, [1, 1, 1, 3]))
+            return network(inputs) + tf.where(tf.reduce_max(inputs - white) > -1e-4, np.nan, 0)
 
-    monkeypatch.setattr(MaskServing, "normalise", nan_for_white)
-    monkeypatch.setattr(NetworkCheck, "verify", lambda *_: None)
+        return find_mask(task, spoilt, *more)
+
+    monkeypatch.setattr(MaskServing, "find_mask", nan_for_white)
     pixels = np.array(Image.open(shutil.copytree(val(folder), tmp_path / "in") / "01.png"))
     pixels[:8, :8] = 255  # In the first tile only.
     Image.fromarray(pixels).save(tmp_path / "in/01.png")
@@ -232,18 +240,19 @@ def test_the_exports_check_forgives_a_tie_and_notices_a_small_object_that_is_los
 @pytest.mark.parametrize("size", [(50, 71), (3, 2)])
 def test_bands_give_the_best_class_of_bilinear_logits(monkeypatch, size):
     monkeypatch.setattr(serving, "BAND", 2000)
-    logits = tf.random.stateless_normal([5, 7, 4], [1, 2])
-    np.testing.assert_array_equal(mask_of(logits, *size), np.argmax(tf.image.resize(logits, size), -1))
+    logits = tf.random.stateless_normal([2, 5, 7, 4], [1, 2])
+    np.testing.assert_array_equal(masks_of(logits, *size), np.argmax(tf.image.resize(logits, size), -1))
 
 
-@pytest.mark.parametrize("size", [(41, 60), (16, 24), (5, 25)])
+@pytest.mark.parametrize("size", [(41, 60), (70, 101), (16, 24), (5, 25)])
 def test_tiles_cover_an_image_and_no_pixel_comes_from_an_inner_edge(size):
     images, tile = np.random.default_rng(0).integers(1, 256, (2, *size, 3), np.uint8), (16, 24)
     middle = np.pad(np.ones((12, 18), np.uint8), [(2, 2), (3, 3)])
 
     def both_ways(mask_of_tiles):
         joined = tiles.join(mask_of_tiles(tiles.cut(tf.constant(images), tile)), images, tile)
-        np.testing.assert_array_equal(tiles.one_by_one(mask_of_tiles, tf.constant(images[1]), tile, "uint8"), joined[1])
+        mask, _ = tiles.in_batches(lambda some: (mask_of_tiles(some), 0.0), tf.constant(images[1]), tile, "uint8")
+        np.testing.assert_array_equal(mask, joined[1])
         return joined.numpy()
 
     np.testing.assert_array_equal(both_ways(lambda pixels: pixels[..., 1]), images[..., 1])
