@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from .api import available, bench, check, doctor, evaluate, export, find_lr, pack, predict, report, train, tune
+from .api import available, bench, check, doctor, evaluate, export, find_lr, load, pack, predict, report, train, tune
 from .config import Config
 from .config.flags import config_from_flags, define_flags
 from .errors import DivergedError, TapewrightError, UsageError
@@ -22,6 +22,7 @@ __all__ = [
     "evaluate",
     "export",
     "find_lr",
+    "load",
     "pack",
     "predict",
     "report",

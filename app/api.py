@@ -6,7 +6,7 @@ A `Config` serves them all: `evaluate(config)` scores the run that `train(config
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,12 +26,14 @@ if TYPE_CHECKING:
     from .commands.find_lr import FindLrResult
     from .commands.pack import PackResult
     from .commands.predict import PredictResult
+    from .commands.predict.loaded import LoadedModel
     from .commands.report import ReportResult
     from .commands.tune import TuneResult
     from .engine import Observer
     from .results import EvaluateResult, ListResult, TrainResult
 
 Given = Settings | Mapping[str, Any] | None
+Work = Callable[[Any, list[str]], Any]  # Gets the settings, and the code and files that a `Config` named.
 
 SHARED_WITH_EVALUATE = ("devices", "val_data", "val_root", "data_root")
 DECIDE_OTHERS = ("config", "train_data", "recipe")
@@ -67,6 +69,16 @@ def evaluate(config: Given = None, /, **settings: Any) -> EvaluateResult:
 def predict(config: Given = None, /, **settings: Any) -> PredictResult:
     """Runs a trained model on the images of `input`, and writes what it finds to `output`."""
     return _run("predict", config, settings)
+
+
+def load(run: str | os.PathLike[str] | Given = None, /, **settings: Any) -> LoadedModel:
+    """Returns a run's model in memory, whose `predict` takes arrays, Pillow images, paths and bytes in any thread.
+
+    `run` is its folder or its `Config`. The settings are those of `predict` that name no input or output.
+    """
+    from .commands.predict.loading import load_run
+
+    return _run("predict", {"model_dir": run} if isinstance(run, str | os.PathLike) else run, settings, load_run)
 
 
 def export(config: Given = None, /, **settings: Any) -> ExportResult:
@@ -110,7 +122,8 @@ def available() -> ListResult:
     return _run("list", None, {})
 
 
-def _run(command: str, config: Given, settings: dict[str, Any], **objects: Any) -> Any:
+def _run(command: str, config: Given, settings: dict[str, Any], work: Work | None = None, **objects: Any) -> Any:
+    """Runs the command with these settings, or in its place the `work` that takes the same ones."""
     options, named = COMMANDS[command].options, []
     given = _keywords(config) if isinstance(config, Settings) else config or {}
     of_config = config.parse(given) if isinstance(config, Config) else {}
@@ -126,7 +139,7 @@ def _run(command: str, config: Given, settings: dict[str, Any], **objects: Any) 
     latest = _functions_of_runs.get(folder, {}) | of_config | chosen.given
     functions = {name: value for name, value in latest.items() if isinstance(value, FunctionName)}
     with using(functions.values()):
-        result = run_command(command, chosen, named, **objects)
+        result = work(chosen, named) if work else run_command(command, chosen, named, **objects)
     if command in ("train", "tune"):
         _functions_of_runs[folder] = functions
     return result
