@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..config import Config
+from ..config.data_parts import Several
 from ..config.fields import as_flags, as_text, flag_words
 from ..errors import UsageError
 from ..run.folder import RunFolder
@@ -65,13 +66,19 @@ def command_words(folder: RunFolder, model_dir: str, *, private: bool) -> list[s
     """Returns the `train` command with a run's settings, quoted for a shell. If `private`, it shows no outer path."""
     needed, flags = _needed_settings(folder.require()), {}
     for name, value in needed.items():
-        shown = shown_path(value) if private and isinstance(value, str) and value[:1] == "/" else value
+        shown = _with_shown_paths(value) if private else value
         if _survives_as_flag(name, shown, value, private):
             flags[name] = shown
     if flags.keys() != needed.keys():  # Such as a path elsewhere, or a class with a comma in its name.
         file = folder.config_file.absolute()
         flags = {"config": shown_path(file, kept=2) if private else str(file), **flags}
     return ["tapewright", "train", *as_flags({"model_dir": model_dir, **flags})]
+
+
+def _with_shown_paths(value: Any) -> Any:
+    if isinstance(value, Several):
+        return Several(map(_with_shown_paths, value))
+    return shown_path(value) if isinstance(value, str) and value[:1] == "/" else value
 
 
 def _command(run: RunHistory) -> Html:
@@ -100,7 +107,7 @@ def _survives_as_flag(name: str, value: Any, stored: Any, private: bool) -> bool
         return True
     texts = [flag.partition("=")[2] for flag in flag_words({name: value})]
     try:
-        parsed = Config.parse({name: texts if isinstance(value, Mapping) else texts[0]})[name]
+        parsed = Config.parse({name: texts if isinstance(value, Mapping | Several) else texts[0]})[name]
     except UsageError:
         return False
     shows_no_path = not private or name == "classes" or all(shown_text(text) == text for text in texts)

@@ -25,12 +25,13 @@ def caveats(study: Study) -> list[str]:
     if not (best := study.best):
         return []
     examples = counted(study.data["val"]["examples"], "example")
-    said = [f"It was chosen on the validation data ({examples}), so new images will likely score worse."]
+    said = [f"It was chosen on the validation data ({examples}), which flatters that score."]
     if test := study.test:
         score = number(test.get(study.metric))
-        said.append(f"On the test data ({counted(test['examples'], 'example')}), {title_of(study.metric)} is {score}.")
-        earlier = sum(other["data"] == study.test_data for other in study.tests) - 1
-        said[-1] += f" {counted(earlier, 'earlier winner')} saw it too." if earlier else " It chose nothing."
+        examples = counted(test["examples"], "example")
+        said.append(f"On the test data ({examples}), which chose nothing, {title_of(study.metric)} is {score}.")
+        if earlier := sum(other["data"] == study.test_data for other in study.tests) - 1:
+            said.append(f"That data has also scored {counted(earlier, 'earlier winner')} of this study.")
     for axis in study.axes:
         if axis.range and (end := _end_reached(axis, best.points[axis.name])):
             said.append(f"Its {axis.name} is at the {end} end of the range, so a better one may lie beyond.")
@@ -49,7 +50,7 @@ def _summary(name: str, study: Study) -> Html:
     counts, best, metric = Counter(trial.status for trial in study.ranked()), study.best, title_of(study.metric)
     facts = [counted(study.size, "trial"), *(f"{count:,} {status}" for status, count in counts.items())]
     facts.append(f"the {'lowest' if study.direction == 'min' else 'highest'} {metric} wins")
-    tiles = {f"validation {metric} of {study.name(best)}": number(best.value)} if best else {}
+    tiles = {f"validation {metric}": number(best.value)} if best else {}
     tiles |= {f"test {metric}": number(study.test.get(study.metric))} if study.test else {}
     tiles |= {axis.name: _label(axis, best, 16) for axis in study.axes} if best else {}
     status, words = ("finished", "Finished") if study.is_complete else ("paused", "Not finished")

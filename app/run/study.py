@@ -105,8 +105,10 @@ def read_study(folder: Path) -> Study | None:
     if not (file := folder / STUDY_FILE).is_file() or (folder / "config.json").exists():
         return None
     document = read_json_object(file)
-    if document.pop("study_format", None) != FORMAT:
-        raise UsageError(f"{file} is not a study that this Tapewright reads. Upgrade it, or give another folder.")
+    if "study_format" not in document:  # Another program's.
+        return None
+    if (version := document.pop("study_format")) != FORMAT:
+        raise UsageError(f"{file} has study format {version}, and this Tapewright reads {FORMAT}. Upgrade it.")
     try:
         study = Study(trials=[Trial(**trial) for trial in document.pop("trials")], **document)
         # What is for one invocation only, such as --trust_code, is never taken from here.

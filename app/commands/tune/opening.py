@@ -104,7 +104,7 @@ class OpenStudy:
         shared = {name: getattr(self.options, name) if name == "init_from" else asked[name] for name in asked}
         shared = {name: shared[name] for name in Config.names("fixed", "free") if name in shared}
         # As with a run, a whole new command owes nothing to an attempt that saved nothing.
-        is_whole = not self._has_saved and asked.keys() & {"train_data", "recipe", "search", "folds"}
+        is_whole = not self._has_saved and asked.keys() & {"train_data", "recipe", "teacher"}
         base = stored if stored and not is_whole else Study({}, {}, USUAL_TRIALS, prune=is_tune)
         shared = overlay(base.shared, shared)
         own = {name: asked[name] for name in ("search", "prune", "test_data") if name in asked}

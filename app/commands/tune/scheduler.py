@@ -61,6 +61,7 @@ class Scheduler(Activity):
         self._running: dict[Child, _Running] = {}
         self._restarted: set[int] = set()
         self._failed: list[Trial] = []
+        self._has_worked = False  # Whether the shared settings are known to train.
         self._seconds, self._has_started = seconds_in(opened.options.stop_after or "0"), False
 
     def run(self) -> None:
@@ -92,6 +93,7 @@ class Scheduler(Activity):
         while len(study.trials) < study.size:
             study.trials.append(Trial(len(study.trials), self._next_points()))
             yield study.trials[-1]
+        self._has_worked |= study.best is not None  # Or these would end every later call with their old error.
         yield from again
 
     def _next_points(self) -> dict[str, float]:
@@ -162,17 +164,18 @@ class Scheduler(Activity):
         elif not self._children.signal:  # Ctrl-C also reaches a child that has not begun to listen for it.
             trial.status, trial.message, trial.exit_status = "failed", ending["error"], ending["exit_status"]
         self._opened.save()
-        if trial.status == "failed":
+        self._has_worked |= trial.status in ("finished", "pruned")
+        if trial.status == "failed" and not self._has_worked:
             self._refuse_shared_mistake(trial)
         self._announce(trial)
 
     def _refuse_shared_mistake(self, trial: Trial) -> None:
-        """Raises if nothing has worked yet, and trials that have no value in common failed with the same words."""
+        """Raises if trials that have no value in common have failed with the same words."""
         self._failed.append(trial)
         alike = [other.points for other in self._failed if other.message == trial.message]
         is_unexplained = all(len({points[name] for points in alike}) > 1 for name in trial.points)
         is_mistake = trial.may_succeed_later and not OF_MEMORY.search(trial.message)
-        if is_mistake and is_unexplained and not any(other.status == "finished" for other in self._study.trials):
+        if is_mistake and is_unexplained:
             raise error_of(trial.message, trial.exit_status)
 
     def _announce(self, trial: Trial) -> None:

@@ -7,16 +7,20 @@ from typing import Any
 
 from ...assembly import resolve
 from ...assembly.datasets.reading import read_unchecked
+from ...assembly.datasets.teacher import following_teacher
 from ...assembly.held_back import places, read_test_part
 from ...assembly.inputs.intervals import StepIntervals
 from ...assembly.job import Job, prepare_job
 from ...assembly.network.devices import open_devices
+from ...assembly.network.model import first_weights
 from ...config import Config
 from ...config.search import Axis, settings_at
 from ...data.errors import DataError
 from ...data.synthetic import SYNTHETIC
 from ...engine import UpdateRule
 from ...errors import UsageError, explained
+from ...models.catalog import is_user_code
+from ...models.user.importer import load_symbol
 from ...safety.trust import trusting
 from ...tasks.base import direction_of
 
@@ -87,7 +91,8 @@ class _Checker:
         if (key := tuple(points[axis.name] for axis in self._of_data)) not in self._read:
             try:
                 with explained(), trusting(config):
-                    job = prepare_job(config)
+                    job = prepare_job(following_teacher(config))
+                    _open_model(job)
             except UsageError as error:
                 self._read[key] = str(error)
             else:
@@ -120,6 +125,13 @@ class _Checker:
 
 def _needs_data(setting: str) -> bool:
     return setting in SHAPE_THE_LOSS or Config.declared()[setting].metadata["group"] not in AFTER_THE_DATA
+
+
+def _open_model(job: Job) -> None:
+    """Imports a user's model and finds the first weights, which are so downloaded once for all trials."""
+    if is_user_code(job.config.model):
+        load_symbol(job.config.model)
+    first_weights(job.config, job.task.class_names)
 
 
 def _has_test(job: Job, test_data: str | None) -> bool:
