@@ -71,23 +71,27 @@ class ExportResult(Result):
     quantize: str | None
     output: str
     manifest: str
+    input: str  # What the export takes, and what its caller does first.
     outputs: list[str]
     checked_on: str
     examples: int
     max_difference: float
     mean_difference: float
+    accuracy_lost: float | None  # Of a classifier: an estimate from the checkpoint's own probabilities.
     size_bytes: int
     latency_ms: float  # For one image of `latency_size` (height, width), on the CPU.
     latency_size: list[int]
 
     def describe(self) -> str:
-        height, width = self.latency_size
+        (height, width), lost = self.latency_size, self.accuracy_lost
         lines = {
             "Export": f"{self.output} (step {self.step})",
             "Manifest": self.manifest,
+            "Input": self.input,
             "Outputs": ", ".join(self.outputs),
             "Difference": f"at most {self.max_difference:.2g}, mean {self.mean_difference:.2g}, from the checkpoint "
             f"on {self.examples} examples of {self.checked_on}",
+            **({"Accuracy": f"about {lost:.3f} lower"} if self.quantize and lost is not None else {}),
             "Size": f"{self.size_bytes / 1e6:.3g} MB",
             "Latency": f"{self.latency_ms:.3g} ms for one {height}×{width} image in {FORMATS[self.format].runtime}",
         }
@@ -97,6 +101,8 @@ class ExportResult(Result):
 def run(options: ExportOptions) -> ExportResult:
     name = _format_name(options)
     FORMATS[name].require_extra()
+    if options.quantize == "int8":  # ONNX's is made from TFLite's.
+        FORMATS["tflite"]._replace(suffix=FORMATS[name].suffix).require_extra()
     folder, stored = find_run(options)
     output = _output(options, name, folder)
 
@@ -111,17 +117,23 @@ def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder
     from ...assembly.inputs.memory import refuse_impossible_part
     from ...assembly.inputs.preprocess_check import check_preprocess
     from ...assembly.trained_run import TrainedRun
+    from ...tasks.serving.preprocessing import FIXED_SHAPES
     from ..predict.predictor import Predictor
-    from . import comparison, examples
-    from .serving import Servable
+    from . import comparison, examples, inputs
+    from .serving import Servable, switched
 
-    kind = FORMATS[name]
+    kind, fixed = FORMATS[name], options.input_size
     trained = TrainedRun.open(folder, stored, options.checkpoint, tta=options.tta, image_size=options.image_size)
     task = trained.task
     if options.score_threshold is not None:
         task.keep_scores_from(options.score_threshold, exporting=True)
-    calibration, checked = examples.for_calibrating(trained, options), examples.for_checking(trained, options)
-    images, unshrunk = checked.pictures, examples.unshrunk(task, checked)
+    if not options.nms:
+        task.keep_all_boxes()
+    calibration = [inputs.fitted(task, picture, fixed) for picture in examples.for_calibrating(trained, options)]
+    checked = examples.for_checking(trained, options)
+    images = [inputs.fitted(task, picture, fixed) for picture in checked.pictures]
+    shrink_to = task.config.shrink_to if not fixed or min(fixed) > task.config.shrink_to else 0
+    unshrunk = [] if fixed else examples.unshrunk(task, checked)
     check_preprocess(task, checked.source, options.accept)
     predictor, model = Predictor(trained, 1), trained.model(portable=True)
     refuse_impossible_part(model, task, examples.CHECKED, training=False)
@@ -131,18 +143,18 @@ def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder
         # TensorFlow reads a SavedModel's path as a glob, so it is written and checked away from the user's folders.
         draft, final = Destination(Path(scratch, f"draft{kind.suffix}"), is_folder), Destination(beside, is_folder)
         log.info("Writing step %d as %s.", trained.checkpoint.step, name)
-        with _converting(f"The model cannot be written as {name}"):
-            kind.code().write(Servable(task, model, options.quantize, calibration), draft.path)
+        with _converting(f"The model cannot be written as {name}"), switched(FIXED_SHAPES, fixed):
+            written = kind.code().write(Servable(task, model, options.quantize, calibration, fixed), draft.path)
         log.info("Checking it in %s.", kind.runtime)
         with _converting(f"The export does not run in {kind.runtime}, so it was not kept"):
             loaded = kind.code().load(draft.path)
-            gaps = comparison.differences(loaded, predictor, images)
+            gaps = comparison.compare(loaded, predictor, images, bool(fixed))
             outputs, latency = sorted(loaded(images[0][None])), comparison.latency_ms(loaded, images[0])
             shrinking = comparison.shrinking(loaded, predictor, unshrunk)
-        comparison.require_agreement(gaps, options.quantize, checked.origin)
-        comparison.check_shrinking(shrinking, task.config.shrink_to, options.accept)
+        comparison.require_agreement(gaps, options.quantize, checked.origin, options.accept)
+        comparison.check_shrinking(shrinking, shrink_to, options.accept)
         draft.copy_to(final)
-        final.write_manifest(_facts(trained, name, options.quantize, outputs))
+        final.write_manifest(_facts(trained, name, options, outputs) | (written or {}))
         size = draft.size()
     if is_folder and "[" in str(output.path):
         log.warning(
@@ -154,11 +166,13 @@ def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder
         quantize=options.quantize,
         output=str(output.path),
         manifest=str(Destination(output.path, is_folder).manifest),
+        input=inputs.describe(task, fixed),
         outputs=outputs,
         checked_on=checked.origin,
-        examples=len(gaps),
-        max_difference=float(gaps.max()),
-        mean_difference=float(gaps.mean()),
+        examples=len(gaps.differences),
+        max_difference=float(gaps.differences.max()),
+        mean_difference=float(gaps.differences.mean()),
+        accuracy_lost=gaps.accuracy_lost,
         size_bytes=size,
         latency_ms=latency,
         latency_size=list(images[0].shape[:2]),
@@ -172,15 +186,18 @@ def _format_name(options: ExportOptions) -> str:
     if options.output and (by_ending not in (None, name) or (name == "keras" and not by_ending)):
         wanted = f"a name that ends in {FORMATS[name].suffix}" if FORMATS[name].suffix else "a folder's name"
         raise UsageError(f"--output={options.output} does not suit --format={name}. Give {wanted}.")
-    if options.quantize and name != "tflite":
-        raise UsageError(f"--quantize is for TFLite, not {name}. Add --format=tflite, or leave it out.")
+    if options.quantize and name not in ("tflite", "onnx"):
+        raise UsageError(f"--quantize is for TFLite and ONNX, not {name}. Add --format=tflite, or leave it out.")
+    if not options.nms and options.score_threshold is not None:
+        raise UsageError("--nonms gives every box, so --score_threshold has no effect. Leave one of them out.")
     return name
 
 
 def _output(options: ExportOptions, name: str, folder: RunFolder) -> Output:
     suffix = FORMATS[name].suffix
-    own_name = "-".join(filter(None, ["model", options.quantize])) + suffix if suffix else name
-    path = Path(options.output) if options.output else folder.path / "export" / own_name
+    size = "{}x{}".format(*options.input_size) if options.input_size else None
+    words = ["model" if suffix else name, options.quantize, size, None if options.nms else "nonms"]
+    path = Path(options.output) if options.output else folder.path / "export" / ("-".join(filter(None, words)) + suffix)
     guard, kind = Guard(options, folder), Destination(Path(os.path.realpath(path)), not suffix).kind()
     return (
         guard.output_file("output", path, kind, BESIDE_A_FILE) if suffix else guard.output_folder("output", path, kind)
@@ -211,18 +228,21 @@ def _converting(failure: str) -> Iterator[None]:
     ) from cause
 
 
-def _facts(trained: TrainedRun, name: str, quantize: str | None, outputs: list[str]) -> dict[str, Any]:
+def _facts(trained: TrainedRun, name: str, options: ExportOptions, outputs: list[str]) -> dict[str, Any]:
     """Returns the manifest. It names the user's code without its folder, since an export is handed on."""
     from ...tasks.serving.hooks import image_facts
+    from .inputs import describe
 
     config = trained.task.config
+    shape = [1, *options.input_size, 3] if options.input_size else ["batch", "height", "width", 3]
     code = {"task": config.task, "model": config.model}
     return {
         "format": name,
-        "quantize": quantize,
+        "quantize": options.quantize,
         **{key: os.path.basename(named) if os.path.isabs(named) else named for key, named in code.items()},
         "step": trained.checkpoint.step,
-        "input": {"name": "images", "dtype": "uint8", "shape": ["batch", "height", "width", 3], "channels": "RGB"},
+        "input": {"name": "images", "dtype": "uint8", "shape": shape, "channels": "RGB"},
+        "description": describe(trained.task, options.input_size),
         "image_size": list(config.size),
         **image_facts(trained.task),
         "tta": trained.tta,

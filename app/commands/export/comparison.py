@@ -3,7 +3,8 @@
 import logging
 import statistics
 import timeit
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -12,28 +13,39 @@ from ...assembly.datasets.reading import refuse_unaccepted
 from ...data.errors import refusal
 from ...errors import TapewrightError
 from ...tasks.presentation import rows_at
+from ...tasks.serving.preprocessing import FIXED_SHAPES
 from ..predict.predictor import Predictor
-from .serving import Runner
+from .serving import Runner, switched
 
 log = logging.getLogger(__name__)
 
 # In float32 every image must be within this. Quantising moves an uncertain image far, so there the mean must be.
 TOLERANCES = {None: 1e-3, "float16": 0.02, "int8": 0.1}
 REMEDIES = {None: "Try another --format", "float16": "Leave out --quantize", "int8": "Use --quantize=float16"}
+MOST_ACCURACY_LOST = 0.02
 UNSHRUNK_TOLERANCE = TOLERANCES["int8"]
 TIMED_RUNS = 5
 
 
-def differences(run: Runner, predictor: Predictor, pictures: Sequence[np.ndarray]) -> np.ndarray:
-    """Returns a difference for each image. The last goes through in a batch, beside its mirror image."""
-    batches = [*(picture[None] for picture in pictures[:-1]), np.stack([pictures[-1], pictures[-1][:, ::-1]])]
-    return np.array([gap for batch in batches for gap in _gaps(run, predictor, batch, batch)])
+class Gaps(NamedTuple):
+    """How far an export is from the checkpoint: each image's `difference`, and the mean `accuracy_lost` if known."""
+
+    differences: np.ndarray
+    accuracy_lost: float | None
+
+
+def compare(run: Runner, predictor: Predictor, pictures: Sequence[np.ndarray], fixed: bool) -> Gaps:
+    """Compares each image. Unless shapes are `fixed`, the last goes through in a batch, beside its mirror image."""
+    batches = [picture[None] for picture in pictures]
+    if not fixed:
+        batches[-1] = np.stack([pictures[-1], pictures[-1][:, ::-1]])
+    return _gaps(run, predictor, zip(batches, batches, strict=True), fixed)
 
 
 def shrinking(run: Runner, predictor: Predictor, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> float | None:
     """Returns the mean difference between the export on each whole image and the checkpoint on its shrunk one."""
-    gaps = [gap for whole, shrunk in pairs for gap in _gaps(run, predictor, whole[None], shrunk[None])]
-    return statistics.fmean(gaps) if gaps else None
+    batches = [(whole[None], shrunk[None]) for whole, shrunk in pairs]
+    return float(_gaps(run, predictor, batches, False).differences.mean()) if pairs else None
 
 
 def latency_ms(run: Runner, picture: np.ndarray) -> float:
@@ -41,12 +53,21 @@ def latency_ms(run: Runner, picture: np.ndarray) -> float:
     return 1000 * statistics.median(seconds[1:])  # The first run at a new size allocates.
 
 
-def require_agreement(gaps: np.ndarray, quantize: str | None, origin: str) -> None:
-    if not (difference := gaps.mean() if quantize else gaps.max()) <= TOLERANCES[quantize]:
-        raise TapewrightError(
-            f"The export disagrees with the checkpoint on {origin}: the difference is {difference:.2g}, and "
-            f"{TOLERANCES[quantize]:g} is allowed. It was not kept. {REMEDIES[quantize]}."
-        )
+def require_agreement(gaps: Gaps, quantize: str | None, origin: str, accept: Sequence[str]) -> None:
+    """Raises if the export differs too much. --accept=quantize lets pass what rounding can cause."""
+    difference = gaps.differences.mean() if quantize else gaps.differences.max()
+    if not difference <= TOLERANCES[quantize]:
+        how = f"the difference is {difference:.2g}, and {TOLERANCES[quantize]:g} is allowed"
+    elif (gaps.accuracy_lost or 0) > MOST_ACCURACY_LOST:
+        how = f"its accuracy is about {gaps.accuracy_lost:.2g} lower, and {MOST_ACCURACY_LOST:g} is allowed"
+    else:
+        return
+    message = f"The export disagrees with the checkpoint on {origin}: {how}."
+    may_accept = quantize and np.isfinite(difference)
+    if not (may_accept and "quantize" in accept):
+        or_else = f", or keep it all the same with --accept={','.join([*accept, 'quantize'])}" if may_accept else ""
+        raise TapewrightError(f"{message} It was not kept. {REMEDIES[quantize]}{or_else}.")
+    log.warning(message)
 
 
 def check_shrinking(difference: float | None, shrink_to: int, accept: Sequence[str]) -> None:
@@ -61,10 +82,16 @@ def check_shrinking(difference: float | None, shrink_to: int, accept: Sequence[s
         log.warning("The run shrinks images larger than these examples, and an export cannot. Shrink %s.", advice)
 
 
-def _gaps(run: Runner, predictor: Predictor, exported: np.ndarray, predicted: np.ndarray) -> list[float]:
-    """Returns each image's difference between the export on one batch and the checkpoint on the other."""
-    actual, expected = run(exported), predictor([predictor.ready(tf.constant(image)).numpy() for image in predicted])
-    expected.pop("the logits' soundness", None)
-    if actual.keys() != expected.keys() or any(actual[name].shape != rows.shape for name, rows in expected.items()):
-        return [np.inf]
-    return [predictor.task.difference(rows_at(expected, at), rows_at(actual, at)) for at in range(len(exported))]
+def _gaps(run: Runner, predictor: Predictor, batches: Iterable[tuple[np.ndarray, np.ndarray]], fixed: bool) -> Gaps:
+    """Compares the export on the first batch of each pair with the checkpoint on the second."""
+    differences, losses = [], []
+    for exported, predicted in batches:
+        with switched(FIXED_SHAPES, fixed):  # At the model's own size, neither side resizes.
+            ready = [predictor.ready(tf.constant(image)).numpy() for image in predicted]
+        actual, expected = run(exported), predictor(ready)
+        if actual.keys() != expected.keys() or any(actual[name].shape != rows.shape for name, rows in expected.items()):
+            return Gaps(np.array([np.inf]), None)
+        pairs = [(rows_at(expected, at), rows_at(actual, at)) for at in range(len(exported))]
+        differences += [predictor.task.difference(*pair) for pair in pairs]
+        losses += [lost for pair in pairs if (lost := predictor.task.accuracy_lost(*pair)) is not None]
+    return Gaps(np.array(differences), statistics.fmean(losses) if losses else None)

@@ -23,12 +23,13 @@ from ...data.pipeline.stream import Stream
 from ...data.source import Source
 from ...data.synthetic import SYNTHETIC
 from ...errors import UsageError
-from ...reporting.findings import read_findings
 from ...tasks import Task
 
 log = logging.getLogger(__name__)
 
-CHECKED, CALIBRATED = 8, 64  # Examples. Each gives a whole image, and the view of it that evaluation scores.
+# Examples. Each gives the view that evaluation scores, and a few also give their whole image, which may be large.
+CHECKED, CALIBRATED, CHECKED_IF_QUANTISED = 8, 128, 256
+MOST_WHOLE = 64  # Of a task that has no views.
 
 
 class Examples(NamedTuple):
@@ -41,8 +42,11 @@ class Examples(NamedTuple):
 
 
 def for_checking(trained: TrainedRun, options: ExportOptions) -> Examples:
-    if examples := _real(trained, options, ("validation", "training"), CHECKED):
+    count = CHECKED_IF_QUANTISED if options.quantize else CHECKED
+    if examples := _real(trained, options, ("validation", "training"), count):
         return examples
+    from ...reporting.findings import read_findings  # It loads the report's package, and with it matplotlib.
+
     task = trained.task
     source = _spread(task.synthetic(task.config.size, "val"), CHECKED)
     # A detector finds nothing in generated images, and two empty lists of boxes always agree.
@@ -53,8 +57,7 @@ def for_checking(trained: TrainedRun, options: ExportOptions) -> Examples:
 
 
 def for_calibrating(trained: TrainedRun, options: ExportOptions) -> list[np.ndarray]:
-    count = 2 * CALIBRATED if options.examples else CALIBRATED  # Those of --examples have no views.
-    examples = _real(trained, options, ("training", "validation"), count) if options.quantize == "int8" else None
+    examples = _real(trained, options, ("training",), CALIBRATED) if options.quantize == "int8" else None
     return examples.pictures if examples else []
 
 
@@ -68,7 +71,7 @@ def _real(trained: TrainedRun, options: ExportOptions, splits: tuple[str, ...], 
     """Returns --examples, or else the first of the run's splits that can be read, or else None unless quantising."""
     task, config, failures = trained.task, trained.task.config, []
     if options.examples:
-        if images := _whole(task, source := _spread(read_pictures(options.examples), count)):
+        if images := _whole(task, source := _spread(read_pictures(options.examples), min(count, CALIBRATED))):
             return Examples(options.examples, source, images)
         raise UsageError(f"No image of --examples={options.examples} can be read. `tapewright check` says why.")
     for split in splits:
@@ -78,16 +81,17 @@ def _real(trained: TrainedRun, options: ExportOptions, splits: tuple[str, ...], 
         except (DataError, UsageError) as error:
             failures.append(str(error))
             continue
-        if images := _whole(task, source := _spread(found, count)):
+        views = _views(task, _spread(found, count))
+        if images := _whole(task, source := _spread(found, min(count, CHECKED if views else MOST_WHOLE))):
             spec = config.val_data if split == "validation" and config.val_data else config.train_data
             origin = f"the run's generated {split} data" if spec == SYNTHETIC else f"the run's {split} data"
-            return Examples(origin, source, images + _views(task, source))
+            return Examples(origin, source, images + views)
         failures.append(f"No image, from {source.where(0)} on, can be read.")
     cause = failures[0]
     if options.quantize:  # What rounding costs depends on the images.
         raise UsageError(
-            f"{options.quantize} needs real images, and the run's data cannot be read. Name some with --examples. "
-            f"{cause}"
+            f"{options.quantize} needs real images, and the run's {splits[-1]} data cannot be read. Name some with "
+            f"--examples. {cause}"
         )
     log.warning("The run's data cannot be read, so other images stand in; --examples names better ones. %s", cause)
     return None

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from ...errors import UsageError
 from ..predict.predictor import frozen
-from .serving import IMAGES, Runner, Servable, as_arrays
+from .serving import Runner, Servable, as_arrays
 
 # Checked in the file, because this process knows the user's classes and would load them.
 OWN_CODE = re.compile(
@@ -18,7 +18,7 @@ OWN_CODE = re.compile(
 
 
 def write(servable: Servable, path: Path) -> None:
-    images = keras.Input(IMAGES.shape[1:], dtype="uint8", name=IMAGES.name)
+    images = keras.Input(batch_shape=tuple(servable.images.shape), dtype="uint8", name=servable.images.name)
     try:
         outputs = servable.task.answers(servable.model, images)
     except (ValueError, TypeError) as error:
@@ -40,5 +40,5 @@ def write(servable: Servable, path: Path) -> None:
 
 def load(path: Path) -> Runner:
     model = keras.saving.load_model(path, compile=False, safe_mode=True)
-    run = tf.function(frozen(model), [IMAGES], autograph=False)
+    run = tf.function(frozen(model), [tf.TensorSpec(model.input_shape, tf.uint8)], autograph=False)
     return lambda images: as_arrays(run(images))

@@ -11,23 +11,49 @@ import onnxruntime
 import tf2onnx
 import tf2onnx.handler
 
-from .serving import IMAGES, Runner, Servable
+from .inputs import describe
+from .serving import Runner, Servable
 
 OPSET = 17
+LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 
 
 def write(servable: Servable, path: Path) -> None:
     function = servable.function()
-    model, _ = tf2onnx.convert.from_function(function, [IMAGES], opset=OPSET)
+    if servable.quantize == "int8":
+        model = _in_int8(servable, path.with_suffix(".tflite"))
+    else:
+        model, _ = tf2onnx.convert.from_function(function, [servable.images], opset=OPSET)
+    if servable.quantize == "float16":
+        _halve_kernels(model.graph)
     _set_dimensions(model.graph.input[0], ["batch", "height", "width", 3])
     traced = function.get_concrete_function().structured_outputs
     for output in model.graph.output:
         if (shape := traced[output.name].shape).rank:
             further = [size or f"{output.name}_{axis}" for axis, size in enumerate(shape[1:], 1)]
-            _set_dimensions(output, ["batch", *further])
+            _set_dimensions(output, [shape[0] or "batch", *further])
     facts = {"class_names": servable.task.class_names, **servable.task.export_facts()}
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in facts.items()})
+    model.doc_string = describe(servable.task, servable.input_size)
     path.write_bytes(model.SerializeToString())
+
+
+def _in_int8(servable: Servable, scratch: Path) -> onnx.ModelProto:
+    """Returns the quantised TFLite file's graph in ONNX's QDQ form, so that one quantiser serves both."""
+    from .tflite_file import converted
+
+    scratch.write_bytes(converted(servable, scratch.parent))
+    return tf2onnx.convert.from_tflite(str(scratch), opset=OPSET)[0]
+
+
+def _halve_kernels(graph: onnx.GraphProto) -> None:
+    """Stores the network's kernels in float16. A runtime widens them again as it loads the file."""
+    kernels = {node.input[1] for node in graph.node if node.op_type in LAYERS}
+    for tensor in graph.initializer:
+        if (name := tensor.name) in kernels and tensor.data_type == onnx.TensorProto.FLOAT:
+            halved = onnx.numpy_helper.to_array(tensor).astype(np.float16)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(halved, f"{name}_float16"))
+            graph.node.insert(0, onnx.helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT))
 
 
 def _set_dimensions(value: onnx.ValueInfoProto, dimensions: Sequence[int | str]) -> None:

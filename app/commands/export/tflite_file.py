@@ -1,48 +1,50 @@
 """TFLite, in built-in ops only."""
 
-import contextvars
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 from ...tasks.serving.hooks import ROUNDS_CONSTANTS
-from . import saved_model
-from .serving import NETWORK_SCOPE, Runner, Servable
+from ...tasks.serving.preprocessing import IN_INTEGERS
+from . import int8, saved_model
+from .serving import Runner, Servable, switched
 
 
-def write(servable: Servable, path: Path) -> None:
-    tracing = contextvars.copy_context()
-    tracing.run(ROUNDS_CONSTANTS.set, servable.quantize == "float16")
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        tracing.run(saved_model.write, servable, Path(folder))
+def write(servable: Servable, path: Path) -> dict[str, Any]:
+    """Writes the file. Returns for the manifest how to read any outputs that are quantised."""
+    integers = servable.quantize == "int8" and bool(servable.input_size)
+    path.write_bytes(content := converted(servable, path.parent, integers=integers))
+    return {"output_scales": _scales(Interpreter(model_content=content).get_signature_runner())} if integers else {}
+
+
+def converted(servable: Servable, scratch: Path, *, integers: bool = False) -> bytes:
+    halves = servable.quantize == "float16"
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        with switched(ROUNDS_CONSTANTS, halves), switched(IN_INTEGERS, integers):
+            saved_model.write(servable, Path(folder))
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
-        if servable.quantize:
-            converter.optimizations = [tf.lite.Optimize.DEFAULT]
-        if servable.quantize == "float16":
-            converter.target_spec.supported_types = [tf.float16]
-        path.write_bytes(_in_int8(converter, servable) if servable.quantize == "int8" else converter.convert())
+        if halves:
+            converter.optimizations, converter.target_spec.supported_types = [tf.lite.Optimize.DEFAULT], [tf.float16]
+        content = converter.convert()
+    if servable.quantize == "int8":
+        return int8.quantised(content, servable.calibration_pictures, integers=integers)
+    return content
 
 
 def load(path: Path) -> Runner:
     run = Interpreter(model_content=path.read_bytes()).get_signature_runner()
-    return lambda images: run(images=images)
+    scales = _scales(run)
+
+    def real(name: str, values: np.ndarray) -> np.ndarray:
+        return (values - float(scales[name]["zero_point"])) * scales[name]["scale"] if name in scales else values
+
+    return lambda images: {name: real(name, values) for name, values in run(images=images).items()}
 
 
-def _in_int8(converter: tf.lite.TFLiteConverter, servable: Servable) -> bytes:
-    """Quantises only the network: eight bits cannot hold a pixel's place, a box or a small probability."""
-
-    def samples() -> Iterator[list[np.ndarray]]:
-        return ([image[None]] for image in servable.calibration_pictures)
-
-    converter.representative_dataset = samples
-    # The debugger is the converter's one public way to leave chosen operations in float.
-    debugger = tf.lite.experimental.QuantizationDebugger(converter=converter, debug_dataset=samples)
-    calibrated = Interpreter(model_content=debugger.calibrated_model)
-    graphs = map(calibrated.get_tensor_details, range(calibrated.num_subgraphs()))
-    names = [tensor["name"] for tensors in graphs for tensor in tensors]
-    debugger.options.denylisted_nodes = [name for name in names if NETWORK_SCOPE not in name]
-    return debugger.get_nondebug_quantized_model()
+def _scales(run: Any) -> dict[str, dict[str, Any]]:
+    pairs = {name: details["quantization"] for name, details in run.get_output_details().items()}
+    return {name: {"scale": scale, "zero_point": zero} for name, (scale, zero) in pairs.items() if scale}

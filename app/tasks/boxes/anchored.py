@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import tensorflow as tf
+from keras import ops
 
 from ...data.source import Source
 from ...data.transforms import Example, Transform
@@ -11,6 +12,7 @@ from ...data.transforms.resampling import is_symbolic
 from ...engine import Terms
 from ...errors import UsageError
 from ...models.detection.anchors import anchors
+from ...models.detection.boxes import decode
 from ...models.detection.loss import LossOptions, detection_loss
 from ...models.detection.nms import Detections, detect
 from ..serving.hooks import Framing
@@ -86,12 +88,15 @@ class Detection(BoxTask):
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         if is_symbolic(images):
-            return keras_nms.detect(outputs, images, self.num_outputs, PADDED_MULTIPLE, **limits_of(self.options))
-        size = tf.shape(images)[1:3]
-        padded = (size + PADDED_MULTIPLE - 1) // PADDED_MULTIPLE * PADDED_MULTIPLE
-        extent = (tf.cast(size, tf.float32) / tf.cast(padded, tf.float32))[None]
-        found = self._detect(outputs, anchors(padded[0], padded[1]), extent)
-        return found._replace(boxes=found.boxes / tf.concat([extent, extent], 1))._asdict()
+            boxes, scores, extent = keras_nms.candidates(outputs, images, self.num_outputs, PADDED_MULTIPLE)
+        else:
+            size = tf.shape(images)[1:3]
+            padded = (size + PADDED_MULTIPLE - 1) // PADDED_MULTIPLE * PADDED_MULTIPLE
+            extent = tf.tile(tf.cast(size, tf.float32) / tf.cast(padded, tf.float32), [2])
+            boxes = decode(outputs[:, :, :4], anchors(padded[0], padded[1]))
+            scores = tf.nn.softmax(outputs[:, :, 4:])[:, :, 1:]
+        found = self._chosen(boxes, scores)
+        return found | {"boxes": ops.minimum(found["boxes"], extent) / extent}
 
     def _detect(self, outputs: tf.Tensor, grid: tf.Tensor, extent: tf.Tensor) -> Detections:
         """Returns the boxes after NMS, cut to `extent` [batch or 1, 2]: the share of the input that is not padding."""

@@ -2,22 +2,27 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
+from keras import ops
 
 from ...data import synthetic
 from ...data.source import Source
 from ...data.transforms import Example, geometry
+from ...data.transforms.resampling import is_symbolic
 from ...errors import UsageError
 from ...models.detection.average_precision import DetectionScore
 from ...models.detection.confusion import confusion_cells
-from ...models.detection.nms import Detections
+from ...models.detection.nms import Detections, suppress
 from ..base import Task
 from ..presentation import Line, Marks, Overlay, Prediction, Rows, box_rows, rows_at, score_table
 from ..serving.hooks import USUAL_THRESHOLD
+from ..serving.preprocessing import IN_INTEGERS
+from . import keras_nms
 from .limits import MOST_BOXES, MOST_CONFIDENT_BOXES, box_counts, limits_of, max_boxes_for
 from .mistakes import confusion_chart, confusion_matrix, mistake_marks
 from .scores import ImageBoxes, box_difference, coco_scores, detection_score, found_and_true, unpadded
@@ -40,6 +45,7 @@ class BoxTask(Task):
     best_threshold: float | None = None  # `predict`'s default --score_threshold, once a run has found it.
     _validation: Source | None = None
     _found_any = True  # Otherwise `best_threshold` is no better than any other.
+    suppresses = True  # Under --nonms, `decode` gives `boxes` [batch, candidates, 4] and their `scores` for each class.
 
     def synthetic(self, size: geometry.Size, split: str) -> Source:
         return synthetic.boxed_shapes(size, split)
@@ -96,7 +102,22 @@ class BoxTask(Task):
         return {name: scores[name] for name in self.metrics if name in scores} | scores
 
     def difference(self, expected: Rows, actual: Rows) -> float:
-        return box_difference(expected, actual, self.options.score_threshold)
+        if self.suppresses:
+            return box_difference(expected, actual, self.options.score_threshold)
+        moved, rescored = (np.abs(actual[name] - expected[name]).max(-1) for name in ("boxes", "scores"))
+        weights = np.maximum(expected["scores"], actual["scores"]).max(-1) ** 2  # Most candidates are background.
+        return float(np.average(np.maximum(moved, rescored), weights=weights + 1e-12))
+
+    def keep_all_boxes(self) -> None:
+        self.suppresses = False
+
+    def answers(self, network: Callable[[Any], Any], images: tf.Tensor) -> dict[str, tf.Tensor]:
+        if self.suppresses and IN_INTEGERS.get():
+            raise UsageError(
+                "With --input_size an int8 TFLite file is integer throughout, and NMS needs floats. Add --nonms, and "
+                "suppress the boxes yourself, or leave out --input_size."
+            )
+        return super().answers(network, images)
 
     def keep_scores_from(self, threshold: float | None, *, exporting: bool = False) -> None:
         """Sets `score_threshold`. `predict` also lifts the run's `max_boxes`, as a new image may have more objects."""
@@ -107,7 +128,7 @@ class BoxTask(Task):
         self.options = replace(self.options, score_threshold=threshold)
 
     def export_facts(self) -> dict[str, Any]:
-        return limits_of(self.options) | {"best_threshold": self.best_threshold}
+        return limits_of(self.options) | {"best_threshold": self.best_threshold, "nms": self.suppresses}
 
     def line(self, prediction: Prediction) -> Line:
         boxes, scores, labels = unpadded(rows_at(prediction.found, 0))
@@ -146,6 +167,14 @@ class BoxTask(Task):
             **score_table("class", "COCO's average precision, the lowest first", dict(rows)),
             **confusion_chart(self._confusion(records), len(self.class_names), self._threshold),
         }
+
+    def _chosen(self, boxes: tf.Tensor, scores: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Returns the detections among [batch, candidates, 4] boxes with a score for each class, or all of them."""
+        if not self.suppresses:
+            return {"boxes": boxes, "scores": ops.relu(scores)}
+        if is_symbolic(boxes):
+            return keras_nms.suppress(boxes, scores, **limits_of(self.options))
+        return suppress(boxes, scores, **limits_of(self.options))._asdict()
 
     @property
     def _threshold(self) -> float:

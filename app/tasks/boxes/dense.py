@@ -11,7 +11,6 @@ from ...data.source import Source
 from ...data.transforms import Example, Transform
 from ...data.transforms.geometry import Size
 from ...data.transforms.letterbox import Letterbox, ScaledCrop
-from ...data.transforms.resampling import is_symbolic
 from ...engine import Terms
 from ...errors import UsageError
 from ...models.detection.dense import Grid
@@ -21,8 +20,7 @@ from ...models.networks.pyramid import pyramid_detector
 from ...models.spec import ModelSpec
 from ...models.surgery.graph import first_output
 from ..serving.hooks import Framing, resampling_of
-from ..serving.preprocessing import letterbox, letterbox_extent
-from . import keras_nms
+from ..serving.preprocessing import IN_INTEGERS, letterbox, letterbox_extent
 from .base import BoxTask, with_truth
 from .limits import Limits, box_counts, limits_of, padded_length
 from .scores import COCO_METRICS
@@ -111,11 +109,7 @@ class DenseDetection(BoxTask):
 
     def decode(self, outputs: tf.Tensor, images: tf.Tensor) -> dict[str, tf.Tensor]:
         extent = letterbox_extent(images, self.config.size)
-        boxes, scores = self._candidates(outputs, extent)
-        if is_symbolic(images):
-            found = keras_nms.suppress(boxes, scores, **limits_of(self.options))
-        else:
-            found = suppress(boxes, scores, **limits_of(self.options))._asdict()
+        found = self._chosen(*self._candidates(outputs, extent))
         return found | {"boxes": found["boxes"] / extent}
 
     def _canvas(self) -> np.ndarray:
@@ -124,5 +118,7 @@ class DenseDetection(BoxTask):
     def _candidates(self, outputs: tf.Tensor, extent: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns each point's box, as fractions of the canvas, and its scores: below 0 if it is off the image."""
         boxes = ops.minimum(ops.relu(self.grid.boxes(outputs) / self._canvas()), extent)
+        if IN_INTEGERS.get():  # Eight bits cannot tell a tiny box from an empty one.
+            return boxes, ops.sigmoid(outputs[:, :, 4:])
         seen = ops.min(boxes[:, :, 2:] - boxes[:, :, :2], -1, keepdims=True) > 0
         return boxes, ops.sigmoid(outputs[:, :, 4:]) - 2 * (1 - ops.cast(seen, "float32"))

@@ -1,7 +1,6 @@
 """`models.detection.nms` for a .keras file, which can hold neither a loop nor TensorFlow's suppression op."""
 
 import math
-from typing import Any
 
 import keras
 import numpy as np
@@ -14,17 +13,15 @@ from ..serving.preprocessing import as_corners, count, length, padded_places
 GONE = -1.0  # The score of a candidate that is too weak, taken or suppressed.
 
 
-def detect(
-    outputs: KerasTensor, images: KerasTensor, classes: int, multiple: int, **limits: Any
-) -> dict[str, KerasTensor]:
-    """Returns the detections, as fractions of `images`, of a model that saw them padded to a `multiple`."""
+def candidates(
+    outputs: KerasTensor, images: KerasTensor, classes: int, multiple: int
+) -> tuple[KerasTensor, KerasTensor, KerasTensor]:
+    """Returns each anchor's box and scores, and the share of the input that is `images`, and not their padding."""
     rows, columns = (padded_places(images, axis, multiple) for axis in (1, 2))
     padded = as_corners(count(rows), count(columns))
     boxes = _decode(outputs[:, :, :4], ops.clip(_anchors(rows, columns) / padded, 0.0, 1.0))
     scores = keras.layers.Reshape((-1, classes))(ops.softmax(outputs[:, :, 4:])[:, :, 1:])
-    found = suppress(boxes, scores, **limits)
-    extent = as_corners(length(images, 1), length(images, 2)) / padded
-    return found | {"boxes": ops.minimum(found["boxes"], extent) / extent}
+    return boxes, scores, as_corners(length(images, 1), length(images, 2)) / padded
 
 
 def suppress(

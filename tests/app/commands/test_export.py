@@ -289,7 +289,7 @@ def test_what_a_keras_file_cannot_hold_is_refused(tmp_path, task, layer, message
     ("settings", "message"),
     [
         ({"format": "onnx"}, r"needs tf2onnx.*pip install '\.\[onnx\]'"),
-        ({"format": "keras", "quantize": "int8"}, "--quantize is for TFLite"),
+        ({"format": "keras", "quantize": "int8"}, "--quantize is for TFLite and ONNX"),
         ({"format": "keras", "output": "model.onnx"}, "a name that ends in .keras"),
     ],
 )
