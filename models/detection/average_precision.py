@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-MATCH_IOU = 0.5
+from .confusion import IGNORED, match
 
 
 class Curve(NamedTuple):
@@ -41,11 +41,7 @@ def score_detections(
 ) -> DetectionScore:
     """Scores (boxes, scores, labels) against (boxes, labels, ignored). Each is for one image, without padding.
 
-    Detections are matched as pycocotools matches them, with each ignored box as a crowd. Best first, each takes the
-    free box of its class that it overlaps most, at IoU ≥ 0.5. Failing that, one that lies half or more inside an
-    ignored box of its class counts neither way.
-
-    Without `regions`, they are matched as in Pascal VOC: only the box of most overlap is tried, be it taken or ignored.
+    Detections are matched by `match`, which `regions` is passed to.
     """
     judged = [_judge(found, truth, regions) for found, truth in zip(detections, truths, strict=True)]
     scores, labels, correct, wanted = (np.concatenate([[], *(image[i] for image in judged)]) for i in range(4))
@@ -70,40 +66,9 @@ def score_detections(
 
 def _judge(found: Sequence[ArrayLike], truth: Sequence[ArrayLike], regions: bool) -> tuple[np.ndarray, ...]:
     """Matches one image. Returns the scores, labels and hits of the detections that count, and the true labels."""
-    order = np.argsort(-np.asarray(found[1], float), kind="stable")
-    boxes, scores, labels = (np.asarray(field, float)[order] for field in found)
-    true_boxes, true_labels, ignored = np.asarray(truth[0], float), np.asarray(truth[1]), np.asarray(truth[2], bool)
-    correct, counts = np.zeros(len(scores)), np.ones(len(scores), bool)
-    if len(scores) and len(true_labels):
-        shared = _intersections(boxes, true_boxes) * (labels[:, None] == true_labels)
-        areas, true_areas = _areas(boxes)[:, None], _areas(true_boxes)
-        overlap = shared / np.maximum(areas + true_areas - shared, 1e-20)
-        if regions:
-            correct = _take_free_boxes(overlap * ~ignored)
-            counts = (correct > 0) | ~(shared[:, ignored] / np.maximum(areas, 1e-20) >= MATCH_IOU).any(axis=1)
-        else:
-            nearest, hits = overlap.argmax(axis=1), np.flatnonzero(overlap.max(axis=1) >= MATCH_IOU)
-            correct[hits[np.unique(nearest[hits], return_index=True)[1]]] = 1
-            counts[hits] = ~ignored[nearest[hits]]
-    return scores[counts], labels[counts], correct[counts], true_labels[~ignored]
-
-
-def _take_free_boxes(overlap: np.ndarray) -> np.ndarray:
-    """Returns 1 for each detection that gets a box. Of equal overlaps the last wins, as in pycocotools."""
-    correct, free = np.zeros(len(overlap)), overlap[:, ::-1].copy()
-    for detection in np.flatnonzero(overlap.max(axis=1) >= MATCH_IOU):
-        if free[detection, box := free[detection].argmax()] >= MATCH_IOU:
-            correct[detection], free[:, box] = 1, 0
-    return correct
-
-
-def _intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    low, high = np.maximum(first[:, None, :2], second[:, :2]), np.minimum(first[:, None, 2:], second[:, 2:])
-    return np.maximum(high - low, 0).prod(axis=-1)
-
-
-def _areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2:] - boxes[:, :2]).prod(axis=-1)
+    taken = match(found, truth, regions=regions)
+    scores, labels = (np.asarray(field, float)[taken != IGNORED] for field in found[1:])
+    return scores, labels, taken[taken != IGNORED] >= 0, np.asarray(truth[1])[~np.asarray(truth[2], bool)]
 
 
 def _average_precision(correct: np.ndarray, num_truths: int) -> float:

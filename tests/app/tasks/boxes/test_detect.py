@@ -247,7 +247,7 @@ def test_the_confusion_matrix_has_misses_and_false_alarms(kind):
 
 
 def test_the_report_draws_the_matrix_that_evaluate_gives(run, tmp_path):
-    matrix = np.array(tapewright.evaluate(model_dir=run()).confusion)
+    matrix = np.array(tapewright.evaluate(model_dir=run(), trust_code=True).confusion)
     tapewright.report(model_dir=run(), output=tmp_path / "report.html")
     hints = re.findall(r"<title>([^<]*) taken for ([^<]*): ([\d,]+) ", (tmp_path / "report.html").read_text())
     assert [int(count.replace(",", "")) for *_, count in hints] == matrix[matrix > 0].tolist()
