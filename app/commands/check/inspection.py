@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ...assembly.datasets import reading
 from ...assembly.datasets.job_data import split_problems
 from ...assembly.inputs.memory import refuse_impossible_batch
 from ...assembly.inputs.streams import transform_of
-from ...assembly.job import prepare_job
+from ...assembly.job import Job, prepare_job
 from ...assembly.resolve import draft_task, variant
 from ...config import Config
 from ...console import progress
@@ -28,6 +28,9 @@ from ...tasks import BETTER_RECIPES, Task, task_for
 from ...tasks.drawing import CELL, sheet
 from ...tasks.serving.hooks import image_facts
 
+if TYPE_CHECKING:
+    from .audit.findings import Audit
+
 log = logging.getLogger(__name__)
 
 IMBALANCE = 10
@@ -36,9 +39,9 @@ CHOOSE_THE_SIZE = {"image_size", "model", "recipe", "model_dir"}
 
 
 def inspect(
-    config: Config, output: Path | None, *, any_task: bool
-) -> tuple[dict[str, dict[str, Any]], list[Problem], bool]:
-    """Returns facts by split, every problem, and whether training would stop.
+    config: Config, output: Path | None, *, any_task: bool, audit: bool = False
+) -> tuple[dict[str, Any], list[Problem], bool]:
+    """Returns facts by split and any `audit`, every problem, and whether training would stop.
 
     What stops the data from being read at all is one more problem.
     """
@@ -86,7 +89,28 @@ def inspect(
     problems += _class_problems(facts, job.task, job.data.train.target.counted_noun)
     problems = _as_refusals(list(dict.fromkeys(problems)), config)
     would_stop = max(bad_shares) > tolerated or any(problem.fatal and problem.check for problem in problems)
-    return facts | {"images": image_facts(job.task)}, problems, would_stop
+    audited = _audit(config, job, images, seen) if audit else None
+    return facts | {"images": image_facts(job.task), "audit": audited}, problems, would_stop
+
+
+def _audit(config: Config, job: Job, images: dict[str, Source], seen: dict[str, survey.Survey]) -> "Audit | None":
+    """Audits the readable images, if there are any. Validation images that overlap with training count too."""
+    from .audit.features import Extractor, Part  # Only the audit loads faiss.
+    from .audit.findings import audit
+
+    conversion, threads = reading.conversion_of(job.config), config.data_threads or available_cores()
+    if left_out := job.data.sides.left_out:
+        images = images | {"left_out": _one_for_each_image(job.task.examples(left_out))}
+        seen = seen | {"left_out": survey.survey(images["left_out"], threads, None, conversion)}
+    parts = [
+        Part(name, images[name].take(np.flatnonzero(found.readable)), found.fingerprints[found.readable])
+        for name, found in seen.items()
+        if found.readable.any()
+    ]
+    if not parts:
+        return None
+    extractor = Extractor(config, int(np.median(seen["train"].sizes.max(1))))
+    return audit(extractor, parts, job.task.class_names, conversion, threads)
 
 
 def _as_refusals(problems: list[Problem], config: Config) -> list[Problem]:
