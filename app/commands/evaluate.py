@@ -5,6 +5,7 @@ from typing import Any
 
 from ..config.commands import EvaluateOptions
 from ..console import progress
+from ..errors import UsageError
 from ..results import EvaluateResult
 from ..run.folder import read_lines
 from ..run.stored import StoredRun
@@ -29,6 +30,7 @@ def run(options: EvaluateOptions) -> EvaluateResult:
     from ..assembly.datasets.earlier import Earlier
     from ..assembly.datasets.job_data import read_validation
     from ..assembly.datasets.reading import question_blank_images
+    from ..assembly.held_back import read_test_part
     from ..assembly.inputs.streams import validation_stream
     from ..assembly.job import make_evaluator
     from ..assembly.trained_run import TrainedRun
@@ -39,6 +41,10 @@ def run(options: EvaluateOptions) -> EvaluateResult:
 
     trained = TrainedRun.open(folder, stored, options.checkpoint, **_changes(options, stored))
     task, hardware = trained.task, trained.hardware
+    if options.split == "test" and read_test_part(task, task.config.val_data) is None:
+        raise UsageError(
+            f"{task.config.val_data} has no test split. Give the data to score as --val_data, without --split."
+        )
     earlier = Earlier(folder, stored)
     source, trained_on = read_validation(task, earlier)
     is_own = earlier.has("val", source)

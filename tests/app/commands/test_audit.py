@@ -190,3 +190,18 @@ def test_the_features_are_the_probes_unless_the_user_names_a_pretrained_model(mo
     monkeypatch.setattr(hub, "_fetch", offline)
     with pytest.raises(ModelError, match=repository):
         features.Extractor(Config(train_data="photos", **settings), 200)
+
+
+@pytest.mark.slow
+def test_a_run_gives_the_features_and_tags_are_listed_by_name(photos, tmp_path):
+    tapewright.train(train_data=photos, model_dir=tmp_path / "run", train_for=2, batch_size=4, image_size=24)
+    tags = {"=red": "warm bright", "<b>green": "bright", "blue": "cold"}
+    files = sorted(photos.rglob("*.png"))
+    rows = [f"{file},{'warm' if file == files[-1] else ''} {tags[file.parent.name]}" for file in files]
+    (tmp_path / "tags.csv").write_text("\n".join(["file,tags", *rows]))
+    result = tapewright.check(
+        train_data=tmp_path / "tags.csv", task="multilabel", init_from=tmp_path / "run", audit=True
+    )
+    first = result.suspect_labels[0]
+    assert (first["file"], first["label"], first["suggested"]) == (str(files[-1]), ["cold", "warm"], ["cold"])
+    assert "small_cnn at 24×24" in result.describe()
