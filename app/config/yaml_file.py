@@ -16,14 +16,14 @@ from ..errors import UsageError
 
 STANDARD_TAG = "tag:yaml.org,2002:"
 PLAIN_TYPES = ("null", "bool", "int", "float", "timestamp", "str", "seq", "map", "value", "merge")
-# Indents, and the gaps around a value. PyYAML takes no tab there.
-GAPS = re.compile(r"(?m)^[ \t]+|(?<=[:,-])[ \t]+|[ \t]+(?=#|$)")
+# Indents, and the gaps around a value. PyYAML takes no tab there, nor the no-break space of a web page.
+GAPS = re.compile(r"(?m)^[^\S\n]+|(?<=[:,-])[^\S\n]+|(?<![^\S\n])[^\S\n]+(?=#|$)")
 
 
 def read_yaml_settings(path: str, limit: int) -> dict[str, Any]:
     """Returns the settings in a file of at most `limit` bytes, or raises `UsageError` with the cause and the line."""
     try:
-        text = GAPS.sub(lambda gap: gap[0].expandtabs(), read_text(Path(path), limit))
+        text = GAPS.sub(lambda gap: " " * len(gap[0].expandtabs()), read_text(Path(path), limit))
         top = yaml.compose(text, yaml.SafeLoader)  # It makes no objects, so it runs nothing.
         if not isinstance(top, yaml.MappingNode):
             raise UsageError(

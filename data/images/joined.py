@@ -14,7 +14,8 @@ from PIL import Image
 from ..fingerprint import Fingerprint, digest
 from ..store import Images
 from .branches import whole_branches
-from .stores import FileImages
+from .pillow import Conversion
+from .stores import ArrayImages, FileImages
 
 
 class JoinedImages:
@@ -96,6 +97,11 @@ def stores_of(images: Images) -> list[Images]:
     if isinstance(images, JoinedImages | JoinedFiles):
         return [store for part in images.parts for store in stores_of(part)]
     return [images]
+
+
+def array_conversions(images: Images) -> list[Conversion]:
+    """Returns how each array among these images was turned into 8-bit colours as it was read."""
+    return [store.conversion for store in stores_of(images) if isinstance(store, ArrayImages)]
 
 
 def are_files(images: Images) -> np.ndarray:

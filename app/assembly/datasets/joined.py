@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
+from operator import attrgetter
 
 import numpy as np
 
@@ -30,20 +31,13 @@ def joined_validation(task: Task, training: Sequence[Request], val: Sequence[Req
     If it `spares`, the first also have a share of each data set that has none, so that all classes are scored.
     """
     parts, options = _with_examples(read_parts(training)), val[0][1]
-    has_split = [
-        _has_test(part.source, request) if options.prefers_test else has_validation(part.source)
-        for part, request in zip(parts, val, strict=True)
-    ]
-    if not (any(has_split) or options.prefers_test):  # As for one data set, a test split then stands in.
-        has_split = [part.source.val_is_test for part in parts]
-    if not any(has_split):
+    tested = [options.prefers_test and _has_test(part.source, own) for part, own in zip(parts, val, strict=True)]
+    validated, any_split = ([has(part.source) for part in parts] for has in (has_validation, attrgetter("val_part")))
+    # As for one data set, either split stands in for the other.
+    if not (has_split := next(filter(any, (tested, validated, any_split)), None)):
         raise DataError(f"none of {', '.join(part.spec for part in parts)} has a {options.purpose} split")
     found = _with_examples(read_parts(list(compress(val, has_split))))
-    if (
-        spares
-        and not options.prefers_test
-        and (in_val := spared(task, train := join_parts(parts, training[0][1]))).any()
-    ):
+    if spares and not any(tested) and (in_val := spared(task, train := join_parts(parts, training[0][1]))).any():
         share = replace(train.take(np.flatnonzero(in_val)), notes=(), problems=(), val_part="")
         found.append(Part("a tenth of the data that has no such split", share))
     return join_parts(found, options)

@@ -10,8 +10,8 @@ import numpy as np
 from ...config.fields import as_text
 from ...config.recipes import RECIPES
 from ...data.images.conversions import ground_for, range_for
+from ...data.images.joined import array_conversions
 from ...data.images.sample import Sample
-from ...data.images.stores import ArrayImages
 from ...data.look.mirroring import mirrored_classes
 from ...data.pipeline.cache import sample_sizes
 from ...data.source import Source
@@ -37,17 +37,16 @@ OPPOSITES = (
 
 def choose_pixel_range(source: Source, sample: Sample) -> tuple[float, float] | str:
     """Returns the range that the images' values fill. Arrays were converted as they were read, by the same rule."""
-    if isinstance(source.images, ArrayImages):
-        ends = source.images.conversion.pixel_range
-    else:
+    ends = next((each.pixel_range for each in array_conversions(source.images) if each.pixel_range), None)
+    if not ends:
         ends = range_for(sample.deep, [1 if any(image.dtype.kind == "f" for image in sample.deep) else 65535])
     return _chosen("pixel_range", ends or "full", ends and "which is what the images' values fill")
 
 
 def choose_alpha(source: Source, sample: Sample) -> str:
     """Returns the background that shows the transparent images best."""
-    images = source.images
-    alpha = images.conversion.alpha if isinstance(images, ArrayImages) else ground_for(sample.transparent)
+    of_arrays = (each.alpha for each in array_conversions(source.images) if each.alpha != "white")
+    alpha = next(of_arrays, None) or ground_for(sample.transparent)
     matters = sample.transparent or alpha != "white"
     return _chosen("alpha", alpha, matters and "which shows the transparent images best")
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import DataError, Problem, refusal
+from ...images.joined import array_conversions
 from ...labels import label_key, some, whole_number
 from ...source import Source
 from ...targets.numbers import Numbers
@@ -36,6 +37,18 @@ def require_one_kind(parts: Sequence[Part]) -> None:
                 f"{one.spec} has {has[0]}, but {other.spec} has {has[1]}, so they cannot be joined. Leave one out; "
                 "`tapewright check` on each alone says how it is read"
             )
+
+
+def require_one_range(parts: Sequence[Part]) -> None:
+    """Raises if deep arrays were each stretched by a range of their own. A run has only one."""
+    ranges = {c.pixel_range: p.spec for p in parts for c in array_conversions(p.source.images) if c.pixel_range}
+    if len(ranges) > 1:
+        found = ", and ".join(f"{low:g} to {high:g} in {spec}" for (low, high), spec in ranges.items())
+        low, high = np.min(list(ranges)), np.max(list(ranges))
+        raise DataError(
+            f"the pixels run from {found}. Give one range for all, such as --pixel_range={low:g},{high:g}, or `pack` "
+            "each first"
+        )
 
 
 def with_same_columns(parts: Sequence[Part]) -> list[Part]:

@@ -48,6 +48,7 @@ def join_parts(parts: Sequence[Part], options: ReadOptions) -> Source:
     if not options.needs_labels and len({part.source.target.kind for part in parts}) > 1:
         parts = [Part(spec, source.with_target(Unlabelled(()))) for spec, source in parts]
     agreement.require_one_kind(parts)
+    agreement.require_one_range(parts)
     notes = []
     for spec, source in parts:
         notes += [f"{spec}: {source.format}, {len(source):,} examples", *(f"  {note}" for note in source.notes)]
