@@ -1,6 +1,6 @@
 """Several --train_data as one data set, and the validation data that comes with them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
@@ -8,10 +8,13 @@ from operator import attrgetter
 
 import numpy as np
 
-from ...data.errors import DataError
+from ...data.errors import DataError, Problem, refusal
 from ...data.formats.discovery import read_source
-from ...data.formats.joining.agreement import Part
+from ...data.formats.joining.agreement import NAME_THEM, Part
 from ...data.formats.joining.data_sets import Reader, Request, has_validation, join_parts, read_parts
+from ...data.formats.joining.sources import with_joined_classes
+from ...data.formats.parsed import with_findings
+from ...data.look.class_likeness import look_unlike
 from ...data.look.traits import named_groups
 from ...data.source import Source
 from ...data.split import held_out
@@ -22,7 +25,21 @@ USUAL_SHARE = 0.1
 
 def joined_training(requests: Sequence[Request], read: Reader = read_source) -> Source:
     """Returns the training parts of these data sets as one."""
-    return join_parts(_with_examples(read_parts(requests, read)), requests[0][1])
+    parts, options = _with_examples(read_parts(requests, read)), requests[0][1]
+    whole = join_parts(parts, options)
+    return with_findings(whole, problems=_unlike_numbers(parts) if options.needs_labels and not options.angles else ())
+
+
+def _unlike_numbers(parts: Sequence[Part]) -> Iterator[Problem]:
+    """Yields a refusal for each part whose classes have only numbers, and look unlike those of the largest such part."""
+    numbered = [part for part in parts if part.source.labels is not None and part.has_only_numbers()]
+    if len(numbered) > 1:
+        numbered.sort(key=lambda part: -len(part.source))
+        largest, *others = with_joined_classes([part.source for part in numbered])
+        for part, source in zip(numbered[1:], others, strict=True):
+            if look_unlike(largest, source):
+                what = f"its images look unlike those with the same numbers in {numbered[0].spec}. {NAME_THEM}"
+                yield refusal("join", part.spec, what)
 
 
 def joined_validation(task: Task, training: Sequence[Request], val: Sequence[Request], *, spares: bool) -> Source:

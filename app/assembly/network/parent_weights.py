@@ -74,6 +74,6 @@ def _moved(memory: Mapping[str, Any], rows: np.ndarray, classes: int) -> dict[st
 def _head_notes(stored: StoredRun, names: Sequence[str], rows: np.ndarray) -> list[str]:
     new = [name for name, row in zip(names, rows, strict=True) if row < 0]
     dropped = [stored.class_names[row] for row in np.setdiff1d(np.arange(len(stored.classes)), rows)]
-    note = f"The head keeps what it learned of {len(names) - len(new):,} of its {len(stored.classes):,} classes."
+    note = f"The head keeps its trained rows for {len(names) - len(new):,} of the {len(names):,} classes."
     note += f" New: {some(new)}." if new else ""
     return [note + (f" Not in this data, and so dropped: {some(dropped)}." if dropped else "")]

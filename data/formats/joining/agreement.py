@@ -27,6 +27,9 @@ class Part(NamedTuple):
     def used_names(self) -> list[str]:
         return [label_key(self.source.label_names[at]) for at in np.unique(self.source.target.occurrences()[1])]
 
+    def has_only_numbers(self) -> bool:
+        return _coding(self.used_names()) == "numbers"
+
 
 def require_one_kind(parts: Sequence[Part]) -> None:
     """Raises unless all have the same kind of target."""

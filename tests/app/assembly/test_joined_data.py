@@ -139,6 +139,17 @@ def test_parts_that_do_not_fit_are_refused(classes, settings, message):
         splits("a", "b", **settings)
 
 
+def test_the_same_numbers_are_refused_where_their_images_show_other_classes():
+    shapes = np.stack([pixels(label) // 2 for label in range(3)])
+    labels, rng = np.arange(60) % 3, np.random.default_rng(0)
+    for name, shift in (("a", 0), ("same", 0), ("shifted", 1)):
+        images = shapes[(labels + shift) % 3] + rng.integers(0, 128, (60, 12, 16, 3), np.uint8)
+        np.savez(name, images=images, labels=labels)
+    assert len(splits("a.npz", "same.npz", val_fraction=0)["train"]) == 120
+    with pytest.raises(UsageError, match=r"shifted\.npz: its images look unlike"):
+        splits("a.npz", "shifted.npz")
+
+
 def test_deep_arrays_are_stretched_by_the_one_range_that_the_run_stores():
     for name, most in (("a", 4095), ("b", 4095), ("c", 1023)):
         values = np.random.default_rng(ord(name)).integers(0, most + 1, (10, 12, 12), np.uint16)

@@ -122,6 +122,7 @@ def test_the_outputs_for_known_classes_stay_as_they_were(tmp_path, monkeypatch, 
         assert after.mean[after.classes.index("a")] == pytest.approx(ord("a"), abs=4)
 
 
+@SLOW
 def test_a_run_with_one_more_class_is_stored_resumed_and_repeated_without_its_parent(parent, tmp_path):
     first, data = shutil.copytree(parent, tmp_path / "first"), [parent.parent / "old", folders(tmp_path / "a", "a", 50)]
     child = {"model_dir": tmp_path / "child", "train_data": data, "init_from": first, "batch_size": 2, "train_for": 2}

@@ -88,7 +88,7 @@ def test_tags_meet_by_name(tmp_path):
 def test_numbers_meet_by_column_and_in_one_unit(tmp_path):
     def beside_the_first(header, cells):
         first = listed(tmp_path / "a.csv", "file,width,mass", ["1,2 kg", "3,4 kg"])
-        return join(first, listed(tmp_path / "b.csv", header, cells, 10), wanted="values", label_column="1,2")
+        return join(first, listed(tmp_path / "b.csv", header, cells, 10), wanted="values", label_column="2,3")
 
     source = beside_the_first("file,mass,width", ["5,6"])
     assert (source.label_names, source.targets["values"].tolist()) == (("width", "mass"), [[1, 2], [3, 4], [6, 5]])
