@@ -31,7 +31,7 @@ def joined_training(requests: Sequence[Request], read: Reader = read_source) -> 
 
 
 def _unlike_numbers(parts: Sequence[Part]) -> Iterator[Problem]:
-    """Yields a refusal for each part whose classes have only numbers, and look unlike those of the largest such part."""
+    """Yields a refusal for each part whose classes have only numbers, and look unlike the largest such part's."""
     numbered = [part for part in parts if part.source.labels is not None and part.has_only_numbers()]
     if len(numbered) > 1:
         numbered.sort(key=lambda part: -len(part.source))

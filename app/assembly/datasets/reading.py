@@ -128,12 +128,8 @@ def announce(source: Source, title: str, config: Config, validate: Validate) -> 
     validate(source, config)
 
 
-def read_options(task: Task, split: str) -> ReadOptions:
-    """Returns how to read a split's first data set."""
-    return requests(task, split)[0][1]
-
-
 def _options(task: Task, split: str) -> ReadOptions:
+    """Returns how to read all of a split's data sets."""
     config, training = task.config, split == "train"
     options = ReadOptions(
         format=config.data_format,
