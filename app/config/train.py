@@ -86,7 +86,7 @@ class Config(Settings):
         "step, or part: statistics move once a step, so a momentum per part is raised to the number of groups")
     trust_code: bool = setting(False, v.boolean, "Run", "Run Python that only a stored config names", role="once")
 
-    train_data: str = setting("synthetic", data_sets, "Data",
+    train_data: str | tuple[str, ...] = setting("synthetic", data_sets, "Data",
         "A path or a glob in any format, FILE.py:FUNCTION, or synthetic. Several are joined, with their classes by "
         "name; an empty one discards those before it", role="free")
     val_data: str | None = setting(None, _data, "Data",
