@@ -11,17 +11,19 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from .graph import Graph, Op, Tensor, joined
-from .kinds import SIGMOID_REACH, is_weighted
+from .kinds import GATE, SIGMOID_REACH, is_weighted
 
 # Channels keep their places through these, and a positive factor passes.
 CARRYING = ("RELU", "LEAKY_RELU", "PAD", "MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
-STRENGTH = 0.75  # At 1 each channel would fill the range, and all would be clipped on a new image.
+# At a strength of 1 each channel fills the range. Of a small map calibration sees few values, so it needs more room.
+PLACES, STRENGTHS = (16, 256), (0.5, 1.0)
 STEPS = 127  # A factor is a whole number of these, so that a gate's int8 kernel holds it exactly.
 SMALLEST = 2  # In steps. A channel that slept through calibration may wake.
 
 
 def equalise(graph: Graph) -> None:
     _separate_gates(graph)
+    _separate_shortcuts(graph)
     born = {tensor: at for at, op in enumerate(graph.ops) for tensor in op.outputs}
     links, pinned = [], {*graph.inputs.values(), *graph.outputs.values()}
     for op in graph.ops:
@@ -67,11 +69,24 @@ def _separate_gates(graph: Graph) -> None:
     graph.ops = ops
 
 
-def _line(x: Tensor, slope: float, offset: float, output: Tensor) -> Op:
+def _separate_shortcuts(graph: Graph) -> None:
+    """Lets a swish that feeds a residual sum keep factors of its own. MobileNetV3's stem does, and needs them most."""
+    gated, ops = {op.outputs[0] for op in graph.ops if op.bits and op.kind == "MUL" and len(op.reads) == 2}, []
+    for op in graph.ops:
+        for at, x in enumerate(op.inputs):
+            if op.bits and op.kind == "ADD" and x in gated and len(x.shape) == 4 and graph.readers(x) != [op]:
+                op.inputs[at] = replace(x)
+                ops.append(_line(x, 1, 0, op.inputs[at], name=""))
+        ops.append(op)
+    graph.ops = ops
+
+
+def _line(x: Tensor, slope: float, offset: float, output: Tensor, name: str = GATE) -> Op:
+    """Returns slope × x + offset, as a layer into which each channel's factors can go."""
     options = schema.DepthwiseConv2DOptionsT()
     options.padding, options.strideH, options.strideW, options.depthMultiplier = schema.Padding.VALID, 1, 1, 1
     kernel, bias = np.full((1, 1, 1, x.channels), slope, np.float32), np.full(x.channels, offset, np.float32)
-    return Op.of("DEPTHWISE_CONV_2D", [x, Tensor.of(kernel, name="gate"), Tensor.of(bias)], output, options, 8)
+    return Op.of("DEPTHWISE_CONV_2D", [x, Tensor.of(kernel, name=name), Tensor.of(bias)], output, options, 8)
 
 
 def _reads_channels(op: Op) -> bool:
@@ -97,7 +112,8 @@ def _factors(group: list[Tensor]) -> np.ndarray:
     """Returns what to divide each channel by: at most 1, and less the smaller its values are."""
     reaches = np.array([np.maximum(-tensor.low, tensor.high).max(0) for tensor in group])
     shares = (reaches / np.maximum(reaches.max(1, keepdims=True), 1e-30)).max(0)
-    return np.maximum(np.ceil(STEPS * shares**STRENGTH), SMALLEST) / STEPS
+    strength = np.interp(max(abs(np.prod(tensor.shape[1:-1])) for tensor in group), PLACES, STRENGTHS)
+    return np.maximum(np.ceil(STEPS * shares**strength), SMALLEST) / STEPS
 
 
 def _rescale(op: Op, before: np.ndarray, after: np.ndarray) -> None:
