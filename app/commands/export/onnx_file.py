@@ -1,6 +1,7 @@
 """An ONNX file, with the class names in its metadata."""
 
 import json
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,9 @@ def _in_int8(servable: Servable, scratch: Path) -> onnx.ModelProto:
     from .tflite_file import converted
 
     scratch.write_bytes(converted(servable, scratch.parent))
-    return tf2onnx.convert.from_tflite(str(scratch), opset=OPSET)[0]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"\s*Warning: tf.lite.Interpreter is deprecated")
+        return tf2onnx.convert.from_tflite(str(scratch), opset=OPSET)[0]
 
 
 def _halve_kernels(graph: onnx.GraphProto) -> None:
@@ -73,6 +76,21 @@ class _Erfc:
         one = graph.make_const(tf2onnx.utils.make_name("one"), np.float32(1))
         node.type = "Sub"
         graph.replace_inputs(node, [one.output[0], erf.output[0]])
+
+
+@tf2onnx.handler.tf_op("TFL_GELU")
+class _Gelu:
+    """Converts TFLite's GELU, which opset 17 lacks, as x × (1 + erf(x / √2)) / 2, even where it was approximated."""
+
+    @classmethod
+    def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
+        gate = node.input[0]
+        for kind, *numbers in (("Mul", 0.5**0.5), ("Erf",), ("Add", 1), ("Mul", 0.5)):
+            constants = [graph.make_const(tf2onnx.utils.make_name("gelu"), np.float32(n)).output[0] for n in numbers]
+            gate = graph.make_node(kind, [gate, *constants]).output[0]
+        node.type = "Mul"
+        node.attr.clear()
+        graph.replace_inputs(node, [node.input[0], gate])
 
 
 def load(path: Path) -> Runner:

@@ -11,7 +11,7 @@ from PIL import Image
 from trained_runs import blotches, predict, trained_run
 
 import tapewright
-from tapewright.commands.export import comparison, examples
+from tapewright.commands.export import FORMATS, comparison, examples
 from tapewright.commands.export.serving import Servable, switched
 from tapewright.config import Config
 from tapewright.errors import TapewrightError, UsageError
@@ -77,7 +77,7 @@ def fixed_ops(path):
 @pytest.mark.parametrize(
     ("task", "name"),
     [
-        ("classification", "onnx"),
+        slow("classification", "onnx"),
         slow("classification", "tflite"),
         slow("regression", "onnx"),
         slow("multilabel", "tflite"),
@@ -96,7 +96,7 @@ def test_a_fixed_export_of_another_size_resizes_as_predict_does(run, tmp_path, t
     ("task", "size", "outputs"),
     [
         ("classification", (10, 14), {"probabilities": "uint8"}),
-        ("regression", (10, 14), {"values": "int16"}),
+        slow("regression", (10, 14), {"values": "int16"}),
         slow("classification", (40, 33), {"probabilities": "uint8"}),
         slow("regression", (40, 33), {"values": "int16"}),
         slow("multilabel", (10, 14), {"probabilities": "uint8", "tags": "int32"}),
@@ -199,8 +199,6 @@ def test_onnx_holds_its_kernels_quantised(run, task, quantize, size):
 @pytest.mark.parametrize("activation", ["hard_silu", slow("silu"), slow("relu")])
 def test_one_huge_channel_does_not_drown_the_others(tmp_path, activation):
     """With one scale for all channels, the others would have a level or two each."""
-    from tapewright.commands.export import tflite_file
-
     keras.utils.set_random_seed(0)
     images, wide, depthwise = (
         keras.Input((8, 8, 3)),
@@ -216,14 +214,43 @@ def test_one_huge_channel_does_not_drown_the_others(tmp_path, activation):
     pictures = np.random.default_rng(0).integers(0, 256, (96, 8, 8, 3), np.uint8)
     task = Classification(Config(image_size=8, normalize="symmetric"))
     with switched(FIXED_SHAPES, True):
-        tflite_file.write(Servable(task, model, "int8", pictures[:64], (8, 8)), tmp_path / "model.tflite")
+        FORMATS["tflite"].code().write(Servable(task, model, "int8", pictures[:64], (8, 8)), tmp_path / "model.tflite")
     found = [answers(tmp_path / "model.tflite", image)["probabilities"] for image in pictures[64:]]
     expected = np.asarray(keras.ops.softmax(model(pictures[64:] / 127.5 - 1)))
     assert expected.std(0).min() > 0.1
     assert np.abs(found - expected).mean() < 0.015
 
 
-def test_lost_accuracy_is_refused_until_it_is_accepted(caplog):
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [(32, 32), (40, 56)])
+def test_integer_masks_are_predicts(tmp_path, size):
+    settings = {"task": "segmentation", "model": "small_cnn", "image_size": 32, "batch_size": 8, "learning_rate": 0.01}
+    tapewright.train(model_dir=tmp_path / "run", train_data="synthetic", train_for=100, **settings)
+    result = export(tmp_path / "run", format="tflite", quantize="int8", input_size=size)
+    assert not any(tensor["dtype"] == np.float32 for tensor in Interpreter(result.output).get_tensor_details())
+    assert not fixed_ops(result.output) & UNFIXED_IN_TFLITE
+    image = picture(tmp_path / "pictures", size)
+    predict(tmp_path / "run", tmp_path / "pictures", output=tmp_path / "masks")
+    assert np.mean(answers(result.output, image)["mask"] == Image.open(tmp_path / "masks/000.png")) > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["tflite", "onnx"])
+def test_a_transformers_layers_survive_int8(tmp_path, name):
+    keras.utils.set_random_seed(0)
+    images = keras.Input((8, 8, 3))
+    x = layers.Reshape((16, 16))(layers.Conv2D(16, 2, 2)(images))
+    x += layers.MultiHeadAttention(2, 8)(*[layers.LayerNormalization()(x)] * 2)
+    x += layers.Dense(16)(layers.Dense(32, "gelu")(layers.LayerNormalization()(x)))
+    model = keras.Model(images, layers.Dense(4)(x[:, 0]))
+    pictures = np.random.default_rng(0).integers(0, 256, (96, 8, 8, 3), np.uint8)
+    task = Classification(Config(image_size=8, normalize="symmetric", eval_crop=1))
+    FORMATS[name].code().write(Servable(task, model, "int8", pictures[:64]), path := tmp_path / f"model.{name}")
+    expected = np.asarray(keras.ops.softmax(model(pictures[64:] / 127.5 - 1)))
+    assert np.abs(FORMATS[name].code().load(path)(pictures[64:])["probabilities"] - expected).mean() < 0.01
+
+
+def test_lost_accuracy_is_refused_until_it_is_accepted():
     task, rows = Classification(Config()), lambda *values: {"probabilities": np.array(values)}
     assert task.accuracy_lost(rows(0.6, 0.3, 0.1), rows(0.4, 0.5, 0.1)) == pytest.approx(0.3)
     assert task.accuracy_lost(rows(0.6, 0.3, 0.1), rows(0.9, 0.0, 0.1)) == 0
@@ -240,7 +267,7 @@ def test_lost_accuracy_is_refused_until_it_is_accepted(caplog):
     [
         ("classification", {"nms": False}, "--nonms is for detectors"),
         ("detection", {"nms": False, "score_threshold": 0.5}, "--score_threshold has no effect"),
-        ("dense_detection", {"quantize": "int8", "input_size": 32}, "Add --nonms"),
+        slow("dense_detection", {"quantize": "int8", "input_size": 32}, "Add --nonms"),
         slow("orientation", {"quantize": "int8", "input_size": 12}, "needs .* in floats. Leave out --input_size"),
     ],
 )

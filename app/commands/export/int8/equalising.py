@@ -11,22 +11,24 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from .graph import Graph, Op, Tensor, joined
-from .kinds import GATE, SIGMOID_REACH, is_weighted
+from .kinds import SIGMOID_REACH, is_weighted
 
 # Channels keep their places through these, and a positive factor passes.
 CARRYING = ("RELU", "LEAKY_RELU", "PAD", "MAX_POOL_2D", "AVERAGE_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 # At a strength of 1 each channel fills the range. Of a small map calibration sees few values, so it needs more room.
 PLACES, STRENGTHS = (16, 256), (0.5, 1.0)
-STEPS = 127  # A factor is a whole number of these, so that a gate's int8 kernel holds it exactly.
-SMALLEST = 2  # In steps. A channel that slept through calibration may wake.
+SMALLEST_SHARE = 1 / 256  # Of the largest channel. One that slept through calibration may wake.
 
 
 def equalise(graph: Graph) -> None:
     _separate_gates(graph)
     _separate_shortcuts(graph)
     born = {tensor: at for at, op in enumerate(graph.ops) for tensor in op.outputs}
+    excitations = [op for op in graph.ops if _excites(graph, op)]
     links, pinned = [], {*graph.inputs.values(), *graph.outputs.values()}
     for op in graph.ops:
+        if op in excitations:
+            continue
         if op.bits and is_weighted(op):
             free = [op.inputs[0]] * _reads_channels(op) + op.outputs * op.keeps_scale
             links += [[tensor] for tensor in free]
@@ -38,6 +40,8 @@ def equalise(graph: Graph) -> None:
     for group in joined(links):
         if group and pinned.isdisjoint(group):
             factors |= dict.fromkeys(group, _factors(group))
+    for op in excitations:
+        factors[op.outputs[0]] = np.multiply(*(factors.get(tensor, np.ones(1)) for tensor in op.reads))
     for tensor, factor in factors.items():
         tensor.low, tensor.high, tensor.mean = tensor.low / factor, tensor.high / factor, tensor.mean / factor
     for op in filter(is_weighted, graph.ops):
@@ -76,17 +80,29 @@ def _separate_shortcuts(graph: Graph) -> None:
         for at, x in enumerate(op.inputs):
             if op.bits and op.kind == "ADD" and x in gated and len(x.shape) == 4 and graph.readers(x) != [op]:
                 op.inputs[at] = replace(x)
-                ops.append(_line(x, 1, 0, op.inputs[at], name=""))
+                ops.append(_line(x, 1, 0, op.inputs[at]))
         ops.append(op)
     graph.ops = ops
 
 
-def _line(x: Tensor, slope: float, offset: float, output: Tensor, name: str = GATE) -> Op:
+def _line(x: Tensor, slope: float, offset: float, output: Tensor) -> Op:
     """Returns slope × x + offset, as a layer into which each channel's factors can go."""
     options = schema.DepthwiseConv2DOptionsT()
     options.padding, options.strideH, options.strideW, options.depthMultiplier = schema.Padding.VALID, 1, 1, 1
     kernel, bias = np.full((1, 1, 1, x.channels), slope, np.float32), np.full(x.channels, offset, np.float32)
-    return Op.of("DEPTHWISE_CONV_2D", [x, Tensor.of(kernel, name=name), Tensor.of(bias)], output, options, 8)
+    return Op.of("DEPTHWISE_CONV_2D", [x, Tensor.of(kernel), Tensor.of(bias)], output, options, 8)
+
+
+def _excites(graph: Graph, op: Op) -> bool:
+    """Returns whether the op scales a map by a gate for each channel, and only layers read the product.
+
+    The map and the gates, which may all be tiny, can then have factors of their own.
+    """
+    if not (op.bits and op.kind == "MUL" and len(op.reads) == 2 and op.reads[0].shape != op.reads[1].shape):
+        return False
+    readers, alike = graph.readers(product := op.outputs[0]), op.reads[0].channels == op.reads[1].channels
+    absorbed = all(reader.bits and is_weighted(reader) and _reads_channels(reader) for reader in readers)
+    return alike and absorbed and op.keeps_scale and product not in graph.outputs.values()
 
 
 def _reads_channels(op: Op) -> bool:
@@ -113,7 +129,7 @@ def _factors(group: list[Tensor]) -> np.ndarray:
     reaches = np.array([np.maximum(-tensor.low, tensor.high).max(0) for tensor in group])
     shares = (reaches / np.maximum(reaches.max(1, keepdims=True), 1e-30)).max(0)
     strength = np.interp(max(abs(np.prod(tensor.shape[1:-1])) for tensor in group), PLACES, STRENGTHS)
-    return np.maximum(np.ceil(STEPS * shares**strength), SMALLEST) / STEPS
+    return np.maximum(shares, SMALLEST_SHARE) ** strength
 
 
 def _rescale(op: Op, before: np.ndarray, after: np.ndarray) -> None:

@@ -68,9 +68,13 @@ class Op:
 
     @property
     def keeps_scale(self) -> bool:
-        """Whether its fused activation, if it has one, commutes with a positive factor."""
+        """Whether its fused activation, if it has one, lets `equalising`'s factors pass.
+
+        A ReLU6 does: a channel that reaches 6 keeps a factor of 1, and no other is raised beyond it.
+        """
         kinds = schema.ActivationFunctionType
-        return getattr(self.stored.builtinOptions, "fusedActivationFunction", kinds.NONE) in (kinds.NONE, kinds.RELU)
+        fused = getattr(self.stored.builtinOptions, "fusedActivationFunction", kinds.NONE)
+        return fused in (kinds.NONE, kinds.RELU) or (fused == kinds.RELU6 and self.kind.endswith("CONV_2D"))
 
 
 class Graph:

@@ -25,7 +25,6 @@ VERSIONS = {
 }
 WIDE_VERSIONS = {"FULLY_CONNECTED": 12, "ADD": 4, "MUL": 4}  # In 16 bits.
 BY_CHANNEL_DENSE_VERSION = 12
-GATE = "gate"  # The name of a kernel that `equalising` adds, and which one scale holds exactly.
 
 SIGMOID_REACH = 6.5  # Beyond it, a sigmoid is 0 or 1 in eight bits.
 # An op gives the same for any input beyond these bounds.

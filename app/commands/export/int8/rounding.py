@@ -8,7 +8,6 @@ import numpy as np
 from .graph import Graph, Op, Tensor, joined
 from .kinds import (
     BY_CHANNEL_DENSE_VERSION,
-    GATE,
     MOVING,
     ONE_SCALE,
     OUTPUT_SCALES,
@@ -118,7 +117,7 @@ def _round_layer(op: Op, by_channel: bool) -> None:
     # A row that is nearly zero needs a scale at which its bias fits, and which the kernels' multipliers can hold.
     least = np.maximum(np.abs(offsets), op.outputs[0].scale) / (x.scale * LARGEST_BIAS)
     scales = np.maximum(np.abs(rows).max(1) / 127, least)
-    scales = scales if by_channel and kernel.name != GATE else scales.max(keepdims=True)
+    scales = scales if by_channel else scales.max(keepdims=True)
     levels = np.round(rows / scales[:, None])
     errors = levels * scales[:, None] - rows
     if x.channels == kernel.shape[-1]:
