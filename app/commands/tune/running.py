@@ -26,7 +26,7 @@ def run_study(opened: OpenStudy) -> int:
         if facts is None:
             raise KeyboardInterrupt if children.signal == signal.SIGINT else SystemExit(128 + children.signal)
         opened.begin(facts)
-        slots = slots_of(opened.config.devices, facts["devices"], facts["on_gpu"], study.size)
+        slots = slots_of(opened.config.devices, facts, study.size)
         _describe(opened, slots)
         Scheduler(opened, children, slots).run()
         if not study.is_complete:

@@ -30,13 +30,14 @@ class Slot(NamedTuple):
     environ: dict[str, str]
 
 
-def slots_of(devices: str, count: int, on_gpu: bool, trials: int) -> list[Slot]:
-    """Returns a slot for each of the `count` devices that --devices came to, but no more than there are `trials`."""
+def slots_of(devices: str, facts: Mapping[str, Any], trials: int) -> list[Slot]:
+    """Returns a slot for each device that the survey found for --devices, but no more than there are `trials`."""
+    count = facts["devices"]
     used = max(1, min(count, trials))
     shared = {"TAPEWRIGHT_SHARERS": str(used)}  # Each cache in memory takes only its share.
-    if not on_gpu:
-        threads = {"TF_NUM_INTRAOP_THREADS": str(max(1, len(os.sched_getaffinity(0)) // count))}
-        shared |= threads if count > 1 and threads.keys().isdisjoint(os.environ) else {}
+    if not facts["on_gpu"]:
+        if count > 1 and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+            shared["TF_NUM_INTRAOP_THREADS"] = str(max(1, facts["cores"] // count))
         return [Slot("cpu", shared)] * used
     numbers = [int(number) for number in re.findall(r"\d+", devices)] or list(range(count))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")  # --devices counts within it.

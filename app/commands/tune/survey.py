@@ -16,6 +16,7 @@ from ...assembly.network.model import first_weights
 from ...config import Config
 from ...config.search import Axis, settings_at
 from ...data.errors import DataError
+from ...data.images.scan import available_cores
 from ...data.synthetic import SYNTHETIC
 from ...engine import UpdateRule
 from ...errors import UsageError, explained
@@ -48,7 +49,7 @@ def survey(config_of: ConfigOf, axes: Sequence[Axis], test_data: str | None, nam
         if flaw:
             works = not all(other for _, _, other in flaws)
             raise UsageError(f"No trial can have {axis.name}={axis.label(point)}. {flaw}" if works else flaw)
-    return checker.facts | {"devices": len(hardware.devices), "on_gpu": hardware.on_gpu}
+    return checker.facts | {"devices": len(hardware.devices), "on_gpu": hardware.on_gpu, "cores": available_cores()}
 
 
 class _Final(UsageError):

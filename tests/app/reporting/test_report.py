@@ -9,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree.ElementTree import TreeBuilder, fromstring
 
@@ -436,6 +437,13 @@ def test_a_comparison_puts_the_best_run_first(tmp_path, no_charts, metric, other
     scored = [write_scored(tmp_path / str(score), metric, {50: score, **others}, resumes=[20]) for score in (2, 3, 1)]
     names, said = ranking(write_run(tmp_path / "begun", [], [started()]), *scored)
     assert names == [*("321" if "highest" in order else "123"), "begun"] and f"the {order}" in said
+
+
+def test_a_stored_direction_decides_the_order(tmp_path, no_charts):
+    folders = [RunFolder(write_scored(tmp_path / str(score), "own", {50: score})) for score in (2, 3, 1)]
+    for folder in folders:
+        folder.store(replace(folder.require(), direction="min"))
+    assert ranking(*(folder.path for folder in folders))[0] == list("123")
 
 
 def test_runs_without_the_score_neither_choose_the_metric_nor_come_first(tmp_path, no_charts):

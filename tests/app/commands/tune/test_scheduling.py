@@ -180,6 +180,14 @@ def test_stop_after_pauses_the_study_by_a_time_and_each_trial_by_steps(pretence,
     assert pretence.tune().status == "finished"
 
 
+def test_trials_on_one_cpu_divide_its_cores(pretence, monkeypatch):
+    monkeypatch.delenv("TF_NUM_INTRAOP_THREADS")
+    pretence.facts(devices=2, cores=9)
+    pretence.tune(search=RATES, trials=2, devices="cpu:2")
+    given = [(job["environ"]["TF_NUM_INTRAOP_THREADS"], job["shared"]["devices"]) for job in pretence.jobs()]
+    assert given == [("4", "cpu")] * 2
+
+
 def test_only_the_winner_is_tested_and_only_once(pretence):
     pretence.facts(has_test=True)
     result = pretence.tune(search=RATES)

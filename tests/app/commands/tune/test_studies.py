@@ -15,6 +15,7 @@ import tapewright
 from tapewright import UsageError
 from tapewright.commands.tune import child
 from tapewright.commands.tune.opening import open_study
+from tapewright.commands.tune.processes import supervised
 from tapewright.config.commands import TuneOptions
 from tapewright.engine.loop import signals
 from tapewright.run.folder import RunFolder
@@ -89,6 +90,15 @@ def test_a_pruned_trial_is_a_paused_run_and_the_test_split_is_what_scores_a_winn
     assert (stored.resolved["l2"], stored.direction) == (0.5, "max")
     scores = child._test(request, None)
     assert (scores["examples"], scores["chosen_here"]) == (6, False)
+
+
+def test_a_real_child_hands_back_its_error(tmp_path):
+    with open_study(TuneOptions(model_dir=tmp_path, search="l2=0,1")) as opened, supervised() as children:
+        request = opened.request("test", Trial(0, {"l2": 0}))
+        with pytest.raises(UsageError, match="trial-00 holds no run"):
+            children.ask(request, {})
+        with pytest.raises(tapewright.TapewrightError, match=r"crashed \(exit status 1\): KeyError: 'rest'"):
+            children.ask(request | {"job": "rest"}, {})
 
 
 def wait_until_gone(processes):
