@@ -2,7 +2,7 @@
 
     python benchmarks/load_latency.py --photo=rose.jpg
 
-The model alone is the quicker of two traced functions from normalised floats to logits: the Keras model as it is, and
+The model alone is a traced function from normalised floats to logits, in two forms: the Keras model as it is, and
 with its weights as constants. `predict` also decodes, resizes and normalises the image, and makes its line. Without
 --photo it gets a generated one of 333×500. Prints one JSON object.
 """
@@ -58,10 +58,9 @@ def main() -> None:
         alone = model_alone(run)
         sides = alone | {name: repeated(loaded.predict, image) for name, image in images.items()}
         rates = take_turns(sides, flags.calls, flags.rounds)
-    best = max(alone, key=lambda name: summary(rates[name])["median"])
     result = {
         "milliseconds": {name: 1000 / summary(rate)["median"] for name, rate in rates.items()},
-        "over_the_model": {name: ratio(rates[best], rates[name]) for name in images},
+        **{f"over_{form}": {name: ratio(rates[form], rates[name]) for name in images} for form in alone},
     }
     print(json.dumps({**settings, "photo": [picture.height, picture.width], **result}, indent=2))
 

@@ -1,5 +1,6 @@
 """Runs a checkpoint on batches of images, a part on each device in turn."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ from ...models.surgery.tuning import head_layers
 from ...tasks.presentation import Rows, rows_at
 
 EMBEDDING = "the head's input"  # Its key among the rows, which no task's `decode` would use.
+WHOLE_IMAGE = tf.TensorSpec([1, None, None, 3], tf.uint8)
 LARGE_RESULT = 2**20  # Values. So many, as in a scan's mask, are not copied out of their tensor.
 Forward = Callable[[Any], tuple[Any, dict[str, tf.Tensor]]]  # From inputs to the outputs, and any embedding.
 
@@ -72,8 +74,11 @@ class Predictor:
             found = task.answers(run, images) if self._whole else task.decode(run(task.model_inputs(images)), images)
             return {**found, **embedding}
 
-        signature = [tf.TensorSpec([1, None, None, 3], tf.uint8)] if self._whole else None
-        return tf.function(program, signature, autograph=False)
+        # A `tf.function` takes a fifth of a small model's time to find the trace for its arguments.
+        traced = functools.cache(tf.function(program, autograph=False).get_concrete_function)
+        if self._whole:
+            return lambda batch: traced(WHOLE_IMAGE)(tf.constant(batch))
+        return lambda batch: traced(tf.TensorSpec(batch.shape, batch.dtype))(tf.constant(batch))
 
     def _forward(self, network: Network, device: str) -> Forward:
         xla = self.task.config.xla == "on" and not self.task.framing.native_size
