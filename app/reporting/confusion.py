@@ -35,7 +35,7 @@ def box_cards(cells: np.ndarray, names: Sequence[str], threshold: float) -> tupl
     sums = np.stack([np.bincount(of, counts * where, nothing + 1) for of, where in (*kinds, (found, true == nothing))])
     worst = np.argsort(-sums[1:, :nothing].sum(0), kind="stable")[:LISTED]
     rows = [(cut(names[at], LENGTH), *(f"{count:,.0f}" for count in sums[:, at])) for at in worst]
-    content = table(("class", "right", "wrong class", "missed", "false alarms"), rows, "numbers")
+    content = table(("class", "right", "confused", "missed", "false"), rows, "numbers")
     return card("confusion", matrix, remark=remark, class_="matrix"), card("most mistakes", content)
 
 

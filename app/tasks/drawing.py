@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
 from .box_drawing import FOUND_COLOUR, TRUE_COLOUR, Outline, class_colour, draw_boxes, write
-from .lettering import font_of, legible, wrapped  # noqa: F401
+from .lettering import font_of, wrapped
 from .presentation import Marks, Overlay
 
 CELL, CELL_WITH_BOXES = 288, 448
 CAPTION_HEIGHT, CAPTION_LINES, GAP = 20, 3, 16  # The height is that of one line.
-CAPTION_SIZE, TAG_SIZE = 15, 12
+CAPTION_SIZE, TAG_SIZE, VERDICT_SIZE = 15, 12, 10
 SMALLEST_CAPTIONED_SIDE, SMALLEST_TAGGED_SIDE, MOST_CAPTION_LINES = 160, 128, 4
 CARD_COLOUR = (38, 42, 50)
 MARGIN = 0.4  # Around an image whose boxes reach outside it.
@@ -85,7 +85,7 @@ def marked(pixels: np.ndarray, marks: Marks, side: int, classes: Sequence[str] =
         outlines.append(Outline(true[at], class_colour(places[name]) if name in places else TRUE_COLOUR, name))
     for corners, box in zip(judged, marks.judged, strict=True):
         outlines.append(Outline(corners, class_colour(box.label), box.mistake, 2 if box.mistake else 1, box.is_missed))
-    draw_boxes(image, outlines, TAG_SIZE)
+    draw_boxes(image, outlines, VERDICT_SIZE if marks.judged else TAG_SIZE)
     return image
 
 

@@ -87,7 +87,7 @@ def _group(audit: Audit, number: int, group: list[int], figure: Figure) -> Html:
     # Of a large group, one of each split and label comes first.
     varied = {(audit.split(example), as_text(audit.label(example))): example for example in reversed(group)}
     shown = list(dict.fromkeys([*sorted(varied.values()), *group]))[:MOST_MEMBERS]
-    caption = tag("figcaption", f"{number}. {counted(len(group), 'image')} ", badges)
+    caption = tag("figcaption", f"Group {number}: {counted(len(group), 'image')} ", badges)
     return tag("figure", caption, grid(map(figure, shown), class_="strip"), class_="card")
 
 

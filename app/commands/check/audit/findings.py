@@ -92,7 +92,9 @@ class Audit:
         said = f"{len(self.groups):,} group(s) of near copies"
         said += f"; {crossing:,} in both training and validation" if crossing else ""
         said += f"; {disagreeing:,} with differing labels" if disagreeing else ""
-        judged = [] if self.targets is None else [f"{len(self.suspects):,} suspect label(s)."]
+        likely = sum(suspect.score >= 0.5 for suspect in self.suspects)
+        doubts = f"{len(self.suspects):,} suspect label(s), of which {likely:,} score 0.5 or more."
+        judged = [] if self.targets is None else [doubts]
         return [f"{len(self):,} images, seen by {self.model}.", *judged, f"{said}.", *self.notes]
 
 
