@@ -46,7 +46,13 @@ def _in_int8(servable: Servable, scratch: Path) -> onnx.ModelProto:
     scratch.write_bytes(converted(servable, scratch.parent))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"\s*Warning: tf.lite.Interpreter is deprecated")
-        return tf2onnx.convert.from_tflite(str(scratch), opset=OPSET)[0]
+        model, _ = tf2onnx.convert.from_tflite(str(scratch), opset=OPSET)
+    # All become unsigned. On x86, ONNX Runtime fuses few signed activations, and without VNNI signed kernels overflow.
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.INT8:
+            unsigned = onnx.numpy_helper.to_array(tensor).astype(np.int16) + 128
+            tensor.CopyFrom(onnx.numpy_helper.from_array(np.asarray(unsigned, np.uint8), tensor.name))
+    return model
 
 
 def _halve_kernels(graph: onnx.GraphProto) -> None:

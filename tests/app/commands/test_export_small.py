@@ -192,7 +192,7 @@ def test_onnx_holds_its_kernels_quantised(run, task, quantize, size):
     makers = {node.output[0]: node for node in model.graph.node}
     stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     kernels = [stored[makers[node.input[1]].input[0]] for node in model.graph.node if node.op_type == "Conv"]
-    assert {kernel.dtype.name for kernel in kernels} == {quantize}
+    assert {kernel.dtype.name for kernel in kernels} == {"uint8" if quantize == "int8" else quantize}
     assert 0 < result.mean_difference < (0.05 if quantize == "int8" else 0.002)
 
 

@@ -53,6 +53,10 @@ def _choose_network(graph: Graph) -> None:
         if op in layers or (can_follow and op.reads and rounded.issuperset(op.reads)):
             op.bits = 8
             rounded.update(op.writes)
+    wanted = set[Tensor]()
+    for op in reversed(graph.ops):  # What only float ops read, such as a layer norm's mean, need not be rounded.
+        op.bits = op.bits if op in layers or wanted.intersection(op.writes) else 0
+        wanted.update(op.reads if op.bits else ())
 
 
 def _choose_all(graph: Graph) -> None:
