@@ -49,7 +49,7 @@ setup(
     extras_require={
         # cuDNN 9.11 dropped Pascal and Volta; 9.10 is also what TensorFlow is built against.
         "cuda": ["tensorflow[and-cuda]>=2.22,<2.23", "nvidia-cudnn-cu12<9.11"],
-        "onnx": ["tf2onnx", "onnxruntime"],
+        "onnx": ["tf2onnx", "onnxruntime", "ai-edge-litert"],  # int8 is calibrated in LiteRT.
         "litert": ["ai-edge-litert"],
         # The last build of TensorFlow Addons; it has no wheels past Python 3.11.
         "addons": [
