@@ -2,7 +2,7 @@
 
     python benchmarks/step_vs_torch.py --torch_python=PATH
 
-Both normalise one uint8 batch and train on it with momentum. ConvNeXt and ViT are compared with timm's.
+Both normalise one uint8 batch and train on it with momentum. All but the ResNets are compared with timm's.
 Prints one JSON object; a `ratio` above 1 is in our favour.
 """
 
@@ -18,6 +18,7 @@ from pathlib import Path
 import turns
 
 MODELS = ["resnet18", "resnet50", "convnext_tiny", "keras:ConvNeXtTiny", "vit_small"]
+MODELS += ["mobilenet_v3_small", "mobilenet_v3_large", "efficientnet_b0"]
 
 
 def precisions_worth_trying() -> str:
@@ -35,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--batch_size", type=int, default=32)
     parser.add_argument("--precisions", default=precisions_worth_trying(), help="those to try, with commas between")
     parser.add_argument("--layers", default="cpu", choices=["cpu", "stock"], help="stock leaves out our faster layers")
+    parser.add_argument("--torch_malloc", default="keep", choices=["keep", "stock"], help="keep reuses freed memory")
     parser.add_argument("--steps", type=int, default=2, help="in each turn")
     parser.add_argument("--rounds", type=int, default=7)
     flags = parser.parse_args(argv)
@@ -42,8 +44,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     onednn = os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     work = {name: getattr(flags, name) for name in ("model", "image_size", "batch_size", "precisions")}
+    peer = {"device": "cpu", "mode": "eager", "malloc": flags.torch_malloc}
     with (
-        turns.worker(flags.torch_python, "torch_side.py", **work, device="cpu", mode="eager") as (theirs, their_facts),
+        turns.worker(flags.torch_python, "torch_side.py", **work, **peer) as (theirs, their_facts),
         turns.worker(sys.executable, "engine_side.py", **work, layers=flags.layers) as (ours, our_facts),
     ):
         sides = {"tapewright": ours, "torch": theirs}

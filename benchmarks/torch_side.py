@@ -4,6 +4,7 @@ Those are channels last, autocast, the fused optimizer, and on a GPU cuDNN's aut
 """
 
 import argparse
+import ctypes
 from typing import Any
 
 import torch
@@ -12,6 +13,19 @@ import turns
 
 CLASSES, LEARNING_RATE, MOMENTUM = 1000, 1e-3, 0.9
 AUTOCAST = {"float32": None, "mixed_bfloat16": torch.bfloat16, "mixed_float16": torch.float16}
+TIMM_NAMES = {
+    "keras:ConvNeXtTiny": "convnext_tiny",
+    "mobilenet_v3_small": "mobilenetv3_small_100",
+    "mobilenet_v3_large": "mobilenetv3_large_100",
+}
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+
+
+def keep_freed_memory() -> None:
+    """Makes glibc reuse large blocks, as tcmalloc and TensorFlow do. Fresh pages can take a third of a CPU step."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_MAX, 0)
+    libc.mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def make_model(name: str, image_size: int) -> torch.nn.Module:
@@ -21,7 +35,7 @@ def make_model(name: str, image_size: int) -> torch.nn.Module:
 
     if name == "vit_small":
         return timm.create_model("vit_small_patch16_224", num_classes=CLASSES, img_size=image_size)
-    return timm.create_model({"keras:ConvNeXtTiny": "convnext_tiny"}.get(name, name), num_classes=CLASSES)
+    return timm.create_model(TIMM_NAMES.get(name, name), num_classes=CLASSES)
 
 
 def make_side(name: str, image_size: int, batch_size: int, precision: str, device: str, mode: str) -> turns.Side:
@@ -59,14 +73,18 @@ def main() -> None:
         parser.add_argument(f"--{name}", required=True)
     for name in ("image_size", "batch_size"):
         parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--malloc", default="stock", choices=["keep", "stock"])
     flags = parser.parse_args()
+    if flags.malloc == "keep":
+        keep_freed_memory()
 
     def build() -> tuple[dict[str, turns.Side], dict[str, Any]]:
         sides = {
             precision: make_side(flags.model, flags.image_size, flags.batch_size, precision, flags.device, flags.mode)
             for precision in flags.precisions.split(",")
         }
-        return sides, {"version": torch.__version__, "mode": flags.mode, "threads": torch.get_num_threads()}
+        facts = {"version": torch.__version__, "mode": flags.mode, "malloc": flags.malloc}
+        return sides, facts | {"threads": torch.get_num_threads()}
 
     turns.serve(build)
 

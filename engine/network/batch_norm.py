@@ -58,7 +58,9 @@ def batch_norm(
     else:
         outputs, *moments = _in_two_passes(inputs, groups, layer.axis, mask, gamma, beta, layer.epsilon)
     for moving, of_groups in zip((layer.moving_mean, layer.moving_variance), moments, strict=True):
-        batch = _mean_of_groups(tf.stop_gradient(tf.reshape(of_groups, [groups.number, channels])), groups)
+        batch = tf.stop_gradient(of_groups)
+        if batch.shape.rank != 1:  # Small ops add up: a network has hundreds of these.
+            batch = _mean_of_groups(tf.reshape(batch, [groups.number, channels]), groups)
         moving.assign(moving.value * layer.momentum + batch * (1.0 - layer.momentum))
     return tf.cast(outputs, layer.compute_dtype)
 
@@ -70,6 +72,8 @@ def _fused(x: tf.Tensor, count: int, gamma: tf.Tensor, beta: tf.Tensor, epsilon:
     each = [tf.raw_ops.FusedBatchNormV3(x=group, **options) for group in (tf.split(x, count) if count > 1 else [x])]
     outputs, means, unbiased_variances, *_ = zip(*each, strict=True)
     values = _values_per_channel(x, count)
+    if count == 1:
+        return outputs[0], means[0], unbiased_variances[0] * ((values - 1) / values)
     return tf.concat(outputs, 0), tf.stack(means), tf.stack(unbiased_variances) * ((values - 1) / values)
 
 

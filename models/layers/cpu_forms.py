@@ -1,4 +1,4 @@
-"""The parts of a transformer or a ConvNeXt, for a CPU's own kernels, with their gradients written out.
+"""Activations and the parts of a transformer, for a CPU's own kernels, with their gradients written out.
 
 Outside XLA each arithmetic op is a pass through memory, and a GELU's gradient has a dozen. XLA makes one pass of them,
 but multiplies matrices more slowly than oneDNN, so only the arithmetic between the products is compiled.
@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 WithGradient = tuple[tf.Tensor, Callable]
+Elementwise = Callable[[tf.Tensor], tf.Tensor]
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,23 +31,33 @@ def _untaped(*tensors: tf.Tensor) -> list[tf.Tensor]:
     return [tf.stop_gradient(tensor) for tensor in tensors]
 
 
-def _normal_cdf(x: tf.Tensor) -> tf.Tensor:
-    return 0.5 + 0.5 * tf.math.erf(x * math.sqrt(0.5))
+def _gated(name: str, gate: Elementwise, slope: Elementwise) -> Elementwise:
+    """Returns the activation `x * gate(x)`, where `slope` is the gate's derivative."""
+
+    def forward(x: tf.Tensor) -> tf.Tensor:
+        return x * gate(x)
+
+    def backward(upstream: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+        return upstream * (gate(x) + x * slope(x))
+
+    forward.__name__, backward.__name__ = name, f"{name}_gradient"
+    value, gradient = _compiled(forward), _compiled(backward)
+
+    @tf.custom_gradient
+    def of_vector(x: tf.Tensor) -> WithGradient:
+        return value(*_untaped(x)), lambda upstream: gradient(tf.convert_to_tensor(upstream), x)
+
+    return lambda x: tf.reshape(of_vector(tf.reshape(x, [-1])), x.shape)  # Tensors of one size share a compilation.
 
 
-@_compiled
-def _gelu(x: tf.Tensor) -> tf.Tensor:
-    return x * _normal_cdf(x)
-
-
-@_compiled
-def _gelu_gradient(upstream: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
-    return upstream * (_normal_cdf(x) + x * tf.exp(-0.5 * x * x) * (2 * math.pi) ** -0.5)
-
-
-@tf.custom_gradient
-def gelu(x: tf.Tensor) -> WithGradient:
-    return _gelu(*_untaped(x)), lambda upstream: _gelu_gradient(tf.convert_to_tensor(upstream), x)
+gelu = _gated(
+    "gelu",
+    lambda x: 0.5 + 0.5 * tf.math.erf(x * math.sqrt(0.5)),
+    lambda x: tf.exp(-0.5 * x * x) * (2 * math.pi) ** -0.5,
+)
+# XLA's tanh is quicker than its sigmoid.
+silu = _gated("silu", lambda x: 0.5 + 0.5 * tf.tanh(0.5 * x), lambda x: 0.25 - 0.25 * tf.square(tf.tanh(0.5 * x)))
+hard_silu = _gated("hard_silu", lambda x: tf.nn.relu6(x + 3) / 6, lambda x: tf.where(tf.abs(x) < 3, 1 / 6, 0.0))
 
 
 def _standardised(x: tf.Tensor, epsilon: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -120,22 +131,3 @@ def attention(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> WithGradien
         return swap(d_logits @ key) * scale, swap(d_key), swap(d_value)
 
     return swap(mixed), gradient
-
-
-@tf.custom_gradient
-def depthwise(images: tf.Tensor, kernel: tf.Tensor) -> WithGradient:
-    """Convolves each channel at stride 1 with `same` padding, by an odd [size, size, channels, 1] kernel."""
-    size, steps = kernel.shape[0], [1, 1, 1, 1]
-    batch, height, width, channels = images.shape
-
-    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        # oneDNN is slow for the kernel's gradient, so that is a convolution too: of each channel by its own gradient.
-        upstream = tf.convert_to_tensor(upstream)
-        planes = tf.reshape(tf.transpose(images, [1, 2, 0, 3]), [1, height, width, -1])
-        filters = tf.reshape(tf.transpose(upstream, [1, 2, 0, 3]), [height, width, -1, 1])
-        padded = tf.pad(planes, [[0, 0], [size // 2] * 2, [size // 2] * 2, [0, 0]])
-        by_image = tf.reshape(tf.nn.depthwise_conv2d(padded, filters, steps, "VALID"), [size, size, batch, channels, 1])
-        d_kernel = tf.cast(tf.reduce_sum(tf.cast(by_image, tf.float32), 2), kernel.dtype)
-        return tf.nn.depthwise_conv2d(upstream, kernel[::-1, ::-1], steps, "SAME"), d_kernel
-
-    return tf.nn.depthwise_conv2d(images, kernel, steps, "SAME"), gradient

@@ -8,12 +8,20 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 from ..surgery.graph import AttentionOperation, all_operations
-from . import cpu_forms, cudnn_attention, winograd
+from . import cpu_forms, cudnn_attention, separable, winograd
 from .xla import under_xla
 
 STEM, PLAIN_3X3 = (7, 2, "valid"), (3, 1, "same")  # Size, stride and padding.
+WIDE_DEPTHWISE = (7, 1, "same")  # ConvNeXt's, which Keras's own ConvNeXt has as a grouped convolution.
+FASTER_DEPTHWISE = (WIDE_DEPTHWISE, (5, 1, "same"), (5, 2, "valid"), (3, 2, "valid"))
+ACTIVATION_FORMS = {
+    keras.activations.gelu: cpu_forms.gelu,
+    keras.activations.silu: cpu_forms.silu,
+    keras.activations.hard_silu: cpu_forms.hard_silu,
+}
 LARGEST_STEM_BYTES = 400 * 2**20  # Of its input and output together.
 FEWEST_VALUES = 2**16  # A smaller tensor would not repay the compilation of a CPU form.
 
@@ -37,13 +45,13 @@ def _faster_class(operation: keras.Operation, for_gpu: bool) -> type | None:
         return (CudnnAttention if for_gpu else DotProductAttention) if is_plain else None
     if for_gpu or not getattr(operation, "built", False):
         return None
-    if kind is layers.Activation and operation.activation is keras.activations.gelu:
+    if kind is layers.Activation and any(operation.activation is known for known in ACTIVATION_FORMS):
         return Activation
     if kind is layers.LayerNormalization and operation.center and operation.scale and not operation.rms_scaling:
         return LayerNormalization
     if kind is layers.Dense and operation.use_bias and not operation.quantization_mode:
         return Dense
-    if kind is layers.DepthwiseConv2D and _is_wide_depthwise(operation):
+    if kind is layers.DepthwiseConv2D and operation.depth_multiplier == 1 and _geometry(operation) in FASTER_DEPTHWISE:
         return DepthwiseConv2D
     return None
 
@@ -61,8 +69,10 @@ class Conv2D(keras.layers.Conv2D):
             # Keras would compile the grouped convolution with XLA, whose CPU code for it is many times slower.
             by_channel = tf.reshape(tf.convert_to_tensor(kernel), [*self.kernel_size, -1, 1])
             if _suits_cpu_forms(inputs):
-                return cpu_forms.depthwise(inputs, by_channel)
+                return separable.depthwise(inputs, by_channel)
             return tf.nn.depthwise_conv2d(inputs, by_channel, [1, 1, 1, 1], "SAME")
+        if _has_geometry(self, 1, 1, self.padding) and _suits_cpu_forms(inputs, 1) and _is_taped(inputs, kernel):
+            return separable.pointwise(inputs, tf.convert_to_tensor(kernel))
         if _cuts_patches(self) and _on_cpu_kernels() and inputs.shape[1:].is_fully_defined():
             return _on_patches(inputs, tf.convert_to_tensor(kernel))
         if _has_geometry(self, *PLAIN_3X3) and _suits_winograd(inputs, self.filters):
@@ -75,7 +85,10 @@ class Conv2D(keras.layers.Conv2D):
 class Activation(keras.layers.Activation):
     @tf.autograph.experimental.do_not_convert
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return cpu_forms.gelu(inputs) if _suits_cpu_forms(inputs) else super().call(inputs)
+        # In inference, TensorFlow can fuse a plain SiLU with the convolution before it.
+        if _suits_cpu_forms(inputs) and (self.activation is keras.activations.gelu or _is_taped(inputs)):
+            return ACTIVATION_FORMS[self.activation](inputs)
+        return super().call(inputs)
 
 
 class LayerNormalization(keras.layers.LayerNormalization):
@@ -99,9 +112,14 @@ class Dense(keras.layers.Dense):
 class DepthwiseConv2D(keras.layers.DepthwiseConv2D):
     @tf.autograph.experimental.do_not_convert
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        if not _suits_cpu_forms(inputs):
+        if not (_suits_cpu_forms(inputs) and _is_taped(inputs, self.kernel)):
             return super().call(inputs)
-        outputs = cpu_forms.depthwise(inputs, tf.convert_to_tensor(self.kernel))
+        if self.padding == "same":
+            outputs = separable.depthwise(inputs, tf.convert_to_tensor(self.kernel))
+        elif (unpadded := separable.before_padding(inputs, self.kernel_size[0] // 2)) is not None:
+            outputs = separable.halving_depthwise(unpadded, tf.convert_to_tensor(self.kernel))
+        else:
+            return super().call(inputs)
         return self.activation(tf.nn.bias_add(outputs, tf.convert_to_tensor(self.bias)) if self.use_bias else outputs)
 
 
@@ -127,23 +145,23 @@ class CudnnAttention(AttentionOperation):
         return super().call(query, key, value, *more, **options)
 
 
-def _is_wide_depthwise(layer: keras.Layer) -> bool:
-    """Returns whether it is ConvNeXt's 7×7 layer, which Keras's own ConvNeXt has as a grouped convolution."""
-    geometry = layer.kernel_size, layer.strides, layer.padding, layer.dilation_rate, layer.data_format
-    if not layer.built or geometry != ((7, 7), (1, 1), "same", (1, 1), "channels_last"):
-        return False
-    if isinstance(layer, keras.layers.DepthwiseConv2D):
-        return layer.depth_multiplier == 1
-    return layer.groups == layer.filters and layer.kernel.shape[2] == 1
+def _is_wide_depthwise(layer: keras.layers.Conv2D) -> bool:
+    by_channel = layer.built and layer.groups == layer.filters and layer.kernel.shape[2] == 1
+    return by_channel and _geometry(layer) == WIDE_DEPTHWISE
+
+
+def _is_taped(*values: tf.Tensor | keras.Variable) -> bool:
+    """Returns whether a gradient will be taken through any of these."""
+    return record.should_record_backprop([tf.convert_to_tensor(value) for value in values])
 
 
 def _on_cpu_kernels() -> bool:
     return not under_xla() and not tf.config.get_visible_devices("GPU")
 
 
-def _suits_cpu_forms(x: Any) -> bool:
+def _suits_cpu_forms(x: Any, fewest: int | None = None) -> bool:
     """Returns whether the tensor is large and traced with a known shape, as each new shape costs a compilation."""
-    is_large = isinstance(x, tf.Tensor) and (x.shape.num_elements() or 0) >= FEWEST_VALUES
+    is_large = isinstance(x, tf.Tensor) and (x.shape.num_elements() or 0) >= (fewest or FEWEST_VALUES)
     return is_large and tf.inside_function() and _on_cpu_kernels() and x.dtype in (tf.float32, tf.bfloat16)
 
 
@@ -162,9 +180,15 @@ def _cuts_patches(layer: keras.layers.Conv2D) -> bool:
     return layer.strides[0] > 1 and _has_geometry(layer, layer.strides[0], layer.strides[0], "valid")
 
 
+def _geometry(layer: keras.Layer) -> tuple[int, int, str]:
+    """Returns a convolution's size, stride and padding. The size is 0 unless it is square, undilated and NHWC."""
+    (size, width), (stride, across) = layer.kernel_size, layer.strides
+    is_plain = (width, across, layer.dilation_rate, layer.data_format) == (size, stride, (1, 1), "channels_last")
+    return size if is_plain else 0, stride, layer.padding
+
+
 def _has_geometry(layer: keras.layers.Conv2D, size: int, stride: int, padding: str) -> bool:
-    plain = (layer.dilation_rate, layer.groups, layer.data_format) == ((1, 1), 1, "channels_last")
-    return plain and (layer.kernel_size, layer.strides, layer.padding) == ((size, size), (stride, stride), padding)
+    return layer.groups == 1 and _geometry(layer) == (size, stride, padding)
 
 
 def _suits_winograd(inputs: tf.Tensor, filters: int) -> bool:

@@ -86,6 +86,8 @@ def test_a_lone_image_is_doubled_and_gives_the_same_step():
     stock, quick = pair(lambda: layers.Conv2D(4, 5, 2), (9, 9, 3), for_gpu=False)
     assert "ConcatV2" in operations(quick, (1, 9, 9, 3)) - operations(quick, (2, 9, 9, 3))
     assert_same_step(stock, quick, (1, 9, 9, 3), xla=False)
+    layer, kernel = quick.layers[0], stock.get_weights()[0]
+    assert "ConcatV2" not in operations(lambda x: layer.convolution_op(x, tf.constant(kernel)), (1, 9, 9, 3))
 
 
 @pytest.mark.parametrize(
