@@ -2,6 +2,7 @@
 
     python benchmarks/host_step.py                          # in a checkout, with the `dev` extra
     python benchmarks/host_step.py --against=old/bin/python  # in turn with another installed version
+    python benchmarks/host_step.py --recipe=cifar10 --gpus 1 # a recipe's own step, with its stream
 
 Prints one JSON object, in milliseconds a step. `cpu` is the time of all the host's threads together.
 """
@@ -28,6 +29,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--part_size", type=int, default=64)
     parser.add_argument("--accum_steps", type=int, default=1)
     parser.add_argument("--norm_size", type=int, help="examples in a group of batch norm; default: the whole part")
+    parser.add_argument("--recipe", help="in place of the four flags above, on generated data")
     parser.add_argument("--against", help="the Python of another installation of Tapewright")
     parser.add_argument("--steps", type=int, default=100, help="in each turn")
     parser.add_argument("--rounds", type=int, default=7)
@@ -40,6 +42,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     pythons = {"this": sys.executable} | ({"other": flags.against} if flags.against else {})
     work = {name: getattr(flags, name) for name in ("model", "part_size", "accum_steps")}
     work["norm_size"] = flags.norm_size or flags.part_size
+    work = {"recipe": flags.recipe} if flags.recipe else work
     result = {**work, "cores": len(os.sched_getaffinity(0)), "gpus": {}}
     for gpus in flags.gpus:
         # A GPU's copy engines move the images, not the host.

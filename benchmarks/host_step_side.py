@@ -1,4 +1,7 @@
-"""One side of `host_step.py`: the real step on all GPUs, in bfloat16 with XLA, on one batch that is in memory."""
+"""One side of `host_step.py`: the real step on all GPUs, in bfloat16 with XLA, on one batch that is in memory.
+
+A recipe's step reads its own stream instead.
+"""
 
 import argparse
 import inspect
@@ -8,14 +11,28 @@ from typing import Any
 import turns
 
 
+def recipe_step(recipe: str) -> turns.Side:
+    from tapewright import Config
+    from tapewright.assembly.inputs.streams import training_stream
+    from tapewright.assembly.job import make_step, open_job
+
+    # The batch is given, so that it does not shrink to suit the generated data.
+    job, replicas = open_job(Config(recipe=recipe, batch_size=Config(recipe=recipe).batch_size))
+    stream = training_stream(job.task, job.data.train, job.intervals.train_steps * job.config.batch_size)
+    return make_step(job, replicas, stream, job.intervals.schedule()).run
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name, kind in {"model": str, "part_size": int, "accum_steps": int, "norm_size": int}.items():
-        parser.add_argument(f"--{name}", type=kind, required=True)
+        parser.add_argument(f"--{name}", type=kind)
+    parser.add_argument("--recipe")
     flags = parser.parse_args()
 
     def build() -> tuple[dict[str, turns.Side], dict[str, Any]]:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        if flags.recipe:
+            return {"step": recipe_step(flags.recipe)}, {"pid": os.getpid()}
         import engine_side
         import keras
         import tensorflow as tf

@@ -204,6 +204,13 @@ def test_a_cache_on_the_devices_sends_no_image_and_augmenting_there_adds_no_wait
         assert_never_waits(found["calls"], 2)
 
 
+def test_the_cifar10_recipe_keeps_its_images_on_the_devices_and_never_waits(two_small, tmp_path):
+    settings = {"image_size": 16, "batch_size": 16, "norm_size": 4, "train_for": 1, "val_fraction": 0}
+    found = two_small(on_gpus.train, True, recipe="cifar10", model_dir=tmp_path, **settings)
+    assert found["copied"]["copy_to_device"] < 1.2 * 16 * (4 * DRAWS + 16)
+    assert_never_waits(found["calls"], 2)
+
+
 def test_a_cache_that_is_too_large_for_the_devices_is_explained(two_small, tmp_path):
     settings = TINY | {"augment": "resized_crop", "canvas": 4096, "val_fraction": 0, "cache": "device"}
     with pytest.raises(UsageError, match=r"1\.1 GiB, does not fit on a device\. Pass --cache=memory"):
