@@ -3,7 +3,7 @@
     python benchmarks/time_to_accuracy.py --train=cifar10/train --test=cifar10/test --work=runs/cifar10
 
 Without --test it holds out 2,000 of the training images, which is how to compare settings. Other flags go to `train`:
-on a CPU, add --part_size=125. The run is kept in --work, so the script resumes. It takes about half an hour of one core.
+on a CPU, add --part_size=125. The run is kept in --work, so the script resumes. One core takes half an hour.
 """
 
 import argparse

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import re
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -18,6 +20,9 @@ from ...nvidia import card_warnings
 from ...runtime import hushed
 
 log = logging.getLogger(__name__)
+
+CPU_INFO = Path("/proc/cpuinfo")
+ISAS_WITH_BFLOAT16 = re.compile(r"ALL|DEFAULT|AVX10.*|AVX512_CORE_(BF16|FP16|AMX.*)", re.IGNORECASE)
 
 _determinism_is_ours = False
 
@@ -63,6 +68,13 @@ def auto_precision(hardware: Hardware) -> str:
     generation = min(gpu.get("compute_capability", (0, 0))[0] for gpu in gpu_details()) if hardware.on_gpu else 0
     generation = -hardware.agree([-generation])[0]
     return "mixed_bfloat16" if generation >= 8 else "mixed_float16" if generation == 7 else "float32"
+
+
+def cpu_has_bfloat16() -> bool:
+    """Returns whether the CPU has bfloat16 instructions, and oneDNN is allowed to use them."""
+    isa = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or "ALL"
+    is_allowed = os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and ISAS_WITH_BFLOAT16.fullmatch(isa)
+    return bool(is_allowed and CPU_INFO.exists() and re.search(r"\b(avx512|amx)_bf16\b", CPU_INFO.read_text("utf-8")))
 
 
 def environment(config: Config, hardware: Hardware) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from ...assembly.inputs.batch import idle_devices
 from ...assembly.inputs.features import backbone_features
 from ...assembly.inputs.streams import feed_of, training_stream
 from ...assembly.job import Job, describe_job, make_step, open_job
+from ...assembly.network.devices import cpu_has_bfloat16
 from ...assembly.network.model import build_network, choose_what_learns
 from ...assembly.resolve import variant
 from ...config import Config
@@ -119,6 +120,7 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
             "part_size": split.part_size,
             "accum_steps": split.accum_steps,
             "on_gpu": hardware.on_gpu,
+            "cpu_has_bfloat16": cpu_has_bfloat16(),
             "cached": cached,
             "cache_features": config.cache_features,
             "augmented_on": stream.side,  # host, device, or resident if the cache is there too.

@@ -120,8 +120,10 @@ def _for_model(found: dict[str, Any]) -> Iterator[Tip]:
         yield ("xla",), "--xla=on: it fuses the small operations between convolutions"
     if not on_gpu and xla:
         yield ("xla",), "--xla=off: on a CPU it is usually slower than the plain graph"
-    if not on_gpu and mixed:
-        yield ("precision",), "--precision=float32: most CPUs only emulate 16-bit arithmetic"
+    if not on_gpu and now["cpu_has_bfloat16"] and now["precision"] != "mixed_bfloat16":
+        yield ("precision",), "--precision=mixed_bfloat16: this CPU has its instructions, which large networks gain by"
+    if not on_gpu and mixed and not now["cpu_has_bfloat16"]:
+        yield ("precision",), "--precision=float32: this CPU only emulates 16-bit arithmetic"
     if not on_gpu and now["replicas"] > 1:
         yield ("devices",), "--devices=cpu: logical CPUs share the same cores"
     if costs["all_reduce"] + costs["update"] > NOTABLE_SHARE * sum(costs.values()):

@@ -34,6 +34,7 @@ measurements = st.fixed_dictionaries(
         "settings": st.fixed_dictionaries(
             {
                 **dict.fromkeys(("cached", "on_gpu", "device_can_augment", "one_size"), st.booleans()),
+                "cpu_has_bfloat16": st.booleans(),
                 **dict.fromkeys(("data_threads", "cores", "replicas"), st.integers(1, 16)),
                 "precision": st.sampled_from(["float32", "mixed_bfloat16"]),
                 "xla": st.sampled_from(["on", "off"]),
@@ -161,6 +162,7 @@ def pretend(settings):
     rate = {"images_per_second": 100 * (1 + (settings["xla"] == "on")) + settings["data_threads"], "spread": 0.05}
     facts = {
         "on_gpu": False,
+        "cpu_has_bfloat16": False,
         "precision": "float32",
         "replicas": 1,
         "cached": False,
