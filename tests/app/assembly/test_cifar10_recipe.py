@@ -27,6 +27,7 @@ def run(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_it_resumes_bit_for_bit(run, tmp_path):
     assert tapewright.train(model_dir=tmp_path, stop_after=1, **BRIEF).step == 1
     tapewright.train(model_dir=tmp_path)
