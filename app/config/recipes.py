@@ -107,6 +107,7 @@ RECIPES: dict[str, Recipe] = {
                 "head": "optimizer:nesterov,momentum:0.85,rate:2.05,weight_decay:1.3",
             },
             "label_smoothing": 0.2,
+            "eval_every": 0,  # Until the rate has fallen, batch norm's statistics lag and scores mean little.
         },
         epoch_steps=20,
     ),
