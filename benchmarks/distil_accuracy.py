@@ -38,7 +38,12 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     flags = parser.parse_args()
     found = {"teacher": train_teacher(flags.flowers, flags.work)["val"]["accuracy"]}
-    student = ["--recipe=distil", f"--teacher={flags.work}/teacher", f"--train_for={flags.steps}", f"--seed={flags.seed}"]
+    student = [
+        "--recipe=distil",
+        f"--teacher={flags.work}/teacher",
+        f"--train_for={flags.steps}",
+        f"--seed={flags.seed}",
+    ]
     for name, flag in {"labels_alone": "--teacher_weight=0", "student": f"--unlabelled={flags.flowers}/train"}.items():
         run = flags.work / f"{name}-{flags.steps}-{flags.seed}"
         found[name] = tapewright("train", *student, flag, f"--model_dir={run}")["val"]["accuracy"]

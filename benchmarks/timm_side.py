@@ -19,7 +19,9 @@ from torch.nn import functional
 from torchvision.io import decode_image
 from torchvision.transforms import v2
 
-NORMALISE = v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))])
+NORMALISE = v2.Compose(
+    [v2.ToDtype(torch.float32, scale=True), v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
+)
 TEACHER_PART = 16
 DINO_NAMES = {  # From transformers' names to timm's.
     r"embeddings\.position_embeddings": "pos_embed",

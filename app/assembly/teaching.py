@@ -67,7 +67,7 @@ def taught(data: Datasets, task: Task, hardware: Hardware, *, pretend: bool = Fa
     )
     seen = StepIntervals(config, len(source)).train_steps * config.batch_size
     if seen < len(source) and "train_for" not in config.ever_asked:
-        log.warning("--train_for=%s shows the student only %s of them. Try 5ep.", config.train_for, f"{seen:,}")
+        log.warning("--train_for=%s shows the student only %s of them. Try 6ep.", config.train_for, f"{seen:,}")
     return replace(data, train=lessons.images, lessons=lessons)
 
 

@@ -64,12 +64,12 @@ def refuse_changes(job: Job, earlier: Earlier, settings: Config) -> bool:
 
 def _of_the_teaching(job: Job, earlier: Earlier) -> list[str]:
     """Returns how the teacher and the unlabelled images have changed. Where they are does not matter."""
-    before, now, changes = earlier.stored.data, job.data.identities, []
-    if before.get("taught", {}).get("digest") != now.get("taught", {}).get("digest"):
+    lessons, changes = job.data.lessons, []
+    if earlier.teacher_digest != (lessons.digest if lessons else ""):
         paths = earlier.stored.resolved["teacher"], job.config.teacher
         how = f"{paths[1]} has other weights now" if paths[0] == paths[1] else " → ".join(map(_shown, paths))
         changes.append(f"--teacher: {how}")
-    if before.get("unlabelled") != now.get("unlabelled"):
+    if earlier.stored.data.get("unlabelled") != job.data.identities.get("unlabelled"):
         changes.append(f"--unlabelled: other images {_how_they_differ(job, earlier, 'unlabelled')}")
     return changes
 

@@ -33,6 +33,11 @@ class Earlier:
         """The stored examples. None for format 1 or a lost file: the split is then worked out again, and checked."""
         return read_examples(self.folder.examples_file)
 
+    @property
+    def teacher_digest(self) -> str:
+        """The digest of the run's teacher; empty if it has none."""
+        return self.stored.data.get("taught", {}).get("digest", "")
+
     def splits_alike(self, config: Config) -> bool:
         """Returns whether these settings ask for the hold-out that the run has."""
         return all(getattr(config, name) == self.stored.resolved[name] for name in DECIDE_THE_SPLIT)

@@ -18,7 +18,7 @@ from .identity import identity, side_of
 from .joined import without_spared
 from .lessons import Lessons, load_lessons, open_teacher
 from .reading import Validate, announce, leaves_validation_open, read, read_unchecked, refuse_problems
-from .sides import Sides, hold_out, scored_part, stored_hold_out, with_separate_validation
+from .sides import Sides, hold_out, refuse_seen_by_teacher, scored_part, stored_hold_out, with_separate_validation
 
 log = logging.getLogger(__name__)
 
@@ -104,6 +104,8 @@ def load_datasets(
             val.target.refuse_unlike(train.target)
         sides = with_separate_validation(task, train, val, earlier)
     train, val = task.examples(sides.train), None if sides.val is None else task.examples(sides.val)
+    if teacher and val and earlier and config.allow_change and earlier.teacher_digest != teacher[1]:
+        refuse_seen_by_teacher(task, val)
     lessons = load_lessons(task, *teacher, train, sides, validate) if teacher else None
     return Datasets(lessons.images if lessons else train, val, sides, earlier, lessons)
 

@@ -67,10 +67,10 @@ class Lessons:
 
 def open_teacher(task: Task, earlier: Earlier | None) -> tuple[Teacher | None, str]:
     """Returns the teacher and its digest. A continued run goes on without a teacher that has been deleted."""
-    path, before = str(task.config.teacher), earlier.stored if earlier else None
-    if before and before.resolved["teacher"] == path and not RunFolder(Path(path)).stored():
+    path = str(task.config.teacher)
+    if earlier and earlier.stored.resolved["teacher"] == path and not RunFolder(Path(path)).stored():
         log.info("The teacher is no longer in %s, so the run goes on with the answers that it has kept.", path)
-        return None, before.data["taught"]["digest"]
+        return None, earlier.teacher_digest
     teacher = Teacher.open(task)
     return teacher, teacher.digest()
 

@@ -190,13 +190,10 @@ def _trained_before(
     config, seen = task.config, np.zeros(len(source), bool)
     if "overlap" in config.accept:
         return seen
-
-    def behind(run: str | None) -> list[Examples | None]:
-        return list(examples_behind(config.with_values(init_from=run), lambda their: look(task, their)[0]))
-
+    own = earlier.examples if earlier else None
     learners = {
-        "the weights that this run starts from": [*behind(config.init_from), earlier.examples if earlier else None],
-        "the weights of this run's teacher": behind(config.teacher),
+        "the weights that this run starts from": [*_examples_behind(task, config.init_from), own],
+        "the weights of this run's teacher": _examples_behind(task, config.teacher),
     }
     for who, runs in learners.items():
         for examples in runs:
@@ -208,6 +205,19 @@ def _trained_before(
             )
             _refuse(task, source, seen & scored, what)
     return seen
+
+
+def refuse_seen_by_teacher(task: Task, val: Source) -> None:
+    """Refuses a continued run's new teacher if it has trained on any image that the run is scored on."""
+    (traits,) = look(task, None, val)
+    for examples in _examples_behind(task, task.config.teacher):
+        if (seen := _trained_on(examples, val, traits, by_names=False)).any():
+            _refuse(task, val, seen, "the new teacher has trained on this validation image. Use another --model_dir")
+
+
+def _examples_behind(task: Task, run: str | None) -> list[Examples | None]:
+    """Returns the examples of each run that has trained this one's weights."""
+    return list(examples_behind(task.config.with_values(init_from=run), lambda their: look(task, their)[0]))
 
 
 def _trained_on(examples: Examples | None, source: Source, traits: Traits, *, by_names: bool) -> np.ndarray:

@@ -64,6 +64,7 @@ def teacher_is_silent(monkeypatch):
     return lambda: monkeypatch.setattr(teaching, "_Answering", lambda *_: pytest.fail("the teacher was asked"))
 
 
+@pytest.mark.usefixtures("no_near_copies")
 def test_the_answers_are_what_the_teacher_predicts_matched_by_name(root, tmp_path, teacher_is_silent):
     config = following_teacher(Config(**student(root, classes="blue,red", teacher_weight=0.25)))
     train = open_job(config)[0].data.train
@@ -79,6 +80,7 @@ def test_the_answers_are_what_the_teacher_predicts_matched_by_name(root, tmp_pat
     np.testing.assert_array_equal(open_job(config)[0].data.train.targets[ANSWERS], train.targets[ANSWERS])
 
 
+@pytest.mark.usefixtures("no_near_copies")
 def test_a_student_learns_from_unlabelled_images_and_needs_its_teacher_only_once(
     root, tmp_path, monkeypatch, teacher_is_silent
 ):
@@ -116,6 +118,24 @@ def test_a_resume_notices_another_teacher_and_other_images_but_not_a_move(root, 
     with pytest.raises(UsageError, match=changes):
         tapewright.train(**run)
 
+    tapewright.train(model_dir=(other := tmp_path / "other"), train_data=root / "val", val_fraction=0, **SMALL)
+    with pytest.raises(UsageError, match="the new teacher has trained on this validation image"):
+        tapewright.train(teacher=other, allow_change=True, **run)
+
+
+def test_the_teachers_settings_fill_only_what_is_left_open(root, tmp_path):
+    stored = json.loads((root / "teacher" / "config.json").read_text())
+    stored["resolved"]["task"] = "multilabel"
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+
+    def taken(**asked):
+        config = following_teacher(Config(teacher=tmp_path, **asked))
+        return config.task, config.train_data, config.val_data, config.classes
+
+    assert taken() == ("multilabel", str(root / "few"), str(root / "val"), COLOURS)
+    assert taken(val_fraction=0.2, classes="red") == ("multilabel", str(root / "few"), None, ("red",))
+    assert taken(train_data=root / "more") == ("multilabel", str(root / "more"), None, ())
+
 
 def test_unlabelled_images_that_copy_validation_or_labelled_images_are_left_out(root, tmp_path):
     for part in ("few", "val", "more"):
@@ -126,11 +146,13 @@ def test_unlabelled_images_that_copy_validation_or_labelled_images_are_left_out(
     assert (len(data.train), len(data.val)) == (18 + 15, 9)
 
 
+@pytest.mark.usefixtures("no_near_copies")
 def test_so_are_those_that_are_held_out_of_the_training_data(root):
     data = planned(root, train_data=root / "val", val_fraction=0.34, unlabelled=root / "val").data
     assert (len(data.train), len(data.val), data.lessons.unlabelled) == (6, 3, None)
 
 
+@pytest.mark.usefixtures("no_near_copies")
 def test_so_are_the_other_images_of_a_validation_subject(root, tmp_path):
     labelled = [f"{root}/val/{colour}/{colour}{n}.png,{colour},p{n}" for colour in COLOURS for n in range(3)]
     (tmp_path / "few.csv").write_text("\n".join(["file,label,patient_id", *labelled]))
@@ -179,7 +201,8 @@ def test_a_teachers_own_code_runs_only_on_trust(root, tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("no_near_copies")
-@pytest.mark.parametrize("task", ["regression", pytest.param("multilabel", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["regression", "multilabel"])
 def test_the_task_and_the_hold_out_follow_the_teacher(root, tmp_path, task):
     files = sorted((root / "few").rglob("*.png"))
     rows = [f"{file},{file.parent.name}|any,{1000 + 50 * COLOURS.index(file.parent.name)}" for file in files]
