@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from ..console import shown
+from .imports import quick_imports
 from .programs import ProgramCache, compile_cache, why_not_cached
 
 QUIET = "3"
@@ -26,7 +27,7 @@ def start_tensorflow(optimizer: str = "") -> ProgramCache | None:
     if optimizer.startswith("addons."):
         os.environ["TF_USE_LEGACY_KERAS"] = "1"
     programs = None if why_not_cached() else ProgramCache(compile_cache())
-    with shown("Loading TensorFlow"), hushed(), programs.attached() if programs else nullcontext():
+    with shown("Loading TensorFlow"), hushed(), quick_imports(), programs.attached() if programs else nullcontext():
         import tensorflow as tf
 
         from ..engine.devices.hardware import reserve_logical_cpus

@@ -6,6 +6,8 @@ import runpy
 import signal
 import sys
 
+from .imports import claim_process
+
 PR_SET_PDEATHSIG = 1
 
 
@@ -20,6 +22,7 @@ def _main() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() == parent:  # Or it has ended already.
+        claim_process()
         runpy.run_module(module, run_name="__main__", alter_sys=True)
 
 
