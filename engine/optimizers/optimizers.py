@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from ..errors import SetupError, described
 from ..keras_private import rate_of
+from .adam import Adam
 from .addons import ADDONS_PREFIX, build_addons
 from .keras_optimizers import Optimizer, built, check_template, construct, copy_template, is_elementwise
 from .muon import ADAM_OPTIONS, MUON, OWN_OPTIONS
@@ -20,8 +21,8 @@ OPTIMIZERS: dict[str, Callable[..., keras.optimizers.Optimizer]] = {
     "sgd": keras.optimizers.SGD,
     "momentum": keras.optimizers.SGD,
     "nesterov": functools.partial(keras.optimizers.SGD, nesterov=True),
-    "adam": keras.optimizers.Adam,
-    "adamw": keras.optimizers.Adam,  # The update applies decoupled decay itself, the same for every optimizer.
+    "adam": Adam,
+    "adamw": Adam,  # The update applies decoupled decay itself, the same for every optimizer.
     "adamax": keras.optimizers.Adamax,
     "nadam": keras.optimizers.Nadam,
     "rmsprop": keras.optimizers.RMSprop,

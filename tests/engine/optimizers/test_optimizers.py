@@ -37,7 +37,7 @@ def stock(name):
 @pytest.mark.parametrize("name", [name for name in OPTIMIZERS if name != "adamw"])  # Its decay is the update's.
 def test_each_name_builds_the_optimizer_of_keras(name):
     ours = UpdateRule(name).build([tf.Variable(tf.zeros([2, 2]))], tf.Variable(RATE)).inner
-    assert type(ours) is type(stock(name))
+    assert isinstance(ours, type(stock(name)))
     assert config_without_rate(ours) | {"name": ""} == config_without_rate(stock(name)) | {"name": ""}
 
 
