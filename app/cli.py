@@ -28,6 +28,7 @@ from .config.repeats import overrides, refuse_repeats
 from .console import DETAIL, RESULT, log, showing, transcript
 from .display import printable
 from .errors import PeerLostError, TapewrightError, UsageError
+from .runtime.imports import claim_process
 
 HELP_FLAGS = {
     dashes + name for name in ("h", "?", "help", "helpshort", "helpfull", "helpxml") for dashes in ("-", "--")
@@ -41,6 +42,7 @@ Action = Callable[[], int]
 
 def main() -> NoReturn:
     """Runs the `tapewright` program. absl starts it, and so applies its debugger and profiler flags."""
+    claim_process()
     app.run(_perform, flags_parser=_read_for_absl)
     raise AssertionError("absl exits")
 
