@@ -50,7 +50,8 @@ def main() -> None:
 
     from export_accuracy import measure
 
-    print(json.dumps(found | {"tflite": measure(str(run), str(flags.flowers / "val"), trust_code=False)}, indent=2))
+    files = measure(str(run), str(flags.flowers / "val"), ["float32", "int8"], trust_code=False)
+    print(json.dumps(found | {"tflite": files}, indent=2))
 
 
 if __name__ == "__main__":
