@@ -138,7 +138,9 @@ def _run(command: str, config: Given, settings: dict[str, Any], work: Work | Non
     folder = Path(os.path.realpath(model_dir or ""))
     latest = _functions_of_runs.get(folder, {}) | of_config | chosen.given
     functions = {name: value for name, value in latest.items() if isinstance(value, FunctionName)}
-    with using(functions.values()):
+    teacher = chosen.values().get("teacher")
+    of_teacher = _functions_of_runs.get(Path(os.path.realpath(teacher)), {}) if teacher else {}
+    with using([*functions.values(), *of_teacher.values()]):
         result = work(chosen, named) if work else run_command(command, chosen, named, **objects)
     if command in ("train", "tune"):
         _functions_of_runs[folder] = functions

@@ -81,12 +81,12 @@ def open_job(
                 reading.question_blank_images(source, draft.config)
     with doing("Building the model"):
         draft.run(resolve.MODEL)
-        data = draft.data = taught(data, draft.task, draft.hardware, pretend=not load_first_weights)
-        task = draft.real_task()
-        if not draft.hardware.on_gpu:
-            refuse_impossible_part(draft.model, task, draft.config.part_size, training=True)
-        if draft.weights and draft.weights.memory:
-            task.restore_memory(completed(draft.weights.memory, task.to_remember()))
+    data = draft.data = taught(data, draft.task, draft.hardware, pretend=not load_first_weights)
+    task = draft.real_task()
+    if not draft.hardware.on_gpu:
+        refuse_impossible_part(draft.model, task, draft.config.part_size, training=True)
+    if draft.weights and draft.weights.memory:
+        task.restore_memory(completed(draft.weights.memory, task.to_remember()))
     return Job(task, data), draft.replicas
 
 
