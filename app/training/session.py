@@ -4,7 +4,7 @@ import logging
 import platform
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -134,6 +134,9 @@ class Session:
         """Opens the streams, compiles the step, writes the run's folder, and runs the loop."""
         job, replicas, plan, first_step = self.job, self.replicas, self._plan, self.replicas.step
         steps_left = max(0, plan.train_steps - first_step)
+        if not plan.eval_every:  # A study must see scores on the way to stop a poor trial.
+            steps = (int(share * plan.train_steps) for user in users for share in user.previews)
+            plan = replace(plan, previews=tuple(filter(None, steps)))
         # A run that has nothing left to do should not wait for its features.
         features = backbone_features(job.task, replicas)
         evaluated = not steps_left and self.note and self.note["progress"]["evaluated_step"] == first_step
@@ -141,7 +144,7 @@ class Session:
         self._train = training_stream(job.task, job.data.train, uses, features=features if steps_left else None)
         self._val = evaluator = None
         if job.data.val is not None:
-            on_the_way = steps_left / plan.eval_every if plan.eval_every else 0
+            on_the_way = steps_left / plan.eval_every if plan.eval_every else len(plan.previews)
             passes = float(on_the_way + 1) if steps_left else 0
             if features and job.config.ema_decay:
                 features = backbone_features(job.task, replicas, evaluated=True)

@@ -216,7 +216,8 @@ class Loop:
     def _evaluate(self) -> bool:
         """Evaluates, and saves a new best. Returns False if a signal interrupted it; a resume then repeats it."""
         assert self._evaluator is not None
-        hardware, progress, keeper = self._replicas.hardware, self.progress, self._keeper
+        hardware, progress = self._replicas.hardware, self.progress
+        keeper = None if self.step in self._plan.previews else self._keeper
         self._observer.on_activity("evaluate")
         with self._saving_on_error(), self._clock.timing("evaluate"):
             evaluation = self._evaluator.run(

@@ -15,6 +15,8 @@ class Observer:
     Hooks are ordinary Python, called between steps, and training waits for them. An exception in one ends the run.
     """
 
+    previews: tuple[float, ...] = ()  # Shares of its length at which `train` scores a run that has --eval_every=0.
+
     def on_activity(self, activity: str, done: int = 0, total: int = 0) -> None:
         """Called as the loop turns to `compile`, `train`, `evaluate` or `save`. It must not raise.
 

@@ -48,6 +48,7 @@ class Plan:
     patience: int = 0  # Evaluations without an improvement.
     steps_per_loop: int = 0  # At most. The default is what takes about half a second.
     halts: tuple[int, ...] = ()  # Further steps at which the observer must be called.
+    previews: tuple[int, ...] = ()  # Further steps that are evaluated, but never become the best.
 
     def __post_init__(self) -> None:
         for name in ("train_steps", "patience", "steps_per_loop"):
@@ -63,11 +64,11 @@ class Plan:
 
     def steps_to_next_event(self, step: int, first_step: int) -> int:
         events = [every.next_after(step) for every in (self.log_every, self.save_every, Interval(self.eval_every))]
-        events += [self.train_steps, first_step + self.stop_after.next_after(0), *self.halts]
+        events += [self.train_steps, first_step + self.stop_after.next_after(0), *self.halts, *self.previews]
         return min(event for event in events if event > step) - step
 
     def evaluates_at(self, step: int) -> bool:
-        return step >= self.train_steps or Interval(self.eval_every).due(step)
+        return step >= self.train_steps or step in self.previews or Interval(self.eval_every).due(step)
 
 
 def _as_interval(name: str, given: Any) -> Interval:
