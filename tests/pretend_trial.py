@@ -49,7 +49,7 @@ def train(settings, folder, sign):
         if (HOME / "slow").exists():
             (folder / "waiting").touch()
             time.sleep(60)
-    end(result={"status": "finished", "signal": 0, "best": {"value": score}})
+    end(result={"status": "finished", "signal": 0, "best": {"value": score}, "val": {"loss": settings.get("l2", 0)}})
 
 
 def main():

@@ -30,6 +30,8 @@ def caveats(study: Study) -> list[str]:
         score = number(test.get(study.metric))
         examples = counted(test["examples"], "example")
         said.append(f"On the test data ({examples}), which chose nothing, {title_of(study.metric)} is {score}.")
+        if trained_on := test.get("trained_on"):
+            said.append(f"That is too good: it has trained on {counted(trained_on, 'image')} of that data.")
         if earlier := sum(other["data"] == study.test_data for other in study.tests) - 1:
             said.append(f"That data has also scored {counted(earlier, 'earlier winner')} of this study.")
     for axis in study.axes:

@@ -28,6 +28,7 @@ class Trial:
     scores: list[list[float]] = field(default_factory=list)  # For each evaluation: the share of its steps, its score.
     message: str = ""  # Why it failed.
     exit_status: int = 0
+    loss: float | None = None  # On the validation data, at its end.
 
     @property
     def may_succeed_later(self) -> bool:
@@ -71,7 +72,7 @@ class Study:
 
     @property
     def best(self) -> Trial | None:
-        """The finished trial with the best score; the earliest of equals. Folds have none."""
+        """The finished trial with the best score; of equals, that with the lowest loss. Folds have none."""
         return next((trial for trial in self.ranked() if trial.status == "finished" and self.search), None)
 
     @property
@@ -83,7 +84,8 @@ class Study:
     def ranked(self) -> list[Trial]:
         """Returns the trials by status, and then from the best score to the worst."""
         sign = 1 if self.direction == "min" else -1
-        return sorted(self.trials, key=lambda t: (STATUSES.index(t.status), t.value is None, sign * (t.value or 0)))
+        by_loss = sorted(self.trials, key=lambda t: math.inf if t.loss is None else t.loss)  # Few examples often tie.
+        return sorted(by_loss, key=lambda t: (STATUSES.index(t.status), t.value is None, sign * (t.value or 0)))
 
     def best_of(self, scores: list[float]) -> float | None:
         return (min if self.direction == "min" else max)(scores, default=None)

@@ -58,7 +58,7 @@ class TuneResult(Result):
             return ""
         sign, width = 1 if self.direction == "min" else -1, max(10, len(self.metric))
         scored = [trial for trial in self.trials if trial.status in ("finished", "pruned")]
-        scored.sort(key=lambda trial: (trial.status, sign * (trial.value or 0)))
+        scored.sort(key=lambda trial: (trial.status, sign * (trial.value or 0), trial != self.best))
         lines = [f"{'':<10} {self.metric:>{width}}"]
         for trial in scored[:TRIALS_SHOWN]:
             flags = " ".join(as_flags(trial.settings))

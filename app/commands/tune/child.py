@@ -28,6 +28,7 @@ from .. import run_command
 Request = Mapping[str, Any]
 Send = Callable[..., None]
 OF_THE_TABLE = ("image_column", "label_column", "box_format")
+PREVIEWS = (1 / 3, 2 / 3)
 
 
 def config_of(request: Request, own: Mapping[str, Any]) -> Config:
@@ -56,6 +57,8 @@ def _train(request: Request, send: Send) -> dict[str, Any]:
 
     class Messenger(Observer):
         """Tells the study of the steps and the scores. It waits to hear whether to go on, so no timing decides."""
+
+        previews = PREVIEWS if request["prune"] else ()
 
         @cached_property
         def run(self) -> StoredRun:

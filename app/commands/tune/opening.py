@@ -44,24 +44,16 @@ class OpenStudy:
         self.guard = Guard(self.config)
         self.guard.folder("model_dir", self.folder)
 
-    @property
-    def has_work(self) -> bool:
-        """Whether a trial is left to run, or a setting has changed and must be checked."""
-        study, stored = self.study, self._stored
-        is_same = stored and (stored.shared, stored.test_data) == (study.shared, study.test_data)
-        return not (is_same and study.is_complete) or any(trial.may_succeed_later for trial in study.trials)
-
     def run_of(self, trial: Trial, study: Study | None = None) -> RunFolder:
         return RunFolder(self.folder / (study or self.study).name(trial))
 
-    def begin(self, facts: dict[str, Any] | None = None) -> None:
+    def begin(self, facts: dict[str, Any]) -> None:
         """Takes what the survey found, unless the data has changed, and from then on keeps the folder up to date."""
         study = self.study
-        if facts:
-            if self._has_saved and facts["data"] != study.data and not self.options.allow_change:
-                raise UsageError(f"The data is not the same as when {self.folder} was started. {self._remedy()}")
-            study.metric, study.direction = facts["metric"], facts["direction"]
-            study.data, study.has_test = facts["data"], facts["has_test"]
+        if self._has_saved and facts["data"] != study.data and not self.options.allow_change:
+            raise UsageError(f"The data is not the same as when {self.folder} was started. {self._remedy()}")
+        study.metric, study.direction = facts["metric"], facts["direction"]
+        study.data, study.has_test = facts["data"], facts["has_test"]
         if not self._exists:
             self._lock()
             self._refuse_other_content()  # Another process may have begun here in the meantime.
@@ -86,6 +78,7 @@ class OpenStudy:
             "shared": shared | {"allow_change": options.allow_change, "profile": options.profile} | more,
             "own": study.settings(trial) if trial else {} if study.search else {"fold": 0},
             "search": study.search,
+            "prune": study.prune,
             "test_data": study.test_data,
             "given": {name: value for name, value in options.given.items() if name in Config.declared()},
             "named": [value for value in options.given.values() if isinstance(value, str)],

@@ -17,10 +17,6 @@ def run_study(opened: OpenStudy) -> int:
     """Does whatever the study has left to do. Returns the number of the signal that paused it, or 0."""
     study = opened.study
     with supervised() as children:
-        needs_test = study.has_test and study.test is None
-        if not (opened.has_work or needs_test):
-            opened.begin()
-            return 0
         with doing("Checking the data and the settings"):
             facts = children.ask(opened.request("survey"), {})
         if facts is None:
@@ -37,7 +33,7 @@ def run_study(opened: OpenStudy) -> int:
 
 
 def _describe(opened: OpenStudy, slots: list[Slot]) -> None:
-    study, config = opened.study, opened.config
+    study = opened.study
     ended, noun = sum(trial.status != "paused" for trial in study.trials), "trial" if study.search else "fold"
     why = ", one for each combination" if study.search and study.size == study.combinations else ""
     log.info("Devices  %s at a time, on %s", counted(len(slots), noun), ", ".join(dict(slots)))
@@ -47,8 +43,6 @@ def _describe(opened: OpenStudy, slots: list[Slot]) -> None:
     for axis in study.axes if study.search else ():
         log.info("Search   %s", axis.describe())
     log.info("Study    %s, %s%s%s", opened.folder, counted(study.size, noun), why, f"; {ended} ended" if ended else "")
-    if study.prune and config.eval_every == "0" and "eval_every" not in study.search:
-        log.info("With --eval_every=0 a trial is scored only at its end, so none is stopped early.")
 
 
 def _test(opened: OpenStudy, children: Children, slot: Slot) -> None:

@@ -159,6 +159,7 @@ class Scheduler(Activity):
             trial.status = "pruned" if running.is_pruned else "paused"
         elif result.get("best"):
             trial.status, trial.value = "finished", result["best"]["value"]
+            trial.loss = result["val"]["loss"]
         elif result:
             trial.message = f"No evaluation gave a finite {self._study.metric}."
             trial.status, trial.exit_status = "failed", DivergedError.exit_status

@@ -5,7 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from ...assembly import resolve
+from ...assembly.datasets.earlier import fingerprint_of
 from ...assembly.datasets.reading import read_unchecked
 from ...assembly.datasets.teacher import following_teacher
 from ...assembly.held_back import places, read_test_part
@@ -17,6 +20,7 @@ from ...config import Config
 from ...config.search import Axis, settings_at
 from ...data.errors import DataError
 from ...data.images.scan import available_cores
+from ...data.source import Source
 from ...data.synthetic import SYNTHETIC
 from ...engine import UpdateRule
 from ...errors import UsageError, explained
@@ -146,9 +150,18 @@ def _has_test(job: Job, test_data: str | None) -> bool:
             test = read_test_part(job.task, job.config.train_data)
     if test is None:
         return False
-    is_labelled = job.data.val.target.is_empty or not test.target.is_empty
-    is_fair = is_labelled and places(test).isdisjoint(places(job.data.val))
-    if test_data and not is_fair:
-        flaw = "has images of the validation data, which chooses the best trial" if is_labelled else "has no labels"
+    flaw = _flaw_of_test(test, job.data.splits["train"], job.data.val)
+    if test_data and flaw:
         raise _Final(f"--test_data={test_data} {flaw}. Give other data.")
-    return is_fair
+    return not flaw
+
+
+def _flaw_of_test(test: Source, train: Source, val: Source) -> str:
+    def mostly_copies(other: Source) -> bool:
+        return bool(np.isin(fingerprint_of(test, None).keys, fingerprint_of(other, None).keys).mean() > 0.5)
+
+    if test.target.is_empty and not val.target.is_empty:
+        return "has no labels"
+    if places(test) & places(val) or mostly_copies(val):
+        return "has images of the validation data, which chooses the best trial"
+    return "is mostly training images" if mostly_copies(train) else ""

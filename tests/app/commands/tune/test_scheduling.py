@@ -84,7 +84,7 @@ def test_a_grid_tries_each_combination_once_and_the_best_stands_for_the_study(pr
     assert RunFolder(pretence.folder).path == Path(result.best.run)
     assert {"run", "settings", "value", "status"} <= result.as_json()["best"].keys()
     assert capsys.readouterr().err.count("Said by all.") == 1
-    assert len(pretence.jobs()) == 6 and pretence.tune() == result and not pretence.jobs("survey")
+    assert len(pretence.jobs()) == 6 and pretence.tune() == result and not pretence.jobs()
 
 
 def test_more_trials_extend_a_study_as_if_it_had_been_that_long(pretence, tmp_path):
@@ -188,6 +188,10 @@ def test_trials_on_one_cpu_divide_its_cores(pretence, monkeypatch):
     assert given == [("4", "cpu")] * 2
 
 
+def test_of_equal_scores_the_lowest_loss_wins(pretence):
+    assert pretence.tune(search="l2=0.3,0.1,0.2").best.settings == {"l2": 0.1}
+
+
 def test_only_the_winner_is_tested_and_only_once(pretence):
     pretence.facts(has_test=True)
     result = pretence.tune(search=RATES)
@@ -219,7 +223,7 @@ def test_what_would_spoil_a_study_is_refused_and_changes_nothing(pretence):
         pretence.tune()
     pretence.facts(data=DATA | {"val": {"examples": 11}})
     with pytest.raises(UsageError, match="The data is not the same"):
-        pretence.tune(trials=2)
+        pretence.tune()
     assert (pretence.folder / "study.json").read_bytes() == before and not (pretence.home / "new").exists()
     (pretence.folder / "study.json").write_bytes(before.replace(b'"number": 0', b'"number": "/../x"'))
     with pytest.raises(UsageError, match="is damaged"):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import signal
 import statistics
 from pathlib import Path
@@ -62,7 +63,10 @@ def test_the_survey_finds_the_metric_and_any_test_split_that_chooses_nothing(pho
     search = {"train_data": photos, "search": "l2=0,1"}
     assert not survey(tmp_path, val_data=photos / "test", **search)["has_test"]
     with pytest.raises(UsageError, match="has images of the validation data"):
-        survey(tmp_path, test_data=photos / "val", **search)
+        survey(tmp_path / "study", test_data=shutil.copytree(photos / "val", tmp_path / "copy"), **search)
+    shutil.rmtree(tmp_path / "copy")
+    with pytest.raises(UsageError, match="is mostly training images"):
+        survey(tmp_path, test_data=photos / "train", **search)
     with pytest.raises(UsageError, match="--train_data changes the validation data"):
         survey(tmp_path, search={"train_data": [photos, photos / "train"]})
 
@@ -90,6 +94,15 @@ def test_a_pruned_trial_is_a_paused_run_and_the_test_split_is_what_scores_a_winn
     assert (stored.resolved["l2"], stored.direction) == (0.5, "max")
     scores = child._test(request, None)
     assert (scores["examples"], scores["chosen_here"]) == (6, False)
+
+
+def test_a_trial_that_evaluates_only_at_its_end_is_scored_on_the_way_and_keeps_its_last_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO())
+    events, settings = [], TINY | {"train_for": 3, "eval_every": 0, "search": "learning_rate=1e-12"}  # All scores tie.
+    with open_study(TuneOptions(model_dir=tmp_path, **settings)) as opened:
+        request = json.loads(json.dumps(opened.request("train", Trial(0, {"learning_rate": 0}))))
+    assert child._train(request, lambda **event: events.append(event))["best"]["step"] == 3
+    assert [event["share"] for event in events if "share" in event] == [1 / 3, 2 / 3, 1]
 
 
 def test_a_real_child_hands_back_its_error(tmp_path):
