@@ -83,6 +83,10 @@ def train(weigh=False, may_idle=False, **settings):
     }
 
 
+def predict_in_memory(images, run, **settings):
+    return tapewright.load(run, **settings).predict(images)
+
+
 def engine_alone():
     import toy
 

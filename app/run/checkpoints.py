@@ -2,6 +2,8 @@
 
 import logging
 
+import numpy as np
+
 from ..engine.loop.checkpoints import CheckpointFolder, DamagedCheckpointError, Saved
 from ..errors import UsageError
 from .folder import RunFolder
@@ -11,6 +13,17 @@ log = logging.getLogger(__name__)
 
 def read_checkpoint(folder: RunFolder, which: str | None) -> Saved:
     """Returns the checkpoint that `which` names: best, latest or a step. By default the best, else the latest."""
+    saved = _chosen(folder, which)
+    # The outputs need not show it, since a fused ReLU turns NaN into 0.
+    if any(np.isnan(weight).any() for weight in saved.evaluated_weights if weight.dtype.kind == "f"):
+        raise UsageError(
+            f"The weights of step {saved.step} of {folder.path} hold NaN, so their answers would mean nothing. Use "
+            "another checkpoint, or train again."
+        )
+    return saved
+
+
+def _chosen(folder: RunFolder, which: str | None) -> Saved:
     kinds = {kind: CheckpointFolder(folder.checkpoints / kind) for kind in ("best", "latest")}
     if which and which.isdigit():
         return _at_step(list(kinds.values()), int(which), folder)

@@ -18,6 +18,7 @@ from trained_runs import blotches, predict, trained_run
 import tapewright
 from tapewright import UsageError
 from tapewright.engine.devices.determinism import is_deterministic, set_determinism
+from tapewright.engine.loop.checkpoints import CheckpointFolder
 from tapewright.tasks import Classification
 
 pytestmark = pytest.mark.xdist_group("trained_runs")
@@ -119,6 +120,15 @@ def test_a_bad_image_is_named_or_keeps_its_place(run, model, paths):
 def test_mistakes_are_refused_at_the_load(run, name, settings, message):
     with pytest.raises(UsageError, match=message):
         tapewright.load(run(name), **{"trust_code": True, **settings})
+
+
+def test_weights_that_hold_nan_are_refused(run, tmp_path):
+    folder = shutil.copytree(run(), tmp_path / "run")
+    first, *others = (last := saved(folder)).groups["model"]
+    spoilt = [tf.Variable(weight) for weight in (first * np.nan, *others)]
+    CheckpointFolder(folder / "checkpoints/best").save(last.step + 1, {"model": spoilt}, last.note)
+    with pytest.raises(UsageError, match="hold NaN"):
+        tapewright.load(folder, trust_code=True)
 
 
 def test_a_preprocess_that_disagrees_with_evaluation_is_refused(run, monkeypatch):
