@@ -69,8 +69,8 @@ def choose_val_fraction(config: Config, source: Source, stored: StoredRun | None
     if source.val_is_test and not stored and leaves_validation_open(config):
         log.info(
             "  %s is the test split, so it chooses nothing: a tenth of the training data validates. After training, "
-            "score it with `tapewright evaluate --val_data=%s`.",
-            *(source.val_part, config.train_data if isinstance(config.train_data, str) else "DATA"),
+            "score it with `tapewright evaluate --split=test`.",
+            source.val_part,
         )
         return DEFAULT_VAL_FRACTION
     return None if source.val_part else default_val_fraction(config)

@@ -1,43 +1,39 @@
-"""Whether two data sets' classes of the same label look alike, as far as coarse shapes and colours can tell."""
+"""Whether two data sets mean the same by a class's label, as far as coarse shapes and colours can show it."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
 from ..images.pillow import ON_WHITE
 from ..images.scan import available_cores
+from ..labels import label_key
 from ..source import Source
 from .signatures import signatures_of
 
-SAMPLED, LEAST = 400, 10
-CLEAR = 4  # Standard deviations above chance.
-KEPT_SHARE = 0.25  # Of the lead over chance, which classes that mean the same keep in the other data.
+MOST_OF_A_CLASS, MOST_IN_ALL = 200, 4000
+NEARER = 0.5  # Of the squared distance. Means of too few images are all about equally far apart.
+Means = Mapping[str, np.ndarray]
 
 
-def look_unlike(one: Source, other: Source) -> bool:
-    """Returns whether the nearest class mean tells the first's classes apart clearly, and fails on the second's.
-
-    Both have labels that are numbered alike. Only the classes that both have count.
-    """
-    classes = np.intersect1d(np.asarray(one.labels), np.asarray(other.labels))
-    if len(classes) < 2:
-        return False
-    (ours, our_labels), (theirs, their_labels) = (_sample(source, classes) for source in (one, other))
-    if min(len(ours), len(theirs)) < LEAST or len(seen := np.unique(our_labels[::2])) < 2:
-        return False
-    means = np.stack([ours[::2][our_labels[::2] == label].mean(0) for label in seen])
-
-    def lead(signatures: np.ndarray, labels: np.ndarray) -> float:
-        """Returns the accuracy, less that of the same answers in a random order."""
-        found = seen[(np.square(means).sum(1) - 2 * signatures @ means.T).argmin(1)]
-        return float(np.mean(found == labels) - np.mean(found[:, None] == labels))
-
-    own = lead(ours[1::2], our_labels[1::2])
-    noise = np.sqrt((len(seen) - 1) / len(seen) ** 2 / min(len(ours) // 2, len(theirs)))
-    return bool(own > CLEAR * noise and lead(theirs, their_labels) < KEPT_SHARE * own)
-
-
-def _sample(source: Source, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the signatures and the labels of some examples of these classes, in a random order."""
-    labels = np.asarray(source.labels)
-    rows = np.random.RandomState(0).permutation(np.flatnonzero(np.isin(labels, classes)))[:SAMPLED]
+def class_means(source: Source) -> Means:
+    """Returns the mean signature of some images of each class, by its label. Only an image's one class has any."""
+    if source.labels is None:
+        return {}
+    rows, classes = np.random.RandomState(0).permutation(len(source)), np.unique(source.labels)
+    count = min(MOST_OF_A_CLASS, -(-MOST_IN_ALL // len(classes)))
+    rows = np.concatenate([rows[source.labels[rows] == label][:count] for label in classes])
     signatures = signatures_of(source.images, source.image_ids[rows], ON_WHITE, available_cores())
-    return signatures.astype(np.float32), labels[rows]
+    return {label_key(source.label_names[at]): signatures[source.labels[rows] == at].mean(0) for at in classes}
+
+
+def plainly_agree(ours: Means, theirs: Means) -> bool:
+    """Returns whether each class that both have is much nearer to its namesake than to any other class."""
+    shared = ours.keys() & theirs.keys()
+
+    def is_nearest(name: str, one: Means, other: Means) -> bool:
+        distances = {key: np.square(mean - one[name]).sum() for key, mean in other.items()}
+        own = distances.pop(name)
+        return all(own < NEARER * distance for distance in distances.values())
+
+    has_rivals = bool(shared) and len(ours.keys() | theirs.keys()) > 1
+    return has_rivals and all(is_nearest(name, ours, theirs) and is_nearest(name, theirs, ours) for name in shared)

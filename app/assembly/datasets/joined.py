@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import compress
 from operator import attrgetter
 
@@ -12,9 +13,8 @@ from ...data.errors import DataError, Problem, refusal
 from ...data.formats.discovery import read_source
 from ...data.formats.joining.agreement import NAME_THEM, Part
 from ...data.formats.joining.data_sets import Reader, Request, has_validation, join_parts, read_parts
-from ...data.formats.joining.sources import with_joined_classes
 from ...data.formats.parsed import with_findings
-from ...data.look.class_likeness import look_unlike
+from ...data.look.class_likeness import class_means, plainly_agree
 from ...data.look.traits import named_groups
 from ...data.source import Source
 from ...data.split import held_out
@@ -27,19 +27,25 @@ def joined_training(requests: Sequence[Request], read: Reader = read_source) -> 
     """Returns the training parts of these data sets as one."""
     parts, options = _with_examples(read_parts(requests, read)), requests[0][1]
     whole = join_parts(parts, options)
-    return with_findings(whole, problems=_unlike_numbers(parts) if options.needs_labels and not options.angles else ())
+    is_refused = any(problem.check == "join" for problem in whole.problems)
+    has_classes = options.needs_labels and not options.angles and whole.target.kind != "values"
+    is_repeated = len(whole) == max(len(part.source) for part in parts)  # One part holds all, with the same labels.
+    return (
+        with_findings(whole, problems=_doubtful_numbers(parts))
+        if has_classes and not (is_refused or is_repeated)
+        else whole
+    )
 
 
-def _unlike_numbers(parts: Sequence[Part]) -> Iterator[Problem]:
-    """Yields a refusal for each part whose classes have only numbers, and look unlike the largest such part's."""
-    numbered = [part for part in parts if part.source.labels is not None and part.has_only_numbers()]
-    if len(numbered) > 1:
-        numbered.sort(key=lambda part: -len(part.source))
-        largest, *others = with_joined_classes([part.source for part in numbered])
-        for part, source in zip(numbered[1:], others, strict=True):
-            if look_unlike(largest, source):
-                what = f"its images look unlike those with the same numbers in {numbered[0].spec}. {NAME_THEM}"
-                yield refusal("join", part.spec, what)
+def _doubtful_numbers(parts: Sequence[Part]) -> Iterator[Problem]:
+    """Yields a refusal for each part that shares classes' numbers with a larger one, unless their images agree."""
+    numbered = sorted((part for part in parts if part.has_only_numbers()), key=lambda part: -len(part.source))
+    means, names = cache(lambda at: class_means(numbered[at].source)), [set(part.used_names()) for part in numbered]
+    for at, part in enumerate(numbered):
+        firsts = {next(first for first, theirs in enumerate(names) if name in theirs) for name in names[at]} - {at}
+        if doubted := [numbered[first].spec for first in sorted(firsts) if not plainly_agree(means(first), means(at))]:
+            what = f"its classes have only numbers, and nothing shows that they mean what they do in {doubted[0]}"
+            yield refusal("join", part.spec, f"{what}. {NAME_THEM}")
 
 
 def joined_validation(task: Task, training: Sequence[Request], val: Sequence[Request], *, spares: bool) -> Source:

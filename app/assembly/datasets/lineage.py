@@ -68,13 +68,15 @@ def on_their_sides(config: Config, images: Fingerprint, groups: np.ndarray, in_v
 
 
 def _runs_behind(init_from: str | None) -> Iterator[tuple[RunFolder, StoredRun]]:
-    """Yields the run that gave the first weights, the one that gave it its own, and so on, if they took any step."""
-    met = set()
-    while init_from and init_from not in met and (stored := (folder := RunFolder(Path(init_from))).stored()):
-        met.add(init_from)
-        if stored.train_steps:
-            yield folder, stored
-        init_from = stored.resolved["init_from"]
+    """Yields the run that gave the first weights, its own parent and teacher, and so on, if they took any step."""
+    runs = [init_from] if init_from else []
+    for run in runs:  # The list grows.
+        if stored := (folder := RunFolder(Path(run))).stored():
+            if stored.train_steps:
+                yield folder, stored
+            runs += [
+                other for other in map(stored.resolved.get, ("init_from", "teacher")) if other and other not in runs
+            ]
 
 
 def _found_again(stored: StoredRun, config: Config, traits_of: Callable[[Source], Traits | None]) -> Examples | None:

@@ -14,6 +14,7 @@ from ...models import pretrained
 from ...models.families import hub
 from ...run.folder import RunFolder
 from ...run.stored import StoredRun
+from ...run.study import read_study
 from ...tasks import find_task
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ def run_at(init_from: str) -> RunFolder | None:
             f"--init_from={path} is a folder of timm's or transformers', not a run. Give its weights, "
             f"--init_from={path / hub.WEIGHTS}, with a --model of that architecture."
         )
-    if not folder.config_file.exists():
+    if not (folder.config_file.exists() or read_study(path)):
         raise UsageError(
             f"--init_from={path} holds no run (it has no config.json) and no TensorFlow 1 checkpoint (it has no .index "
             "file). Give the folder that has one of those, or a weights file."

@@ -97,9 +97,6 @@ def class_problems(parts: Sequence[Part]) -> list[Problem]:
         if _are_coded_apart(ours, theirs):
             what = f"{both}, so one class may have two labels, or one label two classes. {NAME_THEM}"
             problems.append(refusal("join", other.spec, what))
-        elif _coding(ours) == _coding(theirs) == "numbers" and set(ours) & set(theirs):
-            what = f"its classes have only numbers, and each is taken to mean what it does in {one.spec}"
-            problems.append(Problem(other.spec, what, fatal=False))
     every_name = dict.fromkeys(name for _, names in used for name in names)
     for (spec, source), _ in used:
         has_columns = source.target.kind == "tags" and source.ordered and source.format != "tfrecord"

@@ -139,15 +139,18 @@ def test_parts_that_do_not_fit_are_refused(classes, settings, message):
         splits("a", "b", **settings)
 
 
-def test_the_same_numbers_are_refused_where_their_images_show_other_classes():
-    shapes = np.stack([pixels(label) // 2 for label in range(3)])
+def test_the_same_numbers_meet_only_where_their_images_agree():
+    shapes = np.stack([pixels(label) // 2 for label in range(4)])
     labels, rng = np.arange(60) % 3, np.random.default_rng(0)
-    for name, shift in (("a", 0), ("same", 0), ("shifted", 1)):
-        images = shapes[(labels + shift) % 3] + rng.integers(0, 128, (60, 12, 16, 3), np.uint8)
+    for name, shown in {"a": [0, 1, 2], "same": [0, 1, 2], "swapped": [0, 2, 1], "other": [0, 1, 3]}.items():
+        images = shapes[shown][labels] + rng.integers(0, 128, (60, 12, 16, 3), np.uint8)
         np.savez(name, images=images, labels=labels)
     assert len(splits("a.npz", "same.npz", val_fraction=0)["train"]) == 120
-    with pytest.raises(UsageError, match=r"shifted\.npz: its images look unlike"):
-        splits("a.npz", "shifted.npz")
+    photos("b", "01", 0), photos("c", "01", 100)  # Nothing tells their classes apart.
+    for data in (("a.npz", "swapped.npz"), ("a.npz", "other.npz"), ("b", "c")):
+        with pytest.raises(UsageError, match=f"{data[1]}: its classes have only numbers"):
+            splits(*data)
+    assert len(splits("b", "c", val_fraction=0, accept="join")["train"]) == 40
 
 
 def test_deep_arrays_are_stretched_by_the_one_range_that_the_run_stores():

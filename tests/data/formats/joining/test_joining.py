@@ -62,8 +62,8 @@ def test_other_labels_for_the_same_images_are_refused_and_else_the_later_count(t
 @pytest.mark.parametrize(
     ("ours", "theirs", "expected"),
     [
-        ("012", "012", [""]),
-        ("01234", "13", [""]),
+        ("012", "012", []),
+        ("01234", "13", []),
         ("012", "34", []),
         ("012", "123", ["join"]),
         ("012", "01", ["join"]),
@@ -71,7 +71,7 @@ def test_other_labels_for_the_same_images_are_refused_and_else_the_later_count(t
         ("01ab", "01", []),
     ],
 )
-def test_classes_that_have_only_numbers_are_never_joined_in_silence(tmp_path, ours, theirs, expected):
+def test_classes_that_each_part_numbers_for_itself_are_refused(tmp_path, ours, theirs, expected):
     files = listed(tmp_path / "a.csv", "file,label", ours), listed(tmp_path / "b.csv", "file,label", theirs, 10)
     assert checks(join(*files)) == expected
 
