@@ -15,6 +15,7 @@ import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from timm.layers import resample_abs_pos_embed
+from timm.optim import create_optimizer_v2
 from torch.nn import functional
 from torchvision.io import decode_image
 from torchvision.transforms import v2
@@ -110,7 +111,7 @@ def train(
     torch.nn.init.zeros_(model.get_classifier().weight)
     model = model.to(memory_format=torch.channels_last)
     decay = recipe.layer_decay if recipe.layer_decay < 1 else None
-    optimizer = timm.optim.create_optimizer_v2(model, "adamw", 1, recipe.weight_decay, layer_decay=decay, fused=True)
+    optimizer = create_optimizer_v2(model, "adamw", 1, recipe.weight_decay, layer_decay=decay, fused=True)
     vary = v2.Compose([v2.RandomResizedCrop(side, (recipe.min_crop_area, 1)), v2.RandomHorizontalFlip()])
     centre = v2.Compose([v2.Resize(round(side / 0.875)), v2.CenterCrop(side)])
     val_files, val_labels = labelled(flags.val)

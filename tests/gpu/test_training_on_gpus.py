@@ -261,3 +261,13 @@ def test_a_cpus_run_continues_on_gpus_and_is_exported_on_the_cpu(four, tmp_path)
     runs.train(tmp_path / "whole")
     assert four(on_gpus.launches_in_export, model_dir=tmp_path / "whole", trust_code=True) == []
     assert Path(tmp_path, "whole/export/saved_model").is_dir()
+
+
+def test_a_teacher_answers_before_the_steps_and_adds_no_wait(two_small, tmp_path):
+    photos = runs.class_folders(tmp_path / "photos", (("blue", 2), ("red", 2)))
+    runs.train(tmp_path / "teacher", train_data=photos, train_for=0, val_fraction=0, batch_size=2)
+    settings = TINY | {"train_data": photos, "teacher": tmp_path / "teacher", "val_fraction": 0, "train_for": 1}
+    settings |= {"unlabelled": runs.class_folders(tmp_path / "val"), "mixup": 0.2, "cache": "device"}
+    found = two_small(on_gpus.train, model_dir=tmp_path / "run", **settings)
+    assert found["result"] == ("finished", 1) and found["staged"]
+    assert_never_waits(found["calls"], 2 * found["buffers"])
