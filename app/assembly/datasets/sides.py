@@ -118,7 +118,10 @@ def scored_part(task: Task, val: Source, earlier: Earlier) -> tuple[Source, int 
         return val, None
     trained, overlaps = Traits(**stored.traits), _known_overlap(val, earlier)
     if overlaps is None:
-        overlaps = _trained_on(earlier.examples, val, look(task, None, val)[0], by_names=True)
+        (traits,) = look(task, None, val)
+        overlaps = _trained_on(earlier.examples, val, traits, by_names=True)
+        for examples in (*_examples_behind(task, config.init_from), *_examples_behind(task, config.teacher)):
+            overlaps |= _trained_on(examples, val, traits, by_names=False)
     is_training_data = config.val_data == earlier.stored.resolved["train_data"] and config.val_data != SYNTHETIC
     if "overlap" in config.accept or overlaps.all() or (is_training_data and overlaps.mean() > 0.5):
         return val, int(overlaps.sum())
