@@ -10,6 +10,7 @@ from ..errors import ModelError
 
 PREFIX = "hf://"
 WEIGHTS = "model.safetensors"
+SETTLED = "timm/"  # It publishes new weights under a new name, so a cached copy is never out of date.
 
 
 def download(repository: str, name: str) -> Path | None:
@@ -41,6 +42,9 @@ def _fetch(repository: str, name: str, **options: Any) -> Path | None:
     from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 
     repo_id = repository.removeprefix(PREFIX)
+    may_reuse = repo_id.startswith(SETTLED) and not options
+    if may_reuse and isinstance(cached := huggingface_hub.try_to_load_from_cache(repo_id, name), str):
+        return Path(cached)
     try:
         return Path(huggingface_hub.hf_hub_download(repo_id, name, **options))
     except RemoteEntryNotFoundError:

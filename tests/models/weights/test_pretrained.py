@@ -71,7 +71,7 @@ def test_a_hub_repository_brings_its_normalisation_and_loses_its_head(tmp_path, 
         pretrained.load_into(small())
 
 
-def test_failed_downloads_say_what_to_do(monkeypatch):
+def test_failed_downloads_say_what_to_do(cached, monkeypatch):
     def fail(*args, **kwargs):
         raise OSError("no route")
 
@@ -199,6 +199,14 @@ def test_a_damaged_file_in_the_hubs_cache_is_fetched_again_or_refused(cached, mo
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", online)
     assert hub.download("hf://some/net", name).read_bytes() == b"hello\n"
+
+
+def test_only_timms_cached_files_are_taken_without_asking_the_hub(cached, tmp_path, monkeypatch):
+    cached("model.safetensors", b"old", hashlib.sha256(b"old").hexdigest())
+    (tmp_path / "models--timm--net").symlink_to("models--some--net")
+    (newer := tmp_path / "newer").write_bytes(b"new")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda repository, name: newer)
+    assert [hub.download_weights(f"hf://{owner}/net").read_bytes() for owner in ("timm", "some")] == [b"old", b"new"]
 
 
 def test_offline_a_repository_may_lack_a_file_once_its_weights_are_cached(cached):
