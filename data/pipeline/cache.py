@@ -55,14 +55,15 @@ class Cache:
 
     def reader(self) -> Callable[[tf.Tensor], tf.Tensor]:
         """Returns a traceable function from a row to its image. With a `size`, it also takes a vector of rows."""
-        pixels = _shared(self.pixels.reshape(-1, *self.size, 3) if self.size else self.pixels)
+        # A data set would keep a copy of a tensor. A variable shares its memory, if it is only ever read whole.
+        held = tf.Variable(_shared(self.pixels.reshape(-1, *self.size, 3) if self.size else self.pixels), False)
         if self.size:
-            return lambda rows: tf.gather(pixels, rows) if rows.shape.rank else pixels[rows]
+            return lambda rows: tf.gather(held.value(), rows) if rows.shape.rank else held.value()[rows]
         table = tf.constant(self.table)
 
         def read(row: tf.Tensor) -> tf.Tensor:
             offset, height, width = tf.unstack(tf.gather(table, row))
-            return tf.reshape(tf.slice(pixels, [offset], [height * width * 3]), [height, width, 3])
+            return tf.reshape(tf.slice(held.value(), [offset], [height * width * 3]), [height, width, 3])
 
         return read
 

@@ -155,6 +155,14 @@ def test_too_many_bad_examples_are_refused(folders):
         open_stream(read_source(str(folders)), CROP, "memory", tolerated_share=0.1)
 
 
+def test_a_cache_is_read_where_it_lies(folders):
+    kept = open_stream(read_source(str(folders)), CROP, "memory").cache
+    images = tf.data.Dataset.range(2).map(read := kept.reader())
+    read(tf.constant(0, tf.int64))  # A sparse read would make the variable copy itself.
+    kept.pixels[:] = 7
+    assert [np.unique(image).tolist() for image in images] == [[7], [7]]
+
+
 def test_the_disk_cache_is_reused_until_it_or_the_data_changes(folders, tmp_path):
     def decoded(tick=None):
         ticks = []
