@@ -1,5 +1,7 @@
 """Carries a worker's parts to their devices ahead of the step, and nothing back."""
 
+import ctypes
+import sys
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -11,6 +13,8 @@ from ..devices.determinism import is_repeatable, parallel_input
 from ..devices.hardware import Hardware
 
 PREFETCHED_STEPS = 2
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+LARGEST_REUSED_BYTES = 2**25
 
 
 class Prefetched(NamedTuple):
@@ -68,4 +72,17 @@ def _deal(parts: tf.data.Dataset, host: str, devices: tuple[str, ...]) -> tuple[
             own = _PerDeviceGenerator(shard, dealer, int(incarnation), source, parts.element_spec, True)
             iterators.append(iter(own.prefetch(PREFETCHED_STEPS).with_options(options)))
             iterators[-1].source = parts  # A Python function in the stream lives only as long as its data set.
+    _reuse_freed_memory()
     return tuple(iterators)
+
+
+def _reuse_freed_memory() -> None:
+    """Sets malloc's thresholds to those that glibc itself arrives at in a process with large arrays.
+
+    The prefetcher's kernel has just made the whole process hand back all but 128 KiB of the memory that it frees.
+    Every step would then fault its pages in again, which can double the time of a small one.
+    """
+    if sys.platform == "linux":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED_BYTES)
+        mallopt(M_TRIM_THRESHOLD, 2 * LARGEST_REUSED_BYTES)
