@@ -1,14 +1,20 @@
 """Makes the `tf.function`s that a step calls, from code that may be the user's, and reads their graphs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function.atomic_function import to_func_graph
 
 from .determinism import is_deterministic
 
 CALLS, CONDITIONALS = ("PartitionedCall", "StatefulPartitionedCall"), ("If", "StatelessIf")
+CPU_PASSES = (
+    *("pruning", "dependency", "pruning"),  # The graph is smaller for all that follow.
+    *("constfold", "common_subgraph_elimination", "arithmetic", "remap", "dependency"),
+)
 
 
 def program_of(python_function: Callable[..., Any], xla: bool, autograph: bool = False) -> Any:
@@ -29,6 +35,21 @@ def trace(python_function: Callable[..., Any], specs: Sequence[Any], xla: bool) 
     except tf.errors.OperatorNotAllowedInGraphError:
         function = program_of(python_function, xla, autograph=True)
         return function, function.get_concrete_function(*specs)
+
+
+@contextmanager
+def optimised_briefly() -> Iterator[None]:
+    """Has Grappler make only `CPU_PASSES` over what this thread calls. The others double its time, for no gain."""
+    usual = context.context().function_call_options
+    config = tf.compat.v1.ConfigProto.FromString(usual.config_proto_serialized)
+    rewrites = config.graph_options.rewrite_options
+    rewrites.optimizers.extend(CPU_PASSES)
+    rewrites.meta_optimizer_iterations, rewrites.disable_tfg_optimizer = rewrites.ONE, True
+    context.context().function_call_options = context.FunctionCallOptions(usual.executor_type, config)
+    try:
+        yield
+    finally:
+        context.context().function_call_options = usual
 
 
 def zeros_of(specs: Any) -> Any:

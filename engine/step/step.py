@@ -6,11 +6,12 @@
 import functools
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import tensorflow as tf
 
-from ..devices.tracing import zeros_of
+from ..devices.tracing import optimised_briefly, zeros_of
 from ..errors import SetupError, is_out_of_memory
 from ..feed.feed import Feed, Split, local_parts
 from ..feed.prefetch import carried_spec, distribute
@@ -87,6 +88,7 @@ class TrainStep:
         ]
         self.iterator = distribute(hardware, parts_for(self.split), self.split.accum_steps)
         self.loop = tf.function(self._loop, autograph=False)
+        self._optimising = nullcontext if hardware.on_gpu or hardware.workers > 1 else optimised_briefly
         self._logged = sorted([*self.part.buffers.structure.terms, "penalty", "steps"])
         for name in sorted(self.part.buffers.structure.terms.keys() & {"penalty", "learning_rate"}):
             log.warning("In training, the engine's `%s` hides the metric of that name. Call it `mean_%s`.", name, name)
@@ -107,7 +109,8 @@ class TrainStep:
             self._totals.assign([(totals or {}).get(name, 0.0) for name in self._logged])
             self._input_timer.start()
             try:
-                loop(self.iterator, count)
+                with self._optimising():
+                    loop(self.iterator, count)
             except tf.errors.OpError as error:
                 if "IteratorGetNext" in error.message:  # No work begins before all parts arrive, so the state is whole.
                     self.cut_short = int(self._input_timer.arrivals), self._read_totals()
@@ -129,7 +132,12 @@ class TrainStep:
         if self._once is None:  # Arguments cost more than captures.
             self._once = tf.function(functools.partial(self._one_step, self.iterator), autograph=False)
             self._once = self._once.get_concrete_function()
-        on_device = in_time(self._once, "a training step", compiles=compiles)
+
+        def work() -> tf.Tensor:
+            with self._optimising():
+                return self._once()
+
+        on_device = in_time(work, "a training step", compiles=compiles)
 
         def read() -> tuple[Totals, int]:
             *sums, stuck = in_time(on_device.numpy, "a training step").tolist()

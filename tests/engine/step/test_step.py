@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import toy
+from tensorflow.python.eager import context
 from toy import batches, distance, make_replicas, make_step, network, slow, values
 
 from tapewright.engine import Evaluator, Schedule, SetupError, Split, Terms, UpdateRule, from_batches
@@ -205,3 +206,9 @@ def test_python_control_flow_on_tensors_works_in_a_score():
     data, replicas = batches(2), make_replicas()
     make_step(replicas, data, objective=Branches()).run(2)
     assert distance(values(replicas.first.model), momentum_reference(data)) < 1e-5
+
+
+def test_a_step_leaves_the_settings_of_grappler_as_they_were():
+    before = context.context().function_call_options.as_attrs()
+    make_step(make_replicas(), batches(1)).run(1)
+    assert context.context().function_call_options.as_attrs() == before
