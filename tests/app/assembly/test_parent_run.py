@@ -156,12 +156,14 @@ def validated(**settings):
 
 def test_a_parents_images_keep_their_sides_in_any_format_and_through_generations(parent, tmp_path):
     old = parent.parent / "old"
-    np.savez(tmp_path / "new.npz", images=np.stack([pixels(n) for n in range(50, 70)]), labels=list("ab" * 10))
+    np.savez(tmp_path / "new.npz", images=np.stack([pixels(n) for n in range(50, 70)]), labels=list("abdb" * 5))
     both = validated(init_from=parent, train_data=[old, tmp_path / "new.npz"])
     assert {place for place in both if "npz" not in place} == validated(train_data=old) < both
     train(tmp_path / "second", init_from=parent, image_size="10x14", train_data=tmp_path / "new.npz")
     with pytest.raises(UsageError, match="trained on most of its validation images"):
         validated(init_from=tmp_path / "second", train_data=old, split_seed=5, val_fraction=0.5)
+    scored = tapewright.evaluate(model_dir=tmp_path / "second", val_data=old, trust_code=True)
+    assert (scored.examples, scored.trained_on) == (len(validated(train_data=old)), 0)
 
 
 def test_a_released_run_is_a_parent_whose_training_images_are_not_scored():
