@@ -19,7 +19,7 @@ from .order import Order, alternating, draws
 PARTS_IN_FLIGHT = 2
 THREADS_A_PART = 8
 Side = Literal["host", "device", "resident"]
-"""Where the random stage runs. `resident` is the device, with the cache there too."""
+"""Where the random stage runs. `resident` is the device, with the cache and any spatial target there too."""
 
 
 class Stream:
@@ -50,17 +50,27 @@ class Stream:
         self.bad = BadExamples(source, tolerated_share)
         self._order, self._seed, self._threads = order, seed, threads or available_cores()
         self._alternate = alternating(len(source), seed) if alternate_mirror else None
+        in_memory = bool(cache and not isinstance(cache.pixels, np.memmap))
+        if side == "host":
+            self._sends_batches = transform.varies_batches and not source.target.spatial
+        else:
+            self._sends_batches = in_memory or not source.target.spatial
         with tf.device("CPU"):
-            self._read_target = source.target.reader(cached=bool(cache and not isinstance(cache.pixels, np.memmap)))
+            self._read_target = transform.fix_target(source.target).reader(cached=in_memory)
             numbers = {name: rows for name, rows in source.targets.items() if rows.dtype.kind not in "UT"}
             self._columns = {name: tf.constant(rows) for name, rows in numbers.items()}
-            is_sized = source.target.spatial and source.sizes is not None
+            is_sized = source.target.spatial and source.sizes is not None and side == "host"
             self._sizes = {IMAGE_SIZE: tf.constant(source.sizes, tf.int32)} if is_sized else {}
             self._read = cache.reader() if cache else source.images.reader()
             self._images = tf.constant(cache.rows(source) if cache else source.image_ids, tf.int64)
             self._stand_ins = self._replace_unreadable(cache.unreadable(source)) if cache else None
             self._stacked = cache.stacked() if cache and side != "host" else None
-        self.resident = (self._stacked,) if side == "resident" else ()
+            keeps_target = side == "resident" and source.target.spatial
+            kept = self._read_target(tf.range(len(source), dtype=tf.int64)) if keeps_target else {}
+            self._kept_types = {name: rows.dtype for name, rows in kept.items()}
+            # TensorFlow would leave int32 on the host.
+            tables = [tf.cast(rows, tf.int64) if rows.dtype == tf.int32 else rows for rows in kept.values()]
+        self.resident = (self._stacked, *tables) if side == "resident" else ()
 
     def parts(self, places: tf.data.Dataset) -> tf.data.Dataset:
         """Returns a batch for each vector of consecutive places in the run. The vectors' length must be static."""
@@ -69,7 +79,7 @@ class Stream:
             requests = places.map(as_written(self._request))
             if not self.cache:
                 parts = self._from_files(requests, size)
-            elif self.side != "host" or (self.transform.varies_batches and not self.source.target.spatial):
+            elif self._sends_batches:
                 parts = requests.map(as_written(self._send), max(self._at_once(size), min(self._threads, 4)))
             else:
                 load = as_written(tf.function(self._send, autograph=False))
@@ -79,6 +89,8 @@ class Stream:
     def finish(self, sent: tuple[tf.Tensor, Example, tf.Tensor], *resident: tf.Tensor) -> Example:
         """Makes of what `parts` gave the part that the host would have made. Traced, on the device."""
         images, notes, numbers = sent
+        for (name, dtype), table in zip(self._kept_types.items(), resident[1:], strict=True):
+            notes = notes | {name: tf.cast(tf.gather(table, notes[name]), dtype)}
         columns = {name: notes[name] for name in self._columns}
         return columns | self.transform.vary(tf.gather(resident[0], images) if resident else images, notes, numbers)
 
@@ -112,15 +124,15 @@ class Stream:
     def _load(self, example: tf.Tensor, numbers: tf.Tensor, transform: Transform | None = None) -> Example:
         transform = transform or self.transform
         finish = transform.vary if self.cache else transform
-        notes = self._notes(example)
+        notes = self._notes(example, self._read_target(example))
         columns = {name: notes[name] for name in self._columns}  # A transform may change one, but need not pass it on.
         made = finish(self._read(tf.gather(self._images, example)), notes, numbers)
         return columns | {name: value for name, value in made.items() if name != IMAGE_SIZE}
 
-    def _notes(self, examples: tf.Tensor) -> Example:
+    def _notes(self, examples: tf.Tensor, target: Example) -> Example:
         """Returns what a transform gets beside the image."""
         columns = self._columns | self._sizes
-        return self._read_target(examples) | {name: tf.gather(column, examples) for name, column in columns.items()}
+        return target | {name: tf.gather(column, examples) for name, column in columns.items()}
 
     def _send(self, examples: tf.Tensor, numbers: tf.Tensor) -> Any:
         """Does the host's work for an example, or from a cache also for a vector of them."""
@@ -131,7 +143,8 @@ class Stream:
             images = self.transform.fix(self._read(images))
         elif not self.resident:
             images = tf.gather(self._stacked, images)
-        return images, self._notes(examples), numbers
+        target = dict.fromkeys(self._kept_types, examples) or self._read_target(examples)  # A device's own, by row.
+        return images, self._notes(examples, target), numbers
 
     def _batch(self, request: tuple[tf.Tensor, ...], load: Callable[..., Any], size: int) -> tf.data.Dataset:
         return tf.data.Dataset.from_tensor_slices(request).map(load, self._threads).batch(size, drop_remainder=True)

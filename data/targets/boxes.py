@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from .base import Example, Target
+from .base import Example
 from .classes import Classes, pack_labels
+from .stackable import Stackable
 from .warp import Warp
 
 KEPT_SHARE = 0.4  # A box that a crop leaves less of is not learned.
@@ -57,11 +58,13 @@ class Boxes:
 
 
 @dataclass(frozen=True)
-class BoxTarget(Target):
-    """An example has `boxes`, `box_labels` and `ignored`, with a row for each of its objects."""
+class BoxTarget(Stackable):
+    """An example has `boxes`, `box_labels` and `ignored`, with a row for each of its objects.
+
+    On a `canvas`, all lists are as long as the longest. Their padding has no area, so `warped` drops it.
+    """
 
     kind = noun = "boxes"
-    spatial = True
 
     boxes: Boxes
 
@@ -86,15 +89,20 @@ class BoxTarget(Target):
         return np.bincount(self.boxes.labels[~self.boxes.ignored], minlength=len(self.names))
 
     def reader(self, cached: bool) -> Callable[[tf.Tensor], Example]:
-        offsets = tf.constant(self.boxes.offsets, tf.int64)
+        offsets, most = tf.constant(self.boxes.offsets, tf.int64), self.most_objects()
         columns = {
-            "boxes": tf.constant(self.boxes.corners, tf.float32),
-            "box_labels": tf.constant(self.boxes.labels, tf.int32),
-            "ignored": tf.constant(self.boxes.ignored, tf.bool),
+            "boxes": _with_blank(tf.constant(self.boxes.corners, tf.float32)),
+            "box_labels": _with_blank(tf.constant(self.boxes.labels, tf.int32)),
+            "ignored": _with_blank(tf.constant(self.boxes.ignored, tf.bool)),
         }
 
         def read(example: tf.Tensor) -> Example:
-            rows = tf.range(offsets[example], offsets[example + 1])
+            first, end = tf.gather(offsets, example), tf.gather(offsets, example + 1)
+            if self.canvas:
+                rows = first[..., None] + np.arange(most)
+                rows = tf.where(rows < end[..., None], rows, np.int64(len(self.boxes.labels)))
+            else:
+                rows = tf.range(first, end)
             return {name: tf.gather(column, rows) for name, column in columns.items()}
 
         return read
@@ -167,19 +175,22 @@ def padded_boxes(notes: Example, kept: tf.Tensor, length: int) -> Example:
     If they are too many, an even sample stays, and the last place holds an ignored box around them all, so that the
     others are not learned as background.
     """
-    rows = tf.where(kept)[:, 0]
-    count = tf.size(rows, tf.int64)
-    places = tf.range(tf.minimum(count, length))
-    sample = tf.gather(rows, places * tf.maximum(count, length) // length)
-    padded = {
-        name: tf.scatter_nd(places[:, None], tf.gather(notes[name], sample), [length, *notes[name].shape[1:]])
-        for name in ("boxes", "box_labels", "ignored")
-    }
-    boxes, is_crowd = tf.gather(notes["boxes"], rows), (count > length) & (np.arange(length) == length - 1)
-    around = tf.concat([tf.reduce_min(boxes[:, :2], 0), tf.reduce_max(boxes[:, 2:], 0)], 0)
+    blank, count = tf.size(kept), tf.reduce_sum(tf.cast(kept, tf.int64))
+    # A sort brings the kept rows to the front, at a length that XLA knows.
+    rows = tf.sort(tf.concat([tf.where(kept, tf.range(blank), blank), tf.fill([length], blank)], 0))
+    sample = tf.gather(rows, tf.range(length, dtype=tf.int64) * tf.maximum(count, length) // length)
+    padded = {name: tf.gather(_with_blank(notes[name]), sample) for name in ("boxes", "box_labels", "ignored")}
+    outwards = tf.constant([-1.0, -1, 1, 1])
+    around = outwards * tf.reduce_max(tf.where(kept[:, None], notes["boxes"] * outwards, -np.inf), 0)
+    is_crowd = (count > length) & (np.arange(length) == length - 1)
     return {
         "boxes": tf.where(is_crowd[:, None], around, padded["boxes"]),
         "box_labels": padded["box_labels"],
         "ignored": padded["ignored"] | is_crowd,
         "valid": count > np.arange(length),
     }
+
+
+def _with_blank(column: tf.Tensor) -> tf.Tensor:
+    """Appends a row of zeros, for padding to point at."""
+    return tf.concat([column, tf.zeros([1, *column.shape[1:]], column.dtype)], 0)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ..images.decode import LEAST_SIDE, decode
 from ..images.pillow import AS_STORED, Conversion
-from ..targets import Example
+from ..targets import Example, Target
 from .geometry import Size, shrink
 from .resampling import Resampling
 
@@ -80,6 +80,10 @@ class Transform:
         """Gets a file's bytes or raw pixels, and returns uint8 [height, width, 3]. A cache calls it only once."""
         pixels = decode(data, self.decoded_side, self.conversion)
         return shrink(pixels, self.shrink_to) if self.shrink_to else pixels
+
+    def fix_target(self, target: Target) -> Target:
+        """Returns the target as `vary` wants it beside what `fix` gives. A device needs a spatial one `on_canvas`."""
+        return target
 
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
         """Gets what `fix` returned and the image's annotations, and returns the example: a uint8 `image` and targets.

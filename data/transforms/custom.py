@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..errors import DataError
-from ..targets import Example
+from ..targets import Example, Target
 from .base import Transform
 from .geometry import Size
 
@@ -57,6 +57,9 @@ class Augmented(Transform):
 
     def fix(self, data: tf.Tensor) -> tf.Tensor:
         return self.inner.fix(data)
+
+    def fix_target(self, target: Target) -> Target:
+        return self.inner.fix_target(target)
 
     def vary(self, pixels: tf.Tensor, notes: Example, draws: tf.Tensor) -> Example:
         return self.finish(self.inner.vary(pixels, notes, draws), draws)

@@ -1,13 +1,16 @@
 """Crops, resizes and warps. Those that also take a batch, with a choice for each image, say so."""
 
 import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from keras import ops
 
+from ..targets import Example, warped
 from ..targets.warp import Affine, Warp
-from .resampling import ROUNDING, Resampling, Size, Tensor, resize
-from .sampling import warp_batch
+from .resampling import ROUNDING, Axis, Resampling, Size, Tensor, resize
+from .sampling import resize_each, warp_batch
 
 GREY = 128  # What pads an image.
 
@@ -40,7 +43,7 @@ def _central_window(shape: tf.Tensor, size: Size) -> tf.Tensor:
 
 
 def share_of(pixels: tf.Tensor, size: Size) -> tf.Tensor:
-    return tf.cast(pixels, tf.float32) / size
+    return tf.cast(tf.cast(pixels, tf.float64) / size, tf.float32)  # XLA would use a reciprocal, rounded to float32.
 
 
 def as_box(window: tf.Tensor, size: tf.Tensor | Size) -> tf.Tensor:
@@ -69,6 +72,45 @@ def placed(pixels: tf.Tensor, corner: tf.Tensor, size: Size) -> tf.Tensor:
     shown = tf.minimum(tf.shape(rows) - skipped, canvas - before)
     margins = tf.stack([before, canvas - before - shown], 1)
     return tf.reshape(tf.pad(tf.slice(rows, skipped, shown), margins, constant_values=GREY), [*size, 3])
+
+
+class Placement(NamedTuple):
+    """A window of an image, resized and perhaps mirrored, on a grey canvas. A batch has a row for each image."""
+
+    window: tf.Tensor  # y, x, height and width in the image.
+    inner: tf.Tensor  # The size that it is given,
+    corner: tf.Tensor  # and where it then starts on the canvas, which may be outside.
+    flipped: tf.Tensor
+
+    def image(
+        self, pixels: tf.Tensor, size: Size, how: Resampling, light: Callable[[tf.Tensor], tf.Tensor], shrink: float
+    ) -> tf.Tensor:
+        """Returns the canvas. `light` changes the resized floats, and no window is shrunk over `shrink` times."""
+        if not self.flipped.shape.rank:
+            values = light(resize(cut(pixels, self.window), self.inner, how))
+            return placed(mirror(to_bytes(values), self.flipped), self.corner, size)
+        axes, inside = [], []
+        for n, side in enumerate(size):
+            places, last = tf.range(side) - self.corner[:, n, None], self.inner[:, n, None] - 1
+            inside.append((places >= 0) & (places <= last))
+            places = tf.where(self.flipped[:, None], last - places, places) if n else places
+            places = tf.cast(tf.minimum(tf.maximum(places, 0), last), tf.float32)
+            axes.append(Axis(self.window[:, n, None], self.window[:, n + 2, None], last + 1, places))
+        widest = math.ceil(1.25 * shrink)  # A short side may be rounded down by much of its length.
+        image = to_bytes(light(resize_each(pixels, axes[0], axes[1], how, (widest, widest))))
+        return tf.where(inside[0][:, :, None, None] & inside[1][:, None, :, None], image, tf.cast(GREY, tf.uint8))
+
+    def targets(self, notes: Example, size: Size, whole: tf.Tensor | None = None, **options: Any) -> Example:
+        """Moves the targets by a `Warp` with these options. `whole` is the image's size, if the window is a part."""
+
+        def move(example: tuple[Example, Placement]) -> Example:
+            own, (window, inner, corner, flipped) = example
+            box = None if whole is None else as_box(window, whole)
+            return warped(own, Warp(size, box, None, flipped, share_of(corner, size), share_of(inner, size), **options))
+
+        if self.flipped.shape.rank:
+            return tf.vectorized_map(move, (notes, self), fallback_to_while_loop=False)
+        return move((notes, self))
 
 
 def with_margin(size: Size, crop: float) -> Size:
@@ -118,6 +160,18 @@ def mirror(images: tf.Tensor, flipped: tf.Tensor) -> tf.Tensor:
 
 def between(draw: tf.Tensor, low: float, high: float) -> tf.Tensor:
     return low + draw * (high - low)
+
+
+def log_between(draw: tf.Tensor, low: float, high: float) -> tf.Tensor:
+    """Returns a scale whose logarithm is uniform. In float32, each device's `exp` would round in its own way."""
+    return tf.cast(tf.exp(between(tf.cast(draw, tf.float64), math.log(low), math.log(high))), tf.float32)
+
+
+def for_pixels(numbers: tf.Tensor) -> list[tf.Tensor]:
+    """Splits an image's numbers, or a row of them for each image of a batch, into factors for the pixels."""
+    if numbers.shape.rank == 1:
+        return tf.unstack(numbers)  # TensorFlow is much quicker with a scalar than with any other broadcast.
+    return tf.unstack(numbers[:, :, None, None, None], axis=1)
 
 
 def random_windows(

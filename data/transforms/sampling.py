@@ -3,6 +3,8 @@
 They sample where TensorFlow's kernels for one image do, so both give the same pixels but for rounding.
 """
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from .resampling import Axis, Resampling, Size, box_width, cubic_weights, taps, weighted
@@ -20,12 +22,17 @@ def resize_windows(images: tf.Tensor, windows: tf.Tensor, size: Size, how: Resam
     rows, columns = (
         Axis(windows[:, n, None], windows[:, n + 2, None], size[n], tf.range(size[n], dtype=tf.float32)) for n in (0, 1)
     )
-    if how.interpolation == "bicubic":
-        return weighted(
-            images, *(cubic_weights(a, tf.range(n), how) for a, n in zip((rows, columns), sides, strict=True))
-        )
     with tf.init_scope(), tf.device("CPU:0"):
-        widest = box_width(tf.constant(sides), tf.constant(size)).numpy().tolist() if how.antialias else [1, 1]
+        widest = box_width(tf.constant(sides), tf.constant(size)).numpy().tolist()
+    return resize_each(images, rows, columns, how, widest)
+
+
+def resize_each(images: tf.Tensor, rows: Axis, columns: Axis, how: Resampling, widest: Sequence[int]) -> tf.Tensor:
+    """Resizes to float32 by axes with a row for each image. `widest` bounds `box_width`, down and across."""
+    if how.interpolation == "bicubic":
+        axes = zip((rows, columns), images.shape[1:3], strict=True)
+        return weighted(images, *(cubic_weights(axis, tf.range(side), how) for axis, side in axes))
+    widest = widest if how.antialias else (1, 1)
     down, across = (tf.minimum(box_width(a.extent, a.resized), n) for a, n in zip((rows, columns), widest, strict=True))
     first_rows, next_rows, row_shares = taps(rows, down, down * across > 1)
     first_columns, next_columns, column_shares = taps(columns, across, down * across > 1)

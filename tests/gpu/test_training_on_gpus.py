@@ -125,19 +125,20 @@ def test_each_task_trains_without_waiting_for_the_host(gpus, task, precision, fo
     assert_never_waits(found["calls"], gpus * found["buffers"] if gpus > 1 else 0)
 
 
-def test_the_dense_detector_trains_without_waiting_and_is_evaluated_with_one_trace(two_small, tmp_path):
+@pytest.mark.parametrize("cache", ["device", slow("memory"), slow("none")])
+def test_the_dense_detector_trains_without_waiting_and_is_evaluated_with_one_trace(cache, two_small, tmp_path):
     settings = DETECT | {"precision": "mixed_float16", "accum_steps": 2, "train_for": 2, "warmup": 1, "norm_size": 1}
-    found = two_small(on_gpus.train, model_dir=tmp_path, val_fraction=0.02, **settings)
-    assert (found["result"], found["evaluation_traces"]) == (("finished", 2), [1])
+    found = two_small(on_gpus.train, model_dir=tmp_path, val_fraction=0.02, cache=cache, **settings)
+    assert (found["result"], found["evaluation_traces"], found["staged"]) == (("finished", 2), [1], cache != "none")
     assert_never_waits(found["calls"], 2 * found["buffers"])
 
 
-@pytest.mark.parametrize("tiles", [False, slow(True)])
-def test_segmentation_trains_without_waiting_and_is_evaluated_with_one_trace(tiles, two_small, tmp_path):
+@pytest.mark.parametrize(("tiles", "cache"), [(False, "memory"), slow(False, "device"), slow(True, "memory")])
+def test_segmentation_trains_without_waiting_and_is_evaluated_with_one_trace(tiles, cache, two_small, tmp_path):
     settings = TINY | {"task": "segmentation", "model": "small_cnn", "task_option": {"width": 8, "tiles": tiles}}
     settings |= {"image_size": 16, "precision": "mixed_float16", "batch_size": 8, "accum_steps": 2, "train_for": 1}
-    found = two_small(on_gpus.train, model_dir=tmp_path, val_fraction=0.004, **settings)
-    assert (found["result"], found["evaluation_traces"]) == (("finished", 1), [1])
+    found = two_small(on_gpus.train, model_dir=tmp_path, val_fraction=0.004, cache=cache, **settings)
+    assert (found["result"], found["evaluation_traces"], found["staged"]) == (("finished", 1), [1], not tiles)
     assert_never_waits(found["calls"], 2 * found["buffers"])
 
 

@@ -9,6 +9,7 @@ from ...data.errors import DataError
 from ...data.pipeline.cache import Cache
 from ...data.pipeline.stream import Side
 from ...data.source import Source
+from ...data.targets.stackable import stacks
 from ...data.transforms import Transform
 from ...data.transforms.custom import Augmentation, Augmented, try_augmentation
 from ...errors import UsageError
@@ -18,11 +19,15 @@ from ...tasks.base import RESIZED_CROPS
 log = logging.getLogger(__name__)
 
 
+def device_can_augment(source: Source, transform: Transform) -> bool:
+    return transform.varies_on_device and stacks(transform.fix_target(source.target))
+
+
 def may_use_device(config: Config, source: Source, transform: Transform) -> bool:
     """Returns whether a device could augment this data. Raises if one was asked for and cannot."""
     if config.augment_on == "host" or (config.augment_on == "auto" and not uses_gpus(config)):
         return False
-    able = transform.varies_on_device and not source.target.spatial
+    able = device_can_augment(source, transform)
     if config.augment_on == "device" and not able:
         raise UsageError(
             f"With --task={config.task} and --augment={config.augment}, this data can only be augmented on the host. "

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from ...data.pipeline.order import DRAWS
 from ...data.transforms.crops import Fitted, ResizedCrop
+from ...data.transforms.letterbox import ScaledCrop
 from ...data.transforms.mixing import MIXING_DRAWS, Mixer
 from ...engine import open_hardware, uniform_by_example
 from ...models.catalog import tuned
@@ -58,17 +59,25 @@ def augmentation(devices: str, precision: str, xla: bool) -> dict[str, Any]:
         "the shifted crops": Fitted(size, 0.8, flip=True, shift=True),
         "the resized crops with RandAugment": ResizedCrop(size, randaugment=True, canvas=20),
     }
+    zoomed = ScaledCrop(size, max_boxes=3, canvas=(19, 20))
+    names = [*transforms, *(f"the zoomed crops' {part}" for part in ("images", "boxes", "masks"))]
 
     def vary(pixels: tf.Tensor, draws: tf.Tensor) -> Tensors:
-        return {name: transform.vary(pixels, {}, draws)["image"] for name, transform in transforms.items()}
+        boxes = tf.reshape(draws[..., -16:], [*draws.shape[:-1], 4, 4]) / 2 + [0, 0, 0.5, 0.5]
+        notes = {"boxes": boxes, "box_labels": tf.zeros(boxes.shape[:-1], tf.int32), "ignored": boxes[..., 0] < 0.1}
+        moved = zoomed.vary(pixels, notes | {"masks": tf.cast(pixels[..., 0] // 2, tf.int8)}, draws)
+        made = [transform.vary(pixels, {}, draws)["image"] for transform in transforms.values()]
+        made += [moved["image"], moved["boxes"], moved["masks"]]
+        return {name: tf.cast(values, tf.float32) for name, values in zip(names, made, strict=True)}
 
     def from_cache(cache: tf.Tensor, rows: tf.Tensor, draws: tf.Tensor) -> Tensors:
         batch = tf.gather(cache, rows), draws
         if xla:
             return vary(*batch)
-        return tf.map_fn(lambda one: vary(*one), batch, fn_output_signature=dict.fromkeys(transforms, tf.uint8))
+        return tf.map_fn(lambda one: vary(*one), batch, fn_output_signature=dict.fromkeys(names, tf.float32))
 
     cache = rng.integers(30, 220, (count, 20, 20, 3), np.uint8)
+    cache[:, -1, :2] = (0, 0, 15), (0, 0, 20)  # The height and width that `zoomed` finds on its canvas.
     return _run(devices, xla, from_cache, cache, rng.permutation(count), rng.random((count, DRAWS), np.float32))
 
 

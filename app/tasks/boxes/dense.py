@@ -10,7 +10,7 @@ from keras import ops
 from ...data.source import Source
 from ...data.transforms import Example, Transform
 from ...data.transforms.geometry import Size
-from ...data.transforms.letterbox import Letterbox, ScaledCrop
+from ...data.transforms.letterbox import Letterbox, ScaledCrop, canvas_for
 from ...engine import Terms
 from ...errors import UsageError
 from ...models.detection.dense import Grid
@@ -90,7 +90,12 @@ class DenseDetection(BoxTask):
         if not training:
             return Letterbox(config.size, most, shrink_to=config.shrink_to)
         flip, crop, zoom = config.augment in ("flip", "crop"), config.augment == "crop", self.options.zoom
-        return ScaledCrop(config.size, most, flip, crop, zoom, config.ignore_regions, shrink_to=config.shrink_to)
+        canvas = None
+        if config.antialias and source.sizes is not None:  # Without it, each example reads the image's own pixels.
+            canvas = canvas_for(source.sizes, config.size, zoom if crop else 1, config.shrink_to)
+        return ScaledCrop(
+            config.size, most, flip, crop, zoom, config.ignore_regions, canvas, shrink_to=config.shrink_to
+        )
 
     def score(self, outputs: tf.Tensor, targets: Example) -> Terms:
         boxes, valid, marked = targets["boxes"] * self._canvas(), targets["valid"], targets["ignored"]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
@@ -15,7 +15,8 @@ from PIL import Image
 from ...errors import DataError, Problem
 from ...io.pictures import opened
 from ...store import Images
-from ..base import Example, Target
+from ..base import Example
+from ..stackable import Stackable
 from ..warp import Warp
 from .census import MOST_THREADS, Census
 from .coding import IGNORED, UNKNOWN, Coding
@@ -27,15 +28,16 @@ TIE = 2e-7  # Windows are float32, so a centre that lies on the edge between two
 
 
 @dataclass(frozen=True)
-class Masks(Target):
+class Masks(Stackable):
     """An example has `masks`: int16 [height, width], the class of each pixel or `IGNORED`.
 
-    `images.pairs.with_masks` makes one from a store of masks.
+    `images.pairs.with_masks` makes one from a store of masks. On a `canvas`, each mask is stretched to that size, and
+    until it is warped takes a byte a pixel if the classes fit in one.
     """
 
     kind = noun = "masks"
     counted_noun = "pixels"
-    spatial = needs_names = True
+    needs_names = True
 
     store: Images
     ids: np.ndarray  # int64 [examples], into `store`
@@ -122,9 +124,24 @@ class Masks(Target):
 
     def reader(self, cached: bool) -> Callable[[tf.Tensor], Example]:
         rows = self.census.masks[self.ids]
-        sizes = tf.constant(rows["size"])
+        if self.canvas and cached:
+            masks = self._stacked(self.canvas)
+            return lambda example: {self.kind: tf.gather(masks, example) if example.shape.rank else masks[example]}
+        sizes = tf.constant(rows["size"], tf.int64)
         read = self._from_memory(rows["size"]) if cached else self._from_store(rows)
-        return lambda example: {self.kind: tf.ensure_shape(tf.reshape(read(example), sizes[example]), [None, None])}
+
+        def mask_of(example: tf.Tensor) -> Example:
+            mask = tf.reshape(read(example), sizes[example])
+            if self.canvas and (rows["size"] != self.canvas).any():
+                down, across = (_centres(sizes[example, n], self.canvas[n]) for n in (0, 1))
+                mask = tf.gather(tf.gather(mask, down), across, axis=1)
+            return {self.kind: tf.ensure_shape(tf.cast(mask, self._dtype), self.canvas or [None, None])}
+
+        return mask_of
+
+    @property
+    def _dtype(self) -> np.dtype:
+        return np.dtype(np.int8 if self.canvas and len(self.names) <= 128 else np.int16)
 
     def _from_store(self, rows: np.ndarray) -> Callable[[tf.Tensor], tf.Tensor]:
         read, coding, ways = self.store.reader(), self.coding, set(map(Way, np.unique(rows["way"]).tolist()))
@@ -151,16 +168,31 @@ class Masks(Target):
         ends = np.cumsum(areas + -areas % ALIGNMENT)
         starts, flat = np.append(0, ends)[:-1], np.full(ends.max(initial=0), IGNORED, np.int16)
 
-        def fill(example: int, start: int, area: int) -> None:
-            with suppress(DataError):  # `faults` names it.
-                flat[start : start + area] = self.read(example).ravel()
+        def keep(row: int, mask: np.ndarray) -> None:
+            flat[starts[row] : starts[row] + mask.size] = mask.ravel()
 
-        with ThreadPoolExecutor(MOST_THREADS) as pool:
-            list(pool.map(fill, firsts, starts, areas))
+        self._read_each(firsts, keep)
         pixels, spans = tf.constant(flat), tf.constant(np.column_stack([starts, areas])[row_of])
         return lambda example: tf.slice(pixels, spans[example, :1], spans[example, 1:])
 
+    def _stacked(self, size: tuple[int, int]) -> tf.Tensor:
+        masks = np.full((len(self.ids), *size), IGNORED, self._dtype)
+        self._read_each(np.arange(len(masks)), lambda row, mask: np.copyto(masks[row], _stretched(mask, size)))
+        return tf.constant(masks)
+
+    def _read_each(self, examples: np.ndarray, keep: Callable[[int, np.ndarray], None]) -> None:
+        """Hands `keep` each of these examples' masks that can be read, after its position among them."""
+
+        def read(row: int) -> None:
+            with suppress(DataError):  # `faults` names it.
+                keep(row, self.read(examples[row]))
+
+        with ThreadPoolExecutor(MOST_THREADS) as pool:
+            list(pool.map(read, range(len(examples))))
+
     def cached_bytes(self) -> int:
+        if self.canvas:
+            return len(self.ids) * self.canvas[0] * self.canvas[1] * self._dtype.itemsize
         return 2 * int(self.census.masks["size"][np.unique(self.ids)].prod(axis=1).sum())
 
     @classmethod
@@ -179,7 +211,7 @@ class Masks(Target):
             moved = tf.gather(tf.reshape(mask, [-1]), rows * width + columns)
         else:
             moved = tf.gather(tf.gather(mask, rows[:, 0]), columns, axis=1)
-        moved = tf.where(tf.math.is_nan(y) | tf.math.is_nan(x), tf.cast(IGNORED, mask.dtype), moved)
+        moved = tf.where(tf.math.is_nan(y) | tf.math.is_nan(x), np.int16(IGNORED), tf.cast(moved, tf.int16))
         return example | {cls.kind: tf.ensure_shape(moved, size if isinstance(size, tuple) else (None, None))}
 
     def faults(self) -> dict[int, Problem]:
@@ -208,8 +240,7 @@ class Masks(Target):
             mask = self.read(example)
         except DataError as error:
             raise DataError(f"its mask, {self.where(example)}: {error}") from None
-        places = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(mask.shape, size, strict=True))
-        stored = (mask[np.ix_(*places)] - IGNORED).astype(np.uint8 if len(self.names) < 256 else np.uint16)
+        stored = (_stretched(mask, size) - IGNORED).astype(np.uint8 if len(self.names) < 256 else np.uint16)
         Image.fromarray(stored).save(file := io.BytesIO(), "PNG")
         png, text = file.getvalue(), f"{PACKED_CODING}\0{json.dumps([self.values, self.in_colour])}"
         return png[:PNG_HEADER] + png_chunk(b"tEXt", text.encode()) + png[PNG_HEADER:]
@@ -227,6 +258,15 @@ class Masks(Target):
         numbers = np.arange(len(names) + 1, dtype=np.int32)
         coding = Coding(numbers, (numbers + IGNORED).astype(np.int16), tuple(values), in_colour)
         return cls(names, stored, ids, coding, census)
+
+
+def _centres(old: Any, new: int) -> Any:
+    """Returns which of `old` pixels lies under the centre of each of `new` ones. `old` may be an int64 tensor."""
+    return old * (2 * np.arange(new) + 1) // (2 * new)
+
+
+def _stretched(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    return mask if mask.shape == size else mask[_centres(len(mask), size[0])][:, _centres(mask.shape[1], size[1])]
 
 
 def _nearest(fractions: tf.Tensor, pixels: tf.Tensor) -> tf.Tensor:

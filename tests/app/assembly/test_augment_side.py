@@ -38,6 +38,15 @@ def test_auto_chooses_the_device_wherever_the_cache_is_of_one_size(photos, monke
     assert side(task="orientation", cache="none") == "host"
 
 
+def test_boxes_and_masks_go_to_the_device_but_for_tiles_and_the_released_resize(monkeypatch):
+    monkeypatch.setattr("tapewright.assembly.inputs.augmentation.uses_gpus", lambda _: True)
+    boxes, masks = (
+        {"task": task, "model": "small_cnn", "image_size": 32} for task in ("dense_detection", "segmentation")
+    )
+    assert side(**boxes) == side(**masks) == "device"
+    assert side(**boxes, antialias=False) == side(**masks, task_option={"tiles": True}) == "host"
+
+
 def test_a_side_that_cannot_serve_is_refused_with_a_remedy(photos, tmp_path):
     with pytest.raises(UsageError, match=r"one size\. Give them one with --canvas=14, or pass --augment_on=auto\.$"):
         side(train_data=photos, augment="resized_crop", augment_on="device")

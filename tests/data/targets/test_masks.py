@@ -82,11 +82,15 @@ def test_a_mask_lies_on_its_image_and_padding_is_ignored(tmp_path, transform, ca
     source = paired(tmp_path, [saved(np.uint16(ids))], [image], table={at: str(at) for at in range(ids.size)})
     held = cache.in_memory(source, transform, 1, 2**22) if cached else None
     part = part_of(Stream(source, transform, order.shuffled(1, 0), cache=held), 16)
+    canvas = transform.fix_target(source.target).canvas or SIZE
+    coarser = 0 if canvas == SIZE else SIZE[1] / canvas[1] / 2  # Half a pixel of a canvas that the mask is shrunk to.
     for shown, mask in zip(part["image"], part["masks"], strict=True):
         is_inner = np.isin(mask, ids[3:-3, 3:-3]) & (shown[..., 2] == 0)  # Edges are blended with the padding.
         misses = (shown[..., :2] / [8, 5] - np.dstack(np.divmod(mask, SIZE[1])))[is_inner]
         assert is_inner.mean() > 0.25
-        assert np.abs(misses).max() < 0.85  # The nearest pixel is up to 0.5 away. A shift by half of one makes that 1.
+        # The nearest pixel is up to 0.5 away. A shift by half of one makes that 1.
+        assert np.abs(misses).max() < 0.85 + coarser
+        assert np.abs(misses.mean(0)).max() < 0.3 or not coarser
         assert (shown[mask == IGNORED] == GREY).all()
     assert len({mask.tobytes() for mask in part["masks"]}) > 1
 

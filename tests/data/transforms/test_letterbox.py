@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from tapewright.data.pipeline.order import DRAWS
-from tapewright.data.transforms.letterbox import Letterbox, ScaledCrop
+from tapewright.data.transforms.letterbox import Letterbox, ScaledCrop, canvas_for
 from tapewright.data.transforms.resampling import Resampling
 from tapewright.tasks.serving import preprocessing
 
@@ -30,8 +30,10 @@ def test_an_image_keeps_its_shape_in_the_corner():
     assert (example["image"][32:] == 128).numpy().all()
 
 
-def test_a_box_follows_its_object_through_scale_crop_and_mirror():
-    vary, widths, sides = tf.function(ScaledCrop(SIZE, 3, zoom=2).vary, autograph=False), [], set()
+@pytest.mark.parametrize("canvas", [None, (96, 128)])
+def test_a_box_follows_its_object_through_scale_crop_and_mirror(canvas):
+    transform, widths, sides = ScaledCrop(SIZE, 3, zoom=2, canvas=canvas), [], set()
+    vary = tf.function(lambda pixels, *rest: transform.vary(transform.fix(pixels), *rest), autograph=False)
     for draws in np.random.default_rng(0).random((60, DRAWS), np.float32):
         example = vary(PIXELS, NOTES, draws)
         box = example["boxes"][0].numpy() * (SIZE * 2)
@@ -40,6 +42,28 @@ def test_a_box_follows_its_object_through_scale_crop_and_mirror():
             widths.append(box[3] - box[1])
             sides.add(box[1] + box[3] > SIZE[1])
     assert min(widths) < 0.6 * 19.2 and max(widths) > 1.5 * 19.2 and len(sides) == 2
+
+
+def test_an_image_that_fits_the_canvas_gives_the_examples_that_it_would_without_one():
+    pixels, draws = np.random.default_rng(0).integers(0, 256, (30, 300, 3), np.uint8), tf.linspace(0.1, 0.9, DRAWS)
+    transform = ScaledCrop(SIZE, 3, canvas=(40, 301))
+    plain, held = ScaledCrop(SIZE, 3)(pixels, NOTES, draws), transform.vary(transform.fix(pixels), NOTES, draws)
+    for name, value in plain.items():
+        np.testing.assert_array_equal(held[name], value)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "shrink_to", "canvas"),
+    [
+        ([(3000, 4000), (4000, 3000), (50, 60)], 0, (150, 150)),
+        ([(3000, 4000), (1000, 3000)], 0, (113, 150)),
+        ([(3000, 4000)], 60, (60, 80)),
+        ([(120, 180), (90, 60)], 0, (120, 180)),  # Hardly larger than the greatest zoom.
+        ([(20, 20)] * 20 + [(900, 900)], 0, None),
+    ],
+)
+def test_a_canvas_holds_what_the_greatest_zoom_shows(sizes, shrink_to, canvas):
+    assert canvas_for(np.array(sizes), (100, 100), 1.5, shrink_to) == canvas
 
 
 @pytest.mark.parametrize(("keep_ignored", "labels"), [(True, [3, 4]), (False, [3])])
