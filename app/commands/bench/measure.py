@@ -11,6 +11,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from ...assembly.inputs.augmentation import device_can_augment
 from ...assembly.inputs.batch import idle_devices
 from ...assembly.inputs.features import backbone_features
 from ...assembly.inputs.streams import feed_of, training_stream
@@ -124,7 +125,7 @@ def measure(config: Config, seconds: float, hlo_folder: Path | None) -> dict[str
             "cached": cached,
             "cache_features": config.cache_features,
             "augmented_on": stream.side,  # host, device, or resident if the cache is there too.
-            "device_can_augment": stream.transform.varies_on_device and not stream.source.target.spatial,
+            "device_can_augment": device_can_augment(stream.source, stream.transform),
             "one_size": stream.cache.stacked() is not None if stream.cache else bool(stream.transform.fixed_size),
             "data_threads": threads,
             "cores": available_cores(),
