@@ -89,7 +89,8 @@ def estimated_bytes(source: Source, transform: Transform) -> int:
     elif transform.decoded_side and not transform.fixed_size:
         # Other formats than JPEG are decoded whole. `in_memory` then stops at its limit.
         sizes /= [[int(scale_of(size, transform.decoded_side))] for size in sizes]
-    return int(3 * sizes.prod(axis=1).mean() * len(np.unique(source.image_ids))) + source.target.cached_bytes()
+    images = int(3 * sizes.prod(axis=1).mean() * len(np.unique(source.image_ids)))
+    return images + transform.fix_target(source.target).cached_bytes()
 
 
 def is_copied(images: Images, transform: Transform) -> TypeGuard[ArrayImages]:

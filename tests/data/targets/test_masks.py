@@ -118,7 +118,7 @@ def test_caches_change_no_pixel(source, tmp_path):
     caches = (None, cache.in_memory(source, transform, 1, 2**22), on_disk(source, transform, 1, tmp_path / "cache"))
     plain, *cached = (part_of(Stream(source, transform, order.shuffled(3, 0), cache=held), 6) for held in caches)
     np.testing.assert_equal(cached, [plain] * 2)
-    assert cache.estimated_bytes(source, transform) == 2 * (3 * 24 * 36 + 2 * 32 * 48)
+    assert cache.estimated_bytes(source, transform) == (2 * 3 + 3) * 24 * 36  # Two images, and three masks.
 
 
 def test_a_mask_keeps_its_size_when_only_its_image_is_shrunk(source):
