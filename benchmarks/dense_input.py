@@ -13,7 +13,7 @@ from tapewright.runtime import start_tensorflow
 SIDES = {
     "host": {"cache": "memory", "augment_on": "host"},
     "device": {"cache": "memory", "augment_on": "device"},
-    "resident": {"cache": "device"},
+    "resident": {"cache": "device", "augment_on": "device"},
 }
 SETTLE = 0.2  # Seconds in which a side fills its buffers.
 
