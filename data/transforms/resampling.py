@@ -48,18 +48,18 @@ def resize(pixels: tf.Tensor, size: Size | tf.Tensor, how: Resampling) -> tf.Ten
         return _bilinear(pixels, size)
     shape, wanted = tf.shape(pixels)[:2], tf.convert_to_tensor(size, tf.int32)
 
-    def in_general() -> tf.Tensor:
-        rows, columns = (Axis(0, shape[n], wanted[n], tf.range(wanted[n], dtype=tf.float32)) for n in (0, 1))
-        return resize_batch(pixels[None], rows, columns, how)[0]
+    def axes() -> list[Axis]:
+        return [Axis(0, shape[n], wanted[n], tf.range(wanted[n], dtype=tf.float32)) for n in (0, 1)]
 
     if how.interpolation == "bicubic":
-        values = in_general()
+        rows, columns = axes()
+        values = resize_batch(pixels[None], rows, columns, how)[0]
     else:
         down, across = tf.unstack(box_width(shape, wanted))
         ways = [partial(_by_pairs, pixels, size, *pairs) for pairs in product((False, True), repeat=2)]
         way = tf.where(tf.maximum(down, across) > 2, len(ways), 2 * down + across - 3)
         with whole_branches():
-            values = tf.switch_case(way, [*ways, in_general])
+            values = tf.switch_case(way, [*ways, lambda: _by_rows(pixels, *axes())])
     return tf.ensure_shape(values, [*(size if isinstance(size, tuple) else (None, None)), 3])
 
 
@@ -174,3 +174,20 @@ def _by_pairs(pixels: tf.Tensor, size: Size | tf.Tensor, down: bool, across: boo
     rows = rows[1:] + rows[:-1] if down else rows
     rows = rows[:, 3:] + rows[:, :-3] if across else rows
     return _bilinear(tf.reshape(rows, [tf.shape(rows)[0], -1, 3]), size, corners=True) * 0.5 ** (down + across)
+
+
+def _by_rows(pixels: tf.Tensor, rows: Axis, columns: Axis) -> tf.Tensor:
+    """Resizes with wider boxes. Gathering whole rows is twice as quick, so the columns are transposed into rows."""
+    down, across = (box_width(axis.extent, axis.resized) for axis in (rows, columns))
+    first_rows, next_rows, row_shares = taps(rows, down, True)
+    first_columns, next_columns, column_shares = taps(columns, across, True)
+
+    def along(lines: tf.Tensor) -> tf.Tensor:
+        turned = tf.reshape(tf.transpose(lines), [columns.extent, -1])
+        sums, gains = _box_sums(turned, first_columns, next_columns, across, 0)
+        return tf.reshape(sums + gains * column_shares[:, None], [-1, rows.resized])
+
+    sums, gains = _box_sums(tf.reshape(pixels, [rows.extent, -1]), first_rows, next_rows, down, 0)
+    top, bottom = along(sums), along(sums + gains)
+    values = _divided(top + (bottom - top) * row_shares, down * across)
+    return tf.reshape(tf.transpose(values), [rows.resized, columns.resized, 3])
