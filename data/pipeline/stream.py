@@ -64,13 +64,15 @@ class Stream:
             self._read = cache.reader() if cache else source.images.reader()
             self._images = tf.constant(cache.rows(source) if cache else source.image_ids, tf.int64)
             self._stand_ins = self._replace_unreadable(cache.unreadable(source)) if cache else None
-            self._stacked = cache.stacked() if cache and side != "host" else None
+            stacked = cache.stacked() if cache and side != "host" else None
+            # A data set would keep a copy of a tensor. A variable shares its memory, if it is only ever read whole.
+            self._stacked = tf.Variable(stacked, False) if cache and side == "device" else None
             keeps_target = side == "resident" and source.target.spatial
             kept = self._read_target(tf.range(len(source), dtype=tf.int64)) if keeps_target else {}
             self._kept_types = {name: rows.dtype for name, rows in kept.items()}
             # TensorFlow would leave int32 on the host.
             tables = [tf.cast(rows, tf.int64) if rows.dtype == tf.int32 else rows for rows in kept.values()]
-        self.resident = (self._stacked, *tables) if side == "resident" else ()
+        self.resident = (stacked, *tables) if side == "resident" else ()
 
     def parts(self, places: tf.data.Dataset) -> tf.data.Dataset:
         """Returns a batch for each vector of consecutive places in the run. The vectors' length must be static."""
@@ -141,8 +143,8 @@ class Stream:
         images = tf.gather(self._images, examples)
         if not self.cache:
             images = self.transform.fix(self._read(images))
-        elif not self.resident:
-            images = tf.gather(self._stacked, images)
+        elif self._stacked is not None:
+            images = tf.gather(self._stacked.value(), images)
         target = dict.fromkeys(self._kept_types, examples) or self._read_target(examples)  # A device's own, by row.
         return images, self._notes(examples, target), numbers
 
