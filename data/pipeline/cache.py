@@ -88,7 +88,8 @@ def estimated_bytes(source: Source, transform: Transform) -> int:
         sizes *= np.minimum(1, transform.shrink_to / np.maximum(1, sizes.min(axis=1, keepdims=True)))
     elif transform.decoded_side and not transform.fixed_size:
         # Other formats than JPEG are decoded whole. `in_memory` then stops at its limit.
-        sizes /= [[int(scale_of(size, transform.decoded_side))] for size in sizes]
+        with tf.device("CPU"):
+            sizes /= [[int(scale_of(size, transform.decoded_side))] for size in sizes]
     images = int(3 * sizes.prod(axis=1).mean() * len(np.unique(source.image_ids)))
     return images + transform.fix_target(source.target).cached_bytes()
 
