@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any
 from .errors import ModelError
 from .families import hub
 from .families.architectures import FAMILIES, Architecture, ConvNeXt, EfficientNet, MobileNetV3, ViT
-from .families.hub_configs import TIMM_NETWORKS, read_config
+from .families.hub_configs import read_config
+from .families.hub_networks import TIMM_NETWORKS
 from .networks import applications
 from .spec import DETECTION_EXTRAS, Builder, InputShape, ModelSpec
 from .user import importer

@@ -14,7 +14,8 @@ from . import catalog
 from .errors import ModelError
 from .families import hub
 from .families.architectures import Architecture, ResNet, ViT
-from .families.hub_configs import TIMM_NETWORKS, read_config
+from .families.hub_configs import read_config
+from .families.hub_networks import TIMM_NETWORKS
 from .families.weight_layouts import LAYOUTS, TimmLayout, ViTLayout
 from .networks import applications
 from .spec import ModelSpec
