@@ -29,7 +29,7 @@ from .datasets.job_data import Datasets
 from .datasets.teacher import Teacher
 from .inputs.features import PIXELS_A_CORE
 from .inputs.intervals import StepIntervals
-from .inputs.streams import whole_images
+from .inputs.streams import decoded
 from .trained_run import TrainedRun
 
 log = logging.getLogger(__name__)
@@ -126,9 +126,9 @@ class _Answering:
 
     def _prepared(self, source: Source, threads: int) -> Iterator[tuple[int, np.ndarray]]:
         """Yields each example that can be read, with its pixels as `predict` would show them to the teacher."""
-        task, decode = self._teacher.task, whole_images(self._teacher.task.config).fix
+        task = self._teacher.task
         for rows, batch in scan(
-            source.images, source.image_ids, lambda data: task.preprocess(decode(data)[None])[0], threads
+            source.images, source.image_ids, lambda data: task.preprocess(decoded(task, data)[0][None])[0], threads
         ):
             yield from zip(rows.tolist(), batch, strict=True)
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,9 @@ import tensorflow as tf
 
 from ...config import Config
 from ...console import progress
+from ...data.images.decode import decode_with_size
 from ...data.images.scan import available_cores, scan
+from ...data.images.stores import ArrayImages
 from ...data.pipeline import cache as caches
 from ...data.pipeline import order
 from ...data.pipeline.bad_examples import BadExamples
@@ -17,7 +20,9 @@ from ...data.pipeline.disk_cache import on_disk
 from ...data.pipeline.features import Features, FeatureStream
 from ...data.pipeline.stream import Stream
 from ...data.source import Source
+from ...data.targets.boxes import Boxes
 from ...data.transforms import Transform
+from ...data.transforms.geometry import shrink
 from ...engine.devices.determinism import parallel_input
 from ...engine.feed.feed import Feed, Share
 from ...engine.feed.staged_feed import StagedFeed
@@ -57,8 +62,24 @@ def transform_of(task: Task, source: Source, training: bool) -> Transform:
 
 
 def whole_images(config: Config) -> Transform:
-    """Returns a transform that decodes as the run does, and does no more."""
+    """Returns a transform that decodes at full scale, as for an export, and does no more than --shrink_to."""
     return Transform(shrink_to=config.shrink_to, conversion=conversion_of(config))
+
+
+def decoded(task: Task, data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the pixels that evaluation would decode, and the upright height and width at full scale. Traced."""
+    config = task.config
+    pixels, size = decode_with_size(data, _decoded_side(task), conversion_of(config))
+    return shrink(pixels, config.shrink_to) if config.shrink_to else pixels, size
+
+
+def _decoded_side(task: Task) -> int:
+    """Returns the side down to which evaluation scales a JPEG, by asking for the transform of one blank image."""
+    no_boxes = Boxes(np.zeros(2, np.int64), np.zeros((0, 4), np.float32), np.zeros(0, np.int32), np.zeros(0, bool))
+    blank = Source("arrays", ArrayImages(np.zeros((1, 1, 1, 3), np.uint8), "blank"), np.arange(1), boxes=no_boxes)
+    with suppress(Exception), tf.init_scope():  # A user's own may need annotations, which a new image lacks.
+        return transform_of(task, blank, training=False).decoded_side
+    return task.config.shrink_to
 
 
 def training_stream(

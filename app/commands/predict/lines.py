@@ -1,21 +1,14 @@
 """From a run and `predict`'s settings to each image's line. The command and `tapewright.load` both go this way."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from ...assembly.datasets.reading import conversion_of
-from ...assembly.inputs.streams import transform_of
+from ...assembly.inputs.streams import decoded
 from ...assembly.trained_run import TrainedRun
 from ...config.commands import PredictOptions
-from ...data.images.decode import decode_with_size
-from ...data.images.stores import ArrayImages
-from ...data.source import Source
-from ...data.targets.boxes import Boxes
-from ...data.transforms.geometry import shrink
 from ...errors import UsageError
 from ...run.folder import RunFolder
 from ...run.stored import StoredRun
@@ -56,22 +49,6 @@ def read_whole(predictor: Predictor, data: tf.Tensor) -> tuple[tf.Tensor, tf.Ten
     """Returns the `patches` of a file's bytes or of raw pixels, and the image's size. Traced."""
     pixels, size = decoded(predictor.task, data)
     return predictor.ready(pixels)[None], size
-
-
-def decoded(task: Task, data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the pixels that evaluation would decode, and the upright height and width at full scale. Traced."""
-    config = task.config
-    pixels, size = decode_with_size(data, _decoded_side(task), conversion_of(config))
-    return shrink(pixels, config.shrink_to) if config.shrink_to else pixels, size
-
-
-def _decoded_side(task: Task) -> int:
-    """Returns the side down to which evaluation scales a JPEG, by asking for the transform of one blank image."""
-    no_boxes = Boxes(np.zeros(2, np.int64), np.zeros((0, 4), np.float32), np.zeros(0, np.int32), np.zeros(0, bool))
-    blank = Source("arrays", ArrayImages(np.zeros((1, 1, 1, 3), np.uint8), "blank"), np.arange(1), boxes=no_boxes)
-    with suppress(Exception), tf.init_scope():  # A user's own may need annotations, which a new image lacks.
-        return transform_of(task, blank, training=False).decoded_side
-    return task.config.shrink_to
 
 
 def predicted(predictor: Predictor, images: Iterable[Ready]) -> Iterator[tuple[int, Prediction | None]]:

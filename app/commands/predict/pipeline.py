@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
+from ...assembly.inputs.streams import decoded
 from ...assembly.trained_run import TrainedRun
 from ...config.commands import PredictOptions
 from ...data.errors import Problem
@@ -14,7 +15,7 @@ from ...data.transforms.windows import Window
 from ...errors import UsageError
 from ...tasks import Prediction, Task
 from ...tasks.serving.hooks import resampling_of
-from .lines import NOT_A_NUMBER, Ready, decoded, predicted, read_whole
+from .lines import NOT_A_NUMBER, Ready, predicted, read_whole
 from .predictor import Predictor
 
 BATCHES_AHEAD = 2
