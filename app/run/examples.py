@@ -11,7 +11,7 @@ import numpy as np
 from ..data.fingerprint import Fingerprint
 from ..data.io.writing import atomic_write
 
-SIDES = ("train", "val", "left_out", "unlabelled", "taught")
+INHERITED = "inherited_"
 QUICKLY = 1  # zlib's level.
 
 
@@ -31,9 +31,10 @@ class Side:
 
 
 Examples = dict[str, Side]
-"""By the names in `SIDES`. `left_out` is the validation data that overlaps with training, and is not scored.
+"""By name: `train`, `val`, and `left_out`, the validation data that overlaps with training and is not scored.
 
 A run with a teacher has its `unlabelled` images, and as `taught` the teacher's answer for each image that trains.
+A name that starts with `INHERITED` has only the traits and labels of what a parent or a teacher has trained on.
 """
 
 
@@ -65,8 +66,7 @@ def read_examples(file: Path) -> Examples | None:
                 section(f"{name}/targets/"),
                 section(f"{name}/traits/"),
             )
-            for name in SIDES
-            if name == "train" or section(f"{name}/")
+            for name in dict.fromkeys(["train", *(key.partition("/")[0] for key in arrays)])
         }
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error):
         return None

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,7 +18,15 @@ from .identity import identity, side_of
 from .joined import without_spared
 from .lessons import Lessons, load_lessons, open_teacher
 from .reading import Validate, announce, leaves_validation_open, read, read_unchecked, refuse_problems
-from .sides import Sides, hold_out, refuse_seen_by_teacher, scored_part, stored_hold_out, with_separate_validation
+from .sides import (
+    Sides,
+    hold_out,
+    inherited,
+    refuse_seen_by_teacher,
+    scored_part,
+    stored_hold_out,
+    with_separate_validation,
+)
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +43,7 @@ class Datasets:
     sides: Sides
     earlier: Earlier | None = None
     lessons: Lessons | None = None
+    inherited: Examples = field(default_factory=dict)
 
     @property
     def splits(self) -> dict[str, Source]:
@@ -50,11 +59,12 @@ class Datasets:
     def examples(self) -> Examples:
         """Returns what the run's folder keeps."""
         sides = {"train": self.sides.train, "val": self.sides.val, "left_out": self.sides.left_out}
-        return {
+        own = {
             name: side_of(source, fingerprint_of(source, self.earlier), self.sides.traits if name == "train" else None)
             for name, source in sides.items()
             if source is not None
-        } | (self.lessons.examples(self.earlier) if self.lessons else {})
+        }
+        return own | self.inherited | (self.lessons.examples(self.earlier) if self.lessons else {})
 
 
 def declared_validation(task: Task, train: Source, validate: Validate) -> Source | None:
@@ -107,7 +117,7 @@ def load_datasets(
     if teacher and val and earlier and config.allow_change and earlier.teacher_digest != teacher[1]:
         refuse_seen_by_teacher(task, val)
     lessons = load_lessons(task, *teacher, train, sides, validate) if teacher else None
-    return Datasets(lessons.images if lessons else train, val, sides, earlier, lessons)
+    return Datasets(lessons.images if lessons else train, val, sides, earlier, lessons, inherited(task, earlier))
 
 
 def read_validation(task: Task, earlier: Earlier, validate: Validate = refuse_problems) -> tuple[Source, int | None]:

@@ -54,7 +54,7 @@ def joined_validation(task: Task, training: Sequence[Request], val: Sequence[Req
     If it `spares`, the first also have a share of each data set that has none, so that all classes are scored.
     """
     parts, options = _with_examples(read_parts(training)), val[0][1]
-    tested = [options.prefers_test and _has_test(part.source, own) for part, own in zip(parts, val, strict=True)]
+    tested = [options.prefers_test and has_test(part.source, own) for part, own in zip(parts, val, strict=True)]
     validated, any_split = ([has(part.source) for part in parts] for has in (has_validation, attrgetter("val_part")))
     # As for one data set, either split stands in for the other.
     if not (has_split := next(filter(any, (tested, validated, any_split)), None)):
@@ -66,7 +66,7 @@ def joined_validation(task: Task, training: Sequence[Request], val: Sequence[Req
     return join_parts(found, options)
 
 
-def _has_test(train: Source, request: Request) -> bool:
+def has_test(train: Source, request: Request) -> bool:
     """Returns whether the data has a test split. Asked for one that it lacks, a reader gives its validation split."""
     if not has_validation(train):
         return train.val_is_test

@@ -11,12 +11,12 @@ from ...config import Config
 from ...config.data_parts import data_parts
 from ...data.classes import with_classes
 from ...data.errors import DataError
-from ...data.fingerprint import Fingerprint, rows_in
+from ...data.fingerprint import Fingerprint, digest, rows_in
 from ...data.look.related import Traits
 from ...data.source import Source
 from ...data.synthetic import SYNTHETIC
 from ...errors import UsageError
-from ...run.examples import Examples, read_examples
+from ...run.examples import INHERITED, Examples, Side, read_examples
 from ...run.folder import RunFolder
 from ...run.stored import StoredRun
 from ...tasks import Task, find_task
@@ -34,9 +34,9 @@ DECIDE_THE_EXAMPLES = (
 )
 
 
-def examples_behind(config: Config, traits_of: Callable[[Source], Traits]) -> Iterator[Examples]:
-    """Yields the examples of each run that has trained the first weights."""
-    for folder, stored in _runs_behind(config.init_from):
+def examples_behind(run: str | None, config: Config, traits_of: Callable[[Source], Traits]) -> Iterator[Examples]:
+    """Yields the examples of each run that has trained the weights of `run`, itself included."""
+    for folder, stored in _runs_behind(run):
         examples = read_examples(folder.examples_file)
         if not examples and stored.resolved["train_data"] == SYNTHETIC:
             continue
@@ -48,6 +48,25 @@ def examples_behind(config: Config, traits_of: Callable[[Source], Traits]) -> It
                 "now, the scores are too good.",
                 folder.path,
             )
+
+
+def learned(examples: Examples | None) -> Examples:
+    """Returns the sides that a run's weights have learned from, with a label or without, or through another run."""
+    return {
+        name: side for name, side in (examples or {}).items() if name.startswith(("train", "unlabelled", INHERITED))
+    }
+
+
+def as_inherited(examples: Examples | None) -> Examples:
+    """Returns what a run keeps of its parent's or its teacher's examples, whose folder may be gone later."""
+    kept = {}
+    for side in learned(examples).values():
+        traits = vars(Traits(**side.traits).by_pixels())
+        labels = {name: values for name, values in side.targets.items() if name == "labels"}
+        kept[INHERITED + digest(*traits.values())] = Side(
+            side.images.take(np.arange(0)), side.paths[:0], labels, traits
+        )
+    return kept
 
 
 def on_their_sides(config: Config, images: Fingerprint, groups: np.ndarray, in_val: np.ndarray) -> np.ndarray:

@@ -16,11 +16,11 @@ from ...data.split import assign_folds, held_out
 from ...data.synthetic import SYNTHETIC
 from ...engine.devices.determinism import parallel_input
 from ...errors import UsageError
-from ...run.examples import Examples
+from ...run.examples import INHERITED, Examples
 from ...tasks import Task
 from . import format_1
 from .earlier import Earlier, fingerprint_of
-from .lineage import examples_behind, on_their_sides
+from .lineage import as_inherited, examples_behind, learned, on_their_sides
 from .reading import conversion_of, refuse_unaccepted
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,9 @@ def hold_out(task: Task, source: Source, earlier: Earlier | None) -> Sides:
     in_val = _by_rule(task, source, groups)
     if earlier and earlier.examples:
         trained = trained | (earlier.rows_on("unlabelled", images) >= 0)  # They have been labelled since.
+        if "overlap" not in task.config.accept:
+            others = {name: side for name, side in earlier.examples.items() if name != "train"}
+            trained |= _trained_on(others, source, traits, by_names=False) & ~validated
         with_trained, with_validated = (np.isin(groups, groups[side & (groups >= 0)]) for side in (trained, validated))
         in_val = (validated & ~trained) | (~with_trained & (with_validated | in_val))
         if not in_val.any():
@@ -218,15 +221,25 @@ def refuse_seen_by_teacher(task: Task, val: Source) -> None:
             _refuse(task, val, seen, "the new teacher has trained on this validation image. Use another --model_dir")
 
 
+def inherited(task: Task, earlier: Earlier | None) -> Examples:
+    """Returns what the runs behind the first weights and the teacher have trained on, for the run to keep."""
+    own = learned(earlier.examples if earlier else None)
+    kept = {name: side for name, side in own.items() if name.startswith(INHERITED)}
+    for run in (None if earlier else task.config.init_from, task.config.teacher):
+        for examples in _examples_behind(task, run):
+            kept |= as_inherited(examples)
+    return kept
+
+
 def _examples_behind(task: Task, run: str | None) -> list[Examples | None]:
     """Returns the examples of each run that has trained this one's weights."""
-    return list(examples_behind(task.config.with_values(init_from=run), lambda their: look(task, their)[0]))
+    return list(examples_behind(run, task.config, lambda their: look(task, their)[0]))
 
 
 def _trained_on(examples: Examples | None, source: Source, traits: Traits, *, by_names: bool) -> np.ndarray:
     """Marks the examples that are related to any that a stored run has trained on, with a label or without."""
     seen = np.zeros(len(source), bool)
-    for side in (examples[name] for name in ("train", "unlabelled") if examples and name in examples):
+    for side in learned(examples).values():
         trained, labels = Traits(**side.traits), _labels(side.targets.get("labels"), source)
         seen |= overlap(trained if by_names else trained.by_pixels(), traits, labels) >= 0
     return seen

@@ -1,6 +1,7 @@
 """Reads --unlabelled, and leaves out what a student must not train on, or has a label for."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -19,7 +20,8 @@ from ...data.pipeline.bad_examples import diagnose
 from ...data.source import Source
 from ...errors import UsageError
 from ...tasks import Task
-from .reading import Validate, announce, conversion_of
+from .joined import has_test
+from .reading import Validate, announce, conversion_of, requests
 from .sides import Sides, look
 
 log = logging.getLogger(__name__)
@@ -28,7 +30,7 @@ WITH_COLUMNS = ("csv", "tfrecord")
 
 
 def read_unlabelled(task: Task, sides: Sides, validate: Validate) -> tuple[Source, Traits]:
-    """Returns the images of --unlabelled that are neither labelled nor related to validation images, with traits."""
+    """Returns the images of --unlabelled that are neither labelled nor related to any that score, with traits."""
     config, val = task.config, sides.val
     source = _read(config, with_groups=val is not None and groups_of(val) is not None)
     if not len(source):
@@ -39,18 +41,20 @@ def read_unlabelled(task: Task, sides: Sides, validate: Validate) -> tuple[Sourc
     source = replace(source, problems=(*source.problems, *problems))
     announce(source.take(np.flatnonzero(~unreadable)), "--unlabelled", config, validate)
 
-    twins = np.full(len(source), -1) if val is None else overlap(look(task, None, val, thorough=True)[0], traits)
     labelled = _are_among(source, traits, sides) & ~unreadable
-    leaks = (twins >= 0) & ~labelled & ~unreadable
     if labelled.any():
         log.info("  %s are among the labelled images, and keep their labels.", f"{labelled.sum():,}")
-    if val is not None and leaks.any():
-        log.info(
-            "  %s are validation images, copies of those, or images of the same subjects, and are left out: %s goes "
-            "with %s.",
-            *(f"{leaks.sum():,}", source.where(first := int(leaks.argmax())), val.where(twins[first])),
-        )
-    kept = np.flatnonzero(~(unreadable | labelled | leaks))
+    is_kept = ~(unreadable | labelled)
+    for kind, scored in [*([("validation", val)] if val else []), *(("test", part) for part in _test_parts(task))]:
+        twins = overlap(look(task, None, scored, thorough=True)[0], traits)
+        if (leaks := (twins >= 0) & is_kept).any():
+            log.info(
+                "  %s are %s images, copies of those, or images of the same subjects, and are left out: %s goes "
+                "with %s.",
+                *(f"{leaks.sum():,}", kind, source.where(first := int(leaks.argmax())), scored.where(twins[first])),
+            )
+        is_kept &= ~leaks
+    kept = np.flatnonzero(is_kept)
     if not len(kept):
         log.warning("--unlabelled adds no image to the labelled ones.")
     return source.take(kept), traits.take(kept)
@@ -67,6 +71,19 @@ def _read(config: Config, *, with_groups: bool) -> Source:
         with suppress(DataError):
             source = read_source(spec, replace(options, group_column=config.group_column))
     return source
+
+
+def _test_parts(task: Task) -> Iterator[Source]:
+    """Yields the test split of each data set that the run names, --unlabelled too, if it has labels to score by."""
+    labelled = [*requests(task, "train"), *requests(task, "val")]
+    named = {str(task.config.unlabelled): replace(labelled[0][1], format=None)} | dict(labelled)
+    for spec, options in named.items():
+        of_test = replace(options, split="val", prefers_test=True)
+        with suppress(DataError, UsageError):  # It need not be a data set, nor one of the run's classes.
+            if has_test(read_source(spec, replace(options, split="train")), (spec, of_test)):
+                test = read_source(spec, of_test)
+                if not test.target.is_empty and len(task.select(test)):
+                    yield test
 
 
 def _unreadable(config: Config, source: Source, traits: Traits) -> np.ndarray:

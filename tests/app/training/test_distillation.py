@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 
+import keras
 import numpy as np
 import pytest
 import runs
@@ -13,7 +14,9 @@ import tapewright
 from tapewright import Config, UsageError
 from tapewright.assembly import teaching
 from tapewright.assembly.datasets.teacher import following_teacher
+from tapewright.assembly.inputs.streams import transform_of
 from tapewright.assembly.job import open_job, prepare_job
+from tapewright.assembly.network.devices import open_devices
 from tapewright.run.examples import read_examples
 from tapewright.tasks.teaching import ANSWERS, SHARE
 
@@ -101,6 +104,9 @@ def test_a_student_learns_from_unlabelled_images_and_needs_its_teacher_only_once
 
     shutil.copytree(root / "more", tmp_path / "seen" / "red")
     assert tapewright.evaluate(model_dir=broken, val_data=tmp_path / "seen", trust_code=True).trained_on == 15
+    assert (
+        tapewright.evaluate(model_dir=broken, val_data=root / "few", trust_code=True).trained_on == 18
+    )  # Its teacher.
 
 
 @pytest.mark.usefixtures("no_near_copies")
@@ -162,6 +168,40 @@ def test_so_are_the_other_images_of_a_validation_subject(root, tmp_path):
     data = planned(root, train_data=tmp_path / "few.csv", val_fraction=0.34, unlabelled=tmp_path / "more.csv").data
     (held_out,) = {name[-5] for name in names_of(data.val)}
     assert names_of(data.lessons.unlabelled) == [f"blue{n}.png" for n in "0123" if n != held_out]
+
+
+@pytest.mark.usefixtures("no_near_copies")
+@pytest.mark.parametrize(("labelled", "test_has_labels"), [("data", True), ("data/train", True), ("data/train", False)])
+def test_so_is_a_test_split_that_can_be_scored(root, tmp_path, labelled, test_has_labels):
+    for name, part in {"train": "few", "val": "val"}.items():
+        shutil.copytree(root / part, tmp_path / "data" / name)
+    for colour in COLOURS:
+        paint(tmp_path / "data" / "test" / (colour if test_has_labels else ""), colour, 2, 4)
+    data = planned(root, train_data=tmp_path / labelled, val_data=root / "val", unlabelled=tmp_path / "data").data
+    assert len(data.train) == (18 if test_has_labels else 24)
+
+
+@pytest.mark.usefixtures("no_near_copies")
+def test_the_teacher_sees_a_large_photograph_as_its_evaluation_does(root, tmp_path):
+    grain = np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)
+    Image.fromarray(grain).resize((1003, 731), Image.NEAREST).save(tmp_path / "large.jpg")
+    job = open_job(following_teacher(Config(**student(root, unlabelled=tmp_path))))[0]
+    lessons = job.data.lessons
+    ((_, seen),) = teaching._Answering(lessons.teacher, open_devices(job.config))._prepared(lessons.unlabelled, 1)
+    transform = transform_of(lessons.teacher.task, lessons.labelled, training=False)
+    np.testing.assert_array_equal(seen, transform((tmp_path / "large.jpg").read_bytes(), {}, np.zeros(48))["image"])
+
+
+@pytest.mark.usefixtures("no_near_copies")
+@pytest.mark.slow
+def test_a_teachers_model_may_be_a_python_function(root, tmp_path):
+    def linear(input_shape, num_outputs):
+        return keras.Sequential([keras.Input(input_shape), keras.layers.Flatten(), keras.layers.Dense(num_outputs)])
+
+    data = {"train_data": root / "few", "val_data": root / "val"}
+    tapewright.train(model_dir=tmp_path / "teacher", **data, **SMALL | {"model": linear})
+    settings = student(root, teacher=tmp_path / "teacher", recipe="distil", init_from=None, warmup=1)
+    assert tapewright.train(model_dir=tmp_path / "run", **data, **settings).step == 4
 
 
 def test_a_damaged_unlabelled_image_is_named_before_the_teacher_starts(root, tmp_path):
