@@ -24,7 +24,7 @@ TOLERANCES = {None: 1e-3, "float16": 0.02, "int8": 0.1}
 REMEDIES = {None: "Try another --format", "float16": "Leave out --quantize", "int8": "Use --quantize=float16"}
 MOST_ACCURACY_LOST = 0.02
 UNSHRUNK_TOLERANCE = TOLERANCES["int8"]
-TIMED_RUNS = 5
+TIMED_RUNS = 8
 
 
 class Gaps(NamedTuple):
@@ -49,8 +49,8 @@ def shrinking(run: Runner, predictor: Predictor, pairs: Sequence[tuple[np.ndarra
 
 
 def latency_ms(run: Runner, picture: np.ndarray) -> float:
-    seconds = timeit.repeat(lambda: run(picture[None]), repeat=1 + TIMED_RUNS, number=1)
-    return 1000 * statistics.median(seconds[1:])  # The first run at a new size allocates.
+    """Returns the quickest of some runs. The first at a new size allocates, and other processes interrupt others."""
+    return 1000 * min(timeit.repeat(lambda: run(picture[None]), repeat=TIMED_RUNS, number=1))
 
 
 def require_agreement(gaps: Gaps, quantize: str | None, origin: str, accept: Sequence[str]) -> None:

@@ -11,6 +11,7 @@ import onnx
 import onnxruntime
 import tf2onnx
 import tf2onnx.handler
+from tf2onnx.tflite_handlers.tfl_nn import TflTransposeConv
 
 from .inputs import describe
 from .serving import Runner, Servable
@@ -97,6 +98,18 @@ class _Gelu:
         node.type = "Mul"
         node.attr.clear()
         graph.replace_inputs(node, [node.input[0], gate])
+
+
+@tf2onnx.handler.tfl_op("TFL_TRANSPOSE_CONV", tf_op="Conv2DBackpropInput")
+class _TransposedConvolution:
+    """Adds the bias, which the converter's own handler drops."""
+
+    @classmethod
+    def to_tf(cls, graph: Any, node: Any, **_: Any) -> None:
+        TflTransposeConv.to_tf(graph, node)
+        if bias := node.input[3:]:
+            graph.replace_inputs(node, node.input[:3])
+            graph.insert_node_on_output(graph.make_node("Add", [node.output[0], *bias]), node.output[0])
 
 
 def load(path: Path) -> Runner:

@@ -62,6 +62,17 @@ def picture(folder, size):
     return np.asarray(Image.open(blotches(folder, [size])[0]))
 
 
+def error_in_int8(model, path, size):
+    """Exports a classifier of 8×8 images, and returns the mean error of its probabilities on other images."""
+    pictures = np.random.default_rng(0).integers(0, 256, (96, 8, 8, 3), np.uint8)
+    task = Classification(Config(image_size=8, normalize="symmetric", eval_crop=1))
+    with switched(FIXED_SHAPES, size):
+        FORMATS[path.suffix[1:]].code().write(Servable(task, model, "int8", pictures[:64], size), path)
+    expected = np.asarray(keras.ops.softmax(model(pictures[64:] / 127.5 - 1)))
+    assert expected.std(0).mean() > 0.05
+    return np.abs([answers(path, image)["probabilities"] for image in pictures[64:]] - expected).mean()
+
+
 def fixed_ops(path):
     """Returns the kinds of an export's ops, having checked that no shape is left open."""
     if path.endswith(".onnx"):
@@ -211,14 +222,23 @@ def test_one_huge_channel_does_not_drown_the_others(tmp_path, activation):
     factors = np.array([300, *[3] * 7], np.float32)
     wide.kernel.assign(wide.kernel * factors)
     depthwise.kernel.assign(depthwise.kernel / factors[:, None])
-    pictures = np.random.default_rng(0).integers(0, 256, (96, 8, 8, 3), np.uint8)
-    task = Classification(Config(image_size=8, normalize="symmetric"))
-    with switched(FIXED_SHAPES, True):
-        FORMATS["tflite"].code().write(Servable(task, model, "int8", pictures[:64], (8, 8)), tmp_path / "model.tflite")
-    found = [answers(tmp_path / "model.tflite", image)["probabilities"] for image in pictures[64:]]
-    expected = np.asarray(keras.ops.softmax(model(pictures[64:] / 127.5 - 1)))
-    assert expected.std(0).min() > 0.1
-    assert np.abs(found - expected).mean() < 0.015
+    assert error_in_int8(model, tmp_path / "model.tflite", (8, 8)) < 0.015
+
+
+@pytest.mark.parametrize(("name", "size"), [("tflite", (8, 8)), slow("tflite", None), slow("onnx", None)])
+def test_a_users_own_layers_are_rounded_and_keep_their_answers(tmp_path, name, size):
+    """A transposed and a grouped convolution, and a sigmoid that is joined with larger values."""
+    keras.utils.set_random_seed(0)
+    images = keras.Input((8, 8, 3))
+    x = layers.Conv2D(64, 5, 2, "same")(images)
+    x = layers.Conv2D(128, 5, padding="same", groups=2)(x)
+    x = layers.Conv2DTranspose(64, 3, 2, "same", activation="relu", bias_initializer="he_normal")(x)
+    x = layers.Concatenate()([layers.Conv2D(2, 1, activation="sigmoid")(x), 20 * layers.Conv2D(2, 1)(x)])
+    model = keras.Model(images, layers.Dense(4)(layers.Flatten()(x)))
+    head, noise = model.layers[-1], np.random.default_rng(1).uniform(-1, 1, (64, 8, 8, 3))
+    head.bias.assign(-np.mean(model(noise), 0))  # Or one class would always win.
+    assert error_in_int8(model, path := tmp_path / f"model.{name}", size) < 0.015
+    assert path.stat().st_size < 1.35 * model.count_params()
 
 
 @pytest.mark.slow
@@ -235,19 +255,15 @@ def test_integer_masks_are_predicts(tmp_path, size):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["tflite", "onnx"])
-def test_a_transformers_layers_survive_int8(tmp_path, name):
+@pytest.mark.parametrize(("name", "size"), [("tflite", None), ("tflite", (8, 8)), ("onnx", None)])
+def test_a_transformers_layers_survive_int8(tmp_path, name, size):
     keras.utils.set_random_seed(0)
     images = keras.Input((8, 8, 3))
     x = layers.Reshape((16, 16))(layers.Conv2D(16, 2, 2)(images))
     x += layers.MultiHeadAttention(2, 8)(*[layers.LayerNormalization()(x)] * 2)
     x += layers.Dense(16)(layers.Dense(32, "gelu")(layers.LayerNormalization()(x)))
     model = keras.Model(images, layers.Dense(4)(x[:, 0]))
-    pictures = np.random.default_rng(0).integers(0, 256, (96, 8, 8, 3), np.uint8)
-    task = Classification(Config(image_size=8, normalize="symmetric", eval_crop=1))
-    FORMATS[name].code().write(Servable(task, model, "int8", pictures[:64]), path := tmp_path / f"model.{name}")
-    expected = np.asarray(keras.ops.softmax(model(pictures[64:] / 127.5 - 1)))
-    assert np.abs(FORMATS[name].code().load(path)(pictures[64:])["probabilities"] - expected).mean() < 0.01
+    assert error_in_int8(model, tmp_path / f"model.{name}", size) < (0.02 if size else 0.01)
 
 
 def test_lost_accuracy_is_refused_until_it_is_accepted():

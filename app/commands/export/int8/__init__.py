@@ -36,7 +36,9 @@ def quantised(content: bytes, pictures: Iterable[np.ndarray], *, integers: bool 
 
 
 def _as_product(op: Op) -> Op:
-    """Returns a negation, or a division by a constant, as a product, which has an integer kernel."""
+    """Returns a square, a negation, or a division by a constant, as a product, which has an integer kernel."""
+    if op.writes and op.kind == "SQUARE":
+        return Op.of("MUL", op.inputs * 2, op.outputs[0], schema.MulOptionsT(), 0)
     if not op.writes or not (op.kind == "NEG" or (op.kind == "DIV" and op.inputs[1].data is not None)):
         return op
     factor, options = -1 if op.kind == "NEG" else 1 / op.inputs[1].data, schema.MulOptionsT()
@@ -49,6 +51,8 @@ def _choose_network(graph: Graph) -> None:
     layers = {op for op in graph.ops if is_weighted(op) and NETWORK_SCOPE in op.outputs[0].name}
     between, rounded = graph.upstream(layers), set[Tensor]()
     for op in graph.ops:
+        if rounded and op in between and is_weighted(op):  # A grouped convolution loses its scope.
+            layers.add(op)
         can_follow = op in between and op.kind in VERSIONS and op.kind not in DELICATE
         if op in layers or (can_follow and op.reads and rounded.issuperset(op.reads)):
             op.bits = 8

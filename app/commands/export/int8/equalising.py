@@ -137,4 +137,4 @@ def _rescale(op: Op, before: np.ndarray, after: np.ndarray) -> None:
     kernel = op.inputs[1]
     along_outputs = after if op.kind == "DEPTHWISE_CONV_2D" else after.reshape(-1, *[1] * (len(kernel.shape) - 1))
     op.inputs[1] = replace(kernel, data=(kernel.data * before / along_outputs).astype(np.float32))
-    op.inputs[2:] = [bias and replace(bias, data=(bias.data / after).astype(np.float32)) for bias in op.inputs[2:]]
+    op.inputs[2:3] = [bias and replace(bias, data=(bias.data / after).astype(np.float32)) for bias in op.inputs[2:3]]

@@ -12,6 +12,8 @@ from ai_edge_litert.tools import flatbuffer_utils
 KINDS = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
 DTYPES = {code: name.lower() for name, code in vars(schema.TensorType).items() if name.isupper()}
 ALIGNMENT = 16  # Of constants, which a microcontroller reads in place.
+# A transposed convolution stores its shape, kernel, input and bias. Here its inputs are in a convolution's order.
+TRANSPOSED_ORDER = (2, 1, 3, 0)
 
 
 @dataclass(eq=False)
@@ -92,6 +94,8 @@ class Graph:
         for op in main.operators:
             kind, version = self._code_of(op)
             ends = [[self.tensors[at] if at >= 0 else None for at in side] for side in (op.inputs, op.outputs)]
+            if kind == "TRANSPOSE_CONV":
+                ends[0] = [[*ends[0], None][at] for at in TRANSPOSED_ORDER]
             self.ops.append(Op(kind, ends[0], [tensor for tensor in ends[1] if tensor], op, version))
 
     def readers(self, tensor: Tensor) -> list[Op]:
@@ -127,6 +131,8 @@ class Graph:
         for op, stored in zip(self.ops, main.operators, strict=True):
             stored.opcodeIndex, stored.debugMetadataIndex = codes.setdefault((op.kind, op.version), len(codes)), -1
             stored.inputs, stored.outputs = ([places.get(one, -1) for one in side] for side in (op.inputs, op.outputs))
+            if op.kind == "TRANSPOSE_CONV":
+                stored.inputs = [stored.inputs[at] for at in np.argsort(TRANSPOSED_ORDER)][: 4 if op.inputs[2] else 3]
         for entry in signature.inputs + signature.outputs:
             entry.tensorIndex = places[named[entry.name.decode()]]
         main.inputs, main.outputs = ([places[one] for one in side.values()] for side in (self.inputs, self.outputs))

@@ -4,7 +4,7 @@ import math
 
 from .graph import Op
 
-WEIGHTED = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4}
+WEIGHTED = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 3, "FULLY_CONNECTED": 4}
 # These pick or move values. Their inputs and outputs share one scale, which need only suit what reads the outputs.
 MOVING = {
     **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), 1),
@@ -40,4 +40,4 @@ OUTPUT_SCALES = {"LOGISTIC": (1 / 256, -128), "SOFTMAX": (1 / 256, -128), "TANH"
 
 def is_weighted(op: Op) -> bool:
     """Returns whether this is a convolution or a dense layer whose kernel and bias are constants."""
-    return op.kind in WEIGHTED and all(tensor.data is not None for tensor in op.inputs[1:] if tensor)
+    return op.kind in WEIGHTED and all(tensor.data is not None for tensor in op.inputs[1:3] if tensor)

@@ -24,6 +24,7 @@ LARGEST_BIAS = 2**30
 
 def round_graph(graph: Graph, integers: bool) -> None:
     """Quantises each op that has `bits`. With `integers`, the outputs stay so, and those of eight bits are uint8."""
+    _rescale_where_mixed(graph)
     bits = _convert_between(graph, integers)
     _choose_scales(graph, bits)
     for op in graph.ops:
@@ -39,6 +40,23 @@ def round_graph(graph: Graph, integers: bool) -> None:
         if tensor.dtype == "int8" and tensor in bits:
             graph.outputs[name] = replace(tensor, dtype="uint8", zero=tensor.zero + 128)
             graph.ops.append(Op("QUANTIZE", [tensor], [graph.outputs[name]]))
+
+
+def _sharing_a_scale(graph: Graph) -> list[list[Tensor]]:
+    return [op.reads + op.writes for op in graph.ops if op.bits and op.kind in ONE_SCALE]
+
+
+def _rescale_where_mixed(graph: Graph) -> None:
+    """Converts a sigmoid's fixed scale before it is joined with other values, which that scale would clip."""
+    makers, ops = {tensor: op.kind for op in graph.ops if op.kind not in ONE_SCALE for tensor in op.writes}, []
+    groups = joined(_sharing_a_scale(graph))
+    mixed = {tensor for group in groups if len({makers[one] for one in group if one in makers}) > 1 for tensor in group}
+    for op in graph.ops:
+        ops.append(op)
+        if op.bits and op.kind in OUTPUT_SCALES and (shared := op.outputs[0]) in mixed:
+            op.outputs = [replace(shared)]
+            ops.append(Op("QUANTIZE", op.outputs[:], [shared], version=2, bits=op.bits))
+    graph.ops = ops
 
 
 def _convert_between(graph: Graph, integers: bool) -> dict[Tensor, int]:
@@ -73,8 +91,7 @@ def _choose_scales(graph: Graph, bits: dict[Tensor, int]) -> None:
             for tensor in filter(needs.__contains__, op.reads):
                 bounds = SATURATES.get(op.kind, (-math.inf, math.inf))
                 needs[tensor].append(np.clip(_range(tensor, op in network), *bounds))
-    links = [op.reads + op.writes for op in graph.ops if op.bits and op.kind in ONE_SCALE]
-    for group in filter(None, joined([*([tensor] for tensor in bits), *links])):
+    for group in filter(None, joined([*([tensor] for tensor in bits), *_sharing_a_scale(graph)])):
         ends = np.ravel([need for tensor in group for need in needs[tensor]])
         given = [(tensor.scale, tensor.zero) for tensor in group if tensor.scale]
         for tensor in group:
@@ -120,11 +137,11 @@ def _round_layer(op: Op, by_channel: bool) -> None:
     scales = scales if by_channel else scales.max(keepdims=True)
     levels = np.round(rows / scales[:, None])
     errors = levels * scales[:, None] - rows
-    if x.channels == kernel.shape[-1]:
+    if x.channels == kernel.shape[-1] and op.kind != "TRANSPOSE_CONV":  # Of that, each place meets only some taps.
         offsets = offsets - (errors.sum(1) * x.mean if axis else errors @ np.resize(x.mean, rows.shape[1]))
     sums = np.array(np.round(offsets / (x.scale * scales)), np.int32 if op.bits == 8 else np.int64)
     rounded = Tensor.of(np.moveaxis(levels.reshape(shape), 0, axis).astype(np.int8), scale=scales)
     rounded.axis = axis if len(scales) > 1 else 0
-    op.inputs = [x, rounded, Tensor.of(sums, scale=x.scale * scales)]
+    op.inputs[1:3] = [rounded, Tensor.of(sums, scale=x.scale * scales)]
     if op.kind == "FULLY_CONNECTED" and len(scales) > 1:
         op.version = max(op.version, BY_CHANNEL_DENSE_VERSION)
