@@ -60,7 +60,7 @@ class CheckResult(Result):
             lines.append(f"  Copies: {', '.join(files[:2])}" + (f" and {len(files) - 2:,} more" if files[2:] else ""))
         if audit["page"]:
             return [*lines, f"Page: {audit['page']}", f"Table: {audit['table']}"]
-        return [*lines, "Add --output=FOLDER for a page and a table of all that it found. The features are kept."]
+        return [*lines, "Add --output=FOLDER for a page and a CSV file of all that it found. A second audit is quick."]
 
 
 def run(options: CheckOptions) -> CheckResult:

@@ -140,6 +140,7 @@ def test_the_audit_names_shows_and_lists_what_was_planted(photos, model, tmp_pat
         [str(photos / f"train/blue/{n}.png"), str(copy)] for n, copy in ((1, crop), (2, same))
     ]
     assert result.exit_status == 0 and "labelled blue, looks like =red" in result.describe()
+    assert "1 in both training and validation. `train` still scores" in result.describe()
     rows = list(csv.DictReader((table := Path(result.audit["table"])).read_text().splitlines()))
     assert [row["split"] for row in rows] == ["train", "train", "val", "train", "left_out"]
     assert (rows[0]["suggested"], [row["crosses_splits"] for row in rows[1::2]]) == ("'=red", ["yes", "no"])
@@ -154,7 +155,7 @@ def test_the_audit_names_shows_and_lists_what_was_planted(photos, model, tmp_pat
         tapewright.check(train_data=photos, output=tmp_path / "out", **model)
     again = tapewright.check(train_data=photos, **model)
     assert [Path(one["file"]).name for one in again.suspect_labels] == ["crop.jpg"]
-    assert "1 with differing labels" in again.describe()
+    assert "1 with differing labels" in again.describe() and "Add --output=FOLDER" in again.describe()
 
 
 def test_images_without_files_are_named_by_their_place(model, tmp_path):

@@ -48,7 +48,7 @@ def write_page(audit: Audit, file: Path) -> None:
     suspects = [_suspect(audit, rank, one, figure) for rank, one in enumerate(audit.suspects[:MOST_SUSPECTS], 1)]
     groups = [_group(audit, number, group, figure) for number, group in enumerate(audit.groups[:MOST_GROUPS], 1)]
     on_labels = "The likeliest come first, each beside the images most like it. A score is an estimate, so look first."
-    on_copies = "Copies in both training and validation make the scores look better than they are."
+    on_copies = "Groups in both training and validation come first, and then those whose labels differ."
     content = [
         tag("h1", "Audit"),
         note(" ".join(audit.summary()), "facts"),

@@ -16,6 +16,7 @@ from .features import Extractor, Part
 from .neighbours import centred
 
 LEAST_AGREEMENT = 0.3
+STILL_SCORED = "`train` still scores the copies in validation, which flatters the model: keep one image of each group."
 JUDGES = {"labels": labels.judge_classes, "tags": labels.judge_tags, "values": labels.judge_numbers}
 
 
@@ -94,8 +95,9 @@ class Audit:
         said += f"; {disagreeing:,} with differing labels" if disagreeing else ""
         likely = sum(suspect.score >= 0.5 for suspect in self.suspects)
         doubts = f"{len(self.suspects):,} suspect label(s), of which {likely:,} score 0.5 or more."
-        judged = [] if self.targets is None else [doubts]
-        return [f"{len(self):,} images, seen by {self.model}.", *judged, f"{said}.", *self.notes]
+        judged = [] if self.targets is None else [doubts if self.suspects else "No suspect label."]
+        advice = [STILL_SCORED] if crossing else []
+        return [f"{len(self):,} images, seen by {self.model}.", *judged, f"{said}.", *advice, *self.notes]
 
 
 def audit(
