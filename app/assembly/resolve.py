@@ -179,7 +179,6 @@ DATA: tuple[Row, ...] = (
     Adjust("model", lambda d: network.choose_model(d.config, d.kind.default_model, d.stored), kept=True),
     Fill("augment", lambda d: d.kind.augmentations[0], kept=True),
     Adjust("best_metric", lambda d: d.config.best_metric or (*d.kind.metrics, "loss")[0]),
-    Fill("decay_for", lambda d: None if d.config.train_for == "0" else d.config.train_for, kept=True),
     Adjust("model_option", lambda d: complete_options(d.config.model, d.config.model_option), kept=True),
     Adjust("weight_group", lambda d: weight_groups.choose_groups(d.config)),
     Adjust("label_smoothing", lambda d: rules.choose_label_smoothing(d.config, d.kind)),
@@ -211,6 +210,8 @@ DATA: tuple[Row, ...] = (
     Fill("val_fraction", lambda d: rules.default_val_fraction(d.config) if d.declared is None else None),
     Make("data", lambda d: load_datasets(d.task, d.source, d.validate, d.declared, d.earlier)),
     Adjust("batch_size", lambda d: batch.fitted_batch_size(d.config, len(d.data.train), d.kept), kept=True),
+    Adjust("train_for", lambda d: StepIntervals(d.config, len(d.data.train)).train_for()),
+    Fill("decay_for", lambda d: None if d.config.train_for == "0" else d.config.train_for, kept=True),
     Fill("eval_crop", lambda d: default_eval_crop(d.task, d.data.train)),
     Adjust("task_option", lambda d: rules.choose_task_options(d.task, d.data, d.stored), kept=True),
     Make("task", Draft.new_task),  # With those options.

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from ...config import Config
 from ...config.parsers import seconds_in, steps_in
+from ...config.recipes import RECIPES
 from ...engine import Interval, Plan, Schedule
 from ...engine.loop.profiler import halts_for
 from ...errors import UsageError
@@ -34,6 +35,15 @@ class StepIntervals:
 
     def steps(self, length: str) -> int:
         return int(self._exact(length))
+
+    def train_for(self) -> str:
+        """Returns --train_for. A recipe's is lengthened if it would not give the epochs that the recipe wants."""
+        config = self.config
+        if not config.recipe or "train_for" in config.ever_asked:
+            return config.train_for
+        recipe = RECIPES[config.recipe]
+        is_recipes = config.train_for == str(recipe.settings.get("train_for"))  # A command may have put in its own.
+        return max(config.train_for, f"{recipe.least_epochs}ep", key=self.steps) if is_recipes else config.train_for
 
     def log_every(self, stored: StoredRun | None = None) -> str:
         """Returns the usual interval, or a shorter one if that would give too few points for a curve.

@@ -14,7 +14,7 @@ from tapewright.config import Resolved
 APP = Path(__file__).parents[3] / "app"
 OPTIONAL = {
     *("model_dir", "recipe", "config", "stop_after", "profile", "init_from", "init_map", "bn_momentum", "class_names"),
-    *("data_root", "val_root", "folds", "fold", "masks", "val_masks", "ignore_label"),
+    *("data_root", "val_root", "folds", "fold", "masks", "val_masks", "ignore_label", "teacher", "unlabelled"),
 }
 # A run stores these as they were given. Each reader, stream or optimizer finds what suits it.
 LEFT_TO_THEIR_USER = {

@@ -17,6 +17,7 @@ from tapewright.assembly.datasets.teacher import following_teacher
 from tapewright.assembly.inputs.streams import transform_of
 from tapewright.assembly.job import open_job, prepare_job
 from tapewright.assembly.network.devices import open_devices
+from tapewright.config.recipes import RECIPES
 from tapewright.run.examples import read_examples
 from tapewright.tasks.teaching import ANSWERS, SHARE
 
@@ -179,6 +180,20 @@ def test_so_is_a_test_split_that_can_be_scored(root, tmp_path, labelled, test_ha
         paint(tmp_path / "data" / "test" / (colour if test_has_labels else ""), colour, 2, 4)
     data = planned(root, train_data=tmp_path / labelled, val_data=root / "val", unlabelled=tmp_path / "data").data
     assert len(data.train) == (18 if test_has_labels else 24)
+
+
+@pytest.mark.usefixtures("no_near_copies")
+def test_the_recipe_goes_through_many_images_several_times(root):
+    def length(**more):
+        settings = {name: value for name, value in student(root).items() if name != "train_for"} | more
+        job = prepare_job(following_teacher(Config(recipe="distil", **settings)))
+        return job.intervals.train_steps, job.intervals.schedule().decay_for
+
+    usual = RECIPES["distil"].settings["train_for"]
+    assert length() == (usual, usual)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(RECIPES, "distil", RECIPES["distil"]._replace(least_epochs=8000))
+        assert (length(), length(train_for=usual)) == ((33_000, 33_000), (usual, usual))
 
 
 @pytest.mark.usefixtures("no_near_copies")
