@@ -275,7 +275,7 @@ def resolve_only(task: Task, source: Source, *settings: str) -> Resolved:
 
 def reopen(stored: StoredRun, **changes: Any) -> tuple[Resolved, Hardware]:
     """Returns a trained run's settings with these changes, and the devices that they ask for."""
-    draft = Draft(Resolved.of(Config(), **stored.resolved | changes, ever_asked=stored.asked)).run(DEVICES)
+    draft = Draft(Resolved.as_stored(stored.resolved | changes, stored.asked)).run(DEVICES)
     return draft.config, draft.hardware
 
 

@@ -22,8 +22,7 @@ KEPT_FOR_OTHER_DATA = ("on_bad_example", "encoding", "alpha", "pixel_range")
 
 def run(options: EvaluateOptions) -> EvaluateResult:
     folder, stored = find_run(options)
-    if options.split == "test" and not options.val_data:
-        options = options.with_values(val_data=options.train_data or stored.resolved["train_data"])
+    options = options.looking_in(stored.resolved["train_data"])
 
     import tensorflow as tf
 

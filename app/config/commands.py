@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from ..errors import UsageError
 from . import parsers as v
@@ -141,6 +141,11 @@ class EvaluateOptions(ReadingOptions):
         "KEY=VALUE in place of the run's, such as another table's decimal or separator; repeatable")
     fit_folds: int | None = setting(None, v.integer(1, 100), "Data", f"{Config.help('fit_folds')}. Default: the run's")
     on_bad_example: str | None = setting(None, v.choice("error", "skip"), "Data", "error or skip. Default: the run's")
+
+    def looking_in(self, trained_on: object) -> Self:
+        """Returns the settings in which `--split=test` without --val_data names the run's training data."""
+        is_open = self.split == "test" and not self.val_data
+        return self.with_values(val_data=self.train_data or trained_on) if is_open else self
 
 
 @dataclass(frozen=True, init=False)

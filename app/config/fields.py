@@ -104,6 +104,10 @@ class Settings:
         vars(changed).update(changes, changed=self.changed.union(changes))
         return changed
 
+    def on_behalf_of(self, given: Mapping[str, Any], config: str | None) -> Self:
+        """Returns a copy that counts only `given`, and the file `config`, as the user's. Only those may name code."""
+        return self.with_values(given=given, config=config)
+
 
 def as_text(value: Any) -> str:
     is_listed = isinstance(value, list | tuple) and not isinstance(value, Several)

@@ -284,6 +284,10 @@ class Config(Settings):
             layered |= dropped_penalty(layered, ever_asked)
         return self.with_values(**layered, ever_asked=ever_asked)
 
+    def also_asking(self, values: Mapping[str, Any]) -> Self:
+        """Returns a copy with these parsed values, as if the user had asked for them."""
+        return self.with_values(**values, asked={**self.asked, **values}, ever_asked={**self.ever_asked, **values})
+
     def scoring_only(self) -> Self:
         """Returns the settings for a run of no steps that was given only `val_data`, which then names its classes."""
         ((spec, root, masks),) = data_parts(self.values(), "val_data")
@@ -342,6 +346,11 @@ class Resolved(Config):
         resolved = object.__new__(cls)
         vars(resolved).update(vars(config) | values)
         return resolved
+
+    @classmethod
+    def as_stored(cls, resolved: Mapping[str, Any], asked: Mapping[str, Any]) -> Self:
+        """Returns the settings of a trained run, from those that it stored."""
+        return cls.of(Config(), **resolved, ever_asked=asked)
 
 
 def _weights_of_repository(asked: Mapping[str, Any], beside_model: Mapping[str, Any]) -> dict[str, Any]:

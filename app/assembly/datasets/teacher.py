@@ -59,7 +59,7 @@ class Teacher:
                 f"--task={student.config.task}. Leave out --task, or give another teacher."
             )
         exact = {"precision": "float32", "xla": "off"}  # So that it answers alike on any device.
-        config = Resolved.of(Config(), **stored.resolved | exact, ever_asked=stored.asked)
+        config = Resolved.as_stored(stored.resolved | exact, stored.asked)
         task, checkpoint = kind(config, stored.classes, stored.class_names), read_checkpoint(folder, None)
         assert isinstance(task, Teachable)
         task.restore_memory(checkpoint.note.get("memory", {}))
@@ -99,7 +99,7 @@ def following_teacher(config: AnyConfig) -> AnyConfig:
     taken = {name: value for name, value in offered.items() if name not in asked and value is not None}
     if taken:
         log.info("As the teacher had it: %s", " ".join(as_flags(taken)))
-    return config.with_values(**taken, asked=config.asked | taken, ever_asked=asked | taken)
+    return config.also_asking(taken)
 
 
 def _run_of(config: Config) -> tuple[RunFolder, StoredRun]:

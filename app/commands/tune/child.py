@@ -36,7 +36,7 @@ def config_of(request: Request, own: Mapping[str, Any]) -> Config:
     own = Config.parse(own)
     config = Config(**overlay(Config.parse(request["shared"]), own))
     given = Config.parse(request["given"]) | (own if request["search_is_given"] else {})
-    return config.with_values(given=given, config=request["origin"])
+    return config.on_behalf_of(given, request["origin"])
 
 
 def _survey(request: Request, _: Send) -> dict[str, Any]:
@@ -85,7 +85,7 @@ def _test(request: Request, _: Send) -> dict[str, Any]:
     data = {"val_data": request["test_data"], **{name: resolved[name] for name in OF_THE_TABLE}}
     which = data if request["test_data"] else {"split": "test"}
     options = EvaluateOptions(model_dir=config.folder, devices=config.devices, **which)
-    return run_command("evaluate", options.with_values(given=config.given), request["named"]).as_json()
+    return run_command("evaluate", options.on_behalf_of(config.given, None), request["named"]).as_json()
 
 
 class _Warnings(logging.Handler):

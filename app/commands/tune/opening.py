@@ -39,7 +39,7 @@ class OpenStudy:
         runs = [self.run_of(trial, self._stored) for trial in self._stored.trials] if self._stored else []
         self._has_saved = any(run.has_saved() for run in runs)
         self.study = self._agreed()
-        self.config = Config(**self.study.shared).with_values(given=options.given, config=options.config)
+        self.config = Config(**self.study.shared).on_behalf_of(options.given, options.config)
         _refuse_impossible(self.config, self.study, options)
         self.guard = Guard(self.config)
         self.guard.folder("model_dir", self.folder)

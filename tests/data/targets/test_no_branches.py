@@ -12,6 +12,7 @@ MAY_ASK = (
     "data/transforms/boxes.py",  # FaceBoxes chooses its crops by the boxes.
     "app/assembly/datasets/format_1.py",  # It repeats an old digest, of the kinds that there were.
     "app/commands/predict/",  # Its boxes are windows to predict on, and no target.
+    "app/commands/check/audit/findings.py",  # A kind that has no judge there is only searched for copies.
 )
 ASKS = re.compile(
     r"""(source|train|val)\.(boxes|annotations)\b | \.boxes\ is\b | target\.kind | matrix_kind
