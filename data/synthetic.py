@@ -149,3 +149,9 @@ class _Generated(ArrayImages):
 def _source(drawn: list[Image.Image], split: str) -> Source:
     images = _Generated(np.stack([np.asarray(image) for image in drawn]), f"{SYNTHETIC} {split}")
     return Source(SYNTHETIC, images, np.arange(len(drawn)))
+
+
+def blank_source() -> Source:
+    """Returns one black pixel without boxes, to ask a task for its transform where there is no data."""
+    no_boxes = Boxes(np.zeros(2, np.int64), np.zeros((0, 4), np.float32), np.zeros(0, np.int32), np.zeros(0, bool))
+    return Source("arrays", ArrayImages(np.zeros((1, 1, 1, 3), np.uint8), "blank"), np.arange(1), boxes=no_boxes)

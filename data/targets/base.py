@@ -32,6 +32,7 @@ class Target:
     counted_noun: ClassVar[str] = "examples"  # What `counts` counts.
     spatial: ClassVar[bool] = False  # It moves with the image, so it is read and warped an example at a time.
     by_column: ClassVar[bool] = False  # Every example has a value for each name, which is about the whole image.
+    has_classes: ClassVar[bool] = True  # Its names are those of classes, and not of quantities.
     needs_names: ClassVar[bool] = False  # Validation data can be read rightly only with the training data's names.
 
     names: tuple[str, ...]  # The source's `label_names`.

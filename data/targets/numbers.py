@@ -18,6 +18,7 @@ class Numbers(Matrix):
 
     kind, noun, names_noun = "values", "numbers", "column(s) of numbers"
     dtype = np.float32
+    has_classes = False
 
     def occurrences(self) -> tuple[np.ndarray, np.ndarray]:
         return np.divmod(np.arange(self.rows.size), len(self.names))

@@ -28,7 +28,7 @@ def joined_training(requests: Sequence[Request], read: Reader = read_source) -> 
     parts, options = _with_examples(read_parts(requests, read)), requests[0][1]
     whole = join_parts(parts, options)
     is_refused = any(problem.check == "join" for problem in whole.problems)
-    has_classes = options.needs_labels and not options.angles and whole.target.kind != "values"
+    has_classes = options.needs_labels and not options.angles and whole.target.has_classes
     is_repeated = len(whole) == max(len(part.source) for part in parts)  # One part holds all, with the same labels.
     return (
         with_findings(whole, problems=_doubtful_numbers(parts))

@@ -12,7 +12,6 @@ from ...config import Config
 from ...console import progress
 from ...data.images.decode import decode_with_size
 from ...data.images.scan import available_cores, scan
-from ...data.images.stores import ArrayImages
 from ...data.pipeline import cache as caches
 from ...data.pipeline import order
 from ...data.pipeline.bad_examples import BadExamples
@@ -20,7 +19,7 @@ from ...data.pipeline.disk_cache import on_disk
 from ...data.pipeline.features import Features, FeatureStream
 from ...data.pipeline.stream import Stream
 from ...data.source import Source
-from ...data.targets.boxes import Boxes
+from ...data.synthetic import blank_source
 from ...data.transforms import Transform
 from ...data.transforms.geometry import shrink
 from ...engine.devices.determinism import parallel_input
@@ -75,10 +74,8 @@ def decoded(task: Task, data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 def _decoded_side(task: Task) -> int:
     """Returns the side down to which evaluation scales a JPEG, by asking for the transform of one blank image."""
-    no_boxes = Boxes(np.zeros(2, np.int64), np.zeros((0, 4), np.float32), np.zeros(0, np.int32), np.zeros(0, bool))
-    blank = Source("arrays", ArrayImages(np.zeros((1, 1, 1, 3), np.uint8), "blank"), np.arange(1), boxes=no_boxes)
     with suppress(Exception), tf.init_scope():  # A user's own may need annotations, which a new image lacks.
-        return transform_of(task, blank, training=False).decoded_side
+        return transform_of(task, blank_source(), training=False).decoded_side
     return task.config.shrink_to
 
 
