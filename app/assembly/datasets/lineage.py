@@ -16,6 +16,7 @@ from ...data.look.related import Traits
 from ...data.source import Source
 from ...data.synthetic import SYNTHETIC
 from ...errors import UsageError
+from ...models.pretrained import tf1_checkpoint
 from ...run.examples import INHERITED, Examples, Side, read_examples
 from ...run.folder import RunFolder
 from ...run.stored import StoredRun
@@ -90,7 +91,7 @@ def _runs_behind(init_from: str | None) -> Iterator[tuple[RunFolder, StoredRun]]
     """Yields the run that gave the first weights, its own parent and teacher, and so on, if they took any step."""
     runs = [init_from] if init_from else []
     for run in runs:  # The list grows.
-        if stored := (folder := RunFolder(Path(run))).stored():
+        if not tf1_checkpoint(run) and (stored := (folder := RunFolder(Path(run))).stored()):
             if stored.train_steps:
                 yield folder, stored
             runs += [

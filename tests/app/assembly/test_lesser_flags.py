@@ -33,7 +33,7 @@ def test_without_ignore_regions_an_ignored_box_becomes_background(kind, regions)
     transform = task.transform(synthetic.boxed_shapes((32, 32), "val"), training=True)
     notes = {"boxes": [[0.2, 0.2, 0.8, 0.8]], "box_labels": [0], "ignored": [True]}
     notes = {name: tf.constant(value) for name, value in notes.items()}
-    example = transform.vary(tf.zeros([32, 32, 3], tf.uint8), notes, tf.fill([DRAWS], 0.5))
+    example = transform(tf.zeros([32, 32, 3], tf.uint8), notes, tf.fill([DRAWS], 0.5))
     assert np.count_nonzero(example["valid"]) == regions
 
 

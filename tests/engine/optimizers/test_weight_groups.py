@@ -216,7 +216,7 @@ class Forgetful(optimizers.SGD):
         (lambda: {".*": "sgd", "head": "adam"}, "narrower pattern first"),
         (lambda: {"*": "sgd"}, "not a regular expression"),
         (lambda: {".*": UpdateRule(ema_decay=0.9)}, "whole model"),
-        (lambda: UpdateRule("muon", options={"beta1": 0.9}), "no option 'beta1'.*ns_steps, beta_1"),
+        (lambda: UpdateRule("muon", options={"beta1": 0.9}), "no option 'beta1'.*ns_steps, normalize, beta_1"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(make, message):

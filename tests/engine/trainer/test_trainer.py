@@ -170,7 +170,8 @@ def test_patience_starts_anew_under_another_scope_and_observers_hear_every_hook(
     heard.mark.return_value = None
     first = Trainer(toy.network(), CROSS_ENTROPY, "sgd", model_dir=tmp_path, learning_rate=1)
     first.train(right, 5, right, observers=[heard])
-    assert {call[0] for call in heard.method_calls} == {name for name in vars(Observer) if name[0] != "_"}
+    hooks = {name for name, member in vars(Observer).items() if callable(member)}
+    assert {call[0] for call in heard.method_calls} == hooks
     second = Trainer(toy.network(), CROSS_ENTROPY, "sgd", model_dir=tmp_path, goal=Goal(scope="other"))
     outcome = second.train(wrong, 8, wrong, eval_every=1, patience=1)
     assert (outcome.status, outcome.best.step) == ("finished", 8)

@@ -14,7 +14,7 @@ import tensorflow as tf
 from ....assembly.inputs.features import PIXELS_A_CORE
 from ....assembly.network import model as network
 from ....assembly.network.parent import run_at
-from ....assembly.resolve import DEVICES, Draft
+from ....assembly.resolve import DEVICES, Draft, variant
 from ....assembly.trained_run import TrainedRun
 from ....config import Config
 from ....config.recipes import RECIPES
@@ -160,6 +160,4 @@ def _pretrained(config: Config, image_side: int) -> tuple[Task, keras.Model, Har
         network.load_first_weights(weights, model, task)
     finally:
         network.log.setLevel(level)
-    draft.set(normalize=network.choose_normalization(model, draft.config, weights))
-    task.config = draft.config
-    return task, model, draft.hardware
+    return variant(task, normalize=network.choose_normalization(model, draft.config, weights)), model, draft.hardware
