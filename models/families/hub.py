@@ -43,9 +43,9 @@ def _fetch(repository: str, name: str, **options: Any) -> Path | None:
 
     repo_id = repository.removeprefix(PREFIX)
     may_reuse = repo_id.startswith(SETTLED) and not options
-    if may_reuse and isinstance(cached := huggingface_hub.try_to_load_from_cache(repo_id, name), str):
-        return Path(cached)
     try:
+        if may_reuse and isinstance(cached := huggingface_hub.try_to_load_from_cache(repo_id, name), str):
+            return Path(cached)
         return Path(huggingface_hub.hf_hub_download(repo_id, name, **options))
     except RemoteEntryNotFoundError:
         return None

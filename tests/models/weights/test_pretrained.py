@@ -209,6 +209,11 @@ def test_only_timms_cached_files_are_taken_without_asking_the_hub(cached, tmp_pa
     assert [hub.download_weights(f"hf://{owner}/net").read_bytes() for owner in ("timm", "some")] == [b"old", b"new"]
 
 
+def test_a_malformed_name_of_timms_gets_a_message(cached):
+    with pytest.raises(ModelError, match="Check the name"):
+        hub.download_weights("hf://timm/resnet18.a1_in1k/tree/main")
+
+
 def test_offline_a_repository_may_lack_a_file_once_its_weights_are_cached(cached):
     with pytest.raises(ModelError, match="Could not download"):
         hub.download("hf://some/net", "preprocessor_config.json")
