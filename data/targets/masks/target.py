@@ -125,8 +125,8 @@ class Masks(Stackable):
     def reader(self, cached: bool) -> Callable[[tf.Tensor], Example]:
         rows = self.census.masks[self.ids]
         if self.canvas and cached:
-            masks = self._stacked(self.canvas)
-            return lambda example: {self.kind: tf.gather(masks, example) if example.shape.rank else masks[example]}
+            held = self._stacked(self.canvas)
+            return lambda at: {self.kind: tf.gather(held.value(), at) if at.shape.rank else held.value()[at]}
         sizes = tf.constant(rows["size"], tf.int64)
         read = self._from_memory(rows["size"]) if cached else self._from_store(rows)
 
@@ -172,13 +172,13 @@ class Masks(Stackable):
             flat[starts[row] : starts[row] + mask.size] = mask.ravel()
 
         self._read_each(firsts, keep)
-        pixels, spans = tf.constant(flat), tf.constant(np.column_stack([starts, areas])[row_of])
-        return lambda example: tf.slice(pixels, spans[example, :1], spans[example, 1:])
+        held, spans = tf.Variable(flat, False), tf.constant(np.column_stack([starts, areas])[row_of])
+        return lambda example: tf.slice(held.value(), spans[example, :1], spans[example, 1:])
 
-    def _stacked(self, size: tuple[int, int]) -> tf.Tensor:
+    def _stacked(self, size: tuple[int, int]) -> tf.Variable:
         masks = np.full((len(self.ids), *size), IGNORED, self._dtype)
         self._read_each(np.arange(len(masks)), lambda row, mask: np.copyto(masks[row], _stretched(mask, size)))
-        return tf.constant(masks)
+        return tf.Variable(masks, False)  # A data set would keep a copy of a tensor.
 
     def _read_each(self, examples: np.ndarray, keep: Callable[[int, np.ndarray], None]) -> None:
         """Hands `keep` each of these examples' masks that can be read, after its position among them."""
