@@ -58,6 +58,7 @@ def test_the_gan_finds_the_points(tmp_path, monkeypatch, capsys):
     assert centre == pytest.approx([3, -2], abs=0.8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "example", [["gan.py", "", "cpu:2"], pytest.param(["contrastive.py", "cpu:2"], marks=pytest.mark.slow)]
 )

@@ -63,6 +63,7 @@ def kit(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return folder
 
 
+@pytest.mark.slow
 @needs_jax
 def test_the_kit_runs_from_its_own_folder(kit: Path, tmp_path: Path) -> None:
     ran = replay(kit, tmp_path, python=JAX_PYTHON)
@@ -82,6 +83,7 @@ def test_the_kit_runs_from_its_own_folder(kit: Path, tmp_path: Path) -> None:
     assert len({path.read_text() for path in kit.glob("*/part.mlir")}) == 7
 
 
+@pytest.mark.slow
 @needs_jax
 def test_wrong_programs_fail_the_check_and_each_is_named(kit: Path, tmp_path: Path) -> None:
     broken = shutil.copytree(kit, tmp_path / "kit")
@@ -102,6 +104,7 @@ def test_wrong_programs_fail_the_check_and_each_is_named(kit: Path, tmp_path: Pa
     assert stage["results"]["vit_bfloat16/update"]["agrees"]
 
 
+@pytest.mark.slow
 def test_the_checks_are_written_as_a_gpu_needs_them(kit: Path) -> None:
     fused, exact = ((kit / name / "part.mlir").read_text() for name in ("vit_cudnn", "cnn_float32"))
     assert re.findall(r"custom_call @(\S+)\(", fused) == ["__cudnn$fmhaSoftmax", "__cudnn$fmhaSoftmaxBackward"]

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.xdist_group("structure")  # So that only one worker parses the source.
+
 ROOT = Path(__file__).parents[1]
 LAYERS = ("engine", "models", "data")
 # Top first. A room, which is a file or a folder, imports only from the floors below its own.

@@ -65,6 +65,7 @@ def test_no_flags_train_the_quickstart(tmp_path):
     assert written <= set(os.listdir(tmp_path / "runs" / "quickstart"))
 
 
+@pytest.mark.slow
 def test_the_tuned_path_with_an_addons_optimizer_on_a_terminal(tmp_path):
     optimizer = "addons.Yogi" if importlib.util.find_spec("tensorflow_addons") else "adam"
     tuned = {"devices": "cpu:2", "accum_steps": 2, "precision": "mixed_float16", "xla": "on", "batch_size": 128}

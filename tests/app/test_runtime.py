@@ -140,6 +140,7 @@ if sys.argv[2:]:
 """
 
 
+@pytest.mark.slow
 def test_a_killed_process_leaves_its_programs_and_the_next_one_repairs_an_empty_one(monkeypatch, tmp_path):
     def compiled(*arguments):
         return subprocess.check_output([sys.executable, "-c", COMPILING, *arguments], timeout=120)

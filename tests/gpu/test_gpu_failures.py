@@ -43,6 +43,7 @@ def examined(monkeypatch):
     return {check.name: (check.status, check.detail) for check in result.checks}
 
 
+@pytest.mark.slow
 def test_doctor_tries_every_path_on_unlike_cards_and_fails_where_kernels_do_nothing(monkeypatch):
     def crash(*_, **__):
         raise process.ProbeFailed("The process crashed")

@@ -80,6 +80,7 @@ def test_the_engine_alone_takes_only_the_memory_that_it_needs(two_small):
     assert all(0 < size < 100 * 2**20 for size in taken), taken
 
 
+@pytest.mark.slow
 def test_an_own_loop_with_add_loss_and_three_optimizers_waits_only_for_a_metric_that_is_read(two_small):
     unread, read, names, optimizers = two_small(on_gpus.own_loop)
     assert_never_waits(unread, 2)
@@ -88,6 +89,7 @@ def test_an_own_loop_with_add_loss_and_three_optimizers_waits_only_for_a_metric_
     assert optimizers == ["keras.AdamW", "muon", "adamw"]
 
 
+@pytest.mark.slow
 def test_a_teacher_and_two_losses_that_compare_examples_add_no_wait(two_small):
     # On each card: the outputs, the labels and the gradients.
     assert_never_waits(two_small(on_gpus.with_teacher_and_contrast), 2 * 3)
@@ -97,11 +99,11 @@ def test_a_teacher_and_two_losses_that_compare_examples_add_no_wait(two_small):
     ("task", "gpus", "precision"),
     [
         ("classification", 4, "mixed_float16"),
-        ("detection", 1, "mixed_bfloat16"),
-        ("calibration", 1, "mixed_bfloat16"),
-        ("orientation", 1, "mixed_float16"),
-        ("multilabel", 2, "mixed_float16"),
-        ("regression", 2, "mixed_bfloat16"),
+        slow("detection", 1, "mixed_bfloat16"),
+        slow("calibration", 1, "mixed_bfloat16"),
+        slow("orientation", 1, "mixed_float16"),
+        slow("multilabel", 2, "mixed_float16"),
+        slow("regression", 2, "mixed_bfloat16"),
         slow("classification", 1, "mixed_bfloat16"),
         slow("classification", 2, "mixed_bfloat16"),
         slow("detection", 2, "mixed_float16"),
@@ -133,7 +135,8 @@ def test_the_dense_detector_trains_without_waiting_and_is_evaluated_with_one_tra
     assert_never_waits(found["calls"], 2 * found["buffers"])
 
 
-@pytest.mark.parametrize(("tiles", "cache"), [(False, "memory"), slow(False, "device"), slow(True, "memory")])
+@pytest.mark.slow
+@pytest.mark.parametrize(("tiles", "cache"), [(False, "memory"), (False, "device"), (True, "memory")])
 def test_segmentation_trains_without_waiting_and_is_evaluated_with_one_trace(tiles, cache, two_small, tmp_path):
     settings = TINY | {"task": "segmentation", "model": "small_cnn", "task_option": {"width": 8, "tiles": tiles}}
     settings |= {"image_size": 16, "precision": "mixed_float16", "batch_size": 8, "accum_steps": 2, "train_for": 1}
@@ -142,6 +145,7 @@ def test_segmentation_trains_without_waiting_and_is_evaluated_with_one_trace(til
     assert_never_waits(found["calls"], 2 * found["buffers"])
 
 
+@pytest.mark.slow
 def test_auxiliary_heads_in_grey_and_an_own_augmentation_add_no_wait(two_small, code, tmp_path):
     settings = TINY | {"model": f"{any_models.__file__}:with_heads", "channels": 1, "augment": f"{code}:brighter"}
     found = two_small(on_gpus.train, model_dir=tmp_path, **settings | {"train_for": 1, "val_fraction": 0})
@@ -149,6 +153,7 @@ def test_auxiliary_heads_in_grey_and_an_own_augmentation_add_no_wait(two_small, 
     assert_never_waits(found["calls"], 2 * found["buffers"])
 
 
+@pytest.mark.slow
 def test_after_a_frozen_backbone_has_run_only_its_features_are_sent(two_small, code, tmp_path):
     settings = TINY | {"model": f"{code}:wide", "freeze": "backbone", "augment": "flip", "cache_features": "on"}
     settings |= {"train_data": runs.class_folders(tmp_path / "photos"), "image_size": 96, "batch_size": 4}
@@ -158,6 +163,7 @@ def test_after_a_frozen_backbone_has_run_only_its_features_are_sent(two_small, c
     assert_never_waits(found["calls"], 2 * found["buffers"])
 
 
+@pytest.mark.slow
 def test_both_views_at_another_size_are_scored_and_embedded_on_every_gpu(two_small, code, tmp_path):
     photos = runs.class_folders(tmp_path / "photos", (("blue", 2), ("red", 1)))
     runs.train(tmp_path / "run", model=f"{code}:any_size", train_data=photos, val_data=photos, train_for=0)
@@ -168,6 +174,7 @@ def test_both_views_at_another_size_are_scored_and_embedded_on_every_gpu(two_sma
     assert ([len(line["embedding"]) for line in predicted["predictions"]], gpus) == ([3] * 3, {0, 1})
 
 
+@pytest.mark.slow
 def test_a_transformer_adds_no_wait_and_its_attention_is_cudnns(two_small, tmp_path):
     settings = TINY | SMALL_VIT | {"model_option": SMALL_VIT["model_option"] | {"depth": 1}, "stochastic_depth": 0.1}
     found = two_small(on_gpus.train, model_dir=tmp_path, **settings | {"train_for": 1, "val_fraction": 0})
@@ -212,6 +219,7 @@ def test_the_cifar10_recipe_keeps_its_images_on_the_devices_and_never_waits(two_
     assert_never_waits(found["calls"], 2)
 
 
+@pytest.mark.slow
 def test_a_cache_that_is_too_large_for_the_devices_is_explained(two_small, tmp_path):
     settings = TINY | {"augment": "resized_crop", "canvas": 4096, "val_fraction": 0, "cache": "device"}
     with pytest.raises(UsageError, match=r"1\.1 GiB, does not fit on a device\. Pass --cache=memory"):
@@ -222,6 +230,7 @@ def test_a_cache_that_is_too_large_for_the_devices_is_explained(two_small, tmp_p
         )
 
 
+@pytest.mark.slow
 def test_detection_is_evaluated_with_one_trace_on_four_gpus(four, code, shared_data, tmp_path):
     faces = shared_data / "wider_face" / "wider_face_split" / "wider_face_val_bbx_gt.txt"
     settings = {"task": "detection", "model": f"{code}:detector", "image_size": 128, "batch_size": 8, "train_for": 1}
@@ -230,6 +239,7 @@ def test_detection_is_evaluated_with_one_trace_on_four_gpus(four, code, shared_d
     assert found["evaluation_traces"] == [1]
 
 
+@pytest.mark.slow
 def test_deterministic_trains_without_xla_and_says_what_xla_refuses(two_small, code, tmp_path):
     settings = TINY | {"model": f"{code}:pooled", "deterministic": True, "accum_steps": 2}
     settings |= {"augment": "randaugment", "cache": "memory"}
@@ -246,6 +256,7 @@ def test_an_op_that_xla_lacks_is_named(two_small, code, tmp_path):
         two_small(on_gpus.train, model_dir=tmp_path, task=f"{code}:Textual", **TINY)
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_is_explained_and_auto_recovers(two_small, code, tmp_path):
     settings = TINY | {"model": f"{code}:wide", "image_size": 64, "batch_size": 128, "train_for": 2, "val_fraction": 0}
     with pytest.raises(tapewright.TapewrightError, match=r"ran out of memory.*--accum_steps=auto"):
@@ -254,6 +265,7 @@ def test_running_out_of_memory_is_explained_and_auto_recovers(two_small, code, t
     assert found["result"] == ("finished", 2) and 1 < found["split"].accum_steps < 64
 
 
+@pytest.mark.slow
 def test_a_cpus_run_continues_on_gpus_and_is_exported_on_the_cpu(four, tmp_path):
     runs.train(tmp_path / "run", stop_after=2, norm_size=8)
     found = four(on_gpus.train, may_idle=True, model_dir=tmp_path / "run", trust_code=True)

@@ -73,6 +73,7 @@ def test_it_gives_the_run_of_the_slow_way(quick, photos, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_it_resumes_bit_for_bit_and_a_finished_run_computes_nothing(quick, photos, tmp_path):
     settings = FROZEN | VARIED | photos
     assert runs.train(tmp_path, **settings, stop_after=11).status == "paused"
@@ -138,6 +139,7 @@ def test_the_rule(settings, workers, reason, tmp_path, caplog, monkeypatch):
     assert reason is None or reason in caplog.text
 
 
+@pytest.mark.slow
 def test_find_lr_sweeps_alike_and_bench_measures_the_head(tmp_path):
     settings = TINY | FROZEN | {"train_data": class_folders(tmp_path / "photos")}
     sweep = {"sweep_steps": 10, "max_lr": 0.01, "output": tmp_path / "plot.svg"}

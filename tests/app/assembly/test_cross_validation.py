@@ -71,6 +71,7 @@ def test_check_says_that_a_group_on_both_sides_is_not_scored(table):
     assert scored == 1 and "1 of 2 validation images" in shared and "is not known" in unknown
 
 
+@pytest.mark.slow
 def test_the_part_that_the_folds_left_is_scored_with_the_runs_columns(table, tmp_path):
     header, *rows = table.read_text().splitlines()
     rows = [f"{row},{'test' if row.split(',')[1] == '7' else 'train'},other" for row in rows]

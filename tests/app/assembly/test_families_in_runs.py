@@ -31,7 +31,7 @@ def vit_run(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("kind", ["keras", "onnx", "tflite"])
+@pytest.mark.parametrize("kind", [pytest.param("keras", marks=pytest.mark.slow), "onnx", "tflite"])
 def test_a_transformer_is_exported(kind, vit_run):
     """A TFLite file is made from a SavedModel."""
     pytest.importorskip({"onnx": "tf2onnx", "tflite": "ai_edge_litert", "keras": "keras"}[kind])
@@ -56,6 +56,7 @@ def test_a_saved_folder_is_not_taken_for_a_run(tmp_path):
         first_weights(Config(**ONE_BLOCK, init_from=folder))
 
 
+@pytest.mark.slow
 def test_a_run_of_a_repository_resumes_and_predicts_without_it(tmp_path, monkeypatch):
     serve_as_hub(monkeypatch, tmp_path)
     repository = write_repository(tmp_path / "net", "ConvNextForImageClassification")

@@ -118,6 +118,7 @@ def test_a_pack_keeps_the_groups_of_its_paths(tmp_path):
     assert (len(val), len({patient_of[val.images.read(image)] for image in val.image_ids.tolist()})) == (8, 2)
 
 
+@pytest.mark.slow
 def test_numbers_that_start_again_in_each_split_drop_no_class(tmp_path):
     def declared(name, pattern):
         names = [
@@ -159,6 +160,7 @@ def test_the_test_split_is_only_scored(tmp_path):
     assert "chosen" in held_out.describe() and "chosen" not in tested.describe()
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_hold_out_when_the_data_grows(tmp_path):
     stack, labels, run = np.stack([pixels(n) for n in range(60)]), np.arange(60) % 2, tmp_path / "run"
     np.savez(data := tmp_path / "data.npz", images=stack[:40], labels=labels[:40])

@@ -88,6 +88,7 @@ def test_a_resumed_job_keeps_what_was_worked_out_and_loads_no_first_weights(home
         open_job(config)
 
 
+@pytest.mark.slow
 def test_a_task_with_its_own_head_trains_resumes_and_predicts(code):
     config = Config(**code | {"task": "own.py:OwnHead", "model": "own.py:halving", "val_fraction": 0})
     tapewright.train(config, stop_after=2)

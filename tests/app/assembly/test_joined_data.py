@@ -139,6 +139,7 @@ def test_parts_that_do_not_fit_are_refused(classes, settings, message):
         splits("a", "b", **settings)
 
 
+@pytest.mark.slow
 def test_the_same_numbers_meet_only_where_their_images_agree():
     shapes = np.stack([pixels(label) // 2 for label in range(4)])
     labels, rng = np.arange(60) % 3, np.random.default_rng(0)

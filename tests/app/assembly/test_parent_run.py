@@ -154,6 +154,7 @@ def validated(**settings):
     return {val.where(example) for example in range(len(val))}
 
 
+@pytest.mark.slow
 def test_a_parents_images_keep_their_sides_in_any_format_and_through_generations(parent, tmp_path):
     old = parent.parent / "old"
     np.savez(tmp_path / "new.npz", images=np.stack([pixels(n) for n in range(50, 70)]), labels=list("abdb" * 5))

@@ -140,6 +140,7 @@ def test_what_cannot_fit_is_refused_at_a_stated_limit(settings, message, tmp_pat
         train(tmp_path / "run", **settings)
 
 
+@pytest.mark.slow
 def test_remedies_work_when_they_are_followed(tmp_path):
     brief = {"recipe": "finetune", "model": "small_cnn", "image_size": 8, "train_for": 1, "val_fraction": 0}
     with pytest.raises(UsageError, match="Pass --init_from= with nothing after it"):

@@ -86,6 +86,7 @@ def test_a_trial_that_is_killed_is_a_result(monkeypatch):
     assert "out of memory" in sweep.run_trial({})["error"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axes", [(), pytest.param(("xla",), marks=pytest.mark.slow)])
 def test_a_real_comparison_and_sweep(axes):
     result = tapewright.bench(**TINY, seconds=0.05, vary="cluster=slurm,none", sweep=axes)

@@ -37,6 +37,7 @@ def test_check_lists_all_missing_files(tmp_path):
     assert result.exit_status == 2 and sum("gone/" in str(problem) for problem in result.problems) == 30
 
 
+@pytest.mark.slow
 def test_boxes_are_packed_and_drawn_without_naming_the_task(tmp_path):
     packed = tapewright.pack(task="detection", image_size=64, output=tmp_path / "pack", shard_megabytes=0.5)
     original = tapewright.check(task="detection", image_size=64)

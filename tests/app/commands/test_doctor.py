@@ -24,7 +24,7 @@ def passed_on_two_cpus(monkeypatch, precisions):
 
 
 def test_a_cpu_passes(monkeypatch):
-    """The doctor's test on pretend GPUs runs the other probes."""
+    """Slow tests run the other probes, here and on pretend GPUs."""
     monkeypatch.setattr(paths, "OTHER_PATHS", [path for path in paths.OTHER_PATHS if path.probe == "mixing"])
     passed, shown = passed_on_two_cpus(monkeypatch, [])
     assert {"cpu mixing", "compile cache", "all_reduce", "replicas", "replicas float32 xla=on"} <= passed

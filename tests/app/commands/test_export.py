@@ -29,7 +29,10 @@ from tapewright.tasks.serving import preprocessing
 pytestmark = pytest.mark.xdist_group("trained_runs")
 
 # The formats in which each task is exported by default. Its others are slow.
-QUICK = dict.fromkeys(("classification", "detection", "dense_detection"), FORMATS) | {
+QUICK = {
+    "classification": FORMATS,
+    "detection": ["tflite"],
+    "dense_detection": ["keras", "onnx"],
     "calibration": ["tflite"],
     "orientation": ["onnx"],
     "multilabel": ["onnx"],
@@ -165,7 +168,9 @@ def test_stock_operations_normalise_as_training_does(kind):
 
 
 @needs_litert
-@pytest.mark.parametrize(("task", "quantize"), [("detection", "int8"), ("calibration", "float16")])
+@pytest.mark.parametrize(
+    ("task", "quantize"), [("detection", "int8"), pytest.param("calibration", "float16", marks=pytest.mark.slow)]
+)
 def test_quantising_shrinks_the_network_and_leaves_the_rest_in_float(run, exported, task, quantize):
     from ai_edge_litert.interpreter import Interpreter
 
@@ -179,6 +184,7 @@ def test_quantising_shrinks_the_network_and_leaves_the_rest_in_float(run, export
     assert {value.dtype.name for value in scores.values()} <= {"float32", "int32"}
 
 
+@pytest.mark.slow
 @needs_litert
 def test_the_command_prints_one_object_and_no_converter_noise(run, tmp_path):
     flags = {"output": tmp_path / "small.tflite", "quantize": "int8", "json": True, "trust_code": True}

@@ -111,7 +111,7 @@ def test_a_fixed_export_of_another_size_resizes_as_predict_does(run, tmp_path, t
         slow("classification", (40, 33), {"probabilities": "uint8"}),
         slow("regression", (40, 33), {"values": "int16"}),
         slow("multilabel", (10, 14), {"probabilities": "uint8", "tags": "int32"}),
-        ("dense_detection", (32, 32), {"boxes": "uint8", "scores": "uint8"}),
+        slow("dense_detection", (32, 32), {"boxes": "uint8", "scores": "uint8"}),
         slow("dense_detection", (48, 64), {"boxes": "uint8", "scores": "uint8"}),
         slow("detection", (100, 128), {"boxes": "uint8", "scores": "uint8"}),
     ],

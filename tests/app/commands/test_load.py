@@ -68,6 +68,7 @@ def test_every_form_gives_the_commands_lines_though_the_run_is_gone(run, paths, 
     assert loaded.predict(forms) == nameless(written[:3])
 
 
+@pytest.mark.slow
 def test_a_large_jpeg_is_decoded_as_evaluation_decodes_it(run, model, tmp_path):
     (tmp_path / "red").mkdir()
     noise = np.random.default_rng(0).integers(0, 256, (800, 900, 3), np.uint8)

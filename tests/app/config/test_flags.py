@@ -105,6 +105,7 @@ def test_wrong_use_gets_a_message():
         values(["app", "--batch_size=many"])
 
 
+@pytest.mark.slow
 def test_the_example_lists_its_flags_and_trains(tmp_path):
     def example(*words):
         script = Path(__file__).parents[3] / "examples" / "own_app.py"

@@ -17,7 +17,7 @@ from tapewright.run.folder import RunFolder
 pytestmark = pytest.mark.usefixtures("no_near_copies")
 
 
-@pytest.mark.parametrize("name", ["a [1] 100%s é*", "latin \udce9"], ids=ascii)
+@pytest.mark.parametrize("name", ["a [1] 100%s é*", pytest.param("latin \udce9", marks=pytest.mark.slow)], ids=ascii)
 def test_any_path_trains_and_exports(name, tmp_path_factory, tmp_path, monkeypatch):
     enter_copy(tmp_path_factory.getbasetemp(), tmp_path / name, monkeypatch)
     assert tapewright.train(own_model(), cache="cache").resumed_from == 3

@@ -123,6 +123,7 @@ def test_the_detectors_gradient_on_unequal_parts_is_the_whole_batchs(detector):
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "task", [slow_unless(name == "detection", name) for name in ("detection", "calibration", "orientation")]
 )

@@ -104,6 +104,7 @@ def test_what_is_harmless_is_allowed(home):
     assert tapewright.check(train_data="train.csv", data_root=".", output=".", image_size=8).samples
 
 
+@pytest.mark.slow
 def test_a_run_that_already_lies_in_its_data_goes_on(home):
     store(cache="photos/cache")
     write_whole(Path("photos/cache/earlier.pixels"), "")
@@ -129,6 +130,7 @@ def test_what_a_glob_reaches(pattern, reached, passed_over):
 # Links
 
 
+@pytest.mark.slow
 def test_training_names_the_links_in_its_way_and_goes_on_once_they_are_copies(home):
     for name in ("metrics.jsonl", "checkpoints/latest"):
         put_link(f"run/{name}", shutil.move(f"run/{name}", Path(name).name))
@@ -138,6 +140,7 @@ def test_training_names_the_links_in_its_way_and_goes_on_once_they_are_copies(ho
     assert tapewright.train(own_model(), model_dir="copied").resumed_from == 3
 
 
+@pytest.mark.slow
 def test_a_copy_made_of_hard_links_trains_on_alone(home):
     shutil.copytree("run", "copied", copy_function=os.link)
     before = snapshot("run")

@@ -38,6 +38,7 @@ OUTPUTS = {
     "svg": ("find_lr", {"output": "out/a.svg"}, "out/a.svg"),
     "pack": ("pack", {"output": "out"}, "out/shard-00000-of-00001.tfrecord"),
 }
+SLOW = ("drawing", "manifest", "saved_model", "sheet", "svg")
 
 
 def write(name, **more):
@@ -63,7 +64,7 @@ def visible(folder):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.slow) if name == "manifest" else name for name in OUTPUTS]
+    "name", [pytest.param(name, marks=pytest.mark.slow) if name in SLOW else name for name in OUTPUTS]
 )
 def test_a_users_file_stays_until_overwrite_and_an_earlier_output_goes_until_it_is_changed(home, monkeypatch, name):
     monkeypatch.setattr(range_test, "sweep", lambda *_: ([0.001, 0.01, 0.1, 1.0], [2.0, 1.5, 1.0, 3.0]))
@@ -92,6 +93,7 @@ def test_a_dump_keeps_off_another_manifest(home, monkeypatch):
         tapewright.bench(own_model(), dump_hlo=".")
 
 
+@pytest.mark.slow
 def test_predictions_without_a_record_go_only_if_they_come_out_the_same(home):
     write("table")
     write("table", input="photos")

@@ -30,7 +30,7 @@ SETTINGS = {
     "multilabel": {"mixup": 0.2, "balance": "sample"},
     "regression": {"label_column": "grams,metres"},
 }
-ONE_IS_QUICK = ["multilabel", pytest.param("regression", marks=pytest.mark.slow)]
+BOTH = ["multilabel", "regression"]
 
 
 @pytest.fixture(scope="module")
@@ -202,7 +202,8 @@ def test_the_hold_out_spans_the_values_and_has_its_share_of_a_rare_tag(table):
         assert abs(held[:, 1].sum() - 0.2 * TAGS[:, 1].sum()) < 1
 
 
-@pytest.mark.parametrize("task", ONE_IS_QUICK)
+@pytest.mark.slow
+@pytest.mark.parametrize("task", BOTH)
 def test_a_resume_is_exact(task, trained, table, tmp_path):
     whole = Path(trained[task][0].model_dir)
     assert tapewright.train(model_dir=tmp_path, stop_after=30, **settings_of(task, table)).status == "paused"
@@ -213,7 +214,8 @@ def test_a_resume_is_exact(task, trained, table, tmp_path):
         assert runs.saved(tmp_path, kind).note["memory"] == runs.saved(whole, kind).note["memory"]
 
 
-@pytest.mark.parametrize("task", ONE_IS_QUICK)
+@pytest.mark.slow
+@pytest.mark.parametrize("task", BOTH)
 def test_replicas_accumulation_and_xla_give_the_whole_batchs_steps(task, table, tmp_path):
     (code := tmp_path / "linear.py").write_text(
         "from keras import Input, Sequential, layers\ndef build(input_shape, num_outputs):\n"
@@ -303,6 +305,7 @@ def test_many_tags_are_drawn_on_several_lines():
     assert height(1, "青い空と海") > height(1)  # It is drawn as escapes, which are longer.
 
 
+@pytest.mark.slow
 def test_check_counts_tags_and_gives_ranges_and_a_pack_needs_no_task(table, tmp_path):
     for task, columns in (("multilabel", None), ("regression", "grams,metres")):
         tapewright.pack(task=task, train_data=table, label_column=columns, output=tmp_path / task)

@@ -55,9 +55,9 @@ def whole(tmp_path_factory):
 @pytest.mark.parametrize(
     ("devices", "accum", "xla"),
     [
-        (1, 4, "off"),
+        pytest.param(1, 4, "off", marks=pytest.mark.slow),
         pytest.param(2, 2, "off", marks=pytest.mark.slow),
-        (4, 1, "off"),
+        pytest.param(4, 1, "off", marks=pytest.mark.slow),
         pytest.param(1, 1, "on", marks=pytest.mark.slow),
         (2, 2, "on"),
         pytest.param(4, 1, "on", marks=pytest.mark.slow),
@@ -80,6 +80,7 @@ def test_other_groups_give_another_model_and_a_part_size_caps_them(whole, tmp_pa
         train(tmp_path / "odd", norm_size=24, **whole[1])
 
 
+@pytest.mark.slow
 def test_a_model_without_batch_norm_is_cut_as_asked_and_mixes_alike(tmp_path, capsys):
     settings = PLAIN | SMALL_VIT | {"batch_size": 8, "mixup": 0.4, "stochastic_depth": 0.3}
     train(tmp_path / "whole", **settings)
@@ -88,6 +89,7 @@ def test_a_model_without_batch_norm_is_cut_as_asked_and_mixes_alike(tmp_path, ca
     assert difference(tmp_path / "whole", tmp_path / "cut") < 2e-5
 
 
+@pytest.mark.slow
 @pytest.mark.idle_devices
 def test_idle_devices_are_named_with_the_batch_that_would_use_them(tmp_path, capsys):
     settings = PLAIN | {"batch_size": 32, "val_fraction": 0.05}
@@ -97,6 +99,7 @@ def test_idle_devices_are_named_with_the_batch_that_would_use_them(tmp_path, cap
     assert difference(tmp_path / "cpu", tmp_path / "cpu:4") == 0 and four.val == pytest.approx(one.val, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_tasks_loss_that_compares_examples_sees_the_whole_batch_in_validation_too(tmp_path, capsys):
     (tmp_path / "task.py").write_text(CONTRAST)
     settings = PLAIN | {"task": f"{tmp_path}/task.py:Contrast", "norm_size": 4, "val_fraction": 0.02}

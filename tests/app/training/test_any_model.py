@@ -48,6 +48,7 @@ def task_of(**settings):
     return find_task(config.task)(config, ("a", "b"))
 
 
+@pytest.mark.slow
 def test_classification_scores_the_first_output_and_adds_the_other_losses(tmp_path, photos):
     settings, pixels, labels = photos
     own = {"model": any_models.with_heads, "channels": 1, "normalize": "0.4/0.2", "task_option": "aux_weight=0.25"}

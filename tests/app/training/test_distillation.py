@@ -110,6 +110,7 @@ def test_a_student_learns_from_unlabelled_images_and_needs_its_teacher_only_once
     )  # Its teacher.
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_near_copies")
 def test_a_resume_notices_another_teacher_and_other_images_but_not_a_move(root, tmp_path):
     shutil.copytree(root / "teacher", moved := tmp_path / "moved")
@@ -196,6 +197,7 @@ def test_the_recipe_goes_through_many_images_several_times(root):
         assert (length(), length(train_for=usual)) == ((33_000, 33_000), (usual, usual))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_near_copies")
 def test_the_teacher_sees_a_large_photograph_as_its_evaluation_does(root, tmp_path):
     grain = np.random.default_rng(0).integers(0, 256, (30, 40, 3), np.uint8)

@@ -60,6 +60,7 @@ def test_the_example_logger_hears_every_row(tmp_path, monkeypatch, capsys):
     assert all(line["metrics"][f"{row['split']}/loss"] == row["loss"] for line, row in zip(heard, logged, strict=True))
 
 
+@pytest.mark.slow
 def test_functions_without_a_file_resume_exactly_after_an_observers_error(tmp_path, photos, code):
     class Failing(Observer):
         def on_evaluation(self, step, evaluation, is_best):
@@ -132,6 +133,7 @@ def test_check_shows_the_augmentation_and_only_a_trusted_one(tmp_path, photos, c
         tapewright.check(config=tmp_path / "theirs.json")
 
 
+@pytest.mark.slow
 def test_without_a_cache_an_augmentations_failure_is_its_own_and_a_bad_image_is_still_replaced(photos):
     def images(function, cache):
         settings = {"image_size": 4, "val_fraction": 0, "on_bad_example": "skip", "augment_on": "host", "cache": cache}

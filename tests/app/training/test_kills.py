@@ -92,6 +92,7 @@ def test_a_run_that_is_killed_again_and_again_ends_bit_for_bit_the_same(unbroken
     assert len(list(latest.path.iterdir())) == 1 + 2 * 3
 
 
+@pytest.mark.slow
 def test_a_second_sigint_exits_in_the_middle_of_a_step(tmp_path):
     (tmp_path / "stuck.py").write_text(
         "import pathlib, time, tensorflow as tf\n"

@@ -141,6 +141,7 @@ def test_divergence_keeps_the_last_good_checkpoint(precision, tmp_path):
     assert mended.status == "finished" and mended.val["loss"] < 2
 
 
+@pytest.mark.slow
 def test_a_signal_cuts_an_evaluation_short_and_the_resume_does_it(paused, originals, monkeypatch):
     run = Evaluator.run
 
@@ -210,6 +211,7 @@ def test_a_closed_pipe_does_not_stop_the_save(tmp_path, monkeypatch):
     assert saved(tmp_path).step == 2
 
 
+@pytest.mark.slow
 def test_a_run_that_met_a_bad_image_ends_as_if_it_never_had(tmp_path):
     split = {"batch_size": 4, "norm_size": 1, "devices": "cpu:2", "accum_steps": 2}
     photos = runs.class_folders(tmp_path / "photos", (("blue", 40), ("red", 40)))

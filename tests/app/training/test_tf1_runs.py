@@ -18,6 +18,7 @@ SHAPES = {"conv/weights": (3, 3, 3, 8), "fc/weights": (200, 2), "fc/biases": (2,
 SHAPES |= {f"conv/BatchNorm/{name}": (8,) for name in ("beta", "moving_mean", "moving_variance")}
 
 
+@pytest.mark.slow
 def test_the_original_faceboxes_gives_its_own_boxes_and_score(shared_data, tmp_path):
     old, faces = shared_data / "faceboxes_tf1", shared_data / "wider_face"
     listing = faces / "wider_face_split" / "wider_face_val_bbx_gt.txt"

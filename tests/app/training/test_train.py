@@ -168,6 +168,7 @@ def test_a_starved_device_is_pointed_out_once(tmp_path, monkeypatch, capsys):
     assert json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])["input_wait"] > observers.STARVED_SHARE
 
 
+@pytest.mark.slow
 def test_the_example_of_a_users_task(tmp_path):
     for index in range(48):
         Image.new("RGB", (8, 8), (60 * (index % 4) + index // 4,) * 3).save(tmp_path / f"{index}.png")

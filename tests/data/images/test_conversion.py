@@ -109,7 +109,7 @@ def ten_bit_colour(rng):
     return sixteen_bit_colour_png(rng.integers(0, 1024, (12, 12, 3)))
 
 
-@pytest.mark.parametrize("make", [chalk, fourteen_bits, ten_bit_colour])
+@pytest.mark.parametrize("make", [chalk, fourteen_bits, pytest.param(ten_bit_colour, marks=pytest.mark.slow)])
 def test_images_that_a_setting_hides_are_refused_and_the_default_shows_them(make, tmp_path):
     rng = np.random.default_rng(0)
     for number in range(8):
@@ -126,6 +126,7 @@ def test_images_that_a_setting_hides_are_refused_and_the_default_shows_them(make
         tapewright.train(model_dir=tmp_path / "run", **data)
 
 
+@pytest.mark.slow
 def test_arrays_packs_caches_and_prediction_convert_as_files_do(tmp_path):
     ink = np.zeros((6, 8, 8, 4), np.uint8)
     ink[..., 3] = np.random.default_rng(0).integers(0, 256, (6, 8, 8))

@@ -104,7 +104,7 @@ def in_format(kind, folders):
         pytest.param("folders", ResizedCrop(SIZE, shrink_to=12), marks=pytest.mark.slow),
         pytest.param("list", Fitted(SIZE, 0.8, flip=True, shift=True), marks=pytest.mark.slow),
         pytest.param("tfrecord", Fitted(SIZE, 0.8, flip=True), marks=pytest.mark.slow),
-        ("npz", Fitted(SIZE, flip=True)),
+        pytest.param("npz", Fitted(SIZE, flip=True), marks=pytest.mark.slow),
     ],
 )
 def test_no_cache_split_or_resume_changes_an_example(kind, transform, folders, tmp_path):

@@ -112,6 +112,7 @@ def test_a_large_image_is_cropped_at_its_own_scale_and_only_its_light_changes(tm
     assert 2 < np.abs(relit["image"] - plain["image"].astype(int)).mean() < 25
 
 
+@pytest.mark.slow
 def test_caches_change_no_pixel(source, tmp_path):
     transform = Zoomed((16, 24), largest_size(source.sizes))
     source = source.take(np.array([3, 1, 1]))

@@ -201,6 +201,7 @@ def test_the_public_fields_say_what_the_target_is_also_after_replace(source):
     assert [each.take(np.array([1, 1])).target.kind for each in sources] == ["images", "tags", "labels", "boxes"]
 
 
+@pytest.mark.slow
 def test_a_classifier_on_boxed_data_is_balanced_by_its_labels_and_augmented_as_without_boxes(source):
     labels = np.int32([0] * (COUNT - 1) + [1])
     plain = replace(source, annotations=None, labels=labels, label_names=("common", "rare"))

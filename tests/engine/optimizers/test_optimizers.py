@@ -66,9 +66,7 @@ def test_lamb_scales_the_steps_of_kernels_with_their_decay_and_spares_biases(xla
 
 
 @needs_addons
-@pytest.mark.parametrize(
-    "name", [name if name in ("Lookahead", "LAMB", "SGDW") else slow(name) for name in ADDONS_OPTIMIZERS]
-)
+@pytest.mark.parametrize("name", [name if name in ("LAMB", "SGDW") else slow(name) for name in ADDONS_OPTIMIZERS])
 def test_addons_optimizers_match_an_eager_loop_across_a_checkpoint(name, tmp_path):
     data = batches(STEPS)
     for steps, devices, xla in ((3, 1, True), (STEPS - 3, 2, False)):

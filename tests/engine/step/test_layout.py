@@ -72,6 +72,7 @@ def test_each_optimizer_keeps_its_slots_in_the_order_of_the_run_format(rule):
     )
 
 
+@pytest.mark.slow
 def test_a_checkpoint_passes_between_the_layouts_and_an_overflow_changes_nothing(tmp_path):
     rule, (x, y) = UpdateRule("adam", ema_decay=0.5), batches(6)
     x[3, 0] = np.nan

@@ -42,6 +42,7 @@ def test_imagenet_weights_reproduce_timms_logits(name):
     np.testing.assert_allclose(model(seeded_images()), TIMM[name], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_densenet_in_timms_layout_reproduces_timms_logits(tmp_path):
     layout = (line.split() for line in TIMM["densenet161_layout"])
     tensors = {key: seeded_tensor(key, tuple(map(int, shape))) for key, *shape in layout}

@@ -116,6 +116,7 @@ def test_charts_show_what_summarise_computed():
     assert task.charts(records | {"boxes": box / 4})["scores"]["rows"]["a"]["map"] == 0
 
 
+@pytest.mark.slow
 def test_plain_images_get_the_ids_of_the_runs_file_or_else_their_names(run, annotations, tmp_path):
     listed = annotations.parent / "val" / "1.jpg"
     known = results_of(run(), listed, tmp_path)
@@ -167,6 +168,7 @@ def test_results_need_boxes_and_never_replace_the_annotations(run, annotations, 
     assert not (tmp_path / "found.json").exists()
 
 
+@pytest.mark.slow
 def test_the_gradient_on_unequal_parts_is_the_whole_batchs(run, annotations):
     boxes = np.tile(np.float32([[0.1, 0.1, 0.4, 0.4], [0.3, 0.3, 0.9, 0.9], [0.1, 0.6, 0.35, 0.85]]), (4, 1, 1))
     batch = {
@@ -246,6 +248,7 @@ def test_the_confusion_matrix_has_misses_and_false_alarms(kind):
     assert task.charts(records)["box_confusion"]["cells"] == [[0, 0, 1], [1, 0, 1], [1, 1, 1], [2, 0, 1]]
 
 
+@pytest.mark.slow
 def test_the_report_draws_the_matrix_that_evaluate_gives(run, tmp_path):
     matrix = np.array(tapewright.evaluate(model_dir=run(), trust_code=True).confusion)
     tapewright.report(model_dir=run(), output=tmp_path / "report.html")

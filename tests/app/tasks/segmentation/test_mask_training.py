@@ -139,6 +139,7 @@ def test_an_evaluation_keeps_two_numbers_an_image_and_the_masks_of_the_worst(spo
     assert kept == set(np.argsort(-records["wrong"], kind="stable")[:WORST])
 
 
+@pytest.mark.slow
 def test_the_default_loss_learns_an_object_of_one_pixel_in_a_hundred(tmp_path):
     data = write_spots(tmp_path / "data", [(40, 40)] * 60, 4)
     settings = {"task": "segmentation", "model": "small_cnn", "batch_size": 8, "train_for": 80, "eval_every": 0}

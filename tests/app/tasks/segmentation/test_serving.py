@@ -101,6 +101,7 @@ def test_scikit_learn_on_predicts_masks_gives_evaluates_numbers(run, tmp_path, n
     assert scores.miou > 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ids", slow("tiles"), slow("colours")])
 def test_a_loaded_model_gives_the_masks_as_arrays_on_two_devices(run, tmp_path, name):
     lines = tapewright.load(run(name), trust_code=True, devices="cpu:2").predict(read_all(val(run(name))))
@@ -144,6 +145,7 @@ def test_checks_sheet_is_kept_out_of_masks_that_lie_beside_the_images(tmp_path, 
         tapewright.check(train_data=tmp_path / "images", output=tmp_path / "masks", **settings)
 
 
+@pytest.mark.slow
 def test_find_lr_sweeps_where_features_cannot_be_cached(tmp_path):
     data = write_pairs(tmp_path / "data", 8, CODINGS["ids"], 0)
     settings = {"task": "segmentation", "model": TINY_MODEL, "image_size": 16, "batch_size": 4}
