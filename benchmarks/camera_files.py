@@ -68,7 +68,7 @@ def whole_passes(folder: Path) -> dict[str, Side]:
     source, transform = read_source(str(folder)), Fitted((SIZE, SIZE), SIZE / MARGIN)
 
     def cache(batches: int) -> None:
-        fill(source.images, np.resize(source.image_ids, BATCH * batches), transform, CORES, lambda *_: None)
+        fill(source.images, np.resize(source.image_ids, BATCH * batches), transform, CORES, lambda *_: None, None)
 
     def check(batches: int) -> None:
         files = [source.images.where(image) for image in np.resize(source.image_ids, BATCH * batches)]
