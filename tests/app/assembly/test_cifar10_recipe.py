@@ -3,17 +3,19 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 import toy
 from runs import TINY, difference, saved
 
 import tapewright
 from tapewright import Config, UsageError
 from tapewright.assembly.inputs.batch import fitted_batch_size
-from tapewright.assembly.inputs.streams import training_stream
-from tapewright.assembly.job import make_step, open_job
+from tapewright.assembly.inputs.streams import training_stream, transform_of
+from tapewright.assembly.job import make_step, open_job, prepare_job
 from tapewright.assembly.network.model import update_rule
 from tapewright.assembly.network.weight_groups import choose_groups, with_groups
 from tapewright.config.recipes import RECIPES
+from tapewright.data.pipeline.order import DRAWS
 from tapewright.engine import Schedule, SetupError
 
 pytestmark = pytest.mark.usefixtures("no_report", "no_near_copies")
@@ -116,3 +118,13 @@ def test_a_wrong_group_is_explained(group, message):
 def test_a_resumed_run_keeps_its_halved_batch_and_learns(tmp_path):
     tapewright.train(recipe="cifar10", model_dir=tmp_path, image_size=12, train_for=60, stop_after=30, eval_every=0)
     assert tapewright.train(model_dir=tmp_path).val["accuracy"] > 0.7
+
+
+def test_max_shift_bounds_how_far_a_crop_moves():
+    job = prepare_job(Config(train_data="synthetic", image_size=16, augment="crop", mirror="off", max_shift=1))
+    transform = transform_of(job.task, job.data.train, training=True)
+    pixels = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
+    reflected = np.pad(pixels, [(1, 1), (1, 1), (0, 0)], "reflect")
+    for draw, corner in ((0.0, 0), (0.5, 1), (0.99, 2)):
+        image = transform(tf.constant(pixels), {}, tf.fill([DRAWS], draw))["image"]
+        np.testing.assert_array_equal(image, reflected[corner : corner + 16, corner : corner + 16])
