@@ -29,7 +29,7 @@ from ..models.catalog import complete_options
 from ..models.pretrained import Pretrained
 from ..run.stored import StoredRun
 from ..tasks import Task, find_task
-from ..tasks.base import default_eval_crop
+from ..tasks.run_setup import default_eval_crop
 from . import rules
 from .datasets import reading
 from .datasets.earlier import Earlier

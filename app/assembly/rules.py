@@ -11,8 +11,8 @@ from ..data.synthetic import SYNTHETIC
 from ..errors import UsageError
 from ..run.stored import StoredRun
 from ..tasks import Task
-from ..tasks.base import direction_of
 from ..tasks.regression import drops_smoothing, require_same_columns
+from ..tasks.run_setup import direction_of
 from .datasets.job_data import Datasets
 from .datasets.reading import display_names, leaves_validation_open
 

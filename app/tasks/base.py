@@ -19,17 +19,15 @@ from ..data.formats.options import ReadOptions, Wanted
 from ..data.source import Source
 from ..data.transforms import Example, Transform, geometry, mixing
 from ..data.transforms.crops import Fitted, ResizedCrop
-from ..data.transforms.rotation import cornerless_crop
 from ..engine import uniform_by_example
 from ..errors import UsageError
-from ..metric_names import direction_by_name
 from ..models.catalog import check_output_size
 from ..models.errors import ModelError
 from ..models.spec import InputShape, ModelSpec
 from ..models.surgery.graph import tensors_of
 from ..models.weights.loading import use_only
 from .presentation import Presentation, Rows
-from .serving.hooks import Serving, has_several_inputs, resize_mode
+from .serving.hooks import Serving, resize_mode
 
 RESIZED_CROPS = ("resized_crop", "randaugment")
 AIDS = ("mixup", "cutmix", "label_smoothing", "balance")
@@ -276,25 +274,6 @@ def overrides(task: Task, hook: str) -> bool:
     return not getattr(type(task), hook).__module__.startswith(f"{__package__}.")
 
 
-def direction_of(metric: str, declared: Mapping[str, str]) -> str | None:
-    """Returns "min" or "max", as a task has `declared` or as a well-known name tells, and otherwise None."""
-    if (direction := declared.get(metric) or direction_by_name(metric)) not in ("min", "max", None):
-        raise UsageError(f"The task gives {metric} the direction {direction!r}. Give 'min' or 'max'.")
-    return direction
-
-
-def keeps_own_size(task: Task, source: Source) -> bool:
-    """Returns whether training images that are all of one small size keep it, where --image_size is not given."""
-    return not (task.framing.whole_images or task.framing.windows or task._turns(source))
-
-
-def default_eval_crop(task: Task, train: Source) -> float:
-    """Returns the centred share that evaluation sees without --eval_crop."""
-    if train.labels is None and task._turns(train):
-        return cornerless_crop(task.config.size)
-    return 0.875 if task.config.augment in RESIZED_CROPS else 1.0
-
-
 def require_target(task: Task, source: Source) -> None:
     """Raises a `UsageError` unless the examples have the task's `target_kind`, or the kind that it `wanted`."""
     kind, found = task.target_kind, source.target.kind
@@ -302,14 +281,6 @@ def require_target(task: Task, source: Source) -> None:
         return
     has = f"({source.format}) has none" if kind in ("boxes", "masks") else f"has {HAS.get(found, HAS_NOTHING)}"
     raise UsageError(f"--task={task.config.task} needs {NEEDS.get(kind, kind)}, but {source.where(0)} {has}.")
-
-
-def adopt_model(task: Task, model: keras.Model, networks: Sequence[keras.Model]) -> None:
-    """Checks the model that `build_model` gave, and notes its inputs and which of --model's `networks` it holds."""
-    task.check_outputs(model)
-    own = set(map(id, model.weights))
-    shared = (network for network in networks if network is not model and not own.isdisjoint(map(id, network.weights)))
-    task._built_on, task._several_inputs = next(shared, None), has_several_inputs(model)
 
 
 def check_model(task: Task, model: keras.Model, *, auxiliary_heads: bool = False) -> None:

@@ -38,7 +38,7 @@ from ..run.folder import RunFolder
 from ..run.metrics_writer import MetricsWriter
 from ..run.stored import StoredRun
 from ..runtime import hushed
-from ..tasks.base import direction_of
+from ..tasks.run_setup import direction_of
 from . import resume
 from .observers import Chief, Worker
 

@@ -18,7 +18,8 @@ from ...data.source import Source
 from ...models.pretrained import Pretrained
 from ...run.stored import StoredRun
 from ...tasks import Task
-from ...tasks.base import RESIZED_CROPS, keeps_own_size, overrides
+from ...tasks.base import RESIZED_CROPS, overrides
+from ...tasks.run_setup import keeps_own_size
 from ..datasets.reading import usual_side
 from ..datasets.sides import Sides
 

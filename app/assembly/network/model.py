@@ -25,7 +25,8 @@ from ...models.weights.loading import HeadMismatch, Mismatch
 from ...models.weights.tf1_names import FAMILIES
 from ...run.stored import StoredRun
 from ...tasks import Task, find_task
-from ...tasks.base import adopt_model, overrides
+from ...tasks.base import overrides
+from ...tasks.run_setup import adopt_model
 from .parent import run_at
 from .parent_weights import weights_of_run
 

@@ -27,7 +27,7 @@ from ...errors import UsageError, explained
 from ...models.catalog import is_user_code
 from ...models.user.importer import load_symbol
 from ...safety.trust import trusting
-from ...tasks.base import direction_of
+from ...tasks.run_setup import direction_of
 
 ConfigOf = Callable[[dict[str, Any]], Config]
 SHAPE_THE_LOSS = ("label_smoothing", "balance", "task_option")

@@ -23,7 +23,7 @@ from tapewright.assembly.rules import choose_best_metric
 from tapewright.assembly.unused import warn_of_unused
 from tapewright.engine import SetupError, Terms, UpdateRule
 from tapewright.tasks import Classification, Task, find_task
-from tapewright.tasks.base import direction_of
+from tapewright.tasks.run_setup import direction_of
 
 pytestmark = pytest.mark.usefixtures("no_report", "no_near_copies")
 
