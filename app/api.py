@@ -14,7 +14,7 @@ from .commands import COMMANDS, run_command
 from .config import Config
 from .config.data_parts import each_of
 from .config.fields import Settings
-from .config.train import overlay
+from .config.layering import overlay
 from .models.user.functions import FunctionName
 from .models.user.importer import using
 

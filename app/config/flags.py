@@ -11,8 +11,9 @@ from . import parsers
 from .commands import variations
 from .data_parts import data_sets, folders
 from .fields import Settings, flag_words
+from .layering import overlay
 from .search import searches
-from .train import Config, overlay
+from .train import Config
 
 REPEATABLE = (parsers.options, searches, variations)
 MODULE = "tapewright"  # Where absl's help and messages say that the flags were defined.

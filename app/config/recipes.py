@@ -1,9 +1,6 @@
 """Each recipe is the settings that differ from the defaults."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-NOT_ADAPTIVE = ("sgd", "momentum", "nesterov", "sgdw", "addons.sgdw")
 
 
 class Recipe(NamedTuple):
@@ -235,14 +232,3 @@ RECIPES: dict[str, Recipe] = {
         },
     ),
 }
-
-
-def dropped_penalty(settings: Mapping[str, Any], asked: Mapping[str, Any]) -> dict[str, float]:
-    """Returns `l2=0` if the user chose an adaptive optimizer, and left a recipe's penalty for momentum alone.
-
-    Such an optimizer magnifies a penalty wherever the loss has small gradients.
-    """
-    recipe = RECIPES[settings["recipe"]].settings if settings["recipe"] else {}
-    chosen = str(settings["optimizer_option"].get("inner", settings["optimizer"])).lower()
-    is_for_momentum = "l2" in recipe and recipe.get("optimizer") in NOT_ADAPTIVE
-    return {"l2": 0.0} if is_for_momentum and "l2" not in asked and chosen not in NOT_ADAPTIVE else {}

@@ -1,4 +1,4 @@
-"""The settings of a training run. Later sources win: defaults, the recipe, a config file, keywords or flags."""
+"""The settings of a training run, each with its default, parser and help."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,19 +6,17 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from ..data.checks import CHECKS
-from ..errors import UsageError
+from . import layering
 from . import parsers as v
 from .data_parts import data_parts, data_sets, folders
 from .fields import Settings, setting
-from .files import read_config_file
-from .recipes import RECIPES, dropped_penalty
+from .recipes import RECIPES
 
 AUGMENTATIONS = ("none", "flip", "crop", "resized_crop", "randaugment")
 RESIZES = ("crop", "stretch", "pad")
 GROUNDS = ("white", "black", "grey", "drop")
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 SCHEDULES = ("polynomial", "exponential", "cosine", "piecewise", "constant")
-ALTERNATIVES = (("accum_steps", "part_size"), ("val_data", "val_fraction", "folds"))  # Giving one drops the others.
 
 _length, _interval, _share = v.span(), v.span(time=True), v.real(0, 1, below=True)
 _data = v.path_or("synthetic")
@@ -260,14 +258,8 @@ class Config(Settings):
 
     def __init__(self, **given: Any) -> None:
         given = self.parse(given)
-        file = given.get("config")
-        from_file = self.parse(read_config_file(file), file) if file else {}
-        from_file.pop("trust_code", None)  # Only the user can give that.
-        asked = overlay(from_file, given)
-        recipe = asked.get("recipe", None if asked.keys() & {"train_data", "teacher"} else "quickstart")
-        layered = overlay(self.defaults() | self._recipe(recipe), asked)
-        layered |= _weights_of_repository(asked, given if "model" in given else asked)
-        layered |= dropped_penalty(layered, asked)
+        asked = layering.asked_for(self, given)
+        layered = layering.of_new_run(self, asked, given)
         vars(self).update(layered, given=given, asked=asked, ever_asked=asked)
 
     def over(self, stored: Mapping[str, Any], asked_before: Mapping[str, Any]) -> Self:
@@ -275,14 +267,8 @@ class Config(Settings):
 
         `asked_before` is what the user chose earlier. It survives a change of recipe; the old recipe's values do not.
         """
-        base = {**self.defaults(), **stored}
-        if self.asked.get("recipe", base["recipe"]) != base["recipe"]:
-            base = overlay(self.defaults() | self._recipe(self.recipe), asked_before)
-            base |= _weights_of_repository(asked_before, asked_before)
-        layered, ever_asked = overlay(base, self.asked), overlay(asked_before, self.asked)
-        if any(layered[name] != stored.get(name) for name in ("recipe", "optimizer")):
-            layered |= dropped_penalty(layered, ever_asked)
-        return self.with_values(**layered, ever_asked=ever_asked)
+        layered = layering.of_resumed_run(self, self.asked, stored, asked_before)
+        return self.with_values(**layered, ever_asked=layering.overlay(asked_before, self.asked))
 
     def also_asking(self, values: Mapping[str, Any]) -> Self:
         """Returns a copy with these parsed values, as if the user had asked for them."""
@@ -319,9 +305,6 @@ class Config(Settings):
         """Returns the settings that are stored with a run: all but those that hold for one invocation."""
         return {name: getattr(self, name) for name in Config.names("fixed", "free")}
 
-    def _recipe(self, name: str | None) -> dict[str, Any]:
-        return {"recipe": name, **self.parse(RECIPES[name].settings)} if name else {}
-
 
 class Resolved(Config):
     """A run's settings as its task, its model and its streams get them. They are as frozen as a `Config`.
@@ -351,36 +334,3 @@ class Resolved(Config):
     def as_stored(cls, resolved: Mapping[str, Any], asked: Mapping[str, Any]) -> Self:
         """Returns the settings of a trained run, from those that it stored."""
         return cls.of(Config(), **resolved, ever_asked=asked)
-
-
-def _weights_of_repository(asked: Mapping[str, Any], beside_model: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns `init_from` for `--model=hf://REPO`, unless other weights are asked for, or none beside the model."""
-    declined = asked.get("init_from") or "init_from" in beside_model
-    return {"init_from": asked["model"]} if str(asked.get("model")).startswith("hf://") and not declined else {}
-
-
-def overlay(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
-    """Merges two sets of parsed settings; `later` wins.
-
-    A setting drops its alternative, KEY=VALUE options merge by key, and a new learning rate rescales `lr_values`.
-    """
-    merged = {**earlier, **later}
-    for names in ALTERNATIVES:
-        present = [name for name in names if later.get(name) is not None]
-        if len(present) > 1:
-            raise UsageError(f"Give either --{present[0]} or --{present[1]}, not both.")
-        if present:
-            merged |= {name: None for name in names if name not in present and name in merged}
-    if earlier.get("folds") and not merged["folds"]:
-        merged["fold"] = later.get("fold")
-    for name, owner in (("task_option", "task"), ("optimizer_option", "optimizer"), ("model_option", "model")):
-        same_owner = later.get(owner, earlier.get(owner)) == earlier.get(owner, later.get(owner))
-        if name in merged:
-            merged[name] = {**(earlier.get(name, {}) if same_owner else {}), **later.get(name, {})}
-    if "weight_group" in merged:
-        merged["weight_group"] = {**earlier.get("weight_group", {}), **later.get("weight_group", {})}
-    rates = earlier.get("lr_values")
-    if rates and rates[0] and "learning_rate" in later and "lr_values" not in later:
-        # Rounded, so that rescaling them a second time changes nothing.
-        merged["lr_values"] = tuple(float(f"{rate * later['learning_rate'] / rates[0]:.12g}") for rate in rates)
-    return merged

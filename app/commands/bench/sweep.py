@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...config.fields import as_flags, flag_words
-from ...config.train import PRECISIONS, overlay
+from ...config.layering import overlay
+from ...config.train import PRECISIONS
 from ...console import shown
 from ...errors import UsageError
 from ...runtime.child import child_command

@@ -15,9 +15,9 @@ from typing import Any
 
 from ...config import Config
 from ...config.commands import EvaluateOptions
+from ...config.layering import overlay
 from ...config.parsers import steps_in
 from ...config.search import axes_of
-from ...config.train import overlay
 from ...console import log
 from ...errors import TapewrightError
 from ...run.folder import RunFolder

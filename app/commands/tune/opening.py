@@ -10,8 +10,8 @@ from filelock import Timeout
 
 from ...config import Config
 from ...config.fields import as_text
+from ...config.layering import overlay
 from ...config.search import axes_of
-from ...config.train import overlay
 from ...console import transcript
 from ...data.io.writing import file_lock, make_folder
 from ...errors import UsageError
