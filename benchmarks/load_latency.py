@@ -28,8 +28,8 @@ def repeated(function: Callable[[Any], object], argument: object) -> Side:
 def model_alone(run: Path) -> dict[str, Side]:
     import tensorflow as tf
 
+    from tapewright.assembly.predictor import frozen
     from tapewright.assembly.trained_run import TrainedRun
-    from tapewright.commands.predict.predictor import frozen
     from tapewright.run.folder import RunFolder
 
     trained = TrainedRun.open(RunFolder(run), RunFolder(run).require(), None)

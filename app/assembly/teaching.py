@@ -11,25 +11,23 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
-import tensorflow as tf
 
 from ..console import progress
 from ..data.fingerprint import digest, rows_in
 from ..data.images.scan import available_cores, scan
 from ..data.io.memo import remembered
 from ..data.source import Source
-from ..engine.devices.buffers import copy_variables
 from ..engine.devices.hardware import Hardware
-from ..engine.network.network import Network
 from ..errors import UsageError
 from ..tasks import Task
-from ..tasks.teaching import Teachable
+from ..tasks.teaching import ANSWERS, Teachable
 from .datasets.earlier import fingerprint_of
 from .datasets.job_data import Datasets
 from .datasets.teacher import Teacher
 from .inputs.features import PIXELS_A_CORE
 from .inputs.intervals import StepIntervals
 from .inputs.streams import decoded
+from .predictor import Predictor
 from .trained_run import TrainedRun
 
 log = logging.getLogger(__name__)
@@ -75,12 +73,12 @@ def _answers(teacher: Teacher, name: str, source: Source, hardware: Hardware, th
     """Returns the answers for these examples, from the cache or from the teacher, whose digest is `name`."""
     images = fingerprint_of(source, None)
     stamp = "" if images.is_whole else source.images.stamp()  # Other files may have the same names and sizes.
-    model = functools.cache(lambda: _Answering(teacher, hardware))
+    predictor = functools.cache(lambda: _predictor(teacher, hardware))
     found, size = [], max(LEAST_CHUNK, -(-len(source) // MOST_CHUNKS))
 
     def compute(start: int) -> np.ndarray:
         chunk = source.take(np.arange(start, min(start + size, len(source))))
-        return model().answers(chunk, threads, lambda done: tick(start + done, len(source)))
+        return _asked(teacher, predictor(), chunk, threads, lambda done: tick(start + done, len(source)))
 
     with progress("Asking the teacher") as tick:
         for start in range(0, len(source), size):
@@ -89,55 +87,32 @@ def _answers(teacher: Teacher, name: str, source: Source, hardware: Hardware, th
     return np.concatenate(found)
 
 
-class _Answering:
-    """The teacher's model, with its weights on each of this process's devices."""
+def _predictor(teacher: Teacher, hardware: Hardware) -> Predictor:
+    """Returns the teacher's model on this process's devices, which gives its `ANSWERS`."""
+    task, part_size = teacher.task, teacher.task.config.part_size
+    if not hardware.on_gpu:
+        part_size = max(2, min(part_size, PIXELS_A_CORE * available_cores() // math.prod(task.config.size)))
+    trained = TrainedRun(teacher.folder, teacher.stored, task, hardware, teacher.checkpoint)
+    return Predictor(trained, part_size, decode=lambda outputs, _: {ANSWERS: task.answers_as_teacher(outputs)})
 
-    def __init__(self, teacher: Teacher, hardware: Hardware) -> None:
-        self._teacher, config = teacher, teacher.task.config
-        trained = TrainedRun(teacher.folder, teacher.stored, teacher.task, hardware, teacher.checkpoint)
-        network, self._part_size = Network(trained.single_view_model()), config.part_size
-        if not hardware.on_gpu:
-            self._part_size = max(2, min(config.part_size, PIXELS_A_CORE * available_cores() // math.prod(config.size)))
-        self._programs = [(device, self._program(network, device)) for device in hardware.devices]
 
-    def _program(self, network: Network, device: str) -> Callable[[np.ndarray], tf.Tensor]:
-        task = self._teacher.task
-        with tf.device(device):
-            variables = copy_variables(network.model.get_weights())
+def _asked(
+    teacher: Teacher, predictor: Predictor, source: Source, threads: int, tick: Callable[[int], None]
+) -> np.ndarray:
+    """Returns the answer for each example. That of an unreadable image is zeros; the stream will report it."""
+    found, images = np.zeros((len(source), len(teacher.columns)), np.float32), _ready(predictor, source, threads)
+    while batch := dict(itertools.islice(images, predictor.batch_size)):
+        found[list(batch)] = predictor(list(batch.values()))[ANSWERS][:, teacher.columns]
+        tick(max(batch) + 1)
+    if not (is_finite := np.isfinite(found).all(1)).all():
+        where = source.where(int(is_finite.argmin()))
+        raise UsageError(f"--teacher={teacher.folder.path} gives NaN for {where}. Give another teacher.")
+    return found
 
-        def program(images: tf.Tensor) -> tf.Tensor:
-            values = [tf.convert_to_tensor(variable) for variable in variables]
-            return task.answers_as_teacher(network(values, task.model_inputs(images)).outputs)
 
-        return tf.function(program, autograph=False)
-
-    def answers(self, source: Source, threads: int, tick: Callable[[int], None]) -> np.ndarray:
-        """Returns a row for each example. That of an unreadable image is zeros; the stream will report it."""
-        teacher, images = self._teacher, self._prepared(source, threads)
-        found = np.zeros((len(source), len(teacher.columns)), np.float32)
-        while launched := [part for program in self._programs if (part := self._launch(*program, images))]:
-            for rows, answers in launched:
-                found[rows] = answers.numpy()[: len(rows), teacher.columns]
-            tick(rows[-1] + 1)
-        if not (is_finite := np.isfinite(found).all(1)).all():
-            where = source.where(int(is_finite.argmin()))
-            raise UsageError(f"--teacher={teacher.folder.path} gives NaN for {where}. Give another teacher.")
-        return found
-
-    def _prepared(self, source: Source, threads: int) -> Iterator[tuple[int, np.ndarray]]:
-        """Yields each example that can be read, with its pixels as `predict` would show them to the teacher."""
-        task = self._teacher.task
-        for rows, batch in scan(
-            source.images, source.image_ids, lambda data: task.preprocess(decoded(task, data)[0][None])[0], threads
-        ):
-            yield from zip(rows.tolist(), batch, strict=True)
-
-    def _launch(
-        self, device: str, program: Callable[[np.ndarray], tf.Tensor], images: Iterator[tuple[int, np.ndarray]]
-    ) -> tuple[list[int], tf.Tensor] | None:
-        """Starts the next part, if any is left. The last one is padded, since another shape could round differently."""
-        if not (part := list(itertools.islice(images, self._part_size))):
-            return None
-        rows, pixels = zip(*part, strict=True)
-        with tf.device(device):
-            return list(rows), program(np.stack(pixels + pixels[:1] * (self._part_size - len(pixels))))
+def _ready(predictor: Predictor, source: Source, threads: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Yields each example that can be read, with its pixels as `predict` would show them to the teacher."""
+    for rows, batch in scan(
+        source.images, source.image_ids, lambda data: predictor.ready(decoded(predictor.task, data)[0]), threads
+    ):
+        yield from zip(rows.tolist(), batch, strict=True)

@@ -116,9 +116,9 @@ def run(options: ExportOptions) -> ExportResult:
 def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder, stored: StoredRun) -> ExportResult:
     from ...assembly.inputs.memory import refuse_impossible_part
     from ...assembly.inputs.preprocess_check import check_preprocess
+    from ...assembly.predictor import Predictor
     from ...assembly.trained_run import TrainedRun
     from ...tasks.serving.preprocessing import FIXED_SHAPES
-    from ..predict.predictor import Predictor
     from . import comparison, examples, inputs
     from .serving import Servable, switched
 

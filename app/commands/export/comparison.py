@@ -10,11 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from ...assembly.datasets.reading import refuse_unaccepted
+from ...assembly.predictor import Predictor
 from ...data.errors import refusal
 from ...errors import TapewrightError
 from ...tasks.presentation import rows_at
 from ...tasks.serving.preprocessing import FIXED_SHAPES
-from ..predict.predictor import Predictor
 from .serving import Runner, switched
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
+from ...assembly.predictor import frozen
 from ...errors import UsageError
-from ..predict.predictor import frozen
 from .serving import Runner, Servable, as_arrays
 
 # Checked in the file, because this process knows the user's classes and would load them.

@@ -9,10 +9,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ...assembly.predictor import frozen
 from ...data.transforms.resampling import Size
 from ...tasks import Task
 from ...tasks.presentation import Rows
-from ..predict.predictor import frozen
 
 NETWORK_SCOPE = "trained_network"
 

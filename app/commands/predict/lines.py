@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from ...assembly.inputs.streams import decoded
+from ...assembly.predictor import EMBEDDING, Predictor, joined
 from ...assembly.trained_run import TrainedRun
 from ...config.commands import PredictOptions
 from ...errors import UsageError
@@ -14,7 +15,6 @@ from ...run.folder import RunFolder
 from ...run.stored import StoredRun
 from ...tasks import Prediction, Task
 from ...tasks.presentation import rows_at
-from .predictor import EMBEDDING, Predictor, joined
 from .writers import Line
 
 NOT_A_NUMBER = "the model gives NaN for it"

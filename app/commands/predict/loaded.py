@@ -11,6 +11,7 @@ from PIL import Image
 
 from ...assembly.datasets.reading import conversion_of
 from ...assembly.inputs.preprocess_check import check_preprocess
+from ...assembly.predictor import Predictor
 from ...assembly.trained_run import TrainedRun
 from ...config import parsers
 from ...config.commands import PredictOptions
@@ -22,7 +23,6 @@ from ...data.source import Source
 from ...errors import UsageError, explained
 from ...results import plain
 from .lines import NOT_A_NUMBER, Ready, line_of, predicted, read_whole
-from .predictor import Predictor
 from .writers import Line
 
 JPEG_START = b"\xff\xd8\xff"

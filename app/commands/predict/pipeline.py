@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from ...assembly.inputs.streams import decoded
+from ...assembly.predictor import Predictor
 from ...assembly.trained_run import TrainedRun
 from ...config.commands import PredictOptions
 from ...data.errors import Problem
@@ -16,7 +17,6 @@ from ...errors import UsageError
 from ...tasks import Prediction, Task
 from ...tasks.serving.hooks import resampling_of
 from .lines import NOT_A_NUMBER, Ready, predicted, read_whole
-from .predictor import Predictor
 
 BATCHES_AHEAD = 2
 

@@ -15,9 +15,9 @@ from trained_runs import blotches, predict, trained_run
 
 import tapewright
 from tapewright import Config
+from tapewright.assembly.predictor import EMBEDDING, head_of, with_embedding
 from tapewright.assembly.trained_run import TrainedRun, at_other_size
 from tapewright.commands.export import FORMATS
-from tapewright.commands.predict.predictor import EMBEDDING, head_of, with_embedding
 from tapewright.errors import UsageError
 from tapewright.models.catalog import describe
 from tapewright.run.folder import RunFolder

@@ -65,7 +65,7 @@ def names_of(source):
 
 @pytest.fixture
 def teacher_is_silent(monkeypatch):
-    return lambda: monkeypatch.setattr(teaching, "_Answering", lambda *_: pytest.fail("the teacher was asked"))
+    return lambda: monkeypatch.setattr(teaching, "_predictor", lambda *_: pytest.fail("the teacher was asked"))
 
 
 @pytest.mark.usefixtures("no_near_copies")
@@ -204,7 +204,9 @@ def test_the_teacher_sees_a_large_photograph_as_its_evaluation_does(root, tmp_pa
     Image.fromarray(grain).resize((1003, 731), Image.NEAREST).save(tmp_path / "large.jpg")
     job = open_job(following_teacher(Config(**student(root, unlabelled=tmp_path))))[0]
     lessons = job.data.lessons
-    ((_, seen),) = teaching._Answering(lessons.teacher, open_devices(job.config))._prepared(lessons.unlabelled, 1)
+    ((_, seen),) = teaching._ready(
+        teaching._predictor(lessons.teacher, open_devices(job.config)), lessons.unlabelled, 1
+    )
     transform = transform_of(lessons.teacher.task, lessons.labelled, training=False)
     np.testing.assert_array_equal(seen, transform((tmp_path / "large.jpg").read_bytes(), {}, np.zeros(48))["image"])
 

@@ -14,6 +14,7 @@ import tensorflow as tf
 from ....assembly.inputs.features import PIXELS_A_CORE
 from ....assembly.network import model as network
 from ....assembly.network.parent import run_at
+from ....assembly.predictor import EMBEDDING, head_of, with_embedding
 from ....assembly.resolve import DEVICES, Draft, variant
 from ....assembly.trained_run import TrainedRun
 from ....config import Config
@@ -31,7 +32,6 @@ from ....engine.devices.hardware import Hardware
 from ....engine.network.network import Network
 from ....models.catalog import complete_options, describe
 from ....tasks import Classification, Task, find_task
-from ...predict.predictor import EMBEDDING, head_of, with_embedding
 
 log = logging.getLogger(__name__)
 

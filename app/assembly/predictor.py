@@ -9,26 +9,29 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ...assembly.inputs.memory import refuse_impossible_part
-from ...assembly.trained_run import TrainedRun
-from ...engine.devices.buffers import copy_variables
-from ...engine.network.network import Network
-from ...errors import UsageError
-from ...models.surgery.graph import first_output, has_kernel, intercepting, tensors_of
-from ...models.surgery.tuning import head_layers
-from ...tasks.presentation import Rows, rows_at
+from ..engine.devices.buffers import copy_variables
+from ..engine.network.network import Network
+from ..errors import UsageError
+from ..models.surgery.graph import first_output, has_kernel, intercepting, tensors_of
+from ..models.surgery.tuning import head_layers
+from ..tasks.presentation import Rows, rows_at
+from .inputs.memory import refuse_impossible_part
+from .trained_run import TrainedRun
 
 EMBEDDING = "the head's input"  # Its key among the rows, which no task's `decode` would use.
 WHOLE_IMAGE = tf.TensorSpec([1, None, None, 3], tf.uint8)
 LARGE_RESULT = 2**20  # Values. So many, as in a scan's mask, are not copied out of their tensor.
 Forward = Callable[[Any], tuple[Any, dict[str, tf.Tensor]]]  # From inputs to the outputs, and any embedding.
+Decode = Callable[[Any, tf.Tensor], dict[str, tf.Tensor]]  # From the outputs and the images to the results.
 
 
 class Predictor:
-    """A checkpoint as a function: call it with images from `ready`, and get what the task's `decode` gives."""
+    """A checkpoint as a function: call it with images from `ready`, and get what `decode`, or the task's, gives."""
 
-    def __init__(self, trained: TrainedRun, part_size: int, *, embeddings: bool = False) -> None:
-        self.task, self._hardware = trained.task, trained.hardware
+    def __init__(
+        self, trained: TrainedRun, part_size: int, *, embeddings: bool = False, decode: Decode | None = None
+    ) -> None:
+        self.task, self._hardware, self._decode = trained.task, trained.hardware, decode or trained.task.decode
         self._whole = self.task.framing.whole_images
         self._part_size = 1 if self._whole else part_size
         self.batch_size = self._part_size * len(self._hardware.devices)
@@ -71,7 +74,7 @@ class Predictor:
                 embedding.update(seen)
                 return outputs
 
-            found = task.answers(run, images) if self._whole else task.decode(run(task.model_inputs(images)), images)
+            found = task.answers(run, images) if self._whole else self._decode(run(task.model_inputs(images)), images)
             return {**found, **embedding}
 
         # A `tf.function` takes a fifth of a small model's time to find the trace for its arguments.
