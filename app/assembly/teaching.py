@@ -25,7 +25,6 @@ from .datasets.earlier import fingerprint_of
 from .datasets.job_data import Datasets
 from .datasets.teacher import Teacher
 from .inputs.features import PIXELS_A_CORE
-from .inputs.intervals import StepIntervals
 from .inputs.streams import decoded
 from .predictor import Predictor
 from .trained_run import TrainedRun
@@ -63,9 +62,6 @@ def taught(data: Datasets, task: Task, hardware: Hardware, *, pretend: bool = Fa
         f"{len(lessons.labelled):,}",
         f"{unlabelled:,}",
     )
-    seen = StepIntervals(config, len(source)).train_steps * config.batch_size
-    if seen < len(source) and "train_for" not in config.ever_asked:
-        log.warning("--train_for=%s shows the student only %s of them. Try 6ep.", config.train_for, f"{seen:,}")
     return replace(data, train=lessons.images, lessons=lessons)
 
 

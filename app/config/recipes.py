@@ -9,7 +9,6 @@ class Recipe(NamedTuple):
     description: str
     settings: dict[str, Any]
     epoch_steps: int = 0  # Its batch is halved while an epoch has fewer steps.
-    least_epochs: int = 0  # Its length grows to so many epochs.
 
 
 RECIPES: dict[str, Recipe] = {
@@ -66,7 +65,6 @@ RECIPES: dict[str, Recipe] = {
             "warmup": 50,
             "eval_every": 0,  # So few labels would pick a checkpoint by chance.
         },
-        least_epochs=6,
     ),
     "imagenet": Recipe(
         "ResNet-50 from scratch, the standard 90 epochs",

@@ -13,6 +13,7 @@ from ...errors import UsageError
 from ...run.stored import StoredRun
 
 CURVE_POINTS = 20
+LEAST_WITH_TEACHER = "6ep"
 ROUND_INTERVALS = (1, 2, 5, 10, 20, 50)
 
 
@@ -37,13 +38,12 @@ class StepIntervals:
         return int(self._exact(length))
 
     def train_for(self) -> str:
-        """Returns --train_for. A recipe's is lengthened if it would not give the epochs that the recipe wants."""
+        """Returns --train_for. With a teacher, a recipe's is lengthened to go through all the images several times."""
         config = self.config
-        if not config.recipe or "train_for" in config.ever_asked:
+        if not (config.teacher and config.recipe) or "train_for" in config.ever_asked:
             return config.train_for
-        recipe = RECIPES[config.recipe]
-        is_recipes = config.train_for == str(recipe.settings.get("train_for"))  # A command may have put in its own.
-        return max(config.train_for, f"{recipe.least_epochs}ep", key=self.steps) if is_recipes else config.train_for
+        usual = str(RECIPES[config.recipe].settings.get("train_for"))  # A command may have put in its own.
+        return max(usual, LEAST_WITH_TEACHER, key=self.steps) if config.train_for == usual else config.train_for
 
     def log_every(self, stored: StoredRun | None = None) -> str:
         """Returns the usual interval, or a shorter one if that would give too few points for a curve.

@@ -184,17 +184,19 @@ def test_so_is_a_test_split_that_can_be_scored(root, tmp_path, labelled, test_ha
 
 
 @pytest.mark.usefixtures("no_near_copies")
-def test_the_recipe_goes_through_many_images_several_times(root):
+@pytest.mark.parametrize("recipe", ["distil", "probe"])
+def test_a_student_of_any_recipe_goes_through_many_images_six_times(root, recipe, monkeypatch):
     def length(**more):
         settings = {name: value for name, value in student(root).items() if name != "train_for"} | more
-        job = prepare_job(following_teacher(Config(recipe="distil", **settings)))
+        job = prepare_job(following_teacher(Config(recipe=recipe, **settings)))
         return job.intervals.train_steps, job.intervals.schedule().decay_for
 
-    usual = RECIPES["distil"].settings["train_for"]
+    usual = RECIPES[recipe].settings["train_for"]
     assert length() == (usual, usual)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(RECIPES, "distil", RECIPES["distil"]._replace(least_epochs=8000))
-        assert (length(), length(train_for=usual)) == ((33_000, 33_000), (usual, usual))
+    monkeypatch.setitem(RECIPES[recipe].settings, "train_for", 3)
+    assert (length(batch_size=3), length(train_for=3)) == ((6 * 11, 6 * 11), (3, 3))
+    if recipe != "distil":
+        assert length(teacher=None, unlabelled=None, train_data=root / "few") == (3, 3)
 
 
 @pytest.mark.slow
