@@ -27,14 +27,12 @@ def joined_training(requests: Sequence[Request], read: Reader = read_source) -> 
     """Returns the training parts of these data sets as one."""
     parts, options = _with_examples(read_parts(requests, read)), requests[0][1]
     whole = join_parts(parts, options)
-    is_refused = any(problem.check == "join" for problem in whole.problems)
+    checks = {problem.check for problem in whole.problems}
     has_classes = options.needs_labels and not options.angles and whole.target.has_classes
-    is_repeated = len(whole) == max(len(part.source) for part in parts)  # One part holds all, with the same labels.
-    return (
-        with_findings(whole, problems=_doubtful_numbers(parts))
-        if has_classes and not (is_refused or is_repeated)
-        else whole
-    )
+    # One part holds all, with the same labels.
+    is_repeated = len(whole) == max(len(part.source) for part in parts) and "conflicts" not in checks
+    is_doubted = has_classes and not ("join" in checks or is_repeated)
+    return with_findings(whole, problems=_doubtful_numbers(parts)) if is_doubted else whole
 
 
 def _doubtful_numbers(parts: Sequence[Part]) -> Iterator[Problem]:

@@ -35,7 +35,8 @@ def without_repeats(source: Source, specs: Sequence[str], part_of: np.ndarray) -
             what = f"{differs.sum():,} image(s) of {specs[first]} have other {source.target.noun} in {specs[second]}"
             what += ", like this one" if twin == where else f", as this one has as {twin}"
             if differs.sum() > STRAY_SHARE * min(len(earlier), len(later)):
-                problems.append(refusal("join", where, f"{what}. Correct them, or only the later ones will count"))
+                what += ". Correct them, or only the later ones will count"
+                problems.append(refusal("conflicts", where, what))
                 same = np.where(differs, shared, same)
             else:
                 problems.append(Problem(where, f"{what}, and count with both", fatal=False))

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -137,6 +138,16 @@ def test_parts_that_do_not_fit_are_refused(classes, settings, message):
     photos("b", classes, 100, 3)
     with pytest.raises(UsageError, match=f"(?s){message}"):
         splits("a", "b", **settings)
+
+
+def test_numbered_classes_and_conflicting_labels_are_each_accepted_by_themselves():
+    names = photos("a", "01", 0, 3)
+    write(Path("a/fixes.csv"), table("file,label", [(names[0], 1), (names[3], 0)]))
+    for accepted, other in permutations(("join", "conflicts")):
+        with pytest.raises(UsageError, match=f"pass --accept={accepted},{other}"):
+            splits(listing("a/all.csv", names), "a/fixes.csv", val_fraction=0, accept=accepted)
+    train = splits("a/all.csv", "a/fixes.csv", val_fraction=0, accept="join,conflicts")["train"]
+    assert train.labels[np.argsort(places(train))].tolist() == [1, 0, 0, 0, 1, 1]
 
 
 @pytest.mark.slow

@@ -56,7 +56,7 @@ def test_an_image_counts_once_in_whatever_store(tmp_path):
 
 def test_other_labels_for_the_same_images_are_refused_and_else_the_later_count(tmp_path):
     source = join(listed(tmp_path / "a.csv", "file,label", "xxyy"), listed(tmp_path / "b.csv", "file,label", "yy"))
-    assert (labels_of(source), checks(source)) == (list("yyyy"), ["join"])
+    assert (labels_of(source), checks(source)) == (list("yyyy"), ["conflicts"])
 
 
 @pytest.mark.parametrize(
