@@ -9,6 +9,7 @@ CHECKS = {
     "conflicts": "several data sets label many of the same images differently",
     "incomplete": "shards, label files, columns or cells are missing, or many images are left out",
     "join": "several data sets may mean different things by a class's number",
+    "lineage": "it is not known which images the run of --init_from or --teacher, or one before it, has trained on",
     "masks": "masks seem to lie turned on their images, or many outlines cover nothing",
     "model": "the model ends in an activation, or scales pixels that have been scaled already",
     "outliers": "a few numbers lie far from all others, or all may be in another unit",

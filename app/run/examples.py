@@ -11,7 +11,7 @@ import numpy as np
 from ..data.fingerprint import Fingerprint
 from ..data.io.writing import atomic_write
 
-INHERITED = "inherited_"
+INHERITED, UNKNOWN = "inherited_", "unknown_"
 QUICKLY = 1  # zlib's level.
 
 
@@ -35,6 +35,7 @@ Examples = dict[str, Side]
 
 A run with a teacher has its `unlabelled` images, and as `taught` the teacher's answer for each image that trains.
 A name that starts with `INHERITED` has only the traits and labels of what a parent or a teacher has trained on.
+One that starts with `UNKNOWN` has no rows. Its one path is the folder of such a run whose examples were not found.
 """
 
 

@@ -1,7 +1,7 @@
 """The examples that a run's first weights have met: in the run of --init_from, and in those that it started from."""
 
-import logging
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,23 +10,21 @@ import numpy as np
 from ...config import Config
 from ...config.data_parts import data_parts
 from ...data.classes import with_classes
-from ...data.errors import DataError
+from ...data.errors import DataError, refusal
 from ...data.fingerprint import Fingerprint, digest, rows_in
 from ...data.look.related import Traits
 from ...data.source import Source
 from ...data.synthetic import SYNTHETIC
 from ...errors import UsageError
 from ...models.pretrained import tf1_checkpoint
-from ...run.examples import INHERITED, Examples, Side, read_examples
+from ...run.examples import INHERITED, UNKNOWN, Examples, Side, read_examples
 from ...run.folder import RunFolder
 from ...run.stored import StoredRun
 from ...tasks import Task, find_task
 from . import format_1
 from .earlier import fingerprint_of
 from .identity import side_of
-from .reading import read_unchecked
-
-log = logging.getLogger(__name__)
+from .reading import read_unchecked, refuse_unaccepted
 
 CHOOSE_THE_SHARE = ("val_fraction", "folds", "fold", "split_seed")
 DECIDE_THE_EXAMPLES = (
@@ -36,19 +34,32 @@ DECIDE_THE_EXAMPLES = (
 
 
 def examples_behind(run: str | None, config: Config, traits_of: Callable[[Source], Traits]) -> Iterator[Examples]:
-    """Yields the examples of each run that has trained the weights of `run`, itself included."""
-    for folder, stored in _runs_behind(run):
-        examples = read_examples(folder.examples_file)
-        if not examples and stored.resolved["train_data"] == SYNTHETIC:
+    """Yields the examples that have trained the weights of `run`. Where they cannot be found, a side says so."""
+    runs = [run] if run else []
+    for folder, stored in _stored(runs):
+        if examples := read_examples(folder.examples_file):  # They include those of the runs before it.
+            yield examples if stored.train_steps else handed_down(examples)
             continue
-        if examples := examples or _found_again(stored, config, traits_of):
-            yield examples
-        else:
-            log.warning(
-                "%s has no list of its examples, and its data cannot be read. If it trained on images that validate "
-                "now, the scores are too good.",
-                folder.path,
-            )
+        runs += _parents(stored, but=runs)
+        if stored.train_steps and stored.resolved["train_data"] != SYNTHETIC:
+            yield _found_again(stored, config, traits_of) or _unknown(folder)
+
+
+def refuse_unknown(examples: Examples | None, accept: Sequence[str]) -> None:
+    """Refuses to score weights that may have trained on any image, unless scoring trained images is accepted."""
+    what = (
+        "the weights or their teacher go back to this run, which has no list of its examples and whose data cannot be "
+        "read. If it trained on images that validate now, the scores are too good. To write that list, `train` it once "
+        "with its data as --train_data, and then start from it"
+    )
+    runs = [side.path(0) for name, side in (examples or {}).items() if name.startswith(UNKNOWN)]
+    if "overlap" not in accept:
+        refuse_unaccepted([refusal("lineage", run, what) for run in runs], accept)
+
+
+def handed_down(examples: Examples | None) -> Examples:
+    """Returns the sides that a run has from the runs before it."""
+    return {name: side for name, side in (examples or {}).items() if name.startswith((INHERITED, UNKNOWN))}
 
 
 def learned(examples: Examples | None) -> Examples:
@@ -60,7 +71,7 @@ def learned(examples: Examples | None) -> Examples:
 
 def as_inherited(examples: Examples | None) -> Examples:
     """Returns what a run keeps of its parent's or its teacher's examples, whose folder may be gone later."""
-    kept = {}
+    kept = {name: side for name, side in (examples or {}).items() if name.startswith(UNKNOWN)}
     for side in learned(examples).values():
         traits = vars(Traits(**side.traits).by_pixels())
         labels = {name: values for name, values in side.targets.items() if name == "labels"}
@@ -72,7 +83,7 @@ def as_inherited(examples: Examples | None) -> Examples:
 
 def on_their_sides(config: Config, images: Fingerprint, groups: np.ndarray, in_val: np.ndarray) -> np.ndarray:
     """Returns the hold-out with the parent's images on the sides that they had, unless the user asks for another."""
-    if "overlap" in config.accept or not (parent := next(_runs_behind(config.init_from), None)):
+    if "overlap" in config.accept or not (parent := _nearest_trained(config.init_from)):
         return in_val
     (folder, stored), asked = parent, config.ever_asked.keys() & CHOOSE_THE_SHARE
     if any(getattr(config, name) != stored.resolved[name] for name in asked):
@@ -87,16 +98,30 @@ def on_their_sides(config: Config, images: Fingerprint, groups: np.ndarray, in_v
     return kept if with_validated.any() and kept.any() and not kept.all() else in_val
 
 
-def _runs_behind(init_from: str | None) -> Iterator[tuple[RunFolder, StoredRun]]:
-    """Yields the run that gave the first weights, its own parent and teacher, and so on, if they took any step."""
-    runs = [init_from] if init_from else []
-    for run in runs:  # The list grows.
+def _nearest_trained(run: str | None) -> tuple[RunFolder, StoredRun] | None:
+    """Returns this run, or if it took no step, the first before it that did."""
+    runs = [run] if run else []
+    for folder, stored in _stored(runs):
+        if stored.train_steps:
+            return folder, stored
+        runs += _parents(stored, but=runs)
+    return None
+
+
+def _stored(runs: list[str]) -> Iterator[tuple[RunFolder, StoredRun]]:
+    """Yields those that are runs, and not other weights. The list may grow meanwhile."""
+    for run in runs:
         if not tf1_checkpoint(run) and (stored := (folder := RunFolder(Path(run))).stored()):
-            if stored.train_steps:
-                yield folder, stored
-            runs += [
-                other for other in map(stored.resolved.get, ("init_from", "teacher")) if other and other not in runs
-            ]
+            yield folder, stored
+
+
+def _parents(stored: StoredRun, but: list[str]) -> list[str]:
+    return [run for run in map(stored.resolved.get, ("init_from", "teacher")) if run and run not in but]
+
+
+def _unknown(folder: RunFolder) -> Examples:
+    path, none = np.frombuffer(os.fsencode(folder.path) + b"\0", np.uint8), np.zeros(0, np.uint64)
+    return {UNKNOWN + digest(path): Side(Fingerprint(none, none, none), path, {}, {})}
 
 
 def _found_again(stored: StoredRun, config: Config, traits_of: Callable[[Source], Traits | None]) -> Examples | None:

@@ -27,6 +27,9 @@ from .joined import joined_training, joined_validation
 
 log = logging.getLogger(__name__)
 
+OF_THE_SCORES = {"lineage", "overlap"}
+OF_THE_DATA = CHECKS.keys() - OF_THE_SCORES
+
 Validate = Callable[[Source, Config], None]
 
 
@@ -34,7 +37,9 @@ def refuse_unaccepted(problems: Sequence[Problem], accept: Sequence[str]) -> Non
     """Raises for the problems that have a check which `accept` does not name. Those that it names are logged."""
     checked = [problem for problem in problems if problem.check]
     if refused := [problem for problem in checked if problem.check not in accept]:
-        checks = ",".join(dict.fromkeys([*accept, *(problem.check for problem in refused)]))
+        # What passes only because the run knows its data is not for the user to accept, which would be for good.
+        asked = [check for check in accept if check in OF_THE_SCORES or not set(accept) >= OF_THE_DATA]
+        checks = ",".join(dict.fromkeys([*asked, *(problem.check for problem in refused)]))
         raise UsageError(
             f"The data may not be what it seems:\n{list_problems(refused)}\n"
             f"If it is right as it is, pass --accept={checks}."
@@ -44,8 +49,8 @@ def refuse_unaccepted(problems: Sequence[Problem], accept: Sequence[str]) -> Non
 
 
 def accepted_for_known_data(accept: Sequence[str]) -> tuple[str, ...]:
-    """Returns --accept for data that a run has already trained on: every check but that of the overlap passes."""
-    return tuple(check for check in CHECKS if check != "overlap" or check in accept)
+    """Returns --accept for data that a run has already trained on: every check passes but those of the scores."""
+    return tuple(check for check in CHECKS if check in OF_THE_DATA or check in accept)
 
 
 def refuse_problems(source: Source, config: Config) -> None:

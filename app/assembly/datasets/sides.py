@@ -16,11 +16,11 @@ from ...data.split import assign_folds, held_out
 from ...data.synthetic import SYNTHETIC
 from ...engine.devices.determinism import parallel_input
 from ...errors import UsageError
-from ...run.examples import INHERITED, Examples
+from ...run.examples import Examples
 from ...tasks import Task
 from . import format_1
 from .earlier import Earlier, fingerprint_of
-from .lineage import as_inherited, examples_behind, learned, on_their_sides
+from .lineage import as_inherited, examples_behind, handed_down, learned, on_their_sides, refuse_unknown
 from .reading import conversion_of, refuse_unaccepted
 
 log = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ def hold_out(task: Task, source: Source, earlier: Earlier | None) -> Sides:
         trained = trained | (earlier.rows_on("unlabelled", images) >= 0)  # They have been labelled since.
         if "overlap" not in task.config.accept:
             others = {name: side for name, side in earlier.examples.items() if name != "train"}
-            trained |= _trained_on(others, source, traits, by_names=False) & ~validated
+            trained |= _trained_on(task, others, source, traits, by_names=False) & ~validated
         with_trained, with_validated = (np.isin(groups, groups[side & (groups >= 0)]) for side in (trained, validated))
         in_val = (validated & ~trained) | (~with_trained & (with_validated | in_val))
         if not in_val.any():
@@ -122,9 +122,7 @@ def scored_part(task: Task, val: Source, earlier: Earlier) -> tuple[Source, int 
     trained, overlaps = Traits(**stored.traits), _known_overlap(val, earlier)
     if overlaps is None:
         (traits,) = look(task, None, val)
-        overlaps = _trained_on(earlier.examples, val, traits, by_names=True)
-        for examples in (*_examples_behind(task, config.init_from), *_examples_behind(task, config.teacher)):
-            overlaps |= _trained_on(examples, val, traits, by_names=False)
+        overlaps = _trained_on(task, earlier.examples, val, traits, by_names=True)
     is_training_data = config.val_data == earlier.stored.resolved["train_data"] and config.val_data != SYNTHETIC
     if "overlap" in config.accept or overlaps.all() or (is_training_data and overlaps.mean() > 0.5):
         return val, int(overlaps.sum())
@@ -198,12 +196,12 @@ def _trained_before(
         return seen
     own = earlier.examples if earlier else None
     learners = {
-        "the weights that this run starts from": [*_examples_behind(task, config.init_from), own],
+        "the weights that this run starts from": [own] if own else _examples_behind(task, config.init_from),
         "the weights of this run's teacher": _examples_behind(task, config.teacher),
     }
     for who, runs in learners.items():
         for examples in runs:
-            seen |= _trained_on(examples, source, traits, by_names=False)
+            seen |= _trained_on(task, examples, source, traits, by_names=False)
         if seen[scored].sum() > scored.sum() / 2:
             what = (
                 f"{who} have trained on most of its validation images, like this one. Give it the split that they had, "
@@ -217,15 +215,15 @@ def refuse_seen_by_teacher(task: Task, val: Source) -> None:
     """Refuses a continued run's new teacher if it has trained on any image that the run is scored on."""
     (traits,) = look(task, None, val)
     for examples in _examples_behind(task, task.config.teacher):
-        if (seen := _trained_on(examples, val, traits, by_names=False)).any():
+        if (seen := _trained_on(task, examples, val, traits, by_names=False)).any():
             _refuse(task, val, seen, "the new teacher has trained on this validation image. Use another --model_dir")
 
 
 def inherited(task: Task, earlier: Earlier | None) -> Examples:
     """Returns what the runs behind the first weights and the teacher have trained on, for the run to keep."""
-    own = learned(earlier.examples if earlier else None)
-    kept = {name: side for name, side in own.items() if name.startswith(INHERITED)}
-    for run in (None if earlier else task.config.init_from, task.config.teacher):
+    own = earlier.examples if earlier else None
+    kept = handed_down(own)
+    for run in (None if own else task.config.init_from, task.config.teacher):
         for examples in _examples_behind(task, run):
             kept |= as_inherited(examples)
     return kept
@@ -236,8 +234,10 @@ def _examples_behind(task: Task, run: str | None) -> list[Examples | None]:
     return list(examples_behind(run, task.config, lambda their: look(task, their)[0]))
 
 
-def _trained_on(examples: Examples | None, source: Source, traits: Traits, *, by_names: bool) -> np.ndarray:
+def _trained_on(task: Task, examples: Examples | None, source: Source, traits: Traits, *, by_names: bool) -> np.ndarray:
     """Marks the examples that are related to any that a stored run has trained on, with a label or without."""
+    if source.format != SYNTHETIC:
+        refuse_unknown(examples, task.config.accept)
     seen = np.zeros(len(source), bool)
     for side in learned(examples).values():
         trained, labels = Traits(**side.traits), _labels(side.targets.get("labels"), source)

@@ -178,3 +178,53 @@ def test_a_released_run_is_a_parent_whose_training_images_are_not_scored():
     )
     with pytest.raises(UsageError, match="trained on most of its validation images"):
         prepare_job(Config(init_from=run, train_data=data, split_seed=1))
+
+
+@pytest.fixture
+def released(tmp_path):
+    """A run without a list of its examples, whose data is not where it was, and new images for a run after it."""
+    run = shutil.copytree(FIXTURES / "run_format_1" / "run", tmp_path / "released")
+    return run, {"train_data": folders(tmp_path / "new", "ab"), "batch_size": 2}
+
+
+def test_a_parent_whose_images_are_unknown_is_refused_where_anything_is_scored(released, tmp_path):
+    run, new = released
+    for scored in ({}, {"val_data": folders(tmp_path / "val", "ab", 50, 2)}):
+        with pytest.raises(UsageError, match=r"(?s)released: .* no list of its examples.*--accept=lineage"):
+            prepare_job(Config(init_from=run, **new, **scored))
+    assert len(prepare_job(Config(init_from=run, accept="lineage", **new)).data.val) == 2
+    assert prepare_job(Config(init_from=run, val_fraction=0, **new)).data.val is None
+
+    tapewright.train(model_dir=run, train_data=FIXTURES / "run_format_1" / "shapes.npz")  # The remedy.
+    assert len(prepare_job(Config(init_from=run, **new)).data.val) == 2
+
+
+def test_a_run_remembers_that_its_parents_images_are_unknown(released, tmp_path):
+    (run, new), child, val = released, tmp_path / "child", folders(tmp_path / "val", "ab", 50, 2)
+    train(child, init_from=run, val_fraction=0, model="small_cnn", image_size=None, **new)
+    shutil.rmtree(run)
+    for scoring in (
+        lambda: tapewright.evaluate(model_dir=child, val_data=val),
+        lambda: tapewright.train(model_dir=child, val_data=val, allow_change=True),
+        lambda: prepare_job(Config(init_from=child, val_data=val, **new)),
+        lambda: prepare_job(Config(teacher=child, val_data=val, **new)),
+    ):
+        with pytest.raises(UsageError, match=r"(?s)released: .*--accept=lineage"):
+            scoring()
+    assert tapewright.evaluate(model_dir=child, val_data=val, accept="lineage").examples == 4
+
+
+def test_a_released_run_resumes_though_its_parents_images_are_unknown(released, tmp_path):
+    child = shutil.copytree(released[0], tmp_path / "child")
+    stored = json.loads((child / "config.json").read_text())
+    for layer in ("asked", "settings", "resolved"):
+        stored[layer]["init_from"] = str(released[0])
+    (child / "config.json").write_text(json.dumps(stored))
+    parent = json.loads((released[0] / "config.json").read_text())
+    parent["data"]["train"]["examples"] += 1  # So its data is not the child's.
+    (released[0] / "config.json").write_text(json.dumps(parent))
+    data = FIXTURES / "run_format_1" / "shapes.npz"
+    assert tapewright.train(model_dir=child, train_data=data).step == 8
+    assert tapewright.evaluate(model_dir=child).examples == 15
+    with pytest.raises(UsageError, match="--accept=lineage"):
+        prepare_job(Config(init_from=child, **released[1]))
