@@ -25,7 +25,7 @@ from .datasets.earlier import fingerprint_of
 from .datasets.job_data import Datasets
 from .datasets.teacher import Teacher
 from .inputs.features import PIXELS_A_CORE
-from .inputs.streams import decoded
+from .inputs.streams import decoder_of
 from .predictor import Predictor
 from .trained_run import TrainedRun
 
@@ -108,7 +108,6 @@ def _asked(
 
 def _ready(predictor: Predictor, source: Source, threads: int) -> Iterator[tuple[int, np.ndarray]]:
     """Yields each example that can be read, with its pixels as `predict` would show them to the teacher."""
-    for rows, batch in scan(
-        source.images, source.image_ids, lambda data: predictor.ready(decoded(predictor.task, data)[0]), threads
-    ):
+    decoded = decoder_of(predictor.task).decoded
+    for rows, batch in scan(source.images, source.image_ids, lambda data: predictor.ready(decoded(data)[0]), threads):
         yield from zip(rows.tolist(), batch, strict=True)

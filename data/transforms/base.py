@@ -6,7 +6,7 @@ from typing import Self
 
 import tensorflow as tf
 
-from ..images.decode import LEAST_SIDE, decode
+from ..images.decode import LEAST_SIDE, decode_with_size
 from ..images.pillow import AS_STORED, Conversion
 from ..targets import Example, Target
 from .geometry import Size, shrink
@@ -76,10 +76,14 @@ class Transform:
         """Gets an image's size, and returns whether `fix` would leave it as it is. Such arrays are cached by a copy."""
         return False
 
+    def decoded(self, data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the upright pixels that `fix` and `predict` start from, and their height and width at full scale."""
+        pixels, size = decode_with_size(data, self.decoded_side, self.conversion)
+        return shrink(pixels, self.shrink_to) if self.shrink_to else pixels, size
+
     def fix(self, data: tf.Tensor) -> tf.Tensor:
         """Gets a file's bytes or raw pixels, and returns uint8 [height, width, 3]. A cache calls it only once."""
-        pixels = decode(data, self.decoded_side, self.conversion)
-        return shrink(pixels, self.shrink_to) if self.shrink_to else pixels
+        return self.decoded(data)[0]
 
     def fix_target(self, target: Target) -> Target:
         """Returns the target as `vary` wants it beside what `fix` gives. A device needs a spatial one `on_canvas`."""

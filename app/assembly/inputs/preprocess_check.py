@@ -13,7 +13,7 @@ from ...data.source import Source
 from ...errors import UsageError
 from ...tasks import Task
 from ...tasks.base import overrides
-from .streams import transform_of, whole_images
+from .streams import decoder_of, transform_of
 
 CHECK, COMPARED_IMAGES = "preprocess", 8
 TOLERANCE = 3.0  # Levels of 255, in the mean over an image. Two ways to decode or round differ by less.
@@ -48,9 +48,9 @@ def _both_ways(task: Task, source: Source) -> list[tuple[np.ndarray, np.ndarray]
         for place in range(len(source)):
             with suppress(tf.errors.OpError):
                 evaluated[place] = stream.example(place)["image"]
-    decode = whole_images(task.config).fix
+    decoded = decoder_of(task).decoded
     return [
         (image, np.asarray(task.preprocess(tf.constant(whole)))[0])
         for place, image in evaluated.items()
-        for _, whole in scan(source.images, source.image_ids[[place]], decode, 1)
+        for _, whole in scan(source.images, source.image_ids[[place]], lambda data: decoded(data)[0], 1)
     ]

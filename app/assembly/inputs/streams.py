@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from ...config import Config
 from ...console import progress
-from ...data.images.decode import decode_with_size
 from ...data.images.scan import available_cores, scan
 from ...data.pipeline import cache as caches
 from ...data.pipeline import order
@@ -21,7 +20,6 @@ from ...data.pipeline.stream import Stream
 from ...data.source import Source
 from ...data.synthetic import blank_source
 from ...data.transforms import Transform
-from ...data.transforms.geometry import shrink
 from ...engine.devices.determinism import parallel_input
 from ...engine.feed.feed import Feed, Share
 from ...engine.feed.staged_feed import StagedFeed
@@ -60,23 +58,11 @@ def transform_of(task: Task, source: Source, training: bool) -> Transform:
     return with_own_augmentation(transform, config) if training else transform
 
 
-def whole_images(config: Config) -> Transform:
-    """Returns a transform that decodes at full scale, as for an export, and does no more than --shrink_to."""
-    return Transform(shrink_to=config.shrink_to, conversion=conversion_of(config))
-
-
-def decoded(task: Task, data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Returns the pixels that evaluation would decode, and the upright height and width at full scale. Traced."""
-    config = task.config
-    pixels, size = decode_with_size(data, _decoded_side(task), conversion_of(config))
-    return shrink(pixels, config.shrink_to) if config.shrink_to else pixels, size
-
-
-def _decoded_side(task: Task) -> int:
-    """Returns the side down to which evaluation scales a JPEG, by asking for the transform of one blank image."""
+def decoder_of(task: Task) -> Transform:
+    """Returns evaluation's transform for a new image. `predict` and the check of an export decode as it does."""
     with suppress(Exception), tf.init_scope():  # A user's own may need annotations, which a new image lacks.
-        return transform_of(task, blank_source(), training=False).decoded_side
-    return task.config.shrink_to
+        return transform_of(task, blank_source(), training=False)
+    return Transform(shrink_to=task.config.shrink_to, conversion=conversion_of(task.config))
 
 
 def training_stream(

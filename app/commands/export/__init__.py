@@ -116,6 +116,7 @@ def run(options: ExportOptions) -> ExportResult:
 def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder, stored: StoredRun) -> ExportResult:
     from ...assembly.inputs.memory import refuse_impossible_part
     from ...assembly.inputs.preprocess_check import check_preprocess
+    from ...assembly.inputs.streams import decoder_of
     from ...assembly.predictor import Predictor
     from ...assembly.trained_run import TrainedRun
     from ...tasks.serving.preprocessing import FIXED_SHAPES
@@ -132,7 +133,6 @@ def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder
     calibration = [inputs.fitted(task, picture, fixed) for picture in examples.for_calibrating(trained, options)]
     checked = examples.for_checking(trained, options)
     images = [inputs.fitted(task, picture, fixed) for picture in checked.pictures]
-    shrink_to = task.config.shrink_to if not fixed or min(fixed) > task.config.shrink_to else 0
     unshrunk = [] if fixed else examples.unshrunk(task, checked)
     check_preprocess(task, checked.source, options.accept)
     predictor, model = Predictor(trained, 1), trained.model(portable=True)
@@ -152,7 +152,7 @@ def _export(options: ExportOptions, name: str, output: Output, folder: RunFolder
             outputs, latency = sorted(loaded(images[0][None])), comparison.latency_ms(loaded, images[0])
             shrinking = comparison.shrinking(loaded, predictor, unshrunk)
         comparison.require_agreement(gaps, options.quantize, checked.origin, options.accept)
-        comparison.check_shrinking(shrinking, shrink_to, options.accept)
+        comparison.check_shrinking(shrinking, decoder_of(task), fixed, options.accept)
         draft.copy_to(final)
         final.write_manifest(_facts(trained, name, options, outputs) | (written or {}))
         size = draft.size()
@@ -230,10 +230,11 @@ def _converting(failure: str) -> Iterator[None]:
 
 def _facts(trained: TrainedRun, name: str, options: ExportOptions, outputs: list[str]) -> dict[str, Any]:
     """Returns the manifest. It names the user's code without its folder, since an export is handed on."""
+    from ...assembly.inputs.streams import decoder_of
     from ...tasks.serving.hooks import image_facts
     from .inputs import describe
 
-    config = trained.task.config
+    config, decoder = trained.task.config, decoder_of(trained.task)
     shape = [1, *options.input_size, 3] if options.input_size else ["batch", "height", "width", 3]
     code = {"task": config.task, "model": config.model}
     return {
@@ -246,7 +247,8 @@ def _facts(trained: TrainedRun, name: str, options: ExportOptions, outputs: list
         "image_size": list(config.size),
         **image_facts(trained.task),
         "tta": trained.tta,
-        "shrink_to": config.shrink_to or None,
+        "decoded_side": decoder.decoded_side or None,
+        "shrink_to": decoder.shrink_to or None,
         "outputs": outputs,
         "class_names": list(trained.task.class_names),
         **trained.task.export_facts(),

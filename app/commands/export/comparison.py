@@ -12,6 +12,8 @@ import tensorflow as tf
 from ...assembly.datasets.reading import refuse_unaccepted
 from ...assembly.predictor import Predictor
 from ...data.errors import refusal
+from ...data.transforms import Transform
+from ...data.transforms.geometry import Size
 from ...errors import TapewrightError
 from ...tasks.presentation import rows_at
 from ...tasks.serving.preprocessing import FIXED_SHAPES
@@ -70,16 +72,21 @@ def require_agreement(gaps: Gaps, quantize: str | None, origin: str, accept: Seq
     log.warning(message)
 
 
-def check_shrinking(difference: float | None, shrink_to: int, accept: Sequence[str]) -> None:
+def check_shrinking(difference: float | None, decoder: Transform, fixed: Size | None, accept: Sequence[str]) -> None:
     """Logs what an export loses by not shrinking its images, which is what `shrinking` returned. Refuses too much."""
-    advice = f"yours to a short side of {shrink_to} first"
-    if difference is not None and not difference <= UNSHRUNK_TOLERANCE:
+    side = decoder.decoded_side
+    if decoder.shrink_to:
+        cause, advice = f"--shrink_to={side}", f"shrink yours to a short side of {side} first"
+    else:
+        cause, advice = "scaled decoding", f'open large JPEGs with Pillow\'s draft("RGB", ({side}, {side}))'
+    if difference is None:
+        if decoder.shrink_to and (not fixed or min(fixed) > side):
+            log.warning("The run shrinks larger images than these, and an export cannot. To match, %s.", advice)
+    elif difference <= UNSHRUNK_TOLERANCE:
+        log.info("Without %s, answers differ by %.2g in the mean. To match, %s.", cause, difference, advice)
+    else:
         what = f"an export cannot shrink images, and unshrunk ones change its answers by {difference:.2g} in the mean"
-        refuse_unaccepted([refusal("shrink_to", f"--shrink_to={shrink_to}", f"{what}. Shrink {advice}")], accept)
-    elif difference is not None:
-        log.info("Without --shrink_to, answers differ by %.2g in the mean. To match, shrink %s.", difference, advice)
-    elif shrink_to:
-        log.warning("The run shrinks images larger than these examples, and an export cannot. Shrink %s.", advice)
+        refuse_unaccepted([refusal("shrink_to", cause, f"{what}. To match, {advice}")], accept)
 
 
 def _gaps(run: Runner, predictor: Predictor, batches: Iterable[tuple[np.ndarray, np.ndarray]], fixed: bool) -> Gaps:

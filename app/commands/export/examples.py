@@ -1,8 +1,9 @@
 """The images that an export is checked on, and that int8 is calibrated with."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,8 @@ import tensorflow as tf
 
 from ...assembly.datasets.earlier import Earlier
 from ...assembly.datasets.job_data import read_validation
-from ...assembly.datasets.reading import read
-from ...assembly.inputs.streams import transform_of, whole_images
+from ...assembly.datasets.reading import conversion_of, read
+from ...assembly.inputs.streams import decoder_of, transform_of
 from ...assembly.trained_run import TrainedRun
 from ...config.commands import ExportOptions
 from ...data.errors import DataError
@@ -22,6 +23,7 @@ from ...data.pipeline import order
 from ...data.pipeline.stream import Stream
 from ...data.source import Source
 from ...data.synthetic import SYNTHETIC
+from ...data.transforms import Transform
 from ...errors import UsageError
 from ...tasks import Task
 
@@ -62,9 +64,13 @@ def for_calibrating(trained: TrainedRun, options: ExportOptions) -> list[np.ndar
 
 
 def unshrunk(task: Task, examples: Examples) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Returns each real image that --shrink_to changes, before and after."""
-    whole = _whole(task, examples.source, shrunk=False) if task.config.shrink_to and examples.is_real else []
-    return [pair for pair in zip(whole, examples.pictures, strict=False) if pair[0].shape != pair[1].shape]
+    """Returns a few real images that the run shrinks as it decodes, at full scale and as the run has them."""
+    side = decoder_of(task).decoded_side
+    if not (examples.is_real and any(0 < side <= min(picture.shape[:2]) for picture in examples.pictures)):
+        return []
+    whole = _decoded(task, examples.source, Transform(conversion=conversion_of(task.config)))
+    pairs = zip(whole, examples.pictures, strict=False)
+    return list(islice((pair for pair in pairs if pair[0].shape != pair[1].shape), CHECKED))
 
 
 def _real(trained: TrainedRun, options: ExportOptions, splits: tuple[str, ...], count: int) -> Examples | None:
@@ -112,10 +118,13 @@ def _spread(source: Source, count: int) -> Source:
     return source.take(np.unique(np.linspace(0, len(source) - 1, min(count, len(source))).astype(np.int64)))
 
 
-def _whole(task: Task, source: Source, *, shrunk: bool = True) -> list[np.ndarray]:
-    decode = replace(whole_images(task.config), shrink_to=task.config.shrink_to if shrunk else 0).fix
-    batches = scan(source.images, source.image_ids, decode, 1)
-    return [task.export_example(image) for _, batch in batches for image in batch]
+def _whole(task: Task, source: Source) -> list[np.ndarray]:
+    return list(_decoded(task, source, decoder_of(task)))
+
+
+def _decoded(task: Task, source: Source, decoder: Transform) -> Iterator[np.ndarray]:
+    batches = scan(source.images, source.image_ids, lambda data: decoder.decoded(data)[0], 1)
+    return (task.export_example(image) for _, batch in batches for image in batch)
 
 
 def _views(task: Task, source: Source) -> list[np.ndarray]:

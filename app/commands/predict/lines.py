@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ...assembly.inputs.streams import decoded
+from ...assembly.inputs.streams import decoder_of
 from ...assembly.predictor import EMBEDDING, Predictor, joined
 from ...assembly.trained_run import TrainedRun
 from ...config.commands import PredictOptions
@@ -47,7 +47,7 @@ def open_trained(
 
 def read_whole(predictor: Predictor, data: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns the `patches` of a file's bytes or of raw pixels, and the image's size. Traced."""
-    pixels, size = decoded(predictor.task, data)
+    pixels, size = decoder_of(predictor.task).decoded(data)
     return predictor.ready(pixels)[None], size
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from ...assembly.inputs.streams import decoded
+from ...assembly.inputs.streams import decoder_of
 from ...assembly.predictor import Predictor
 from ...assembly.trained_run import TrainedRun
 from ...config.commands import PredictOptions
@@ -68,7 +68,7 @@ def _read(source: Source, predictor: Predictor) -> Iterator[Ready]:
 
 def _cut(task: Task, data: tf.Tensor, boxes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns what `read_whole` does, with a patch for each box."""
-    config, (pixels, size) = task.config, decoded(task, data)
+    config, (pixels, size) = task.config, decoder_of(task).decoded(data)
     window = Window(config.size, resampling=resampling_of(config))
 
     def cut(box: tf.Tensor) -> tf.Tensor:

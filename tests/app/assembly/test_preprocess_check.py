@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
+from PIL import Image
 from runs import TINY_MODEL, class_folders
 
 import tapewright
 from tapewright import Config, UsageError
 from tapewright.assembly.inputs.preprocess_check import check_preprocess
+from tapewright.assembly.inputs.streams import decoder_of
+from tapewright.data.images.stores import FileImages
+from tapewright.data.source import Source
 from tapewright.data.transforms.crops import Fitted
 from tapewright.tasks import Classification, DenseDetection
 
@@ -54,6 +59,14 @@ def test_only_hooks_that_disagree_are_refused(kind):
         check(kind)
     check(kind, "preprocess")
     check(Agrees)
+
+
+def test_decoding_a_large_jpeg_at_a_smaller_scale_is_not_taken_for_a_disagreement(tmp_path):
+    grain = Image.fromarray(np.random.default_rng(0).integers(0, 256, (180, 180), np.uint8))
+    grain.resize((722, 720), Image.NEAREST).save(path := tmp_path / "grain.jpg")  # At half scale the crop moves.
+    task = Agrees(Config(image_size=180, augment="none"), ["a"])
+    check_preprocess(task, Source("folders", FileImages([str(path)]), np.arange(1)), ())
+    assert decoder_of(task).decoded(path.read_bytes())[0].shape == (360, 361, 3)
 
 
 def test_predict_and_export_refuse_before_they_write(tmp_path):

@@ -2,6 +2,7 @@ import functools
 import importlib.util
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from runs import cli
 from trained_runs import FORMULA, blotches, predict, trained_run
 
 import tapewright
-from tapewright.commands.export import FORMATS, keras_file, saved_model
+from tapewright.commands.export import FORMATS, comparison, keras_file, saved_model
 from tapewright.commands.export.serving import Servable
 from tapewright.config import Config
 from tapewright.data.transforms.crops import Fitted
@@ -236,7 +237,28 @@ def test_an_export_that_needs_shrunk_images_is_refused_until_that_is_accepted(ru
     assert not (tmp_path / "model").exists()
     assert export(run("detection"), **settings, accept="shrink_to").max_difference < 1e-4
     export(copy_with(run("classification"), tmp_path / "run", shrink_to=160), **settings)
-    assert "Without --shrink_to, answers differ by" in capsys.readouterr().err
+    assert "Without --shrink_to=160, answers differ by" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_large_jpeg_that_is_decoded_as_the_manifest_says_gets_predicts_answer(run, tmp_path, capsys, monkeypatch):
+    [photo] = blotches(tmp_path / "png", [(1450, 1603)])
+    Image.open(photo).save(photo := tmp_path / "large.jpg")
+    result = export(run("classification"), examples=photo, output=tmp_path / "model.keras")
+    manifest, model = json.loads(Path(result.manifest).read_text()), keras.saving.load_model(result.output)
+    [line] = predict(run("classification"), photo, scores="all").predictions
+    wanted, scaled = [line["probabilities"][label] for label in manifest["class_names"]], Image.open(photo)
+    scaled.draft("RGB", (manifest["decoded_side"],) * 2)
+    as_told, whole = (
+        np.abs(model(np.asarray(image)[None])["probabilities"][0] - wanted).max()
+        for image in (scaled, Image.open(photo))
+    )
+    assert as_told < 1e-5 < whole
+    logged = re.search(r"Without scaled decoding, answers differ by (\S+)", " ".join(capsys.readouterr().err.split()))
+    assert float(logged[1]) == pytest.approx(whole, rel=0.1)
+    monkeypatch.setattr(comparison, "UNSHRUNK_TOLERANCE", whole / 2)
+    with pytest.raises(UsageError, match=r"(?s)draft.*--accept=shrink_to"):
+        export(run("classification"), examples=photo, output=tmp_path / "refused.keras")
 
 
 def test_a_detector_whose_data_has_gone_is_checked_on_images_in_which_it_finds_something(run, tmp_path):
