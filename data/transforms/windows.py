@@ -17,6 +17,10 @@ class Stretched(Fitted):
     mode: str = field(default="stretch", kw_only=True)
 
     @property
+    def needed_side(self) -> int:
+        return 0  # As a `Window`'s, since `predict` decodes in one way for patches and for boxes.
+
+    @property
     def varies_on_device(self) -> bool:
         return False  # Nothing is random.
 

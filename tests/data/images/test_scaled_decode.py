@@ -13,6 +13,7 @@ from tapewright.data.source import Source
 from tapewright.data.survey import survey
 from tapewright.data.transforms.crops import Fitted, ResizedCrop
 from tapewright.data.transforms.resampling import Resampling
+from tapewright.data.transforms.windows import Stretched
 
 SIGNATURE = [tf.TensorSpec([], tf.string), tf.TensorSpec([48], tf.float32)]
 
@@ -77,10 +78,11 @@ def test_lines_of_one_pixel_keep_their_share_of_the_light():
         (ResizedCrop((32, 32)), 375),
         (ResizedCrop((224, 224)), 750),  # Its smallest window needs more.
         (ResizedCrop((32, 32), resampling=Resampling(antialias=False)), 1500),  # As the release's runs were made.
+        (Stretched((32, 32)), 1500),  # As `predict` decodes a patch.
     ],
 )
 def test_the_scale_keeps_what_the_transform_can_show(transform, short_side):
-    assert transform.fix(jpeg(np.zeros((1500, 2000, 3), np.uint8))).shape[0] == short_side
+    assert transform.decoded(jpeg(np.zeros((1500, 2000, 3), np.uint8)))[0].shape[0] == short_side
 
 
 def test_a_survey_gives_the_files_size_and_sees_a_lone_star(tmp_path):
