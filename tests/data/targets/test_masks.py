@@ -95,6 +95,16 @@ def test_a_mask_lies_on_its_image_and_padding_is_ignored(tmp_path, transform, ca
     assert len({mask.tobytes() for mask in part["masks"]}) > 1
 
 
+def test_a_mask_lies_on_a_jpeg_that_is_decoded_at_a_smaller_scale(tmp_path):
+    rows, columns = np.indices((723, 965))
+    ids = np.uint8((rows > 300) ^ (columns > 600))
+    image, transform = encode(np.dstack([200 * ids] * 3), "JPEG"), Zoomed((48, 64), ids.shape, jitter=0)
+    part = part_of(Stream(paired(tmp_path, [saved(ids)], [image]), transform, order.in_order(1)), 4)
+    assert transform.decoded(image)[0].shape[:2] == (362, 483)
+    misses = np.abs(part["image"][..., 0] - 200.0 * part["masks"])[part["masks"] != IGNORED]
+    assert np.mean(misses > 150) < 0.003  # A shift by one pixel would give ten times that.
+
+
 def test_a_large_image_is_cropped_at_its_own_scale_and_only_its_light_changes(tmp_path):
     rows, columns = np.indices((60, 90), np.uint8)
     image = encode(np.dstack([rows, columns, rows]) + 80, "PNG")

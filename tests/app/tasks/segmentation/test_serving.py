@@ -102,6 +102,26 @@ def test_scikit_learn_on_predicts_masks_gives_evaluates_numbers(run, tmp_path, n
 
 
 @pytest.mark.slow
+def test_a_large_turned_jpeg_is_scored_and_predicted_at_its_own_size(run, tmp_path):
+    for name in ("images", "masks"):
+        (tmp_path / name).mkdir()
+    picture, truth = (
+        Image.open(val(run(), name) / "00.png").resize((1003, 741), Image.NEAREST) for name in ("images", "masks")
+    )
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    picture.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "images/large.jpg", exif=exif)
+    truth.save(tmp_path / "masks/large.png")
+
+    [found], true = predicted(run(), tmp_path / "out", input=tmp_path / "images"), np.asarray(truth)
+    scores = tapewright.evaluate(model_dir=run(), val_data=tmp_path / "images", trust_code=True)
+
+    assert found.shape == true.shape
+    assert scores.pixel_accuracy == pytest.approx(np.mean((found == true)[true != VOID]), abs=1e-9)
+    assert scores.pixel_accuracy > 0.85
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ids", slow("tiles"), slow("colours")])
 def test_a_loaded_model_gives_the_masks_as_arrays_on_two_devices(run, tmp_path, name):
     lines = tapewright.load(run(name), trust_code=True, devices="cpu:2").predict(read_all(val(run(name))))
