@@ -189,10 +189,12 @@ def main() -> None:
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, multiprocessing.get_context("fork").Pool(CORES) as pool:
         start_tensorflow()
-        folder = Path(name)
-        kilobytes = round(write_photos(flags.folder, folder, flags.images, CAMERA, ACROSS))
         for work in flags.works:
-            files = sorted(map(str, (folder / ("turned" if work == "turned" else "plain")).rglob("*.jpg")))
+            # A phone stores a portrait lying down. Stored standing, its windows would end sooner, in our favour.
+            kind, upright = ("turned", CAMERA[::-1]) if work == "turned" else ("plain", CAMERA)
+            folder = Path(name, work)
+            kilobytes = round(write_photos(flags.folder, folder, flags.images, upright, ACROSS))
+            files = sorted(map(str, (folder / kind).rglob("*.jpg")))
             result = compare(sides_of(work, pool, folder), files, flags)
             print(json.dumps({"work": work, **result, "kilobytes_an_image": kilobytes}), flush=True)
 
