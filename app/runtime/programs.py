@@ -18,6 +18,7 @@ from pathlib import Path
 from .. import nvidia
 from ..data.io.user_cache import cache_folder
 from ..data.io.writing import atomic_write
+from .function_names import number_functions_by_name
 
 FOLDER_FLAG = "--tf_xla_persistent_cache_directory"
 IN_MEMORY = "ram://tapewright-xla"
@@ -65,6 +66,7 @@ class ProgramCache:
             del os.environ["TF_XLA_FLAGS"]
             if own is not None:
                 os.environ["TF_XLA_FLAGS"] = own
+        number_functions_by_name()
         self.load()
         self._save_in_background()
 

@@ -153,6 +153,36 @@ def test_a_killed_process_leaves_its_programs_and_the_next_one_repairs_an_empty_
     assert list(loaded_from(file.parent)) == [file.stem]
 
 
+AFTER_OTHER_WORK = """
+import sys
+from tapewright.runtime import start_tensorflow
+start_tensorflow()
+import tensorflow as tf
+
+def branches(x):
+    return tf.cond(x > 1, lambda: x * x, lambda: -x)
+
+def gradient(x):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = tf.function(lambda x: branches(x), autograph=False)(x)
+        [y] = tf.while_loop(lambda y: y < 99, lambda y: [2 * y], [y], maximum_iterations=9)
+    return tape.gradient(y, x)
+
+for _ in range(int(sys.argv[1])):
+    tf.function(branches, autograph=False)(tf.Variable(1.0))
+print(float(tf.function(gradient, jit_compile=True, autograph=False)(tf.constant(3.0))))
+"""
+
+
+@pytest.mark.slow
+def test_a_program_is_found_again_whatever_the_process_did_before(monkeypatch, tmp_path):
+    monkeypatch.setenv("TAPEWRIGHT_CACHE", str(tmp_path))
+    for other_work in "02":
+        assert subprocess.check_output([sys.executable, "-c", AFTER_OTHER_WORK, other_work], timeout=120) == b"96.0\n"
+    assert len(list(tmp_path.rglob("*.pb"))) == 1
+
+
 def test_a_failure_of_a_cache_that_the_user_set_up_is_explained(monkeypatch):
     monkeypatch.setenv("TF_XLA_FLAGS", "--tf_xla_persistent_cache_directory=own")
     assert "TF_XLA_FLAGS" in programs.why_not_cached()
