@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.ops.gen_dataset_ops import iterator_get_next
 
 from ..store import Images
 
@@ -13,6 +15,7 @@ Tick = Callable[[int, int], None]
 """A progress callback: gets the count that is done, and the total."""
 
 CHUNK_BYTES = 2**24
+IMAGES_AHEAD = 8
 
 
 def available_cores() -> int:
@@ -42,12 +45,23 @@ def scan(
         load = as_written(lambda position, image_id: (position, convert(read(image_id))))
         converted = tf.data.Dataset.from_tensor_slices(ids).enumerate().map(load, threads).ignore_errors()
         elements = converted.element_spec[1].shape.num_elements()
-        batches = converted.batch(int(np.clip(CHUNK_BYTES // elements, 1, 256)) if elements else 1)
-        iterator = on_threads(batches.prefetch(2), threads).as_numpy_iterator()
-    for positions, values in iterator:
+        if elements:
+            converted = converted.batch(int(np.clip(CHUNK_BYTES // elements, 1, 256)))
+        ready = on_threads(converted.prefetch(2 if elements else IMAGES_AHEAD), threads)
+        iterator = iter(ready)
+    for arrays in _arrays(iterator):
+        positions, values = arrays if elements else (array[None] for array in arrays)
         yield positions, values
         if tick:
             tick(int(positions[-1]) + 1, len(ids))
+
+
+def _arrays(iterator: tf.data.Iterator) -> Iterator[list[np.ndarray]]:
+    """Yields each element as read-only arrays that share its memory. `next` would cost a third of a small decode."""
+    layout = iterator._iterator_resource, iterator._flat_output_types, iterator._flat_output_shapes
+    with suppress(tf.errors.OutOfRangeError):
+        while True:
+            yield [np.asarray(memoryview(tensor)) for tensor in iterator_get_next(*layout)]
 
 
 def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
