@@ -1,15 +1,17 @@
 """Shortens the import of TensorFlow, a half of which goes on collecting garbage and on libraries that we never call."""
 
+import functools
 import gc
 import importlib
 import sys
+import typing
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
 # Keras imports these wherever they are installed: for its galleries, its audio files and its scikit-learn wrappers.
-DEFERRED = ("matplotlib.pyplot", "scipy.signal")
+DEFERRED = ("matplotlib", "matplotlib.patches", "matplotlib.pyplot", "scipy.signal")
 HIDDEN = ("sklearn",)  # Keras subclasses it at once, so it cannot wait. Users' code can still import it.
 
 _is_ours = False
@@ -19,6 +21,8 @@ def claim_process() -> None:
     """Says that the process runs one command and ends, so that its start may be shortened in ways that last."""
     global _is_ours
     _is_ours = True
+    if sys.version_info < (3, 12):  # It lists a protocol's members anew at each `isinstance`: a tenth of tracing.
+        typing._get_protocol_attrs = functools.cache(typing._get_protocol_attrs)  # type: ignore[attr-defined]
 
 
 class _Deferred(ModuleType):
@@ -38,6 +42,10 @@ def quick_imports() -> Iterator[None]:
     names = [name for name in (*DEFERRED, *HIDDEN) if _is_ours and name not in sys.modules]
     stand_ins: dict[str, Any] = {name: _Deferred(name) if name in DEFERRED else None for name in names}
     sys.modules.update(stand_ins)
+    for name, stand_in in stand_ins.items():
+        package, _, inner = name.rpartition(".")
+        if stand_ins.get(package):
+            setattr(stand_ins[package], inner, stand_in)
     was_collecting = gc.isenabled()
     gc.disable()
     try:

@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
-from bs4 import UnicodeDammit
-
 from ..errors import DataError
 from ..limits import MAX_ANNOTATION_BYTES, MAX_LINE_CHARACTERS, check_bytes
 
@@ -122,6 +120,8 @@ def _encoding(path: Path, code_page: str | None) -> str:
     tried = [_UTF_8, code_page] if code_page else [_UTF_8, *_WESTERN]
     if code_page and (b"\0" in content or b"\x1b" in content):  # UTF-16 and ISO-2022 would pass for UTF-8.
         tried = [code_page]
+    from bs4 import UnicodeDammit  # Slow to import, and folders of images never need it.
+
     decoded = UnicodeDammit(content, user_encodings=tried)
     marked = decoded.detector.sniffed_encoding
     if decoded.original_encoding not in ([marked] if marked else tried) or decoded.contains_replacement_characters:

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import sys
+import typing
 
 import pytest
 
@@ -32,6 +33,24 @@ def test_a_command_imports_optional_libraries_only_when_they_are_used(importer):
         module = importer()
     assert not {"late", "spare"} & sys.modules.keys() and gc.isenabled()
     assert (module.late.VALUE, importlib.import_module("spare").VALUE) == (1, 2)
+
+
+def test_a_package_waits_together_with_its_modules(importer, tmp_path, monkeypatch):
+    (tmp_path / "late").mkdir()
+    (tmp_path / "late" / "__init__.py").write_text("")
+    (tmp_path / "late" / "inner.py").write_text("VALUE = 3")
+    (tmp_path / "importer.py").write_text("import late.inner as first\nfrom late import inner as second")
+    monkeypatch.setattr(imports, "DEFERRED", ("late", "late.inner"))
+    imports.claim_process()
+    with imports.quick_imports():
+        module = importer()
+    assert not {"late", "late.inner"} & sys.modules.keys()
+    assert module.first.VALUE == module.second.VALUE == sys.modules.pop("late.inner").VALUE == 3
+
+
+def test_protocols_are_checked_as_before(importer):
+    imports.claim_process()
+    assert [isinstance(value, typing.SupportsIndex) for value in (1, 1.5, 1)] == [True, False, True]
 
 
 def test_the_process_of_a_user_is_left_as_it_was(importer):
