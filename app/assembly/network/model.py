@@ -80,7 +80,8 @@ def load_first_weights(weights: pretrained.Pretrained | None, model: keras.Model
     refused = (Mismatch, HeadMismatch) if config.train_for == "0" else Mismatch
 
     def load(target: keras.Model) -> list[str]:
-        before, notes = target.get_weights(), weights.load_into(target)
+        before = [tf.convert_to_tensor(weight) for weight in target.weights]  # Unlike `get_weights`, it copies none.
+        notes = weights.load_into(target)
         if (found := [note for note in notes if isinstance(note, refused)]) and "weights" not in config.accept:
             target.set_weights(before)  # The task may try another way.
             raise ModelError(_overrulable(" ".join(found), "weights", config))

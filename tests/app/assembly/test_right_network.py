@@ -98,8 +98,12 @@ def test_a_checkpoint_of_tensorflow_1_that_leaves_something_over_or_holds_nan_is
     hidden = {"hidden/kernel": np.ones((48, 6), "float32"), "hidden/bias": np.ones(6, "float32")}
     np.testing.assert_equal(loaded(task("no_head", hidden | {"rate": np.float32(0.1)}))[:2], list(hidden.values()))
     more = hidden | {"second/kernel": np.ones((6, 6), "float32")}
+    refusing = task("more", more)
+    model = build_network(refusing)
+    before = model.get_weights()
     with pytest.raises(ModelError, match=r"no place for second/kernel.*--accept=weights"):
-        loaded(task("more", more))
+        load_first_weights(first_weights(refusing.config), model, refusing)
+    np.testing.assert_equal(model.get_weights(), before)
     np.testing.assert_equal(loaded(task("accepted", more, accept="weights"))[:2], list(hidden.values()))
     with pytest.raises(ModelError, match=r"NaN or infinity for \S*hidden/bias"):
         loaded(task("nan", hidden | {"hidden/bias": np.full(6, np.nan, "float32")}, accept="weights"))
