@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from ..keras_private import is_stock_batch_norm
+from . import cpu_batch_norm
 from .traces import sides_of, with_rank_of
 
 Normalised = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # The outputs, and each group's mean and biased variance.
@@ -53,7 +54,7 @@ def batch_norm(
     gamma = tf.convert_to_tensor(layer.gamma.value) if layer.scale else tf.ones([channels])
     beta = tf.convert_to_tensor(layer.beta.value) if layer.center else tf.zeros([channels])
     if inputs.shape.rank == 4 and layer.axis in (-1, 3) and mask is None and groups.real is None:
-        form = _in_one_pass if tf.__internal__.get_enclosing_xla_context() else _fused
+        form = _in_one_pass if tf.__internal__.get_enclosing_xla_context() else _group_by_group
         outputs, *moments = form(inputs, groups.number, gamma, beta, layer.epsilon)
     else:
         outputs, *moments = _in_two_passes(inputs, groups, layer.axis, mask, gamma, beta, layer.epsilon)
@@ -65,16 +66,22 @@ def batch_norm(
     return tf.cast(outputs, layer.compute_dtype)
 
 
-def _fused(x: tf.Tensor, count: int, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> Normalised:
-    """Normalises images without XLA: by TensorFlow's own kernel, once for each group."""
-    unused = tf.zeros([0])
-    options = {"scale": gamma, "offset": beta, "mean": unused, "variance": unused, "epsilon": epsilon}
-    each = [tf.raw_ops.FusedBatchNormV3(x=group, **options) for group in (tf.split(x, count) if count > 1 else [x])]
-    outputs, means, unbiased_variances, *_ = zip(*each, strict=True)
-    values = _values_per_channel(x, count)
-    if count == 1:
-        return outputs[0], means[0], unbiased_variances[0] * ((values - 1) / values)
-    return tf.concat(outputs, 0), tf.stack(means), tf.stack(unbiased_variances) * ((values - 1) / values)
+def _group_by_group(x: tf.Tensor, count: int, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> Normalised:
+    """Normalises images without XLA, one group at a time."""
+    groups = tf.split(x, count) if count > 1 else [x]
+    form = cpu_batch_norm.normalise if cpu_batch_norm.suits(groups[0]) else _fused
+    each = [form(group, gamma, beta, epsilon) for group in groups]
+    outputs, means, variances = zip(*each, strict=True)
+    return each[0] if count == 1 else (tf.concat(outputs, 0), tf.stack(means), tf.stack(variances))
+
+
+def _fused(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> Normalised:
+    """Normalises one group by TensorFlow's own kernel."""
+    unused, values = tf.zeros([0]), _values_per_channel(x, 1)
+    outputs, mean, unbiased_variance, *_ = tf.raw_ops.FusedBatchNormV3(
+        x=x, scale=gamma, offset=beta, mean=unused, variance=unused, epsilon=epsilon
+    )
+    return outputs, mean, unbiased_variance * ((values - 1) / values)
 
 
 def _in_one_pass(images: tf.Tensor, count: int, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> Normalised:

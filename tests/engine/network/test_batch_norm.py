@@ -1,12 +1,16 @@
 """Batch norm by groups, against NumPy."""
 
+import math
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
+from tensorflow.python.eager import context
 from toy import slow
 
+from tapewright.engine.network import cpu_batch_norm
 from tapewright.engine.network.batch_norm import Groups, OneGroupAPart
 from tapewright.engine.network.network import Network
 
@@ -89,8 +93,35 @@ def test_a_channel_far_from_zero_keeps_its_variance_under_xla():
     check((4, 3, 2, 5), 2, xla=True, centre=10_000, tolerance=2e-3)
 
 
-@pytest.mark.parametrize("xla", [False, True])
-def test_the_gradient_of_its_gradient_is_that_of_the_stock_layer_on_each_group(xla):
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"shape": (8, 32, 32, 64), "count": 1},
+        {"shape": (6, 37, 41, 120), "count": 2},  # An odd number of rows.
+        {"shape": (8, 32, 32, 64), "count": 1, "centre": 10_000, "tolerance": 2e-3},
+    ],
+    ids=str,
+)
+def test_a_large_group_on_a_cpu_equals_numpys(case, monkeypatch):
+    monkeypatch.delattr(tf.raw_ops, "FusedBatchNormV3")
+    check(xla=False, **case)
+
+
+def test_grappler_still_optimises_a_large_group_before_a_residual_sum():
+    x, ones = tf.random.normal((8, 32, 32, 64)), tf.ones([64])
+    context.enable_run_metadata()
+    try:
+        tf.function(lambda x, gamma: x + cpu_batch_norm.normalise(x, gamma, gamma, EPSILON)[0])(x, ones)
+        graphs = [graphs.post_optimization_graph for graphs in context.export_run_metadata().function_graphs]
+    finally:
+        context.disable_run_metadata()
+    kinds = {node.op for graph in graphs for node in graph.node}
+    assert "BiasAddGrad" in kinds and "StopGradient" not in kinds
+
+
+@pytest.mark.parametrize(("xla", "fewest"), [(False, math.inf), (True, math.inf), (False, 1)])
+def test_the_gradient_of_its_gradient_is_that_of_the_stock_layer_on_each_group(xla, fewest, monkeypatch):
+    monkeypatch.setattr(cpu_batch_norm, "FEWEST_VALUES", fewest)
     model = keras.Sequential([keras.Input((3, 2, 4)), layers.BatchNormalization(), layers.Activation("tanh")])
     network, x = Network(model), tf.constant(np.random.default_rng(0).normal(size=(4, 3, 2, 4)), tf.float32)
 
