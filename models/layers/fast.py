@@ -53,6 +53,8 @@ def _faster_class(operation: keras.Operation, for_gpu: bool) -> type | None:
         return Dense
     if kind is layers.DepthwiseConv2D and operation.depth_multiplier == 1 and _geometry(operation) in FASTER_DEPTHWISE:
         return DepthwiseConv2D
+    if kind is layers.GlobalAveragePooling2D and operation.data_format == "channels_last":
+        return GlobalAveragePooling2D
     return None
 
 
@@ -72,6 +74,8 @@ class Conv2D(keras.layers.Conv2D):
                 return separable.depthwise(inputs, by_channel)
             return tf.nn.depthwise_conv2d(inputs, by_channel, [1, 1, 1, 1], "SAME")
         if _has_geometry(self, 1, 1, self.padding) and _suits_cpu_forms(inputs, 1) and _is_taped(inputs, kernel):
+            if inputs.shape[1] * inputs.shape[2] >= 2 * self.filters and (factors := separable.before_gating(inputs)):
+                return separable.gated_pointwise(*factors, tf.convert_to_tensor(kernel))
             return separable.pointwise(inputs, tf.convert_to_tensor(kernel))
         if _cuts_patches(self) and _on_cpu_kernels() and inputs.shape[1:].is_fully_defined():
             return _on_patches(inputs, tf.convert_to_tensor(kernel))
@@ -121,6 +125,15 @@ class DepthwiseConv2D(keras.layers.DepthwiseConv2D):
         else:
             return super().call(inputs)
         return self.activation(tf.nn.bias_add(outputs, tf.convert_to_tensor(self.bias)) if self.use_bias else outputs)
+
+
+class GlobalAveragePooling2D(keras.layers.GlobalAveragePooling2D):
+    @tf.autograph.experimental.do_not_convert
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        if not (_suits_cpu_forms(inputs) and _is_taped(inputs)):
+            return super().call(inputs)
+        means = separable.channel_means(inputs)
+        return means if self.keepdims else tf.reshape(means, [inputs.shape[0], -1])
 
 
 def _is_plain(query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, more: tuple, options: dict[str, Any]) -> bool:

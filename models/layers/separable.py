@@ -35,6 +35,30 @@ def pointwise(images: tf.Tensor, kernel: tf.Tensor) -> WithGradient:
     return tf.reshape(tf.raw_ops.BatchMatMulV2(x=rows, y=matrix), [*images.shape[:3], filters]), gradient
 
 
+def gated_pointwise(images: tf.Tensor, gates: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """Computes `pointwise(images * gates, kernel)`. The gates scale a kernel for each image, which is the smaller."""
+    batch, (channels, filters) = images.shape[0], kernel.shape[2:]
+    kernels = tf.reshape(gates, [batch, channels, 1]) * tf.reshape(kernel, [channels, filters])
+    return tf.reshape(_by_image(tf.reshape(images, [batch, -1, channels]), kernels), [*images.shape[:3], filters])
+
+
+@tf.custom_gradient
+def _by_image(rows: tf.Tensor, kernels: tf.Tensor) -> WithGradient:
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        d_kernels = tf.transpose(tf.matmul(upstream, rows, transpose_a=True), [0, 2, 1])
+        return tf.matmul(upstream, kernels, transpose_b=True), d_kernels
+
+    return tf.matmul(rows, kernels), gradient
+
+
+@tf.custom_gradient
+def channel_means(images: tf.Tensor) -> WithGradient:
+    """Returns each image's mean of each channel, [batch, 1, 1, channels]. The gradient divides before it spreads."""
+    pixels = images.shape[1] * images.shape[2]
+    means = tf.cast(tf.reduce_mean(tf.cast(images, tf.float32), (1, 2), keepdims=True), images.dtype)
+    return means, lambda upstream: tf.broadcast_to(tf.convert_to_tensor(upstream) / pixels, images.shape)
+
+
 @tf.custom_gradient
 def depthwise(images: tf.Tensor, kernel: tf.Tensor) -> WithGradient:
     """Convolves each channel at stride 1 with `same` padding, by an odd [size, size, channels, 1] kernel."""
@@ -73,6 +97,17 @@ def before_padding(images: tf.Tensor, margin: int) -> tf.Tensor | None:
     source, margins = images.op.inputs
     is_centred = np.array_equal(tf.get_static_value(margins), [[0, 0], [margin] * 2, [margin] * 2, [0, 0]])
     return source if is_centred and source.shape.is_fully_defined() else None
+
+
+def before_gating(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor] | None:
+    """Returns the factors of traced images that were scaled by a gate for each image and channel. Else None."""
+    if images.op.type != "Mul":
+        return None
+    gate_shape = [images.shape[0], 1, 1, images.shape[3]]
+    for source, gates in (tuple(images.op.inputs), tuple(images.op.inputs)[::-1]):
+        if source.shape == images.shape and gates.shape == gate_shape:
+            return source, gates
+    return None
 
 
 def _summed(stacks: tf.Tensor) -> tf.Tensor:

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-from tapewright.models.layers import fast
+from tapewright.models.layers import fast, separable
 
 BFLOAT16 = pytest.param("mixed_bfloat16", marks=pytest.mark.slow)
 
@@ -66,6 +66,30 @@ def test_a_padded_depthwise_convolution_at_stride_2(size, sides, precision):
         return [layers.ZeroPadding2D(size // 2, dtype=dtype), layers.DepthwiseConv2D(size, 2, dtype=dtype)]
 
     assert_same_as_stock(make, (3, *sides, 24), precision)
+
+
+class Excited(layers.Layer):
+    def __init__(self, gates_first, **options):
+        super().__init__(**options)
+        self.order, self.pool = -1 if gates_first else 1, layers.GlobalAveragePooling2D(keepdims=True, **options)
+
+    def call(self, images):
+        return tf.multiply(*[images, tf.sigmoid(self.pool(images))][:: self.order])
+
+
+@pytest.mark.parametrize("precision", ["float32", BFLOAT16])
+@pytest.mark.parametrize("gates_first", [False, True])
+def test_a_pointwise_convolution_after_squeeze_and_excitation(gates_first, precision, monkeypatch):
+    monkeypatch.delattr(separable, "pointwise")
+
+    def make(dtype):
+        return [Excited(gates_first, dtype=dtype), layers.Conv2D(8, 1, dtype=dtype)]
+
+    assert_same_as_stock(make, (3, 5, 4, 24), precision)
+
+
+def test_global_average_pooling():
+    assert_same_as_stock(lambda dtype: [layers.GlobalAveragePooling2D()], (3, 5, 4, 24))
 
 
 def test_other_padding_stays_as_it_is():
