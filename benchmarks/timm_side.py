@@ -1,7 +1,7 @@
 """The peer of `finetune` and `distil`: the recipe's work with its settings, on timm. It prints one JSON object.
 
-Images are decoded once and kept, the network is channels last, and AdamW is fused. Given --teacher but no --unlabelled,
-it only fits the probe's head, and saves it there.
+Images are decoded once and kept, the network is channels last, AdamW is fused, and freed memory is reused. Given --teacher
+but no --unlabelled, it only fits the probe's head, and saves it there.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 from timm.layers import resample_abs_pos_embed
 from timm.optim import create_optimizer_v2
 from torch.nn import functional
+from torch_side import keep_freed_memory
 from torchvision.io import decode_image
 from torchvision.transforms import v2
 
@@ -147,6 +148,7 @@ def main() -> None:
     parser.add_argument("--teacher_size", type=int)
     parser.add_argument("--seed", type=int, default=0)
     flags = parser.parse_args()
+    keep_freed_memory()
     torch.manual_seed(flags.seed)
     files, labels = labelled(flags.train)
     if flags.teacher and not flags.unlabelled:
