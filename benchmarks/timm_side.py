@@ -1,7 +1,7 @@
 """The peer of `finetune` and `distil`: the recipe's work with its settings, on timm. It prints one JSON object.
 
-Images are decoded once and kept, the network is channels last, AdamW is fused, and freed memory is reused. Given --teacher
-but no --unlabelled, it only fits the probe's head, and saves it there.
+Images are decoded once and kept, the network is channels last, AdamW is fused, and freed memory is reused.
+Given --teacher but no --unlabelled, it only fits the probe's head, and saves it there.
 """
 
 import argparse
