@@ -79,8 +79,8 @@ class Conv2D(keras.layers.Conv2D):
             return separable.pointwise(inputs, tf.convert_to_tensor(kernel))
         if _cuts_patches(self) and _on_cpu_kernels() and inputs.shape[1:].is_fully_defined():
             return _on_patches(inputs, tf.convert_to_tensor(kernel))
-        if _has_geometry(self, *PLAIN_3X3) and _suits_winograd(inputs, self.filters):
-            return winograd.convolve(inputs, tf.convert_to_tensor(kernel))
+        if _has_geometry(self, *PLAIN_3X3) and (tiling := _winograd_tiling(inputs, self.filters)):
+            return winograd.convolve(inputs, tf.convert_to_tensor(kernel), tiling)
         if _is_slow_alone(inputs, kernel):
             return super().convolution_op(tf.concat([inputs, inputs], 0), kernel)[:1]
         return super().convolution_op(inputs, kernel)
@@ -204,9 +204,10 @@ def _has_geometry(layer: keras.layers.Conv2D, size: int, stride: int, padding: s
     return layer.groups == 1 and _geometry(layer) == (size, stride, padding)
 
 
-def _suits_winograd(inputs: tf.Tensor, filters: int) -> bool:
-    """Returns whether Winograd's form gains. It magnifies rounding errors, so it needs a CPU's true float32."""
-    return _is_float32_on_cpu(inputs) and inputs.shape.is_fully_defined() and winograd.saves_work(inputs.shape, filters)
+def _winograd_tiling(inputs: tf.Tensor, filters: int) -> winograd.Tiling | None:
+    """Returns the tiling if Winograd's form gains. It magnifies rounding errors, so it needs a CPU's true float32."""
+    is_possible = _is_float32_on_cpu(inputs) and inputs.shape.is_fully_defined()
+    return winograd.best_tiling(inputs.shape, filters) if is_possible else None
 
 
 def _is_slow_alone(inputs: tf.Tensor, kernel: keras.Variable) -> bool:

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-from tapewright.models.layers import fast
+from tapewright.models.layers import fast, winograd
 
 
 def pair(make_layer, shape, for_gpu=True):
@@ -69,8 +69,12 @@ def test_on_a_cpu_only_a_large_stem_runs_on_blocks_of_pixels():
     assert ["SpaceToDepth" in operations(quick, (batch, 198, 198, 3)) for batch in (32, 256)] == [False, True]
 
 
-@pytest.mark.parametrize("shape", [(16, 8, 12, 96), (15, 11, 19, 96), (128, 4, 4, 96)])
-def test_winograd_equals_the_direct_convolution(shape):
+@pytest.mark.parametrize(
+    ("shape", "tile"),
+    [((16, 8, 12, 96), 4), ((15, 11, 19, 96), 4), ((128, 4, 4, 96), 4), ((64, 6, 6, 96), 3), ((127, 9, 3, 96), 3)],
+)
+def test_winograd_equals_the_direct_convolution(shape, tile):
+    assert winograd.best_tiling(tf.TensorShape(shape), 80).tile == tile
     stock, quick = pair(lambda: layers.Conv2D(80, 3, padding="same"), shape[1:], for_gpu=False)
     assert "Conv2D" not in operations(quick, shape)
     assert_same_step(stock, quick, shape, xla=False, tolerance=2e-5)
