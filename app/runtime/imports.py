@@ -1,10 +1,8 @@
 """Shortens the import of TensorFlow, a half of which goes on collecting garbage and on libraries that we never call."""
 
-import functools
 import gc
 import importlib
 import sys
-import typing
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -21,8 +19,6 @@ def claim_process() -> None:
     """Says that the process runs one command and ends, so that its start may be shortened in ways that last."""
     global _is_ours
     _is_ours = True
-    if sys.version_info < (3, 12):  # It lists a protocol's members anew at each `isinstance`: a tenth of tracing.
-        typing._get_protocol_attrs = functools.cache(typing._get_protocol_attrs)  # type: ignore[attr-defined]
 
 
 class _Deferred(ModuleType):

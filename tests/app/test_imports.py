@@ -3,7 +3,6 @@
 import gc
 import importlib
 import sys
-import typing
 
 import pytest
 
@@ -46,11 +45,6 @@ def test_a_package_waits_together_with_its_modules(importer, tmp_path, monkeypat
         module = importer()
     assert not {"late", "late.inner"} & sys.modules.keys()
     assert module.first.VALUE == module.second.VALUE == sys.modules.pop("late.inner").VALUE == 3
-
-
-def test_protocols_are_checked_as_before(importer):
-    imports.claim_process()
-    assert [isinstance(value, typing.SupportsIndex) for value in (1, 1.5, 1)] == [True, False, True]
 
 
 def test_the_process_of_a_user_is_left_as_it_was(importer):
