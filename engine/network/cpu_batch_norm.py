@@ -6,10 +6,11 @@ oneDNN's forward kernel takes as long as four. Its gradient is fast, and stays.
 import math
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
 
 FEWEST_VALUES = 2**19  # A smaller group would not repay the compilation that each shape costs.
-SLICES, SAMPLED_ROWS = 8, 64
+SLICES = 8
 
 
 def suits(images: tf.Tensor) -> bool:
@@ -27,9 +28,8 @@ def normalise(
     @tf.custom_gradient
     def normalised(x: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, Callable]:
         def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            return tf.raw_ops.FusedBatchNormGradV3(y_backprop=upstream, x=x, scale=gamma, epsilon=epsilon, **moments)[
-                :3
-            ]
+            found = tf.raw_ops.FusedBatchNormGradV3(y_backprop=upstream, x=x, scale=gamma, epsilon=epsilon, **moments)
+            return found[:3]
 
         scale = gamma * tf.math.rsqrt(variance + epsilon)
         # As a convolution and a bias, the scale and the shift become one kernel.
@@ -44,7 +44,8 @@ def normalise(
 def _moments(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     count = rows.shape[0]
     # Measured from near its mean, a channel that lies far from 0 keeps its variance in float32.
-    origin = tf.reduce_mean(tf.gather(rows, list(range(0, count, count // SAMPLED_ROWS | 1))), 0)
+    # Among √count rows, one huge value moves the origin by no more than the deviation that it causes.
+    origin = tf.reduce_mean(tf.gather(rows, np.arange(0, count, math.isqrt(count) | 1)), 0)
     slices = tf.reshape(rows, [math.gcd(count, SLICES), -1, rows.shape[1]])
     offset, square = (tf.raw_ops.BiasAddGrad(out_backprop=sums) / count for sums in _summed(slices, origin))
     return origin + offset, tf.maximum(square - tf.square(offset), 0.0)

@@ -107,6 +107,13 @@ def test_a_large_group_on_a_cpu_equals_numpys(case, monkeypatch):
     check(xla=False, **case)
 
 
+def test_one_huge_pixel_leaves_a_large_groups_variance_right():
+    x = np.random.default_rng(0).normal(size=(32, 64, 64, 4)).astype("f")
+    x[0, 0, 0] = [1e2, 1e4, 1e6, 1e8]
+    variance = tf.function(cpu_batch_norm.normalise)(x, tf.ones([4]), tf.zeros([4]), EPSILON)[2]
+    np.testing.assert_allclose(variance, x.astype("d").var((0, 1, 2)), rtol=1e-3)
+
+
 def test_grappler_still_optimises_a_large_group_before_a_residual_sum():
     x, ones = tf.random.normal((8, 32, 32, 64)), tf.ones([64])
     context.enable_run_metadata()
