@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 from tensorflow.python.eager import record
 
-from ..surgery.graph import AttentionOperation, all_operations
+from ..surgery.graph import AttentionOperation, all_operations, fed_only_by
 from . import cpu_forms, cudnn_attention, separable, winograd
 from .xla import under_xla
 
@@ -33,6 +33,10 @@ def speed_up(model: keras.Model, *, for_gpu: bool = False) -> None:
             layer.__class__ = faster
         if faster is Conv2D:
             layer.for_gpu = for_gpu
+    # Folding the gates bypasses their product, so nobody may be able to ask for the gradient of that.
+    for layer in fed_only_by(model, keras.layers.Multiply):
+        if type(layer) is Conv2D:
+            layer.folds_gates = True
 
 
 def _faster_class(operation: keras.Operation, for_gpu: bool) -> type | None:
@@ -62,6 +66,7 @@ class Conv2D(keras.layers.Conv2D):
     """A stem for a GPU, or any convolution for a CPU. Where no other form would be faster, it runs as stock."""
 
     for_gpu: bool
+    folds_gates = False
 
     @tf.autograph.experimental.do_not_convert
     def convolution_op(self, inputs: tf.Tensor, kernel: keras.Variable) -> tf.Tensor:
@@ -74,7 +79,8 @@ class Conv2D(keras.layers.Conv2D):
                 return separable.depthwise(inputs, by_channel)
             return tf.nn.depthwise_conv2d(inputs, by_channel, [1, 1, 1, 1], "SAME")
         if _has_geometry(self, 1, 1, self.padding) and _suits_cpu_forms(inputs, 1) and _is_taped(inputs, kernel):
-            if inputs.shape[1] * inputs.shape[2] >= 2 * self.filters and (factors := separable.before_gating(inputs)):
+            folds = self.folds_gates and inputs.shape[1] * inputs.shape[2] >= 2 * self.filters
+            if folds and (factors := separable.before_gating(inputs)):
                 return separable.gated_pointwise(*factors, tf.convert_to_tensor(kernel))
             return separable.pointwise(inputs, tf.convert_to_tensor(kernel))
         if _cuts_patches(self) and _on_cpu_kernels() and inputs.shape[1:].is_fully_defined():

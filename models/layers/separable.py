@@ -92,7 +92,7 @@ def halving_depthwise(images: tf.Tensor, kernel: tf.Tensor) -> WithGradient:
 
 def before_padding(images: tf.Tensor, margin: int) -> tf.Tensor | None:
     """Returns what traced images were made from, if that was by adding `margin` zeros on all sides. Else None."""
-    if images.op.type != "Pad":
+    if not _is_made_by(images, "Pad"):
         return None
     source, margins = images.op.inputs
     is_centred = np.array_equal(tf.get_static_value(margins), [[0, 0], [margin] * 2, [margin] * 2, [0, 0]])
@@ -101,13 +101,17 @@ def before_padding(images: tf.Tensor, margin: int) -> tf.Tensor | None:
 
 def before_gating(images: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor] | None:
     """Returns the factors of traced images that were scaled by a gate for each image and channel. Else None."""
-    if images.op.type != "Mul":
+    if not _is_made_by(images, "Mul"):
         return None
     gate_shape = [images.shape[0], 1, 1, images.shape[3]]
     for source, gates in (tuple(images.op.inputs), tuple(images.op.inputs)[::-1]):
         if source.shape == images.shape and gates.shape == gate_shape:
             return source, gates
     return None
+
+
+def _is_made_by(images: tf.Tensor, kind: str) -> bool:
+    return tf.is_symbolic_tensor(images) and images.op.type == kind  # A constant that a trace captures has no op.
 
 
 def _summed(stacks: tf.Tensor) -> tf.Tensor:

@@ -75,6 +75,18 @@ def all_operations(model: keras.Layer) -> list[keras.Operation]:
     return layers + [step for graph in graphs for step in graph.operations if not isinstance(step, keras.Layer)]
 
 
+def fed_only_by(model: keras.Layer, kind: type) -> list[keras.Layer]:
+    """Returns the layers whose input comes straight from a layer of this kind, where no code of a user's can get it."""
+    layers = all_layers(model)
+    outputs = {id(output) for one in (model, *layers) if isinstance(one, keras.Function) for output in one.outputs}
+
+    def is_fed(layer: keras.Layer) -> bool:
+        inputs = [tensor for node in layer._inbound_nodes for tensor in node.input_tensors]
+        return bool(inputs) and all(type(x._keras_history.operation) is kind and id(x) not in outputs for x in inputs)
+
+    return list(filter(is_fed, layers))
+
+
 def own_weights(layer: keras.Layer) -> list[keras.Variable]:
     """Returns the layer's weights, without those of the layers inside it."""
     inner = {id(weight) for child in _children(layer) for weight in child.weights}

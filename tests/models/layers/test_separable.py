@@ -68,24 +68,63 @@ def test_a_padded_depthwise_convolution_at_stride_2(size, sides, precision):
     assert_same_as_stock(make, (3, *sides, 24), precision)
 
 
-class Excited(layers.Layer):
-    def __init__(self, gates_first, **options):
-        super().__init__(**options)
-        self.order, self.pool = -1 if gates_first else 1, layers.GlobalAveragePooling2D(keepdims=True, **options)
-
-    def call(self, images):
-        return tf.multiply(*[images, tf.sigmoid(self.pool(images))][:: self.order])
+def excited(dtype="float32", gates_first=False):
+    """Returns the input, the gated images and the output of squeeze-and-excitation before a pointwise convolution."""
+    images = keras.Input((5, 4, 24))
+    gates = keras.ops.sigmoid(layers.GlobalAveragePooling2D(keepdims=True, dtype=dtype)(images))
+    gated = layers.Multiply(dtype=dtype)([gates, images] if gates_first else [images, gates])
+    return images, gated, layers.Conv2D(8, 1, dtype=dtype)(gated)
 
 
 @pytest.mark.parametrize("precision", ["float32", BFLOAT16])
 @pytest.mark.parametrize("gates_first", [False, True])
 def test_a_pointwise_convolution_after_squeeze_and_excitation(gates_first, precision, monkeypatch):
     monkeypatch.delattr(separable, "pointwise")
+    assert_same_as_stock(lambda dtype: [keras.Model(*excited(dtype, gates_first)[::2])], (3, 5, 4, 24), precision)
 
+
+class Saliency(layers.Layer):
+    """Gives the gradient of a convolution by its gated input, which its own code makes or a model hands out."""
+
+    def __init__(self, by_model):
+        super().__init__()
+        images, *outputs = excited()
+        self.inner = keras.Model(images, outputs) if by_model else layers.Conv2D(8, 1)
+
+    def call(self, images):
+        with tf.GradientTape() as tape:
+            tape.watch(images)
+            if isinstance(self.inner, keras.Model):
+                gated, outputs = self.inner(images)
+            else:
+                outputs = self.inner(gated := images * tf.sigmoid(images[:, :1, :1]))
+            score = tf.reduce_sum(outputs**2) + tf.reduce_sum(gated)
+        return tape.gradient(score, gated)
+
+
+@pytest.mark.parametrize("by_model", [False, True])
+def test_gated_images_keep_their_gradient_where_a_user_can_ask_for_it(by_model):
+    stock, quick = (keras.Sequential([keras.Input((5, 4, 24)), Saliency(by_model)]) for _ in range(2))
+    fast.speed_up(quick)
+    images = tf.random.normal((3, 5, 4, 24), seed=0)
+    for wanted, got in zip(traced(stock, images)[0], traced(quick, images)[0], strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1e-5 * np.abs(wanted).max())
+
+
+class OnAGrid(layers.Layer):
+    def __init__(self, inner):
+        super().__init__()
+        self.inner, self.grid = inner, tf.random.stateless_normal((2, 5, 5, 8), [0, 0])
+
+    def call(self, images):
+        return images * tf.reduce_mean(self.inner(self.grid))
+
+
+def test_a_convolution_may_take_a_constant():
     def make(dtype):
-        return [Excited(gates_first, dtype=dtype), layers.Conv2D(8, 1, dtype=dtype)]
+        return [OnAGrid(layers.Conv2D(8, 1)), OnAGrid(layers.DepthwiseConv2D(3, 2))]
 
-    assert_same_as_stock(make, (3, 5, 4, 24), precision)
+    assert_same_as_stock(make, (3, 5, 4, 8))
 
 
 def test_global_average_pooling():
