@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from ...engine.network.batch_norm import Groups
 from ...engine.network.network import Network
 from ...models.surgery.frozen import Cut, cut_frozen
 from ...models.surgery.graph import image_channels
@@ -41,9 +42,10 @@ def _flops(model: keras.Model, example: Any) -> int:
 
     def gradients(values: list[tf.Tensor], images: tf.Tensor) -> list[tf.Tensor | None]:
         weights, _ = network.separate(values)
-        with tf.GradientTape() as tape:
+        # On its moving statistics batch norm is plain arithmetic. A CPU's form for training has a convolution.
+        with network.using_all(values, Groups(1, 0)), tf.GradientTape() as tape:
             tape.watch(weights)
-            outputs = network(values, images, True).outputs
+            outputs = network.call(images, True).outputs
         return [outputs, *tape.gradient(tf.nest.flatten(outputs), weights)]
 
     specs = [tf.TensorSpec(variable.shape, variable.dtype) for variable in model.weights]

@@ -62,6 +62,11 @@ def test_flops_follow_the_closed_form(name):
     assert not tf.config.functions_run_eagerly()
 
 
+def test_batch_norm_counts_for_nothing_on_a_large_image():
+    model = keras.Sequential([keras.Input((256, 256, 3)), layers.Conv2D(8, 1), layers.BatchNormalization()])
+    assert training_flops(model, (256, 256)) == 2 * 2 * 256**2 * 3 * 8
+
+
 def test_a_frozen_grouped_convolution_only_runs_forward():
     frozen = layers.Conv2D(6, 3, groups=3, trainable=False)
     model = keras.Sequential([keras.Input((SIDE, SIDE, 3)), frozen, layers.Conv2D(2, 1)])
