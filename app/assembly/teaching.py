@@ -6,7 +6,6 @@ The run keeps the answers, so a resume has the same ones on any hardware. The us
 import functools
 import itertools
 import logging
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -24,7 +23,7 @@ from ..tasks.teaching import ANSWERS, Teachable
 from .datasets.earlier import fingerprint_of
 from .datasets.job_data import Datasets
 from .datasets.teacher import Teacher
-from .inputs.features import PIXELS_A_CORE
+from .inputs.features import cpu_part_size
 from .inputs.streams import decoder_of
 from .predictor import Predictor
 from .trained_run import TrainedRun
@@ -87,7 +86,7 @@ def _predictor(teacher: Teacher, hardware: Hardware) -> Predictor:
     """Returns the teacher's model on this process's devices, which gives its `ANSWERS`."""
     task, part_size = teacher.task, teacher.task.config.part_size
     if not hardware.on_gpu:
-        part_size = max(2, min(part_size, PIXELS_A_CORE * available_cores() // math.prod(task.config.size)))
+        part_size = max(2, min(part_size, cpu_part_size(task.config.size)))
     trained = TrainedRun(teacher.folder, teacher.stored, task, hardware, teacher.checkpoint)
     return Predictor(trained, part_size, decode=lambda outputs, _: {ANSWERS: task.answers_as_teacher(outputs)})
 

@@ -37,6 +37,11 @@ MOST_BYTES = 2**30  # Not a share of the memory, so that every machine chooses a
 PIXELS_A_CORE = 110_000  # A CPU is quickest on a part whose activations stay in its caches.
 
 
+def cpu_part_size(size: tuple[int, int]) -> int:
+    """Returns how many images of this size a CPU should put through a forward pass at once."""
+    return max(2, PIXELS_A_CORE * available_cores() // math.prod(size))
+
+
 def choose_caching(task: Task, data: Datasets, model: keras.Model, workers: int) -> str:
     """Returns `on` or `off` for --cache_features, once the model's layers are frozen."""
     config = task.config
@@ -99,7 +104,7 @@ def backbone_features(task: Task, replicas: Replicas, *, evaluated: bool = False
     config, devices, cut = task.config, len(replicas.local), _cut_of(replicas.network)
     part_size, threads = config.part_size, config.data_threads or available_cores()
     if not replicas.hardware.on_gpu:
-        part_size = min(part_size, max(2, PIXELS_A_CORE * available_cores() // math.prod(config.size)))
+        part_size = min(part_size, cpu_part_size(config.size))
     program = functools.cache(lambda: _on_all_devices(task, replicas, Network(cut.backbone), part_size, evaluated))
     deterministic = is_deterministic()
 

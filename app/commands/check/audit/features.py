@@ -1,7 +1,6 @@
 """A pretrained model's features of each image. They are kept in the user's cache, by the image's pixels."""
 
 import logging
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ....assembly.inputs.features import PIXELS_A_CORE
+from ....assembly.inputs.features import cpu_part_size
 from ....assembly.network import model as network
 from ....assembly.network.parent import run_at
 from ....assembly.predictor import EMBEDDING, head_of, with_embedding
@@ -23,7 +22,7 @@ from ....console import progress
 from ....data.fingerprint import digest, rows_in
 from ....data.images.decode import decode
 from ....data.images.pillow import Conversion
-from ....data.images.scan import available_cores, scan
+from ....data.images.scan import scan
 from ....data.io.user_cache import UNREADABLE, cache_folder
 from ....data.io.writing import atomic_write
 from ....data.source import Source
@@ -84,8 +83,7 @@ class Extractor:
         """Yields batches of examples and their features."""
         task, model, device = self._task, Network(self._model), self._hardware.devices[0]
         size = task.config.size
-        on_cpu = max(2, PIXELS_A_CORE * available_cores() // math.prod(size))
-        batch = LARGEST_BATCH if self._hardware.on_gpu else min(LARGEST_BATCH, on_cpu)
+        batch = LARGEST_BATCH if self._hardware.on_gpu else min(LARGEST_BATCH, cpu_part_size(size))
         with tf.device(device):
             variables = copy_variables(self._model.get_weights())
         forward = with_embedding(lambda x: model(list(map(tf.convert_to_tensor, variables)), x).outputs, self._head)
